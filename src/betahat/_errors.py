@@ -1,0 +1,33 @@
+"""The one kind of error that betahat raises on purpose."""
+
+from collections.abc import Iterable
+
+
+class BetahatError(ValueError):
+    """A refusal: the message names the cause and, where there is one, the remedy."""
+
+    __module__ = "betahat"
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the closest of `known`, or lists the first few of them."""
+    from difflib import get_close_matches
+
+    choices = list(known)
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    if close := get_close_matches(word.lower(), by_lower_case, n=1):
+        return f"Did you mean {by_lower_case[close[0]]!r}?"
+    return f"Choose from {listing(map(repr, choices), most=12)}." if choices else ""
+
+
+def listing(items: Iterable[str], most: int = 6) -> str:
+    """`a, b and c`, cut short after `most` items."""
+    words = list(items)
+    if len(words) > most:
+        words = [*words[: most - 1], f"{len(words) - most + 1:,} more"]
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def count(number: float, noun: str) -> str:
+    """`1 row`, `2,000 rows`."""
+    return f"{number:,.0f} {noun}{'' if number == 1 else 's'}"

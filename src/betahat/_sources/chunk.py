@@ -1,0 +1,111 @@
+"""What every source offers: typed columns, a chunk of rows at a time."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+FLOAT64_ROUNDING = 2.0**-53
+
+
+class ColumnType(NamedTuple):
+    """How a column reads when nothing forces a choice."""
+
+    kind: Literal["number", "time", "text"]
+    rounding: float = FLOAT64_ROUNDING  # relative, of the stored values; 0 for whole numbers
+    levels: tuple[str, ...] = ()  # a declared order of levels, if there is one
+
+
+class Request(NamedTuple):
+    """The columns that a pass needs. One column may be asked for in both forms."""
+
+    numbers: tuple[str, ...]
+    labels: tuple[str, ...] = ()
+    rows: int = 1 << 18  # the most rows in a chunk
+
+
+def level_name(value: object) -> str:
+    """The one spelling of a level, so that 1, 1.0 and True match between sources."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, bool) or (isinstance(value, float) and value.is_integer()):
+        return str(int(value))
+    return str(value)
+
+
+class Labels(NamedTuple):
+    """A column as codes into its distinct values, some of which may be unused."""
+
+    codes: NDArray[np.signedinteger]  # -1 where missing
+    values: NDArray[Any]  # int64, float64, or objects that are str
+
+    def names(self) -> list[str]:
+        return [level_name(value) for value in self.values.tolist()]
+
+
+@dataclass(slots=True)
+class Chunk:
+    """Consecutive rows of a source.
+
+    `numbers` are one-dimensional views of any stride, of a native float, integer or boolean type,
+    with NaN where missing; times are days since 1970. Where float64 cannot hold a column exactly
+    (times, integers past 2**53), `remainders` has what rounding it to float64 leaves out.
+    """
+
+    size: int
+    numbers: Mapping[str, NDArray[Any]]
+    labels: Mapping[str, Labels] = field(default_factory=dict)
+    remainders: Mapping[str, NDArray[np.float64]] = field(default_factory=dict)
+    start: int = 0  # rows of the whole source before this chunk
+    origin: str = ""  # the file that it came from
+    locate: Callable[[int], str] | None = None  # row of the chunk -> "line 7 of a.csv"
+    spellings: Mapping[str, frozenset[str]] = field(default_factory=dict)  # of missing values
+    notes: tuple[str, ...] = ()
+
+    def place(self, row: int) -> str:
+        """Where a row of this chunk is, in words for a message."""
+        return self.locate(row) if self.locate else f"row {self.start + row} (counting from 0)"
+
+
+Part = Callable[[], Chunk]
+
+
+class Source(ABC):
+    """Rows that can be read in order."""
+
+    names: Sequence[str]
+    rows: int | None = None  # exact when in memory, an estimate for files, None if unknown
+    in_memory: bool = False
+    rereadable: bool = True
+
+    @abstractmethod
+    def column_type(self, name: str) -> ColumnType:
+        """The type of one of `names`, judged without reading all the rows."""
+
+    @abstractmethod
+    def parts(self, request: Request) -> Iterator[Part]:
+        """One function per chunk, in row order; any thread may call them, in any order.
+
+        Chunk boundaries depend on the data and the request alone.
+        """
+
+    def table(self, columns: Mapping[str, Any], rows: NDArray[np.intp] | slice | None = None) -> Any:
+        """A table in the user's own library; `rows` says which input rows it describes."""
+        return polars_table(columns)
+
+
+def polars_table(columns: Mapping[str, Any]) -> Any:
+    import polars as pl
+
+    return pl.DataFrame(dict(columns))
+
+
+def even_slices(rows: int, most: int) -> list[slice]:
+    """Split `rows` into equal runs of at most `most`; an even number, so that cores share them."""
+    if rows <= most:
+        return [slice(0, rows)]
+    size = -(-rows // (2 * -(-rows // (2 * most))))
+    return [slice(start, min(start + size, rows)) for start in range(0, rows, size)]
