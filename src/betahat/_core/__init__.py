@@ -1,0 +1,1 @@
+"""Moments, kernels, extended precision and the solver. Arrays only."""

@@ -1,0 +1,222 @@
+"""The kernels in Numba, for large jobs. `Kernels` documents them."""
+
+from typing import Any
+
+import numpy as np
+
+from betahat._core.columns import Codes, Columns
+from betahat._core.dd import DD, Floats, rounded
+from betahat._core.moments import Moments
+from betahat._core.packing import BLOCK, PITCH, Layout, buffer, pack
+from betahat._core.simd import (
+    LANES,
+    dd_add,
+    dd_multiply,
+    fma,
+    helper,
+    kernel,
+    load,
+    splat,
+    store,
+    total,
+    two_sum,
+)
+
+# Only a block's sums are rounded, and those errors average out, so 11 digits are left here.
+SMALLEST_EIGENVALUE = 2e-4
+LARGEST_NOISE = 3e-12
+
+_PANEL = 12  # columns that stay in the first-level cache while the others stream past
+
+
+@helper
+def _tile(z: Any, i: int, j: int, sums: Any, size: int) -> None:
+    """The 3 x 3 products of columns i.. and j..: nine multiply-adds for six loads."""
+    s00 = s01 = s02 = s10 = s11 = s12 = s20 = s21 = s22 = splat(0.0)
+    for row in range(0, BLOCK, LANES):
+        a, b = i * PITCH + row, j * PITCH + row
+        a0, a1, a2 = load(z, a), load(z, a + PITCH), load(z, a + 2 * PITCH)
+        b0, b1, b2 = load(z, b), load(z, b + PITCH), load(z, b + 2 * PITCH)
+        s00, s01, s02 = fma(a0, b0, s00), fma(a0, b1, s01), fma(a0, b2, s02)
+        s10, s11, s12 = fma(a1, b0, s10), fma(a1, b1, s11), fma(a1, b2, s12)
+        s20, s21, s22 = fma(a2, b0, s20), fma(a2, b1, s21), fma(a2, b2, s22)
+    at = i * size + j
+    sums[at], sums[at + 1], sums[at + 2] = total(s00), total(s01), total(s02)
+    at += size
+    sums[at], sums[at + 1], sums[at + 2] = total(s10), total(s11), total(s12)
+    at += size
+    sums[at], sums[at + 1], sums[at + 2] = total(s20), total(s21), total(s22)
+
+
+@kernel
+def _rough_products(table: Any, shift: Any, skip: Any, z: Any, high: Any, low: Any) -> None:
+    width, size = len(table), high.shape[1]
+    block = np.zeros(_PANEL * size)
+    for start in range(0, len(skip), BLOCK):
+        pack(table, shift, skip, start, z, z, np.bool_(False))
+        for first in range(0, width, _PANEL):
+            last = min(first + _PANEL, width)
+            for j in range(first, width, 3):
+                for i in range(first, min(last, j + 1), 3):
+                    _tile(z[first * PITCH :], i - first, j - first, block[first:], size)
+            for i in range(first, last):
+                for j in range(i - i % LANES, width, LANES):
+                    at = i * size + j
+                    value, error = two_sum(load(high, at), load(block, at - first * size))
+                    store(high, at, value)
+                    store(low, at, load(low, at) + error)
+
+
+@helper
+def _add_product(top: Any, rest: Any, a: Any, a_low: Any, b: Any, b_low: Any) -> Any:
+    # `top` stays within a factor of two of where it began, so `top - moved` is exact.
+    moved = fma(a, b, top)
+    return moved, rest + fma(a, b_low, fma(a_low, b, fma(a, b, top - moved)))
+
+
+@helper
+def _bank(sums: Any, i: int, j: int, top: Any, rest: Any, anchor: Any) -> None:
+    """Add a block's product to three-part totals, whose own rounding is then negligible."""
+    sums[i, j, 0], carry = two_sum(sums[i, j, 0], total(top - anchor))
+    middle, first_error = two_sum(sums[i, j, 1], carry)
+    sums[i, j, 1], second_error = two_sum(middle, total(rest))
+    sums[i, j, 2] += first_error + second_error
+
+
+@helper
+def _exact_tile(high: Any, low: Any, norms: Any, i: int, j: int, sums: Any) -> None:
+    # No partial sum exceeds the product of the norms (Cauchy-Schwarz), so sums that start at
+    # over three times that lie on a fixed grid, and what falls off it is caught exactly.
+    c00, c01 = splat(4 * norms[i] * norms[j]), splat(4 * norms[i] * norms[j + 1])
+    c10, c11 = splat(4 * norms[i + 1] * norms[j]), splat(4 * norms[i + 1] * norms[j + 1])
+    t00, t01, t10, t11 = c00, c01, c10, c11
+    r00 = r01 = r10 = r11 = splat(0.0)
+    for row in range(0, BLOCK, LANES):
+        a, b = i * PITCH + row, j * PITCH + row
+        a0, a0_low, a1, a1_low = (
+            load(high, a),
+            load(low, a),
+            load(high, a + PITCH),
+            load(low, a + PITCH),
+        )
+        b0, b0_low, b1, b1_low = (
+            load(high, b),
+            load(low, b),
+            load(high, b + PITCH),
+            load(low, b + PITCH),
+        )
+        t00, r00 = _add_product(t00, r00, a0, a0_low, b0, b0_low)
+        t01, r01 = _add_product(t01, r01, a0, a0_low, b1, b1_low)
+        t10, r10 = _add_product(t10, r10, a1, a1_low, b0, b0_low)
+        t11, r11 = _add_product(t11, r11, a1, a1_low, b1, b1_low)
+    _bank(sums, i, j, t00, r00, c00)
+    _bank(sums, i, j + 1, t01, r01, c01)
+    _bank(sums, i + 1, j, t10, r10, c10)
+    _bank(sums, i + 1, j + 1, t11, r11, c11)
+
+
+@kernel
+def _exact_products(table: Any, shift: Any, skip: Any, high: Any, low: Any, sums: Any) -> None:
+    width = len(table)
+    norms = np.zeros(width + 1)
+    for start in range(0, len(skip), BLOCK):
+        pack(table, shift, skip, start, high, low, np.bool_(True))
+        for j in range(width):
+            squares = splat(0.0)
+            for at in range(j * PITCH, j * PITCH + BLOCK, LANES):
+                squares = fma(load(high, at), load(high, at), squares)
+            norms[j] = np.sqrt(total(squares))
+        for i in range(0, width, 2):
+            for j in range(i, width, 2):
+                _exact_tile(high, low, norms, i, j, sums)
+
+
+@kernel
+def _sums_by_code(
+    table: Any, shift: Any, skip: Any, high: Any, low: Any, codes: Any, sums: Any
+) -> None:
+    for start in range(0, len(skip), BLOCK):
+        pack(table, shift, skip, start, high, low, np.bool_(True))
+        for row in range(min(BLOCK, len(skip) - start)):
+            if not skip[start + row]:
+                code = np.uint32(codes[start + row])
+                for j in range(len(table)):
+                    at = np.uint64(j * PITCH + row)
+                    pair = dd_add(sums[code, j, 0], sums[code, j, 1], high[at], low[at])
+                    sums[code, j, 0], sums[code, j, 1] = pair
+
+
+@kernel
+def _combine(table: Any, shift: Any, skip: Any, high: Any, low: Any, matrix: Any, out: Any) -> None:
+    """`matrix` and `out` have one leading entry for float64, or two for double-double."""
+    exact, outputs, rows = len(out) == 2, out.shape[1], out.shape[2]
+    for start in range(0, len(skip), BLOCK):
+        pack(table, shift, skip, start, high, low, exact)
+        for k in range(outputs):
+            for row in range(0, BLOCK, 2 * LANES):
+                a = b = a_low = b_low = splat(0.0)
+                for j in range(len(table)):
+                    weight, at = splat(matrix[0, k, j]), j * PITCH + row
+                    x, y = load(high, at), load(high, at + LANES)
+                    if exact:
+                        weight_low = splat(matrix[1, k, j])
+                        x, x_low = dd_multiply(x, load(low, at), weight, weight_low)
+                        y, y_low = dd_multiply(y, load(low, at + LANES), weight, weight_low)
+                        a, a_low = dd_add(a, a_low, x, x_low)
+                        b, b_low = dd_add(b, b_low, y, y_low)
+                    else:
+                        a, b = fma(x, weight, a), fma(y, weight, b)
+                at = k * rows + start + row
+                store(out, at, a)
+                store(out, at + LANES, b)
+                if exact:
+                    store(out, outputs * rows + at, a_low)
+                    store(out, outputs * rows + at + LANES, b_low)
+
+
+def _typical_values(columns: Columns) -> Floats:
+    """The median of a few rows: near the mean despite outliers, and exact for a constant."""
+    step = max(1, len(columns.skip) // 15) | 1
+    sample = np.array([rounded(column)[step // 2 :: step] for column in columns.values], np.float64)
+    sample[~np.isfinite(sample) | columns.skip[step // 2 :: step]] = np.inf
+    sample.sort(axis=1)
+    median = sample[np.arange(len(sample)), (sample < np.inf).sum(axis=1) // 2]
+    return np.where(median < np.inf, median, 0.0)
+
+
+def _symmetric(upper: Floats, width: int) -> Floats:
+    upper = upper[:width, :width]
+    return np.where(np.tri(width, dtype=bool), upper.T, upper)
+
+
+def rough_moments(columns: Columns) -> tuple[Moments, Floats]:
+    layout, shift, width = Layout(columns), _typical_values(columns), len(columns.values) + 1
+    high, low = np.zeros((2, width, -(-(width + 2) // LANES) * LANES))
+    _rough_products(layout.table, shift, columns.skip, buffer(width + 2), high, low)
+    products = DD(_symmetric(high, width)) + _symmetric(low, width)
+    squares = products.hi.diagonal()[1:].copy()
+    return Moments.from_products(products, shift), squares
+
+
+def exact_products(columns: Columns, shift: Floats) -> DD:
+    layout, width = Layout(columns), len(shift) + 1
+    sums = np.zeros((width + 1, width + 1, 3))
+    _exact_products(layout.table, shift, columns.skip, buffer(width + 1), buffer(width + 1), sums)
+    top, middle, bottom = (_symmetric(sums[:, :, part], width) for part in range(3))
+    return DD(top) + middle + bottom
+
+
+def sums_by_code(columns: Columns, shift: Floats, codes: Codes, count: int) -> DD:
+    layout, width = Layout(columns), len(shift) + 1
+    sums = np.zeros((count, width, 2))
+    codes = np.require(codes, np.int32, "CW")  # one array type, so one compilation
+    _sums_by_code(layout.table, shift, columns.skip, buffer(width), buffer(width), codes, sums)
+    return DD(sums[:, :, 0], sums[:, :, 1])
+
+
+def combine(columns: Columns, shift: Floats, matrix: Floats | DD) -> Floats | DD:
+    layout, width, rows = Layout(columns), len(shift) + 1, len(columns.skip)
+    parts = np.array([matrix.hi, matrix.lo] if isinstance(matrix, DD) else [matrix], order="C")
+    out = np.empty((len(parts), matrix.shape[0], -(-rows // BLOCK) * BLOCK))
+    _combine(layout.table, shift, columns.skip, buffer(width), buffer(width), parts, out)
+    return DD(*out[:, :, :rows]) if isinstance(matrix, DD) else out[0, :, :rows]

@@ -1,0 +1,60 @@
+"""The count, means and centred cross-products: all that least squares needs of the rows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat._core.dd import DD, Floats, bands
+
+
+def add_outer(matrix: DD, left: DD, right: DD) -> DD:
+    """`matrix + outer(left, right)`, in place."""
+    for band in bands(*matrix.shape):
+        matrix[band] = matrix[band] + left[band, None] * right
+    return matrix
+
+
+class Moments(NamedTuple):
+    weight: DD  # the sum of the weights, or the count
+    mean: DD
+    cross: DD  # the sum of weight * (x - mean)(x - mean)'
+
+    @staticmethod
+    def empty(columns: int) -> Moments:
+        return Moments(DD(0.0, 0.0), DD.zeros(columns), DD.zeros(columns, columns))
+
+    @staticmethod
+    def from_products(products: DD, shift: Floats) -> Moments:
+        """Centre the summed products of the columns (1, x - shift)."""
+        weight, sums = products[0, 0], products[0, 1:]
+        if weight.hi == 0:
+            return Moments.empty(len(shift))
+        offset = sums / weight
+        return Moments(weight, offset + shift, add_outer(products[1:, 1:], -sums, offset))
+
+    def merge(self, other: Moments) -> Moments:
+        """The moments of both sets of rows (the pairwise update of Chan, Golub and LeVeque)."""
+        if self.weight.hi == 0 or other.weight.hi == 0:
+            return self if self.weight.hi else other
+        weight = self.weight + other.weight
+        gap = other.mean - self.mean
+        step = gap * (other.weight / weight)
+        cross = add_outer(self.cross + other.cross, step * self.weight, gap)
+        return Moments(weight, self.mean + step, cross)
+
+    def take(self, columns: Sequence[int]) -> Moments:
+        if list(columns) == list(range(len(self.mean.hi))):
+            return self
+        index = np.asarray(columns, np.intp)
+        return Moments(self.weight, self.mean[index], self.cross[index[:, None], index])
+
+    def about_zero(self) -> DD:
+        """The uncentred cross-products."""
+        return add_outer(self.cross.copy(), self.mean * self.weight, self.mean)
+
+    def squares(self) -> Floats:
+        """Each column's uncentred sum of squares."""
+        return self.cross.hi.diagonal() + self.weight.hi * self.mean.hi**2

@@ -1,0 +1,106 @@
+"""The kernels in plain NumPy, for small jobs. `Kernels` documents them."""
+
+import numpy as np
+
+from betahat._core.columns import Codes, Columns
+from betahat._core.dd import DD, Floats, bands, from_levels, power_of_two, rounded, slices, two_sum
+from betahat._core.moments import Moments
+
+# Stricter than the promise needs: small data gets 13 digits.
+SMALLEST_EIGENVALUE = 5e-3
+LARGEST_NOISE = 1e-13
+
+
+def _stack(columns: Columns, rows: slice = slice(None)) -> Floats:
+    """The rows (1, x), with zeros in place of those to skip."""
+    skip = columns.skip[rows]
+    block = np.empty((len(columns.values) + 1, len(skip)))
+    block[0] = 1
+    for j, column in enumerate(columns.values, 1):
+        block[j] = rounded(column)[rows]
+    finite = np.isfinite(block)
+    if not finite.all():
+        skip |= ~finite.all(axis=0)
+    if skip.any():
+        block[:, skip] = 0
+    return block
+
+
+def _scale(columns: Columns, rows: slice = slice(None)) -> DD | None:
+    if columns.scale is None:
+        return None
+    scale, skip = DD.of(columns.scale[rows]), columns.skip[rows]
+    return DD(np.where(skip, 0, scale.hi), np.where(skip, 0, scale.lo))
+
+
+def _exact_rows(columns: Columns, shift: Floats, rows: slice) -> DD:
+    block = _stack(columns, rows)
+    block[1:], low = two_sum(block[1:], -shift[:, None] * block[0])
+    z = DD(block)
+    z.lo[1:] = low
+    for j, column in enumerate(columns.values, 1):
+        if isinstance(column, DD):
+            z[j] += np.where(block[0], column.lo[rows], 0)
+    scale = _scale(columns, rows)
+    return z if scale is None else z * scale
+
+
+def _bands(columns: Columns) -> list[slice]:
+    return bands(len(columns.skip), min(len(columns.values) + 1, 32))
+
+
+def rough_moments(columns: Columns) -> tuple[Moments, Floats]:
+    block = _stack(columns)
+    used, x = block[0], block[1:]
+    scale = _scale(columns)
+    weights = used if scale is None else scale.hi**2
+    weight = weights.sum()
+    if weight == 0:
+        return Moments.empty(len(x)), np.zeros(len(x))
+    shift = x @ weights / weight
+    x -= shift[:, None]
+    if scale is not None or weight < len(used):
+        used = used if scale is None else scale.hi
+        x *= used
+    products, offset = x @ x.T, x @ used / weight
+    cross = products - weight * offset[:, None] * offset
+    return Moments(DD(weight, 0.0), DD(*two_sum(shift, offset)), DD(cross)), products.diagonal()
+
+
+def exact_products(columns: Columns, shift: Floats) -> DD:
+    total = None
+    for rows in _bands(columns):
+        z = _exact_rows(columns, shift, rows)
+        total = z @ z.T if total is None else total + z @ z.T
+    return DD.zeros(len(shift) + 1, len(shift) + 1) if total is None else total
+
+
+def sums_by_code(columns: Columns, shift: Floats, codes: Codes, count: int) -> DD:
+    width = len(shift) + 1
+    first_bins = count * np.arange(4 * width)[:, None]
+    total = None
+    for rows in _bands(columns):
+        parts = slices(_exact_rows(columns, shift, rows))
+        bins = first_bins + np.where(columns.skip[rows], 0, codes[rows])
+        sums = np.bincount(bins.ravel(), parts.ravel(), 4 * width * count)
+        part = from_levels(sums.reshape(4, width, count)).T
+        total = part if total is None else total + part
+    return DD.zeros(count, width) if total is None else total
+
+
+def combine(columns: Columns, shift: Floats, matrix: Floats | DD) -> Floats | DD:
+    shape = (matrix.shape[0], len(columns.skip))
+    if isinstance(matrix, DD):
+        exact = DD.zeros(*shape)
+        for rows in _bands(columns):
+            z = _exact_rows(columns, shift, rows)
+            # The product is exact relative to its largest entries, so units must not differ.
+            size = power_of_two(np.abs(z.hi).max(axis=1))
+            exact[:, rows] = matrix.rescaled(size) @ z.rescaled(1 / size[:, None])
+        return exact
+    result = np.empty(shape)
+    for rows in _bands(columns):
+        block, scale = _stack(columns, rows), _scale(columns, rows)
+        block[1:] -= shift[:, None] * block[0]
+        result[:, rows] = matrix @ (block if scale is None else block * scale.hi)
+    return result

@@ -1,0 +1,132 @@
+"""Copy a cache-sized block of rows from columns of any type and stride into one buffer.
+
+The buffer holds `BLOCK` rows of each column of z = scale * (1, x - shift), column after column.
+Columns are passed by address, so one compiled function serves every layout without copying.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from betahat._core.columns import Columns
+from betahat._core.dd import DD, Floats
+from betahat._core.simd import (
+    LANES,
+    dd_multiply,
+    helper,
+    kernel,
+    load,
+    read,
+    read_lanes,
+    splat,
+    store,
+    total,
+    two_sum,
+)
+
+BLOCK = 256
+PITCH = BLOCK + 8  # columns a power of two apart would compete for the same cache sets
+_TYPE_CODES = {np.dtype(name): code for code, name in enumerate(["f8", "f4", "i8", "i4", "u1"])}
+_TYPE_CODES[np.dtype(bool)] = _TYPE_CODES[np.dtype("u1")]
+_ONE, _ZERO = (np.broadcast_to(value, 1) for value in (1.0, 0.0))
+
+
+class Layout:
+    """Where the columns are: `table[j, part]` is (address, stride, type) of a high or low part."""
+
+    def __init__(self, columns: Columns) -> None:
+        self._alive: list[NDArray[Any]] = []
+        one, zero = (_ONE.ctypes.data, 0, 0), (_ZERO.ctypes.data, 0, 0)
+        table = []
+        for column in columns.scale, *columns.values:
+            if isinstance(column, DD):
+                table.append((self._locate(column.hi), self._locate(column.lo)))
+            else:
+                table.append((one if column is None else self._locate(column), zero))
+        self.table = np.array(table, np.int64)
+
+    def _locate(self, array: NDArray[Any]) -> tuple[int, int, int]:
+        if array.dtype not in _TYPE_CODES:
+            array = array.astype(np.float64)
+        self._alive.append(array)
+        return array.ctypes.data, array.strides[0], _TYPE_CODES[array.dtype]
+
+
+def buffer(columns: int) -> Floats:
+    """Zeros for a block of `columns`, starting on a cache line."""
+    space = np.zeros(columns * PITCH + 8)
+    return space[-space.ctypes.data % 64 // 8 :]
+
+
+@helper
+def _copy_as(out: Any, at: int, address: int, stride: int, rows: int, kind: Any) -> None:
+    whole = rows - rows % LANES
+    for row in range(0, whole, LANES):
+        store(out, at + row, read_lanes(address + row * stride, stride, kind))
+    for row in range(whole, rows):
+        out[at + row] = read(address + row * stride, kind)
+
+
+@helper
+def _copy(out: Any, table: Any, j: int, part: int, start: int, rows: int) -> None:
+    stride, code = table[j, part, 1], table[j, part, 2]
+    address, at = table[j, part, 0] + start * stride, j * PITCH
+    if stride == 0 and code == 0:
+        constant = splat(read(address, np.float64))
+        for row in range(0, BLOCK, LANES):
+            store(out, at + row, constant)
+    elif code == 0:
+        _copy_as(out, at, address, stride, rows, np.float64)
+    elif code == 1:
+        _copy_as(out, at, address, stride, rows, np.float32)
+    elif code == 2:
+        _copy_as(out, at, address, stride, rows, np.int64)
+    elif code == 3:
+        _copy_as(out, at, address, stride, rows, np.int32)
+    else:
+        _copy_as(out, at, address, stride, rows, np.uint8)
+
+
+@helper
+def _clear_row(high: Any, low: Any, width: int, row: int, exact: bool) -> None:
+    for j in range(width):
+        high[j * PITCH + row] = 0.0
+        if exact:
+            low[j * PITCH + row] = 0.0
+
+
+@kernel
+def pack(table: Any, shift: Any, skip: Any, start: int, high: Any, low: Any, exact: bool) -> None:
+    """Fill `high`, and `low` if `exact`, with the block of z that begins at row `start`."""
+    width, rows, zero = len(table), min(BLOCK, len(skip) - start), splat(0.0)
+    for j in range(width):
+        _copy(high, table, j, 0, start, rows)
+        if exact:
+            _copy(low, table, j, 1, start, rows)
+        if j == 0:
+            continue
+        minus_shift, probe, at = splat(-shift[j - 1]), zero, j * PITCH
+        for row in range(0, BLOCK, LANES):
+            x, scale = load(high, at + row), load(high, row)
+            probe = probe + x * zero
+            if exact:
+                x, error = two_sum(x, minus_shift)
+                x, error = two_sum(x, error + load(low, at + row))
+                x, error = dd_multiply(x, error, scale, load(low, row))
+                store(low, at + row, error)
+            else:
+                x = (x + minus_shift) * scale
+            store(high, at + row, x)
+        if total(probe) != 0:  # zero times anything finite is zero
+            for row in range(rows):
+                skip[start + row] |= not np.isfinite(high[at + row])
+    skipped = 0
+    for flag in skip[start : start + rows]:
+        skipped |= flag
+    if skipped:
+        for row in range(rows):
+            if skip[start + row]:
+                _clear_row(high, low, width, row, exact)
+    for row in range(rows, BLOCK):
+        _clear_row(high, low, width, row, exact)

@@ -1,0 +1,189 @@
+"""Solve the normal equations, dropping columns that the earlier ones explain."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from betahat._core.dd import DD, Floats, power_of_two, rounded
+
+# Moments carry 31 digits, so a smaller share of unexplained variance would leave fewer than 10.
+SMALLEST_SHARE = 1e-21
+# A residual share below this is the moments' own rounding.
+EXACT_FIT_SHARE = 1e-29
+# A value that was computed elsewhere has been rounded a few times.
+ROUNDINGS = 4
+
+
+class Noise(NamedTuple):
+    """The rounding in the inputs, which decides what counts as collinear."""
+
+    squares: Floats  # each column's sum of squares that rounding could account for
+    inputs: Sequence[frozenset[object]]  # what each predictor is a function of
+
+    @staticmethod
+    def of(rounding: Floats, uncentred: Floats, inputs: Sequence[frozenset[object]]) -> Noise:
+        return Noise(np.maximum(ROUNDINGS * rounding, 1e-23) ** 2 * uncentred, inputs)
+
+    def take(self, predictors: Sequence[int], responses: Sequence[int]) -> Noise:
+        return Noise(self.squares[[*predictors, *responses]], [self.inputs[j] for j in predictors])
+
+
+class Dependency(NamedTuple):
+    """A dropped predictor, as a combination of earlier ones and, if centred, a constant."""
+
+    column: int
+    weights: Floats  # of each predictor
+    partners: tuple[int, ...]  # those that matter in it
+    exact: bool  # whether rounding explains all that is left
+
+
+class Solution(NamedTuple):
+    """Least squares for p predictors and m responses. Dropped predictors have zeros throughout."""
+
+    kept: NDArray[np.bool_]
+    slopes: DD  # p x m
+    whitener: Floats | DD  # lower-triangular W with W'W the inverse; DD where float64 would cancel
+    effects: Floats  # p x m: squared, what each predictor explains after the earlier ones
+    sse: Floats
+    dependencies: tuple[Dependency, ...] = ()
+
+    def whiten(self, vectors: DD) -> Floats:
+        """`W @ vectors`: in these coordinates the predictors are orthonormal."""
+        if not isinstance(self.whitener, DD):
+            return self.whitener @ vectors.hi
+        size = power_of_two(np.abs(self.whitener.hi).max(axis=0, initial=0))
+        return (self.whitener.rescaled(1 / size) @ vectors.rescaled(size[:, None])).hi
+
+
+def solve(cross: DD, predictors: int, noise: Noise, rows: float) -> Solution:
+    """Regress the last columns of a cross-product matrix on its first `predictors`."""
+    p, squares = predictors, cross.hi.diagonal()
+    scale = 1 / power_of_two(np.sqrt(np.abs(squares)))
+    noise = noise._replace(squares=noise.squares * scale**2)
+    unit = cross.rescaled(scale[:, None] * scale)
+    solved = _solve_in_float64(unit, p, noise, rows) or _solve_in_extended(unit, p, noise)
+
+    to_units, y_scale = scale[:p], scale[p:]
+    reach = 1 + (solved.slopes.hi**2).sum(axis=0)
+    sse = np.where(solved.sse > EXACT_FIT_SHARE * reach, solved.sse, 0.0)
+    whitener = solved.whitener
+    return Solution(
+        solved.kept,
+        solved.slopes.rescaled(to_units[:, None] / y_scale),
+        whitener.rescaled(to_units) if isinstance(whitener, DD) else whitener * to_units,
+        solved.effects / y_scale,
+        sse / y_scale**2,
+        tuple(
+            d._replace(weights=d.weights * to_units / scale[d.column]) for d in solved.dependencies
+        ),
+    )
+
+
+def _invert_lower(matrix: Floats) -> Floats:
+    """Invert a lower-triangular matrix in place."""
+    half = len(matrix) // 2
+    if half < 32:
+        matrix[:] = np.linalg.inv(matrix.T).T  # upper-triangular, so never pivoted
+        return matrix
+    top, bottom = _invert_lower(matrix[:half, :half]), _invert_lower(matrix[half:, half:])
+    matrix[half:, :half] = -bottom @ matrix[half:, :half] @ top
+    return matrix
+
+
+def _solve_in_float64(unit: DD, p: int, noise: Noise, rows: float) -> Solution | None:
+    """None if float64 would lose digits, or if a predictor may have to go."""
+    try:
+        whitener = _invert_lower(np.linalg.cholesky(unit.hi[:p, :p]))
+    except np.linalg.LinAlgError:
+        return None
+    inflation = np.einsum("ij,ij->j", whitener, whitener)
+    condition = inflation.sum()
+    # Extended precision is cheap for few predictors, so they get it sooner.
+    if not condition < (500 if p <= 16 else 3e5) or inflation @ noise.squares[:p] > 0.5:
+        return None
+    effects = whitener @ unit.hi[:p, p:]
+    rough = whitener.T @ effects
+    sse = unit.hi.diagonal()[p:] - (effects * effects).sum(axis=0)
+    slopes = DD(rough)
+    if (1 + condition) * (1 + rows / 1e4) > 1000 * sse.min():
+        gap = unit[:p, p:] - unit[:p, :p] @ rough
+        step = whitener @ gap.hi
+        slopes += whitener.T @ step
+        explained = ((unit[:p, p:] + gap) * rough).sum()
+        sse = (unit.diagonal()[p:] - explained).hi - (step * step).sum(axis=0)
+    return Solution(np.ones(p, bool), slopes, whitener, effects, sse)
+
+
+def _eliminate(work: DD, pivots: DD, start: int, stop: int, settle: Callable[[int], None]) -> None:
+    """Gaussian elimination by halves, so that most of the arithmetic is matrix products.
+
+    A finished row holds a row of inverse(L) up to the diagonal, and of the reduced matrix after.
+    """
+    if stop - start == 1:
+        return settle(start)
+    middle = (start + stop) // 2
+    done, rest = slice(start, middle), slice(middle, stop)
+    _eliminate(work, pivots, start, middle, settle)
+    balance = power_of_two(np.sqrt(pivots.hi[done]))[:, None]
+    multiples = (work[done, rest] / pivots[done, None]).rescaled(balance)
+    work[rest, done] = 0.0
+    work[rest] -= multiples.T @ work[done].rescaled(1 / balance)
+    work[done, rest] = 0.0
+    return _eliminate(work, pivots, middle, stop, settle)
+
+
+def _input_noise(noise: Noise, kept: NDArray[np.bool_], weights: Floats, column: int) -> float:
+    """The sum of squares that rounded inputs could leave in an exact dependency."""
+    squares = weights**2 * noise.squares[: column + 1]
+    inputs = noise.inputs[column]
+    kin = [j for j in np.flatnonzero(kept[:column]).tolist() if noise.inputs[j] <= inputs]
+    if kin and frozenset().union(*(noise.inputs[j] for j in kin)) == inputs:
+        # x, x**2 and x**3 all see the same rounded x, so it cannot blur them into each other.
+        squares[[*kin, column]] = 0
+    return float(squares.sum())
+
+
+def _solve_in_extended(unit: DD, p: int, noise: Noise) -> Solution:
+    work, pivots, kept = unit[:p].copy(), DD(np.ones(p)), np.ones(p, bool)
+    squares, dependencies = unit.hi.diagonal(), []
+
+    def settle(j: int) -> None:
+        pivot = work[j, j]
+        work[j, j] = 1.0
+        weights = work.hi[j, : j + 1]
+        parts = weights**2 * squares[: j + 1]
+        blur = weights**2 @ noise.squares[: j + 1]
+        constant = squares[j] <= noise.squares[j]
+        explained = constant or (
+            pivot.hi <= blur and pivot.hi <= _input_noise(noise, kept, weights, j)
+        )
+        if not explained and pivot.hi > SMALLEST_SHARE * parts.sum():
+            pivots[j] = pivot
+            return
+        matters = (parts[:j] > max(1e3 * pivot.hi, 1e-18 * parts.max())) & (not constant)
+        combination = np.concatenate([-weights[:j] * (not constant), np.zeros(p - j)])
+        exact = bool(explained or pivot.hi <= 1e-28 * parts.sum())
+        dependencies.append(
+            Dependency(j, combination, tuple(np.flatnonzero(matters).tolist()), exact)
+        )
+        kept[j], work[j] = False, 0.0
+
+    if p:
+        _eliminate(work, pivots, 0, p, settle)
+    work = work * (1 / pivots.sqrt())[:, None]
+    whitener, effects = work[:, :p], work[:, p:]
+    sse = (unit.diagonal()[p:] - (effects * effects).sum()).hi
+    cancels = np.abs(whitener.hi).max(initial=0) > 100
+    slopes = whitener.T @ effects
+    return Solution(
+        kept,
+        slopes,
+        whitener if cancels else rounded(whitener),
+        effects.hi,
+        sse,
+        tuple(dependencies),
+    )

@@ -1,0 +1,107 @@
+"""Summarise a chunk: in float64 where a self-check shows that to be enough, else exactly."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat._core.columns import Column, Columns, Kernels
+from betahat._core.dd import DD, Floats, rounded
+from betahat._core.levels import Block, LevelSums, level_sums
+from betahat._core.moments import Moments
+
+# Squares of such numbers, and the low halves of those squares, must stay within float64.
+LARGEST, SMALLEST = 1e100, 1e-100
+
+
+class OutOfRangeError(Exception):
+    """A column's magnitude is beyond LARGEST or SMALLEST; the argument is its index."""
+
+
+class Summary(NamedTuple):
+    """The mergeable summary of some rows. Its columns are the numeric ones, then `levels.keys`."""
+
+    numeric: Moments
+    levels: LevelSums | None = None
+
+    def merge(self, other: Summary) -> Summary:
+        numeric = self.numeric.merge(other.numeric)
+        if self.levels is None or other.levels is None:
+            return Summary(numeric, self.levels or other.levels)
+        mine = self.levels.recentred(self.numeric.mean, numeric.mean)
+        return Summary(
+            numeric, mine.merge(other.levels.recentred(other.numeric.mean, numeric.mean))
+        )
+
+    def moments(self, columns: Sequence[int]) -> Moments:
+        if self.levels is None:
+            return self.numeric.take(columns)
+        return self.levels.beside(self.numeric, columns)
+
+
+class Rounding(NamedTuple):
+    """How far float64 columns may be from the values that they stand for."""
+
+    relative: Floats
+    absolute: Floats
+    exact_values: Callable[[], Sequence[Column]]
+
+
+def _exceeds(cross: Floats, floor: Floats) -> bool:
+    """Whether every combination of the varying columns has a sum of squares above its floor."""
+    varying = floor > 0
+    margin = cross - np.diag(floor)
+    try:
+        np.linalg.cholesky(margin if varying.all() else margin[np.ix_(varying, varying)])
+    except np.linalg.LinAlgError:
+        return False
+    return True
+
+
+def _check_range(columns: Columns, moments: Moments) -> None:
+    mean_square = moments.squares() / moments.weight.hi
+    if mean_square.min() > SMALLEST**2 and mean_square.max() < LARGEST**1.5:
+        return
+    for index in np.flatnonzero(~((mean_square > SMALLEST**2) & (mean_square < LARGEST**1.5))):
+        size = float(np.abs(rounded(columns.values[index])[~columns.skip]).max())
+        if size > LARGEST or 0 < size < SMALLEST:
+            raise OutOfRangeError(int(index))
+
+
+def summarise(
+    kernels: Kernels,
+    columns: Columns,
+    blocks: Sequence[Block] = (),
+    rounding: Rounding | None = None,
+) -> Summary:
+    """The summary of one chunk, accurate enough for any model on its columns.
+
+    Float64 sums lose the digits of the smallest eigenvalue of the correlation matrix. Merging
+    cannot lower that eigenvalue, so each chunk can answer for itself.
+    """
+    rough, squares = kernels.rough_moments(columns)
+    if rough.weight.hi == 0:
+        return Summary(rough)
+    _check_range(columns, rough)
+    shift, cross = rough.mean.hi, rough.cross.hi
+    noise = None
+    if rounding is not None:
+        noise = rounding.relative**2 * rough.squares() + rounding.absolute**2 * rough.weight.hi
+        noise = noise / kernels.LARGEST_NOISE**2 + 1e-14 * squares
+    floor = kernels.SMALLEST_EIGENVALUE * squares
+    if not blocks and _exceeds(cross, floor if noise is None else floor + noise):
+        return Summary(rough)
+
+    levels = None
+    too_rounded = noise is not None and not _exceeds(cross, noise)
+    if blocks and not too_rounded:
+        levels = level_sums(kernels, columns, shift, blocks)
+        if noise is not None:
+            too_rounded = not all(_exceeds(rest, noise) for rest in levels.within_blocks(cross))
+    if too_rounded and rounding is not None:
+        columns = columns._replace(values=rounding.exact_values())
+        levels = level_sums(kernels, columns, shift, blocks) if blocks else None
+    numeric = Moments.from_products(kernels.exact_products(columns, shift), shift)
+    return Summary(numeric, levels and levels.recentred(DD(shift), numeric.mean))

@@ -1,0 +1,1 @@
+"""Terms bound to a source's columns, and what they make of each chunk."""

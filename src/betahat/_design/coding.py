@@ -1,0 +1,232 @@
+"""Choose the model's columns from the summary's, once the levels are known: R's contrasts."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product, zip_longest
+from math import isfinite, prod
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat import _limits
+from betahat._core.dd import DD, Floats
+from betahat._core.levels import INDICATOR, LevelKey
+from betahat._core.moments import Moments
+from betahat._core.summary import Summary
+from betahat._design.design import Design, Piece, factor_input, pieces, too_many_columns
+from betahat._errors import BetahatError, suggestion
+from betahat._formula import Node, Term
+from betahat._formula.functions import option
+from betahat._sources.chunk import level_name
+
+
+class Factor(NamedTuple):
+    name: str
+    levels: tuple[str, ...]
+    reference: str  # the baseline, or the level that sum contrasts leave out
+    sum_coded: bool
+
+    def columns(self, contrasts: bool) -> list[tuple[str, dict[str, float]]]:
+        """Each column's name, and its value at the levels where it is not 0."""
+        summed = contrasts and self.sum_coded
+        return [
+            (
+                f"{self.name}[{'sum:' * summed}{level}]",
+                {level: 1.0} | ({self.reference: -1.0} if summed else {}),
+            )
+            for level in self.levels
+            if not (contrasts and level == self.reference)
+        ]
+
+
+class Predictor(NamedTuple):
+    """A column of the model."""
+
+    name: str
+    term: int
+    parts: Mapping[int, float]  # the summary's columns that add up to it; none for an empty cell
+    columns: frozenset[str]  # the inputs that its numeric part is computed from
+    levels: frozenset[tuple[str]]  # the factors' columns that multiply it
+
+
+@dataclass(frozen=True)
+class Coding:
+    """The predictors, without the intercept."""
+
+    predictors: tuple[Predictor, ...]
+    terms: tuple[str, ...]
+    factors: Mapping[Node, Factor]
+    contrasted: frozenset[Node]  # the factors whose reference level some term leaves out
+    responses: tuple[int, ...]  # their columns in the summary
+    keys: tuple[LevelKey, ...]
+    rounding: Floats  # relative, of the inputs to each predictor and response
+
+    @cached_property
+    def inputs(self) -> list[frozenset[object]]:
+        return [p.columns | p.levels for p in self.predictors]
+
+    @cached_property
+    def selection(self) -> list[int] | None:
+        """The summary's column for each predictor, if each is simply one of those."""
+        if all(list(p.parts.values()) == [1.0] for p in self.predictors):
+            return [next(iter(p.parts)) for p in self.predictors]
+        return None
+
+    @property
+    def _parts(self) -> list[Mapping[int, float]]:
+        return [p.parts for p in self.predictors] + [{y: 1.0} for y in self.responses]
+
+    def moments(self, summary: Summary) -> Moments:
+        """The moments of the predictors and then the responses."""
+        if self.selection is not None:
+            return summary.moments([*self.selection, *self.responses])
+        used = {
+            column: j for j, column in enumerate(sorted({c for row in self._parts for c in row}))
+        }
+        parts = [{used[column]: sign for column, sign in row.items()} for row in self._parts]
+        weight, mean, cross = summary.moments(list(used))
+        return Moments(
+            weight, _signed_sums(mean, parts), _signed_sums(_signed_sums(cross, parts).T, parts)
+        )
+
+    def on_summary(self, matrix: DD) -> DD:
+        """Rewrite combinations of the predictors and responses (rows) on the summary's columns."""
+        uses: list[dict[int, float]] = [{} for _ in range(self.responses[-1] + 1 + len(self.keys))]
+        for j, row in enumerate(self._parts):
+            for column, sign in row.items():
+                uses[column][j] = sign
+        return _signed_sums(matrix.T, uses).T
+
+
+def _signed_sums(array: DD, parts: Sequence[Mapping[int, float]]) -> DD:
+    """For each mapping of row numbers to signs, that signed sum of the array's rows."""
+    result = DD.zeros(len(parts), *array.shape[1:])
+    for step, column in enumerate(zip_longest(*(part.items() for part in parts))):
+        target = [i for i, item in enumerate(column) if item]
+        source, signs = zip(*filter(None, column), strict=True)
+        addend = array[list(source)].T.rescaled(np.array(signs)).T
+        result[target] = result[target] + addend if step else addend
+    return result
+
+
+def _ordered(levels: set[str], declared: Sequence[str]) -> tuple[str, ...]:
+    first = [level for level in declared if level in levels]
+    rest = sorted(levels.difference(first))
+    try:
+        if all(isfinite(float(level)) for level in rest):
+            rest.sort(
+                key=lambda level: int(level) if level.lstrip("-").isdecimal() else float(level)
+            )
+    except ValueError:
+        pass
+    return (*first, *rest)
+
+
+def _factor(design: Design, node: Node, seen: set[str], sum_coded: bool) -> Factor:
+    inner = factor_input(node)
+    levels = _ordered(seen, design.types[inner.value].levels if inner.kind == "name" else ())
+    reference = None
+    if node.kind == "call":
+        sum_coded, reference = sum_coded or option(node, "contrast") == "sum", option(node, "ref")
+    reference = levels[-1 if sum_coded else 0] if reference is None else level_name(reference)
+    if reference not in seen:
+        raise BetahatError(
+            f"{inner.label} has no level {reference!r} in the rows used. {suggestion(reference, levels)}"
+        )
+    return Factor(inner.label, levels, reference, sum_coded)
+
+
+def _contrast_pattern(design: Design, factors: Mapping[Node, Factor]) -> list[set[Node]]:
+    """For each term, the factors that get contrasts: those whose margin an earlier term holds."""
+    holding: dict[Node, set[int]] = {}
+    pattern, lacks_constant = [], not design.formula.intercept
+    for index, term in enumerate(design.formula.terms):
+        chosen = set()
+        for node in term:
+            if node in factors:
+                margins = [holding.get(other, set()) for other in term if other != node]
+                if not margins or set.intersection(*margins):
+                    chosen.add(node)
+        first = next((n for n in term if n in factors and len(factors[n].levels) > 1), None)
+        if lacks_constant and first:
+            chosen.discard(first)
+            lacks_constant = False
+        pattern.append(chosen)
+        for node in term:
+            holding.setdefault(node, set()).add(index)
+    return pattern
+
+
+def code(design: Design, summary: Summary, sum_contrasts: bool = False) -> Coding:
+    """The model's columns; `sum_contrasts` recodes every factor, as type 3 tests need."""
+    if summary.levels is None:
+        return _code_numeric(design)
+    return _code(design, summary.levels.keys, sum_contrasts)
+
+
+def _code_numeric(design: Design) -> Coding:
+    if "coding" not in design.memo:
+        design.memo["coding"] = _code(design, (), False)
+    return design.memo["coding"]
+
+
+def _code(design: Design, keys: tuple[LevelKey, ...], sum_contrasts: bool) -> Coding:
+    seen: dict[Node, set[str]] = {}
+    for block, factor_set in enumerate(design.factor_sets):
+        cells = [key.cell for key in keys if key.block == block]
+        for position, node in enumerate(factor_set.factors):
+            seen.setdefault(node, set()).update(cell[position] for cell in cells)
+    factors = {node: _factor(design, node, seen[node], sum_contrasts) for node in seen}
+    pattern = _contrast_pattern(design, factors)
+    width = len(design.numeric)
+    place = {key: width + index for index, key in enumerate(keys)}
+    predictors: list[Predictor] = []
+    for index, (term, contrasted) in enumerate(zip(design.formula.terms, pattern, strict=True)):
+        choices = [factors[n].columns(n in contrasted) if n in factors else pieces(n) for n in term]
+        if len(predictors) + prod(map(len, choices)) > _limits.COLUMNS:
+            what = f"{term_label(term)} has {prod(map(len, choices)):,} columns"
+            raise too_many_columns(what, "Leave it out, or absorb it after a '|'.")
+        predictors += _term_predictors(design, index, choices, place)
+    terms = tuple(map(term_label, design.formula.terms))
+    responses = tuple(range(len(design.products), width))
+    inputs = [p.columns for p in predictors] + [design.inputs[y] for y in responses]
+    rounding = np.array(
+        [max((design.types[n].rounding for n in names), default=0) for names in inputs]
+    )
+    contrasted = frozenset().union(*pattern)
+    return Coding(tuple(predictors), terms, factors, contrasted, responses, keys, rounding)
+
+
+def _term_predictors(
+    design: Design,
+    index: int,
+    choices: Sequence[Sequence[Piece] | Sequence[tuple[str, dict[str, float]]]],
+    place: Mapping[LevelKey, int],
+) -> list[Predictor]:
+    crossed = tuple(filter(design.is_factor, design.formula.terms[index]))
+    block = next((i for i, s in enumerate(design.factor_sets) if s.factors == crossed), None)
+    predictors = []
+    for backwards in product(*choices[::-1]):  # the first variable changes fastest
+        chosen = backwards[::-1]
+        numeric = tuple(choice for choice in chosen if isinstance(choice, Piece))
+        contrasts = [choice for choice in chosen if not isinstance(choice, Piece)]
+        multiplier = design.products[numeric] if numeric else INDICATOR
+        parts = {multiplier: 1.0}
+        if block is not None:
+            parts = {}
+            for cell in product(*(values.items() for _, values in contrasts)):
+                key = LevelKey(block, multiplier, tuple(level for level, _ in cell))
+                if key in place:
+                    parts[place[key]] = prod(sign for _, sign in cell)
+        name = ":".join(c.label if isinstance(c, Piece) else c[0] for c in chosen)
+        inputs = design.inputs[multiplier] if numeric else frozenset()
+        levels = frozenset((name,) for name, _ in contrasts)
+        predictors.append(Predictor(name, index, parts, inputs, levels))
+    return predictors
+
+
+def term_label(term: Term) -> str:
+    return ":".join(node.label for node in term)

@@ -1,0 +1,242 @@
+"""A formula bound to typed columns: which numbers to compute and which cells to sum by."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from itertools import product
+from math import prod
+from typing import Any, NamedTuple, TypeAlias
+
+from betahat import _limits
+from betahat._design.basis import Basis, is_learnt
+from betahat._errors import BetahatError, suggestion
+from betahat._formula import Formula, Node, Term, expand, mentioned
+from betahat._formula.functions import option
+from betahat._sources.chunk import ColumnType, Request, Source
+
+
+class Piece(NamedTuple):
+    """One column of a numeric variable; only poly() has more than one."""
+
+    node: Node
+    degree: int = 0
+
+    @property
+    def label(self) -> str:
+        return f"{self.node.label}[{self.degree}]" if self.degree else self.node.label
+
+
+Product: TypeAlias = tuple[Piece, ...]
+
+
+class FactorSet(NamedTuple):
+    """Factors that some term crosses, and the numeric columns that such terms multiply."""
+
+    factors: tuple[Node, ...]
+    multipliers: tuple[int, ...]
+
+
+def pieces(node: Node) -> list[Piece]:
+    if node.kind == "call" and node.value == "poly":
+        return [Piece(node, degree + 1) for degree in range(int(option(node, "degree")))]
+    return [Piece(node)]
+
+
+def factor_input(node: Node) -> Node:
+    """What a factor takes its levels from."""
+    return node.args[0].bare() if node.kind == "call" else node
+
+
+def too_many_columns(what: str, remedy: str) -> BetahatError:
+    return BetahatError(f"{what}; the limit is {_limits.COLUMNS:,} design columns. {remedy}")
+
+
+@dataclass(frozen=True)
+class Design:
+    """Everything about a model that does not depend on which levels the rows hold.
+
+    Its numeric columns are `products` and then the responses, less any offsets.
+    """
+
+    formula: Formula
+    types: Mapping[str, ColumnType]
+    weights: str | None = None
+    freq: str | None = None
+    required: tuple[str, ...] = ()  # labels such as cluster ids, without which a row is dropped
+    learnt: Mapping[Node, Basis] = field(default_factory=dict)
+
+    def is_factor(self, node: Node) -> bool:
+        if node.kind == "name":
+            return self.types[node.value].kind == "text"
+        return node.kind == "call" and node.value == "C"
+
+    def split(self, term: Term) -> tuple[tuple[Node, ...], list[Product]]:
+        """A term's factors, and the products of its numeric variables."""
+        numeric = [pieces(node) for node in term if not self.is_factor(node)]
+        if prod(map(len, numeric)) > _limits.COLUMNS:
+            raise too_many_columns("The polynomials multiply out too far", "Lower their degrees.")
+        products = [combination[::-1] for combination in product(*numeric[::-1])]
+        return tuple(filter(self.is_factor, term)), products
+
+    @cached_property
+    def variables(self) -> tuple[Node, ...]:
+        return tuple(dict.fromkeys(node for term in self.formula.terms for node in term))
+
+    @cached_property
+    def products(self) -> dict[Product, int]:
+        found: dict[Product, int] = {}
+        for term in self.formula.terms:
+            for column in filter(None, self.split(term)[1]):
+                found.setdefault(column, len(found))
+            if len(found) + len(self.formula.responses) > _limits.COLUMNS:
+                raise too_many_columns("The formula has too many columns", "Use fewer terms.")
+        return found
+
+    @cached_property
+    def factor_sets(self) -> tuple[FactorSet, ...]:
+        found: dict[tuple[Node, ...], set[int]] = {}
+        for factors, products in map(self.split, self.formula.terms):
+            if factors:
+                found.setdefault(factors, set()).update(self.products[p] for p in products if p)
+        return tuple(FactorSet(factors, tuple(sorted(found[factors]))) for factors in found)
+
+    @cached_property
+    def targets(self) -> tuple[Node, ...]:
+        """The responses less the offsets."""
+        responses, offsets = self.formula.responses, self.formula.offsets
+        if not offsets:
+            return responses
+        minus = ("-",) * len(offsets)
+        return tuple(Node("chain", minus, (y, *offsets), y.label) for y in responses)
+
+    @cached_property
+    def numeric(self) -> tuple[Product, ...]:
+        return (*self.products, *((Piece(target),) for target in self.targets))
+
+    @cached_property
+    def plain(self) -> tuple[str | None, ...]:
+        """For each numeric column, the input that it simply is, if any."""
+        return tuple(
+            column[0].node.value if len(column) == 1 and column[0].node.kind == "name" else None
+            for column in self.numeric
+        )
+
+    @cached_property
+    def inputs(self) -> tuple[frozenset[str], ...]:
+        """For each numeric column, the inputs that it is computed from."""
+        return tuple(
+            frozenset([name] if name else (n for piece in column for n in piece.node.columns()))
+            for name, column in zip(self.plain, self.numeric, strict=True)
+        )
+
+    @cached_property
+    def memo(self) -> dict[str, Any]:
+        """Room for later stages to keep what follows from the design alone."""
+        return {}
+
+    @cached_property
+    def unlearnt(self) -> tuple[Node, ...]:
+        """The transforms that still need a look at the data, inner ones first."""
+        nodes = (node for top in (*self.targets, *self.variables) for node in top.walk())
+        return tuple(dict.fromkeys(n for n in nodes if is_learnt(n) and n not in self.learnt))
+
+    def needs(self, nodes: Iterable[Node], numbers: Sequence[str | None] = ()) -> Request:
+        """The columns, and the forms of them, that some variables are computed from."""
+        as_numbers, as_labels = dict.fromkeys(filter(None, numbers)), {}
+
+        def visit(node: Node) -> None:
+            if self.compares_labels(node):
+                as_labels.update(dict.fromkeys(node.columns()))
+            elif node.kind == "name":
+                as_numbers[node.value] = None
+            else:
+                for arg in node.args:
+                    visit(arg)
+
+        for node in nodes:
+            if self.is_factor(node) and factor_input(node).kind == "name":
+                as_labels[factor_input(node).value] = None
+            else:
+                visit(node)
+        return Request(tuple(as_numbers), tuple(as_labels))
+
+    def compares_labels(self, node: Node) -> bool:
+        """Whether this is a test of equality on text, such as `town == "Oslo"`."""
+        if node.kind != "chain" or node.value not in (("==",), ("!=",)):
+            return False
+        kinds = {self.types[a.value].kind if a.kind == "name" else a.kind for a in node.args}
+        return (
+            "text" in kinds
+            and all(a.kind in ("name", "text") for a in node.args)
+            and "time" not in kinds
+        )
+
+    @cached_property
+    def request(self) -> Request:
+        """What fitting reads."""
+        nodes = (*self.formula.responses, *self.variables, *self.formula.offsets)
+        numbers, labels, _ = self.needs(nodes, (self.weights, self.freq))
+        return Request(numbers, tuple(dict.fromkeys(labels + self.required)))
+
+    @cached_property
+    def prediction_request(self) -> Request:
+        return self.needs((*self.variables, *self.formula.offsets))
+
+    def sized(self, request: Request, source: Source, outputs: int = 0) -> Request:
+        """Choose the chunk size: long if all columns are views, else short enough for the cache."""
+        width = len(self.numeric) + 1
+        computes = outputs or request.labels or self.weights or self.freq or not all(self.plain)
+        if source.in_memory and not computes:
+            rows = max((1 << 24) // width, 100 * width)
+        else:
+            rows = min(1 << 18, (1 << 23) // (width + outputs))
+        if source.in_memory and source.rows and source.rows * width >= 1 << 20:
+            rows = min(rows, -(-source.rows // 2))
+        return request._replace(rows=rows)
+
+    def is_large(self, source: Source) -> bool:
+        """Whether compiled kernels repay loading them; reading a file hides NumPy's slowness."""
+        if source.rows is None:
+            return False
+        return source.rows * (len(self.numeric) + 1) >= (1 << 17 if source.in_memory else 1 << 22)
+
+
+def require_columns(source: Source, names: Iterable[str]) -> None:
+    known = set(source.names)
+    for name in names:
+        if name not in known:
+            raise BetahatError(
+                f"There is no column {name!r} in the data. {suggestion(name, source.names)}"
+            )
+
+
+def bind(
+    text: str,
+    source: Source,
+    weights: str | None = None,
+    freq: str | None = None,
+    required: Sequence[str] = (),
+    not_in_dot: Sequence[str] = (),
+) -> Design:
+    """Bind a formula to the columns of a source."""
+    named = (*mentioned(text), *filter(None, (weights, freq)), *required)
+    require_columns(source, named)
+    excluded = {freq, *not_in_dot}
+    available = tuple(n for n in source.names if n not in excluded) if "." in text else ()
+    used = dict.fromkeys(named + expand(text, available).dot)
+    types = tuple((name, source.column_type(name)) for name in used)
+    return design_for(text, available, types, weights, freq, tuple(required))
+
+
+@lru_cache(maxsize=32)
+def design_for(
+    text: str,
+    available: tuple[str, ...],
+    types: tuple[tuple[str, ColumnType], ...],
+    weights: str | None,
+    freq: str | None,
+    required: tuple[str, ...],
+) -> Design:
+    return Design(expand(text, available), dict(types), weights, freq, required)

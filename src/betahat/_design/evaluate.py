@@ -1,0 +1,179 @@
+"""Compute a formula's expressions on a chunk, in float64 or in extended precision."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from betahat._core import elementary
+from betahat._core.columns import Column
+from betahat._core.dd import DD, rounded
+from betahat._design.design import Design, Piece, Product, factor_input
+from betahat._errors import BetahatError
+from betahat._formula import Node
+from betahat._formula.functions import option
+from betahat._sources.chunk import Chunk, Labels
+
+_ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
+_LOGIC: dict[str, Callable[[Any, Any], Any]] = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "&": np.logical_and,
+    "|": np.logical_or,
+}
+
+
+def _whole_power(base: Any, exponent: int) -> Any:
+    if exponent < 0:
+        return 1.0 / _whole_power(base, -exponent)
+    if exponent == 1:
+        return base
+    half = _whole_power(base, exponent // 2)
+    return half * half * base if exponent % 2 else half * half
+
+
+def is_long_integer(values: NDArray[Any]) -> bool:
+    """Whether the type holds whole numbers that float64 does not."""
+    return values.dtype.kind in "iu" and values.itemsize == 8
+
+
+def _days(text: str) -> np.float64:
+    try:
+        moment = np.datetime64(text, "us")
+    except ValueError:
+        raise BetahatError(
+            f"{text!r} is text: compare it with a text column by == or !=, "
+            "or write a date as '2024-01-31'."
+        ) from None
+    return np.float64(moment.astype(np.int64) / 86_400e6)
+
+
+class Evaluator:
+    """The values of one chunk. Call it with NumPy's floating-point warnings off."""
+
+    def __init__(self, design: Design, chunk: Chunk, exact: bool = False) -> None:
+        self.design, self.chunk, self.exact = design, chunk, exact
+        self.rough = Evaluator(design, chunk) if exact else self
+        self._known: dict[Node, Any] = {}
+
+    def input(self, name: str) -> Column:
+        """An input column, not copied."""
+        values = self.chunk.numbers[name]
+        if self.exact and name in self.chunk.remainders:
+            return DD(np.asarray(values, np.float64), self.chunk.remainders[name])
+        if self.exact and is_long_integer(values):
+            low = values & 0xFFFFFFFF
+            return DD((values - low).astype(np.float64)) + low.astype(np.float64)
+        return values
+
+    def column(self, product: Product) -> Column:
+        values = reduce(operator.mul, map(self._piece, product))
+        if self.exact and not np.isfinite(values.hi + values.lo).all():
+            # Extended precision has no infinities, so limits such as exp(-1/0) = 0 need float64.
+            sound = np.isfinite(values.hi + values.lo)
+            high = np.where(sound, values.hi, rounded(self.rough.column(product)))
+            return DD(high, np.where(sound, values.lo, 0))
+        return values
+
+    def labels(self, factor: Node) -> Labels:
+        inner = factor_input(factor)
+        if inner.kind == "name":
+            return self.chunk.labels[inner.value]
+        values = self.rough.value(inner)
+        finite = np.isfinite(values)
+        levels = np.unique(values[finite])
+        return Labels(np.where(finite, np.searchsorted(levels, values), -1), levels)
+
+    def value(self, node: Node) -> Any:
+        if node not in self._known:
+            value = self._compute(node)
+            self._known[node] = (
+                DD.of(value) if self.exact and not isinstance(value, list) else value
+            )
+        return self._known[node]
+
+    def _piece(self, piece: Piece) -> Any:
+        value = self.value(piece.node)
+        return value[piece.degree - 1] if piece.degree else value
+
+    def _compute(self, node: Node) -> Any:
+        match node.kind:
+            case "name":
+                values = self.input(node.value)
+                return values if isinstance(values, DD) else np.asarray(values, np.float64)
+            case "number":
+                return np.float64(node.value)
+            case "text":
+                return _days(node.value)
+            case "group":
+                return self.value(node.args[0])
+            case "unary" if node.value == "!":
+                return self._logic("==", self.rough.value(node.args[0]), 0.0)
+            case "unary":
+                return -self.value(node.args[0]) if node.value == "-" else self.value(node.args[0])
+            case "power":
+                return self._power(*map(self.value, node.args))
+            case "call":
+                return self._call(node, self.value(node.args[0]))
+        if self.design.compares_labels(node):
+            return self._same_labels(node)
+        # Truth is always judged in float64, so that both precisions split the rows alike.
+        evaluator = self if node.value[0] in _ARITHMETIC else self.rough
+        result, *operands = map(evaluator.value, node.args)
+        for symbol, operand in zip(node.value, operands, strict=True):
+            arithmetic = _ARITHMETIC.get(symbol)
+            result = (
+                arithmetic(result, operand) if arithmetic else self._logic(symbol, result, operand)
+            )
+        return result
+
+    @staticmethod
+    def _logic(symbol: str, a: Any, b: Any) -> Any:
+        return np.where(np.isnan(a) | np.isnan(b), np.nan, _LOGIC[symbol](a, b))
+
+    def _same_labels(self, node: Node) -> Any:
+        ids: dict[str, int] = {}
+
+        def identify(side: Node) -> Any:
+            if side.kind == "text":
+                return ids.setdefault(side.value, len(ids))
+            labels = self.chunk.labels[side.value]
+            known = [ids.setdefault(name, len(ids)) for name in labels.names()]
+            return np.array([*known, np.nan])[labels.codes]
+
+        return self._logic(node.value[0], *map(identify, node.args))
+
+    def _power(self, base: Any, exponent: Any) -> Any:
+        power = rounded(exponent)
+        if np.ndim(power) == 0 and 1 <= abs(power) <= 1024 and power % 1 == 0:
+            return _whole_power(base, int(power))
+        result = np.power(rounded(base), power)
+        if self.exact:
+            return elementary.exp(exponent * elementary.log(abs(base))).rescaled(np.sign(result))
+        return result
+
+    def _call(self, node: Node, x: Any) -> Any:
+        match node.value:
+            case "I" | "offset":
+                return x
+            case "abs":
+                return abs(x)
+            case "center" | "scale":
+                return self.design.learnt[node].standardise(x)
+            case "poly" if option(node, "raw"):
+                return [_whole_power(x, k + 1) for k in range(int(option(node, "degree")))]
+            case "poly":
+                return self.design.learnt[node].polynomials(x)
+            case "sqrt" if self.exact:
+                return x.sqrt()
+        # The parser admits only the names in functions.ELEMENTWISE.
+        return getattr(elementary if self.exact else np, node.value)(x)

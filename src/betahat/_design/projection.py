@@ -1,0 +1,132 @@
+"""Linear combinations of a model's columns, row by row, without forming those columns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from betahat._core.dd import DD, Floats, rounded
+from betahat._core.levels import INDICATOR, Block, LevelKey
+from betahat._core.summary import Summary
+from betahat._design.coding import Coding
+from betahat._design.design import Design
+from betahat._design.rows import Rows
+from betahat._errors import BetahatError, suggestion
+
+_MOST_CANCELLATION = 1e4  # in float64, which then leaves 12 digits
+
+
+@dataclass(frozen=True)
+class Projection:
+    """Outputs that are linear in the summary's columns. It is small enough to send to a worker."""
+
+    coding: Coding
+    shift: Floats  # of the numeric columns
+    numeric: DD  # outputs x (1, numeric columns - shift)
+    levels: DD  # outputs x coding.keys
+    exact: bool  # whether its terms cancel so far that float64 would not do
+
+    @staticmethod
+    def of(
+        design: Design, coding: Coding, summary: Summary, matrix: DD, at_mean: DD, size: Floats
+    ) -> Projection:
+        """`at_mean + matrix @ (z - mean)`, where z is the predictors and then the responses.
+
+        `size` is the magnitude of each output that its error should be small beside.
+        """
+        numeric, weights = summary.numeric, coding.on_summary(matrix)
+        width, shift = len(design.numeric), numeric.mean.hi
+        # The spread of an input is what is left after the shift; computed columns are rounded whole.
+        whole = [name is None or design.types[name].kind == "time" for name in design.plain]
+        squares = np.where(
+            np.array(whole) | (np.abs(shift) > 2**52),
+            numeric.squares(),
+            numeric.cross.hi.diagonal(),
+        )
+        offsets = numeric.mean - shift
+        if summary.levels is not None:
+            offsets = DD.concatenate([offsets, summary.levels.sums / numeric.weight])
+            squares = np.concatenate([squares, summary.levels.squares()])
+        constant = at_mean - (weights * offsets).T.sum()
+        reach = np.sqrt(weights.hi**2 @ squares / numeric.weight.hi)
+        exact = bool((reach > _MOST_CANCELLATION * size).any())
+        dense = DD.concatenate([constant[:, None], weights[:, :width]], axis=1)
+        return Projection(coding, shift, dense, weights[:, width:], exact)
+
+    def take(self, outputs: Sequence[int]) -> Projection:
+        if len(outputs) == self.numeric.shape[0]:
+            return self
+        return replace(self, numeric=self.numeric[list(outputs)], levels=self.levels[list(outputs)])
+
+    @cached_property
+    def _places(self) -> dict[LevelKey, int]:
+        return {key: index for index, key in enumerate(self.coding.keys)}
+
+    def places(self, rows: Rows, number: int, multiplier: int = INDICATOR) -> list[int]:
+        """For each cell of one of the chunk's blocks, its index in `coding.keys`; -1 if unused."""
+        block = rows.blocks[number]
+        found = [self._places.get(LevelKey(number, multiplier, cell), -1) for cell in block.cells]
+        if -1 in found:
+            unseen = (np.array(found) < 0).take(block.codes, mode="clip") & ~rows.skip
+            if unseen.any():
+                raise self._unseen(rows, number, block, int(unseen.argmax()))
+        return found
+
+    def level_entries(self, rows: Rows) -> Iterator[tuple[NDArray[np.int32], Floats | float]]:
+        """The factors' columns in sparse form: each row's index in `coding.keys`, and its value."""
+        for number, block in enumerate(rows.blocks):
+            for multiplier in (INDICATOR, *block.multipliers) if block.cells else ():
+                places = np.array(self.places(rows, number, multiplier), np.int32).clip(0)
+                keys = places.take(block.codes, mode="clip")
+                if multiplier == INDICATOR:
+                    yield keys, 1.0
+                else:
+                    yield keys, np.asarray(rows.values()[multiplier], np.float64)
+
+    def _unseen(self, rows: Rows, number: int, block: Block, row: int) -> BetahatError:
+        factors = [self.coding.factors[node] for node in rows.design.factor_sets[number].factors]
+        cell, place = block.cells[block.codes[row]], rows.chunk.place(row)
+        for factor, level in zip(factors, cell, strict=True):
+            if level not in factor.levels:
+                return BetahatError(
+                    f"{factor.name} has the level {level!r} at {place}, which the fit never saw, "
+                    f"so it has no estimate. {suggestion(level, factor.levels)}"
+                )
+        both = " with ".join(
+            f"{f.name} = {level!r}" for f, level in zip(factors, cell, strict=True)
+        )
+        return BetahatError(
+            f"The fit never saw {both}, as at {place}, so their interaction has no estimate. "
+            "Leave out such rows, or fit without the interaction."
+        )
+
+    def __call__(self, rows: Rows) -> Floats:
+        """The outputs (outputs x rows), NaN in skipped rows."""
+        blocks, columns = rows.blocks, rows.columns(self.exact)
+        numeric = self.numeric[:, : rows.width + 1]
+        shift = self.shift[: rows.width]
+        total = rows.kernels.combine(columns, shift, numeric if self.exact else numeric.hi)
+        levels = self.levels if self.exact else self.levels.hi
+        for number, block in enumerate(blocks):
+            for multiplier in (INDICATOR, *block.multipliers) if block.cells else ():
+                table = levels[:, self.places(rows, number, multiplier)]
+                if rounded(table).any():
+                    effect = _lookup(table, block)
+                    if multiplier != INDICATOR:
+                        column = columns.values[multiplier]
+                        effect = effect * (DD.of(column) if self.exact else column)
+                    total += effect
+        result = rounded(total)
+        if rows.skip.any():
+            result[:, rows.skip] = np.nan
+        return result
+
+
+def _lookup(table: DD | Floats, block: Block) -> DD | Floats:
+    if isinstance(table, DD):
+        return DD(_lookup(table.hi, block), _lookup(table.lo, block))
+    return table.take(block.codes, axis=1, mode="clip")

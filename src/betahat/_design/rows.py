@@ -1,0 +1,237 @@
+"""One chunk as the model sees it: columns, cells, weights, and the rows that must be left out."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from betahat import _limits
+from betahat._core.columns import Column, Columns, Kernels, kernels
+from betahat._core.dd import DD, Floats, rounded
+from betahat._core.levels import Block, combine_codes
+from betahat._core.summary import LARGEST, SMALLEST, Rounding
+from betahat._design.design import Design, FactorSet, Product, factor_input, too_many_columns
+from betahat._design.evaluate import Evaluator, is_long_integer
+from betahat._errors import BetahatError
+from betahat._formula import Node, quote
+from betahat._sources.chunk import FLOAT64_ROUNDING, Chunk, Labels
+
+
+class Omitted(NamedTuple):
+    """Why rows were left out."""
+
+    missing: Counter[str]  # by column; a row may count in several
+    incomplete: int = 0
+    weightless: int = 0
+
+
+def label(product: Product) -> str:
+    return ":".join(piece.label for piece in product)
+
+
+def _is_compound(product: Product) -> bool:
+    """Whether a rounded value goes on into another step, where it may cancel."""
+    return any(
+        inner.kind not in ("name", "number", "text", "option")
+        for piece in product
+        for inner in (n for arg in _unwrapped(piece.node).args for n in _unwrapped(arg).walk())
+    )
+
+
+def _unwrapped(node: Node) -> Node:
+    wrapper = node.kind == "group" or (node.kind == "call" and node.value in ("I", "offset"))
+    return _unwrapped(node.args[0]) if wrapper else node
+
+
+class Rows:
+    """Build and use these with NumPy's floating-point warnings off; the engines see to that.
+
+    Kernels add to `skip` the rows that are not finite, so call `omitted` after running one.
+    """
+
+    def __init__(self, design: Design, chunk: Chunk, large: bool, fitting: bool = True) -> None:
+        self.design, self.chunk, self.fitting = design, chunk, fitting
+        self.request = design.request if fitting else design.prediction_request
+        self.width = len(design.numeric if fitting else design.products)
+        self.kernels: Kernels = kernels(large or chunk.size * (self.width + 1) >= 1 << 20)
+        self.evaluator = Evaluator(design, chunk)
+        self.skip = np.zeros(chunk.size, bool)
+        for name in self.request.labels:
+            self.skip |= chunk.labels[name].codes < 0
+        if not all(design.plain) or design.factor_sets:
+            # A comparison or a power can hide that its input is missing or infinite.
+            for name in set(self.request.numbers).difference(design.plain[: self.width]):
+                self.skip |= ~np.isfinite(chunk.numbers[name])
+        self.freq = self._weights(design.freq, whole=True)
+        self.analytic = self._weights(design.weights)
+
+    def _weights(self, name: str | None, whole: bool = False) -> Floats | None:
+        if name is None or not self.fitting:
+            return None
+        values = np.asarray(self.chunk.numbers[name], np.float64)
+        if values.size and not SMALLEST <= values.min() <= values.max() <= LARGEST:
+            self._refuse_first(
+                values < 0, values, f"The weight {name!r} is negative", "Weights must be 0 or more."
+            )
+            extreme = (values > LARGEST) | ((values < SMALLEST) & (values > 0))
+            remedy = f"Weights other than 0 must lie between {SMALLEST:g} and {LARGEST:g}."
+            self._refuse_first(extreme, values, f"The weight {name!r} is out of range", remedy)
+            self.skip |= ~(values > 0)
+        if whole:
+            remedy = "freq= counts repeated rows; for other weights use weights=."
+            problem = f"The frequency {name!r} is not a whole number"
+            self._refuse_first(np.floor(values) < values, values, problem, remedy)
+        return values
+
+    def _refuse_first(
+        self, bad: NDArray[np.bool_], values: Floats, problem: str, remedy: str
+    ) -> None:
+        if bad.any():
+            row = int(bad.argmax())
+            raise BetahatError(f"{problem} ({values[row]:g}) at {self.chunk.place(row)}. {remedy}")
+
+    @cached_property
+    def weights(self) -> Floats | None:
+        """Analytic weights times frequencies."""
+        if self.freq is None or self.analytic is None:
+            return self.freq if self.analytic is None else self.analytic
+        return self.freq * self.analytic
+
+    def without_skipped(self, values: Floats) -> Floats:
+        """Per-row values with zeros in the skipped rows."""
+        return np.where(self.skip, 0, values) if self.skip.any() else values
+
+    def values(self, exact: bool = False) -> list[Column]:
+        """The numeric columns; `exact` computes the derived ones in extended precision."""
+        evaluator = Evaluator(self.design, self.chunk, exact) if exact else self.evaluator
+        pairs = zip(self.design.plain[: self.width], self.design.numeric, strict=False)
+        return [evaluator.column(p) if name is None else evaluator.input(name) for name, p in pairs]
+
+    def columns(self, exact: bool = False, weighted: bool = False) -> Columns:
+        weights = self.weights if weighted else None
+        return Columns(self.values(exact), self.skip, None if weights is None else np.sqrt(weights))
+
+    @cached_property
+    def blocks(self) -> list[Block]:
+        return [self._block(factor_set) for factor_set in self.design.factor_sets]
+
+    def _block(self, factor_set: FactorSet) -> Block:
+        factors = [self.evaluator.labels(node) for node in factor_set.factors]
+        for node, labels in zip(factor_set.factors, factors, strict=True):
+            if factor_input(node).kind != "name":
+                self.skip |= labels.codes < 0
+        sizes = [len(labels.values) for labels in factors]
+        codes, parts = combine_codes([labels.codes for labels in factors], sizes, self.skip)
+        if len(parts[0]) > _limits.COLUMNS:
+            raise too_many_levels(factor_set, len(parts[0]))
+        names = (
+            Labels(f.codes, f.values[part]).names() for f, part in zip(factors, parts, strict=True)
+        )
+        return Block(codes, list(zip(*names, strict=True)), factor_set.multipliers)
+
+    def rounding(self) -> Rounding | None:
+        """How far the float64 columns are from exact; None if they are the inputs themselves."""
+        design, chunk = self.design, self.chunk
+        inexact = [
+            name is None or name in chunk.remainders or is_long_integer(chunk.numbers[name])
+            for name in design.plain
+        ]
+        if not any(inexact):
+            return None
+        absolute, sample = np.zeros(self.width), None
+        for j, product in enumerate(design.numeric):
+            if design.plain[j] is None and (
+                _is_compound(product) or design.inputs[j] & chunk.remainders.keys()
+            ):
+                sample = sample or Evaluator(
+                    design, _every(max(1, chunk.size // 64), chunk), exact=True
+                )
+                error = (DD.of(sample.column(product)) - sample.rough.column(product)).hi
+                error = error[np.isfinite(error)]
+                absolute[j] = np.sqrt(error @ error / max(len(error), 1))
+        return Rounding(
+            FLOAT64_ROUNDING * np.array(inexact), absolute, lambda: self.values(exact=True)
+        )
+
+    def omitted(self) -> Omitted:
+        """Account for the skipped rows, refusing any that is not just missing or weightless."""
+        missing: Counter[str] = Counter()
+        if not self.skip.any():
+            return Omitted(missing)
+        rows = np.flatnonzero(self.skip)
+        numbers = {name: self.chunk.numbers[name][rows] for name in self.request.numbers}
+        gaps = {name: np.isnan(values) for name, values in numbers.items()}
+        gaps.update((name, self.chunk.labels[name].codes[rows] < 0) for name in self.request.labels)
+        incomplete, weightless = np.zeros((2, len(rows)), bool)
+        for name, gap in gaps.items():
+            missing[name] = int(np.count_nonzero(gap))
+            incomplete |= gap
+        if self.weights is not None:
+            weightless = (self.weights[rows] == 0) & ~incomplete
+        if len(unexplained := rows[~(incomplete | weightless)]):
+            raise BetahatError(next(self._faults(int(unexplained[0]))))
+        return Omitted(+missing, int(incomplete.sum()), int(weightless.sum()))
+
+    def _faults(self, row: int) -> Iterator[str]:
+        place, numbers = self.chunk.place(row), self.chunk.numbers
+        for name in self.request.numbers:
+            if np.isinf(value := numbers[name][row]):
+                yield (
+                    f"The column {name!r} is infinite ({value}) at {place}. "
+                    "Correct it, or make it missing to leave the row out."
+                )
+        factors = (
+            factor_input(f) for factor_set in self.design.factor_sets for f in factor_set.factors
+        )
+        variables = (
+            *self.design.formula.responses * self.fitting,
+            *self.design.variables,
+            *self.design.formula.offsets,
+        )
+        for node in (*(v for v in variables if not self.design.is_factor(v)), *factors):
+            if (
+                node.kind != "name"
+                and not np.isfinite(np.asarray(self.evaluator.value(node))[..., row]).all()
+            ):
+                inputs = ", ".join(
+                    f"{n} = {numbers[n][row]:g}" for n in node.columns() if n in numbers
+                )
+                yield (
+                    f"{node.label} has no finite value at {place}, where {inputs}. "
+                    "Change the term, or remove such rows."
+                )
+        yield f"The values at {place} are too large to multiply. Rescale them."
+
+    def out_of_range(self, column: int) -> BetahatError:
+        product = self.design.numeric[column]
+        size = np.abs(rounded(self.values()[column])[~self.skip]).max()
+        return BetahatError(
+            f"The values of {label(product)} reach {size:g}; betahat handles columns whose largest "
+            f"value is between {SMALLEST:g} and {LARGEST:g}. Rescale it, for example by changing its unit."
+        )
+
+
+def too_many_levels(factor_set: FactorSet, levels: int) -> BetahatError:
+    inputs = [factor_input(node) for node in factor_set.factors]
+    name = ":".join(quote(node.value) if node.kind == "name" else node.label for node in inputs)
+    return too_many_columns(
+        f"{name} has {levels:,} levels or more",
+        f"If it is an id, leave it out, or absorb it: y ~ x | {name}",
+    )
+
+
+def _every(step: int, chunk: Chunk) -> Chunk:
+    return Chunk(
+        len(range(0, chunk.size, step)),
+        {name: values[::step] for name, values in chunk.numbers.items()},
+        {
+            name: labels._replace(codes=labels.codes[::step])
+            for name, labels in chunk.labels.items()
+        },
+        {name: values[::step] for name, values in chunk.remainders.items()},
+    )

@@ -1,0 +1,86 @@
+"""All that a fit keeps of its rows: their summary, and an account of those left out."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat import _limits
+from betahat._core.summary import OutOfRangeError, Summary, summarise
+from betahat._design.design import Design
+from betahat._design.rows import Omitted, Rows, too_many_levels
+from betahat._sources.chunk import Chunk
+
+
+class Tally(NamedTuple):
+    summary: Summary
+    rows: int  # used
+    nobs: int  # the same, but counting frequencies
+    log_weights: float  # summed, for the likelihood
+    omitted: Omitted
+    spellings: frozenset[tuple[str, str]] = frozenset()  # (column, how it wrote a missing value)
+    notes: tuple[str, ...] = ()  # from the source
+
+    @property
+    def rows_read(self) -> int:
+        return self.rows + self.omitted.incomplete + self.omitted.weightless
+
+
+def _check_width(design: Design, cells: Counter[int]) -> None:
+    """Refuse too many columns, given the number of cells in each set of factors."""
+    sets = design.factor_sets
+    width = sum(size * (1 + len(sets[block].multipliers)) for block, size in cells.items())
+    if width + len(design.products) > _limits.COLUMNS:
+        [(block, size)] = cells.most_common(1)
+        raise too_many_levels(sets[block], size)
+
+
+def tally_rows(rows: Rows) -> Tally:
+    design, chunk, blocks = rows.design, rows.chunk, rows.blocks
+    if (
+        sum(len(block.cells) * (1 + len(block.multipliers)) for block in blocks)
+        > _limits.COLUMNS // 2
+    ):
+        used = (np.count_nonzero(np.bincount(block.codes[~rows.skip])) for block in blocks)
+        _check_width(design, Counter(dict(enumerate(map(int, used)))))
+    try:
+        summary = summarise(rows.kernels, rows.columns(weighted=True), blocks, rows.rounding())
+    except OutOfRangeError as error:
+        rows.omitted()
+        raise rows.out_of_range(error.args[0]) from None
+    omitted = rows.omitted()
+    nobs = count = chunk.size - omitted.incomplete - omitted.weightless
+    kept = slice(None) if count == chunk.size else ~rows.skip
+    if rows.freq is not None:
+        nobs = int(rows.freq[kept].sum())
+    log_weights = 0.0
+    if rows.analytic is not None:
+        logs = np.log(rows.analytic[kept])
+        log_weights = float((logs if rows.freq is None else logs * rows.freq[kept]).sum())
+    spellings = frozenset((name, word) for name, words in chunk.spellings.items() for word in words)
+    return Tally(summary, count, nobs, log_weights, omitted, spellings, chunk.notes)
+
+
+def tally_chunk(design: Design, large: bool, chunk: Chunk) -> Tally:
+    return tally_rows(Rows(design, chunk, large))
+
+
+def merge_tallies(design: Design, a: Tally, b: Tally) -> Tally:
+    if a.summary.levels and b.summary.levels:
+        keys = {(key.block, key.cell) for key in a.summary.levels.keys + b.summary.levels.keys}
+        _check_width(design, Counter(block for block, _ in keys))
+    return Tally(
+        a.summary.merge(b.summary),
+        a.rows + b.rows,
+        a.nobs + b.nobs,
+        a.log_weights + b.log_weights,
+        Omitted(
+            a.omitted.missing + b.omitted.missing,
+            a.omitted.incomplete + b.omitted.incomplete,
+            a.omitted.weightless + b.omitted.weightless,
+        ),
+        a.spellings | b.spellings,
+        tuple(dict.fromkeys(a.notes + b.notes)),
+    )

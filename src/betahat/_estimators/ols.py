@@ -1,0 +1,155 @@
+"""Ordinary and weighted least squares."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from betahat._design.design import bind
+from betahat._engines import open_data
+from betahat._errors import BetahatError
+from betahat._fit import result
+from betahat._formula import mentioned, quote
+from betahat._inference.estimate import Covariance
+from betahat._inference.learning import learn, tally_source
+from betahat._inference.model import solve_model
+from betahat._inference.passes import with_measured_sse
+from betahat._sources.arrays import one_column, split_columns, table_of
+
+
+def weight_columns(weights: str | None, freq: str | None) -> tuple[str, ...]:
+    for option, name in ("weights", weights), ("freq", freq):
+        if name is not None and not (isinstance(name, str) and name):
+            raise BetahatError(f"{option}= names a column of the data. Add the values as a column.")
+    return tuple(filter(None, (weights, freq)))
+
+
+def ols(
+    formula: str,
+    data: Any,
+    *,
+    weights: str | None = None,
+    freq: str | None = None,
+    vcov: Any = "iid",
+    progress: bool | None = None,
+) -> Any:
+    """Fit a linear model by least squares.
+
+    Parameters
+    ----------
+    formula
+        As in R: ``"log(price) ~ area + I(area**2) + district"``. ``"y1 + y2 ~ x"`` fits several
+        responses, and ``"y ~ x | firm + year"`` absorbs fixed effects.
+    data
+        A path, glob or list of paths; `file`; a pandas, Polars, Arrow, Dask or Spark table; a
+        dict of columns; an iterable of tables; or `Moments`.
+    weights
+        The column of analytic weights, proportional to 1 / variance.
+    freq
+        The column that says how many times each row occurred.
+    vcov
+        ``"iid"``, ``"HC0"`` to ``"HC3"``, `cluster` or `hac`.
+    progress
+        Whether long passes show a progress bar; by default they do on a terminal.
+
+    Returns
+    -------
+    Fit, or MultiFit for several responses
+
+    Examples
+    --------
+    >>> import betahat as bh
+    >>> fit = bh.ols("y ~ x", {"x": [1, 2, 3, 4], "y": [2.0, 4.5, 5.5, 8.0]})
+    >>> round(fit.coef["x"], 2), round(fit.stats.r2, 3)
+    (1.9, 0.976)
+    """
+    if type(data).__name__ == "Moments":
+        from betahat._estimators.moments import fit_moments
+
+        return fit_moments(formula, data, weights, freq, vcov)
+    return _fit(formula, data, weights, freq, vcov, progress=progress)
+
+
+def _fit(
+    formula: str,
+    data: Any,
+    weights: str | None,
+    freq: str | None,
+    vcov: Any,
+    arrays: bool = False,
+    several: bool = False,
+    progress: bool | None = None,
+) -> Any:
+    source = open_data(data, mentioned(formula) + weight_columns(weights, freq), progress)
+    design = learn(bind(formula, source, weights, freq, not_in_dot=[weights] * arrays), source)
+    model = with_measured_sse(solve_model(design, tally_source(design, source)), source)
+    return result(model, Covariance(), source, several)
+
+
+def ols_arrays(
+    X: Any,
+    y: Any,
+    *,
+    intercept: bool = True,
+    weights: Any = None,
+    freq: Any = None,
+    names: Sequence[str] | None = None,
+    vcov: Any = "iid",
+) -> Any:
+    """Fit `y` on the columns of `X`, which are not copied.
+
+    Parameters
+    ----------
+    X
+        Rows x predictors, or one predictor as a vector. NaN marks a missing value.
+    y
+        A vector, or rows x responses.
+    intercept
+        Whether to add an intercept.
+    weights, freq
+        Vectors of analytic and of frequency weights.
+    names
+        For the columns of `X`; by default their own, or ``x1, x2, ...``.
+    vcov
+        As for `ols`; `cluster` takes vectors of ids here.
+
+    Returns
+    -------
+    Fit, or MultiFit if `y` has two dimensions
+
+    Examples
+    --------
+    >>> import betahat as bh
+    >>> bh.ols_arrays([[1, 0], [2, 1], [3, 0], [5, 1]], [3, 8, 7, 14]).coef
+    Intercept  1.00000
+    x1         2.00000
+    x2         3.00000
+    """
+    (predictors, own_names), (responses, y_names) = split_columns("X", X), split_columns("y", y)
+    x_names = list(
+        own_names or (f"x{j + 1}" for j in range(len(predictors))) if names is None else names
+    )
+    distinct = {name for name in x_names if isinstance(name, str) and name}
+    if isinstance(names, str) or not len(x_names) == len(distinct) == len(predictors):
+        raise BetahatError(
+            f"names= must be a list of {len(predictors)} different names, one per column of X."
+        )
+    if not responses:
+        raise BetahatError("y has no columns.")
+    columns = dict(zip(x_names, predictors, strict=True))
+
+    def add(name: str, values: Any) -> str:
+        while name in columns:
+            name += "_"
+        columns[name] = values
+        return name
+
+    several = len(getattr(y, "shape", ())) == 2 or len(responses) > 1
+    y_names = y_names or ([f"y{j + 1}" for j in range(len(responses))] if several else ["y"])
+    left = " + ".join(quote(add(*pair)) for pair in zip(y_names, responses, strict=True))
+    weights, freq = (
+        None if values is None else add(name, one_column(name, values))
+        for name, values in (("weights", weights), ("freq", freq))
+    )
+    formula = f"{left} ~ {'.' if intercept else '0 + .'}"
+    return _fit(formula, table_of(columns), weights, freq, vcov, True, several)

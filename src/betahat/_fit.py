@@ -1,0 +1,277 @@
+"""The results that users hold. They only delegate."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from os import PathLike
+from typing import Any, Self
+
+import numpy as np
+
+from betahat._core.dd import Floats
+from betahat._inference import passes
+from betahat._inference.estimate import Covariance, Estimate, Stats
+from betahat._inference.model import Model
+from betahat._inference.notes import notes
+from betahat._report import summary, tables
+from betahat._report.labelled import Labelled, position
+from betahat._sources.chunk import Source, polars_table
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class _Result:
+    """What fits of one and of several responses share."""
+
+    _model: Model
+    _covariance: Covariance
+    _source: Source | None
+    _shown: tuple[int, ...]  # which of the model's responses
+
+    @cached_property
+    def _estimates(self) -> tuple[Estimate, ...]:
+        return tuple(Estimate(self._model, self._covariance, j) for j in self._shown)
+
+    def _per_coefficient(self, name: str) -> Labelled:
+        raise NotImplementedError
+
+    def _per_row(self, values: Floats) -> Floats:
+        raise NotImplementedError
+
+    def _table(self, columns: dict[str, Any]) -> Any:
+        return polars_table(columns) if self._source is None else self._source.table(columns)
+
+    @property
+    def formula(self) -> str:
+        """The formula, as it was given."""
+        return self._model.design.formula.text
+
+    @property
+    def names(self) -> list[str]:
+        """The coefficients' names, such as `Intercept`, `log(x)` and `town[Oslo]`."""
+        return list(self._model.names)
+
+    @property
+    def coef(self) -> Labelled:
+        """The coefficients; NaN for a column that was dropped as collinear."""
+        return self._per_coefficient("coef")
+
+    @property
+    def se(self) -> Labelled:
+        """The standard errors, under the fit's covariance."""
+        return self._per_coefficient("se")
+
+    @property
+    def t(self) -> Labelled:
+        """Each coefficient over its standard error."""
+        return self._per_coefficient("t")
+
+    @property
+    def p(self) -> Labelled:
+        """Two-sided p-values."""
+        return self._per_coefficient("p")
+
+    @property
+    def std_coef(self) -> Labelled:
+        """The slopes in standard deviations, `coef * SD_x / SD_y`; NaN for the intercept."""
+        return self._per_coefficient("std_coef")
+
+    @property
+    def notes(self) -> list[str]:
+        """Plain sentences on what was dropped, was assumed or looks wrong."""
+        return list(notes(*self._estimates))
+
+    def table(self, level: float = 0.95) -> Any:
+        """One row per coefficient: `term, coef, se, t, p, conf_lo, conf_hi, std_coef`."""
+        return self._table(tables.coefficients(self._estimates, level))
+
+    def to_dict(self) -> dict[str, Any]:
+        """The results as plain values that are valid JSON, with None for NaN."""
+        return tables.plain_values(self._estimates)
+
+    def predict(self, new: Any) -> Any:
+        """Predict for any data that `ols` accepts; NaN where an input is missing.
+
+        Columns are matched by name, or by position if `new` is a bare array.
+        """
+        source = passes.open_new(self._model.design, new)
+        values = passes.predict(self._model, source, self._shown)
+        return self._per_row(values) if isinstance(values, np.ndarray) else values
+
+    def fitted(self) -> Floats:
+        """The fitted values in the input's order; NaN in rows that were left out."""
+        return self._per_row(passes.fitted(self._model, self._source, self._shown))
+
+    def residuals(self) -> Floats:
+        """Observed less fitted, unweighted, in the input's order; NaN in rows left out."""
+        return self._per_row(passes.residuals(self._model, self._source, self._shown))
+
+    def with_vcov(self, vcov: Any) -> Self:
+        """The same fit with another covariance: "iid", "HC0" to "HC3", `cluster` or `hac`."""
+        from betahat._inference.covariance import covariance
+
+        return replace(self, _covariance=covariance(self._model, vcov, self._source))
+
+    def explain(self) -> Any:
+        """The derivation of this fit, step by step, with its own names and numbers."""
+        from betahat._report.explain import explain
+
+        return explain(self._estimates, self._source)
+
+    def report(self, path: str | PathLike[str]) -> None:
+        """Write one self-contained HTML file: summary, diagnostics, plots and derivation."""
+        from betahat._report.page import write_report
+
+        write_report(self._estimates, self._source, path)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the model, without any rows, to a JSON file that `load` reads."""
+        from betahat._store import save
+
+        save(self._state, path)
+
+    def update(self, data: Any, *, vcov: Any = None, progress: bool | None = None) -> Self:
+        """A new fit of the earlier rows and these together."""
+        from betahat._inference.combine import update
+
+        model, covariance, source = update(
+            self._model, self._covariance, self._source, data, vcov, progress
+        )
+        return replace(self, _model=model, _covariance=covariance, _source=source)
+
+    @property
+    def _state(self) -> Any:
+        from betahat._store import State
+
+        return State(self._model, self._covariance, self._shown, isinstance(self, MultiFit))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from betahat._store import to_document
+
+        return _unpickle, (to_document(self._state),)
+
+    def __repr__(self) -> str:
+        return summary.as_text(*self._estimates)
+
+    def _repr_html_(self) -> str:
+        return summary.as_html(*self._estimates)
+
+
+class Fit(_Result):
+    """A least-squares fit of one response. It is immutable; print it for a summary."""
+
+    @property
+    def _estimate(self) -> Estimate:
+        return self._estimates[0]
+
+    def _per_coefficient(self, name: str) -> Labelled:
+        return Labelled(getattr(self._estimate, name), self._model.names)
+
+    def _per_row(self, values: Floats) -> Floats:
+        return values[0]
+
+    @property
+    def response(self) -> str:
+        """The response's name."""
+        return self._model.responses[self._shown[0]]
+
+    @property
+    def stats(self) -> Stats:
+        """`nobs`, `r2`, `sigma`, `f`, `aic` and the other statistics."""
+        return self._estimate.stats
+
+    @property
+    def vcov(self) -> Floats:
+        """The coefficients' covariance matrix."""
+        return self._estimate.vcov.copy()
+
+    def confint(self, level: float = 0.95) -> Floats:
+        """Confidence intervals: a row of (low, high) for each coefficient."""
+        return self._estimate.confint(level)
+
+    def test(self, hypothesis: Any, q: Any = None) -> Any:
+        """A Wald F test under the fit's covariance.
+
+        `hypothesis` is text such as `"a = b, 2*c = 1"`, a matrix R for `R @ coef = q`, or a fit
+        of the same rows that is nested in this one.
+        """
+        from betahat._inference import hypotheses
+
+        if isinstance(hypothesis, Fit):
+            return hypotheses.nested(self._estimate, hypothesis._estimate)
+        return hypotheses.wald(self._estimate, hypothesis, q)
+
+    def anova(self, type: int = 2) -> Any:
+        """Tests of each term, of type 1, 2 or 3: a table of `term, df, sum_sq, f, p`."""
+        from betahat._inference.anova import anova
+
+        return self._table(anova(self._estimate, type))
+
+    def predict_interval(self, new: Any, level: float = 0.95, **options: Any) -> Any:
+        """A table of `fit, se_fit, conf_lo, conf_hi, pred_lo, pred_hi, extrapolates`."""
+        from betahat._inference.intervals import predict_interval
+
+        return predict_interval(self._estimate, new, level, **options)
+
+    @cached_property
+    def diagnostics(self) -> Any:
+        """Influence measures and tests of the assumptions. Print it for a verdict."""
+        from betahat._report.diagnostics import Diagnostics
+
+        return Diagnostics(self._estimate, self._source)
+
+    def plot(self, kind: str | None = None, *, ax: Any = None, **options: Any) -> Any:
+        """Draw a picture of the fit and return its Matplotlib figure."""
+        from betahat._report.plots import plot
+
+        return plot(self._estimate, self._source, kind, ax=ax, **options)
+
+
+class MultiFit(_Result):
+    """Fits of several responses on the same rows. `fit["y1"]` is one of them, a `Fit`.
+
+    `coef`, `se`, `t`, `p` and `std_coef` are coefficients x responses; `predict`, `fitted` and
+    `residuals` are rows x responses.
+    """
+
+    def _per_coefficient(self, name: str) -> Labelled:
+        values = np.column_stack([getattr(estimate, name) for estimate in self._estimates])
+        return Labelled(values, self._model.names, self._model.responses)
+
+    def _per_row(self, values: Floats) -> Floats:
+        return values.T
+
+    @property
+    def responses(self) -> list[str]:
+        """The responses' names."""
+        return list(self._model.responses)
+
+    def __getitem__(self, response: str | int) -> Fit:
+        index = position(response, self._model.responses) if isinstance(response, str) else response
+        return Fit(self._model, self._covariance, self._source, (self._shown[index],))
+
+    def __len__(self) -> int:
+        return len(self._shown)
+
+    def __iter__(self) -> Iterator[Fit]:
+        return map(self.__getitem__, range(len(self)))
+
+
+def result(
+    model: Model, covariance: Covariance, source: Source | None, several: bool = False
+) -> Any:
+    """A `MultiFit` if there are several responses or `several` is set, else a `Fit`."""
+    shown = tuple(range(len(model.responses)))
+    return (MultiFit if several or shown[1:] else Fit)(model, covariance, source, shown)
+
+
+def from_state(state: Any) -> Any:
+    """A result without rows, from what a model file holds."""
+    return (MultiFit if state.several else Fit)(state.model, state.covariance, None, state.shown)
+
+
+def _unpickle(document: dict[str, Any]) -> Any:
+    from betahat._store import from_document
+
+    return from_state(from_document(document))

@@ -1,0 +1,218 @@
+"""Text to a syntax tree, with R's precedence."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from betahat import _limits
+from betahat._errors import BetahatError
+
+COMPARISONS = frozenset({"==", "!=", "<", "<=", ">", ">="})
+_NAME = r"(?:[^\W\d]|\.(?!\d))(?:[\w.]|[^\x00-\x7f\s\u2010-\u206f\u2200-\u22ff\xd7])*"
+_TOKEN = re.compile(
+    rf"""\s*(?:
+      (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)
+    | (?P<word>{_NAME})
+    | (?P<name>`(?:[^`]|``)*`)
+    | (?P<text>"[^"]*"|'[^']*')
+    | (?P<symbol>\*\*|[=!<>]=|[-+*/:^()~|&,=<>!])
+    | (?P<end>\Z)
+    | (?P<other>.))""",
+    re.VERBOSE | re.DOTALL,
+)
+_TRUTHS = {"True": 1.0, "TRUE": 1.0, "False": 0.0, "FALSE": 0.0}
+_LEVELS = ({"|"}, {"&"}, COMPARISONS, {"+", "-"}, {"*", "/"}, {":"})  # loosest first
+
+
+@dataclass(frozen=True)
+class Node:
+    """Nodes are equal if they mean the same, however they were spelt.
+
+    kind     value                       args
+    name     the column
+    number   a float
+    text     a string
+    dot
+    group                                what is in the brackets
+    unary    "-", "+" or "!"             the operand
+    power                                base, exponent
+    chain    the operators between...    ...operands of one precedence
+    call     the function                the arguments
+    keyword  its name                    its value
+    """
+
+    kind: str
+    value: Any = None
+    args: tuple[Node, ...] = ()
+    label: str = field(default="", compare=False)
+    start: int = field(default=0, compare=False)
+
+    def walk(self) -> Iterator[Node]:
+        """Every node, inner ones first."""
+        for arg in self.args:
+            yield from arg.walk()
+        yield self
+
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys(node.value for node in self.walk() if node.kind == "name"))
+
+    def bare(self) -> Node:
+        return self.args[0].bare() if self.kind == "group" else self
+
+
+def quote(column: str) -> str:
+    """A column's name as a formula spells it."""
+    plain = re.fullmatch(_NAME, column) and column != "." and column not in _TRUTHS
+    return column if plain else "`" + column.replace("`", "``") + "`"
+
+
+def point_at(text: str, position: int, problem: str) -> BetahatError:
+    """An error that shows its place in the text."""
+    start = max(0, position - 50)
+    excerpt = "".join(c if c.isprintable() else " " for c in text[start : position + 22])
+    lead = "..." if start else ""
+    return BetahatError(f"{problem}\n  {lead}{excerpt}\n  {' ' * (len(lead) + position - start)}^")
+
+
+class _Token(NamedTuple):
+    kind: str
+    text: str
+    start: int
+
+
+class _Parser:
+    def __init__(self, text: str) -> None:
+        if len(text) > _limits.FORMULA_LENGTH:
+            raise BetahatError(
+                f"The formula has {len(text):,} characters; the limit is "
+                f"{_limits.FORMULA_LENGTH:,}. Use `.` for all other columns."
+            )
+        self.text, self.depth, self.end = text, 0, 0
+        self.token = self._scan()
+
+    def _scan(self) -> _Token:
+        match = _TOKEN.match(self.text, self.end)
+        assert match is not None
+        assert match.lastgroup is not None
+        token = _Token(match.lastgroup, match[match.lastgroup], match.start(match.lastgroup))
+        if token.kind == "other":
+            problem = (
+                f"Unexpected {token.text!r}. Put a column name with such signs in `backticks`."
+            )
+            if token.text in "`'\"":
+                problem = f"This {token.text} is never closed."
+            raise point_at(self.text, token.start, problem)
+        return token
+
+    def take(self) -> _Token:
+        token, self.end = self.token, self.token.start + len(self.token.text)
+        self.token = self._scan()
+        return token
+
+    def accept(self, *symbols: str) -> bool:
+        found = self.token.kind == "symbol" and self.token.text in symbols
+        if found:
+            self.take()
+        return found
+
+    def fail(self, wanted: str) -> BetahatError:
+        token = self.token
+        problem = f"Expected {wanted}, but " + (
+            "nothing follows." if token.kind == "end" else f"found {token.text[:40]!r}."
+        )
+        if token.kind in ("word", "number"):
+            problem += " Put a name that has spaces or starts with a digit in `backticks`."
+        return point_at(self.text, token.start, problem)
+
+    def node(self, kind: str, value: Any, args: list[Node], start: int) -> Node:
+        return Node(kind, value, tuple(args), self.text[start : self.end], start)
+
+    def nested(self, parse: Callable[[], Node]) -> Node:
+        self.depth += 1
+        if self.depth > _limits.NESTING:
+            problem = f"This is nested too deeply; the limit is {_limits.NESTING} levels."
+            raise point_at(self.text, self.token.start, problem)
+        node = parse()
+        self.depth -= 1
+        return node
+
+    def expression(self, level: int = 0) -> Node:
+        if level == len(_LEVELS):
+            return self.signed()
+        start = self.token.start
+        if _LEVELS[level] is COMPARISONS and self.accept("!"):
+            return self.node("unary", "!", [self.nested(lambda: self.expression(level))], start)
+        operands, operators = [self.expression(level + 1)], []
+        while self.token.kind == "symbol" and self.token.text in _LEVELS[level]:
+            operators.append(self.take().text)
+            operands.append(self.expression(level + 1))
+        return self.node("chain", tuple(operators), operands, start) if operators else operands[0]
+
+    def signed(self) -> Node:
+        _, sign, start = self.token
+        if self.accept("-", "+"):
+            return self.node("unary", sign, [self.nested(self.signed)], start)
+        base = self.atom()
+        if self.accept("**", "^"):
+            return self.node("power", None, [base, self.nested(self.signed)], start)
+        return base
+
+    def atom(self) -> Node:
+        kind, text, start = self.token
+        if self.accept("("):
+            inner = self.nested(self.expression)
+            if not self.accept(")"):
+                raise self.fail("an operator or ')'")
+            return self.node("group", None, [inner], start)
+        if kind in ("symbol", "end"):
+            raise self.fail("a column, a number or a function")
+        self.take()
+        if kind == "number" or text in _TRUTHS:
+            return self.node("number", _TRUTHS[text] if text in _TRUTHS else float(text), [], start)
+        if kind == "text":
+            return self.node("text", text[1:-1], [], start)
+        if kind == "word" and self.accept("("):
+            function = text.removeprefix("np.").removeprefix("numpy.")
+            return self.node("call", function, self.arguments(), start)
+        if text == ".":
+            return self.node("dot", None, [], start)
+        name = text[1:-1].replace("``", "`") if kind == "name" else text
+        return Node("name", name, (), name, start)
+
+    def arguments(self) -> list[Node]:
+        arguments: list[Node] = []
+        while not self.accept(")"):
+            if arguments and not self.accept(","):
+                raise self.fail("an operator, ',' or ')'")
+            argument = self.nested(self.expression)
+            if argument.kind == "name" and self.accept("="):
+                value = self.nested(self.expression)
+                argument = self.node("keyword", argument.value, [value], argument.start)
+            arguments.append(argument)
+        return arguments
+
+    def finish(self) -> Node:
+        node = self.expression()
+        if self.token.kind != "end":
+            raise self.fail("an operator such as '+'")
+        return node
+
+
+def parse_expression(text: str) -> Node:
+    return _Parser(text).finish()
+
+
+def parse_formula(text: str) -> tuple[Node, Node]:
+    """The two sides of `response ~ predictors`."""
+    parser = _Parser(text)
+    if "~" not in text or parser.token.text == "~":
+        raise BetahatError(
+            f"A formula reads `response ~ predictors`, such as 'y ~ x + z'; got {text[:80]!r}."
+        )
+    left = parser.expression()
+    if not parser.accept("~"):
+        raise parser.fail("'~'")
+    return left, parser.finish()

@@ -1,0 +1,208 @@
+"""Wilkinson's algebra of terms, in R's order."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import NamedTuple, TypeAlias
+
+from betahat import _limits
+from betahat._errors import BetahatError
+from betahat._formula.functions import checked
+from betahat._formula.syntax import Node, parse_formula, point_at
+
+Term: TypeAlias = tuple[Node, ...]  # the variables that it multiplies
+_Terms: TypeAlias = dict[int, None]  # an ordered set; a term has a bit for each of its variables
+_MOST_STEPS = 100 * _limits.TERMS
+
+
+class Formula(NamedTuple):
+    text: str
+    responses: tuple[Node, ...]
+    terms: tuple[Term, ...]
+    intercept: bool
+    offsets: tuple[Node, ...]
+    absorbed: tuple[Term, ...]  # after the bar
+    dot: tuple[str, ...]  # what `.` stood for
+
+
+class _Algebra:
+    def __init__(self, text: str, dot: Sequence[str]) -> None:
+        self.text, self.dot = text, dot
+        self.variables: dict[Node, int] = {}
+        self.intercept, self.steps = True, 0
+
+    def variable(self, node: Node) -> int:
+        return 1 << self.variables.setdefault(node, len(self.variables))
+
+    def gather(self, node: Node, terms: Iterable[int], into: _Terms | None = None) -> _Terms:
+        result = {} if into is None else into
+        for term in terms:
+            result[term] = None
+            self.steps += 1
+            if len(result) > _limits.TERMS or self.steps > _MOST_STEPS:
+                problem = (
+                    f"This expands to more terms than the limit of {_limits.TERMS:,}. "
+                    "(a + b + c)**2 gives only the two-way interactions."
+                )
+                raise point_at(self.text, node.start, problem)
+        return result
+
+    def not_arithmetic(self, node: Node) -> BetahatError:
+        shown = self.text[node.start : node.start + len(node.label)][:60]
+        problem = f"Outside a function, {shown} is not arithmetic. For that, write I({shown})."
+        return point_at(self.text, node.start, problem)
+
+    def terms(self, node: Node, adding: bool = True) -> _Terms:
+        match node.kind:
+            case "group":
+                return self.terms(node.args[0], adding)
+            case "dot":
+                return self.gather(node, (self.variable(Node("name", n, (), n)) for n in self.dot))
+            case "number" if node.value in (0, 1):
+                self.intercept = bool(node.value) == adding
+                return {}
+            case "unary" if node.value != "!":
+                inner = self.terms(node.args[0], adding == (node.value == "+"))
+                if node.value == "-" and inner:
+                    raise self.not_arithmetic(node)
+                return inner
+            case "power":
+                return self.power(node)
+            case "chain" if node.value[0] in ("+", "-"):
+                return self.sum(node, adding)
+            case "chain" if node.value[0] in ("*", "/", ":"):
+                return self.product(node)
+            case "chain" if node.value[0] == "|":
+                raise point_at(self.text, node.start, "'|' goes once, last: y ~ x | firm + year.")
+            case "number":
+                raise point_at(self.text, node.start, "Only 0 and 1 stand alone in a formula.")
+            case "chain" if any(_is_sum(arg) for arg in node.args):
+                raise point_at(self.text, node.start, "Put the comparison in I(), as in I(x > 3).")
+        variable = checked(self.text, node)
+        if not variable.columns():
+            raise point_at(self.text, node.start, "This term uses no column.")
+        return {self.variable(variable): None}
+
+    def sum(self, node: Node, adding: bool) -> _Terms:
+        result: _Terms = {}
+        for operator, operand in zip(("+", *node.value), node.args, strict=True):
+            terms = self.terms(operand, adding == (operator == "+"))
+            if operator == "+":
+                self.gather(node, terms, into=result)
+            else:
+                for term in terms:
+                    result.pop(term, None)
+        return result
+
+    def operand(self, whole: Node, node: Node) -> _Terms:
+        if node.bare().kind == "number":
+            raise self.not_arithmetic(whole)
+        return self.terms(node)
+
+    def product(self, node: Node) -> _Terms:
+        left = self.operand(node, node.args[0])
+        for operator, operand in zip(node.value, node.args[1:], strict=True):
+            right = self.operand(node, operand)
+            if len(left) == 1 and left == right:
+                raise self.not_arithmetic(node)
+            if operator == "/":
+                outer = _union(left)
+                left = self.gather(node, (outer | term for term in right), into=left)
+            else:
+                both = self.gather(node, (a | b for a in left for b in right))
+                left = both if operator == ":" else self.gather(node, [*right, *both], into=left)
+        return left
+
+    def power(self, node: Node) -> _Terms:
+        base, exponent = self.operand(node, node.args[0]), node.args[1].bare()
+        whole = exponent.kind == "number" and exponent.value >= 1 and exponent.value % 1 == 0
+        if not whole or (len(base) < 2 and node.args[0].bare().kind != "dot"):
+            raise self.not_arithmetic(node)
+        result = base
+        for _ in range(int(min(exponent.value, len(base))) - 1):
+            result = self.gather(node, (a | b for a in base for b in result))
+        return result
+
+    def finish(self, node: Node) -> list[Term]:
+        masks, variables = sorted(self.terms(node), key=int.bit_count), list(self.variables)
+        return [tuple(variables[bit] for bit in _bits(mask)) for mask in masks]
+
+
+def _is_sum(node: Node) -> bool:
+    return node.kind == "chain" and node.value[0] in ("+", "-")
+
+
+def _is_call(node: Node, *functions: str) -> bool:
+    return node.kind == "call" and node.value in functions
+
+
+def _union(masks: Iterable[int]) -> int:
+    result = 0
+    for mask in masks:
+        result |= mask
+    return result
+
+
+def _bits(mask: int) -> Iterable[int]:
+    while mask:
+        yield (mask & -mask).bit_length() - 1
+        mask &= mask - 1
+
+
+def _responses(text: str, left: Node) -> tuple[Node, ...]:
+    several = _is_call(left, "cbind") or (_is_sum(left) and "+" in left.value)
+    if several and (not left.args or (left.kind == "chain" and "-" in left.value)):
+        raise point_at(text, left.start, "List responses as y1 + y2, and put arithmetic in I().")
+    responses = tuple(checked(text, node, False) for node in (left.args if several else [left]))
+    for node in responses:
+        if not node.columns() or node.kind == "keyword":
+            problem = "A response must use a column. Put arithmetic in I(), as in I(y + 1)."
+            raise point_at(text, node.start, problem)
+    return tuple(dict.fromkeys(responses))
+
+
+@lru_cache(maxsize=64)
+def _sides(text: str) -> tuple[Node, Node, tuple[str, ...]]:
+    left, right = parse_formula(text)
+    return left, right, tuple(dict.fromkeys(left.columns() + right.columns()))
+
+
+def mentioned(text: str) -> tuple[str, ...]:
+    """The columns that a formula names."""
+    if not isinstance(text, str):
+        raise BetahatError(
+            f"The formula must be text such as 'y ~ x', not {type(text).__name__}. "
+            "For arrays, use ols_arrays(X, y)."
+        )
+    return _sides(text)[2]
+
+
+@lru_cache(maxsize=64)
+def expand(text: str, available: tuple[str, ...] = ()) -> Formula:
+    """Expand a formula; `.` stands for the `available` columns, less responses and effects."""
+    left, right, _ = _sides(text)
+    responses, absorbed, taken = _responses(text, left), [], set(left.columns())
+    if right.kind == "chain" and right.value == ("|",):
+        right, effects = right.args
+        absorbed = _Algebra(text, ()).finish(effects)
+        if not absorbed:
+            raise point_at(text, effects.start, "Name the columns to absorb: y ~ x | firm + year.")
+        taken.update(effects.columns())
+    has_dot = any(node.kind == "dot" for node in right.walk())
+    dot = tuple(name for name in available if name not in taken) if has_dot else ()
+    algebra = _Algebra(text, dot)
+    terms, offsets, modelled = [], [], set(responses)
+    for term in algebra.finish(right):
+        offset = next((node for node in term if _is_call(node, "offset")), None)
+        if offset and len(term) > 1:
+            raise point_at(text, offset.start, "An offset cannot be part of an interaction.")
+        if len(term) == 1 and term[0] in modelled:
+            raise point_at(text, term[0].start, f"{term[0].label} cannot also be the response.")
+        if offset:
+            offsets.append(offset)
+        else:
+            terms.append(term)
+    return Formula(
+        text, responses, tuple(terms), algebra.intercept, tuple(offsets), tuple(absorbed), dot
+    )

@@ -1,0 +1,27 @@
+"""Tail areas. SciPy is imported on first use, which a fit without p-values never pays for."""
+
+from typing import Any
+
+
+def t_two_sided(t: Any, df: Any) -> Any:
+    from scipy.special import stdtr
+
+    return 2 * stdtr(df, -abs(t))
+
+
+def t_critical(level: float, df: Any) -> Any:
+    from scipy.special import stdtrit
+
+    return -stdtrit(df, (1 - level) / 2)
+
+
+def f_upper(f: float, df_top: float, df_bottom: float) -> float:
+    from scipy.special import fdtrc
+
+    return float(fdtrc(df_top, df_bottom, f))
+
+
+def chi2_upper(statistic: float, df: float) -> float:
+    from scipy.special import chdtrc
+
+    return float(chdtrc(df, statistic))

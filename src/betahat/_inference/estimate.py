@@ -1,0 +1,166 @@
+"""One response's coefficients and statistics, under one covariance."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from math import log, nan, pi, sqrt
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from betahat._core.dd import Floats
+from betahat._errors import BetahatError
+from betahat._inference import distributions
+from betahat._inference.model import Model
+
+
+class Covariance(NamedTuple):
+    """The coefficients' covariance is B M B', with B the model's basis and M the meat."""
+
+    spec: Any = "iid"  # what was asked for
+    label: str = "classical"
+    meat: Floats | None = None  # responses x k x k; None stands for sigma**2 times the identity
+    df: int | None = None  # of t and F, if not the residual degrees of freedom
+    notes: tuple[str, ...] = ()
+
+
+class Stats(NamedTuple):
+    """The statistics of a fit. One that is undefined is NaN."""
+
+    nobs: int  # rows used, counting frequencies
+    df_resid: int
+    r: float  # the correlation of the response with the fitted values
+    r2: float  # about zero if there is no intercept
+    adj_r2: float
+    r2_within: float  # with absorbed effects
+    sse: float
+    ssm: float
+    sst: float
+    rmse: float  # sqrt(sse / nobs)
+    sigma: float  # sqrt(sse / df_resid)
+    f: float  # of all the slopes, under the fit's covariance
+    f_p: float
+    loglik: float
+    aic: float  # sigma counts as a parameter, as in R
+    bic: float
+
+
+def _ratio(top: float, bottom: float) -> float:
+    return top / bottom if bottom > 0 else nan
+
+
+def wald_f(gap: Floats, variance: Floats) -> float:
+    """`gap' inverse(variance) gap / len(gap)`; NaN if the variance is singular."""
+    spread = np.sqrt(variance.diagonal().clip(0))
+    if not len(gap) or not (spread > 0).all():
+        return nan
+    values, vectors = np.linalg.eigh(variance / np.outer(spread, spread))
+    if values[0] <= 1e-12 * values[-1]:
+        return nan
+    return float(((gap / spread) @ vectors) ** 2 @ (1 / values)) / len(gap)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    model: Model
+    covariance: Covariance
+    response: int = 0
+
+    @property
+    def coef(self) -> Floats:
+        return self.model.coef[:, self.response]
+
+    @property
+    def df(self) -> int:
+        """The degrees of freedom of t, and the denominator's of F."""
+        return self.model.df_resid if self.covariance.df is None else self.covariance.df
+
+    @property
+    def sse(self) -> float:
+        return float(self.model.solution.sse[self.response])
+
+    @property
+    def variance(self) -> float:
+        return _ratio(self.sse, self.model.df_resid)
+
+    def times_meat(self, rows: Floats) -> Floats:
+        """`rows @ M`, for rows in the orthonormal coordinates."""
+        meat = self.covariance.meat
+        return rows * self.variance if meat is None else rows @ meat[self.response]
+
+    @cached_property
+    def se(self) -> Floats:
+        basis = self.model.basis
+        if self.covariance.meat is None:  # roots first, so that extreme units cannot overflow
+            se = np.sqrt(self.model.unscaled_variances) * sqrt(self.variance)
+        else:
+            se = np.sqrt(np.einsum("ij,ij->i", self.times_meat(basis), basis).clip(0))
+        return np.where(self.model.kept, se, nan)
+
+    @cached_property
+    def vcov(self) -> Floats:
+        basis, kept = self.model.basis, self.model.kept
+        matrix = self.times_meat(basis) @ basis.T
+        return np.where(kept & kept[:, None], (matrix + matrix.T) / 2, nan)
+
+    @cached_property
+    def t(self) -> Floats:
+        return self.coef / np.where(self.se > 0, self.se, nan)
+
+    @cached_property
+    def p(self) -> Floats:
+        return distributions.t_two_sided(self.t, self.df)
+
+    @cached_property
+    def std_coef(self) -> Floats:
+        model = self.model
+        spread = np.sqrt(model.moments.cross.hi.diagonal().clip(0))
+        slopes = self.coef[model.intercept :] * spread[: model.p]
+        scaled = slopes * _ratio(1, spread[model.p + self.response])
+        return np.concatenate([[nan] * model.intercept, scaled])
+
+    def critical_t(self, level: float) -> float:
+        if not isinstance(level, int | float | np.floating) or not 0 < level < 1:
+            raise BetahatError(f"level must lie between 0 and 1, such as 0.95; got {level!r}.")
+        return distributions.t_critical(level, self.df)
+
+    def confint(self, level: float) -> Floats:
+        margin = self.critical_t(level) * self.se
+        return np.column_stack([self.coef - margin, self.coef + margin])
+
+    def _overall_f(self, effects: Floats) -> float:
+        model, meat = self.model, self.covariance.meat
+        if meat is None:
+            return _ratio(float(effects @ effects), len(effects) * self.variance)
+        slopes = model.intercept + np.flatnonzero(model.solution.kept)
+        return wald_f(effects, meat[self.response][np.ix_(slopes, slopes)])
+
+    @cached_property
+    def stats(self) -> Stats:
+        model, sse = self.model, self.sse
+        n, df = model.tally.nobs, model.df_resid
+        effects = model.solution.effects[model.solution.kept, self.response]
+        ssm = float(effects @ effects)
+        sst = ssm + sse
+        r2, f = _ratio(ssm, sst), self._overall_f(effects)
+        loglik = (model.tally.log_weights - n * (log(2 * pi * sse / n) + 1)) / 2 if sse else nan
+        parameters = n - df + 1
+        return Stats(
+            nobs=n,
+            df_resid=df,
+            r=sqrt(r2),
+            r2=r2,
+            adj_r2=1 - _ratio(self.variance * (n - model.intercept), sst),
+            r2_within=nan,
+            sse=sse,
+            ssm=ssm,
+            sst=sst,
+            rmse=sqrt(sse / n),
+            sigma=sqrt(self.variance),
+            f=f,
+            f_p=distributions.f_upper(f, len(effects), self.df),
+            loglik=loglik,
+            aic=2 * parameters - 2 * loglik,
+            bic=log(n) * parameters - 2 * loglik,
+        )

@@ -1,0 +1,62 @@
+"""x' inverse(X'WX) x for each row: the leverage of a row of weight 1."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from betahat._core.dd import DD, Floats
+from betahat._core.levels import INDICATOR
+from betahat._design.projection import Projection
+from betahat._design.rows import Rows
+from betahat._inference.model import Model
+
+
+@dataclass(frozen=True)
+class Leverage:
+    """The squared length of a row in orthonormal coordinates. Small enough to send to a worker.
+
+    With factors, the coordinates are rotated so that all but a few depend on the cells alone;
+    the length of those is then looked up, so the cost per row does not grow with the levels.
+    """
+
+    projection: Projection
+    cell_products: Floats | None = None  # keys x keys
+
+    @staticmethod
+    def of(model: Model) -> Leverage:
+        whitener = model.whitener
+        dense, levels = whitener.numeric.hi, whitener.levels.hi
+        if whitener.exact or len(dense) <= dense.shape[1] or not levels.size:
+            return Leverage(whitener)
+        rotation, rotated = np.linalg.qr(dense)
+        along = rotation.T @ levels
+        across = levels - rotation @ along
+        if any(key.multiplier != INDICATOR for key in model.coding.keys):
+            squares = (across * across).sum(axis=0) @ model.tally.summary.levels.squares()  # type: ignore[union-attr]
+            if squares > 1e4 * len(dense):  # the looked-up terms would cancel
+                return Leverage(whitener)
+        return Leverage(replace(whitener, numeric=DD(rotated), levels=DD(along)), across.T @ across)
+
+    @property
+    def width(self) -> int:
+        """The numbers that it holds for each row."""
+        return self.projection.numeric.shape[0]
+
+    def __call__(self, rows: Rows) -> Floats:
+        """NaN in skipped rows. Multiply by a row's analytic weight for its hat value."""
+        coordinates = self.projection(rows)
+        squares = np.einsum("ij,ij->j", coordinates, coordinates)
+        if self.cell_products is None:
+            return squares
+        entries = list(self.projection.level_entries(rows))
+        for i, (keys, values) in enumerate(entries):
+            for j, (other_keys, other_values) in enumerate(entries[: i + 1]):
+                products = (
+                    self.cell_products.diagonal()[keys]
+                    if i == j
+                    else 2 * self.cell_products[keys, other_keys]
+                )
+                squares += products * (values * other_values)
+        return squares

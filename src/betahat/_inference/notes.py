@@ -1,0 +1,109 @@
+"""Plain sentences on what a fit dropped, assumed or found odd."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from betahat._core.solver import Dependency
+from betahat._design.design import Design
+from betahat._design.tally import Tally
+from betahat._errors import count, listing
+from betahat._inference.estimate import Estimate
+from betahat._inference.model import Model
+
+_MOST_DROPS = 20  # explained one by one
+
+
+def row_notes(design: Design, tally: Tally) -> Iterator[str]:
+    """What was left out of the data, and how columns were read."""
+    yield from tally.notes
+    omitted = tally.omitted
+    if omitted.incomplete:
+        columns = []
+        for name, rows in omitted.missing.most_common():
+            words = sorted(
+                repr(word) if word else "empty"
+                for column, word in tally.spellings
+                if column == name
+            )
+            columns.append(f"{name} ({rows:,}{': ' * bool(words)}{', '.join(words)})")
+        yield (
+            f"Left out {omitted.incomplete:,} of {count(tally.rows_read, 'row')} for missing "
+            f"values in {listing(columns, most=30)}."
+        )
+    if omitted.weightless:
+        yield f"Left out {count(omitted.weightless, 'row')} with a weight of zero."
+    if times := [name for name in design.request.numbers if design.types[name].kind == "time"]:
+        yield f"Time is measured in days since 1970-01-01: {listing(times)}."
+    if design.weights in design.formula.dot and design.weights in design.prediction_request.numbers:
+        yield f"'.' makes the weights a predictor too; add '- {design.weights}' to leave them out."
+
+
+def _why_dropped(model: Model, dependency: Dependency) -> str:
+    predictors, column = model.coding.predictors, dependency.column
+    mean = model.moments.mean.hi
+    if not dependency.partners:
+        if not predictors[column].parts:
+            return "no row has that combination of levels"
+        return "it is always 0" if mean[column] == 0 else "it is constant"
+    if model.df_resid == 0:
+        return f"{count(model.tally.nobs, 'row')} cannot determine more coefficients"
+    partners = [predictors[j].name for j in dependency.partners]
+    terms = dependency.weights * mean[: model.p]
+    spread = np.sqrt(model.cross.hi[column, column] / model.moments.weight.hi)
+    if abs(mean[column] - terms.sum()) > 1e-5 * (np.abs(terms).sum() + spread):
+        partners.append("the intercept")
+    if dependency.exact:
+        return f"it is a linear combination of {listing(partners)}"
+    return (
+        f"it is within one part in 10^10 of a combination of {listing(partners)} "
+        "(for powers, centre the variable or use poly())"
+    )
+
+
+def model_notes(model: Model) -> Iterator[str]:
+    yield from row_notes(model.design, model.tally)
+    for node, factor in model.coding.factors.items():
+        if len(factor.levels) == 1 and node in model.coding.contrasted:
+            yield f"Dropped {factor.name}: it has only one level, {factor.levels[0]!r}."
+        by_case = {level.casefold(): level for level in factor.levels}
+        if twins := [
+            f"{a!r} and {b!r}" for a in factor.levels if (b := by_case[a.casefold()]) != a
+        ]:
+            yield f"{factor.name} has levels that differ only in case, kept apart: {'; '.join(twins[:3])}."
+    names, dependencies = model.names[model.intercept :], model.solution.dependencies
+    for dependency in dependencies[:_MOST_DROPS]:
+        yield f"Dropped {names[dependency.column]}: {_why_dropped(model, dependency)}."
+    if others := [names[dependency.column] for dependency in dependencies[_MOST_DROPS:]]:
+        yield f"Also dropped, as earlier columns explain them: {listing(others)}."
+    if not model.intercept:
+        yield "With no intercept, R-squared and F measure the fit about zero, not about the mean."
+    if model.df_resid == 0:
+        yield "There are as many coefficients as rows, so the fit is exact and errors are undefined."
+
+
+def response_notes(estimate: Estimate) -> Iterator[str]:
+    model, j = estimate.model, estimate.response
+    name, noise = model.responses[j], model.noise.squares
+    if model.cross.hi[model.p + j, model.p + j] == 0:
+        yield f"{name} is constant, so R-squared, t, p and F are undefined."
+    elif model.df_resid == 0:
+        return
+    elif estimate.sse == 0:
+        yield f"The model fits {name} exactly, so t, p, F and the likelihood are undefined."
+    elif estimate.sse < noise[model.p + j] + noise[: model.p] @ model.solution.slopes.hi[:, j] ** 2:
+        yield f"The model fits {name} to within rounding, so errors and tests measure only that."
+    elif (
+        estimate.covariance.meat is not None
+        and model.rank > model.intercept
+        and np.isnan(estimate.stats.f)
+    ):
+        yield f"F is undefined for {name}: the covariance of the slopes is singular."
+
+
+def notes(*estimates: Estimate) -> tuple[str, ...]:
+    """The notes for one or more responses of a model."""
+    own = (note for estimate in estimates for note in response_notes(estimate))
+    return (*model_notes(estimates[0].model), *estimates[0].covariance.notes, *own)

@@ -1,0 +1,205 @@
+"""Later passes over rows: predictions, and residuals that check the rows are those fitted."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from betahat._core.dd import Floats
+from betahat._core.solver import SMALLEST_SHARE
+from betahat._design.design import Design, require_columns
+from betahat._design.projection import Projection
+from betahat._design.rows import Rows
+from betahat._engines import fold, map_chunks, open_data, row_outputs, side_by_side
+from betahat._errors import BetahatError
+from betahat._inference.model import Model
+from betahat._sources.arrays import by_position, is_positional
+from betahat._sources.chunk import Chunk, Request, Source
+
+T = TypeVar("T")
+RowFunction = Callable[[Rows, Floats], T]  # of a chunk and its residuals (responses x rows)
+
+
+def require_source(source: Source | None, what: str) -> Source:
+    """The fitted rows, for something that must read them again."""
+    if source is None:
+        raise BetahatError(
+            f"{what} needs the rows, and this fit holds only their summary. Fit it on the data."
+        )
+    if not source.rereadable:
+        raise BetahatError(
+            f"{what} needs a second pass over the rows, but this source can be read only once. "
+            "Pass a file, a table or a list of tables."
+        )
+    return source
+
+
+class _Checked(NamedTuple, Generic[T]):
+    value: T
+    rows: int
+    sse: Floats
+
+
+@dataclass(frozen=True)
+class _Visit(Generic[T]):
+    design: Design
+    residualiser: Projection
+    large: bool
+    function: RowFunction[T]
+
+    def __call__(self, chunk: Chunk) -> _Checked[T]:
+        rows = Rows(self.design, chunk, self.large)
+        residuals = self.residualiser(rows)
+        rows.omitted()
+        used = rows.without_skipped(residuals)
+        weighted = used if rows.weights is None else used * rows.without_skipped(rows.weights)
+        sse = np.einsum("ij,ij->i", weighted, used)
+        return _Checked(
+            self.function(rows, residuals), chunk.size - int(np.count_nonzero(rows.skip)), sse
+        )
+
+
+def _plan(
+    model: Model, source: Source, function: RowFunction[T], labels: Iterable[str], width: int
+) -> tuple[Request, _Visit[T]]:
+    design = model.design
+    require_columns(source, labels)
+    request = design.request._replace(
+        labels=tuple(dict.fromkeys((*design.request.labels, *labels)))
+    )
+    visit = _Visit(design, model.residualiser, design.is_large(source), function)
+    return design.sized(request, source, outputs=width + len(model.responses)), visit
+
+
+def _require_same_rows(model: Model, rows: int, sse: Floats) -> None:
+    expected = model.solution.sse
+    if (
+        rows != model.tally.rows
+        or (abs(sse - expected) > 2e-9 * expected + 1e-27 * model.explained_scale).any()
+    ):
+        raise BetahatError("The data has changed since the model was fitted. Fit it again.")
+
+
+def _merge_checked(merge: Callable[[T, T], T], a: _Checked[T], b: _Checked[T]) -> _Checked[T]:
+    return _Checked(merge(a.value, b.value), a.rows + b.rows, a.sse + b.sse)
+
+
+def fold_rows(
+    model: Model,
+    source: Source,
+    function: RowFunction[T],
+    merge: Callable[[T, T], T],
+    labels: Iterable[str] = (),
+    width: int = 0,
+) -> T:
+    """Fold a function of the fitted rows and their residuals, which are NaN in skipped rows.
+
+    `labels` are further columns to read, and `width` is how many numbers the function holds for
+    each row. Both functions may be sent to workers, so they must pickle, and small.
+    """
+    request, visit = _plan(model, source, function, labels, width)
+    result = fold(source, request, visit, partial(_merge_checked, merge))
+    _require_same_rows(model, result.rows, result.sse)
+    return result.value
+
+
+def map_rows(model: Model, source: Source, function: RowFunction[T], width: int = 0) -> Iterator[T]:
+    """Like `fold_rows`, but each chunk's value in order. The check comes after the last."""
+    rows, sse = 0, np.zeros(len(model.responses))
+    for result in map_chunks(source, *_plan(model, source, function, (), width)):
+        rows, sse = rows + result.rows, sse + result.sse
+        yield result.value
+    _require_same_rows(model, rows, sse)
+
+
+def _nothing(*_: object) -> None:
+    return None
+
+
+def with_measured_sse(model: Model, source: Source) -> Model:
+    """Sum the residuals themselves if the fit is so tight that the moments cannot resolve them."""
+    sse = model.solution.sse
+    if (
+        not source.rereadable
+        or not ((sse > 0) & (sse < 100 * SMALLEST_SHARE * model.explained_scale)).any()
+    ):
+        return model
+    measured = fold(
+        source, *_plan(model, source, _nothing, (), 0), partial(_merge_checked, _nothing)
+    ).sse
+    return replace(model, solution=model.solution._replace(sse=np.where(sse > 0, measured, 0)))
+
+
+def _fitted(predictor: Projection, rows: Rows, _: object = None) -> Floats:
+    """Fitted values with their offsets."""
+    values = predictor(rows)
+    for offset in rows.design.formula.offsets:
+        values += rows.evaluator.value(offset)
+        rows.skip |= ~np.isfinite(values[0])
+    return values
+
+
+def _residuals(responses: list[int], _: Rows, residuals: Floats) -> Floats:
+    return residuals if len(responses) == len(residuals) else residuals[responses]
+
+
+def residuals(model: Model, source: Source | None, responses: Sequence[int]) -> Floats:
+    parts = map_rows(
+        model, require_source(source, "residuals()"), partial(_residuals, list(responses))
+    )
+    return side_by_side(parts, len(responses), model.tally.rows_read)
+
+
+def fitted(model: Model, source: Source | None, responses: Sequence[int]) -> Floats:
+    parts = map_rows(
+        model, require_source(source, "fitted()"), partial(_fitted, model.predictor.take(responses))
+    )
+    return side_by_side(parts, len(responses), model.tally.rows_read)
+
+
+def open_new(design: Design, data: Any) -> Source:
+    """Data to predict for. Bare arrays match a model's plain columns by position."""
+    numbers, labels, _ = design.prediction_request
+    if is_positional(data):
+        if labels or not all(design.plain[: len(design.products)]):
+            raise BetahatError("This model finds its columns by name: pass a table or a dict.")
+        data = by_position(data, numbers) if numbers else {"": np.zeros(len(data))}
+    elif isinstance(data, dict) and all(np.ndim(value) == 0 for value in data.values()):
+        data = {name: [value] for name, value in data.items()}
+    source = open_data(data, numbers + labels)
+    require_columns(source, numbers + labels)
+    for name in numbers:
+        if (design.types[name].kind == "time") != (source.column_type(name).kind == "time"):
+            was = "dates or times" if design.types[name].kind == "time" else "numbers"
+            raise BetahatError(f"The column {name!r} held {was} in the fit, so it must here too.")
+    return source
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """Chunk -> predictions (responses x rows). Small enough to send to a worker."""
+
+    design: Design
+    projection: Projection
+    large: bool
+    finish: Callable[[Rows, Floats], Floats] | None = None  # turns them into other outputs
+
+    def __call__(self, chunk: Chunk) -> Floats:
+        rows = Rows(self.design, chunk, self.large, fitting=False)
+        values = _fitted(self.projection, rows)
+        rows.omitted()
+        return values if self.finish is None else self.finish(rows, values)
+
+
+def predict(model: Model, source: Source, responses: Sequence[int]) -> Any:
+    """Responses x rows, or a lazy column or frame for distributed data."""
+    design, projection = model.design, model.predictor.take(responses)
+    request = design.sized(design.prediction_request, source, outputs=len(responses))
+    names = [model.responses[j] for j in responses]
+    return row_outputs(
+        source, request, Predictor(design, projection, design.is_large(source)), names
+    )

@@ -1,0 +1,7 @@
+"""The largest inputs that betahat accepts. Each is checked before the work that it guards."""
+
+COLUMNS = 10_000  # of the design, counting every level of each factor
+TERMS = 10_000  # after a formula is expanded
+FORMULA_LENGTH = 200_000  # characters
+NESTING = 40  # of brackets, calls, signs and powers
+DEGREE = 20  # of poly()

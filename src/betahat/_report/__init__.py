@@ -1,0 +1,1 @@
+"""What people read: summaries, tables, derivations, plots and reports."""

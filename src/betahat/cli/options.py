@@ -1,0 +1,82 @@
+"""The arguments and options that commands share."""
+
+import inspect
+import json
+from collections.abc import Callable
+from functools import wraps
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import betahat as bh
+
+Formula = Annotated[str, Argument(help="Such as 'y ~ x + log(z) + group'.", show_default=False)]
+Files = Annotated[
+    list[str], Argument(help="Files, globs or folders; - is standard input.", show_default=False)
+]
+Weights = Annotated[str | None, Option(metavar="COLUMN", help="Analytic weights (1 / variance).")]
+Freq = Annotated[str | None, Option(metavar="COLUMN", help="How many times each row occurred.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+
+Command = Callable[..., None]
+
+
+def option_group(parameter: str, build: Callable[..., Any]) -> Callable[[Command], Command]:
+    """A decorator that offers `build`'s parameters in place of one, and passes what it builds."""
+    offered = inspect.signature(build).parameters
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def wrapper(**values: Any) -> None:
+            built = build(**{name: values.pop(name) for name in offered})
+            command(**values, **{parameter: built})
+
+        own = [p for p in inspect.signature(command).parameters.values() if p.name != parameter]
+        merged = [p.replace(kind=p.KEYWORD_ONLY) for p in (*own, *offered.values())]
+        wrapper.__signature__ = inspect.Signature(merged)  # type: ignore[attr-defined]
+        wrapper.__annotations__ = {p.name: p.annotation for p in merged}
+        return wrapper
+
+    return decorate
+
+
+def _reader(
+    sep: Annotated[str | None, Option(metavar="CHAR", help="The column separator.")] = None,
+    decimal: Annotated[str | None, Option(metavar="CHAR", help="The decimal mark: . or ,")] = None,
+    encoding: Annotated[str | None, Option(metavar="NAME", help="If not UTF-8: cp1252...")] = None,
+    sheet: Annotated[str | None, Option(metavar="NAME", help="The sheet of a workbook.")] = None,
+    na: Annotated[
+        list[str] | None, Option(metavar="TEXT", help="A spelling of a missing value; repeatable.")
+    ] = None,
+    date_format: Annotated[str | None, Option(metavar="FORMAT", help="Such as %d/%m/%Y.")] = None,
+) -> "Reader":
+    given = {name: value for name, value in locals().items() if value is not None}
+    return lambda files: bh.file(files[0] if len(files) == 1 else files, **given)
+
+
+def _covariance(
+    vcov: Annotated[
+        str | None, Option(metavar="KIND", help="Standard errors: iid, HC0 to HC3, or HAC.")
+    ] = None,
+    cluster: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="Cluster the errors by this; repeatable.")
+    ] = None,
+    lags: Annotated[int | None, Option(metavar="N", help="HAC errors with this many lags.")] = None,
+) -> Any:
+    kind = (vcov or "").lower()
+    if (cluster and (kind not in ("", "cluster") or lags is not None)) or (
+        lags is not None and kind not in ("", "hac")
+    ):
+        raise bh.BetahatError("Choose one of --vcov, --cluster and --lags: each sets the errors.")
+    if cluster:
+        return bh.cluster(*cluster)
+    return bh.hac(lags) if lags is not None else vcov
+
+
+Reader = Callable[[list[str]], Any]
+reads_files = option_group("read", _reader)  # read(files) gives the data
+chooses_errors = option_group("errors", _covariance)  # None if the user did not choose
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, allow_nan=False))
