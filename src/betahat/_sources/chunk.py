@@ -8,7 +8,11 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from betahat._errors import BetahatError
+
 FLOAT64_ROUNDING = 2.0**-53
+
+Rows = NDArray[np.intp] | slice | None
 
 
 class ColumnType(NamedTuple):
@@ -80,6 +84,7 @@ class Source(ABC):
     rows: int | None = None  # exact when in memory, an estimate for files, None if unknown
     in_memory: bool = False
     rereadable: bool = True
+    paths: Sequence[str] = ()  # the files behind it, absolute; standard input has none
 
     @abstractmethod
     def column_type(self, name: str) -> ColumnType:
@@ -92,7 +97,11 @@ class Source(ABC):
         Chunk boundaries depend on the data and the request alone.
         """
 
-    def table(self, columns: Mapping[str, Any], rows: NDArray[np.intp] | slice | None = None) -> Any:
+    def with_cells(self, request: Request) -> Iterator[tuple[Chunk, Any]]:
+        """Each chunk, with a Polars frame of all the input's columns for the same rows."""
+        raise BetahatError("These data have no named columns to copy. Pass a table or a file.")
+
+    def table(self, columns: Mapping[str, Any], rows: Rows = None) -> Any:
         """A table in the user's own library; `rows` says which input rows it describes."""
         return polars_table(columns)
 

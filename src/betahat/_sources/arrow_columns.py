@@ -1,0 +1,48 @@
+"""Columns of Arrow arrays. Only called with objects of pyarrow, so importing it is free."""
+
+from typing import Any
+
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from betahat._sources.chunk import Labels
+from betahat._sources.columns import ArrayColumn, Column, Mask, Unusable
+from betahat._sources.numpy_columns import remembered, spell, spelt_labels
+from betahat._sources.text_column import FactorColumn, TextColumn
+
+
+def arrow_column(array: Any) -> Column:
+    kind, types = array.type, pa.types
+    if types.is_nested(kind) or isinstance(kind, pa.BaseExtensionType):
+        raise Unusable(kind)
+
+    def piece(rows: slice) -> Any:
+        cells = array[rows]
+        if isinstance(cells, pa.Array):
+            return cells
+        return cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
+
+    def fetch(rows: slice) -> tuple[NDArray[Any], Mask]:
+        cells = piece(rows)
+        if cells.null_count and (types.is_integer(kind) or types.is_boolean(kind)):
+            missing = cells.is_null().to_numpy(zero_copy_only=False)
+            zero = pa.scalar(0).cast(kind)
+            return cells.fill_null(zero).to_numpy(zero_copy_only=False), missing
+        return cells.to_numpy(zero_copy_only=False), None
+
+    def code(rows: slice) -> Labels:
+        coded = piece(rows)
+        if types.is_decimal(kind):
+            coded = coded.cast(pa.decimal256(kind.precision, kind.scale))  # narrow ones cannot hash
+        coded = coded.dictionary_encode()
+        codes = coded.indices.cast(pa.int32())
+        codes = codes.fill_null(-1) if codes.null_count else codes
+        return spelt_labels(codes.to_numpy(), coded.dictionary.to_pylist())
+
+    if types.is_dictionary(kind):
+        chunks = getattr(array, "chunks", [array]) if kind.ordered else []
+        levels = (spell(level) for chunk in chunks for level in chunk.dictionary.to_pylist())
+        return FactorColumn(len(array), code, [level for level in levels if level is not None])
+    if types.is_primitive(kind) and not (types.is_time(kind) or types.is_null(kind)):
+        return ArrayColumn(fetch(slice(0))[0].dtype, fetch)
+    return TextColumn(len(array), remembered(code))

@@ -1,0 +1,186 @@
+"""A column in memory, read a run of rows at a time as numbers or as labels."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from betahat._errors import BetahatError
+from betahat._sources import dates
+from betahat._sources.chunk import FLOAT64_ROUNDING, ColumnType, Labels
+
+Mask = NDArray[np.bool_] | None  # true where missing
+NO_WORDS: frozenset[str] = frozenset()
+NUMBER = ColumnType("number")
+WHOLE = ColumnType("number", 0.0)
+TIME = ColumnType("time", dates.TIME_ROUNDING)
+_FLOATS = {2: ColumnType("number", 2.0**-11), 4: ColumnType("number", 2.0**-24)}
+
+
+class Unusable(Exception):
+    """A type, such as lists, that is neither numbers nor labels."""
+
+    def naming(self, name: str) -> BetahatError:
+        return BetahatError(
+            f"Column {name!r} holds values of type {self}. Convert it to numbers, dates or text."
+        )
+
+
+class Numbers(NamedTuple):
+    values: NDArray[Any]
+    remainders: NDArray[np.float64] | None = None
+    spellings: frozenset[str] = NO_WORDS  # of the missing values
+    unit: str = ""
+
+
+class Column(ABC):
+    """One column. Nothing is converted until a run of its rows is asked for."""
+
+    __slots__ = ()
+
+    @abstractmethod
+    def type(self) -> ColumnType: ...
+
+    @abstractmethod
+    def numbers(self, rows: slice) -> Numbers: ...
+
+    @abstractmethod
+    def labels(self, rows: slice) -> tuple[Labels, frozenset[str]]:
+        """The labels, and how the missing ones were spelt."""
+
+    @abstractmethod
+    def is_blank(self) -> bool:
+        """Whether every cell is missing, so that the type is only a default."""
+
+
+class ArrayColumn(Column):
+    """Numbers, booleans or times; `fetch` gives rows of them and a mask of the missing ones."""
+
+    __slots__ = ("dtype", "fetch")
+
+    def __init__(
+        self, dtype: np.dtype[Any], fetch: Callable[[slice], tuple[NDArray[Any], Mask]]
+    ) -> None:
+        self.dtype, self.fetch = dtype, fetch
+
+    def type(self) -> ColumnType:
+        if self.dtype.kind == "f":
+            return _FLOATS.get(self.dtype.itemsize, NUMBER)
+        return TIME if self.dtype.kind in "mM" else WHOLE
+
+    def numbers(self, rows: slice) -> Numbers:
+        return as_numbers(*self.fetch(rows))
+
+    def labels(self, rows: slice) -> tuple[Labels, frozenset[str]]:
+        return as_labels(*self.fetch(rows)), NO_WORDS
+
+    def is_blank(self) -> bool:
+        return all(np.isnan(self.numbers(rows).values).all() for rows in (slice(1), slice(None)))
+
+
+def as_numbers(values: NDArray[Any], missing: Mask = None) -> Numbers:
+    """A view if the array is fit for a chunk as it is, otherwise a converted copy."""
+    dtype, remainders = values.dtype, None
+    if not dtype.isnative:
+        values = values.astype(dtype.newbyteorder("="))
+    if dtype.kind == "f":
+        if dtype.itemsize not in (4, 8):
+            exact, values = values, values.astype(np.float64)
+            if dtype.itemsize > 8:
+                finite = np.isfinite(values)
+                remainders = np.subtract(exact, values, np.zeros(len(values)), where=finite)
+    elif dtype.kind in "mM":
+        missing = _either(missing, np.isnat(values))
+        ticks, per_day = dates.ticks_of(values)
+        values, remainders = dates.split_days(*np.divmod(ticks, per_day), per_day)
+    elif dtype.itemsize == 8 and len(values) and _past_float64(values):
+        low = values & 0xFFFFFFFF
+        high = (values - low).astype(np.float64)
+        values = high + low
+        remainders = (high - values) + low
+    if missing is not None and missing.any():
+        values = np.where(missing, np.nan, values)
+        remainders = None if remainders is None else np.where(missing, 0.0, remainders)
+    return Numbers(values, remainders if remainders is not None and remainders.any() else None)
+
+
+def _past_float64(integers: NDArray[Any]) -> bool:
+    return max(int(integers.max()), -int(integers.min())) * FLOAT64_ROUNDING >= 1
+
+
+def _either(first: Mask, second: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    return second if first is None else first | second
+
+
+def as_labels(values: NDArray[Any], missing: Mask = None) -> Labels:
+    """Code an array by its distinct values."""
+    kind = values.dtype.kind
+    if kind in "fmM":
+        missing = _either(missing, np.isnan(values))
+    if missing is not None and missing.any():
+        present = as_labels(values[~missing])
+        codes = np.full(len(values), -1, np.int32)
+        codes[~missing] = present.codes
+        return Labels(codes, present.values)
+    if kind in "mM":
+        ticks, per_day = dates.ticks_of(values)
+        codes, distinct = _code_integers(ticks)
+        if kind == "m":
+            return Labels(codes, distinct / per_day)
+        scale = dates.NANOSECONDS_PER_DAY // per_day
+        return Labels(codes, objects([dates.time_name(t * scale) for t in distinct.tolist()]))
+    if kind == "f":
+        return _code_floats(values)
+    if kind == "u" and values.max(initial=0) >= 2**63:
+        distinct, inverse = np.unique(values, return_inverse=True)
+        return Labels(inverse.astype(np.int32), objects(list(map(str, distinct.tolist()))))
+    return _code_integers(values.astype(np.int64, copy=False))
+
+
+def _code_floats(values: NDArray[Any]) -> Labels:
+    if float(np.abs(values).max(initial=0)) < 2.0**63 and (values == np.rint(values)).all():
+        return _code_integers(values.astype(np.int64))
+    distinct, codes = np.unique(values, return_inverse=True)
+    wide = distinct.astype(np.float64)
+    if distinct.itemsize < 8:  # float32's 0.1 is the level 0.1
+        wide = np.where(distinct == np.rint(distinct), wide, distinct.astype(str).astype(float))
+    return Labels(codes.astype(np.int32), wide)
+
+
+def _code_integers(values: NDArray[np.int64]) -> Labels:
+    if len(values):
+        least = int(values.min())
+        span = int(values.max()) - least + 1
+        if span <= 8 * len(values):  # a table of the range is quicker than sorting
+            offsets = values - least
+            seen = np.zeros(span, np.bool_)
+            seen[offsets] = True
+            used = np.flatnonzero(seen)
+            table = np.empty(span, np.int32)
+            table[used] = np.arange(len(used), dtype=np.int32)
+            return Labels(table.take(offsets), used + least)
+    distinct, codes = np.unique(values, return_inverse=True)
+    return Labels(codes.astype(np.int32), distinct)
+
+
+def objects(items: Sequence[Any]) -> NDArray[Any]:
+    return np.fromiter(items, object, len(items))
+
+
+def relabel(codes: NDArray[Any], names: Sequence[str | None]) -> Labels:
+    """Labels whose codes point into `names`: equal names become one level, None is missing."""
+    distinct = dict.fromkeys(names)
+    if len(distinct) == len(names) and None not in distinct:
+        return Labels(codes.astype(np.int32, copy=False), objects(names))
+    distinct.pop(None, None)
+    position = {name: code for code, name in enumerate(distinct)}
+    table = np.array([*(position.get(name, -1) for name in names), -1], np.int32)
+    return Labels(table[codes], objects(list(distinct)))
+
+
+def code_cells(cells: Sequence[Any]) -> tuple[NDArray[np.int32], list[Any]]:
+    """Codes of Python objects, and the distinct objects in order of appearance."""
+    position = {cell: code for code, cell in enumerate(dict.fromkeys(cells))}
+    return np.fromiter(map(position.__getitem__, cells), np.int32, len(cells)), list(position)

@@ -1,0 +1,121 @@
+"""One or more files as a single source."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from betahat._errors import BetahatError
+from betahat._sources.chunk import ColumnType, Request
+from betahat._sources.columns import NUMBER, relabel
+from betahat._sources.formats import open_file
+from betahat._sources.header import resolve_names
+from betahat._sources.options import File
+from betahat._sources.paths import Entry, expand
+from betahat._sources.stream import Stream, common_type
+from betahat._sources.style import Dialect, Style, judge
+from betahat._sources.table import Table
+from betahat._sources.text_column import TextColumn, type_of
+
+_FOLDER_NAMES = Dialect(in_file=True)
+
+
+class Files(Stream):
+    """Each file is opened in its turn, and may have a layout and a column order of its own."""
+
+    def __init__(self, files: Sequence[File], hints: Sequence[str]) -> None:
+        self._entries = [
+            (entry, file) for file in files for path in file.patterns for entry in expand(path)
+        ]
+        entries = [entry for entry, _ in self._entries]
+        _require_distinct(entries)
+        self.paths = [str(entry.path) for entry in entries if entry.path and entry.state]
+        self.rereadable = len(self.paths) == len(entries)
+        first = open_file(*self._entries[0], hints)
+        self._kept = {0: first}
+        self._hints = list(dict.fromkeys([*hints, *first.names]))
+        keys = list(dict.fromkeys(key for entry in entries for key in entry.partitions))
+        named = zip(resolve_names(keys, hints, "The folder"), keys, strict=True)
+        self._keys = {name: key for name, key in named if name not in first.names}
+        self._key_styles = {
+            name: judge([[e.partitions.get(key) or "" for e in entries]], _FOLDER_NAMES)
+            for name, key in self._keys.items()
+        }
+        self.names = [*first.names, *self._keys]
+        if first.rows is not None:
+            total = sum(entry.size for entry in entries)
+            self.rows = first.rows * total // entries[0].size if entries[0].size else first.rows
+
+    def _reader(self, position: int) -> Stream:
+        entry, options = self._entries[position]
+        entry.require_unchanged()
+        reader = self._kept.get(position) or open_file(entry, options, self._hints)
+        if entry.state is None:  # a pipe cannot be opened again
+            self._kept[position] = reader
+        return reader
+
+    def known_type(self, name: str) -> ColumnType | None:
+        if name in self._keys:
+            return type_of(self._key_styles[name])
+        types = (self._reader(at).known_type(name) for at in range(len(self._entries)))
+        kind = next(filter(None, types), None)
+        # Whole numbers in one file say nothing about the next.
+        return (
+            common_type([kind, NUMBER])
+            if kind and kind.kind == "number" and len(self._entries) > 1
+            else kind
+        )
+
+    def tables(self, request: Request, all_cells: bool) -> Iterator[Table]:
+        stored = request._replace(
+            numbers=tuple(name for name in request.numbers if name not in self._keys),
+            labels=tuple(name for name in request.labels if name not in self._keys),
+        )
+        total = 0
+        for position, (entry, _) in enumerate(self._entries):
+            done = 0
+            for table in self._reader(position).tables(stored, all_cells):
+                table.title = table.origin = entry.title
+                table.locate = table.locate or partial(_row_of, entry.title, done)
+                self._add_partitions(table, entry)
+                done += table.rows
+                yield table
+            entry.require_unchanged()
+            total += done
+        if not total:
+            raise BetahatError(f"There are no rows of data in {entry.title}, only a header.")
+
+    def _add_partitions(self, table: Table, entry: Entry) -> None:
+        values = {name: entry.partitions.get(key) for name, key in self._keys.items()}
+        for name, value in values.items():
+            table.columns[name] = _constant(value, table.rows, self._key_styles[name])
+        if values:
+            table.cells = partial(_with_constants, table.cells, values)
+
+
+def _require_distinct(entries: list[Entry]) -> None:
+    seen = set()
+    for entry in entries:
+        if (path := entry.path and entry.path.resolve()) in seen:
+            raise BetahatError(
+                f"The data name {entry.title} twice, which would count its rows twice. "
+                "Name each file once."
+            )
+        seen.add(path)
+
+
+def _row_of(title: str, before: int, row: int) -> str:
+    return f"row {before + row} (counting from 0) of {title}"
+
+
+def _constant(value: str | None, size: int, style: Style) -> TextColumn:
+    codes = np.broadcast_to(np.int8(0), size)
+    return TextColumn(size, lambda rows: relabel(codes[rows], [value]), _FOLDER_NAMES, style)
+
+
+def _with_constants(cells: Any, values: dict[str, str | None], rows: slice) -> Any:
+    import polars as pl
+
+    constants = (pl.lit(value, pl.String).alias(name) for name, value in values.items())
+    return cells(rows).with_columns(constants)

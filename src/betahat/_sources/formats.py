@@ -1,0 +1,118 @@
+"""Opening one file with the reader for its format."""
+
+import io
+import lzma
+import sys
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib import import_module
+from typing import Any
+
+from betahat._errors import BetahatError
+from betahat._sources.blocks import blocks
+from betahat._sources.delimited import Delimited
+from betahat._sources.options import File
+from betahat._sources.paths import Entry
+from betahat._sources.stats_files import READERS, StatsFile
+from betahat._sources.stream import Once, Stream
+from betahat._sources.text_file import TextFile
+
+_COMPRESSED = {b"\x1f\x8b": "gzip", b"BZh91AY": "bz2", b"\xfd7zXZ": "lzma"}
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_ARROW_STREAM = b"\xff\xff\xff\xff"
+_COLUMNAR = (b"PAR1\x15", b"PAR1\x19", b"ARROW1\0", _ARROW_STREAM)
+_PIPE_LOOK_AHEAD = 1 << 26  # bytes
+
+
+def open_file(entry: Entry, options: File, hints: Sequence[str]) -> Stream:
+    """The first bytes of a file show its format; only statistical packages' go by suffix."""
+    title, suffix = entry.title, entry.path.suffix.lower() if entry.path else ""
+    if suffix in READERS:
+        return StatsFile(str(entry.path), READERS[suffix], title, hints)
+    with _reading(entry):
+        raw = _open(entry)
+        start = raw.peek(8)[:8]
+        if start.startswith(_WORKBOOKS):
+            from betahat._sources.workbook import read_workbook
+
+            with raw:
+                return read_workbook(io.BytesIO(raw.read()), title, options, hints)
+        if start.startswith(_COLUMNAR) or (
+            start.startswith(b"PAR1") and suffix in (".parquet", ".pq")
+        ):
+            with raw:
+                return _scan(str(entry.path) if entry.state else raw.read(), start, title, hints)
+    if entry.state is None:
+        once = Once(_text_blocks(entry, options, raw), len, _PIPE_LOOK_AHEAD)
+        return Delimited(TextFile(once, title, options.sep, hints), options, hints)
+    raw.close()
+    text = TextFile(lambda: _text_blocks(entry, options), title, options.sep, hints)
+    return Delimited(
+        text, options, hints, 0 if start.startswith(tuple(_COMPRESSED)) else entry.size
+    )
+
+
+def _open(entry: Entry) -> Any:
+    if entry.path:
+        return entry.path.open("rb")
+    if sys.stdin is None or sys.stdin.isatty():
+        raise BetahatError("The path '-' means standard input, but nothing is piped into it.")
+    return io.BufferedReader(_Pieces(iter(lambda: sys.stdin.buffer.read(1 << 20), b"")))
+
+
+@contextmanager
+def _reading(entry: Entry) -> Iterator[None]:
+    try:
+        yield
+    except UnicodeError as error:
+        raise BetahatError(f"The encoding= given does not fit {entry.title}: {error}.") from error
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        reason = getattr(error, "strerror", None) or f"it is damaged or cut short ({error})"
+        raise BetahatError(f"Could not read {entry.title}: {reason}.") from error
+
+
+def _scan(source: str | bytes, start: bytes, title: str, hints: Sequence[str]) -> Stream:
+    import polars as pl
+
+    from betahat._sources.lazy import Scan
+
+    def scan() -> pl.LazyFrame:
+        if start.startswith(_ARROW_STREAM):
+            return pl.read_ipc_stream(source).lazy()
+        reader = pl.scan_parquet if start.startswith(b"PAR1") else pl.scan_ipc
+        return reader(source, glob=False, hive_partitioning=False)
+
+    return Scan(scan, title, hints)
+
+
+def _text_blocks(entry: Entry, options: File, raw: Any = None) -> Iterator[bytes]:
+    """Blocks of a text file in UTF-8, with lines that end in a line feed."""
+    with _reading(entry), raw or _open(entry) as stream:
+        for magic, module in _COMPRESSED.items():
+            if stream.peek(8).startswith(magic):
+                stream = import_module(module).open(stream)
+        start = stream.peek(1 << 12)
+        if options.encoding != "utf-8" or (b"\n" not in start and b"\r" in start[:-1]):
+            is_utf8 = options.encoding == "utf-8"  # then a bad byte is reported later, by line
+            errors = "surrogateescape" if is_utf8 else "strict"
+            text = io.TextIOWrapper(stream, options.encoding, errors)
+            pieces = iter(lambda: text.read(1 << 20).encode(errors=errors), b"")
+            stream = io.BufferedReader(_Pieces(pieces))
+        yield from blocks(stream)
+
+
+class _Pieces(io.RawIOBase):
+    """A stream of the bytes that an iterator gives."""
+
+    def __init__(self, pieces: Iterator[bytes]) -> None:
+        self._pieces, self._rest = pieces, memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        piece = self._rest or memoryview(next(self._pieces, b""))
+        size = min(len(buffer), len(piece))
+        buffer[:size], self._rest = piece[:size], piece[size:]
+        return size

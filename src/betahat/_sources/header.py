@@ -1,0 +1,142 @@
+"""Finding the header of delimited text, and matching its names with the formula's."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from betahat._errors import BetahatError, listing
+from betahat._sources.numerals import numeral
+from betahat._sources.records import Record, column_edges, records
+
+_SEPARATORS = "\t;|, "  # rarest in ordinary text first, which settles a tie
+_LINES = 120
+_INDEX_NAME = re.compile(r"Unnamed: \d+|__index_level_\d+__").fullmatch  # as pandas saves it
+
+
+class Layout(NamedTuple):
+    sep: str
+    header: list[str]  # as written, one for each field of a row
+    title_lines: list[int]  # above the header, counting from 0
+    header_line: int
+    body_line: int
+    edges: tuple[int, ...] = ()
+    matches: int = 0  # hints that the header has
+
+
+def fold(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+
+
+def resolve_names(header: Sequence[str], hints: Sequence[str], title: str) -> list[str]:
+    """Each column's name, spelt as hinted; empty for a column that has none."""
+    hinted = set(hints)
+    names = [name if name in hinted else name.strip() for name in header]
+    names = ["" if name not in hinted and _INDEX_NAME(name) else name for name in names]
+    alike: dict[str, list[int]] = {}
+    for position, name in enumerate(names):
+        if name and name not in hinted:
+            alike.setdefault(fold(name), []).append(position)
+    for hint in sorted(hinted.difference(names)):
+        positions = alike.pop(fold(hint), [])
+        if len({names[position] for position in positions}) > 1:
+            choices = listing(repr(names[position]) for position in positions)
+            raise BetahatError(f"{title} has columns {choices}. Spell {hint!r} as one of them.")
+        for position in positions:
+            names[position] = hint
+    return names
+
+
+def find_layout(text: str, sep: str, hints: Sequence[str]) -> Layout | None:
+    """The separator and the header line that best explain the start of a file."""
+    lines = re.split(r"\r\n|\r|\n", text, maxsplit=_LINES)[:_LINES]
+    text, wanted = "\n".join(lines), set(map(fold, hints))
+    options = [
+        option
+        for each in sep or [each for each in _SEPARATORS if each in text or each == ","]
+        if (option := _best_header(list(records(text, each)), each, wanted))
+    ]
+    if not options:
+        return None
+    _, layout, rows = max(options, key=lambda option: option[0])
+    if (
+        layout.sep == " "
+        and '"' not in text
+        and any(len(r.cells) != len(layout.header) for r in rows)
+    ):
+        table = [lines[layout.header_line], *(lines[row.line] for row in _first_run(rows))]
+        edges = column_edges(table)
+        header = next(records(table[0], " ", edges=edges)).cells
+        if edges and all(header[1:]) and len(header) >= len(layout.header) - 1:
+            return layout._replace(header=header, edges=edges)
+    return layout._replace(header=_widened(layout, rows, lines))
+
+
+def _first_run(rows: list[Record]) -> list[Record]:
+    """The rows before the first gap, after which there may be notes."""
+    return [row for at, row in enumerate(rows) if row.line - rows[0].line == at] or rows
+
+
+def _best_header(
+    found: list[Record], sep: str, wanted: set[str]
+) -> tuple[tuple[float, ...], Layout, list[Record]] | None:
+    rows = [record for record in found if not record.is_blank()]
+    if not rows:
+        return None
+    widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1 or sep == " ")
+    width = max(widths, key=lambda width: (widths[width], width), default=1)
+    filled = [row.filled() for row in rows]
+    fullest = min(width, max(map(len, filled)))
+
+    def rank(at: int) -> tuple[int, int, bool, bool]:
+        cells, size = filled[at], len(rows[at].cells)
+        matches = len(wanted.intersection(map(fold, cells))) if wanted else 0
+        unnamed_first = not rows[at].cells[0].strip()
+        fits = 2 * (len(cells) + unnamed_first) > fullest and abs(size - width) <= 1
+        if fits and size < width:  # R's row names, unless this is a title above the header
+            after = filled[at + 1] if at + 1 < len(rows) else []
+            fits = not any(map(numeral, cells)) and (matches > 0 or any(map(numeral, after)))
+        return matches * fits, matches, fits, size == width and matches > 0
+
+    ranks = list(map(rank, range(min(len(rows), _LINES // 2))))
+    at = ranks.index(max(ranks))
+    header, body = rows[at], rows[at + 1 :]
+    fitting, matches, fits, exact = ranks[at]
+    agreeing = sum(len(row.cells) == width for row in rows[at:]) / len(rows[at:])
+    several = len(header.cells) > 1
+    below = body if several else [record for record in found if record.line > header.line]
+    following = below[0].line if below else header.line + 1
+    layout = Layout(
+        sep, header.cells, [row.line for row in rows[:at]], header.line, following, (), matches
+    )
+    # Any title splits at its spaces, so they count only when no other separator fits.
+    score = (
+        matches if fits or sep != " " else 0,
+        fitting,
+        exact,
+        fits and several and sep != " ",
+        fits and several,
+        agreeing,
+    )
+    return score, layout, body
+
+
+def _widened(layout: Layout, rows: list[Record], lines: list[str]) -> list[str]:
+    """The header, made as wide as the rows if they differ by an empty or unnamed column."""
+    header = layout.header
+    width = Counter(len(row.cells) for row in rows).most_common(1)[0][0] if rows else len(header)
+    rows = [row for row in rows if len(row.cells) == width]
+    if width < len(header) and not "".join(header[width:]).strip():
+        return header[:width]
+    if width > len(header) and not any("".join(r.cells[len(header) :]).strip() for r in rows):
+        return header + [""] * (width - len(header))
+    if width == len(header) + 1:
+        firsts = [row.cells[0] for row in rows]
+        quoted = all(lines[row.line].startswith('"') for row in rows)
+        counted = firsts[:5] in ([str(n + k) for n in range(5)][: len(rows)] for k in (0, 1))
+        # An unquoted comma inside a number also makes rows one field too wide.
+        named = layout.sep != "," and (counted or not any(map(numeral, firsts)))
+        if len(set(firsts)) == len(firsts) and (quoted or named):
+            return ["", *header]
+    return header

@@ -1,0 +1,87 @@
+"""Polars queries, run in batches: lazy frames, and scans of Parquet and Arrow files."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+import polars as pl
+
+from betahat._errors import BetahatError
+from betahat._sources.chunk import ColumnType, Request
+from betahat._sources.forks import require_polars
+from betahat._sources.frames import from_polars
+from betahat._sources.header import resolve_names
+from betahat._sources.stream import Stream, read_ahead
+from betahat._sources.table import Table, require_columns
+
+_SAMPLE_ROWS = 1000
+_WINDOW_CELLS = 1 << 23
+
+
+class Lazy(Stream):
+    title = "the lazy frame"
+    advice = ""
+
+    def __init__(self, query: pl.LazyFrame) -> None:
+        self._query = query
+        with self._refusing():
+            self._schema = query.collect_schema()
+        self.names = self._header = self._schema.names()
+        self._types: dict[str, ColumnType | None] = {}
+
+    @contextmanager
+    def _refusing(self) -> Iterator[None]:
+        require_polars(self.title)
+        try:
+            yield
+        except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+            cause = str(error).strip().partition("\n")[0].rstrip(".")
+            raise BetahatError(f"Could not read {self.title}: {cause}.{self.advice}") from error
+
+    def _select(self, names: Sequence[str]) -> pl.LazyFrame:
+        require_columns(names, self._header, self.title)
+        return self._query.select(pl.nth([self._header.index(name) for name in names] or [0]))
+
+    def known_type(self, name: str) -> ColumnType | None:
+        if name not in self._types:
+            require_columns([name], self._header, self.title)
+            kind = self._schema.dtypes()[self._header.index(name)]
+            sample = pl.DataFrame(schema={name: kind})
+            if is_text := kind in (pl.String, pl.Null, pl.Object, pl.Binary):
+                with self._refusing():
+                    sample = self._select([name]).drop_nulls().head(_SAMPLE_ROWS).collect()
+            is_blank = is_text and sample.is_empty()
+            self._types[name] = None if is_blank else from_polars(sample, [name]).column_type(name)
+        return self._types[name]
+
+    def tables(self, request: Request, all_cells: bool) -> Iterator[Table]:
+        names = list(dict.fromkeys(request.numbers + request.labels))
+        query = self._select(names)
+        if all_cells:
+            query, names = self._query, self._header
+        with self._refusing():
+            for frame in self._frames(query, len(names), request.rows):
+                yield from_polars(frame, names)
+
+    def _frames(self, query: pl.LazyFrame, width: int, rows: int) -> Iterator[pl.DataFrame]:
+        return iter(query.collect_batches(chunk_size=rows))
+
+
+class Scan(Lazy):
+    """A Parquet or Arrow file."""
+
+    advice = " The file may be damaged or cut short."
+    rows: int
+
+    def __init__(self, scan: Callable[[], pl.LazyFrame], title: str, hints: Sequence[str]) -> None:
+        self.title = title
+        with self._refusing():
+            query = scan()
+            self.rows = query.select(pl.len()).collect().item()
+        super().__init__(query)
+        self._header = resolve_names(self._header, hints, title)
+        self.names = list(filter(None, self._header))
+
+    def _frames(self, query: pl.LazyFrame, width: int, rows: int) -> Iterator[pl.DataFrame]:
+        # One query for the whole file would read far ahead, and keep every mapped page resident.
+        size = 1 << (_WINDOW_CELLS // max(width, 4)).bit_length() - 1
+        return read_ahead(lambda at: query.slice(at, size).collect(), range(0, self.rows, size))

@@ -1,0 +1,80 @@
+"""A file together with the options for reading it."""
+
+import codecs
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from betahat._errors import BetahatError
+from betahat._sources.style import MISSING
+
+PathLike = str | os.PathLike[str]
+_SEPARATOR_NAMES = {"tab": "\t", r"\t": "\t", "space": " ", r"\s+": " "}
+
+
+@dataclass(frozen=True)
+class File:
+    """What `file` returns. Nothing is read until it is passed as data."""
+
+    patterns: tuple[str, ...]
+    sep: str = ""
+    decimal: str = ""
+    encoding: str = "utf-8"
+    sheet: str | int | None = None
+    na: tuple[str, ...] = MISSING
+    date_format: str = ""
+
+
+def file(
+    path: PathLike | Iterable[PathLike],
+    *,
+    sep: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    sheet: str | int | None = None,
+    na: str | float | Iterable[str | float] | None = None,
+    date_format: str | None = None,
+) -> File:
+    """Name data in files, and settle what the files themselves do not show.
+
+    Parameters
+    ----------
+    path
+        A file, folder or glob, a list of them, or ``"-"`` for standard input.
+    sep
+        The character between fields. ``" "`` stands for any run of spaces.
+    decimal
+        The decimal mark, ``"."`` or ``","``.
+    encoding
+        The encoding of text that is not UTF-8, such as ``"cp1252"`` or ``"utf-16"``.
+    sheet
+        A workbook's sheet, by name or by position from 0.
+    na
+        The spellings of a missing value, in place of the usual ones. Empty cells always are.
+    date_format
+        How dates are written, in the codes of ``strptime``, such as ``"%d/%m/%Y"``.
+
+    Examples
+    --------
+    >>> sales = file("sales.csv", decimal=",", na=["-999", "unknown"])
+    """
+    paths = [path] if isinstance(path, str) or not isinstance(path, Iterable) else list(path)
+    if not paths or not all(isinstance(each, str | os.PathLike) for each in paths):
+        raise BetahatError(f"Expected a path or a list of paths, not {path!r:.80}.")
+    sep = _SEPARATOR_NAMES.get(sep or "", sep or "")
+    if not isinstance(sep, str) or len(sep.encode()) > 1 or sep in ('"', "\n", "\r"):
+        raise BetahatError(f"sep= must be one ASCII character, such as ';', not {sep!r}.")
+    if decimal not in (None, ".", ","):
+        raise BetahatError(f"decimal= must be '.' or ',', not {decimal!r}.")
+    if date_format is not None and "%" not in str(date_format):
+        raise BetahatError(f"date_format= takes codes such as '%d/%m/%Y', not {date_format!r}.")
+    try:
+        "".encode(encoding := codecs.lookup(encoding or "utf-8").name)
+    except (LookupError, TypeError):
+        raise BetahatError(
+            f"There is no text encoding {encoding!r}. Common ones are 'cp1252' and 'utf-16'."
+        ) from None
+    words = MISSING if na is None else [na] if isinstance(na, str | float | int) else na
+    missing = tuple(str(word).strip() for word in words)
+    patterns = tuple(os.fspath(each) for each in paths)
+    return File(patterns, sep, decimal or "", encoding, sheet, missing, date_format or "")

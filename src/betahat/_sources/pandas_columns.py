@@ -1,0 +1,37 @@
+"""Columns of the arrays inside a pandas frame."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from betahat._sources.columns import ArrayColumn, Column, relabel
+from betahat._sources.numpy_columns import ObjectColumn, numpy_column, spell
+from betahat._sources.text_column import FactorColumn
+
+_MASKED = (pd.arrays.IntegerArray, pd.arrays.FloatingArray, pd.arrays.BooleanArray)
+
+
+def pandas_column(array: Any) -> Column:
+    if isinstance(array, np.ndarray):
+        return numpy_column(array)
+    if isinstance(array, pd.Categorical):
+        codes, names = array.codes, list(map(spell, array.categories.tolist()))
+        levels = [name for name in names if name is not None]
+        return FactorColumn(len(codes), lambda rows: relabel(codes[rows], names), levels)
+    if isinstance(array, pd.arrays.ArrowExtensionArray):
+        from betahat._sources.arrow_columns import arrow_column
+
+        return arrow_column(array.__arrow_array__())
+    if isinstance(array, _MASKED):
+        dtype = array.dtype.numpy_dtype
+        return ArrayColumn(
+            dtype, lambda rows: (array[rows].to_numpy(dtype, na_value=0), array[rows].isna())
+        )
+    if isinstance(array.dtype, pd.PeriodDtype):
+        array = array.to_timestamp()
+    if isinstance(array.dtype, pd.DatetimeTZDtype):
+        array = array.tz_convert(None)
+    if isinstance(array.dtype, pd.IntervalDtype):
+        return ObjectColumn(array.astype(object))
+    return numpy_column(np.asarray(array))

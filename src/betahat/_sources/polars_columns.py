@@ -1,0 +1,185 @@
+"""Columns of Polars series.
+
+Only methods that run on the calling thread are used on series in memory, so they also work in a
+forked process. Those of the `str` namespace do not, and are kept for files.
+"""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from betahat._sources.chunk import Labels
+from betahat._sources.columns import (
+    NO_WORDS,
+    ArrayColumn,
+    Column,
+    Mask,
+    Numbers,
+    Unusable,
+    as_labels,
+    as_numbers,
+    relabel,
+)
+from betahat._sources.numerals import is_money, numeral
+from betahat._sources.numpy_columns import ObjectColumn, array_of, remembered
+from betahat._sources.style import Dialect, Style, Unreadable
+from betahat._sources.text_column import IN_MEMORY, FactorColumn, TextColumn, past_float64
+
+
+def polars_column(series: pl.Series) -> Column:
+    kind = series.dtype
+    if kind in (pl.String, pl.Null):
+        return StringColumn(series)
+    if isinstance(kind, pl.Enum):
+        levels = kind.categories.to_list()
+        return FactorColumn(len(series), lambda rows: _coded(_piece(series, rows), levels), levels)
+    if kind == pl.Categorical:
+        return FactorColumn(len(series), remembered(lambda rows: _code(_piece(series, rows))), ())
+    if kind in (pl.Decimal, pl.Int128, pl.UInt128):  # text keeps every digit
+        return StringColumn(series, style=Style("number", "."))
+    if kind in (pl.Object, pl.Binary):
+        return ObjectColumn(array_of(series.to_list()))
+    if kind.is_numeric() or kind.is_temporal() or kind == pl.Boolean:
+        dtype = _fetch(series.clear())[0].dtype
+        return ArrayColumn(dtype, lambda rows: _fetch(_piece(series, rows)))
+    raise Unusable(kind)
+
+
+def _piece(series: pl.Series, rows: slice) -> pl.Series:
+    start, stop, _ = rows.indices(len(series))
+    return series.slice(start, stop - start)
+
+
+def _fetch(series: pl.Series) -> tuple[NDArray[Any], Mask]:
+    if series.dtype == pl.Time:
+        series = series.to_physical().cast(pl.Duration("ns"))
+    if series.dtype == pl.Boolean and series.has_nulls():
+        series = series.cast(pl.UInt8)
+    if series.dtype.is_integer() and series.has_nulls():
+        filled = series.to_numpy(masked=True)
+        return np.asarray(filled.data), np.ma.getmaskarray(filled)
+    return series.to_numpy(), None
+
+
+def _coded(series: pl.Series, levels: list[str]) -> Labels:
+    codes, missing = _fetch(series.to_physical())
+    return relabel(codes if missing is None else np.where(missing, np.int32(-1), codes), levels)
+
+
+def _code(series: pl.Series) -> Labels:
+    categories = pl.Categories.random()  # its own, so that the codes count from zero
+    coded = series.cast(pl.String).cast(pl.Categorical(categories))
+    return _coded(coded, categories.to_series().to_list())
+
+
+class StringColumn(TextColumn):
+    """Text whose plain cells Polars converts, leaving only the others to Python."""
+
+    def __init__(
+        self, series: pl.Series, dialect: Dialect = IN_MEMORY, style: Style | None = None
+    ) -> None:
+        self.series = series
+
+        def code(rows: slice) -> Labels:
+            return _code(_piece(series, rows))
+
+        super().__init__(len(series), code if dialect.in_file else remembered(code), dialect, style)
+
+    def labels(self, rows: slice) -> tuple[Labels, frozenset[str]]:
+        if self.style.whole and not self.dialect.has_numeric_spelling:
+            cells = _piece(self.series, rows)
+            keys = cells.cast(pl.Int64, strict=False)
+            if keys.cast(pl.String).equals(cells):
+                return as_labels(*_fetch(keys)), NO_WORDS
+        labels, spellings = super().labels(rows)
+        if self.series.dtype == pl.Decimal:  # 1.50 is the level 1.5
+            names = [name.rstrip("0") if "." in name else name for name in labels.values]
+            labels = relabel(labels.codes, names)
+        return labels, spellings
+
+    def numbers(self, rows: slice) -> Numbers:
+        cells = _piece(self.series, rows).cast(pl.String)
+        quick = self._quick(cells)
+        if quick is None:
+            return super().numbers(rows)
+        odd = ~np.isfinite(quick.values)
+        if self.style.kind == "number" and (self.style.whole or self.series.dtype != pl.String):
+            odd |= past_float64(quick.values)
+        if self.dialect.has_numeric_spelling:
+            found = filter(None, map(numeral, self.dialect.missing))
+            odd |= np.isin(
+                quick.values, [float(r) for each in found for r in each.readings.values()]
+            )
+        if not odd.any():
+            return quick
+        at = np.flatnonzero(odd)
+        try:
+            rest = self.convert(_code(cells.filter(pl.Series(odd))))
+        except Unreadable as fault:
+            fault.row = int(at[fault.row])
+            raise
+        values, remainders = quick.values.copy(), quick.remainders
+        values[at] = rest.values
+        if rest.remainders is not None:
+            remainders = np.zeros(len(values)) if remainders is None else remainders
+            remainders[at] = rest.remainders
+        return rest._replace(values=values, remainders=remainders)
+
+    def _quick(self, cells: pl.Series) -> Numbers | None:
+        """The cells that Polars reads just as `convert` would; NaN for the rest."""
+        style, dialect = self.style, self.dialect
+        if style.kind == "time" and dialect.in_file and not dialect.date_format:
+            return as_numbers(_iso_times(cells).to_numpy())
+        if style.kind != "number":
+            return None
+        if dialect.in_file and (not style.plain or style.mark == ","):
+            cells = _bare_digits(cells, style)
+        elif style.unit or style.mark == ",":
+            return None
+        if not style.mark and not dialect.point_likely:
+            return as_numbers(*_fetch(cells.cast(pl.Int64, strict=False)))
+        return Numbers(cells.cast(pl.Float64, strict=False).to_numpy(), unit=style.unit)
+
+
+def field_column(series: pl.Series, dialect: Dialect, style: Style) -> Column:
+    """A column of a text file, which the reader may have turned into floats already."""
+    return (
+        StringColumn(series, dialect, style) if series.dtype == pl.String else polars_column(series)
+    )
+
+
+def _bare_digits(cells: pl.Series, style: Style) -> pl.Series:
+    """Take padding, the unit and digit grouping off the cells that have them in the usual way."""
+    cell, group = pl.first(), "." if style.mark == "," else ","
+    usable = cell.str.contains(group, literal=True).not_()
+    if not style.plain:
+        cell = cell.str.strip_chars()
+        usable = pl.lit(True)
+        if style.unit == "%":
+            usable = cell.str.ends_with("%")
+            cell = cell.str.strip_suffix("%").str.strip_chars_end() + "e-2"
+        elif style.unit:
+            if is_money(style.unit):
+                cell = cell.str.strip_prefix(style.unit)
+            cell = cell.str.strip_suffix(style.unit).str.strip_chars()
+        grouped = rf"^-?[1-9][0-9]{{0,2}}([{group}][0-9]{{3}})+([{style.mark}][0-9]+)?$"
+        has_no_group = cell.str.contains(group, literal=True).not_()
+        usable &= has_no_group | cell.str.contains(grouped) if style.mark else has_no_group
+        cell = cell.str.replace_all(group, "", literal=True)
+    if style.mark == ",":
+        cell = cell.str.replace(",", ".", literal=True)
+    return cells.to_frame().select(pl.when(usable).then(cell)).to_series()
+
+
+def _iso_times(cells: pl.Series) -> pl.Series:
+    """Timestamps written in full. Bare dates repeat so much that Python reads them as fast."""
+    cell = pl.first()
+    written = r"^(1[7-9]|2[01])[0-9]{2}-[0-9]{2}-[0-9]{2}[T ][0-9:]{6}[0-5][0-9](\.[0-9]{1,9})?"
+    local = cell.str.replace("T", " ", literal=True).str.strip_suffix("Z")
+    local = pl.when(cell.str.contains(written + r"(Z|\+00:?00)?$")).then(
+        local.str.strip_suffix("+00:00").str.strip_suffix("+0000")
+    )
+    times = local.str.to_datetime("%Y-%m-%d %H:%M:%S%.f", time_unit="ns", strict=False)
+    return cells.to_frame().select(times).to_series()

@@ -1,0 +1,202 @@
+"""How a column of text is written, judged from its cells, and what each cell then means."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Literal, NamedTuple
+
+from betahat._sources import dates
+from betahat._sources.chunk import level_name
+from betahat._sources.numerals import is_money, numeral, shown_mark
+
+MISSING = ("NA", "N/A", "#N/A", "NaN", "NULL")
+_BOOLEANS = {"true": "1", "t": "1", "yes": "1", "false": "0", "f": "0", "no": "0"}
+# Where the cells that decide a column's kind are taken. Golden steps fall in with no period.
+_SPREAD = [step * 0.618033988749895 % 1 for step in range(100)]
+_FEW = 20  # with fewer cells than this, look further
+_PLAIN = re.compile(r"[-+]?[0-9]+(?:[.,][0-9]+)?(?:[eE][-+]?[0-9]+)?").fullmatch
+_HAS_DIGIT = re.compile(r"\d").search
+_ZERO_FRACTION = re.compile(r"(-?\d+)\.0+")
+_CODE = re.compile(r"0\d+").fullmatch
+FACTOR_HINT = "If the column holds categories, write C() around it."
+
+
+class Unreadable(Exception):
+    """A cell that cannot be read as asked. Whoever knows more fills in the rest."""
+
+    def __init__(self, cell: str, reason: str, row: int = 0) -> None:
+        self.cell, self.reason, self.row = cell, reason, row
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """What holds for all the text of one table."""
+
+    in_file: bool = False  # text in memory is already as the user wants it
+    missing: tuple[str, ...] = MISSING
+    decimal: str = ""
+    date_format: str = ""
+    point_likely: bool = True  # 1.234 has a decimal point unless something shows otherwise
+    other_columns_mark: Callable[[], str] = field(default=lambda: "")
+
+    def missing_words(self, any_case: bool) -> Callable[[str], bool]:
+        """A test for missing cells. Among words, `Na` and `Nan` are not missing."""
+        words = {"", *(form for w in self.missing for form in (w, w.lower(), w.upper()))}
+        if self.has_numeric_spelling:  # -999.0 is -999
+            points = {without_zero_fraction(word.replace(",", ".")) for word in words}
+            return lambda cell: without_zero_fraction(cell.lower().replace(",", ".")) in points
+        return (lambda cell: cell.lower() in words) if any_case else words.__contains__
+
+    @property
+    def has_numeric_spelling(self) -> bool:
+        """Whether a spelling of missing values, such as -999, could pass for a number."""
+        return bool(_HAS_DIGIT("".join(self.missing)))
+
+    def tidy(self, cell: str) -> str:
+        return unicodedata.normalize("NFC", cell.strip()) if self.in_file else cell
+
+
+class Style(NamedTuple):
+    """How a column is written. `blank` means that no cell shows it."""
+
+    kind: Literal["blank", "text", "number", "boolean", "time"]
+    mark: str = ""  # the decimal mark, if known
+    unit: str = ""
+    order: str = ""  # of day and month
+    plain: bool = False  # bare digits, which a typed reader takes
+    whole: bool = False
+    huge: bool = False  # whole numbers that float64 cannot hold
+    ambiguous: bool = False
+
+
+def judge(batches: Iterable[Sequence[str]], dialect: Dialect) -> Style:
+    """The style of a column, from no more batches of its cells than it takes."""
+    is_missing = dialect.missing_words(any_case=True)
+    sample: list[str] = []
+    style = Style("blank")
+    for batch in batches:
+        cells = sample + [cell for cell in map(str.strip, batch) if not is_missing(cell)]
+        sample = (
+            cells if len(cells) <= len(_SPREAD) else [cells[int(at * len(cells))] for at in _SPREAD]
+        )
+        if sample:
+            style = _style(sample, cells, dialect)
+        if len(sample) >= _FEW and not style.ambiguous:
+            break
+    if style.kind in ("number", "blank") and not style.mark:
+        mark = dialect.decimal or dialect.other_columns_mark()
+        if not mark and dialect.point_likely and style.ambiguous:
+            mark = "" if any("," in cell for cell in sample) else "."
+        return style._replace(mark=mark)
+    return style
+
+
+def _style(sample: list[str], cells: list[str], dialect: Dialect) -> Style:
+    counts = Counter(sample)
+
+    def mostly(test: Callable[[str], object]) -> bool:
+        return 2 * sum(times for cell, times in counts.items() if test(cell)) > len(sample)
+
+    if not _HAS_DIGIT("".join(counts)):
+        words = {cell.lower() for cell in counts}
+        if counts.keys() == {"T", "F"} or mostly(lambda cell: cell.lower() in ("true", "false")):
+            return Style("boolean")
+        return Style("number" if words <= {"inf", "-inf"} else "text")
+    if (form := dialect.date_format) and mostly(
+        lambda cell: dates.formatted_time(cell, form) is not None
+    ):
+        return Style("time")
+    plain, unit = all(map(_PLAIN, counts)), ""
+    if not plain:
+        if mostly(lambda cell: any(dates.written_time(cell, o) is not None for o in ("dm", "md"))):
+            order = dates.shown_order(dict.fromkeys(cells))
+            return Style("time", order=order, ambiguous=order == "?")
+        units = {cell: found.unit for cell in counts if (found := numeral(cell))}
+        known = {cell for cell, u in units.items() if u in ("", "%") or is_money(u)}
+        if mostly(known.__contains__):
+            units = {cell: units[cell] for cell in counts if cell in known}
+        # A few values with a unit, such as doses, are levels; many are measurements.
+        elif len(units) <= 12 or len(set(units.values())) > 3 or not mostly(units.__contains__):
+            return Style("text")
+        unit = Counter(units.values()).most_common(1)[0][0]
+    mark = dialect.decimal or shown_mark(dict.fromkeys(cells))
+    ambiguous = not mark and any((found := numeral(cell)) and found.ambiguous for cell in counts)
+    integers = [cell for cell in counts if cell.lstrip("+-").isdecimal()]
+    huge = any(abs(float(cell)) >= 2.0**53 for cell in integers)
+    return Style("number", mark, unit, "", plain, len(integers) == len(counts), huge, ambiguous)
+
+
+def read_numbers(cells: Sequence[str], style: Style, dialect: Dialect) -> list[str]:
+    """Cells that are not missing, as `float` takes them."""
+    if style.kind in ("boolean", "text") and all(cell.lower() in _BOOLEANS for cell in cells):
+        return [_BOOLEANS[cell.lower()] for cell in cells]
+    if style.kind == "boolean":
+        stray = next(cell for cell in cells if cell.lower() not in _BOOLEANS)
+        raise Unreadable(stray, f"which is neither true nor false. {FACTOR_HINT}")
+    mark, unit = style.mark or shown_mark(cells), style.unit
+    if mark == "," and not style.mark and dialect.point_likely:
+        mark = ""  # an earlier chunk may have read 1.234 with a point
+    numbers = []
+    for cell in cells:
+        found = numeral(cell)
+        if found and not unit and is_money(found.unit):
+            unit = found.unit
+        if not found or (found.unit and not unit and found.unit != "%"):
+            remedy = "Correct it, or list it as missing with na=."
+            remedy = remedy if dialect.in_file else "Correct it, or make it a missing value."
+            raise Unreadable(cell, f"which is not a number. {remedy} {FACTOR_HINT}")
+        if found.unit != unit and (found.unit or (unit == "%" and cell.strip("0.,"))):
+            others = f"are in {unit}" if unit else "have no unit"
+            raise Unreadable(cell, f"but its other cells {others}. Write them all in one unit.")
+        if not mark and ("," in cell or (found.ambiguous and not dialect.point_likely)):
+            remedy = "Say which with decimal='.' or decimal=','."
+            remedy = remedy if dialect.in_file else "Convert the column to numbers first."
+            raise Unreadable(cell, f"and nothing shows which mark is the decimal one. {remedy}")
+        if (mark or ".") not in found.readings:
+            raise Unreadable(
+                cell,
+                f"but the decimal mark was taken to be {mark!r}. Correct the cell"
+                + (", or name the mark with decimal=." if dialect.in_file else "."),
+            )
+        numbers.append(found.readings[mark or "."])
+    return numbers
+
+
+def read_time(cell: str, style: Style, dialect: Dialect) -> int:
+    """Nanoseconds since 1970."""
+    time = dates.formatted_time(cell, dialect.date_format) if dialect.date_format else None
+    if time is None and (time := dates.written_time(cell, style.order)) is None:
+        remedy = "Give the form with date_format=, such as '%d/%m/%Y' or '%m/%d/%Y'."
+        remedy = remedy if dialect.in_file else "Convert the column to dates first."
+        if style.ambiguous and dates.shown_order([cell]):
+            raise Unreadable(cell, f"and nothing shows the order of day and month. {remedy}")
+        raise Unreadable(cell, f"which is not a date like its other cells. {remedy}")
+    return time
+
+
+def without_zero_fraction(cell: str) -> str:
+    return found[1] if (found := _ZERO_FRACTION.fullmatch(cell)) else cell
+
+
+def read_level(cell: str, style: Style, dialect: Dialect) -> str:
+    """The name of a cell of a file as a level, the same for every spelling of its value."""
+    if style.kind == "boolean":
+        return _BOOLEANS.get(cell.lower(), cell)
+    if style.kind == "time":
+        try:
+            return dates.time_name(read_time(cell, style, dialect))
+        except Unreadable:
+            return cell
+    found = None if _CODE(cell) else numeral(cell)  # 007 and 7 may be different ids
+    if not found or found.unit or (found.ambiguous and not style.mark):
+        return cell
+    number = found.readings.get(style.mark or next(iter(found.readings)), "inf")
+    if abs(float(number)) > 1e30 or "e" in cell.lower().replace("e+", "").replace("e-", ""):
+        return cell  # 12e345 is more likely a code than a number
+    exact = Decimal(number)
+    if exact == int(exact):
+        return str(int(exact))
+    return level_name(float(number)) if len(number) < 25 else number

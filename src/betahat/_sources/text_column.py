@@ -1,0 +1,175 @@
+"""Columns of text. Each distinct cell is read once, however often it occurs."""
+
+from collections.abc import Callable, Iterator, Sequence
+from decimal import Decimal
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from betahat._sources import dates
+from betahat._sources.chunk import ColumnType, Labels
+from betahat._sources.columns import (
+    NO_WORDS,
+    NUMBER,
+    TIME,
+    WHOLE,
+    Column,
+    Numbers,
+    code_cells,
+    relabel,
+)
+from betahat._sources.style import (
+    Dialect,
+    Style,
+    Unreadable,
+    judge,
+    read_level,
+    read_numbers,
+    read_time,
+    without_zero_fraction,
+)
+
+IN_MEMORY = Dialect()
+_GLANCE = 128  # rows in each of the places where a column is sampled
+_STRIDE = 1 << 16
+
+
+def type_of(style: Style) -> ColumnType:
+    if style.kind == "text":
+        return ColumnType("text")
+    if style.kind == "time":
+        return TIME
+    return WHOLE if style.kind == "boolean" or style.huge else NUMBER
+
+
+class TextColumn(Column):
+    """Text, which may turn out to hold numbers or dates."""
+
+    def __init__(
+        self,
+        size: int,
+        code: Callable[[slice], Labels],
+        dialect: Dialect = IN_MEMORY,
+        style: Style | None = None,
+    ) -> None:
+        self.size, self.code, self.dialect = size, code, dialect
+        if style:
+            self.style = style
+
+    @cached_property
+    def style(self) -> Style:
+        return judge(self.samples(), self.dialect)
+
+    def cells(self, rows: slice) -> list[str]:
+        """The cells that are not null."""
+        codes, values = self.code(rows)
+        return values[codes[codes >= 0]].tolist()
+
+    def samples(self) -> Iterator[list[str]]:
+        """Cells from all over the column at first, and then all of them in turn."""
+        if self.size > 8 * _GLANCE:
+            starts = np.linspace(0, self.size - _GLANCE, 5, dtype=int).tolist()
+            yield [cell for start in starts for cell in self.cells(slice(start, start + _GLANCE))]
+        for start in range(0, self.size, _STRIDE):
+            yield self.cells(slice(start, min(start + _STRIDE, self.size)))
+
+    def type(self) -> ColumnType:
+        if self.dialect.in_file or self.style.kind == "number" or self.is_blank():
+            return type_of(self.style)
+        return ColumnType("text")
+
+    def is_blank(self) -> bool:
+        return self.style.kind == "blank" and (self.dialect.in_file or not any(self.samples()))
+
+    def labels(self, rows: slice) -> tuple[Labels, frozenset[str]]:
+        labels = self.code(rows)
+        cells = labels.values.tolist()
+        if not self.dialect.in_file:
+            if ".0" in "".join(cells):
+                labels = relabel(labels.codes, list(map(without_zero_fraction, cells)))
+            return labels, NO_WORDS
+        style, dialect = self.style, self.dialect
+        is_text = style.kind in ("text", "blank")
+        is_missing = dialect.missing_words(any_case=not is_text)
+        name = without_zero_fraction if is_text else lambda cell: read_level(cell, style, dialect)
+        cells = list(map(dialect.tidy, cells))
+        names = [None if is_missing(cell) else name(cell) for cell in cells]
+        return relabel(labels.codes, names), frozenset(filter(is_missing, filter(None, cells)))
+
+    def numbers(self, rows: slice) -> Numbers:
+        return self.convert(self.code(rows))
+
+    def convert(self, labels: Labels) -> Numbers:
+        """Read labels of this column as numbers."""
+        is_missing = self.dialect.missing_words(any_case=True)
+        codes, written = labels.codes, labels.values.tolist()
+        used = np.flatnonzero(np.bincount(codes + 1, minlength=1)[1:]).tolist()
+        cells = {code: written[code].strip() for code in used}
+        present = {code: cell for code, cell in cells.items() if not is_missing(cell)}
+        try:
+            found, left_out = self._read(list(present.values()))
+        except Unreadable as fault:
+            faulty = [code for code, cell in present.items() if cell == fault.cell]
+            fault.row = int(np.isin(codes, faulty).argmax())
+            raise
+
+        def spread(distinct: NDArray[np.float64], otherwise: float) -> NDArray[np.float64]:
+            table = np.full(len(written) + 1, otherwise)  # the code -1 takes the last entry
+            table[list(present)] = distinct
+            return table[codes]
+
+        spellings = frozenset(cell for code, cell in cells.items() if cell and code not in present)
+        remainders = spread(left_out, 0.0) if left_out.any() else None
+        return Numbers(spread(found, np.nan), remainders, spellings, self.style.unit)
+
+    def _read(self, cells: list[str]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        if self.style.kind == "time":
+            times = (read_time(cell, self.style, self.dialect) for cell in cells)
+            pairs = np.array([divmod(time, dates.NANOSECONDS_PER_DAY) for time in times], np.int64)
+            days, ticks = pairs.reshape(-1, 2).T
+            return dates.split_days(days, ticks, dates.NANOSECONDS_PER_DAY)
+        texts = _bare(cells, self.style) or read_numbers(cells, self.style, self.dialect)
+        values = np.fromiter(map(float, texts), np.float64, len(texts))
+        remainders = np.zeros(len(texts))
+        for at in np.flatnonzero(past_float64(values)).tolist():
+            if texts[at].lstrip("+-").isdecimal():
+                remainders[at] = Decimal(texts[at]) - Decimal(values[at])
+        return values, remainders
+
+
+def past_float64(values: NDArray[Any]) -> NDArray[np.bool_]:
+    """Where a whole number may have been rounded."""
+    size = np.abs(values)
+    return (size >= 2.0**53) & (size < 2.0**106)
+
+
+def _bare(cells: list[str], style: Style) -> list[str] | None:
+    """The cells themselves if `float` reads them rightly, which saves matching each one."""
+    alphabet = b"0123456789+-eE" + (b"." if style.mark == "." else b"")
+    if style.kind != "number" or style.unit or "".join(cells).encode().translate(None, alphabet):
+        return None
+    try:
+        list(map(float, cells))
+    except ValueError:
+        return None
+    return cells
+
+
+class FactorColumn(TextColumn):
+    """A column that is declared to hold categories, whatever they look like."""
+
+    def __init__(self, size: int, code: Callable[[slice], Labels], levels: Sequence[str]) -> None:
+        super().__init__(size, code)
+        self.levels = tuple(dict.fromkeys(map(without_zero_fraction, levels)))
+
+    def type(self) -> ColumnType:
+        return ColumnType("text", levels=self.levels)
+
+
+def listed_column(
+    cells: Sequence[str | None], dialect: Dialect, style: Style | None = None
+) -> TextColumn:
+    """A column of a list of strings."""
+    return TextColumn(len(cells), lambda rows: relabel(*code_cells(cells[rows])), dialect, style)

@@ -1,0 +1,114 @@
+"""The structure of a text table: its header, its rows, and what lies above and below them."""
+
+import codecs
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+from betahat._errors import BetahatError, count
+from betahat._sources.header import find_layout
+from betahat._sources.records import Malformed, Record, decode, records
+from betahat._sources.stream import Once
+
+_TAIL_LINES = 60
+
+
+class Block(NamedTuple):
+    text: bytes
+    is_last: bool
+
+
+class TextFile:
+    """Text that arrives as blocks of whole records, in UTF-8."""
+
+    def __init__(
+        self,
+        blocks: Callable[[], Iterator[bytes]] | Once[bytes],
+        title: str,
+        sep: str,
+        hints: Sequence[str],
+        line_word: str = "line",
+    ) -> None:
+        self.title, self.line_word = title, line_word
+        self.rereadable = not isinstance(blocks, Once)
+        self._all = blocks.__iter__ if isinstance(blocks, Once) else blocks
+        self._early = blocks.peek if isinstance(blocks, Once) else blocks
+        self.head, *more = [*islice(self._early(), 2)] or [b""]
+        self.is_long = bool(more)
+        try:
+            layout = find_layout(decode(self.head.removeprefix(codecs.BOM_UTF8), 1), sep, hints)
+        except Malformed as fault:
+            raise self.refusal(fault) from None
+        if layout is None:
+            raise BetahatError(f"There is no table in {title}: it is empty.")
+        if "\0" in "".join(layout.header):
+            raise BetahatError(
+                f"The header of {title} is not text in UTF-8. If the file is text at all, name its "
+                "encoding with encoding=, such as 'utf-16-le'."
+            )
+        self.layout, self.width = layout, len(layout.header)
+        self._offset = sum(map(len, self.head.splitlines(keepends=True)[: layout.body_line]))
+        self.sample = self.full_records(self.head[self._offset :])
+
+    def place(self, line: int) -> str:
+        return f"{self.line_word} {line} of {self.title}"
+
+    def refusal(self, fault: Malformed) -> BetahatError:
+        place = self.place(fault.line)
+        return BetahatError(f"{place[0].upper()}{place[1:]} {fault.complaint}")
+
+    def body(self) -> Iterator[Block]:
+        """The blocks below the header, for a pass over the rows."""
+        blocks = iter(self._all())
+        block = next(blocks, b"")[self._offset :] + next(blocks, b"")
+        for following in blocks:
+            yield Block(block, False)
+            block = following
+        yield Block(block, True)
+
+    def look_ahead(self) -> Iterator[bytes]:
+        """The blocks after the head, as far as they can be read without using them up."""
+        return islice(self._early(), 1, None) if self.is_long else iter(())
+
+    def loose_records(self, block: bytes) -> Iterator[Record]:
+        """Records, whatever faults they have; a pass over the rows reports those."""
+        return records(block.decode(errors="replace"), self.layout.sep, 0, self.layout.edges)
+
+    def full_records(self, block: bytes) -> list[list[str]]:
+        return [row.cells for row in self.loose_records(block) if len(row.cells) == self.width]
+
+    def rows(self, block: bytes, first_line: int) -> list[Record]:
+        """The rows of a block, each with as many fields as the header."""
+        sep, edges = self.layout.sep, self.layout.edges
+        try:
+            found = list(records(decode(block, first_line), sep, first_line, edges, strict=True))
+        except Malformed as fault:
+            raise self.refusal(fault) from None
+        if self.width == 1:  # here a blank line is how a missing value looks
+            found = [Record(row.line, row.cells or [""]) for row in found]
+        else:
+            found = [row for row in found if not row.is_blank()]
+        for line, cells in found:
+            if len(cells) != self.width:
+                raise self.refusal(Malformed(line, self._ragged(cells)))
+        return found
+
+    def _ragged(self, cells: list[str]) -> str:
+        sep = self.layout.sep
+        remedy = "The file may be cut short; an empty cell still needs its separator."
+        if len(cells) > self.width:
+            remedy = f"Put quotes round a cell that contains {sep!r}, or name the separator (sep=)."
+        return (
+            f"has {count(len(cells), 'field')}, but the header has {self.width}: "
+            f"{sep.join(cells)[:100]!r}. {remedy}"
+        )
+
+    def tail(self, block: bytes) -> tuple[list[Record], list[bytes]]:
+        """The last records of a block, and the lines that their numbers count."""
+        reach = min(len(block), 400 * _TAIL_LINES * max(1, self.width // 20))
+        lines = block[len(block) - reach :].splitlines(keepends=True)[reach < len(block) :]
+        lines = lines[-_TAIL_LINES:]
+        quotes = [line.count(b'"') for line in lines]
+        # After an odd number of quotes from the end, the lines would start inside a cell.
+        start = next((at for at in range(len(lines) // 2) if sum(quotes[at:]) % 2 == 0), 0)
+        return list(self.loose_records(b"".join(lines[start:]))), lines[start:]

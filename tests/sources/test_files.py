@@ -1,0 +1,168 @@
+"""Finding files, and the formats that are not text."""
+
+import gzip
+import io
+import sys
+from datetime import date
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import polars as pl
+import pyreadstat
+import pytest
+from sources.reading import chunks, kind, levels, notes_in, numbers, refused
+
+from betahat._sources import file, open_source, stats_files
+from betahat._sources.chunk import Request
+
+DATA = pl.DataFrame({"X": [1.5, None, 3e-30], "g": ["a", "b", "a"], "day": [date(1970, 1, 2)] * 3})
+PANDAS = pd.DataFrame(DATA.to_dict(as_series=False))
+WRITERS = {
+    "a.parquet": DATA.write_parquet,
+    "index.parquet": PANDAS.set_axis([5, 1, 9]).to_parquet,
+    "no-suffix [1]": DATA.write_parquet,
+    "a.arrow": DATA.write_ipc,
+    "a.arrows": DATA.write_ipc_stream,
+    "a.xlsx": lambda path: PANDAS.to_excel(path, startrow=2, startcol=1),
+    "a.dta": lambda path: pyreadstat.write_dta(PANDAS, path),
+    "a.sav": lambda path: pyreadstat.write_sav(PANDAS, path),
+    "a.xpt": lambda path: pyreadstat.write_xport(PANDAS, path),
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_formats(tmp_path, name, monkeypatch):
+    monkeypatch.setattr(stats_files, "_BATCH_CELLS", 2)
+    WRITERS[name](path := tmp_path / name)
+    source = open_source(path, ["x"])
+    assert (list(source.names), source.paths) == (["x", "g", "day"], [str(path)])
+    assert [kind(source, name) for name in source.names] == ["number", "text", "time"]
+    assert numbers(source) == [1.5, None, 3e-30]
+    assert (levels(source, "g"), numbers(source, "day")) == (["a", "b", "a"], [1, 1, 1])
+    cells = pl.concat(cells for _, cells in source.with_cells(Request(("x",))))
+    assert list(cells["g"]) == ["a", "b", "a"] and "X" in cells
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "a.arrow", "a.xlsx", "a.dta", "a.sav"])
+def test_a_file_that_was_cut_short_is_refused(tmp_path, name):
+    WRITERS[name](path := tmp_path / name)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    refused(lambda: numbers(path), name)
+
+
+@pytest.mark.parametrize("group", [7, 100, 5000])
+def test_parquet_row_groups_of_any_size(tmp_path, group):
+    pl.DataFrame({"x": range(1000)}).write_parquet(tmp_path / "a.pq", row_group_size=group)
+    assert numbers(tmp_path / "a.pq", rows=64) == list(range(1000))
+    assert max(chunk.size for chunk in chunks(tmp_path / "a.pq", ["x"], rows=64)) <= 64
+
+
+def test_value_labels_make_a_factor_only_if_they_name_every_value(tmp_path):
+    data = pd.DataFrame({"x": [2, 1, np.nan], "age": [30, 99, 41]})
+    labels = {"x": {1: "low", 2: "high"}, "age": {99: "99 or more"}}
+    pyreadstat.write_sav(data, path := tmp_path / "a.sav", variable_value_labels=labels)
+    assert open_source(path).column_type("x").levels == ("low", "high")
+    assert (levels(path), numbers(path, "age")) == (["high", "low", None], [30, 99, 41])
+
+
+@pytest.fixture
+def workbook(tmp_path):
+    def workbook(**sheets):
+        book = openpyxl.Workbook(write_only=True)
+        for name, rows in sheets.items():
+            sheet = book.create_sheet(name)
+            for row in rows:
+                sheet.append(row)
+        book.save(tmp_path / "a.xlsx")
+        return tmp_path / "a.xlsx"
+
+    return workbook
+
+
+def test_the_sheet_is_the_one_with_the_columns(workbook):
+    path = workbook(notes=[["Read me"]], empty=[], other=[["z"], [1]], data=[["x", "y"], [2, 3]])
+    assert numbers(path) == [2]
+
+
+def test_sheets_that_fit_equally_are_refused_until_one_is_named(workbook):
+    path = workbook(north=[["x", "y"], [1, 1]], south=[["x", "y"], [2, 2]])
+    refused(lambda: numbers(path), "'north'", "'south'", "sheet=")
+    assert numbers(file(path, sheet="south")) == numbers(file(path, sheet=1)) == [2]
+    refused(lambda: numbers(file(path, sheet="suoth")), "'south'")
+
+
+def test_a_workbook_names_the_row_of_a_fault(workbook):
+    rows = [[], ["x", "g"], *[[1, "two\nlines"]] * 5, ["tbc", "a"]]
+    refused(lambda: numbers(workbook(data=rows)), "'tbc'", "row 8 of")
+
+
+def test_a_workbooks_own_numbers_never_change_with_the_decimal_mark(workbook):
+    path = workbook(data=[["x", "y"], [1.234, "2,5"], [5.678, "3,5"]])
+    assert numbers(path) == numbers(file(path, decimal=",")) == [1.234, 5.678]
+    assert numbers(path, "y") == [2.5, 3.5]
+
+
+def test_globs_lists_and_folders(write, tmp_path):
+    paths = [write("x,g\n1,\n", "d/p-2.csv"), write("G;X\nb;2,5\n", "d/p-10.csv")]
+    write("", "d/_SUCCESS")
+    for data in (
+        paths,
+        tmp_path / "d",
+        f"{tmp_path}/**/p-*.csv",
+        file(paths),
+        list(map(file, paths)),
+    ):
+        assert (numbers(data), kind(data, "g")) == ([1, 2.5], "text")
+    assert [(c.origin, c.start) for c in chunks(paths, ["x"])] == [
+        (str(paths[0]), 0),
+        (str(paths[1]), 1),
+    ]
+    refused(lambda: numbers([*paths, write("y\n1\n")]), "'x'", "data.csv")
+    refused(lambda: numbers([*paths, paths[0]]), "twice")
+    refused(lambda: numbers(tmp_path / "date.csv"), "'data.csv'")
+    write("About these files", "d/readme.txt")
+    refused(lambda: numbers(tmp_path / "d"), ".csv", ".txt", "glob")
+
+
+def test_partitioned_folders(tmp_path):
+    data = pl.DataFrame({"x": [1, 2, 3], "year": [2023, 2024, 2024], "g": ["a/b", None, "c d"]})
+    data.to_pandas().to_parquet(tmp_path / "k=v", partition_cols=["year", "g"])
+    source = open_source(tmp_path / "k=v")
+    assert [kind(source, name) for name in source.names] == ["number", "number", "text"]
+    assert (numbers(source, "year"), levels(source, "g")) == (list(data["year"]), list(data["g"]))
+    cells = pl.concat(cells for _, cells in source.with_cells(Request(("x",))))
+    assert cells.equals(data.cast({"year": pl.String}))
+
+
+def test_a_file_that_changed_between_passes_is_refused(write):
+    source = open_source(write("x\n1\n"))
+    assert numbers(source) == numbers(source) == [1]
+    write("x\n1\n2\n")
+    refused(lambda: numbers(source), "changed", "data.csv")
+
+
+@pytest.mark.usefixtures("either_path")
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_standard_input_is_read_once(monkeypatch, pack):
+    text = "x,y,g\n" + "1,2,\n" * 900 + "1,2,a\n901,1802,Total\n"
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(pack(text.encode()))))
+    source = open_source("-")
+    assert (source.rereadable, source.paths, kind(source, "g")) == (False, [], "text")
+    found = chunks(source, ["x"])
+    assert sum(chunk.size for chunk in found) == 901 and "totals" in notes_in(found)
+    refused(lambda: numbers(source), "only once")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"sep": ";;"},
+        {"decimal": ";"},
+        {"encoding": "klingon"},
+        {"encoding": "hex"},
+        {"date_format": "dmy"},
+    ],
+)
+def test_bad_options_are_refused(options):
+    refused(lambda: file("a.csv", **options), *options)

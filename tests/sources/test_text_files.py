@@ -1,0 +1,206 @@
+import bz2
+import gzip
+import lzma
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from sources.reading import chunks, levels, levels_in, notes_in, numbers, numbers_in, refused
+
+from betahat._sources import file, open_source
+from betahat._sources.chunk import Request
+
+pytestmark = pytest.mark.usefixtures("either_path")
+
+rng = np.random.default_rng(1)
+N = 300
+DATA = pd.DataFrame(
+    {
+        "price": rng.normal(0, 3000, N).round(2),
+        "area": rng.uniform(400, 3000, N).round(1),
+        "age": rng.integers(1, 90, N),
+        "town": rng.choice(["Århus", "None", "São Paulo"], N),
+    }
+)
+TEXT = DATA.to_csv(index=False)
+HEAD, *LINES = TEXT.splitlines(keepends=True)
+BODY = "".join(LINES)
+SUMS = ",".join(f"{DATA[name].sum():.2f}" for name in ("price", "area", "age"))
+SWAP = str.maketrans(",.", ".,")
+
+
+def priced(write_price, **options):
+    return DATA.assign(price=DATA["price"].map(write_price)).to_csv(index=False, **options)
+
+
+def inserted(line, at=250):
+    return HEAD + "".join(LINES[:at]) + line + "".join(LINES[at:])
+
+
+def r_style(sep):
+    return DATA.set_axis(map(str, range(1, N + 1))).to_csv(sep=sep, quoting=2, index_label=False)
+
+
+ORDINARY = {
+    "clean": TEXT,
+    "no final newline": TEXT.rstrip(),
+    "bom and crlf": "\ufeff" + TEXT.replace("\n", "\r\n"),
+    "cr": TEXT.replace("\n", "\r"),
+    "mixed line ends": inserted("\r\n").replace("s\n", "s\r"),
+    "tabs": DATA.to_csv(index=False, sep="\t"),
+    "pipes": DATA.to_csv(index=False, sep="|"),
+    "semicolons": DATA.to_csv(index=False, sep=";"),
+    "decimal comma": DATA.to_csv(index=False, sep=";", decimal=","),
+    "quoted decimal comma": DATA.to_csv(index=False, decimal=","),
+    "spaces": DATA.to_csv(index=False, sep=" "),
+    "aligned": DATA.to_string(index=False),
+    "aligned with index": DATA.to_string(),
+    "all quoted": DATA.to_csv(index=False, quoting=1),
+    "quoted and padded": DATA.to_csv(index=False, quoting=1).replace(",", " , "),
+    "padded": TEXT.replace(",", " , "),
+    "titles": "Price by area, age and town\nExported:,2024\n\n" + TEXT,
+    "padded title": "Sales,,,\n,,,\n" + TEXT,
+    "sep line": "sep=;\n" + DATA.to_csv(index=False, sep=";"),
+    "blank rows": inserted("\n,,,\n  \n") + "\n,,,\n",
+    "row of separators": inserted(",,,\n"),
+    "rule": inserted("-----,----,---,----\n", 0),
+    "header case": " Price, AREA ,Age ,Town\n" + BODY,
+    "index": DATA.to_csv(),
+    "index saved twice": DATA.rename_axis("Unnamed: 0").to_csv(),
+    "row names": r_style(","),
+    "row names and spaces": r_style(" "),
+    "trailing separators": TEXT.replace("\n", ",\n"),
+    "trailing separators in rows": HEAD + BODY.replace("\n", ",\n"),
+    "column order": DATA.iloc[:, ::-1].to_csv(index=False),
+    "decomposed accents": TEXT.replace("Å", "A\u030a"),
+    "grouped": priced("{:,.2f}".format),
+    "grouped by points": priced(lambda v: f"{v:,.2f}".translate(SWAP), sep=";", decimal=","),
+    "grouped by spaces": priced(lambda v: f"{v:,.2f}".replace(",", "\u202f")),
+    "dollars": priced("${:,.2f}".format),
+    "euros": priced(lambda v: f"{v:,.2f} €".translate(SWAP), sep=";", decimal=","),
+    "percent": priced(lambda v: f"{100 * v:.0f}%"),
+    "units": priced("{} kg".format),
+    "accounting": priced(lambda v: f"(${-v:,.2f})" if v < 0 else f"${v:,.2f}"),
+    "minus signs": priced(lambda v: f"{-v}-" if v < -1000 else str(v).replace("-", "−")),
+    "notes": TEXT + "\nSource: land registry, 2024\n* provisional,,,\n",
+    "note after text first": DATA.iloc[:, ::-1].to_csv(index=False) + "\nSource: registry\n",
+    "totals": TEXT + SUMS + ",Total\n",
+    "unlabelled totals and a note": TEXT + SUMS + ",\n\nChecked by JB\n",
+    "gzip": gzip.compress(TEXT.encode()),
+    "bz2": bz2.compress(TEXT.encode()),
+    "xz": lzma.compress(TEXT.encode()),
+}
+
+
+def read(data):
+    return chunks(data, ["price", "area", "age"], ["town"])
+
+
+def assert_is_the_table(found):
+    for name in "price", "area", "age":
+        assert numbers_in(found, name) == list(DATA[name])
+    assert levels_in(found, "town") == list(DATA["town"])
+
+
+@pytest.mark.parametrize("form", ORDINARY)
+def test_ordinary_forms_give_the_clean_table(write, form):
+    path = write(ORDINARY[form])
+    assert_is_the_table(read(path))
+    assert numbers(path, "area") == list(DATA["area"])
+    assert sorted(open_source(path, list(DATA)).names) == sorted(DATA)
+    assert sorted(name.lower() for name in open_source(path).names) == sorted(DATA)
+
+
+@pytest.mark.parametrize(
+    ("form", "words"),
+    [
+        ("titles", "Skipped 2 lines"),
+        ("totals", f"line {N + 2} of"),
+        ("notes", "Source: land registry"),
+        ("percent", "0.01"),
+    ],
+)
+def test_what_was_assumed_is_noted(write, form, words):
+    assert words in notes_in(read(write(ORDINARY[form])))
+    assert not notes_in(read(write(TEXT)))
+
+
+def test_a_last_row_that_is_no_sum_is_kept(write):
+    found = read(write(TEXT + "90000000,9000000,900000,Total\n"))
+    assert levels_in(found, "town")[-1] == "Total"
+    assert "kept" in notes_in(found)
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (inserted("5,tbc,3,None\n"), ["'area'", "'tbc'", "line 252 of", "data.csv"]),
+        (inserted('1,2,3,"two\nlines"\n\n', 99) + "5,tbc,3,a\n", ["'tbc'", f"line {N + 5} of"]),
+        (inserted("5,1_0,3,None\n"), ["'1_0'"]),
+        (inserted("5,12%,3,None\n"), ["'12%'", "unit"]),
+        (inserted('5,"1,5",3,None\n'), ["'1,5'", "decimal="]),
+        (inserted("5,1,200.5,3,None\n"), ["Line 252", "5 fields"]),
+        (inserted("5,1,200.5,3,\n"), ["Line 252", "5 fields"]),
+        (inserted("5,1,2,3,a\n5,1,2\n"), ["Line 252", "5 fields"]),
+        (inserted("5,1,2\n"), ["Line 252", "3 fields"]),
+        (inserted(HEAD), ["'area'", "line 252"]),
+        (TEXT + "5.1,20", [f"Line {N + 2}", "cut short"]),
+        (TEXT + "5.", [f"Line {N + 2}", "cut short"]),
+        (inserted('5,1,3,"open\n'), ["Line 252", "quote"]),
+        ("price,area,area,town\n" + BODY, ["2 columns", "'area'"]),
+        ("price,Area,AREA,town\n" + BODY, ["'Area'", "'AREA'"]),
+        ("price,areas,age,town\n" + BODY, ["'areas'"]),
+        (TEXT.encode("cp1252"), ["encoding="]),
+        (TEXT.encode() + b"1,2,3,\xe9\n", [f"Line {N + 2}", "encoding="]),
+        (TEXT.encode("utf-16"), ["encoding="]),
+        (gzip.compress(TEXT.encode())[:-40], ["cut short"]),
+        (HEAD, ["no rows"]),
+        (" \n\n", ["empty"]),
+    ],
+    ids=lambda value: value[-1] if isinstance(value, list) else "",
+)
+def test_faults_are_named_whichever_columns_are_read(write, content, words):
+    refused(lambda: numbers(write(content), "area"), *words)
+    refused(lambda: chunks(write(content), ["area"], ["price", "age", "town"]), *words)
+
+
+def test_an_unquoted_comma_in_every_row_is_not_taken_for_row_names(write):
+    rows = "".join(f"{i},{i},5,7\n" for i in range(1, 9))
+    refused(lambda: numbers(write("id,x,y\n" + rows)), "4 fields")
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-8-sig"])
+def test_a_named_encoding(write, encoding):
+    assert_is_the_table(read(file(write(TEXT.encode(encoding)), encoding=encoding)))
+
+
+def test_a_named_separator(write):
+    assert_is_the_table(read(file(write(DATA.to_csv(index=False, sep="~")), sep="~")))
+
+
+def test_quotes_keep_line_breaks_and_inch_marks_are_text(write):
+    towns = ["a\nb", 'say "hi"', "c,d"] * 100
+    assert levels(write(DATA.assign(town=towns).to_csv(index=False)), "town") == towns
+    assert levels(write(inserted('1,2,3,5" pipe\n', 99)), "town")[99] == '5" pipe'
+
+
+def test_rows_that_start_like_compressed_data(write):
+    assert numbers(write("g,x\n" + "x^2,1\n" * 900)) == [1] * 900
+
+
+def test_one_column_keeps_its_empty_cells(write):
+    assert numbers(write("x\n" + "1.5\n\n2\n" * 400 + "\n")) == [1.5, None, 2] * 400
+
+
+def test_a_last_row_with_only_a_label_is_a_row(write):
+    assert levels(write("g,y\n" + "a,1\n" * 9 + "New York,\n"), "g")[-1] == "New York"
+
+
+def test_cells_come_as_they_were_written(write):
+    source = open_source(write("Title\n,X,g\n" + "007,1.50,NA\n8,,b\n" * 200), ["x"])
+    pairs = list(source.with_cells(Request(("x",), (), 50)))
+    assert all(chunk.size == len(cells) <= 50 for chunk, cells in pairs)
+    cells = pl.concat(cells for _, cells in pairs)
+    assert cells.columns == ["", "X", "g"]
+    assert cells.rows() == [("007", "1.50", "NA"), ("8", None, "b")] * 200
