@@ -1,0 +1,154 @@
+"""Figures that need neither pyplot nor a display, their look, and users' text on them."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Sequence
+from functools import cache
+from math import ceil
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib import font_manager, rcParams
+from matplotlib.axes import Axes
+from matplotlib.backend_bases import FigureCanvasBase
+from matplotlib.figure import Figure
+
+from betahat._errors import BetahatError
+from betahat._report.text import plain
+
+INK, MUTED, RULE, GRID = "#1f2933", "#5f6b7a", "#b8c0cc", "#eceff3"
+BLUE, ORANGE = "#2b6cb0", "#d9480f"
+# Told apart under the common kinds of colour blindness.
+PALETTE = (BLUE, ORANGE, "#009e73", "#9c5fb5", "#c99700", "#3fa9dd", "#cc79a7", "#555555")
+
+_WIDE_FONTS = (
+    "Noto Sans CJK JP",
+    "Hiragino Sans",
+    "PingFang SC",
+    "Microsoft YaHei",
+    "Yu Gothic",
+    "Malgun Gothic",
+    "Arial Unicode MS",
+    "WenQuanYi Zen Hei",
+)
+
+
+class Picture(Figure):
+    """A figure that pyplot does not hold, so that it is freed like any other object."""
+
+    def _repr_png_(self) -> tuple[bytes, dict[str, int]]:
+        image = io.BytesIO()
+        self.savefig(image, format="png", dpi=192)
+        return image.getvalue(), {"width": round(self.get_figwidth() * 96)}
+
+    def show(self, warn: bool = True) -> None:
+        """Open the figure in a window."""
+        from matplotlib import pyplot
+
+        if self.canvas.manager is None:
+            canvas = pyplot.figure(figsize=tuple(self.get_size_inches())).canvas
+            canvas.figure = self
+            self.set_canvas(canvas)
+        pyplot.show()
+
+
+def new_axes(count: int = 1, size: tuple[float, float] | None = None) -> list[Axes]:
+    """`count` axes on a new figure; `size` is that of each, in inches."""
+    columns = 2 if count == 4 else min(count, 3)
+    rows = ceil(count / columns)
+    width, height = size or ((6.4, 4.4) if count == 1 else (4.0, 3.3))
+    figure = Picture((width * columns, height * rows), facecolor="white", layout="constrained")
+    axes = [figure.add_subplot(rows, columns, j + 1, facecolor="white") for j in range(count)]
+    for ax in axes:
+        ax.spines[["top", "right"]].set_visible(False)
+        ax.spines[["left", "bottom"]].set_color(RULE)
+        ax.tick_params(color=RULE, labelcolor=MUTED, labelsize=9, length=3)
+        ax.grid(True, color=GRID, linewidth=0.8)
+        ax.set_axisbelow(True)
+        ax.locator_params(nbins=6, steps=[1, 2, 5, 10])
+        for axis in ax.xaxis, ax.yaxis:
+            axis.label.set_color(INK)
+    return axes
+
+
+def axes_for(ax: Any, count: int = 1, size: tuple[float, float] | None = None) -> list[Axes]:
+    """The user's `ax=`, which is not restyled, or new axes."""
+    if ax is None:
+        return new_axes(count, size)
+    axes = list(np.ravel(np.asarray(ax, object)))
+    if not all(isinstance(one, Axes) for one in axes):
+        raise BetahatError(f"ax= takes Matplotlib axes, not {type(ax).__name__}.")
+    if len(axes) < count:
+        raise BetahatError(
+            f"This plot has {count} panels, so ax= needs {count} axes and got {len(axes)}. "
+            "Pass more, or leave ax= out."
+        )
+    return axes[:count]
+
+
+def figure_of(ax: Axes) -> Any:
+    """The whole figure, also for axes in a subfigure."""
+    return ax.figure.figure
+
+
+def label(text: str, most: int = 60) -> str:
+    """Users' text as Matplotlib must be given it to show it as typed, cut to `most` characters."""
+    text = plain(text)
+    if len(text) > most:
+        text = f"{text[: most // 2]}…{text[-(most // 2) + 1 :]}"
+    return text.replace("$", r"\$") if rcParams["text.parse_math"] else text
+
+
+@cache
+def _fallback_fonts() -> list[str]:
+    installed = set(font_manager.get_font_names())
+    return [name for name in _WIDE_FONTS if name in installed]
+
+
+def lettering() -> dict[str, Any]:
+    """Properties for text that holds users' names: never TeX, and fonts for other scripts."""
+    return {"usetex": False, "fontfamily": [*rcParams["font.family"], *_fallback_fonts()]}
+
+
+def describe(ax: Axes, title: str, x: str, y: str) -> None:
+    """Set the title and the axis labels, from unescaped text."""
+    inches = ax.get_position().size * figure_of(ax).get_size_inches()
+    across, up = (max(int(14 * length), 30) for length in inches)
+    style = {"color": ax.xaxis.label.get_color(), **lettering()}
+    ax.set_title(label(title, across), loc="left", fontsize=10.5, fontweight="bold", **style)
+    ax.set_xlabel(label(x, across), fontsize=10, **style)
+    ax.set_ylabel(label(y, up + 6), fontsize=10, **style)
+
+
+def legend(ax: Axes, handles: Sequence[Any], names: Sequence[str], place: Any = "best") -> None:
+    """A legend from unescaped names; Matplotlib would hide those that start with `_`."""
+    box = ax.legend(
+        handles, ["-"] * len(names), loc=place, fontsize=9, framealpha=0.85, edgecolor="none"
+    )
+    box.get_frame().set_facecolor(ax.get_facecolor())
+    box.set_in_layout(False)
+    for text, name in zip(box.get_texts(), names, strict=True):
+        text.set(text=label(name, 48), color=ax.xaxis.label.get_color(), **lettering())
+
+
+def image_format(path: str | PathLike[str]) -> str:
+    """The format that a file's name asks for."""
+    suffix = Path(path).suffix.lower().removeprefix(".")
+    if suffix not in FigureCanvasBase.get_supported_filetypes():
+        raise BetahatError(
+            f"Cannot tell a picture format from the name {str(path)!r}. "
+            "End it in .png, .svg or .pdf."
+        )
+    return suffix
+
+
+def save_figure(figure: Figure, path: str | PathLike[str]) -> None:
+    """Write a figure whole or not at all, in the format that the name asks for."""
+    from betahat._files import atomic_path
+
+    kind = image_format(path)
+    with atomic_path(path) as temporary:
+        figure.savefig(temporary, format=kind, dpi=160)
