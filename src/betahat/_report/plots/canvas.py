@@ -68,7 +68,7 @@ def new_axes(count: int = 1, size: tuple[float, float] | None = None) -> list[Ax
         ax.tick_params(color=RULE, labelcolor=MUTED, labelsize=9, length=3)
         ax.grid(True, color=GRID, linewidth=0.8)
         ax.set_axisbelow(True)
-        ax.locator_params(nbins=6, steps=[1, 2, 5, 10])
+        ax.locator_params(nbins=7, steps=[1, 2, 5, 10])
         for axis in ax.xaxis, ax.yaxis:
             axis.label.set_color(INK)
     return axes

@@ -1,0 +1,142 @@
+"""Pictures that check a fit: of its residuals, and of the rows that sway it."""
+
+from __future__ import annotations
+
+from math import floor, log10
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from betahat._core.dd import Floats
+from betahat._errors import BetahatError
+from betahat._inference.estimate import Estimate
+from betahat._report.plots import marks
+from betahat._report.plots.canvas import BLUE, ORANGE, describe, legend
+from betahat._report.plots.marks import GUIDE
+from betahat._report.plots.series import Panel, Scatter, Series, View, of
+
+_STANDARDISED = "standardised residual"
+
+
+def _fitted_name(estimate: Estimate) -> str:
+    return f"fitted {estimate.model.responses[estimate.response]}"
+
+
+def residual_name(estimate: Estimate) -> str:
+    return "residual × √weight" if estimate.model.design.weights else "residual"
+
+
+def _require_spread(estimate: Estimate) -> None:
+    if not estimate.stats.sigma > 0:
+        raise BetahatError(
+            "The fit is exact, so standardised residuals are undefined. Use 'observed'."
+        )
+
+
+def observed(estimate: Estimate) -> list[Panel]:
+    def draw(ax: Axes, scatter: Scatter) -> None:
+        marks.draw_scatter(ax, scatter)
+        ends = [scatter.cloud.x.min(), scatter.cloud.x.max()]
+        handles = ax.plot(ends, ends, **marks.FITTED)
+        legend(ax, handles, ["observed = fitted"], "upper left")
+        r2 = estimate.stats.r2
+        share = f", R² = {r2:.3f}" if estimate.model.intercept and r2 < 0.9995 else ""
+        name = estimate.model.responses[estimate.response]
+        describe(ax, f"Observed against fitted{share}", _fitted_name(estimate), name)
+
+    return [Panel(Series(of("fitted"), of("observed"), weighted=True), draw)]
+
+
+def residuals(estimate: Estimate) -> list[Panel]:
+    def draw(ax: Axes, scatter: Scatter) -> None:
+        marks.draw_scatter(ax, scatter)
+        ax.axhline(0, **GUIDE)
+        marks.draw_trend(ax, scatter.cloud)
+        describe(ax, "Residuals against fitted", _fitted_name(estimate), residual_name(estimate))
+
+    return [Panel(Series(of("fitted"), of("weighted"), of("size")), draw)]
+
+
+def scale_location(estimate: Estimate) -> list[Panel]:
+    _require_spread(estimate)
+
+    def draw(ax: Axes, scatter: Scatter) -> None:
+        marks.draw_scatter(ax, scatter)
+        marks.draw_trend(ax, scatter.cloud)
+        ax.set_ylim(bottom=0)
+        describe(ax, "Scale-location", _fitted_name(estimate), f"√|{_STANDARDISED}|")
+
+    size = of("root_size")
+    return [Panel(Series(of("fitted"), size, size, needs_leverage=True), draw)]
+
+
+def _compressed(view: View) -> Floats:
+    """A scale on which one wild residual leaves the cells of the others narrow."""
+    return np.arcsinh(view.standardised)
+
+
+def qq(estimate: Estimate) -> list[Panel]:
+    _require_spread(estimate)
+
+    def draw(ax: Axes, scatter: Scatter) -> None:
+        from scipy.special import ndtri
+
+        cloud = scatter.cloud.take(np.argsort(scatter.cloud.x, kind="stable"))
+        total = cloud.mass.sum()
+        ranks = cloud.mass.cumsum() - (cloud.mass - 1) / 2
+        shift = 3 / 8 if total <= 10 else 1 / 2  # as R's ppoints
+        cloud = cloud._replace(x=ndtri((ranks - shift) / (total + 1 - 2 * shift)))
+        area = 22 if len(ranks) < 200 else 10
+        ax.scatter(cloud.x, cloud.y, area, BLUE, alpha=0.7, linewidths=0, zorder=3)
+        if len(ranks) > 1:
+            quartile = ndtri(0.75)
+            low, high = np.interp([-quartile, quartile], cloud.x, cloud.y)
+            ends = cloud.x[[0, -1]]
+            heights = (low + high) / 2 + (high - low) / (2 * quartile) * ends
+            ax.plot(ends, heights, **marks.FITTED | {"linewidth": 1.4})
+        named = [p._replace(x=np.interp(p.y, cloud.y, cloud.x)) for p in scatter.standouts]
+        marks.name_rows(ax, Scatter(cloud, named, scatter.dense))
+        describe(ax, "Normal Q-Q", "normal quantile", _STANDARDISED)
+
+    values, score = of("standardised"), of("root_size")
+    return [Panel(Series(_compressed, values, score, needs_leverage=True, cells=(2048, 2)), draw)]
+
+
+def _contour_levels(largest: float) -> list[float]:
+    """The customary 0.5 and 1, or where no row comes near those, round values that some do."""
+    if largest >= 0.25 or not largest > 0:
+        return [0.5, 1.0]
+    unit = 10.0 ** floor(log10(largest))
+    ladder = [unit * step for step in (0.5, 1, 2, 5) if unit * step <= largest]
+    return ladder[-2:]
+
+
+def leverage(estimate: Estimate) -> list[Panel]:
+    _require_spread(estimate)
+    rank = estimate.model.rank
+
+    def draw(ax: Axes, scatter: Scatter) -> None:
+        cloud = scatter.cloud
+        marks.draw_scatter(ax, scatter)
+        ax.axhline(0, **GUIDE)
+        right = min(1.08 * cloud.x.max(initial=0), 1) or 1
+        top = 1.15 * np.abs(cloud.y).max(initial=1)
+        h = np.linspace(right / 400, right, 200)
+        levels = _contour_levels(max((point.score for point in scatter.standouts), default=0))
+        handles: list[Any] = []
+        for distance, dashes in zip(levels, ((0, (4, 2)), "solid"), strict=False):
+            edge = np.sqrt(distance * rank * (1 - h) / h)
+            both = np.concatenate([h, [np.nan], h]), np.concatenate([edge, [np.nan], -edge])
+            handles += ax.plot(*both, color=ORANGE, linewidth=1.1, linestyle=dashes, zorder=4)
+        ax.set(xlim=(0, right), ylim=(-1.35 * top, top))  # leaves room for the legend
+        ax.ticklabel_format(axis="x", scilimits=(-3, 3))
+        legend(ax, handles, [f"Cook's distance {d:g}" for d in levels], "lower left")
+        describe(ax, "Residuals against leverage", "leverage", _STANDARDISED)
+
+    series = Series(of("leverage"), of("standardised"), of("cooks"), needs_leverage=True)
+    return [Panel(series, draw)]
+
+
+def diagnostics(estimate: Estimate) -> list[Panel]:
+    return [panel for kind in (residuals, qq, scale_location, leverage) for panel in kind(estimate)]

@@ -1,0 +1,182 @@
+"""The marks that plots are made of: points, densities, named rows, trends and levels."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib import dates
+from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap, PowerNorm, to_rgba
+from matplotlib.patheffects import withStroke
+
+from betahat._core.dd import Floats
+from betahat._report.plots.canvas import BLUE, MUTED, ORANGE, PALETTE, label, lettering
+from betahat._report.plots.cloud import Cloud, Grid
+from betahat._report.plots.series import Scatter
+
+_MOST_LONELY = 500  # points drawn on top of a density, beside the outermost
+_MOST_TICKS = 24
+GUIDE: dict[str, Any] = {"color": MUTED, "linewidth": 1, "linestyle": (0, (4, 3)), "zorder": 2.5}
+FITTED: dict[str, Any] = {"color": ORANGE, "linewidth": 2, "zorder": 4}
+
+
+def halo(ax: Axes, width: float = 3) -> list[Any]:
+    """An outline that keeps text and lines legible over points."""
+    return [withStroke(linewidth=width, foreground=ax.get_facecolor(), alpha=0.85)]
+
+
+def _points(ax: Axes, cloud: Cloud, colours: Sequence[str]) -> None:
+    crowd = np.log([20, 200, 4000])
+    rows = np.log(max(len(cloud.x), 1))
+    area, alpha = np.interp(rows, crowd, [34, 20, 7]), np.interp(rows, crowd, [0.9, 0.6, 0.35])
+    masses = cloud.mass / cloud.mass.mean() if len(cloud.x) else cloud.mass
+    shades = np.array([to_rgba(colour, alpha) for colour in colours])[cloud.group]
+    ax.scatter(cloud.x, cloud.y, area * masses.clip(0.15, 12), shades, linewidths=0, zorder=3)
+
+
+def _density(ax: Axes, cloud: Cloud, colours: Sequence[str]) -> None:
+    """Shade the cells by their mass, and draw the rows that have few neighbours as points."""
+    most = 64 if cloud.rows.sum() < 50_000 else 128
+    across, up = Grid.over(cloud.x, most + most // 2), Grid.over(cloud.y, most + most // 2)
+    cells, shape = up.cells(cloud.y) * across.size + across.cells(cloud.x), (up.size, across.size)
+
+    def totals(values: Floats) -> Floats:
+        return np.bincount(cells, values, up.size * across.size).reshape(shape)
+
+    padded = np.pad(totals(cloud.rows), 1)
+    around = np.lib.stride_tricks.sliding_window_view(padded, (3, 3)).sum(axis=(2, 3))
+    company = around.ravel()[cells]
+    lonely = company < min(8, np.sort(company)[: _MOST_LONELY + 1][-1] + 1)
+    lonely[np.flatnonzero(lonely)[np.argsort(company[lonely], kind="stable")[_MOST_LONELY:]]] = 0
+    lonely[[cloud.x.argmin(), cloud.x.argmax(), cloud.y.argmin(), cloud.y.argmax()]] = True
+    for group, colour in enumerate(colours):
+        mass = totals(cloud.mass * (cloud.group == group))
+        if mass.any():
+            lightest, darkest = (0.1, 1.0) if len(colours) == 1 else (0.04, 0.7)
+            shades = [to_rgba(colour, lightest), to_rgba(colour, darkest)]
+            image = ax.imshow(
+                np.ma.masked_equal(mass, 0),
+                LinearSegmentedColormap.from_list("density", shades),
+                PowerNorm(0.5, 0, mass.max()),
+                aspect="auto",
+                interpolation="none",
+                origin="lower",
+                extent=(*across.extent, *up.extent),
+                zorder=2,
+            )
+            image.sticky_edges.x.clear()
+            image.sticky_edges.y.clear()
+    few = cloud.take(lonely)
+    shade = np.array([to_rgba(colour, 0.6) for colour in colours])[few.group]
+    ax.scatter(few.x, few.y, 5, shade, linewidths=0, zorder=3)
+
+
+def draw_scatter(ax: Axes, scatter: Scatter, groups: int = 1) -> None:
+    """The rows as points, or as a density if they are many, and the standouts by row number."""
+    colours = PALETTE[:groups]
+    if scatter.dense and len(scatter.cloud.x):
+        scaling = ax.get_autoscalex_on(), ax.get_autoscaley_on()
+        _density(ax, scatter.cloud, colours)
+        ax.set(autoscalex_on=scaling[0], autoscaley_on=scaling[1])
+    else:
+        _points(ax, scatter.cloud, colours)
+    name_rows(ax, scatter)
+
+
+def name_rows(ax: Axes, scatter: Scatter) -> None:
+    """Ring and number the standouts, each on a side where no other has its number."""
+    if not scatter.standouts:
+        return
+    cloud, taken = scatter.cloud, list[tuple[float, float]]()
+    spots = np.array([(point.x, point.y) for point in scatter.standouts])
+    ax.scatter(*spots.T, 46, facecolors="none", edgecolors=MUTED, linewidths=0.8, zorder=5)
+    low = np.array([cloud.x.min(), cloud.y.min()])
+    span = np.array([np.ptp(cloud.x) or 1, np.ptp(cloud.y) or 1])
+    for point, (x, y) in zip(scatter.standouts, (spots - low) / span, strict=True):
+        sides = [s for s in ((1, -1) if x < 0.5 else (-1, 1)) if 0 < x + 0.2 * s < 1]
+        options = [(side, lift) for lift in (0, 1, -1, 2, -2) for side in sides]
+        for side, lift in options:
+            centre = x + 0.09 * side, y + 0.06 * lift
+            if all(abs(centre[0] - a) > 0.18 or abs(centre[1] - b) > 0.05 for a, b in taken):
+                break
+        taken.append(centre)
+        ax.annotate(
+            f"row {point.row}",
+            (point.x, point.y),
+            (6 * side, 10 * lift),
+            textcoords="offset points",
+            horizontalalignment="left" if side > 0 else "right",
+            verticalalignment="center",
+            color=MUTED,
+            fontsize=8,
+            path_effects=halo(ax),
+            in_layout=False,
+            zorder=6,
+        )
+
+
+def averages(cloud: Cloud, strips: Any) -> tuple[Floats, Floats, Floats]:
+    """The mean x, the mean y and the number of rows in each strip, given each point's strip."""
+    which = np.unique(strips, return_inverse=True)[1]
+    mass = np.bincount(which, cloud.mass)
+    x, y = (np.bincount(which, cloud.mass * values) / mass for values in (cloud.x, cloud.y))
+    return x, y, np.bincount(which, cloud.rows)
+
+
+def trend(cloud: Cloud) -> tuple[Floats, Floats]:
+    """The local average of y: straight lines fitted to near rows with tricube weights."""
+    order = np.argsort(cloud.x)
+    x, y, mass = cloud.x[order], cloud.y[order], cloud.mass[order]
+    rows = cloud.rows[order].cumsum()
+    if not len(x) or rows[-1] < 10:
+        return x[:0], y[:0]
+    strips = Grid.over(x, 1024).cells(x)
+    x, y, counts = averages(cloud.take(order), strips)
+    if len(x) <= 6:
+        return x, y
+    mass = np.bincount(np.unique(strips, return_inverse=True)[1], mass)
+    # The trend stops short of the last few rows, which would swing it about.
+    spare = min(rows[-1] / 100, 200)
+    start, stop = x[np.searchsorted(counts.cumsum(), [spare, rows[-1] - spare])]
+    grid = np.linspace(start, stop, 60)
+    gaps = (x - grid[:, None]) / np.ptp(x)
+    nearest = np.argsort(np.abs(gaps), axis=1)
+    share = np.interp(np.log(rows[-1]), np.log([100, 1e5]), [2 / 3, 0.1])
+    enough = (counts[nearest].cumsum(axis=1) < share * rows[-1]).sum(axis=1).clip(3, len(x) - 1)
+    reach = np.abs(gaps)[np.arange(len(grid)), nearest[np.arange(len(grid)), enough]]
+    weights = mass * (1 - (np.abs(gaps) / (1.001 * reach[:, None])) ** 3).clip(0) ** 3
+    weights /= weights.sum(axis=1, keepdims=True)
+    centre, level = (weights * gaps).sum(axis=1), weights @ y
+    gaps -= centre[:, None]
+    spread = (weights * gaps**2).sum(axis=1) + 1e-9 * reach**2
+    return grid, level - centre * ((weights * gaps) @ y) / spread
+
+
+def draw_trend(ax: Axes, cloud: Cloud) -> None:
+    ax.plot(*trend(cloud), **FITTED | {"linewidth": 1.6}, gid="trend")
+
+
+def draw_band(ax: Axes, x: Floats, centre: Floats, margin: Floats, colour: str = BLUE) -> Any:
+    low, high = centre - margin, centre + margin
+    return ax.fill_between(x, low, high, color=colour, alpha=0.18, linewidth=0, zorder=3.5)
+
+
+def level_axis(ax: Axes, levels: Sequence[str]) -> None:
+    """Name the levels along the x axis, or some of them if they would not fit."""
+    step = -(-len(levels) // _MOST_TICKS)
+    names = [label(level, 22) for level in levels[::step]]
+    upright = max(map(len, names)) * len(names) <= 36
+    slant = {} if upright else {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
+    ax.set_xticks(range(0, len(levels), step), names, **slant, **lettering())
+    ax.set_xlim(-0.6, len(levels) - 0.4)
+    ax.xaxis.grid(False)
+
+
+def date_axis(ax: Axes) -> None:
+    """Show days since 1970 as dates, unless Matplotlib has been told to count from elsewhere."""
+    if dates.get_epoch().startswith("1970-01-01"):
+        locator = dates.AutoDateLocator(minticks=3, maxticks=7)
+        ax.xaxis.set_major_locator(locator)
+        ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))

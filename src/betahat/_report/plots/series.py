@@ -1,0 +1,211 @@
+"""What is plotted for each row, and the one pass over the rows that gathers all of it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from betahat._core.dd import Floats
+from betahat._design.projection import Projection
+from betahat._design.rows import Rows
+from betahat._formula import Node
+from betahat._inference.estimate import Estimate
+from betahat._inference.leverage import Leverage
+from betahat._inference.passes import fold_rows, require_source
+from betahat._report.plots.cloud import Cloud, Standout, highest, standouts
+from betahat._sources.chunk import Source
+
+MOST_POINTS = 4000  # rows beyond which a plot shows their density
+_GOLDEN = 0.6180339887498949
+
+
+class Scale(NamedTuple):
+    """What a worker needs of an estimate."""
+
+    response: int
+    sigma: float
+    rank: int
+    exact: bool
+    leverage: Leverage | None
+
+
+@dataclass
+class View:
+    """The values of one chunk's rows, each computed on first use. NaN marks a row not shown."""
+
+    scale: Scale
+    rows: Rows
+    residuals: Floats
+
+    def value(self, node: Node) -> Floats:
+        return np.broadcast_to(self.rows.evaluator.value(node), self.rows.skip.shape)
+
+    @cached_property
+    def residual(self) -> Floats:
+        values = self.residuals[self.scale.response]
+        return values * 0 if self.scale.exact else values
+
+    @property
+    def observed(self) -> Floats:
+        return self.value(self.rows.design.formula.responses[self.scale.response])
+
+    @property
+    def target(self) -> Floats:
+        """The response less any offsets."""
+        return self.value(self.rows.design.targets[self.scale.response])
+
+    @cached_property
+    def fitted(self) -> Floats:
+        return self.observed - self.residual
+
+    @cached_property
+    def weighted(self) -> Floats:
+        """Residuals that the model expects to have one spread."""
+        weights = self.rows.analytic
+        return self.residual if weights is None else self.residual * np.sqrt(weights)
+
+    @cached_property
+    def size(self) -> Floats:
+        return np.abs(self.weighted)
+
+    @cached_property
+    def leverage(self) -> Floats:
+        assert self.scale.leverage is not None
+        values, weights = self.scale.leverage(self.rows), self.rows.analytic
+        return values if weights is None else values * weights
+
+    @cached_property
+    def standardised(self) -> Floats:
+        free = np.where(self.leverage < 1 - 1e-10, 1 - self.leverage, np.nan)
+        return self.weighted / (self.scale.sigma * np.sqrt(free))
+
+    @property
+    def root_size(self) -> Floats:
+        return np.sqrt(np.abs(self.standardised))
+
+    @property
+    def cooks(self) -> Floats:
+        return self.standardised**2 * self.leverage / ((1 - self.leverage) * self.scale.rank)
+
+
+Quantity = Callable[[View], Any]
+of = attrgetter  # of("fitted") is the Quantity that reads View.fitted
+
+
+@dataclass(frozen=True)
+class Variable:
+    node: Node
+
+    def __call__(self, view: View) -> Floats:
+        return view.value(self.node)
+
+
+@dataclass(frozen=True)
+class Level:
+    """The position of each row's level, moved by up to `jitter` so that points do not overlap."""
+
+    node: Node
+    levels: tuple[str, ...]
+    jitter: float = 0.0
+
+    def __call__(self, view: View) -> Floats:
+        labels = view.rows.evaluator.labels(self.node)
+        place = {level: j for j, level in enumerate(self.levels)}
+        places = np.array([*(place.get(name, 0) for name in labels.names()), 0.0])[labels.codes]
+        if self.jitter:
+            places += self.jitter * (2 * (np.arange(len(places)) * _GOLDEN % 1) - 1)
+        return places
+
+
+@dataclass(frozen=True)
+class Linear:
+    """A combination of the model's columns, plus a multiple of the residual."""
+
+    projection: Projection
+    times: float = 1.0
+    residuals: float = 0.0
+
+    def __call__(self, view: View) -> Floats:
+        values = self.times * self.projection(view.rows)[0]
+        return values + self.residuals * view.residual if self.residuals else values
+
+
+class Series(NamedTuple):
+    """One scatter. It is sent to workers, so its quantities must pickle."""
+
+    x: Quantity
+    y: Quantity
+    score: Quantity | None = None  # the rows that score highest are named
+    group: Quantity | None = None
+    weighted: bool = False  # whether analytic weights count in a point's mass, as frequencies do
+    needs_leverage: bool = False
+    cells: tuple[int, int] = (256, 256)
+
+
+class Scatter(NamedTuple):
+    cloud: Cloud
+    standouts: list[Standout]
+    dense: bool  # whether the cloud is thinned
+
+
+class Panel(NamedTuple):
+    """One pair of axes: what it needs from the rows, and how it is drawn from that."""
+
+    series: Series | None
+    draw: Callable[[Any, Any], None]  # of the axes and the Scatter
+    height: float | None = None  # in inches, if it depends on what is drawn
+
+
+def _scatter(series: Series, view: View, dense: bool) -> Scatter:
+    x, y = series.x(view), series.y(view)
+    used = np.flatnonzero(np.isfinite(x + y) & ~view.rows.skip)
+    shown = slice(None) if len(used) == len(x) else used
+    ones = np.ones(len(used))
+    mass = view.rows.weights if series.weighted else view.rows.freq
+    group = np.zeros(len(used)) if series.group is None else series.group(view)[shown]
+    cloud = Cloud(
+        x[shown], y[shown], group.astype(np.intp), ones if mass is None else mass[shown], ones
+    )
+    named = [] if series.score is None else standouts(series.score(view)[shown], used, cloud)
+    return Scatter(cloud.thinned(series.cells) if dense else cloud, named, dense)
+
+
+Gathered = tuple[int, list[Scatter]]  # with the number of input rows that they came from
+
+
+def _of_chunk(
+    every: Sequence[Series], scale: Scale, dense: bool, rows: Rows, residuals: Floats
+) -> Gathered:
+    view = View(scale, rows, residuals)
+    return rows.chunk.size, [_scatter(series, view, dense) for series in every]
+
+
+def _merge(every: Sequence[Series], first: Gathered, second: Gathered) -> Gathered:
+    merged = []
+    for series, a, b in zip(every, first[1], second[1], strict=True):
+        cloud = a.cloud.beside(b.cloud)
+        later = [point._replace(row=point.row + first[0]) for point in b.standouts]
+        cloud = cloud.thinned(series.cells) if a.dense else cloud
+        merged.append(Scatter(cloud, highest(a.standouts + later), a.dense))
+    return first[0] + second[0], merged
+
+
+def gather(
+    estimate: Estimate, source: Source | None, panels: Sequence[Panel]
+) -> list[Scatter | None]:
+    """Each panel's scatter, from at most one pass over the rows."""
+    model, every = estimate.model, [p.series for p in panels if p.series is not None]
+    if not every:
+        return [None] * len(panels)
+    source = require_source(source, "This plot")
+    leverage = Leverage.of(model) if any(series.needs_leverage for series in every) else None
+    scale = Scale(estimate.response, estimate.stats.sigma, model.rank, estimate.sse == 0, leverage)
+    of_chunk = partial(_of_chunk, every, scale, model.tally.rows > MOST_POINTS)
+    width = 16 + (leverage.width if leverage else 0)
+    found = iter(fold_rows(model, source, of_chunk, partial(_merge, every), width=width)[1])
+    return [None if panel.series is None else next(found) for panel in panels]

@@ -1,0 +1,167 @@
+"""Pictures of each predictor: its residuals, its added-variable plot and its coefficient."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from betahat._core.dd import DD
+from betahat._errors import BetahatError, suggestion
+from betahat._formula import Node
+from betahat._inference.estimate import Estimate
+from betahat._report.plots import marks
+from betahat._report.plots.canvas import BLUE, MUTED, describe, label, lettering
+from betahat._report.plots.checks import residual_name
+from betahat._report.plots.lines import target_name
+from betahat._report.plots.series import Level, Linear, Panel, Scatter, Series, Variable, of
+from betahat._report.text import number
+
+MOST_PANELS = 12
+MOST_COEFFICIENTS = 30
+Names = str | Sequence[str] | None
+
+
+def _find(wanted: str | Sequence[str], known: Sequence[str], noun: str) -> list[int]:
+    names = [wanted] if isinstance(wanted, str) else wanted
+    if not isinstance(names, Sequence | np.ndarray) or not len(names):
+        raise BetahatError(f"terms= takes the name of a {noun}, or a list of them.")
+    places = {name.strip("`"): j for j, name in enumerate(known)}
+    places |= {name: j for j, name in enumerate(known)}
+    for name in map(str, names):
+        if name not in places:
+            raise BetahatError(f"The model has no {noun} {name!r}. {suggestion(name, known)}")
+    return [places[name] for name in names]
+
+
+def _chosen(estimate: Estimate, terms: Names, most: int) -> list[int]:
+    """The named coefficients, or else the slopes; of too many, those with the largest |t|."""
+    model = estimate.model
+    if terms is not None:
+        chosen = _find(terms, model.names, "coefficient")
+        if dropped := [model.names[j] for j in chosen if not model.kept[j]]:
+            raise BetahatError(f"{dropped[0]} was dropped from the fit, so it has no estimate.")
+        return chosen
+    slopes = model.intercept + np.flatnonzero(model.solution.kept)
+    strongest = np.argsort(-np.abs(np.nan_to_num(estimate.t[slopes])), kind="stable")[:most]
+    return sorted(slopes[strongest].tolist())
+
+
+def variables(estimate: Estimate) -> list[Node]:
+    """The variables to plot residuals against; x stands for its powers too."""
+    design = estimate.model.design
+    nodes = [n.args[0] if (n.kind, n.value) == ("call", "poly") else n for n in design.variables]
+    bare = {node.value for node in nodes if node.kind == "name" and not design.is_factor(node)}
+    return [
+        node
+        for node in dict.fromkeys(nodes)
+        if node.kind == "name" or design.is_factor(node) or not _only_of(node, bare)
+    ]
+
+
+def _only_of(node: Node, columns: set[str]) -> bool:
+    return len(node.columns()) == 1 and node.columns()[0] in columns
+
+
+def _say_part(ax: Axes, text: str) -> None:
+    ax.annotate(
+        text, (1, 0), (-2, 3), "axes fraction", "offset points", ha="right", size=8, color=MUTED
+    ).set(path_effects=marks.halo(ax), in_layout=False, zorder=6)
+
+
+def predictors(estimate: Estimate, *, terms: Names = None) -> list[Panel]:
+    model, nodes = estimate.model, variables(estimate)
+    if not nodes:
+        raise BetahatError("The model has no predictors. Use 'qq' to see its residuals.")
+    if terms is None:
+        shown = nodes[:MOST_PANELS]
+    else:
+        shown = [nodes[j] for j in _find(terms, [node.label for node in nodes], "predictor")]
+
+    def panel(node: Node) -> Panel:
+        factor = model.coding.factors.get(node)
+
+        def draw(ax: Axes, scatter: Scatter) -> None:
+            marks.draw_scatter(ax, scatter)
+            ax.axhline(0, **marks.GUIDE)
+            if factor:
+                marks.level_axis(ax, factor.levels)
+            else:
+                marks.draw_trend(ax, scatter.cloud)
+                if node.kind == "name" and model.design.types[node.value].kind == "time":
+                    marks.date_axis(ax)
+            if terms is None and node is shown[-1] and len(shown) < len(nodes):
+                _say_part(ax, f"the first {len(shown)} of {len(nodes):,} predictors")
+            describe(ax, f"Residuals against {node.label}", node.label, residual_name(estimate))
+
+        x = Level(node, factor.levels, jitter=0.28) if factor else Variable(node)
+        return Panel(Series(x, of("weighted")), draw)
+
+    return list(map(panel, shown))
+
+
+def added_variable(estimate: Estimate, *, terms: Names = None) -> list[Panel]:
+    model, chosen = estimate.model, _chosen(estimate, terms, MOST_PANELS)
+    if not chosen:
+        raise BetahatError("The model has no slopes, so there is no variable to add.")
+    slopes = model.rank - model.intercept
+
+    def panel(j: int) -> Panel:
+        # Column j of X inverse(X'X) is what the other columns leave of x_j, over its squared length.
+        mix, whitener = DD(model.basis[j : j + 1] / model.unscaled_variances[j]), model.whitener
+        levels = mix @ whitener.levels if whitener.levels.hi.size else whitener.levels[:1]
+        rest = replace(whitener, numeric=mix @ whitener.numeric, levels=levels)
+        name, slope = model.names[j], float(estimate.coef[j])
+
+        def draw(ax: Axes, scatter: Scatter) -> None:
+            marks.draw_scatter(ax, scatter)
+            ends = np.array([scatter.cloud.x.min(), scatter.cloud.x.max()])
+            ax.plot(ends, slope * ends, **marks.FITTED)
+            if terms is None and j == chosen[-1] and len(chosen) < slopes:
+                _say_part(ax, f"the {len(chosen)} of {slopes:,} slopes with the largest |t|")
+            title = f"{name}: slope {number(slope, 3)}"
+            describe(ax, title, f"{name} | others", f"{target_name(estimate)} | others")
+
+        return Panel(Series(Linear(rest), Linear(rest, slope, 1.0), weighted=True), draw)
+
+    return list(map(panel, chosen))
+
+
+def coefficients(
+    estimate: Estimate, *, terms: Names = None, level: float = 0.95, standardised: bool = False
+) -> list[Panel]:
+    model = estimate.model
+    chosen = _chosen(estimate, terms, MOST_COEFFICIENTS) or np.flatnonzero(model.kept).tolist()
+    if not chosen:
+        raise BetahatError("Every coefficient was dropped from the fit, so none can be shown.")
+    values, margins = estimate.coef[chosen], estimate.critical_t(level) * estimate.se[chosen]
+    if standardised:
+        if np.isnan(estimate.std_coef[chosen]).any():
+            raise BetahatError(
+                "Only the slopes of a response that varies can be standardised. "
+                "Leave out standardised=True."
+            )
+        spread = np.sqrt(model.moments.cross.hi.diagonal())
+        units = spread[np.array(chosen) - model.intercept] / spread[model.p + estimate.response]
+        values, margins = estimate.std_coef[chosen], margins * units
+
+    def draw(ax: Axes, _: None) -> None:
+        places, slopes = np.arange(len(chosen)), model.rank - model.intercept
+        ax.axvline(0, **marks.GUIDE)
+        ax.hlines(places, values - margins, values + margins, BLUE, linewidth=2, gid="intervals")
+        ax.plot(values, places, "o", color=BLUE, markersize=6.5, markeredgecolor="white", zorder=4)
+        for place, value in zip(places, values, strict=True):
+            text = ax.annotate(number(value, 3), (value, place), (0, 6), textcoords="offset points")
+            text.set(ha="center", size=8, color=MUTED, path_effects=marks.halo(ax), in_layout=False)
+        ax.set_yticks(places, [label(model.names[j], 32) for j in chosen], **lettering())
+        ax.set_ylim(len(chosen) - 0.5, -0.8)
+        ax.margins(x=0.08)
+        if terms is None and len(chosen) < slopes:
+            _say_part(ax, f"the {len(chosen)} of {slopes:,} slopes with the largest |t|")
+        y = target_name(estimate)
+        unit = f"SDs of {y} per SD" if standardised else f"change in {y} per unit"
+        describe(ax, f"Coefficients, {100 * level:g}% intervals", unit, "")
+
+    return [Panel(None, draw, height=max(1.1 + 0.33 * len(chosen), 2.2))]
