@@ -26,6 +26,7 @@ def test_missing_values_and_their_spellings(column):
     assert numbers(data)[LONG:] == [None] * 6
     spellings = {word for chunk in chunks(data, ["x"]) for word in chunk.spellings.get("x", ())}
     assert spellings == {"NA", "n/a", "#N/A", "NaN", "null"}
+    assert chunks(column(["1.5"] * LONG + ["nan"]), ["x"])[-1].spellings == {"x": {"nan"}}
     assert levels(column(["a", "None", "Na", "NA", " "])) == ["a", "None", "Na", None, None]
 
 

@@ -58,6 +58,7 @@ ORDINARY = {
     "aligned with index": DATA.to_string(),
     "all quoted": DATA.to_csv(index=False, quoting=1),
     "quoted and padded": DATA.to_csv(index=False, quoting=1).replace(",", " , "),
+    "padding before quotes": DATA.to_csv(index=False, quoting=2).replace(",", ", "),
     "padded": TEXT.replace(",", " , "),
     "titles": "Price by area, age and town\nExported:,2024\n\n" + TEXT,
     "padded title": "Sales,,,\n,,,\n" + TEXT,

@@ -5,6 +5,7 @@ from io import BufferedReader
 from typing import IO, TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
 if TYPE_CHECKING:
     import polars as pl
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
 HEAD_BYTES = 1 << 18  # a file this small is read without importing Polars
 BLOCK_BYTES = 1 << 23
 LAST_BYTES = 1 << 14  # the last block is no shorter, so that it holds all of a footer
+_STEP = 1 << 18  # bytes that stay in the cache while they are searched
 _HEAD_LINES = 30
 _LONGEST_RECORD = 2000  # lines; past this, an open quote is taken for an inch mark
 _NEWLINE, _QUOTE = ord("\n"), ord('"')
@@ -50,15 +52,18 @@ def _completed(block: bytes, stream: IO[bytes]) -> bytes:
     return b"".join(pieces)
 
 
+def _matches(block: bytes, byte: int) -> Iterator[NDArray[np.bool_]]:
+    codes = np.frombuffer(block, np.uint8)
+    return (codes[at : at + _STEP] == byte for at in range(0, len(codes), _STEP))
+
+
+def _places(block: bytes, byte: int) -> NDArray[np.intp]:
+    found = enumerate(_matches(block, byte))
+    return np.concatenate([np.flatnonzero(matches) + at * _STEP for at, matches in found])
+
+
 def occurrences(block: bytes, byte: int) -> int:
-    codes, step = np.frombuffer(block, np.uint8), 1 << 18  # steps that stay in the cache
-    return sum(
-        int(np.count_nonzero(codes[at : at + step] == byte)) for at in range(0, len(codes), step)
-    )
-
-
-def line_count(block: bytes) -> int:
-    return len(block.splitlines()) if b"\r" in block else occurrences(block, _NEWLINE)
+    return int(sum(map(np.count_nonzero, _matches(block, byte))))
 
 
 def read_regular(
@@ -70,44 +75,63 @@ def read_regular(
     """
     import polars as pl
 
-    if sep == " " or block.startswith(_MAGIC):
+    # Polars takes 1.234 for a fraction even under a decimal comma, so points are hidden from it.
+    hidden = decimal_comma and b"." in block
+    if not block or sep == " " or block.startswith(_MAGIC) or (hidden and b"\0" in block):
+        return None
+    if (quoted := b'"' in block) and b" " in block and _has_padded_quote(block, sep):
         return None
     # Polars checks quotes, and looks for extra fields, only when it decodes every column.
-    every = len(wanted) == width or b'"' in block
+    every = len(wanted) == width or quoted
     try:
         frame = pl.read_csv(
-            block,
+            block.replace(b".", b"\0") if hidden else block,
             has_header=False,
             separator=sep,
-            quote_char='"' if b'"' in block else None,
+            quote_char='"' if quoted else None,
             schema={str(at): pl.Float64 if wanted.get(at) else pl.String for at in range(width)},
             columns=None if every else sorted(wanted) or [0],
             decimal_comma=decimal_comma,
         )
     except pl.exceptions.PolarsError:
         return None
+    if hidden:
+        frame = frame.with_columns(pl.col(pl.String).str.replace_all("\0", ".", literal=True))
     if width == 1 or (every and not frame[str(width - 1)].has_nulls()):  # so no record is short
         return frame
-    return frame if _is_regular(block, sep, width, frame.height) else None
+    return frame if _is_regular(block, sep, width, frame.height, quoted) else None
 
 
-def _is_regular(block: bytes, sep: str, width: int, rows: int) -> bool:
+def _has_padded_quote(block: bytes, sep: str) -> bool:
+    """Whether a quote may open after padding. Polars would keep it as part of the text."""
+    codes, quotes = np.frombuffer(block, np.uint8), _places(block, _QUOTE)
+    padded = quotes[codes[quotes - 1] == ord(" ")]
+    return bool(np.isin(codes[padded - 2], list(f"{sep} \n".encode())).any())
+
+
+def _is_regular(block: bytes, sep: str, width: int, rows: int, quoted: bool) -> bool:
     """Whether each of `rows` records has `width` fields, and none is only separators."""
-    codes = np.frombuffer(block if block.endswith(b"\n") else block + b"\n", np.uint8)
-    is_end, is_sep = codes == _NEWLINE, codes == ord(sep)
-    if b'"' in block:
-        outside = ~np.logical_xor.accumulate(codes == _QUOTE)
-        is_end &= outside
-        is_sep &= outside
-    ends = np.flatnonzero(is_end)
-    lengths = np.diff(ends, prepend=-1) - (codes[ends - 1] == ord("\r"))
-    if len(ends) != rows or (lengths <= width).any():
-        return False
-    # With the separators as bits, those before a line's end are whole words and a part of one.
-    bits = np.packbits(is_sep, bitorder="little")
-    words = np.append(bits, np.zeros(8 - len(bits) % 8, np.uint8)).view("<u8")
-    word, bit = ends >> 6, (ends & 63).astype(np.uint64)
-    before = np.bitwise_count(words).cumsum(dtype=np.int64)[word] - np.bitwise_count(
-        words[word] >> bit
-    )
-    return bool((np.diff(before, prepend=0) == width - 1).all())
+    ends = _places(block if block.endswith(b"\n") else block + b"\n", _NEWLINE)
+    separators = _bits(block, ord(sep))
+    if quoted:
+        quotes = _bits(block, _QUOTE)
+        ends = ends[_set_before(quotes, ends) % 2 == 0]
+        for shift in 1, 2, 4, 8, 16, 32:  # each bit becomes the parity of its word up to it
+            quotes ^= quotes << shift
+        quotes[1:] ^= -np.bitwise_xor.accumulate(quotes[:-1] >> 63)
+        separators &= ~quotes
+    returns = np.frombuffer(block, np.uint8)[ends - 1] == ord("\r")
+    lengths = np.diff(ends, prepend=-1) - returns
+    fields = np.diff(_set_before(separators, ends), prepend=0) + 1
+    return len(ends) == rows and bool(((fields == width) & (lengths > width)).all())
+
+
+def _bits(block: bytes, byte: int) -> NDArray[np.uint64]:
+    """A bit for each byte of the block, set where it is `byte`."""
+    packed = [np.packbits(found, bitorder="little") for found in _matches(block, byte)]
+    return np.concatenate([*packed, np.zeros(16 - sum(map(len, packed)) % 8, np.uint8)]).view("<u8")
+
+
+def _set_before(bits: NDArray[np.uint64], places: NDArray[np.intp]) -> NDArray[np.int64]:
+    word, bit = places >> 6, (places & 63).astype(np.uint64)
+    return np.bitwise_count(bits).cumsum(dtype=np.int64)[word] - np.bitwise_count(bits[word] >> bit)

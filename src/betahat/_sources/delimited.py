@@ -7,13 +7,13 @@ cannot, to the same result.
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from betahat._errors import count
 from betahat._sources import footer
-from betahat._sources.blocks import line_count, read_regular
+from betahat._sources.blocks import occurrences, read_regular
 from betahat._sources.chunk import ColumnType, Request
 from betahat._sources.columns import Column
 from betahat._sources.forks import polars_runs
@@ -25,6 +25,13 @@ from betahat._sources.style import Dialect, Style, Unreadable, judge
 from betahat._sources.table import Table, distinct_names, require_columns
 from betahat._sources.text_column import TextColumn, listed_column, type_of
 from betahat._sources.text_file import Block, TextFile
+
+
+class _Parsed(NamedTuple):
+    rows: bytes
+    frame: Any  # None where Python must read the rows
+    lines: int
+    notes: list[tuple[int, str]]  # on lines below the rows, counted from the first of those
 
 
 class Delimited(Stream):
@@ -95,21 +102,28 @@ class Delimited(Stream):
             if style.plain and not (style.huge or all_cells or name in request.labels)
         }
 
-        def read(block: Block) -> tuple[bytes, Any, list[tuple[int, str]]]:
+        def read(block: Block) -> _Parsed:
             rows, below = self._without_footer(block.text) if block.is_last else (block.text, [])
-            frame = self._typed(rows, as_text, floats)
-            return rows, self._by_polars(rows, as_text) if frame is None else frame, below
+            if (frame := self._typed(rows, as_text, floats)) is None:
+                frame = self._by_polars(rows, as_text)
+            if frame is None:
+                return _Parsed(rows, None, len(rows.splitlines()), below)
+            lines = (
+                occurrences(rows, ord("\n")) + (rows[-1] != ord("\n"))
+                if b'"' in rows
+                else len(frame)
+            )
+            return _Parsed(rows, frame, lines, below)
 
         line, above = text.layout.body_line + 1, text.layout.title_lines
-        for rows, frame, below in (read_ahead if text.is_long else map)(read, text.body()):
-            table = self._table(rows, frame, line, names, positions)
+        for parsed in (read_ahead if text.is_long else map)(read, text.body()):
+            table = self._table(parsed, line, names, positions)
             if above:
-                skipped = count(len(above), text.line_word)
+                skipped, above = count(above, text.line_word), 0
                 table.notes = (f"Skipped {skipped} above the header of {text.title}.",)
-                above = []
-            is_line_each = frame is not None and b'"' not in rows
-            line += frame.height if is_line_each else line_count(rows)
-            table.notes += tuple(note.replace("{}", text.place(line + at), 1) for at, note in below)
+            line += parsed.lines
+            for at, note in parsed.notes:
+                table.notes += (note.replace("{}", text.place(line + at), 1),)
             yield table
 
     def _by_polars(self, rows: bytes, wanted: dict[int, bool], decimal_comma: bool = False) -> Any:
@@ -123,23 +137,24 @@ class Delimited(Stream):
         if not floats or self.dialect.has_numeric_spelling:
             return None
         comma = any(style.mark == "," for style in floats.values())
-        # Polars takes 1.234 for a fraction even under a decimal comma.
-        if comma and b"." in rows:
-            return None
         if comma or (not self.dialect.point_likely and b"." in rows):
             floats = {at: s for at, s in floats.items() if s.mark == ("," if comma else ".")}
-        frame = (
-            self._by_polars(rows, wanted | dict.fromkeys(floats, True), comma) if floats else None
-        )
+        frame = self._by_polars(rows, wanted | dict.fromkeys(floats, True), comma)
         if frame is None:
             return None
-        whole = (frame[str(at)] for at, style in floats.items() if style.whole)
-        return None if any(max(c.max() or 0, -(c.min() or 0)) >= 2.0**53 for c in whole) else frame
+        may_spell_nan = b"a" in rows or b"A" in rows
+        for position, style in floats.items():
+            column = frame[str(position)]
+            if style.whole and max(column.max() or 0, -(column.min() or 0)) >= 2.0**53:
+                return None  # it was rounded
+            if may_spell_nan and column.is_nan().any():
+                return None  # a note names the spelling
+        return frame
 
     def _table(
-        self, rows: bytes, frame: Any, first_line: int, names: list[str], positions: list[int]
+        self, parsed: _Parsed, first_line: int, names: list[str], positions: list[int]
     ) -> Table:
-        text = self.text
+        text, (rows, frame, lines, _) = self.text, parsed
         found = cache(lambda: text.rows(rows, first_line))
 
         def column(which: int) -> Column:
@@ -160,7 +175,7 @@ class Delimited(Stream):
             return pl.DataFrame(written, dict.fromkeys(header, pl.String), orient="row")
 
         table = Table(names, len(found() if frame is None else frame), column, cells)
-        if frame is None or b'"' in rows:
+        if frame is None or lines != len(frame):
             table.locate = lambda row: text.place(found()[row].line)
         else:
             table.locate = lambda row: text.place(first_line + row)

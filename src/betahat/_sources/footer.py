@@ -57,8 +57,7 @@ def _may_be_note(row: Record, width: int) -> bool:
     return (
         len(row.cells) != width
         or len(row.filled()) == 1
-        or (not any(map(_is_value, row.cells))
-        and first.endswith(":"))
+        or (not any(map(_is_value, row.cells)) and first.endswith(":"))
     )
 
 

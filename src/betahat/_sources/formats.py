@@ -20,8 +20,7 @@ from betahat._sources.text_file import TextFile
 
 _COMPRESSED = {b"\x1f\x8b": "gzip", b"BZh91AY": "bz2", b"\xfd7zXZ": "lzma"}
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_ARROW_STREAM = b"\xff\xff\xff\xff"
-_COLUMNAR = (b"PAR1\x15", b"PAR1\x19", b"ARROW1\0", _ARROW_STREAM)
+_COLUMNAR = (b"PAR1\x15", b"PAR1\x19", b"ARROW1\0", b"\xff\xff\xff\xff")
 _PIPE_LOOK_AHEAD = 1 << 26  # bytes
 
 
@@ -41,8 +40,10 @@ def open_file(entry: Entry, options: File, hints: Sequence[str]) -> Stream:
         if start.startswith(_COLUMNAR) or (
             start.startswith(b"PAR1") and suffix in (".parquet", ".pq")
         ):
+            from betahat._sources.lazy import Scan
+
             with raw:
-                return _scan(str(entry.path) if entry.state else raw.read(), start, title, hints)
+                return Scan(str(entry.path) if entry.state else raw.read(), start, title, hints)
     if entry.state is None:
         once = Once(_text_blocks(entry, options, raw), len, _PIPE_LOOK_AHEAD)
         return Delimited(TextFile(once, title, options.sep, hints), options, hints)
@@ -70,20 +71,6 @@ def _reading(entry: Entry) -> Iterator[None]:
     except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         reason = getattr(error, "strerror", None) or f"it is damaged or cut short ({error})"
         raise BetahatError(f"Could not read {entry.title}: {reason}.") from error
-
-
-def _scan(source: str | bytes, start: bytes, title: str, hints: Sequence[str]) -> Stream:
-    import polars as pl
-
-    from betahat._sources.lazy import Scan
-
-    def scan() -> pl.LazyFrame:
-        if start.startswith(_ARROW_STREAM):
-            return pl.read_ipc_stream(source).lazy()
-        reader = pl.scan_parquet if start.startswith(b"PAR1") else pl.scan_ipc
-        return reader(source, glob=False, hive_partitioning=False)
-
-    return Scan(scan, title, hints)
 
 
 def _text_blocks(entry: Entry, options: File, raw: Any = None) -> Iterator[bytes]:

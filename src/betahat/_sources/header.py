@@ -18,8 +18,8 @@ _INDEX_NAME = re.compile(r"Unnamed: \d+|__index_level_\d+__").fullmatch  # as pa
 class Layout(NamedTuple):
     sep: str
     header: list[str]  # as written, one for each field of a row
-    title_lines: list[int]  # above the header, counting from 0
-    header_line: int
+    title_lines: int  # above the header, blank ones aside
+    header_line: int  # counting from 0
     body_line: int
     edges: tuple[int, ...] = ()
     matches: int = 0  # hints that the header has
@@ -107,9 +107,7 @@ def _best_header(
     several = len(header.cells) > 1
     below = body if several else [record for record in found if record.line > header.line]
     following = below[0].line if below else header.line + 1
-    layout = Layout(
-        sep, header.cells, [row.line for row in rows[:at]], header.line, following, (), matches
-    )
+    layout = Layout(sep, header.cells, at, header.line, following, (), matches)
     # Any title splits at its spaces, so they count only when no other separator fits.
     score = (
         matches if fits or sep != " " else 0,

@@ -1,20 +1,23 @@
 """Polars queries, run in batches: lazy frames, and scans of Parquet and Arrow files."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import accumulate
 
 import polars as pl
 
 from betahat._errors import BetahatError
-from betahat._sources.chunk import ColumnType, Request
+from betahat._sources.chunk import ColumnType, Request, even_slices
 from betahat._sources.forks import require_polars
 from betahat._sources.frames import from_polars
 from betahat._sources.header import resolve_names
+from betahat._sources.row_groups import group_sizes
 from betahat._sources.stream import Stream, read_ahead
 from betahat._sources.table import Table, require_columns
 
 _SAMPLE_ROWS = 1000
 _WINDOW_CELLS = 1 << 23
+_CELLS_PER_FOOTER_BYTE = 200  # decoding cells is far quicker than walking a footer in Python
 
 
 class Lazy(Stream):
@@ -72,10 +75,16 @@ class Scan(Lazy):
     advice = " The file may be damaged or cut short."
     rows: int
 
-    def __init__(self, scan: Callable[[], pl.LazyFrame], title: str, hints: Sequence[str]) -> None:
+    def __init__(self, source: str | bytes, start: bytes, title: str, hints: Sequence[str]) -> None:
+        is_parquet = start.startswith(b"PAR1")
         self.title = title
+        self._parquet_path = source if is_parquet and isinstance(source, str) else ""
         with self._refusing():
-            query = scan()
+            if is_parquet or start.startswith(b"ARROW1"):
+                scan = pl.scan_parquet if is_parquet else pl.scan_ipc
+                query = scan(source, glob=False, hive_partitioning=False)
+            else:
+                query = pl.read_ipc_stream(source).lazy()
             self.rows = query.select(pl.len()).collect().item()
         super().__init__(query)
         self._header = resolve_names(self._header, hints, title)
@@ -83,5 +92,17 @@ class Scan(Lazy):
 
     def _frames(self, query: pl.LazyFrame, width: int, rows: int) -> Iterator[pl.DataFrame]:
         # One query for the whole file would read far ahead, and keep every mapped page resident.
-        size = 1 << (_WINDOW_CELLS // max(width, 4)).bit_length() - 1
-        return read_ahead(lambda at: query.slice(at, size).collect(), range(0, self.rows, size))
+        groups = group_sizes(self._parquet_path, self.rows * width // _CELLS_PER_FOOTER_BYTE)
+        most = max(_WINDOW_CELLS // max(width, 8), 1)
+        windows = _windows(groups if sum(groups) == self.rows else [self.rows], most)
+        return read_ahead(lambda window: query[window].collect(), windows)
+
+
+def _windows(groups: list[int], most: int) -> Iterator[slice]:
+    """Runs of at most `most` rows: small groups joined, and large ones split evenly."""
+    start, total = 0, sum(groups)
+    for end in accumulate(groups):
+        if end - start >= most // 8 or end == total:
+            for piece in even_slices(end - start, most):
+                yield slice(start + piece.start, start + piece.stop)
+            start = end

@@ -25,7 +25,11 @@ def read_workbook(stream: IO[bytes], title: str, options: File, hints: Sequence[
         sheets = {
             name: text
             for name in _candidates(book, title, options.sheet)
-            if (text := _as_text(book.get_sheet_by_name(name), options.decimal)).strip(b'\t\n"')
+            if (
+                text := _as_text(
+                    book.get_sheet_by_name(name, load_merged_cells=False), options.decimal
+                )
+            ).strip(b'\t\n"')
         }
     except CalamineError as error:
         raise BetahatError(
