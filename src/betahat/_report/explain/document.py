@@ -1,0 +1,193 @@
+"""A derivation as steps of sentences, equations and tables, and its three printed forms."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any, NamedTuple, TypeAlias
+
+from betahat._report import text
+from betahat._report.explain.formula import Equation
+from betahat._report.explain.notation import LATEX, MATHML, TEXT, pieces, write
+from betahat._report.summary import html_block, html_table, html_text
+from betahat._report.tables import json_ready
+
+_CANCELS = "The terms cancel beyond 15 digits, so only the fit's own result is shown."
+_STYLE = (
+    "<style>.betahat-equation{display:flex;flex-wrap:wrap;align-items:baseline;gap:.5em 0;"
+    "margin:.6em 0 .6em 1em;padding:.2em 0;overflow:auto hidden;break-inside:avoid}"
+    ".betahat-equation math{font-size:1.05em;flex:none;padding:.15em 0;font-family:"
+    "'Latin Modern Math','STIX Two Math','Cambria Math','Noto Sans Math',"
+    "'DejaVu Math TeX Gyre',math}"
+    ".betahat-equation small{flex-basis:100%;opacity:.75;overflow-wrap:anywhere}"
+    ".betahat-steps td,.betahat-steps th{padding:.15em .6em}"
+    ".betahat-steps p{overflow-wrap:anywhere}</style>"
+)
+
+
+class Table(NamedTuple):
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
+Block: TypeAlias = str | Equation | Table
+
+
+@dataclass(frozen=True)
+class Step:
+    """One step of a derivation. `values` holds its numbers unrounded, for every predictor."""
+
+    key: str
+    title: str
+    blocks: Sequence[Block]
+    values: Mapping[str, Any]
+    response: str | None = None  # None for a step that serves them all
+
+    def __repr__(self) -> str:
+        return "\n".join(_step_text(self, self.title))
+
+
+def _equation_text(equation: Equation) -> Iterator[str]:
+    if equation.label:
+        yield from text.paragraph(f"{equation.label}:", "  ")
+    left, *rights = (write(side, TEXT) for side in equation.chain)
+    if len(line := "    " + " = ".join([left, *rights])) <= text.WIDTH:
+        yield line
+    else:
+        indent = " " * (4 + min(len(left), 14))
+        if len(left) > 14:
+            yield from _wrapped(pieces(equation.chain[0], TEXT), "   ", " " * 5)
+        for position, side in enumerate(equation.chain[1:]):
+            start = indent if position or len(left) > 14 else f"    {left}"
+            yield from _wrapped(pieces(side, TEXT), f"{start} =", f"{indent}  ")
+    if equation.cancels:
+        yield from text.paragraph(_CANCELS, "    ")
+
+
+def _wrapped(parts: Sequence[str], start: str, indent: str) -> Iterator[str]:
+    line, room = start, text.WIDTH - len(indent) - 1
+    for part in parts:
+        for word in [part] if len(part) <= room else part.split(" "):
+            if len(line) + 1 + len(word) > text.WIDTH:
+                yield line
+                line = indent
+            line += " " + word
+    yield line
+
+
+def _step_text(step: Step, title: str) -> Iterator[str]:
+    heading = text.paragraph(title)
+    yield from (*heading, "-" * max(map(text.width, heading)))
+    for position, (kind, blocks) in enumerate(groupby(step.blocks, type)):
+        for count, block in enumerate(blocks):
+            if (position or count) and not (count and kind is Equation):
+                yield ""
+            if isinstance(block, str):
+                yield from text.paragraph(block)
+            elif isinstance(block, Table):
+                yield from text.table(*block, align=range(1, len(block.header)))
+            else:
+                yield from _equation_text(block)
+
+
+def _escaped(value: str) -> str:
+    """Users' text for Markdown, which must not become a link, a tag, a formula or a list."""
+    inline = re.sub(r"[\\`*_\[\]<>|$&~#]", r"\\\g<0>", text.plain(value))
+    return re.sub(r"^(\d*)([-+.)])(?= )", r"\1\\\2", inline)
+
+
+def _block_markdown(block: Block) -> str:
+    if isinstance(block, str):
+        return _escaped(block)
+    if isinstance(block, Table):
+        header, *rows = (map(_escaped, row) for row in (block.header, *block.rows))
+        rule = [":--", *["--:"] * (len(block.header) - 1)]
+        return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
+    left, *rights = (write(side, LATEX) for side in block.chain)
+    formula = " = ".join([left, *rights])
+    if rights[1:] and sum(len(write(side, TEXT)) for side in block.chain) > text.WIDTH:
+        lines = " \\\\\n".join(f"&= {right}" for right in rights)
+        formula = f"\\begin{{aligned}}\n{left} {lines}\n\\end{{aligned}}"
+    label = f"{_escaped(block.label)}:\n\n" if block.label else ""
+    return f"{label}$$\n{formula}\n$$" + f"\n\n{_CANCELS}" * block.cancels
+
+
+def _block_html(block: Block) -> str:
+    if isinstance(block, str):
+        return f"<p>{html_text(block)}</p>"
+    if isinstance(block, Table):
+        return html_table(*block)
+    # Browsers do not break a line inside a formula, so each piece is a formula of its own.
+    parts = []
+    for position, side in enumerate(block.chain):
+        first, *rest = pieces(side, MATHML)
+        parts += ["<mrow></mrow><mo>=</mo>" * bool(position) + first, *rest]
+    label = f"<small>{html_text(block.label)}</small>" if block.label else ""
+    formulas = "".join(f'<math displaystyle="true">{part}</math>' for part in parts)
+    remark = f"<small>{html_text(_CANCELS)}</small>" * block.cancels
+    return f'<div class="betahat-equation">{label}{formulas}{remark}</div>'
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Explanation:
+    """The derivation of a fit. Print it, show it in a notebook, or take its numbers.
+
+    Examples
+    --------
+    >>> import betahat as bh
+    >>> work = bh.ols("y ~ x", {"x": [1, 2, 3, 4], "y": [2.0, 4.5, 5.5, 8.0]}).explain()
+    >>> round(work.values["slopes"]["slope"]["x"], 2)
+    1.9
+    """
+
+    formula: str
+    steps: tuple[Step, ...]
+
+    @property
+    def _responses(self) -> list[str]:
+        return list(dict.fromkeys(s.response for s in self.steps if s.response is not None))
+
+    @property
+    def values(self) -> dict[str, Any]:
+        """Each step's numbers by its key; with several responses, under `["responses"][name]`."""
+
+        def of(steps: Iterable[Step]) -> dict[str, Any]:
+            return {step.key: dict(step.values) for step in steps}
+
+        if len(self._responses) == 1:
+            return of(self.steps)
+        own = {y: of(s for s in self.steps if s.response == y) for y in self._responses}
+        return of(step for step in self.steps if step.response is None) | {"responses": own}
+
+    def to_dict(self) -> dict[str, Any]:
+        """The formula and `values`, as plain values that are valid JSON."""
+        return json_ready({"formula": self.formula, **self.values})
+
+    def _titled(self) -> Iterator[tuple[str, Step]]:
+        several = len(self._responses) > 1
+        for position, step in enumerate(self.steps, 1):
+            whose = f" ({step.response})" if several and step.response is not None else ""
+            yield f"Step {position}. {step.title}{whose}", step
+
+    def markdown(self) -> str:
+        """Markdown, with the formulas in LaTeX between `$$`."""
+        parts = []
+        for title, step in self._titled():
+            parts += [f"### {_escaped(title)}", *map(_block_markdown, step.blocks)]
+        return "\n\n".join(parts) + "\n"
+
+    def html(self) -> str:
+        """A fragment of HTML, with `<h3>` headings and formulas in MathML. It loads nothing."""
+        sections = "".join(
+            f"<section><h3>{html_text(title)}</h3>{''.join(map(_block_html, step.blocks))}</section>"
+            for title, step in self._titled()
+        )
+        return html_block(f'{_STYLE}<div class="betahat-steps">{sections}</div>')
+
+    def _repr_html_(self) -> str:
+        return self.html()
+
+    def __repr__(self) -> str:
+        return "\n\n".join("\n".join(_step_text(step, title)) for title, step in self._titled())
