@@ -1,0 +1,65 @@
+"""Other answers from the same moments: the shortest slopes, and slopes that are not negative."""
+
+import numpy as np
+
+from betahat._core.dd import DD, Floats, power_of_two
+from betahat._core.solver import Noise, Solution, solve
+
+
+def shortest(solution: Solution) -> Floats:
+    """Of all the slopes (p x m) that fit equally well, those with the least sum of squares.
+
+    The solver has decided the rank, whatever the units. With W the dropped columns in terms of the
+    kept ones, slopes v for the dropped leave b - W v for the kept.
+    """
+    slopes, kept = solution.slopes.hi, solution.kept
+    if not solution.dependencies:
+        return slopes
+    mix = np.zeros((len(kept), len(solution.dependencies)))
+    for position, (_, weights, partners, _) in enumerate(solution.dependencies):
+        # The other weights are rounding, which a column in much smaller units would magnify.
+        mix[list(partners), position] = weights[list(partners)]
+    tied = mix.any(axis=1)
+    mix, basic = mix[tied], slopes[tied]
+    rank, dropped = mix.shape
+    if dropped <= rank:
+        q, r = np.linalg.qr(np.vstack([mix, np.eye(dropped)]))
+        shares = np.linalg.solve(r, q[:rank].T @ basic)
+    else:
+        q, r = np.linalg.qr(np.vstack([mix.T, np.eye(rank)]))
+        shares = q[:dropped] @ np.linalg.solve(r.T, basic)
+    result = slopes.copy()
+    result[tied], result[~kept] = basic - mix @ shares, shares
+    return result
+
+
+def root(cross: DD, solution: Solution) -> Floats:
+    """R (rank x p) with R'R the predictors' cross-products: it stands in for all the rows."""
+    p = len(solution.kept)
+    return solution.whiten(cross[:p, :p])[solution.kept]
+
+
+def non_negative(cross: DD, noise: Noise, rows: int, solution: Solution) -> Floats:
+    """The best slopes (p x m) that are all 0 or more."""
+    from scipy.optimize import nnls
+
+    slopes, p = solution.slopes.hi.copy(), len(solution.kept)
+    if not len(bound := np.flatnonzero((slopes < 0).any(axis=0))):
+        return slopes
+    columns = root(cross, solution)
+    columns[:, cross.hi.diagonal()[:p] <= noise.squares[:p]] = 0  # constant but for rounding
+    size = power_of_two(np.linalg.norm(columns, axis=0))
+    for response in bound.tolist():
+        target = solution.effects[solution.kept, response]
+        rough = nnls(columns / size, target / np.abs(target).max(), maxiter=30 * p)[0]
+        # That found which slopes are free. Their values come from the moments, with all digits.
+        free = np.flatnonzero(rough).tolist()
+        slopes[:, response] = 0
+        while free:
+            chosen = np.ix_(*[[*free, p + response]] * 2)
+            values = solve(cross[chosen], len(free), noise.take(free, [p + response]), rows).slopes
+            if values.hi.min() >= 0:
+                slopes[free, response] = values.hi[:, 0]
+                break
+            del free[int(values.hi.argmin())]
+    return slopes

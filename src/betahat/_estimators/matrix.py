@@ -1,0 +1,211 @@
+"""Least squares on a dense or sparse matrix, keeping every column, as scikit-learn does."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from betahat._core import variants
+from betahat._core.dd import Floats, bands
+from betahat._core.moments import Moments
+from betahat._core.summary import LARGEST, SMALLEST, Summary
+from betahat._core.wide import Answer, Centred
+from betahat._design.design import Design, design_for
+from betahat._design.rows import Omitted
+from betahat._design.tally import Tally, merge_tallies, tally_chunk
+from betahat._engines.threads import merge_in_order, ordered_map
+from betahat._errors import BetahatError
+from betahat._formula import quote
+from betahat._inference.learning import tally_source
+from betahat._inference.model import Model
+from betahat._sources.chunk import Chunk, ColumnType, Part, Request, Rows, Source, even_slices
+from betahat._sources.table import pandas_table
+
+_SMALL_CELLS = 1 << 16  # one chunk, for NumPy's kernels
+_DENSE_CELLS = 1 << 22  # the most of a sparse matrix that one chunk fills in
+_MOST_SPARSE_COLUMNS = 2000  # moments take memory as its square and time as its cube
+MOST_WIDE_COLUMNS = 300  # the same for fewer rows than columns, where all are eliminated exactly
+
+
+class Layout(NamedTuple):
+    """The columns of a problem: the predictors, the responses, and the weights if there are any."""
+
+    predictors: tuple[str, ...] | None  # None for x1, x2, ...
+    responses: tuple[str, ...] | None
+    x_types: tuple[ColumnType, ...]
+    y_types: tuple[ColumnType, ...]
+    weighted: bool
+    intercept: bool
+
+    def joined(self, later: Layout) -> Layout:
+        """The layout of the rows of both; the coarser rounding decides what is collinear."""
+        return self._replace(
+            x_types=tuple(map(max, self.x_types, later.x_types)),
+            y_types=tuple(map(max, self.y_types, later.y_types)),
+            weighted=self.weighted or later.weighted,
+            intercept=later.intercept,
+        )
+
+
+@lru_cache(maxsize=32)
+def design_of(layout: Layout) -> Design:
+    p, m = len(layout.x_types), len(layout.y_types)
+    names: dict[str, None] = {}
+    for name in (
+        *(layout.predictors or (f"x{j + 1}" for j in range(p))),
+        *(layout.responses or ((f"y{j + 1}" for j in range(m)) if m > 1 else ["y"])),
+        *["weights"] * layout.weighted,
+    ):
+        while name in names or not name:
+            name += "_"
+        names[name] = None
+    ordered = tuple(names)
+    formula = " + ".join(map(quote, ordered[p : p + m])) + " ~ " + "0 + " * (not layout.intercept)
+    types = zip(ordered, (*layout.x_types, *layout.y_types, ColumnType("number")), strict=False)
+    weights = ordered[-1] if layout.weighted else None
+    return design_for(formula + ".", ordered[:p], tuple(types), weights, None, ())
+
+
+class Matrix(Source):
+    """X (an array, or canonical CSR), y (rows x responses) and weights, none of them copied."""
+
+    in_memory = True
+    rows: int
+
+    def __init__(
+        self, X: Any, y: Any, weights: Floats | None, layout: Layout, index: Any = None
+    ) -> None:
+        self.X, self.y, self.weights, self.layout, self.rows = X, y, weights, layout, len(y)
+        self.is_sparse = not isinstance(X, np.ndarray)
+        self._index = index  # of a pandas X
+
+    @property
+    def names(self) -> list[str]:  # type: ignore[override]
+        return list(design_of(self.layout).types)
+
+    def column_type(self, name: str) -> ColumnType:
+        return design_of(self.layout).types[name]
+
+    def table(self, columns: Mapping[str, Any], rows: Rows = None) -> Any:
+        if self._index is None:
+            return super().table(columns)
+        return pandas_table(columns, None if rows is None else self._index[rows])
+
+    def _chunk(self, design: Design, rows: slice) -> Chunk:
+        X = self.X[rows].toarray(order="F") if self.is_sparse else self.X[rows]
+        columns = [*X.T, *self.y[rows].T]
+        if self.weights is not None:
+            columns.append(self.weights[rows])
+        return Chunk(len(X), dict(zip(design.types, columns, strict=True)), start=rows.start)
+
+    def parts(self, request: Request) -> Iterator[Part]:
+        design, most = design_of(self.layout), request.rows
+        if self.is_sparse:
+            most = min(most, _DENSE_CELLS // len(design.types))
+        return (partial(self._chunk, design, rows) for rows in even_slices(self.rows, most))
+
+    def tally(self) -> Tally:
+        design = design_of(self.layout)
+        if self.rows * len(design.numeric) <= _SMALL_CELLS:
+            with np.errstate(all="ignore"):
+                return tally_chunk(design, False, self._chunk(design, slice(0, self.rows)))
+        if not self.is_sparse or not self._suits_sparse_kernel():
+            return tally_source(design, self)
+        work = self.X.nnz**2 // self.rows  # products, each as dear as merging one cell
+        pieces = min(16, max(1, work // max(40 * len(design.types) ** 2, 1 << 18)))
+        tallies = ordered_map(self._sparse_tally, even_slices(self.rows, -(-self.rows // pieces)))
+        total = merge_in_order(tallies, partial(merge_tallies, design))
+        assert total is not None
+        return total
+
+    def _suits_sparse_kernel(self) -> bool:
+        """It checks nothing, so values that may have to be refused go the dense way."""
+        if self.X.nnz > 0.3 * self.rows * self.X.shape[1]:
+            return False
+        for values in self.X.data, self.y, *([] if self.weights is None else [self.weights]):
+            size = np.abs(values, dtype=np.float64)
+            if (
+                not size.max(initial=0) < LARGEST**0.5
+                or ((size < SMALLEST**0.5) & (size > 0)).any()
+            ):
+                return False
+        return self.weights is None or self.weights.min() >= 0
+
+    def _sparse_tally(self, rows: slice) -> Tally:
+        from betahat._core.sparse_kernel import sparse_moments
+
+        X, y = self.X[rows], self.y[rows]
+        weights = np.ones(len(y)) if self.weights is None else self.weights[rows]
+        if not (used := weights > 0).all():
+            X, y, weights = X[used], y[used], weights[used]
+        n = len(y)
+        moments = sparse_moments(X, y, weights) if n else Moments.empty(X.shape[1] + y.shape[1])
+        logs = 0.0 if self.weights is None else float(np.log(weights).sum())
+        return Tally(Summary(moments), n, n, logs, Omitted(Counter(), 0, len(used) - n))
+
+    @property
+    def is_wide(self) -> bool:
+        rows, p = self.X.shape
+        return p > _MOST_SPARSE_COLUMNS if self.is_sparse else rows < p + self.layout.intercept
+
+    def copy(self) -> Matrix:
+        weights = None if self.weights is None else self.weights.copy()
+        return Matrix(self.X.copy(), self.y.copy(), weights, self.layout, self._index)
+
+    def centred(self) -> Centred:
+        return Centred(self.X, self.y.astype(np.float64), self.weights, self.layout.intercept)
+
+    def solve_wide(self, positive: bool) -> tuple[Answer, Floats] | None:
+        """Slopes and intercepts straight from the rows; None if the moments would do better."""
+        weights = np.ones(1) if self.weights is None else self.weights
+        finite = np.isfinite(self.X.sum() + self.y.sum() + weights.sum())
+        if not finite or weights.min() < 0 or not weights.any():
+            raise BetahatError("The inputs must be finite, and the weights must be 0 or more.")
+        problem, answer = self.centred(), None
+        if self.is_sparse:
+            answer = problem.by_iteration()
+        elif not positive:
+            answer = problem.through_rows()
+        if answer is None:
+            if self.X.shape[1] <= MOST_WIDE_COLUMNS:
+                return None
+            answer = problem.non_negative() if positive else problem.by_singular_values()
+        return answer, problem.y_mean - problem.x_mean @ answer.slopes
+
+
+def solve_moments(model: Model, positive: bool) -> tuple[Answer, Floats]:
+    """Slopes and intercepts from a solved model."""
+    solution, p = model.solution, model.p
+    rank = p - len(solution.dependencies)
+    if positive:
+        slopes = variants.non_negative(model.cross, model.noise, model.tally.nobs, solution)
+    else:
+        slopes = variants.shortest(solution)
+    if not model.intercept:
+        return Answer(slopes, rank), np.zeros(slopes.shape[1])
+    mean = model.moments.mean
+    terms = mean.hi[:p, None] * slopes
+    rough = mean.hi[p:] - terms.sum(axis=0)
+    if (np.abs(terms).sum(axis=0) < 1000 * np.abs(rough)).all():  # so 13 digits are left
+        return Answer(slopes, rank), rough
+    if not positive and rank == p:
+        return Answer(slopes, rank), model.coef[0]
+    return Answer(slopes, rank), (mean[p:] - (mean[:p, None] * slopes).sum()).hi
+
+
+def times(X: Any, slopes: Floats) -> Floats:
+    """`X @ slopes` in float64, without copying the whole of an X of another type."""
+    if X.dtype == np.float64 or X.size < _SMALL_CELLS:
+        return X @ slopes
+    values = np.empty((len(X), *slopes.shape[1:]))
+
+    def fill(rows: slice) -> None:
+        for band in bands(rows.stop - rows.start, X.shape[1]):
+            np.matmul(X[rows][band].astype(np.float64), slopes, out=values[rows][band])
+
+    list(ordered_map(fill, even_slices(len(X), max(1, _DENSE_CELLS // X.shape[1]))))
+    return values
