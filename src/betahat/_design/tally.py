@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +12,16 @@ import numpy as np
 from betahat import _limits
 from betahat._core.summary import OutOfRangeError, Summary, summarise
 from betahat._design.design import Design
+from betahat._design.provenance import (
+    FileRecord,
+    ModelFile,
+    chunk_record,
+    identified,
+    joined,
+    repeats,
+)
 from betahat._design.rows import Omitted, Rows, too_many_levels
-from betahat._sources.chunk import Chunk
+from betahat._sources.chunk import Chunk, Source
 
 
 class Tally(NamedTuple):
@@ -22,6 +32,8 @@ class Tally(NamedTuple):
     omitted: Omitted
     spellings: frozenset[tuple[str, str]] = frozenset()  # (column, how it wrote a missing value)
     notes: tuple[str, ...] = ()  # from the source
+    files: tuple[FileRecord, ...] = ()
+    model_files: tuple[ModelFile, ...] = ()  # that these rows were loaded from
 
     @property
     def rows_read(self) -> int:
@@ -37,7 +49,7 @@ def _check_width(design: Design, cells: Counter[int]) -> None:
         raise too_many_levels(sets[block], size)
 
 
-def tally_rows(rows: Rows) -> Tally:
+def tally_rows(rows: Rows, summariser: Callable[..., Summary] = summarise) -> Tally:
     design, chunk, blocks = rows.design, rows.chunk, rows.blocks
     if (
         sum(len(block.cells) * (1 + len(block.multipliers)) for block in blocks)
@@ -46,7 +58,7 @@ def tally_rows(rows: Rows) -> Tally:
         used = (np.count_nonzero(np.bincount(block.codes[~rows.skip])) for block in blocks)
         _check_width(design, Counter(dict(enumerate(map(int, used)))))
     try:
-        summary = summarise(rows.kernels, rows.columns(weighted=True), blocks, rows.rounding())
+        summary = summariser(rows.kernels, rows.columns(weighted=True), blocks, rows.rounding())
     except OutOfRangeError as error:
         rows.omitted()
         raise rows.out_of_range(error.args[0]) from None
@@ -60,7 +72,8 @@ def tally_rows(rows: Rows) -> Tally:
         logs = np.log(rows.analytic[kept])
         log_weights = float((logs if rows.freq is None else logs * rows.freq[kept]).sum())
     spellings = frozenset((name, word) for name, words in chunk.spellings.items() for word in words)
-    return Tally(summary, count, nobs, log_weights, omitted, spellings, chunk.notes)
+    files = (chunk_record(design, chunk, count, summary.numeric),) if chunk.origin else ()
+    return Tally(summary, count, nobs, log_weights, omitted, spellings, chunk.notes, files)
 
 
 def tally_chunk(design: Design, large: bool, chunk: Chunk) -> Tally:
@@ -83,4 +96,18 @@ def merge_tallies(design: Design, a: Tally, b: Tally) -> Tally:
         ),
         a.spellings | b.spellings,
         tuple(dict.fromkeys(a.notes + b.notes)),
+        joined(a.files, b.files),
+        a.model_files + b.model_files,
     )
+
+
+def with_files(design: Design, tally: Tally, source: Source) -> Tally:
+    """The tally of a whole source, with its files identified while they are still there."""
+    if not tally.files:
+        return tally
+    files = tuple(identified(design, tally.files, set(source.paths)))
+    notes = [
+        f"{copy.title} is a copy of {first.title}, so those rows count twice."
+        for first, copy in islice(repeats([record] for record in files), 1)
+    ]
+    return tally._replace(files=files, notes=(*tally.notes, *notes))

@@ -1,0 +1,93 @@
+"""Whether two designs are one model, and a summary's columns in another design's order."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from betahat._core.levels import INDICATOR, LevelKey, LevelSums
+from betahat._core.summary import Summary
+from betahat._design.coding import term_label
+from betahat._design.design import Design
+from betahat._errors import listing
+from betahat._formula import quote
+from betahat._sources.chunk import ColumnType
+from betahat._sources.stream import common_type
+
+KINDS = {"number": "numbers", "time": "dates or times", "text": "text"}
+
+
+def _parts(design: Design) -> dict[object, str]:
+    """What makes a model what it is, whatever the order and the spelling."""
+    formula = design.formula
+    parts: dict[object, str] = {("y", y): f"the response {y.label}" for y in formula.responses}
+    parts |= {frozenset(term): f"the term {term_label(term)}" for term in formula.terms}
+    parts |= {node: node.label for node in formula.offsets}
+    settings = {
+        "an intercept": formula.intercept,
+        f"the weights {design.weights!r}": design.weights,
+        f"the frequencies {design.freq!r}": design.freq,
+    }
+    return parts | {text: text for text, is_set in settings.items() if is_set}
+
+
+def differences(a: Design, b: Design, titles: tuple[str, str]) -> Iterator[str]:
+    """The reasons why two designs are not the same model."""
+    parts = _parts(a), _parts(b)
+    for title, own, other in zip(titles, parts, parts[::-1], strict=True):
+        if only := [text for part, text in own.items() if part not in other]:
+            yield f"only {title} has {listing(only)}"
+    numbers = {*a.request.numbers}, {*b.request.numbers}
+    for name in a.request.numbers + a.request.labels:
+        kinds = [design.types[name].kind for design in (a, b) if name in design.types]
+        if len(set(kinds)) < 2:
+            continue
+        is_mixed = (name in numbers[0]) != (name in numbers[1])
+        if is_mixed or (name in numbers[0] and "time" in kinds):
+            remedy = f" (C({quote(name)}) makes it a factor in both)" * is_mixed
+            first, second = (KINDS[kind] for kind in kinds)
+            yield f"{name!r} holds {first} in {titles[0]} but {second} in {titles[1]}{remedy}"
+
+
+def widened(design: Design, others: Sequence[Mapping[str, ColumnType]]) -> Design:
+    """The design with the coarsest rounding of each column, and all of its declared levels."""
+    types = dict(design.types)
+    for name, own in design.types.items():
+        found = list(dict.fromkeys([own, *(other.get(name, own) for other in others)]))
+        if len({kind.levels for kind in found}) == 1:
+            types[name] = own._replace(rounding=max(kind.rounding for kind in found))
+        else:
+            types[name] = common_type(found) or own
+    return design if types == design.types else replace(design, types=types)
+
+
+def reordered(summary: Summary, own: Design, wanted: Design) -> Summary:
+    """The summary of one design as that of another, which has the same parts."""
+    if own.numeric == wanted.numeric and own.factor_sets == wanted.factor_sets:
+        return summary
+    place = {frozenset(product): column for product, column in own.products.items()}
+    order = [place[frozenset(product)] for product in wanted.products]
+    order += [len(place) + own.formula.responses.index(y) for y in wanted.formula.responses]
+    levels = summary.levels and _reordered_levels(summary.levels, own, wanted, order)
+    return Summary(summary.numeric.take(order), levels)
+
+
+def _reordered_levels(
+    levels: LevelSums, own: Design, wanted: Design, order: list[int]
+) -> LevelSums:
+    columns = {old: new for new, old in enumerate(order)} | {INDICATOR: INDICATOR}
+    blocks = {frozenset(s.factors): block for block, s in enumerate(wanted.factor_sets)}
+
+    def moved(key: LevelKey) -> LevelKey:
+        cell = dict(zip(own.factor_sets[key.block].factors, key.cell, strict=True))
+        block = blocks[frozenset(cell)]
+        factors = wanted.factor_sets[block].factors
+        return LevelKey(block, columns[key.multiplier], tuple(cell[node] for node in factors))
+
+    keys = tuple(map(moved, levels.keys))
+    # A pair lists the earlier block, or else the earlier multiplier, first.
+    rank = np.array([key.block * len(columns) + key.multiplier for key in keys])[levels.pairs]
+    pairs = np.where(rank[0] > rank[1], levels.pairs[::-1], levels.pairs)
+    return levels._replace(keys=keys, cross=levels.cross[:, order], pairs=pairs)

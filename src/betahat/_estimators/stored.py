@@ -1,0 +1,87 @@
+"""Fits from model files, and from other fits."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from betahat._errors import BetahatError
+from betahat._files import PathLike
+from betahat._fit import Fit, MultiFit, from_state
+from betahat._inference import combine
+from betahat._store import read
+
+
+def load(path: PathLike) -> Any:
+    """Read a model file that `Fit.save` or ``--save`` wrote. Nothing in it is ever run.
+
+    The fit predicts, prints, tests, explains, updates and merges. It has no rows, so no residuals.
+
+    Returns
+    -------
+    Fit, or MultiFit for several responses
+
+    Examples
+    --------
+    >>> import tempfile, betahat as bh
+    >>> fit = bh.ols("y ~ x", {"x": [1, 2, 3, 4], "y": [2.0, 4.5, 5.5, 8.0]})
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     fit.save(f"{folder}/model.json")
+    ...     bh.load(f"{folder}/model.json").predict({"x": [10]}).round(2)
+    array([19.25])
+    """
+    return from_state(read(path))
+
+
+def _titled(position: int, item: Any) -> tuple[str, Fit | MultiFit]:
+    if isinstance(item, str | os.PathLike):
+        return os.fspath(item), load(item)
+    if not isinstance(item, Fit | MultiFit):
+        raise BetahatError(
+            f"merge() takes fits and model files, but item {position} is of type "
+            f"{type(item).__name__}. To add rows to a fit, use fit.update(data)."
+        )
+    return f"model {position}", item
+
+
+def merge(fits: Iterable[Any], *, vcov: Any = None) -> Any:
+    """The fit of all the rows of several fits of one model.
+
+    Terms may be in any order, and levels match by name. The result is written as the first fit is.
+
+    Parameters
+    ----------
+    fits
+        Fits, or paths of model files. One whose rows another holds already is refused.
+    vcov
+        By default the fits' own. A robust covariance needs their rows, which loaded models lack.
+
+    Returns
+    -------
+    Fit, or MultiFit for several responses
+
+    Examples
+    --------
+    >>> import betahat as bh
+    >>> monday = bh.ols("y ~ x", {"x": [1, 2], "y": [2.0, 4.5]})
+    >>> tuesday = bh.ols("y ~ x", {"x": [3, 4], "y": [5.5, 8.0]})
+    >>> round(bh.merge([monday, tuesday]).coef["x"], 2)
+    1.9
+    """
+    if isinstance(fits, str | MultiFit) or not isinstance(fits, Iterable):
+        raise BetahatError("merge() takes a list of fits, as in merge([a, b]).")
+    titled = [_titled(position, item) for position, item in enumerate(fits, 1)]
+    if not titled:
+        raise BetahatError("merge() needs at least one fit.")
+    first = titled[0][1]
+    if not titled[1:]:
+        return first if vcov is None else first.with_vcov(vcov)
+    parts = [combine.Part(name, f._model.design, f._model.tally, f._source) for name, f in titled]
+    shown = {frozenset(f._model.design.formula.responses[j] for j in f._shown) for _, f in titled}
+    if len(shown) > 1:
+        raise BetahatError("These are not the same model: they have different responses.")
+    specs = [fit._covariance.spec for _, fit in titled]
+    model, covariance, source = combine.merge(parts, specs, vcov)
+    return replace(first, _model=model, _covariance=covariance, _source=source)

@@ -1,0 +1,243 @@
+"""Update and merge: the fit of several sets of rows, from their summaries."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from betahat._design import rebasing
+from betahat._design.alignment import KINDS, differences, reordered, widened
+from betahat._design.design import Design, require_columns
+from betahat._design.provenance import repeats, require_new
+from betahat._design.tally import Tally, merge_tallies
+from betahat._engines import open_data
+from betahat._engines.partitioned import Partitioned
+from betahat._engines.threads import merge_in_order
+from betahat._errors import BetahatError, listing
+from betahat._formula import Node
+from betahat._inference.covariance import Cluster, covariance, kind_of
+from betahat._inference.estimate import Covariance
+from betahat._inference.learning import tally_source
+from betahat._inference.model import Model, solve_model
+from betahat._inference.passes import with_measured_sse
+from betahat._sources.arrays import is_positional, split_columns, table_of
+from betahat._sources.chain import Chain
+from betahat._sources.chunk import Source
+
+# Past these, a classical fit lets go of its rows, so that updates in a loop need no more memory.
+_MOST_LINKS, _MOST_CELLS = 32, 1 << 24
+
+Combined = tuple[Model, Covariance, Source | None]
+
+
+class Part(NamedTuple):
+    title: str
+    design: Design
+    tally: Tally
+    source: Source | None
+
+
+def _is_at_hand(source: Source | None) -> bool:
+    return source is not None and source.rereadable and not isinstance(source, Partitioned)
+
+
+def _require_rows(kind: Any, sources: Sequence[Source | None]) -> None:
+    if kind != "iid" and not all(map(_is_at_hand, sources)):
+        raise BetahatError(
+            "Robust standard errors depend on the residual of every row, and not all of these rows "
+            "can be read again here. Fit all the rows at once, or take classical errors with "
+            "vcov='iid' (--vcov iid)."
+        )
+
+
+def _all_rows(parts: Sequence[Part], is_needed: bool) -> Source | None:
+    links = [(p.source, p.tally.rows_read) for p in parts if p.source and _is_at_hand(p.source)]
+    if len(links) < len(parts):
+        return None
+    chain = Chain(links)
+    cells = sum(rows * len(source.names) for source, rows in chain.links if source.in_memory)
+    return (
+        chain if is_needed or (len(chain.links) <= _MOST_LINKS and cells <= _MOST_CELLS) else None
+    )
+
+
+def _saw_its_rows(part: Part, node: Node) -> bool:
+    """Whether the summary weighs the rows as learning the transform does."""
+    omitted = part.tally.omitted
+    own_gaps = max(omitted.missing[name] for name in node.columns())
+    return part.design.weights is None and omitted.incomplete == own_gaps
+
+
+def _on_one_basis(design: Design, parts: Sequence[Part]) -> tuple[Design, list[Tally]]:
+    """The parts' tallies on the design's columns, with its transforms learnt again if they can."""
+    summaries = [reordered(part.tally.summary, part.design, design) for part in parts]
+    learnt, notes = dict(design.learnt), []
+    for node, first in design.learnt.items():
+        bases, basis = [part.design.learnt[node] for part in parts], None
+        if not rebasing.can_rebase(design, node):
+            if len(set(bases)) > 1:
+                raise BetahatError(
+                    f"Each model learnt {node.label} from its own rows, and in this formula one "
+                    "cannot be converted to another. Update one model with the other rows, or use "
+                    "fixed numbers, as in I(x - 50) or poly(x, 2, raw=True)."
+                )
+        elif all(_saw_its_rows(part, node) for part in parts):
+            basis = rebasing.learnt_from(design, node, list(zip(bases, summaries, strict=True)))
+        if basis is None:
+            notes.append(
+                f"{node.label} stays as it was learnt from the first rows fitted. One fit of all "
+                "the rows would learn it afresh, which changes the coefficients."
+            )
+        learnt[node] = basis or first
+        summaries = [
+            rebasing.rebased(summary, design, node, old, learnt[node])
+            for summary, old in zip(summaries, bases, strict=True)
+        ]
+    tallies = [
+        p.tally._replace(summary=summary) for p, summary in zip(parts, summaries, strict=True)
+    ]
+    tallies[-1] = tallies[-1]._replace(notes=(*tallies[-1].notes, *notes))
+    return replace(design, learnt=learnt) if learnt else design, tallies
+
+
+def _measured(model: Model, source: Source) -> Model:
+    """A tight fit's SSE from its rows, unless they have gone or changed since they were summed."""
+    with suppress(BetahatError):
+        measured = with_measured_sse(model, source)
+        gap = abs(measured.solution.sse - model.solution.sse)
+        if measured is not model and (gap <= 1e-27 * model.explained_scale).all():
+            return measured
+    return model
+
+
+def _combined(design: Design, parts: Sequence[Part], kind: Any, progress: bool | None) -> Combined:
+    with np.errstate(all="ignore"):
+        design, tallies = _on_one_basis(design, parts)
+        tally = merge_in_order(tallies, partial(merge_tallies, design))
+    assert tally is not None
+    model, source = solve_model(design, tally), _all_rows(parts, kind != "iid")
+    if source is not None:
+        model = _measured(model, open_data(source, progress=progress))
+    return model, covariance(model, kind, source), source
+
+
+def _dropping(design: Design, tally: Tally) -> set[str]:
+    """The cluster columns that cost the fit some rows, which it would otherwise have used."""
+    used = replace(design, required=()).request if design.required else design.request
+    return {*design.required} & {*tally.omitted.missing} - {*used.numbers, *used.labels}
+
+
+def _requiring(design: Design, names: set[str]) -> Design:
+    required = tuple(name for name in design.required if name in names)
+    return design if required == design.required else replace(design, required=required)
+
+
+def _from_arrays(design: Design, arrays: tuple[Any, ...]) -> Any:
+    """`(X, y)` and then any weights, frequencies and cluster ids, as a table."""
+    extras = [name for name in (design.weights, design.freq, *design.required) if name]
+    if design.factor_sets or not all(design.plain):
+        raise BetahatError("This model finds its columns by name: pass a table or a dict.")
+    plain = list(map(str, design.plain))
+    groups = [plain[: len(design.products)], plain[len(design.products) :], *([n] for n in extras)]
+    titles = ["X", "y", *extras]
+    if len(arrays) != len(groups):
+        raise BetahatError(f"To update this model from arrays, pass ({', '.join(titles)}).")
+    table = {}
+    for title, names, array in zip(titles, groups, arrays, strict=True):
+        columns, own_names = split_columns(title, array)
+        if len(columns) != len(names):
+            raise BetahatError(f"{title} has {len(columns)} columns; the model has {len(names)}.")
+        if own_names and len(names) > 1:
+            if {*own_names} != {*names}:
+                raise BetahatError(f"The columns of {title} should be {listing(names)}.")
+            names = own_names
+        table.update(zip(names, columns, strict=True))
+    return table_of(table)
+
+
+def _open_more(design: Design, data: Any, progress: bool | None) -> tuple[Design, Source]:
+    if type(data).__name__ == "Moments":
+        raise BetahatError("To add moments to a fit, use merge([fit, ols(formula, moments)]).")
+    if isinstance(data, tuple) and any(
+        is_positional(item) or getattr(item, "ndim", 0) == 1 or len(getattr(item, "shape", ())) == 1
+        for item in data
+    ):
+        data = _from_arrays(design, data)
+    numbers, labels, _ = design.request
+    source = open_data(data, numbers + labels, progress)
+    require_columns(source, numbers + labels)
+    types = {name: source.column_type(name) for name in numbers + labels}
+    for name in numbers:
+        was, now = design.types[name].kind, types[name].kind
+        if (was == "time") != (now == "time"):
+            raise BetahatError(
+                f"The column {name!r} held {KINDS[was]} in the fit, but has {KINDS[now]} here."
+            )
+    return widened(design, [types]), source
+
+
+def update(
+    model: Model,
+    previous: Covariance,
+    source: Source | None,
+    data: Any,
+    vcov: Any = None,
+    progress: bool | None = None,
+) -> Combined:
+    """The fit of a model's rows and of `data`; `vcov` is by default the model's own."""
+    kind = previous.spec if vcov is None else kind_of(vcov)
+    _require_rows(kind, [source])
+    clusters = {*kind.columns} if isinstance(kind, Cluster) else set()
+    design = _requiring(model.design, _dropping(model.design, model.tally) | clusters)
+    design, more = _open_more(design, data, progress)
+    _require_rows(kind, [more])
+    added = tally_source(design, more)
+    require_new(model.tally.files, added.files)
+    parts = [Part("", design, model.tally, source), Part("", design, added, more)]
+    return _combined(design, parts, kind, progress)
+
+
+def _require_other_rows(parts: Sequence[Part]) -> None:
+    def twice(a: Part, b: Part, what: str) -> BetahatError:
+        return BetahatError(
+            f"Cannot merge {a.title} and {b.title}: {what} already in both, and would count twice. "
+            "Leave one of them out."
+        )
+
+    first: dict[int, Part] = {}
+    for part in parts:
+        if (earlier := first.setdefault(id(part.tally), part)) is not part:
+            raise twice(earlier, part, "the same rows are")
+    for old, new in repeats(part.tally.files for part in parts):
+        a, b, *_ = (p for p in parts if old in p.tally.files or new in p.tally.files)
+        alias = f" (or {new.name})" * (new.name != old.name)
+        raise twice(a, b, f"the rows of {old.name}{alias} are" if old.name else "the same rows are")
+
+
+def merge(parts: Sequence[Part], specs: Sequence[Any], vcov: Any = None) -> Combined:
+    """The fit of the rows of all the parts, written as the first one is."""
+    first = parts[0]
+    for part in parts[1:]:
+        if reasons := list(differences(first.design, part.design, (first.title, part.title))):
+            raise BetahatError(f"These are not the same model: {'; '.join(reasons[:4])}.")
+    shared = set.intersection(*({*part.design.required} for part in parts))
+    for part in parts:
+        if lacking := _dropping(part.design, part.tally) - shared:
+            raise BetahatError(
+                f"Cannot merge: {part.title} left out rows with no cluster id in {min(lacking)!r}, "
+                "and another model did not. Fit them all with the same covariance."
+            )
+    _require_other_rows(parts)
+    if vcov is None and len(set(specs)) > 1:
+        raise BetahatError(
+            "These models have different kinds of standard errors. Choose one with vcov= (--vcov)."
+        )
+    kind = specs[0] if vcov is None else kind_of(vcov)
+    _require_rows(kind, [part.source for part in parts])
+    design = widened(_requiring(first.design, shared), [part.design.types for part in parts[1:]])
+    return _combined(design, parts, kind, None)

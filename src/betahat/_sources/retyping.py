@@ -1,0 +1,74 @@
+"""Types for the cells of text files that are copied to Parquet, where a column has one type.
+
+A column becomes numbers only if no cell loses anything: 007 and 20-digit ids stay text.
+"""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from betahat._sources.chunk import Chunk, Source
+from betahat._sources.style import MISSING
+
+_WHOLE, _FRACTIONS, _AS_READ = range(3)
+_MOST_RESTARTS = 3
+_TYPED_FORMATS = b"PAR1", b"ARROW1", b"\xff\xff\xff\xff"
+_CODE = r"^(?:[+-]?0[0-9]|\+|-?[0-9]{16,}$)"
+
+
+class TooNarrow(Exception):
+    """A late cell does not fit its column's type. That is now wider, so start the copy again."""
+
+
+def _is_typed(path: str) -> bool:
+    with Path(path).open("rb") as file:
+        return file.read(8).startswith(_TYPED_FORMATS)
+
+
+class Retyper:
+    def __init__(self, source: Source) -> None:
+        self._source, self._restarts = source, 0
+        self._is_typed = any(map(_is_typed, source.paths[:1]))
+        self._steps: dict[str, int] = {}
+
+    def _converted(self, cells: Any, step: int, chunk: Chunk) -> Any:
+        """None if some cell does not fit."""
+        import polars as pl
+
+        if step == _AS_READ:
+            name = cells.name
+            if name in chunk.numbers and self._source.column_type(name).kind == "number":
+                return pl.Series(name, np.asarray(chunk.numbers[name], float), nan_to_null=True)
+            return cells
+        kind = pl.Int64 if step == _WHOLE else pl.Float64
+        for part in cells.head(20), cells:  # most that fail do so at once
+            numbers = part.cast(kind, strict=False)
+            if not part.filter(numbers.is_null()).is_in(MISSING).all():
+                return None
+        if step == _WHOLE:
+            return numbers if (numbers.cast(pl.String) == cells).all() else None
+        return None if cells.str.contains(_CODE).any() or numbers.is_infinite().any() else numbers
+
+    def _column(self, cells: Any, chunk: Chunk) -> tuple[Any, bool]:
+        can_restart = self._source.rereadable and self._restarts <= _MOST_RESTARTS
+        promised = self._steps.get(cells.name)
+        step = (promised or _WHOLE) if can_restart else _AS_READ
+        while (column := self._converted(cells, step, chunk)) is None:
+            step += 1
+        self._steps[cells.name] = step
+        return column, promised in (None, step)
+
+    def __call__(self, cells: Any, chunk: Chunk) -> Any:
+        """Call it for each chunk in order."""
+        import polars as pl
+
+        if self._is_typed or any(kind != pl.String for kind in cells.dtypes):
+            return cells
+        columns, fits = zip(*(self._column(column, chunk) for column in cells), strict=True)
+        if not all(fits):
+            self._restarts += 1
+            if self._restarts > _MOST_RESTARTS:
+                self._steps.clear()
+            raise TooNarrow
+        return pl.DataFrame(columns)

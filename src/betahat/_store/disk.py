@@ -1,0 +1,125 @@
+"""Documents to and from files."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+from betahat import _limits
+from betahat._design.provenance import UNNAMED, FileRecord, ModelFile
+from betahat._design.tally import Tally
+from betahat._errors import BetahatError
+from betahat._files import PathLike, atomic_path, locked, real_path
+from betahat._store.reading import damaged, foreign, from_document
+from betahat._store.writing import FORMAT, State, to_document
+
+_HEAD = 1 << 24  # bytes; a longer file must name its format within these
+_CHECKSUM = re.compile(rb'"checksum":\s*"(\w+)"')
+
+
+def _with_tally(state: State, tally: Tally) -> State:
+    return state._replace(model=replace(state.model, tally=tally))
+
+
+def _all_rows_recorded(tally: Tally) -> Tally:
+    """Rows that came from no file get a record too, so that this model is merged only once."""
+    rest = tally.rows - sum(record.used for record in tally.files if record.digest)
+    if rest <= 0:
+        return tally
+    _, mean, cross = tally.summary.numeric
+    levels = tally.summary.levels and sorted(tally.summary.levels.keys)
+    digest = sha256(mean.hi.tobytes() + cross.hi.tobytes() + ascii(levels).encode()).hexdigest()
+    return tally._replace(files=(*tally.files, FileRecord(UNNAMED, rest, rest, 0, digest[:32])))
+
+
+def _pieces(value: Any, indent: str = "") -> Iterator[str]:
+    """JSON with a line for each member of an object, and lists kept on one line."""
+    if not isinstance(value, dict):
+        yield json.dumps(value, ensure_ascii=False, allow_nan=False)
+        return
+    for position, (key, member) in enumerate(value.items()):
+        yield f'{"," if position else "{"}\n{indent}  "{key}": '
+        is_packed = key in ("hi", "lo") and isinstance(member, str)  # it needs no escapes
+        yield from ('"', member, '"') if is_packed else _pieces(member, indent + "  ")
+    yield f"\n{indent}}}"
+
+
+def _require_size(size: int, items: int, title: str) -> None:
+    if size > _limits.MODEL_BYTES or items > _limits.MODEL_ITEMS:
+        raise BetahatError(
+            f"{title} is too large: the limit for a model file is {_limits.MODEL_BYTES >> 20:,} "
+            f"MiB and {_limits.MODEL_ITEMS:,} JSON values."
+        )
+
+
+def _items(content: bytes) -> int:
+    """At least as many as its JSON values, each of which takes far more memory than text."""
+    return sum(map(content.count, b",[{")) if len(content) > _limits.MODEL_ITEMS else 0
+
+
+def _require_unchanged(origin: ModelFile, path: PathLike) -> None:
+    if not origin.path.is_file():
+        return
+    with origin.path.open("rb") as file:
+        found = _CHECKSUM.search(file.read(1 << 12))
+    if found and found[1].decode() != origin.checksum:
+        raise BetahatError(
+            f"{path} has changed since this model was loaded from it, and saving would lose that "
+            "change. Load it again and repeat the update, or save under another name."
+        )
+
+
+def save(state: State, path: PathLike) -> None:
+    tally, target = state.model.tally, real_path(path)
+    if target.exists() and any(r.size and real_path(r.title) == target for r in tally.files):
+        raise BetahatError(f"{path} holds data of this fit. Save the model under another name.")
+    document = to_document(_with_tally(state, _all_rows_recorded(tally)))
+    # A lone surrogate becomes the escape that JSON has for it.
+    content = "".join([*_pieces(document), "\n"]).encode(errors="backslashreplace")
+    _require_size(len(content), _items(content), "The model")
+    origins = [origin for origin in tally.model_files if origin.path == target]
+    with locked(path):
+        with atomic_path(path) as draft:
+            for origin in origins:
+                if origin.rows != tally.rows_read:  # saving it as it was loaded is a rollback
+                    _require_unchanged(origin, path)
+            draft.write_bytes(content)
+        for origin in origins:
+            origin.checksum = document["checksum"]
+
+
+def _content(path: PathLike, title: str) -> bytes:
+    try:
+        with Path(path).expanduser().open("rb") as file:
+            head = file.read(_HEAD)
+            if FORMAT.encode() not in head:
+                is_start = b'{\n  "format": "betahat model'.startswith(head)
+                raise damaged(title, "it is empty or cut short") if is_start else foreign(title)
+            if len(head) < _HEAD:
+                return head
+            _require_size(Path(path).expanduser().stat().st_size, 0, title)
+            return head + file.read(_limits.MODEL_BYTES)
+    except OSError as error:
+        raise BetahatError(f"Could not read the model file {title}: {error.strerror}.") from error
+
+
+def _parsed(content: bytes, title: str) -> Any:
+    _require_size(len(content), _items(content), title)
+    try:
+        return json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise damaged(title, f"it is cut short, or not valid JSON ({error})") from None
+
+
+def read(path: PathLike) -> State:
+    target, title = real_path(path), str(path)
+    document = _parsed(_content(path, title), title)
+    state = from_document(document, title)
+    tally = state.model.tally
+    origin = ModelFile(target, document["checksum"], tally.rows_read)
+    return _with_tally(state, tally._replace(model_files=(origin,)))

@@ -1,0 +1,215 @@
+"""From a document to a fit. Nothing in it is trusted: a checksum is easy to forge."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from betahat import _limits
+from betahat._core.levels import INDICATOR, LevelKey, LevelSums
+from betahat._core.moments import Moments
+from betahat._core.solver import SMALLEST_SHARE
+from betahat._core.summary import Summary
+from betahat._design.basis import Basis
+from betahat._design.design import Design, design_for, pieces
+from betahat._design.provenance import FileRecord
+from betahat._design.rows import Omitted, label
+from betahat._design.tally import Tally
+from betahat._errors import BetahatError
+from betahat._formula import Node, mentioned
+from betahat._inference.estimate import Covariance
+from betahat._inference.model import Model, solve_model
+from betahat._sources.chunk import ColumnType
+from betahat._store.values import Damaged, Field, checksum
+from betahat._store.writing import FORMAT, VERSION, State
+
+_SECTIONS = {"format", "version", "checksum", "design", "rows", "solution", "covariance", "moments"}
+
+
+def foreign(title: str) -> BetahatError:
+    return BetahatError(
+        f"{title} is not a betahat model file. Those are written by fit.save() and by --save."
+    )
+
+
+def damaged(title: str, reason: object) -> BetahatError:
+    return BetahatError(
+        f"{title} is damaged: {str(reason).rstrip('.')}. Restore a copy, or fit the model again."
+    )
+
+
+def from_document(document: Any, title: str = "The model") -> State:
+    """Check a document, and solve the model again from its moments."""
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise foreign(title)
+    root = Field(document)
+    try:
+        if (version := root["version"].whole(1, 1e9)) > VERSION:
+            raise BetahatError(
+                f"{title} has version {version} of the model format, which is newer than this "
+                f"betahat's version {VERSION}. Upgrade betahat."
+            )
+        if (width := root["moments"]["width"].whole(1)) > _limits.COLUMNS:
+            raise BetahatError(
+                f"{title} declares {width:,} design columns; the limit is {_limits.COLUMNS:,}."
+            )
+        if root["checksum"].text() != checksum(document):
+            raise Damaged("its contents do not match its checksum, so they were changed")
+        if unknown := document.keys() - _SECTIONS:
+            raise BetahatError(
+                f"{title} has a section {min(unknown)[:40]!r} from a newer betahat. Upgrade betahat."
+            )
+    except (Damaged, OverflowError, RecursionError) as fault:
+        raise damaged(title, fault) from None
+    try:
+        with np.errstate(all="ignore"):
+            return _state(root)
+    except (Damaged, BetahatError) as fault:
+        raise damaged(title, fault) from None
+
+
+def _state(root: Field) -> State:
+    design = _design(root["design"])
+    tally = _tally(root["rows"], _summary(root["moments"], design))
+    solution = root["solution"]
+    model = _model(solution, design, tally)
+    shown = tuple(item.whole(0, len(model.responses) - 1) for item in solution["shown"])
+    several = solution["several"].value is True
+    is_whole = shown == tuple(range(len(model.responses)))
+    solution["shown"].require(is_whole if several else len(shown) == 1, "list one response, or all")
+    return State(model, _covariance(root["covariance"], model), shown, several)
+
+
+def _column_type(field: Field) -> ColumnType:
+    kind: Any = field["kind"].text(("number", "time", "text"))
+    levels = field["levels"].texts()
+    field["levels"].require(len(set(levels)) == len(levels), "not repeat")
+    return ColumnType(kind, field["rounding"].number(0, 1), levels)
+
+
+def _design(field: Field) -> Design:
+    text, dot, required = field["formula"].text(), field["dot"].texts(), field["required"].texts()
+    weights, freq = (field[key].text() if field[key] else None for key in ("weights", "freq"))
+    types = {item["name"].text(): _column_type(item) for item in field["inputs"]}
+    named = {*mentioned(text), *dot, *required, weights, freq} - {None}
+    field["inputs"].require(named <= types.keys(), "describe every column that the model uses")
+    design = design_for(text, dot, tuple(types.items()), weights, freq, required)
+    field["formula"].require(not design.formula.absorbed, "absorb no effects")
+    learnt = list(field["learnt"])
+    terms = [item["term"].text() for item in learnt]
+    field["learnt"].require(terms == [n.label for n in design.unlearnt], "match the formula")
+    bases = {node: _basis(item, node) for node, item in zip(design.unlearnt, learnt, strict=True)}
+    return replace(design, learnt=bases) if bases else design
+
+
+def _basis(field: Field, node: Node) -> Basis:
+    alphas = tuple(item.number() for item in field["alphas"])
+    norms = tuple(item.number(1e-300) for item in field["norms"])
+    degree = pieces(node)[-1].degree
+    field.require((len(alphas), len(norms)) == (degree, degree and degree + 1), "have its degree")
+    return Basis(field["centre"].number(), field["scale"].number(1e-300), alphas, norms)
+
+
+def _summary(field: Field, design: Design) -> Summary:
+    columns, width = len(design.numeric), field["width"].whole()
+    labels = tuple(map(label, design.numeric))
+    field["columns"].require(field["columns"].texts() == labels, "match the formula")
+    has_levels = bool(design.factor_sets)
+    field["width"].require(width > columns if has_levels else width == columns, "count the columns")
+    numeric = Moments(
+        field["weight"].extended(),
+        field["mean"].extended(columns),
+        field["cross"].extended(columns, columns),
+    )
+    field["weight"].require(numeric.weight.hi > 0, "be positive")
+    field.require(np.isfinite(numeric.squares()).all(), "not overflow")
+    levels = _levels(field["levels"], design, width - columns) if has_levels else None
+    return Summary(numeric, levels)
+
+
+def _levels(field: Field, design: Design, size: int) -> LevelSums:
+    cells = [item.texts() for item in field["cells"]]
+    field["cells"].require(len(cells) == size, f"have {size:,} entries")
+    blocks, multipliers = (map(int, field[key].array(size)) for key in ("blocks", "multipliers"))
+    keys = tuple(map(LevelKey, blocks, multipliers, cells))
+    sets, distinct = design.factor_sets, {(key.block, key.cell) for key in keys}
+    shapes = {(block, len(factor_set.factors)) for block, factor_set in enumerate(sets)}
+    field.require({(block, len(cell)) for block, cell in distinct} == shapes, "match the factors")
+    present = set(keys)
+    is_complete = size == sum(1 + len(sets[block].multipliers) for block, _ in distinct) and all(
+        (block, multiplier, cell) in present
+        for block, cell in distinct
+        for multiplier in (INDICATOR, *sets[block].multipliers)
+    )
+    field.require(is_complete, "hold each cell once for each multiplier")
+    count = field["pair_count"].whole(size, size * size)
+    pairs, sums = field["pairs"].array(2, count), field["sums"].extended(size)
+    field["pairs"].require(((pairs >= 0) & (pairs < size)).all(), "be positions of cells")
+    is_weight = [key.multiplier == INDICATOR for key in keys]
+    field["sums"].require((sums.hi[is_weight] > 0).all(), "give each cell a positive weight")
+    cross = field["cross"].extended(size, len(design.numeric))
+    return LevelSums(keys, sums, cross, pairs.astype(np.int64), field["products"].extended(count))
+
+
+def _file(field: Field) -> FileRecord:
+    rows, used, size = (field[key].whole() for key in ("rows", "used", "size"))
+    digest, balance = field["digest"].text(), field["balance"].number()
+    return FileRecord(field["name"].text(), rows, used, size, digest, balance)
+
+
+def _tally(field: Field, summary: Summary) -> Tally:
+    missing = Counter({item["column"].text(): item["rows"].whole() for item in field["missing"]})
+    rows = field["used"].whole(1)
+    return Tally(
+        summary,
+        rows,
+        field["nobs"].whole(rows),
+        field["log_weights"].number(-1e200, 1e200),
+        Omitted(missing, field["incomplete"].whole(), field["weightless"].whole()),
+        frozenset((item["column"].text(), item["text"].text()) for item in field["spellings"]),
+        field["notes"].texts(),
+        tuple(map(_file, field["files"])),
+    )
+
+
+def _model(field: Field, design: Design, tally: Tally) -> Model:
+    """The solved model, which must be the one that was saved."""
+    model = solve_model(design, tally)
+    field["names"].require(field["names"].texts() == model.names, "match the formula and levels")
+    saved = [[item.number() if item else np.nan for item in column] for column in field["coef"]]
+    shape = [len(model.names)] * len(model.responses)
+    field["coef"].require(list(map(len, saved)) == shape, "have a value for each name")
+    sse = field["sse"].array(len(model.responses))
+    scale, coef = model.explained_scale, np.transpose(saved)
+    # Another machine's BLAS rounds otherwise, and a tight fit's SSE was measured on the rows.
+    slack = 1e-7 * (abs(coef) + np.sqrt(model.unscaled_variances)[:, None] * np.sqrt(scale))
+    agrees = np.where(model.kept[:, None], abs(coef - model.coef) <= slack, np.isnan(coef))
+    field["coef"].require(agrees.all() and model.df_resid >= 0, "follow from the moments")
+    agrees = abs(sse - model.solution.sse) <= 1e-7 * sse + 100 * SMALLEST_SHARE * scale
+    field["sse"].require(
+        (agrees & (sse >= 0) & np.isfinite(scale)).all(), "follow from the moments"
+    )
+    return replace(model, solution=model.solution._replace(sse=sse))
+
+
+def _spec(field: Field) -> Any:
+    kind = field["kind"].text(("iid", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC"))
+    if kind not in ("cluster", "HAC"):
+        return kind
+    from betahat._inference.covariance import cluster, hac
+
+    if kind == "cluster":
+        return cluster(*field["columns"].texts())
+    return hac(field["lags"].whole() if field["lags"] else None)
+
+
+def _covariance(field: Field, model: Model) -> Covariance:
+    spec, size, meat = _spec(field), len(model.names), None
+    if field["meat"]:
+        field["meat"].require(spec != "iid", "be null for classical errors")
+        meat = field["meat"].array(len(model.responses), size, size, gaps=True)
+    df = field["df"].whole() if field["df"] else None
+    return Covariance(spec, field["label"].text(), meat, df, field["notes"].texts())

@@ -1,0 +1,142 @@
+"""From a fit to the document that docs/model-format.md describes."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from betahat._core.levels import LevelSums
+from betahat._core.summary import Summary
+from betahat._design.design import Design, factor_input
+from betahat._design.rows import label
+from betahat._design.tally import Tally
+from betahat._inference.estimate import Covariance
+from betahat._inference.model import Model
+from betahat._store.values import array_value, checksum, extended_value
+
+FORMAT, VERSION = "betahat model", 1
+
+
+class State(NamedTuple):
+    """All of a fit but its rows."""
+
+    model: Model
+    covariance: Covariance
+    shown: tuple[int, ...]  # which of the model's responses
+    several: bool  # whether it is a MultiFit
+
+
+def to_document(state: State) -> dict[str, Any]:
+    """Plain values that are valid JSON."""
+    model = state.model
+    sections = {
+        "design": _design(model.design),
+        "rows": _rows(model.tally),
+        "solution": _solution(state),
+        "covariance": _covariance(state.covariance),
+        "moments": _moments(model.design, model.tally.summary),
+        # Optional sections, such as "absorbed", go here and in reading._state.
+    }
+    head = {"format": FORMAT, "version": VERSION}
+    return {**head, "checksum": checksum(head | sections), **sections}
+
+
+def _design(design: Design) -> dict[str, Any]:
+    # Other columns' declared levels, such as those of cluster ids, would only give them away.
+    factors = {factor_input(node).value for node in design.variables if design.is_factor(node)}
+    types = [
+        {"name": name, "kind": kind, "rounding": rounding, "levels": list(levels)}
+        for name, (kind, rounding, declared) in design.types.items()
+        for levels in [declared if name in factors else ()]
+    ]
+    learnt = [
+        {"term": node.label, "centre": centre, "scale": scale, "alphas": [*a], "norms": [*n]}
+        for node in replace(design, learnt={}).unlearnt
+        for centre, scale, a, n in [design.learnt[node]]
+    ]
+    return {
+        "formula": design.formula.text,
+        "dot": list(design.formula.dot),
+        "weights": design.weights,
+        "freq": design.freq,
+        "required": list(design.required),
+        "inputs": types,
+        "learnt": learnt,
+    }
+
+
+def _without_folders(note: str, tally: Tally) -> str:
+    named = (record for record in tally.files if record.title in note)
+    for record in sorted(named, key=lambda record: -len(record.title)):
+        note = note.replace(record.title, record.name)
+    return note
+
+
+def _rows(tally: Tally) -> dict[str, Any]:
+    saved = "name", "size", "rows", "used", "digest", "balance"
+    return {
+        "used": tally.rows,
+        "nobs": tally.nobs,
+        "log_weights": tally.log_weights,
+        "incomplete": tally.omitted.incomplete,
+        "weightless": tally.omitted.weightless,
+        "missing": [{"column": name, "rows": n} for name, n in tally.omitted.missing.items()],
+        "spellings": [{"column": name, "text": text} for name, text in sorted(tally.spellings)],
+        "notes": [_without_folders(note, tally) for note in tally.notes],
+        "files": [
+            {key: getattr(file, key) for key in saved} for file in tally.files if file.digest
+        ],
+    }
+
+
+def _solution(state: State) -> dict[str, Any]:
+    model = state.model
+    return {
+        "responses": list(model.responses),
+        "shown": list(state.shown),
+        "several": state.several,
+        "names": list(model.names),
+        "coef": [
+            [value if kept else None for value, kept in zip(column, model.kept, strict=True)]
+            for column in model.coef.T.tolist()
+        ],
+        "sse": array_value(model.solution.sse),
+    }
+
+
+def _covariance(covariance: Covariance) -> dict[str, Any]:
+    spec = covariance.spec
+    if isinstance(spec, str):
+        kind: dict[str, Any] = {"kind": spec}
+    elif hasattr(spec, "columns"):
+        kind = {"kind": "cluster", "columns": list(spec.columns)}
+    else:
+        kind = {"kind": "HAC", "lags": None if spec.lags is None else int(spec.lags)}
+    return kind | {
+        "label": covariance.label,
+        "df": None if covariance.df is None else int(covariance.df),
+        "notes": list(covariance.notes),
+        "meat": None if covariance.meat is None else array_value(covariance.meat),
+    }
+
+
+def _moments(design: Design, summary: Summary) -> dict[str, Any]:
+    return {
+        "width": len(design.numeric) + (len(summary.levels.keys) if summary.levels else 0),
+        "columns": list(map(label, design.numeric)),
+        **{name: extended_value(part) for name, part in summary.numeric._asdict().items()},
+        "levels": summary.levels and _levels(summary.levels),
+    }
+
+
+def _levels(levels: LevelSums) -> dict[str, Any]:
+    return {
+        "blocks": array_value([key.block for key in levels.keys]),
+        "multipliers": array_value([key.multiplier for key in levels.keys]),
+        "cells": [list(key.cell) for key in levels.keys],
+        "sums": extended_value(levels.sums),
+        "cross": extended_value(levels.cross),
+        "pair_count": levels.pairs.shape[1],
+        "pairs": array_value(levels.pairs),
+        "products": extended_value(levels.products),
+    }

@@ -1,0 +1,34 @@
+"""`betahat merge`."""
+
+from contextlib import nullcontext
+from typing import Annotated
+
+from typer import Argument, Option
+
+import betahat as bh
+from betahat._files import locked
+from betahat.cli import options
+from betahat.cli.show import print_fit
+from betahat.cli.update import Classical
+
+
+def merge(
+    models: Annotated[list[str], Argument(help="Model files.", show_default=False)],
+    output: Annotated[
+        str | None, Option("-o", "--output", metavar="FILE", help="Write the merged model.")
+    ] = None,
+    vcov: Classical = None,
+    json: options.Json = False,
+) -> None:
+    """Combine saved fits of one model into the fit of all their rows.
+
+    \b
+    Examples:
+      betahat merge north.json south.json -o all.json
+      betahat merge total.json today.json -o total.json
+    """
+    with locked(output) if output else nullcontext():
+        result = bh.merge(models, vcov=vcov)
+        if output:
+            result.save(output)
+    print_fit(result, json)

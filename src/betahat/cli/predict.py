@@ -1,0 +1,138 @@
+"""`betahat predict`."""
+
+import os
+import stat
+import sys
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing, suppress
+from itertools import count
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+from typer import Option
+
+import betahat as bh
+from betahat._core.dd import Floats
+from betahat._engines import open_data
+from betahat._engines.progress import Bar
+from betahat._engines.threads import ordered_map
+from betahat._inference.intervals import COLUMNS, interval_predictor
+from betahat._inference.passes import Predictor, open_new
+from betahat._report.table_files import is_parquet, write_tables
+from betahat._sources.chunk import Chunk, Request, Source
+from betahat._sources.retyping import Retyper, TooNarrow
+from betahat.cli import options
+from betahat.cli.show import ModelFile
+
+
+class _Plan(NamedTuple):
+    request: Request
+    predictors: Sequence[Callable[[Chunk], Floats]]  # each gives some of the outputs
+    names: list[str]
+
+
+def _plan(fit: Any, source: Source, level: float | None, weights: str | None) -> _Plan:
+    model = fit._model
+    if level is None:
+        design, shown = model.design, fit._shown
+        request = design.sized(design.prediction_request, source, outputs=len(shown))
+        predictors = [Predictor(design, model.predictor.take(shown), design.is_large(source))]
+    else:
+        plans = [interval_predictor(e, source, level, weights) for e in fit._estimates]
+        request, predictors = plans[0][0], [predictor for _, predictor in plans]
+    suffixes = [f"_{y}" for y in fit.responses] if isinstance(fit, bh.MultiFit) else [""]
+    columns = COLUMNS[: 1 if level is None else None]
+    return _Plan(request, predictors, [name + suffix for suffix in suffixes for name in columns])
+
+
+def _beside(cells: Any, names: Sequence[str], outputs: Sequence[Floats]) -> Any:
+    """The input's columns and then the new ones, numbered if the input has their names."""
+    import polars as pl
+
+    suffixes = (f"_{number}" * (number > 1) for number in count(1))
+    suffix = next(s for s in suffixes if {name + s for name in names}.isdisjoint(cells.columns))
+    columns = []
+    for name, values in zip(names, outputs, strict=True):
+        column = pl.Series(name + suffix, values, nan_to_null=True)
+        columns.append(column > 0 if name.startswith(COLUMNS[-1]) else column)
+    return cells.hstack(columns)
+
+
+def _tables(
+    source: Source, plan: _Plan, retyper: Retyper | None, gaps: list[int]
+) -> Generator[Any, None, None]:
+    def predicted(item: tuple[Chunk, Any]) -> tuple[Chunk, Any, list[Floats]]:
+        chunk, cells = item
+        outputs = [values for predictor in plan.predictors for values in predictor(chunk)]
+        return chunk, cells, outputs
+
+    results = ordered_map(predicted, source.with_cells(plan.request))
+    with closing(results), Bar(source) as bar:
+        for chunk, cells, outputs in results:
+            gaps.append(int(np.isnan(outputs[0]).sum()))
+            bar.advance(chunk.size)
+            yield _beside(retyper(cells, chunk) if retyper else cells, plan.names, outputs)
+
+
+def _identity(file: str | int) -> tuple[int, int] | None:
+    """Of a regular file, by its path or its descriptor."""
+    with suppress(OSError, ValueError):
+        about = os.fstat(file) if isinstance(file, int) else Path(file).expanduser().stat()
+        return (about.st_dev, about.st_ino) if stat.S_ISREG(about.st_mode) else None
+    return None
+
+
+def _require_apart(output: str | None, inputs: Sequence[str | int]) -> None:
+    """Standard input and output count too, as a shell may have redirected them to files."""
+    if (target := _identity(output or 1)) and target in map(_identity, inputs):
+        raise bh.BetahatError(
+            f"{output or 'The output'} is also an input, which would be lost. Write to another file."
+        )
+
+
+@options.reads_files
+def predict(
+    model: ModelFile,
+    files: options.Files,
+    read: options.Reader,
+    output: Annotated[
+        str | None,
+        Option("-o", "--output", metavar="FILE", help=".csv, .tsv, .csv.gz or .parquet."),
+    ] = None,
+    intervals: Annotated[
+        bool, Option("--intervals", "--interval", help="Add confidence and prediction intervals.")
+    ] = False,
+    level: Annotated[
+        float | None, Option(metavar="SHARE", help="Of the intervals, if not 0.95.")
+    ] = None,
+    weights: Annotated[
+        str | None, Option(metavar="COLUMN", help="The new rows' weights, for the intervals.")
+    ] = None,
+) -> None:
+    """Copy rows, with a saved model's prediction after each, to standard output or a file.
+
+    \b
+    Examples:
+      betahat predict model.json new.csv
+      betahat predict model.json "new/*.parquet" --intervals -o predicted.parquet
+    """
+    fit, output = bh.load(model), None if output == "-" else output
+    numbers, labels, _ = fit._model.design.prediction_request
+    shares_terminal = output is None and sys.stdout.isatty()
+    data = open_data(read(files), numbers + labels, False if shares_terminal else None)
+    source = open_new(fit._model.design, data)
+    _require_apart(output, [model, *source.paths, *[0] * ("-" in files)])
+    if level is None and (intervals or weights):
+        level = 0.95
+    plan = _plan(fit, source, level, weights)
+    retyper = Retyper(source) if is_parquet(output) else None
+    while True:
+        gaps: list[int] = []
+        with suppress(TooNarrow), closing(_tables(source, plan, retyper, gaps)) as tables:
+            rows = write_tables(tables, output)
+            break
+    if missing := sum(gaps):
+        print(
+            f"No prediction for {missing:,} of {rows:,} rows: inputs are missing.", file=sys.stderr
+        )

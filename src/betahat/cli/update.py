@@ -1,0 +1,42 @@
+"""`betahat update`."""
+
+from typing import Annotated
+
+from typer import Option
+
+import betahat as bh
+from betahat._files import locked
+from betahat.cli import options
+from betahat.cli.scheduler import reads_on_workers
+from betahat.cli.show import ModelFile, print_fit
+
+Classical = Annotated[
+    str | None, Option(metavar="iid", help="Give up robust errors, which need all the rows.")
+]
+
+
+@options.reads_files
+@reads_on_workers
+def update(
+    model: ModelFile,
+    files: options.Files,
+    read: options.Reader,
+    output: Annotated[
+        str | None, Option("-o", "--output", metavar="FILE", help="Write here, not over MODEL.")
+    ] = None,
+    vcov: Classical = None,
+    json: options.Json = False,
+) -> None:
+    """Add rows to a saved model, as if all had been fitted at once.
+
+    A file that is in the model already is refused. Updates of one model take turns.
+
+    \b
+    Examples:
+      betahat update model.json sales/2024-06-02.csv
+      betahat update model.json "june/*.parquet" -o with-june.json
+    """
+    with locked(output or model):
+        result = bh.load(model).update(read(files), vcov=vcov)
+        result.save(output or model)
+    print_fit(result, json)
