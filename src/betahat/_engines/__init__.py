@@ -1,21 +1,101 @@
 """The fold: map a function over a source's chunks and merge the results. No statistics here."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+import sys
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import closing
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from betahat._core.dd import Floats
-from betahat._engines.threads import fold, map_chunks
+from betahat._engines.partitioned import Partitioned, PartitionedFrame
+from betahat._engines.progress import Bar, choices, is_shown
+from betahat._engines.threads import merge_in_order, ordered_map
+from betahat._errors import BetahatError
 from betahat._sources import open_source
-from betahat._sources.chunk import Chunk, Request, Source
+from betahat._sources.chunk import Chunk, Part, Request, Source
 
-__all__ = ["fold", "map_chunks", "open_data", "row_outputs", "side_by_side"]
+__all__ = ["OnWorkers", "fold", "map_chunks", "open_data", "row_outputs", "side_by_side"]
+
+T = TypeVar("T")
+
+
+class OnWorkers(NamedTuple):
+    """Files for the workers of the current Dask client to read."""
+
+    files: Any
+
+
+def _is_a(data: object, module: str) -> bool:
+    """Whether this is the module's DataFrame, which it cannot be if nobody has imported that."""
+    return isinstance(data, getattr(sys.modules.get(module), "DataFrame", ()))
+
+
+def _open(data: Any, hints: Sequence[str]) -> Source:
+    if isinstance(data, OnWorkers):
+        from betahat._engines.on_dask import DaskFiles
+
+        return DaskFiles(data.files, hints)
+    if _is_a(data, "dask.dataframe"):
+        from betahat._engines.on_dask import DaskFrame
+
+        return DaskFrame(data)
+    if _is_a(data, "pyspark.pandas"):
+        data = data.to_spark()
+    if _is_a(data, "pyspark.sql"):
+        from betahat._engines.on_spark import SparkFrame
+
+        return SparkFrame(data)
+    return open_source(data, hints)
 
 
 def open_data(data: Any, hints: Sequence[str] = (), progress: bool | None = None) -> Source:
     """Any supported data as a source; `hints` are the columns that will be asked for."""
-    return open_source(data, hints)
+    source = _open(data, hints)
+    if progress is not None:
+        choices[source] = bool(progress)
+    return source
+
+
+def _watched(
+    source: Source, request: Request, function: Callable[[Chunk], T]
+) -> Generator[T, None, None]:
+    def run(part: Part) -> tuple[int, T]:
+        chunk = part()
+        return chunk.size, function(chunk)
+
+    with closing(ordered_map(run, source.parts(request))) as results, Bar(source) as bar:
+        for rows, result in results:
+            bar.advance(rows)
+            yield result
+
+
+def map_chunks(
+    source: Source, request: Request, function: Callable[[Chunk], T]
+) -> Generator[T, None, None]:
+    """A function of each chunk, in row order."""
+    if not source.in_memory and isinstance(source, Partitioned):
+        return source.map_chunks(request, function)
+    if is_shown(source):
+        return _watched(source, request, function)
+    return ordered_map(lambda part: function(part()), source.parts(request))
+
+
+def fold(
+    source: Source, request: Request, function: Callable[[Chunk], T], merge: Callable[[T, T], T]
+) -> T:
+    """Map and merge. `merge` gets earlier rows first, and the tree depends on the chunks alone."""
+    if not source.in_memory and isinstance(source, Partitioned):
+        result = source.fold(request, function, merge)
+    else:
+        results = map_chunks(source, request, function)
+        try:
+            result = merge_in_order(results, merge)
+        finally:
+            results.close()  # a traceback would otherwise keep the threads and the bar going
+    if result is None:
+        raise BetahatError("The data has no rows.")
+    return result
 
 
 def side_by_side(parts: Iterable[Floats], outputs: int, rows: int | None) -> Floats:
@@ -30,8 +110,18 @@ def side_by_side(parts: Iterable[Floats], outputs: int, rows: int | None) -> Flo
 
 
 def row_outputs(
-    source: Source, request: Request, function: Callable[[Chunk], Floats], names: Sequence[str]
+    source: Source,
+    request: Request,
+    function: Callable[[Chunk], Floats],
+    names: Sequence[str],
+    flags: Sequence[str] = (),
 ) -> Any:
-    """Outputs x rows from a function that gives that for each chunk."""
+    """Outputs x rows from a function that gives that for each chunk.
+
+    For a Dask or Spark frame it is that engine's lazy column, or columns, with these `names`;
+    those among `flags` are boolean there.
+    """
+    if isinstance(source, PartitionedFrame):
+        return source.row_outputs(request, function, names, flags)
     parts = map_chunks(source, request, function)
     return side_by_side(parts, len(names), source.rows if source.in_memory else None)

@@ -1,9 +1,9 @@
-"""Run the fold on this machine's cores."""
+"""This machine's cores: an ordered map on them, and an ordered merge."""
 
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache
@@ -13,7 +13,6 @@ from typing import Any, TypeVar
 import numpy as np
 
 from betahat._errors import BetahatError
-from betahat._sources.chunk import Chunk, Part, Request, Source
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -68,7 +67,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_workers.forget)
 
 
-def ordered_map(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+def ordered_map(function: Callable[[T], R], items: Iterable[T]) -> Generator[R, None, None]:
     """`map` on the threads, looking only a little ahead. `function` must not call it again."""
 
     def run(item: T) -> R:
@@ -95,15 +94,6 @@ def ordered_map(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
             wait([future for future in pending if not future.cancel()])
 
 
-def map_chunks(source: Source, request: Request, function: Callable[[Chunk], R]) -> Iterator[R]:
-    """A function of each chunk, in row order."""
-
-    def run(part: Part) -> R:
-        return function(part())
-
-    return ordered_map(run, source.parts(request))
-
-
 def merge_in_order(results: Iterable[T], merge: Callable[[T, T], T]) -> T | None:
     """Merge neighbours in a balanced tree, which keeps both rounding and memory logarithmic."""
     stack: list[T] = []
@@ -115,13 +105,3 @@ def merge_in_order(results: Iterable[T], merge: Callable[[T, T], T]) -> T | None
     while len(stack) > 1:
         stack[-2:] = [merge(*stack[-2:])]
     return stack[0] if stack else None
-
-
-def fold(
-    source: Source, request: Request, function: Callable[[Chunk], T], merge: Callable[[T, T], T]
-) -> T:
-    """Map and merge. `merge` gets earlier rows first, and the tree depends on the chunks alone."""
-    result = merge_in_order(map_chunks(source, request, function), merge)
-    if result is None:
-        raise BetahatError("The data has no rows.")
-    return result

@@ -1,0 +1,211 @@
+"""The fold on Dask: over the partitions of a frame, or over files that its workers read."""
+
+from abc import abstractmethod
+from collections import deque
+from collections.abc import Generator, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+from uuid import uuid4
+
+import dask
+import numpy as np
+from dask.base import get_scheduler
+from dask.delayed import Delayed, delayed
+
+from betahat._core.dd import Floats
+from betahat._engines.jobs import Job, Reader, Share, pack, table_of, unpack
+from betahat._engines.partitioned import SAMPLE_ROWS, Partitioned, PartitionedFrame, columns_of
+from betahat._engines.progress import Bar
+from betahat._engines.threads import merge_in_order, thread_count
+from betahat._errors import BetahatError
+from betahat._sources import open_source
+from betahat._sources.chunk import Chunk, ColumnType, Part, Request
+from betahat._sources.stream import common_type
+from betahat._sources.table import Table
+
+
+class _Receipt(NamedTuple):
+    """Says that a partition is done, without bringing its summary here."""
+
+    rows: int
+    fault: Exception | None
+
+
+def _summarise(packed: bytes, index: int, partition: Any) -> Share:
+    return unpack(packed).share(index, [partition])
+
+
+def _merge(packed: bytes, first: Share, second: Share) -> Share:
+    return unpack(packed).join(first, second)
+
+
+def _receipt(share: Share) -> _Receipt:
+    return _Receipt(sum(share.lengths), share.fault)
+
+
+def _client() -> Any:
+    """The distributed client that Dask would use; None for its local schedulers."""
+    return getattr(get_scheduler(), "__self__", None)
+
+
+class _OnDask(Partitioned):
+    @abstractmethod
+    def partitions(self, request: Request) -> Sequence[Any]:
+        """What the reader takes, or delayed values that become that."""
+
+    def _leaves(self, job: Job) -> tuple[Delayed, list[Delayed]]:
+        packed = delayed(pack(job), name=f"betahat-job-{uuid4().hex}", traverse=False)
+        summarise = delayed(_summarise, name="betahat-summarise")
+        return packed, [
+            summarise(packed, *pair) for pair in enumerate(self.partitions(job.request))
+        ]
+
+    def reduce(self, job: Job) -> Share:
+        packed, leaves = self._leaves(job)
+        root = merge_in_order(leaves, partial(delayed(_merge, name="betahat-merge"), packed))
+        receipts = list(map(delayed(_receipt, name="betahat-receipt"), leaves))
+        with Bar(self, len(leaves)) as bar:
+
+            def note(result: Any) -> None:
+                if isinstance(result, _Receipt):
+                    if result.fault:
+                        raise _Stopped(result.fault)
+                    bar.advance(result.rows)
+
+            try:
+                if (client := _client()) is not None:
+                    return _reduce_on_cluster(client, root, receipts, note)
+                after_task = (None, None, None, lambda key, result, *_: note(result), None)
+                return dask.compute(root, *receipts, callbacks=[after_task])[0]
+            except _Stopped as stop:
+                return Share((), fault=stop.args[0])
+
+    def shares(self, job: Job) -> Generator[Share, None, None]:
+        _, leaves = self._leaves(job)
+        if (client := _client()) is None:
+            step = 4 * thread_count()
+            for start in range(0, len(leaves), step):
+                yield from dask.compute(*leaves[start : start + step])
+            return
+        # All at once, so that what the partitions depend on is computed once.
+        futures = deque(client.compute(leaves))
+        try:
+            while futures:
+                yield futures[0].result()
+                futures.popleft()
+        finally:
+            _cancel(client, futures)
+
+
+class _Stopped(Exception):
+    """One partition was refused, so the rest need not be read."""
+
+
+def _reduce_on_cluster(client: Any, root: Any, receipts: list[Delayed], note: Any) -> Share:
+    from distributed import as_completed
+
+    futures = client.compute([root, *receipts])
+    try:
+        for batch in as_completed(futures[1:], loop=client.loop).batches():
+            for receipt in client.gather(batch):
+                note(receipt)
+        return futures[0].result()
+    finally:
+        _cancel(client, futures)
+
+
+def _cancel(client: Any, futures: Any) -> None:
+    if (unfinished := [f for f in futures if not f.done()]) and client.status == "running":
+        client.cancel(unfinished)
+
+
+def _labelled(values: Floats, index: Any, names: Sequence[str], flags: Sequence[str]) -> Any:
+    import pandas as pd
+
+    columns = {
+        name: row > 0 if name in flags else row for name, row in zip(names, values, strict=True)
+    }
+    frame = pd.DataFrame(columns, index, copy=False)
+    return frame[names[0]] if len(names) == 1 else frame
+
+
+def _outputs(
+    frame: Any, packed: bytes, names: list[str], flags: list[str], partition_info: Any = None
+) -> Any:
+    index = partition_info["number"] if partition_info else None
+    return _labelled(unpack(packed).outputs(index, [frame], len(names)), frame.index, names, flags)
+
+
+class DaskFrame(_OnDask, PartitionedFrame):
+    title = "the Dask frame"
+
+    def _select(self, names: Sequence[str]) -> Any:
+        labels = list(self.frame.columns)
+        return self.frame[[labels[self.names.index(name)] for name in names] or labels[:1]]
+
+    def declared(self, name: str) -> Table:
+        return table_of(self.frame._meta)
+
+    def sample(self, name: str) -> Table:
+        if self._categories_known(name):
+            return self.declared(name)
+        cells = self._select([name]).dropna()
+        head = cells.map_partitions(_head, meta=cells._meta)
+        first = head.partitions[0].compute()
+        return table_of(first if len(first) >= 20 or cells.npartitions == 1 else head.compute())
+
+    def _categories_known(self, name: str) -> bool:
+        from dask.dataframe.utils import has_known_categories
+
+        cells = self.frame._meta.iloc[:, self.names.index(name)]
+        return cells.dtype == "category" and has_known_categories(cells)
+
+    def column_type(self, name: str) -> ColumnType:
+        kind = super().column_type(name)
+        if kind.levels and not self._categories_known(name):  # other partitions have other levels
+            return common_type([kind]) or kind
+        return kind
+
+    def partitions(self, request: Request) -> Sequence[Any]:
+        return self._select(columns_of(request)).to_delayed()
+
+    def lazy_outputs(self, job: Job, names: Sequence[str], flags: Sequence[str]) -> Any:
+        inputs = self._select(columns_of(job.request))
+        meta = _labelled(np.empty((len(names), 0)), inputs._meta.index, names, flags)
+        return inputs.map_partitions(_outputs, pack(job), list(names), list(flags), meta=meta)
+
+
+def _head(frame: Any) -> Any:
+    return frame.head(SAMPLE_ROWS)
+
+
+def _read_file(files: Any, positions: list[int], request: Request) -> Iterator[Table]:
+    return files.file_tables(positions[0], request)
+
+
+class DaskFiles(_OnDask):
+    """Each file is a partition, which a worker reads with the same reader as this machine would."""
+
+    def __init__(self, data: Any, hints: Sequence[str]) -> None:
+        self._files = files = open_source(data, hints)
+        if not files.paths or not files.rereadable:
+            raise BetahatError(
+                "Workers cannot read this machine's standard input or pipes. Name files that "
+                "they share with it."
+            )
+        self.names, self.rows, self.paths = files.names, files.rows, files.paths
+
+    def column_type(self, name: str) -> ColumnType:
+        return self._files.column_type(name)
+
+    def reader(self, request: Request) -> Reader:
+        return partial(_read_file, self._files)
+
+    def partitions(self, request: Request) -> Sequence[Any]:
+        return range(len(self.paths))
+
+    def parts(self, request: Request) -> Iterator[Part]:
+        return self._files.parts(request)
+
+    def with_cells(self, request: Request) -> Iterator[tuple[Chunk, Any]]:
+        return self._files.with_cells(request)
