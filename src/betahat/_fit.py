@@ -12,7 +12,9 @@ import numpy as np
 
 from betahat._core.dd import Floats
 from betahat._inference import passes
+from betahat._inference.absorbed import fixed_effects
 from betahat._inference.estimate import Covariance, Estimate, Stats
+from betahat._inference.fitting import with_covariance
 from betahat._inference.model import Model
 from betahat._inference.notes import notes
 from betahat._report import summary, tables
@@ -109,9 +111,8 @@ class _Result:
 
     def with_vcov(self, vcov: Any) -> Self:
         """The same fit with another covariance: "iid", "HC0" to "HC3", `cluster` or `hac`."""
-        from betahat._inference.covariance import covariance
-
-        return replace(self, _covariance=covariance(self._model, vcov, self._source))
+        model, covariance = with_covariance(self._model, vcov, self._source)
+        return replace(self, _model=model, _covariance=covariance)
 
     def explain(self) -> Any:
         """The derivation of this fit, step by step, with its own names and numbers."""
@@ -189,6 +190,10 @@ class Fit(_Result):
     def confint(self, level: float = 0.95) -> Floats:
         """Confidence intervals: a row of (low, high) for each coefficient."""
         return self._estimate.confint(level)
+
+    def fixed_effects(self) -> Any:
+        """The absorbed effects: a table of `effect, level, coef, nobs`."""
+        return self._table(fixed_effects(self._model, self._shown[0]))
 
     def test(self, hypothesis: Any, q: Any = None) -> Any:
         """A Wald F test under the fit's covariance.

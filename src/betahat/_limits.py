@@ -5,3 +5,5 @@ TERMS = 10_000  # after a formula is expanded
 FORMULA_LENGTH = 200_000  # characters
 NESTING = 40  # of brackets, calls, signs and powers
 DEGREE = 20  # of poly()
+MODEL_BYTES = 1 << 30  # of a model file
+MODEL_ITEMS = 5_000_000  # JSON values in a model file

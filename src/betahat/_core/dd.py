@@ -216,3 +216,10 @@ def matmul(a: DD, b: DD) -> DD:
             )
         )
     return result
+
+
+def congruence(matrix: DD, symmetric: DD) -> DD:
+    """`matrix @ symmetric @ matrix.T`, whatever the units of the symmetric matrix's columns."""
+    size = power_of_two(np.sqrt(np.abs(symmetric.hi.diagonal())))
+    scaled = matrix.rescaled(size)
+    return scaled @ symmetric.rescaled(1 / size[:, None] / size) @ scaled.T

@@ -4,6 +4,7 @@ The buffer holds `BLOCK` rows of each column of z = scale * (1, x - shift), colu
 Columns are passed by address, so one compiled function serves every layout without copying.
 """
 
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -53,10 +54,15 @@ class Layout:
         return array.ctypes.data, array.strides[0], _TYPE_CODES[array.dtype]
 
 
+def aligned_zeros(*shape: int) -> Floats:
+    """Zeros that start on a cache line, so that no vector straddles two."""
+    size = prod(shape)
+    space = np.zeros(size + 8)
+    return space[-space.ctypes.data % 64 // 8 :][:size].reshape(shape)
+
+
 def buffer(columns: int) -> Floats:
-    """Zeros for a block of `columns`, starting on a cache line."""
-    space = np.zeros(columns * PITCH + 8)
-    return space[-space.ctypes.data % 64 // 8 :]
+    return aligned_zeros(columns * PITCH)
 
 
 @helper

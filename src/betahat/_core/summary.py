@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -49,7 +50,7 @@ class Rounding(NamedTuple):
     exact_values: Callable[[], Sequence[Column]]
 
 
-def _exceeds(cross: Floats, floor: Floats) -> bool:
+def exceeds(cross: Floats, floor: Floats) -> bool:
     """Whether every combination of the varying columns has a sum of squares above its floor."""
     varying = floor > 0
     margin = cross - np.diag(floor)
@@ -62,9 +63,10 @@ def _exceeds(cross: Floats, floor: Floats) -> bool:
 
 def _check_range(columns: Columns, moments: Moments) -> None:
     mean_square = moments.squares() / moments.weight.hi
-    if mean_square.min() > SMALLEST**2 and mean_square.max() < LARGEST**1.5:
+    ordinary = (mean_square > SMALLEST**2) & (mean_square < LARGEST**1.5)
+    if ordinary.all():
         return
-    for index in np.flatnonzero(~((mean_square > SMALLEST**2) & (mean_square < LARGEST**1.5))):
+    for index in np.flatnonzero(~ordinary).tolist():
         size = float(np.abs(rounded(columns.values[index])[~columns.skip]).max())
         if size > LARGEST or 0 < size < SMALLEST:
             raise OutOfRangeError(int(index))
@@ -75,11 +77,15 @@ def summarise(
     columns: Columns,
     blocks: Sequence[Block] = (),
     rounding: Rounding | None = None,
+    sum_groups: Callable[[Columns, Moments], Iterable[Floats]] | None = None,
 ) -> Summary:
     """The summary of one chunk, accurate enough for any model on its columns.
 
     Float64 sums lose the digits of the smallest eigenvalue of the correlation matrix. Merging
     cannot lower that eigenvalue, so each chunk can answer for itself.
+
+    `sum_groups` takes further sums of the very columns that are summarised, and gives the
+    cross-products that are left within its groups.
     """
     rough, squares = kernels.rough_moments(columns)
     if rough.weight.hi == 0:
@@ -91,17 +97,23 @@ def summarise(
         noise = rounding.relative**2 * rough.squares() + rounding.absolute**2 * rough.weight.hi
         noise = noise / kernels.LARGEST_NOISE**2 + 1e-14 * squares
     floor = kernels.SMALLEST_EIGENVALUE * squares
-    if not blocks and _exceeds(cross, floor if noise is None else floor + noise):
+    if not blocks and not sum_groups and exceeds(cross, floor if noise is None else floor + noise):
         return Summary(rough)
 
-    levels = None
-    too_rounded = noise is not None and not _exceeds(cross, noise)
-    if blocks and not too_rounded:
-        levels = level_sums(kernels, columns, shift, blocks)
-        if noise is not None:
-            too_rounded = not all(_exceeds(rest, noise) for rest in levels.within_blocks(cross))
-    if too_rounded and rounding is not None:
-        columns = columns._replace(values=rounding.exact_values())
+    def by_level(columns: Columns) -> tuple[LevelSums | None, Iterable[Floats]]:
         levels = level_sums(kernels, columns, shift, blocks) if blocks else None
+        within = (
+            levels.within_blocks(cross) if levels else (),
+            sum_groups(columns, rough) if sum_groups else (),
+        )
+        return levels, chain(*within)
+
+    resolved = noise is None or exceeds(cross, noise)
+    if resolved:
+        levels, within = by_level(columns)
+        resolved = noise is None or all(exceeds(rest, noise) for rest in within)
+    if rounding is not None and not resolved:
+        columns = columns._replace(values=rounding.exact_values())
+        levels, _ = by_level(columns)
     numeric = Moments.from_products(kernels.exact_products(columns, shift), shift)
     return Summary(numeric, levels and levels.recentred(DD(shift), numeric.mean))

@@ -92,6 +92,10 @@ class Coding:
             weight, _signed_sums(mean, parts), _signed_sums(_signed_sums(cross, parts).T, parts)
         )
 
+    def from_summary(self, array: DD) -> DD:
+        """Turn a row for each of the summary's columns into one for each predictor and response."""
+        return _signed_sums(array, self._parts)
+
     def on_summary(self, matrix: DD) -> DD:
         """Rewrite combinations of the predictors and responses (rows) on the summary's columns."""
         uses: list[dict[int, float]] = [{} for _ in range(self.responses[-1] + 1 + len(self.keys))]
@@ -112,7 +116,7 @@ def _signed_sums(array: DD, parts: Sequence[Mapping[int, float]]) -> DD:
     return result
 
 
-def _ordered(levels: set[str], declared: Sequence[str]) -> tuple[str, ...]:
+def in_order(levels: set[str], declared: Sequence[str]) -> tuple[str, ...]:
     first = [level for level in declared if level in levels]
     rest = sorted(levels.difference(first))
     try:
@@ -127,7 +131,7 @@ def _ordered(levels: set[str], declared: Sequence[str]) -> tuple[str, ...]:
 
 def _factor(design: Design, node: Node, seen: set[str], sum_coded: bool) -> Factor:
     inner = factor_input(node)
-    levels = _ordered(seen, design.types[inner.value].levels if inner.kind == "name" else ())
+    levels = in_order(seen, design.types[inner.value].levels if inner.kind == "name" else ())
     reference = None
     if node.kind == "call":
         sum_coded, reference = sum_coded or option(node, "contrast") == "sum", option(node, "ref")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from itertools import product
+from itertools import chain, product
 from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
@@ -174,15 +174,21 @@ class Design:
         )
 
     @cached_property
+    def absorbed(self) -> tuple[tuple[str, ...], ...]:
+        """The columns of each absorbed effect."""
+        return tuple(tuple(node.columns()[0] for node in term) for term in self.formula.absorbed)
+
+    @cached_property
     def request(self) -> Request:
         """What fitting reads."""
         nodes = (*self.formula.responses, *self.variables, *self.formula.offsets)
         numbers, labels, _ = self.needs(nodes, (self.weights, self.freq))
-        return Request(numbers, tuple(dict.fromkeys(labels + self.required)))
+        return Request(numbers, tuple(dict.fromkeys(chain(labels, self.required, *self.absorbed))))
 
     @cached_property
     def prediction_request(self) -> Request:
-        return self.needs((*self.variables, *self.formula.offsets))
+        numbers, labels, _ = self.needs((*self.variables, *self.formula.offsets))
+        return Request(numbers, tuple(dict.fromkeys(chain(labels, *self.absorbed))))
 
     def sized(self, request: Request, source: Source, outputs: int = 0) -> Request:
         """Choose the chunk size: long if all columns are views, else short enough for the cache."""
@@ -190,6 +196,8 @@ class Design:
         computes = outputs or request.labels or self.weights or self.freq or not all(self.plain)
         if source.in_memory and not computes:
             rows = max((1 << 24) // width, 100 * width)
+        elif source.in_memory and self.absorbed:  # each chunk pays for every level that it meets
+            rows = min(1 << 20, (1 << 24) // (width + outputs))
         else:
             rows = min(1 << 18, (1 << 23) // (width + outputs))
         if source.in_memory and source.rows and source.rows * width >= 1 << 20:
@@ -218,7 +226,7 @@ def bind(
     weights: str | None = None,
     freq: str | None = None,
     required: Sequence[str] = (),
-    not_in_dot: Sequence[str] = (),
+    not_in_dot: Sequence[str | None] = (),
 ) -> Design:
     """Bind a formula to the columns of a source."""
     named = (*mentioned(text), *filter(None, (weights, freq)), *required)

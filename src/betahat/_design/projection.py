@@ -9,11 +9,13 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from betahat._core.columns import Codes
 from betahat._core.dd import DD, Floats, rounded
 from betahat._core.levels import INDICATOR, Block, LevelKey
 from betahat._core.summary import Summary
 from betahat._design.coding import Coding
 from betahat._design.design import Design
+from betahat._design.effects import Lookups
 from betahat._design.rows import Rows
 from betahat._errors import BetahatError, suggestion
 
@@ -28,7 +30,13 @@ class Projection:
     shift: Floats  # of the numeric columns
     numeric: DD  # outputs x (1, numeric columns - shift)
     levels: DD  # outputs x coding.keys
-    exact: bool  # whether its terms cancel so far that float64 would not do
+    cancellation: float  # the size of its terms, over the size of their sum
+    effects: Lookups | None = None
+
+    @property
+    def exact(self) -> bool:
+        """Whether its terms cancel so far that float64 would not do."""
+        return self.cancellation > _MOST_CANCELLATION
 
     @staticmethod
     def of(
@@ -40,7 +48,7 @@ class Projection:
         """
         numeric, weights = summary.numeric, coding.on_summary(matrix)
         width, shift = len(design.numeric), numeric.mean.hi
-        # The spread of an input is what is left after the shift; computed columns are rounded whole.
+        # An input is exact, so only its spread counts; a computed column is rounded whole.
         whole = [name is None or design.types[name].kind == "time" for name in design.plain]
         squares = np.where(
             np.array(whole) | (np.abs(shift) > 2**52),
@@ -53,14 +61,19 @@ class Projection:
             squares = np.concatenate([squares, summary.levels.squares()])
         constant = at_mean - (weights * offsets).T.sum()
         reach = np.sqrt(weights.hi**2 @ squares / numeric.weight.hi)
-        exact = bool((reach > _MOST_CANCELLATION * size).any())
+        ratios = np.divide(reach, size, out=np.where(reach > 0, np.inf, 0.0), where=size > 0)
         dense = DD.concatenate([constant[:, None], weights[:, :width]], axis=1)
-        return Projection(coding, shift, dense, weights[:, width:], exact)
+        return Projection(coding, shift, dense, weights[:, width:], float(ratios.max(initial=0)))
 
     def take(self, outputs: Sequence[int]) -> Projection:
         if len(outputs) == self.numeric.shape[0]:
             return self
-        return replace(self, numeric=self.numeric[list(outputs)], levels=self.levels[list(outputs)])
+        chosen, effects = list(outputs), self.effects
+        if effects:
+            effects = effects._replace(tables=tuple(table[chosen] for table in effects.tables))
+        return replace(
+            self, numeric=self.numeric[chosen], levels=self.levels[chosen], effects=effects
+        )
 
     @cached_property
     def _places(self) -> dict[LevelKey, int]:
@@ -106,6 +119,7 @@ class Projection:
 
     def __call__(self, rows: Rows) -> Floats:
         """The outputs (outputs x rows), NaN in skipped rows."""
+        absorbed = self.effects.codes(rows) if self.effects else []
         blocks, columns = rows.blocks, rows.columns(self.exact)
         numeric = self.numeric[:, : rows.width + 1]
         shift = self.shift[: rows.width]
@@ -115,18 +129,25 @@ class Projection:
             for multiplier in (INDICATOR, *block.multipliers) if block.cells else ():
                 table = levels[:, self.places(rows, number, multiplier)]
                 if rounded(table).any():
-                    effect = _lookup(table, block)
+                    effect = _lookup(table, block.codes)
                     if multiplier != INDICATOR:
                         column = columns.values[multiplier]
                         effect = effect * (DD.of(column) if self.exact else column)
                     total += effect
+        for codes, effects in zip(
+            absorbed, self.effects.tables if self.effects else (), strict=True
+        ):
+            for output in range(effects.shape[0]):
+                total[output] += _lookup(
+                    effects[output] if self.exact else effects.hi[output], codes
+                )
         result = rounded(total)
         if rows.skip.any():
             result[:, rows.skip] = np.nan
         return result
 
 
-def _lookup(table: DD | Floats, block: Block) -> DD | Floats:
+def _lookup(table: DD | Floats, codes: Codes) -> DD | Floats:
     if isinstance(table, DD):
-        return DD(_lookup(table.hi, block), _lookup(table.lo, block))
-    return table.take(block.codes, axis=1, mode="clip")
+        return DD(_lookup(table.hi, codes), _lookup(table.lo, codes))
+    return table.take(codes, axis=-1, mode="clip")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
+from copy import copy
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from betahat import _limits
-from betahat._core.columns import Column, Columns, Kernels, kernels
+from betahat._core.columns import Codes, Column, Columns, Kernels, Mask, kernels
 from betahat._core.dd import DD, Floats, rounded
 from betahat._core.levels import Block, combine_codes
 from betahat._core.summary import LARGEST, SMALLEST, Rounding
@@ -67,6 +68,8 @@ class Rows:
             # A comparison or a power can hide that its input is missing or infinite.
             for name in set(self.request.numbers).difference(design.plain[: self.width]):
                 self.skip |= ~np.isfinite(chunk.numbers[name])
+        self.effect_codes: dict[object, Codes] = {}
+        self.singletons: Mask | None = None
         self.freq = self._weights(design.freq, whole=True)
         self.analytic = self._weights(design.weights)
 
@@ -101,6 +104,16 @@ class Rows:
         if self.freq is None or self.analytic is None:
             return self.freq if self.analytic is None else self.analytic
         return self.freq * self.analytic
+
+    def leave_out(self, singletons: Mask) -> None:
+        self.singletons = singletons if self.singletons is None else self.singletons | singletons
+        self.skip |= singletons
+
+    def without_responses(self) -> Rows:
+        """A view of the same rows whose numeric columns are the predictors' alone."""
+        view = copy(self)
+        view.width = len(self.design.products)
+        return view
 
     def without_skipped(self, values: Floats) -> Floats:
         """Per-row values with zeros in the skipped rows."""
@@ -139,12 +152,12 @@ class Rows:
         design, chunk = self.design, self.chunk
         inexact = [
             name is None or name in chunk.remainders or is_long_integer(chunk.numbers[name])
-            for name in design.plain
+            for name in design.plain[: self.width]
         ]
         if not any(inexact):
             return None
         absolute, sample = np.zeros(self.width), None
-        for j, product in enumerate(design.numeric):
+        for j, product in enumerate(design.numeric[: self.width]):
             if design.plain[j] is None and (
                 _is_compound(product) or design.inputs[j] & chunk.remainders.keys()
             ):
@@ -163,7 +176,9 @@ class Rows:
         missing: Counter[str] = Counter()
         if not self.skip.any():
             return Omitted(missing)
-        rows = np.flatnonzero(self.skip)
+        rows = np.flatnonzero(
+            self.skip if self.singletons is None else self.skip & ~self.singletons
+        )
         numbers = {name: self.chunk.numbers[name][rows] for name in self.request.numbers}
         gaps = {name: np.isnan(values) for name, values in numbers.items()}
         gaps.update((name, self.chunk.labels[name].codes[rows] < 0) for name in self.request.labels)

@@ -10,10 +10,9 @@ from betahat._engines import open_data
 from betahat._errors import BetahatError
 from betahat._fit import result
 from betahat._formula import mentioned, quote
-from betahat._inference.estimate import Covariance
-from betahat._inference.learning import learn, tally_source
-from betahat._inference.model import solve_model
-from betahat._inference.passes import with_measured_sse
+from betahat._inference.covariance import Cluster, covariance, kind_of, require_rows_for_sandwich
+from betahat._inference.fitting import fit_design
+from betahat._inference.learning import learn
 from betahat._sources.arrays import one_column, split_columns, table_of
 
 
@@ -80,10 +79,17 @@ def _fit(
     several: bool = False,
     progress: bool | None = None,
 ) -> Any:
-    source = open_data(data, mentioned(formula) + weight_columns(weights, freq), progress)
-    design = learn(bind(formula, source, weights, freq, not_in_dot=[weights] * arrays), source)
-    model = with_measured_sse(solve_model(design, tally_source(design, source)), source)
-    return result(model, Covariance(), source, several)
+    kind = kind_of(vcov)
+    clusters = kind.columns if isinstance(kind, Cluster) else ()
+    source = open_data(
+        data, mentioned(formula) + weight_columns(weights, freq) + clusters, progress
+    )
+    if kind != "iid":
+        require_rows_for_sandwich(source)  # before the first pass uses up a stream
+    not_in_dot = (weights, *clusters) if arrays else ()
+    design = learn(bind(formula, source, weights, freq, clusters, not_in_dot), source)
+    model = fit_design(design, source)
+    return result(model, covariance(model, kind, source), source, several)
 
 
 def ols_arrays(
@@ -151,5 +157,9 @@ def ols_arrays(
         None if values is None else add(name, one_column(name, values))
         for name, values in (("weights", weights), ("freq", freq))
     )
+    if isinstance(vcov, Cluster):
+        if any(isinstance(ids, str) for ids in vcov.columns):
+            raise BetahatError("With arrays, cluster() takes vectors of ids: cluster(firm_ids).")
+        vcov = Cluster(tuple(add("cluster", one_column("cluster", ids)) for ids in vcov.columns))
     formula = f"{left} ~ {'.' if intercept else '0 + .'}"
     return _fit(formula, table_of(columns), weights, freq, vcov, True, several)

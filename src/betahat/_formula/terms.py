@@ -188,6 +188,9 @@ def expand(text: str, available: tuple[str, ...] = ()) -> Formula:
         absorbed = _Algebra(text, ()).finish(effects)
         if not absorbed:
             raise point_at(text, effects.start, "Name the columns to absorb: y ~ x | firm + year.")
+        for node in (node for term in absorbed for node in term):
+            if (node.args[0] if _is_call(node, "C") else node).kind != "name":
+                raise point_at(text, node.start, "Only columns can be absorbed, as in firm:year.")
         taken.update(effects.columns())
     has_dot = any(node.kind == "dot" for node in right.walk())
     dot = tuple(name for name in available if name not in taken) if has_dot else ()
@@ -204,5 +207,11 @@ def expand(text: str, available: tuple[str, ...] = ()) -> Formula:
         else:
             terms.append(term)
     return Formula(
-        text, responses, tuple(terms), algebra.intercept, tuple(offsets), tuple(absorbed), dot
+        text,
+        responses,
+        tuple(terms),
+        algebra.intercept or bool(absorbed),
+        tuple(offsets),
+        tuple(absorbed),
+        dot,
     )

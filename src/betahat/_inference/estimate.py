@@ -115,7 +115,9 @@ class Estimate:
     @cached_property
     def std_coef(self) -> Floats:
         model = self.model
-        spread = np.sqrt(model.moments.cross.hi.diagonal().clip(0))
+        spread = np.sqrt(
+            (model.cross if model.absorbed else model.moments.cross).hi.diagonal().clip(0)
+        )
         slopes = self.coef[model.intercept :] * spread[: model.p]
         scaled = slopes * _ratio(1, spread[model.p + self.response])
         return np.concatenate([[nan] * model.intercept, scaled])
@@ -139,20 +141,23 @@ class Estimate:
     @cached_property
     def stats(self) -> Stats:
         model, sse = self.model, self.sse
-        n, df = model.tally.nobs, model.df_resid
+        n, df = model.nobs, model.df_resid
         effects = model.solution.effects[model.solution.kept, self.response]
         ssm = float(effects @ effects)
-        sst = ssm + sse
+        sst, within, log_weights = ssm + sse, nan, model.tally.log_weights
+        if absorbed := model.absorbed:
+            within, sst = _ratio(ssm, sst), max(float(absorbed.sst[self.response]), sse)
+            ssm, log_weights = sst - sse, log_weights - absorbed.singleton_log_weights
         r2, f = _ratio(ssm, sst), self._overall_f(effects)
-        loglik = (model.tally.log_weights - n * (log(2 * pi * sse / n) + 1)) / 2 if sse else nan
+        loglik = (log_weights - n * (log(2 * pi * sse / n) + 1)) / 2 if sse else nan
         parameters = n - df + 1
         return Stats(
             nobs=n,
             df_resid=df,
             r=sqrt(r2),
             r2=r2,
-            adj_r2=1 - _ratio(self.variance * (n - model.intercept), sst),
-            r2_within=nan,
+            adj_r2=1 - _ratio(self.variance * (n - model.centred), sst),
+            r2_within=within,
             sse=sse,
             ssm=ssm,
             sst=sst,

@@ -14,7 +14,7 @@ from betahat._core.dd import DD, rounded
 from betahat._core.solver import Noise, solve
 from betahat._design.basis import Basis
 from betahat._design.design import Design
-from betahat._design.tally import Tally, merge_tallies, tally_chunk
+from betahat._design.tally import Tally, merge_tallies, tally_chunk, with_files
 from betahat._engines import fold
 from betahat._errors import BetahatError
 from betahat._formula import Formula, Node
@@ -27,7 +27,8 @@ def tally_source(design: Design, source: Source) -> Tally:
     """One pass over the rows."""
     request = design.sized(design.request, source)
     tally_one = partial(tally_chunk, design, design.is_large(source))
-    return fold(source, request, tally_one, partial(merge_tallies, design))
+    tally = fold(source, request, tally_one, partial(merge_tallies, design))
+    return with_files(design, tally, source)
 
 
 def _tally_of(design: Design, source: Source, *nodes: Node) -> Tally:

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from betahat._core.dd import DD, Floats, rounded
+from betahat._core.dd import DD, Floats, power_of_two, rounded
 from betahat._core.moments import Moments
-from betahat._core.solver import Noise, Solution, solve
+from betahat._core.solver import SMALLEST_SHARE, Noise, Solution, solve
 from betahat._design.coding import Coding, code
 from betahat._design.design import Design
+from betahat._design.effects import Absorbed, Lookups
 from betahat._design.projection import Projection
 from betahat._design.tally import Tally
 from betahat._errors import BetahatError, count, listing
@@ -31,10 +33,24 @@ class Model:
     cross: DD  # what was solved: their cross-products, centred if there is an intercept
     noise: Noise
     solution: Solution
+    absorbed: Absorbed | None = None
 
     @property
     def intercept(self) -> bool:
+        """Whether there is a coefficient for it; absorbed effects take its place."""
+        return self.design.formula.intercept and self.absorbed is None
+
+    @property
+    def centred(self) -> bool:
         return self.design.formula.intercept
+
+    @property
+    def singletons(self) -> int:
+        return self.absorbed.singletons if self.absorbed else 0
+
+    @property
+    def nobs(self) -> int:
+        return self.tally.nobs - self.singletons
 
     @property
     def p(self) -> int:
@@ -61,24 +77,27 @@ class Model:
 
     @property
     def df_resid(self) -> int:
-        return self.tally.nobs - self.rank
+        return self.nobs - self.rank - (self.absorbed.df if self.absorbed else 0)
 
     @cached_property
     def fitted_at_mean(self) -> DD:
         """Each response's fitted value, less any offset, where every predictor is at its mean."""
-        return self.moments.mean[self.p :] if self.intercept else self._slopes_times_means
+        return self.moments.mean[self.p :] if self.centred else self._slopes_times_means
 
     @property
     def _slopes_times_means(self) -> DD:
         return (self.solution.slopes * self.moments.mean[: self.p, None]).sum()
+
+    @property
+    def constant(self) -> DD:
+        return self.moments.mean[self.p :] - self._slopes_times_means
 
     @cached_property
     def coef(self) -> Floats:
         """k x m, NaN where dropped."""
         coef = self.solution.slopes.hi
         if self.intercept:
-            constant = self.moments.mean[self.p :] - self._slopes_times_means
-            coef = np.concatenate([constant.hi[None], coef])
+            coef = np.concatenate([self.constant.hi[None], coef])
         return coef + 0.0 if self.rank == len(coef) else np.where(self.kept[:, None], coef, np.nan)
 
     @cached_property
@@ -101,45 +120,76 @@ class Model:
         """The diagonal of the inverse of X'X."""
         return np.einsum("ij,ij->i", self.basis, self.basis)
 
-    def project(self, matrix: DD, at_mean: DD, size: Floats) -> Projection:
-        return Projection.of(self.design, self.coding, self.tally.summary, matrix, at_mean, size)
+    def project(
+        self, matrix: DD, at_mean: DD, size: Floats, effects: Iterable[DD] = ()
+    ) -> Projection:
+        projection = Projection.of(
+            self.design, self.coding, self.tally.summary, matrix, at_mean, size
+        )
+        if absorbed := self.absorbed:
+            return replace(
+                projection, effects=Lookups(absorbed.effects, absorbed.components, tuple(effects))
+            )
+        return projection
 
     def _rms(self, squares: Floats) -> Floats:
         return np.sqrt(squares / self.moments.weight.hi)
+
+    def _effects_of(self, matrix: DD) -> Iterator[DD]:
+        """The absorbed effects of combinations of the predictors and responses."""
+        size = power_of_two(np.sqrt(self.moments.cross.hi.diagonal().clip(0)))
+        # With little cancellation, the effects need no more than float64.
+        reach = np.sqrt(self.moments.cross.hi.diagonal().clip(0) @ matrix.hi.T**2)
+        left = np.einsum("ij,ij->i", matrix.hi @ self.cross.hi, matrix.hi)
+        for means in self.absorbed.means if self.absorbed else ():
+            if (reach**2 <= 1e6 * left).all():
+                yield DD(matrix.hi @ means.hi.T)
+            else:
+                yield matrix.rescaled(size) @ means.rescaled(1 / size).T
+
+    @cached_property
+    def _residual_matrix(self) -> DD:
+        return DD.concatenate([-self.solution.slopes.T, DD(np.eye(len(self.responses)))], axis=1)
+
+    @cached_property
+    def effects(self) -> tuple[DD, ...]:
+        """For each absorbed factor, responses x levels."""
+        saved = self.absorbed.saved_effects if self.absorbed else ()
+        return saved or tuple(self._effects_of(self._residual_matrix))
 
     @cached_property
     def predictor(self) -> Projection:
         """Rows -> each response's fitted value, less any offset."""
         m = len(self.responses)
         matrix = DD.concatenate([self.solution.slopes.T, DD.zeros(m, m)], axis=1)
+        size = self._rms(self.cross.hi.diagonal()[self.p :].clip(0))
         return self.project(
-            matrix, self.fitted_at_mean, self._rms(self.cross.hi.diagonal()[self.p :])
+            matrix, self.fitted_at_mean, size, self.effects if self.absorbed else ()
         )
 
     @cached_property
     def residualiser(self) -> Projection:
         """Rows -> each response's residual."""
-        matrix = DD.concatenate([-self.solution.slopes.T, DD(np.eye(len(self.responses)))], axis=1)
         at_mean = self.moments.mean[self.p :] - self.fitted_at_mean
-        return self.project(matrix, at_mean, self._rms(self.solution.sse))
+        effects = (-table for table in (self.effects if self.absorbed else ()))
+        return self.project(self._residual_matrix, at_mean, self._rms(self.solution.sse), effects)
 
     @cached_property
     def whitener(self) -> Projection:
-        """Rows -> their k coordinates in X B."""
-        m, whitener = len(self.responses), DD.of(self.solution.whitener)
-        matrix = DD.zeros(len(self.names), self.p + m)
-        matrix[self.intercept :, : self.p] = whitener
-        at_mean = np.zeros(len(self.names))
+        """Rows -> their k coordinates in X B, less any absorbed effects."""
+        k = len(self.names)
+        matrix, at_mean = DD.zeros(k, self.p + len(self.responses)), np.zeros(k)
+        matrix[self.intercept :, : self.p] = DD.of(self.solution.whitener)
         if self.intercept:
             at_mean[0] = self.basis[0, 0]
-        else:
+        elif not self.centred:
             at_mean[:] = self.solution.whiten(self.moments.mean[: self.p, None])[:, 0]
-        return self.project(matrix, DD(at_mean), self._rms(np.ones(len(self.names))))
+        return self.project(matrix, DD(at_mean), self._rms(np.ones(k)), self._effects_of(-matrix))
 
     @property
     def explained_scale(self) -> Floats:
         """For each response, the sum of the squares that cancel to leave its SSE."""
-        squares = self.cross.hi.diagonal()
+        squares = (self.moments.cross if self.absorbed else self.cross).hi.diagonal()
         return squares[: self.p] @ self.solution.slopes.hi**2 + squares[self.p :]
 
 
@@ -160,16 +210,22 @@ def solve_model(design: Design, tally: Tally, sum_contrasts: bool = False) -> Mo
     """Solve a design from its tally; no rows are needed."""
     require_rows(tally)
     coding = code(design, tally.summary, sum_contrasts)
-    p, intercept = len(coding.predictors), design.formula.intercept
-    if not p and not intercept:
-        raise BetahatError(
-            "The model has no intercept and no predictors, so there is nothing to fit."
-        )
-    moments = coding.moments(tally.summary)
-    noise = Noise.of(coding.rounding, moments.squares(), coding.inputs)
-    cross = moments.cross if intercept else moments.about_zero()
+    if not coding.predictors and not design.formula.intercept:
+        raise BetahatError("The model has no intercept and no predictors: there is nothing to fit.")
+    return solve_coded(design, tally, coding, coding.moments(tally.summary))
+
+
+def solve_coded(
+    design: Design, tally: Tally, coding: Coding, moments: Moments, absorbed: Absorbed | None = None
+) -> Model:
+    p, noise = len(coding.predictors), Noise.of(coding.rounding, moments.squares(), coding.inputs)
+    cross = moments.cross if design.formula.intercept else moments.about_zero()
+    if absorbed:  # what is left is known only so far, relative to what there was
+        noise = noise._replace(squares=noise.squares + SMALLEST_SHARE * cross.hi.diagonal())
+        cross = absorbed.within
     flat = cross.hi.diagonal()[p:] <= noise.squares[p:]
     if flat.any():  # a response that varies by rounding alone is constant
         cross, columns = cross.copy(), p + np.flatnonzero(flat)
         cross[columns] = cross[:, columns] = 0.0
-    return Model(design, tally, coding, moments, cross, noise, solve(cross, p, noise, tally.nobs))
+    solution = solve(cross, p, noise, tally.nobs)
+    return Model(design, tally, coding, moments, cross, noise, solution, absorbed)

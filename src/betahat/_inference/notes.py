@@ -45,6 +45,8 @@ def _why_dropped(model: Model, dependency: Dependency) -> str:
     predictors, column = model.coding.predictors, dependency.column
     mean = model.moments.mean.hi
     if not dependency.partners:
+        if model.absorbed and model.moments.cross.hi[column, column] > model.noise.squares[column]:
+            return "the absorbed effects explain it"
         if not predictors[column].parts:
             return "no row has that combination of levels"
         return "it is always 0" if mean[column] == 0 else "it is constant"
@@ -53,7 +55,9 @@ def _why_dropped(model: Model, dependency: Dependency) -> str:
     partners = [predictors[j].name for j in dependency.partners]
     terms = dependency.weights * mean[: model.p]
     spread = np.sqrt(model.cross.hi[column, column] / model.moments.weight.hi)
-    if abs(mean[column] - terms.sum()) > 1e-5 * (np.abs(terms).sum() + spread):
+    if model.absorbed:
+        partners.append("the absorbed effects")
+    elif abs(mean[column] - terms.sum()) > 1e-5 * (np.abs(terms).sum() + spread):
         partners.append("the intercept")
     if dependency.exact:
         return f"it is a linear combination of {listing(partners)}"
@@ -65,6 +69,8 @@ def _why_dropped(model: Model, dependency: Dependency) -> str:
 
 def model_notes(model: Model) -> Iterator[str]:
     yield from row_notes(model.design, model.tally)
+    if model.singletons:
+        yield f"Left out {count(model.singletons, 'singleton row')}, alone in an absorbed level."
     for node, factor in model.coding.factors.items():
         if len(factor.levels) == 1 and node in model.coding.contrasted:
             yield f"Dropped {factor.name}: it has only one level, {factor.levels[0]!r}."
@@ -72,23 +78,25 @@ def model_notes(model: Model) -> Iterator[str]:
         if twins := [
             f"{a!r} and {b!r}" for a in factor.levels if (b := by_case[a.casefold()]) != a
         ]:
-            yield f"{factor.name} has levels that differ only in case, kept apart: {'; '.join(twins[:3])}."
+            pairs = "; ".join(twins[:3])
+            yield f"{factor.name} has levels that differ only in case, kept apart: {pairs}."
     names, dependencies = model.names[model.intercept :], model.solution.dependencies
     for dependency in dependencies[:_MOST_DROPS]:
         yield f"Dropped {names[dependency.column]}: {_why_dropped(model, dependency)}."
     if others := [names[dependency.column] for dependency in dependencies[_MOST_DROPS:]]:
         yield f"Also dropped, as earlier columns explain them: {listing(others)}."
-    if not model.intercept:
+    if not model.centred:
         yield "With no intercept, R-squared and F measure the fit about zero, not about the mean."
     if model.df_resid == 0:
-        yield "There are as many coefficients as rows, so the fit is exact and errors are undefined."
+        yield "With as many coefficients as rows, the fit is exact and errors are undefined."
 
 
 def response_notes(estimate: Estimate) -> Iterator[str]:
     model, j = estimate.model, estimate.response
     name, noise = model.responses[j], model.noise.squares
     if model.cross.hi[model.p + j, model.p + j] == 0:
-        yield f"{name} is constant, so R-squared, t, p and F are undefined."
+        scope = " within the absorbed effects" if model.absorbed else ""
+        yield f"{name} is constant{scope}, so R-squared, t, p and F are undefined."
     elif model.df_resid == 0:
         return
     elif estimate.sse == 0:

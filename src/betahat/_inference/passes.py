@@ -78,7 +78,7 @@ def _plan(
 def _require_same_rows(model: Model, rows: int, sse: Floats) -> None:
     expected = model.solution.sse
     if (
-        rows != model.tally.rows
+        rows != model.tally.rows - model.singletons
         or (abs(sse - expected) > 2e-9 * expected + 1e-27 * model.explained_scale).any()
     ):
         raise BetahatError("The data has changed since the model was fitted. Fit it again.")

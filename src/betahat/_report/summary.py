@@ -27,6 +27,8 @@ def equation(estimate: Estimate) -> list[str]:
     if len(terms) > _MOST_TERMS:
         terms[_MOST_TERMS - 2 :] = [f"+ ... ({len(terms) - _MOST_TERMS + 2:,} more terms)"]
     terms += [f"+ {offset.label}" for offset in model.design.formula.offsets]
+    if model.absorbed:
+        terms += [f"+ effect[{effect.name}]" for effect in model.absorbed.effects]
     first, *rest = terms or ["+ 0"]
     return [
         f"{model.responses[estimate.response]} =",
@@ -71,13 +73,16 @@ def _statistics(estimate: Estimate) -> list[tuple[str, str]]:
     pairs = [
         ("Observations", f"{stats.nobs:,}"),
         ("Residual df", f"{stats.df_resid:,}"),
-        ("R-squared" + " (uncentred)" * (not model.intercept), _share(stats.r2)),
+        ("R-squared" + " (uncentred)" * (not model.centred), _share(stats.r2)),
         ("Adjusted R-squared", _share(stats.adj_r2)),
         ("RMSE (divisor n)", number(stats.rmse)),
         ("Sigma (divisor df)", number(stats.sigma)),
         ("AIC", f"{stats.aic:.1f}".replace("nan", "NaN")),
         ("BIC", f"{stats.bic:.1f}".replace("nan", "NaN")),
     ]
+    if model.absorbed:
+        pairs.insert(4, ("Within R-squared", _share(stats.r2_within)))
+        pairs.insert(5, ("Absorbed df", f"{model.absorbed.df:,}"))
     if slopes:
         pairs.append((f"F({slopes:,}, {estimate.df:,})", number(stats.f)))
         pairs.append(("p of F", p_value(stats.f_p)))
@@ -93,6 +98,9 @@ def _settings(estimate: Estimate) -> Iterator[tuple[str, str]]:
         ]
         if chosen:
             yield title, ", ".join(chosen)
+    if absorbed := estimate.model.absorbed:
+        sizes = (f"{e.name} ({(e.counts > 0).sum():,} levels)" for e in absorbed.effects)
+        yield "Absorbed effects", ", ".join(sizes)
     kinds = {"analytic": design.weights, "frequency": design.freq}
     if weights := [f"{name} ({kind})" for kind, name in kinds.items() if name]:
         yield "Weights", ", ".join(weights)

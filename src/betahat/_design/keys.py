@@ -1,0 +1,129 @@
+"""Match groups, such as clusters and absorbed levels, between chunks. There may be millions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from betahat._core.columns import Codes, Mask
+from betahat._core.levels import combine_codes
+from betahat._sources.chunk import Labels, level_name
+from betahat._sources.columns import as_labels, code_cells, objects
+
+
+def _texts(values: NDArray[Any]) -> list[str]:
+    return values.tolist() if values.dtype == object else list(map(level_name, values.tolist()))
+
+
+def stack(parts: Sequence[Labels]) -> Labels:
+    """Several runs of one column, one after another, coded alike."""
+    if all(part.values is parts[0].values for part in parts):
+        return Labels(np.concatenate([part.codes for part in parts]), parts[0].values)
+    if any(part.values.dtype == object for part in parts):
+        codes, distinct = code_cells([text for part in parts for text in _texts(part.values)])
+        both = Labels(codes, objects(distinct))
+    else:
+        both = as_labels(np.concatenate([part.values for part in parts]))
+    starts = accumulate((len(part.values) for part in parts), initial=0)
+    tables = (
+        np.append(both.codes[s : s + len(p.values)], np.int32(-1))
+        for s, p in zip(starts, parts, strict=False)
+    )
+    return Labels(
+        np.concatenate([t.take(p.codes) for t, p in zip(tables, parts, strict=True)]), both.values
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Keys:
+    """Distinct groups: each column has one entry per group."""
+
+    columns: tuple[Labels, ...]
+
+    @staticmethod
+    def of(columns: Sequence[Labels], skip: Mask | None = None) -> tuple[Codes, Keys]:
+        """Each row's group, and the groups; some may be empty. Skipped rows get arbitrary codes."""
+        if len(columns) == 1:
+            [(codes, values)] = columns
+            return codes, Keys((Labels(np.arange(len(values), dtype=np.int32), values),))
+        skip = np.zeros(len(columns[0].codes), bool) if skip is None else skip
+        codes, parts = combine_codes(
+            [c.codes for c in columns], [len(c.values) for c in columns], skip
+        )
+        return codes, Keys(tuple(Labels(p, c.values) for p, c in zip(parts, columns, strict=True)))
+
+    @staticmethod
+    def unite(parts: Sequence[Keys]) -> tuple[list[Codes], Keys]:
+        """Where each part's groups are among the groups of all, and those groups."""
+        codes, keys = Keys.of(
+            [stack(column) for column in zip(*(p.columns for p in parts), strict=True)]
+        )
+        return np.split(codes, list(accumulate(map(len, parts)))[:-1]), keys
+
+    def __len__(self) -> int:
+        return len(self.columns[0].codes)
+
+    def take(self, groups: Any) -> Keys:
+        return Keys(tuple(Labels(codes[groups], values) for codes, values in self.columns))
+
+    def names(self) -> list[str]:
+        """Each group's level; those of several columns are joined by colons."""
+        columns = (_texts(values[codes]) for codes, values in self.columns)
+        return list(map(":".join, zip(*columns, strict=True)))
+
+    @cached_property
+    def _finders(self) -> list[tuple[_Finder, _Finder]]:
+        """For each column: of its values, and of its code joined to the earlier columns'."""
+        finders, joint = [], np.zeros(len(self), np.int64)
+        for column, (codes, values) in enumerate(self.columns, 1):
+            joint = joint * len(values) + codes
+            if column < len(self.columns):
+                joint, distinct = as_labels(joint)
+                joint = joint.astype(np.int64)
+            else:
+                distinct = joint
+            finders.append((_Finder(values), _Finder(distinct)))
+        return finders
+
+    def find(self, columns: Sequence[Labels]) -> Codes:
+        """Each row's group; -1 if it is missing or not among these."""
+        if len(columns) == 1:
+            [(codes, values)], [(of_value, of_code)] = columns, self._finders
+            return np.append(of_code(of_value(values)), -1).astype(np.int32).take(codes)
+        joint: Codes = np.zeros(len(columns[0].codes), np.int64)
+        for (codes, values), (of_value, of_joint) in zip(columns, self._finders, strict=True):
+            own = np.append(of_value(values), -1).take(codes)
+            joint = of_joint(np.where((own < 0) | (joint < 0), -1, joint * of_value.size + own))
+        return joint.astype(np.int32)
+
+
+class _Finder:
+    """Positions in an array of distinct values; -1 for other values."""
+
+    def __init__(self, values: NDArray[Any]) -> None:
+        self.values, self.size = values, len(values)
+
+    @cached_property
+    def _by_text(self) -> dict[str, int]:
+        return {text: position for position, text in enumerate(_texts(self.values))}
+
+    @cached_property
+    def _sorted(self) -> tuple[NDArray[np.intp], NDArray[Any]]:
+        order = np.argsort(self.values, kind="stable")
+        return order, self.values[order]
+
+    def __call__(self, wanted: NDArray[Any]) -> NDArray[np.int64]:
+        if object in (self.values.dtype, wanted.dtype) or not self.size:
+            known = self._by_text
+            return np.array([known.get(text, -1) for text in _texts(wanted)], np.int64)
+        order, ascending = self._sorted
+        if np.array_equal(wanted, ascending):
+            return order
+        slots = np.searchsorted(ascending, wanted).clip(max=self.size - 1)
+        return np.where(ascending[slots] == wanted, order[slots], -1)

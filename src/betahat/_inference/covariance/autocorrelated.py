@@ -1,0 +1,81 @@
+"""Newey-West. With Bartlett's kernel the meat is the mean square of moving sums of the scores.
+
+That takes time that does not depend on the lags, and a chunk need only pass on its two ends.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat._core.dd import Floats
+from betahat._design.projection import Projection
+from betahat._design.rows import Rows
+from betahat._errors import BetahatError, count
+from betahat._inference.covariance.kinds import Hac
+from betahat._inference.estimate import Covariance
+from betahat._inference.model import Model
+from betahat._inference.passes import fold_rows
+from betahat._sources.chunk import Source
+
+
+class _Run(NamedTuple):
+    """Consecutive scores (responses x coordinates x rows), less all but `lags` at each end."""
+
+    inside: Floats  # the summed squares of the windows that lie wholly in the run
+    head: Floats
+    tail: Floats
+
+
+def _window_squares(scores: Floats, lags: int) -> Floats:
+    totals = np.cumsum(scores, axis=2)
+    windows = totals[:, :, lags:].copy()
+    windows[:, :, 1:] -= totals[:, :, : -lags - 1]
+    return windows @ windows.transpose(0, 2, 1)
+
+
+def _last(scores: Floats, lags: int) -> Floats:
+    return scores[:, :, max(scores.shape[2] - lags, 0) :].copy()
+
+
+def _run(whitener: Projection, lags: int, rows: Rows, residuals: Floats) -> _Run:
+    weighted = residuals if rows.analytic is None else residuals * rows.analytic
+    scores, freq = weighted[:, None] * whitener(rows), rows.freq
+    if rows.skip.any():
+        scores, freq = scores[:, :, ~rows.skip], None if freq is None else freq[~rows.skip]
+    repeated: Floats | float = 0.0
+    if freq is not None:
+        # Repeats past a window's length only add windows that are full of the one row.
+        copies = np.minimum(freq, lags + 1)
+        repeated = (lags + 1) ** 2 * (scores * (freq - copies)) @ scores.transpose(0, 2, 1)
+        scores = np.repeat(scores, copies.astype(np.intp), axis=2)
+    return _Run(
+        _window_squares(scores, lags) + repeated, scores[:, :, :lags].copy(), _last(scores, lags)
+    )
+
+
+def _join(lags: int, a: _Run, b: _Run) -> _Run:
+    across = _window_squares(np.concatenate([a.tail, b.head], axis=2), lags)
+    head = np.concatenate([a.head, b.head], axis=2)[:, :, :lags]
+    return _Run(
+        a.inside + b.inside + across, head, _last(np.concatenate([a.tail, b.tail], axis=2), lags)
+    )
+
+
+def covariance(model: Model, kind: Hac, source: Source) -> Covariance:
+    n = model.nobs
+    lags = int(4 * (n / 100) ** (2 / 9) + 1e-9) if kind.lags is None else kind.lags
+    if lags >= n:
+        raise BetahatError(
+            f"{count(lags, 'lag')} need more than the {count(n, 'row')} of this fit."
+        )
+    copies = min(lags + 1, -(-n // model.tally.rows))
+    width = 3 * len(model.names) * len(model.responses) * copies
+    join = partial(_join, lags)
+    run = fold_rows(model, source, partial(_run, model.whitener, lags), join, width=width)
+    silence = _Run(np.zeros_like(run.inside), np.zeros_like(run.head), np.zeros_like(run.head))
+    meat = join(join(silence, run), silence).inside / (lags + 1)
+    label = f"Newey-West (HAC), {count(lags, 'lag')}, in row order"
+    return Covariance(kind, label, meat * (model.solution.sse > 0)[:, None, None])

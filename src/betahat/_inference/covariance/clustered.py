@@ -1,0 +1,209 @@
+"""Clustered errors, one-way or multi-way (Cameron, Gelbach and Miller), with fixest's factors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from betahat._core.columns import Mask
+from betahat._core.dd import Floats, bands, rounded
+from betahat._design.effects import Nesting
+from betahat._design.keys import Keys, stack
+from betahat._design.projection import Projection
+from betahat._design.rows import Rows
+from betahat._errors import BetahatError, listing
+from betahat._inference.covariance.kinds import Cluster
+from betahat._inference.estimate import Covariance
+from betahat._inference.model import Model
+from betahat._inference.passes import fold_rows
+from betahat._sources.chunk import Labels, Source
+
+FEW_CLUSTERS = 30
+
+
+class MissingIdsError(BetahatError):
+    """A fitted row has no cluster id, so the model must be fitted again without it."""
+
+
+class _Scores(NamedTuple):
+    """Scores summed by group. The factors' columns are sparse, as a group meets few levels."""
+
+    ids: Sequence[Labels]
+    dense: Floats  # (responses x columns) x groups
+    sparse: Any  # groups x (responses x the factors' columns), or None
+
+    def regrouped(self, columns: Sequence[int]) -> _Scores:
+        ids = [self.ids[column] for column in columns]
+        return _sum_by(ids, None, self.dense, len(self.dense), self.sparse)
+
+
+def _sum_by(
+    ids: Sequence[Labels], skip: Mask | None, dense: Any, width: int, sparse: Any
+) -> _Scores:
+    """Add up the `width` vectors of `dense`, and the rows of `sparse`, by the ids."""
+    codes, keys = Keys.of(ids, skip)
+    size, codes = len(keys), codes.astype(np.intp)
+    if skip is not None:
+        codes[skip] = size  # a bin to throw away
+    sums = np.empty((width, size))
+    for total, values in zip(sums, dense, strict=True):
+        total[:] = np.bincount(codes, values, size + 1)[:size]
+    used = np.bincount(codes, minlength=size + 1)[:size] > 0
+    if sparse is not None:
+        from scipy.sparse import csc_array
+
+        shape, rows = (size + 1, len(codes)), np.arange(len(codes) + 1)
+        sparse = (csc_array((np.ones(len(codes)), codes, rows), shape).tocsr() @ sparse)[
+            np.flatnonzero(used)
+        ]
+    if used.all():
+        return _Scores(keys.columns, sums, sparse)
+    return _Scores(keys.take(used).columns, sums[:, used], sparse)
+
+
+class _State(NamedTuple):
+    parts: list[_Scores]
+    nesting: Nesting | None
+
+
+def _compacted(parts: Sequence[_Scores]) -> _Scores:
+    if len(parts) == 1:
+        return parts[0]
+    ids = [stack(column) for column in zip(*(part.ids for part in parts), strict=True)]
+    sparse = None
+    if parts[0].sparse is not None:
+        from scipy.sparse import vstack
+
+        sparse = vstack([part.sparse for part in parts], format="csr")
+    width = len(parts[0].dense)
+    dense = (np.concatenate([part.dense[j] for part in parts]) for j in range(width))
+    return _sum_by(ids, None, dense, width, sparse)
+
+
+def _merge(a: _State, b: _State) -> _State:
+    parts = a.parts + b.parts
+    sizes = [part.dense.shape[1] for part in parts]
+    # Many groups are matched in batches, which keeps the total work linear.
+    wait = 1000 < sum(sizes) < 2 * max(sizes) + (1 << 23) // len(parts[0].dense)
+    return _State(
+        parts if wait else [_compacted(parts)],
+        a.nesting and b.nesting and a.nesting.merge(b.nesting),
+    )
+
+
+@dataclass(frozen=True)
+class _Gather:
+    columns: tuple[str, ...]
+    whitener: Projection
+    whiten_first: bool  # else the sums are of centred columns, which is cheaper, and whitened later
+
+    def __call__(self, rows: Rows, residuals: Floats) -> _State:
+        ids = [rows.chunk.labels[name] for name in self.columns]
+        for name, labels in zip(self.columns, ids, strict=True):
+            if name not in rows.design.required and ((labels.codes < 0) & ~rows.skip).any():
+                raise MissingIdsError(f"Some of the fitted rows have no {name!r} to cluster by.")
+        weighted = residuals if rows.weights is None else residuals * rows.weights
+        if self.whiten_first:
+            coordinates, sparse = self.whitener(rows), None
+            dense: Iterator[Floats] = (e * z for e in weighted for z in coordinates)
+            width = len(weighted) * len(coordinates)
+        else:
+            dense, sparse = self._centred(rows, weighted), self._level_scores(rows, weighted)
+            width = len(weighted) * (len(rows.design.products) + 1)
+        effects = self.whitener.effects
+        nesting = effects and Nesting.of(effects, rows, self.columns)
+        return _State([_sum_by(ids, rows.skip, dense, width, sparse)], nesting)
+
+    def _centred(self, rows: Rows, weighted: Floats) -> Iterator[Floats]:
+        values, scratch = rows.without_responses().values(), np.empty(rows.chunk.size)
+        for residuals in weighted:
+            yield residuals
+            for column, shift in zip(values, self.whitener.shift, strict=False):
+                np.subtract(rounded(column), shift, out=scratch)
+                yield np.multiply(scratch, residuals, out=scratch)
+
+    def _level_scores(self, rows: Rows, weighted: Floats) -> Any:
+        if not (count := len(self.whitener.coding.keys)):
+            return None
+        from scipy.sparse import csr_array
+
+        size, shape = rows.chunk.size, (rows.chunk.size, count * len(weighted))
+        if not (entries := list(self.whitener.level_entries(rows))):
+            return csr_array(shape)
+        values = np.column_stack(
+            [rows.without_skipped(e * value) for e in weighted for _, value in entries]
+        )
+        places = np.column_stack(
+            [keys + j * count for j in range(len(weighted)) for keys, _ in entries]
+        )
+        return csr_array(
+            (values.ravel(), places.ravel(), np.arange(size + 1) * values.shape[1]), shape
+        )
+
+    def meat(self, scores: _Scores, responses: int) -> Floats:
+        size, groups = self.whitener.numeric.shape[0], scores.dense.shape[1]
+        count, meat = len(self.whitener.coding.keys), np.zeros((responses, size, size))
+        for j, dense in enumerate(np.split(scores.dense, responses)):
+            sparse = (
+                None if scores.sparse is None else scores.sparse[:, j * count : (j + 1) * count]
+            )
+            for band in bands(groups, size, cells=1 << 20):
+                sums = dense[:, band]
+                if not self.whiten_first:
+                    sums = self.whitener.numeric.hi[:, : len(dense)] @ sums
+                if sparse is not None:
+                    sums += (sparse[band] @ self.whitener.levels.hi.T).T
+                meat[j] += sums @ sums.T
+        return meat
+
+
+def _repair(model: Model, meat: Floats) -> bool:
+    """Zero the covariance's negative eigenvalues, in place; return whether it had any."""
+    kept = np.ix_(model.kept, model.kept)
+    basis, values = model.basis[kept], np.linalg.eigvalsh(meat)
+    if not len(basis) or values[0] >= -1e-12 * np.abs(values).max():
+        return False
+    values, vectors = np.linalg.eigh(basis @ meat[kept] @ basis.T)
+    roots = np.linalg.solve(basis, vectors * np.sqrt(values.clip(0)))
+    meat[kept] = roots @ roots.T
+    return True
+
+
+def covariance(model: Model, kind: Cluster, source: Source) -> Covariance:
+    whitener, names, responses = model.whitener, kind.columns, len(model.responses)
+    gather = _Gather(names, whitener, whitener.exact or model.absorbed is not None)
+    width = len(model.names) if gather.whiten_first else 0
+    state = fold_rows(model, source, gather, _merge, labels=names, width=width)
+    finest, sizes = _compacted(state.parts), []
+    meat = np.zeros((responses, len(model.names), len(model.names)))
+    for ways in range(1, len(names) + 1):
+        for subset in combinations(range(len(names)), ways):
+            scores = finest if ways == len(names) else finest.regrouped(subset)
+            meat -= (-1) ** ways * gather.meat(scores, responses)
+            sizes.append(scores.dense.shape[1])
+    sizes = sizes[: len(names)]
+    clusters, n = min(sizes), model.nobs
+    if clusters < 2:
+        name = names[sizes.index(clusters)]
+        raise BetahatError(
+            f"Clustered errors need two clusters or more, but {name!r} has one value."
+        )
+    parameters = n - model.df_resid
+    if model.absorbed and state.nesting:
+        parameters = model.rank + model.absorbed.df_outside(state.nesting.nested())
+    meat *= clusters / (clusters - 1) * (n - 1) / (n - parameters)
+    meat *= (model.solution.sse > 0)[:, None, None]
+
+    notes = []
+    if clusters < FEW_CLUSTERS:
+        notes.append(f"With only {clusters} clusters, clustered errors tend to be too small.")
+    if len(names) > 1 and sum(_repair(model, matrix) for matrix in meat):
+        notes.append(
+            "The clustered covariance was indefinite; its negative eigenvalues were set to 0."
+        )
+    by = listing(f"{name} ({size:,} clusters)" for name, size in zip(names, sizes, strict=True))
+    return Covariance(kind, f"clustered by {by}", meat, clusters - 1, tuple(notes))

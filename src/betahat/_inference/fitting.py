@@ -1,0 +1,36 @@
+"""From a bound design and its rows to a solved model and its covariance."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from betahat._design.design import Design
+from betahat._inference.absorbed import absorbed_model
+from betahat._inference.covariance import Cluster, covariance, kind_of
+from betahat._inference.covariance.clustered import MissingIdsError
+from betahat._inference.estimate import Covariance
+from betahat._inference.learning import tally_source
+from betahat._inference.model import Model, solve_model
+from betahat._inference.passes import with_measured_sse
+from betahat._sources.chunk import Source
+
+
+def fit_design(design: Design, source: Source) -> Model:
+    if design.absorbed:
+        return with_measured_sse(absorbed_model(design, source), source)
+    return with_measured_sse(solve_model(design, tally_source(design, source)), source)
+
+
+def with_covariance(model: Model, vcov: Any, source: Source | None) -> tuple[Model, Covariance]:
+    """Another covariance; rows that lack a cluster id leave the model, as if it were asked at first."""
+    kind = kind_of(vcov)
+    try:
+        return model, covariance(model, kind, source)
+    except MissingIdsError:
+        assert isinstance(kind, Cluster)
+        assert source is not None
+        required = tuple(dict.fromkeys(model.design.required + kind.columns))
+        types = {**model.design.types, **{name: source.column_type(name) for name in required}}
+        model = fit_design(replace(model.design, required=required, types=types), source)
+        return model, covariance(model, kind, source)

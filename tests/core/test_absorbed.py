@@ -1,0 +1,168 @@
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+from exact import assert_promise, exact_fit
+from hypothesis import assume, given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy import sparse
+from scipy.sparse.linalg import splu
+
+import betahat as bh
+from betahat._core import absorb
+
+
+def panel(seed, n=150, islands=1):
+    """Unbalanced, and in as many disconnected parts as `islands`."""
+    rng = np.random.default_rng(seed)
+    island = rng.integers(0, islands, n)
+    data = pd.DataFrame(rng.normal(size=(n, 3)), columns=["x", "z", "y"])
+    data["a"] = island * 100 + rng.geometric(0.15, n)
+    data["b"] = [f"b{i}-{k}" for i, k in zip(island, rng.geometric(0.4, n), strict=True)]
+    data["c"], data["g"] = rng.integers(0, 3, n), rng.choice(list("pqr"), n)
+    data["w"], data["f"] = rng.uniform(0.2, 3, n), rng.integers(1, 3, n)
+    return data.assign(x=data.x + data.a % 5, y=data.y + data.x + data.a % 3)
+
+
+def without_singletons(data, columns):
+    while (alone := np.any([~data.duplicated(c, keep=False) for c in columns], axis=0)).any():
+        data = data[~alone]
+    return data
+
+
+@given(
+    seed=st.integers(0, 2**32),
+    islands=st.integers(1, 3),
+    effects=st.sampled_from(["a", "a + b", "b + a", "a + b + c", "b:c"]),
+    right=st.sampled_from(["x + z", "x * g", "I(x**2)"]),
+    weights=st.sampled_from([None, "w"]),
+    size=st.sampled_from([40, 1000]),
+)
+def test_absorbed_effects_equal_explicit_dummies(seed, islands, effects, right, weights, size):
+    data = panel(seed, islands=islands)
+    columns = [effect.split(":") for effect in effects.split(" + ")]
+    kept = without_singletons(data, columns)
+    labels = {f"e{j}": kept[c].astype(str).agg("/".join, axis=1) for j, c in enumerate(columns)}
+    want = bh.ols(
+        f"y ~ {' + '.join(f'C({e})' for e in labels)} + {right}",
+        kept.assign(**labels),
+        weights=weights,
+    )
+    pieces = [data[start : start + size] for start in range(0, len(data), size)]
+    fit = bh.ols(f"y ~ {right} | {effects}", pieces, weights=weights)
+    assume(len(columns) < 3 or fit.stats.df_resid == want.stats.df_resid)  # else it is a bound
+    assert_allclose([*fit.coef, *fit.se], [*want.coef[fit.names], *want.se[fit.names]], rtol=1e-8)
+    for name in "nobs", "df_resid", "r2", "adj_r2", "sst", "sigma", "loglik", "aic":
+        assert getattr(fit.stats, name) == pytest.approx(getattr(want.stats, name))
+    assert_allclose(fit.residuals()[kept.index], want.residuals(), atol=1e-9)
+    assert np.isnan(fit.residuals()).sum() == len(data) - len(kept)
+    assert_allclose(fit.predict(kept), want.fitted(), atol=1e-9)
+    assert_allclose(fit.with_vcov("HC1").se, want.with_vcov("HC1").se[fit.names], rtol=1e-7)
+
+
+def test_fixed_effects_are_the_dummies_coefficients():
+    data = without_singletons(panel(0), ["a", "b"])
+    fit, want = bh.ols("y ~ x | a + b", data), bh.ols("y ~ 0 + C(a) + b + x", data)
+    table = fit.fixed_effects()
+    coef = dict(want.coef)
+    assert_allclose(
+        table.coef,
+        [coef.get(f"{e}[{v}]", 0) for e, v in zip(table.effect, table.level, strict=True)],
+        atol=1e-9,
+    )
+    assert table.nobs.sum() == 2 * len(data)
+
+
+@pytest.mark.parametrize(("by", "nested"), [("a", ["a"]), ("region", ["a"]), ("c", [])])
+def test_clustered_errors_do_not_count_nested_effects(by, nested):
+    data = without_singletons(panel(1, 300), ["a", "b"]).assign(region=lambda d: d.a % 7)
+    reference = smf.ols("y ~ x + C(a) + b", data).fit(
+        cov_type="cluster", cov_kwds={"groups": data[by]}
+    )
+    df = reference.df_resid + sum(data[name].nunique() - 1 for name in nested)
+    fit = bh.ols("y ~ x | a + b", [data[:99], data[99:]], vcov=bh.cluster(by))
+    assert fit.se["x"] == pytest.approx(reference.bse["x"] * np.sqrt(reference.df_resid / df))
+
+
+def test_frequencies_and_several_responses():
+    data = panel(2)
+    fit = bh.ols("z + y ~ x | a + b", data, freq="f", weights="w", vcov=bh.cluster("a"))["y"]
+    want = bh.ols(
+        "y ~ x | a + b", data.loc[data.index.repeat(data.f)], weights="w", vcov=bh.cluster("a")
+    )
+    assert_allclose([*fit.coef, *fit.se, *fit.stats], [*want.coef, *want.se, *want.stats])
+
+
+@pytest.mark.parametrize("effects", ["a", "a + c"])
+def test_huge_effects_cost_no_digits(effects):
+    data = without_singletons(panel(3), ["a"])
+    data = data.assign(
+        x=data.x + 1e7 * data.a, y=data.y + 3e7 * data.a + 1e6 * (data.c == 1) * ("c" in effects)
+    )
+    dummies = pd.get_dummies(data[effects.split(" + ")].astype(str), drop_first=True)
+    exact = exact_fit(np.column_stack([data.x, data.z, dummies]), data.y, data.w)
+    fit = bh.ols(f"y ~ x + z | {effects}", data, weights="w")
+    assert_promise(fit, exact._replace(coef=exact.coef[1:3], se=exact.se[1:3]))
+
+
+def test_a_predictor_that_the_effects_explain_is_dropped_by_name():
+    data = panel(4).assign(fixed=lambda d: np.sqrt(d.a) + 0.1 * d.c, twin=lambda d: d.x + d.a)
+    fit = bh.ols("y ~ fixed + x + twin | a + c", data)
+    assert fit.coef["x"] == pytest.approx(bh.ols("y ~ x | a + c", data).coef["x"])
+    assert "Dropped fixed: the absorbed effects explain it." in fit.notes
+    assert "Dropped twin: it is a linear combination of x and the absorbed effects." in fit.notes
+
+
+def chain_of_firms(firms):
+    """Each firm is linked to the next by one worker who moves."""
+    rng, worker = np.random.default_rng(5), np.repeat(np.arange(firms * 4), 4)
+    firm = np.minimum(worker // 4 + (np.arange(len(worker)) % 16 == 0), firms - 1)
+    x = rng.normal(size=len(firm)) + np.sqrt(firm)
+    return {"worker": worker, "firm": firm, "x": x, "y": x + firm / 9 + rng.normal(size=len(x))}
+
+
+@pytest.mark.parametrize("firms", [200, 5000])
+def test_poorly_connected_data_converges(firms):
+    data = chain_of_firms(firms)
+    rows = np.arange(len(data["x"]))
+    worker, firm = (
+        sparse.csc_array((np.ones(len(rows)), (rows, data[n]))) for n in ("worker", "firm")
+    )
+    dummies = sparse.hstack([worker, firm[:, 1:]], format="csc")
+    solver, left = splu(dummies.T @ dummies), np.column_stack([data["x"], data["y"]])
+    for _ in range(3):
+        left -= dummies @ solver.solve(dummies.T @ left)
+    fit = bh.ols("y ~ x | worker + firm", data)
+    assert fit.coef["x"] == pytest.approx(
+        left[:, 0] @ left[:, 1] / (left[:, 0] @ left[:, 0]), 1e-11
+    )
+    assert_allclose(fit.residuals(), left[:, 1] - fit.coef["x"] * left[:, 0], atol=1e-8)
+
+
+def test_not_converging_is_an_error(monkeypatch):
+    monkeypatch.setattr(absorb, "MOST_ITERATIONS", 1)
+    with pytest.raises(bh.BetahatError, match="did not converge"):
+        bh.ols("y ~ x | worker + firm", chain_of_firms(5000))
+
+
+def test_one_pass_is_enough():
+    data = panel(6)
+    streamed = bh.ols("y ~ x + g | a + b", iter([data[:70], data[70:]]))
+    assert_allclose(streamed.se, bh.ols("y ~ x + g | a + b", data).se)
+
+
+def test_unknown_effects_and_invalid_methods_are_refused():
+    data = panel(7, islands=2)
+    fit, (first, other) = (
+        bh.ols("y ~ x | a + b", data),
+        (data[(data.a > 100) == far].iloc[0] for far in (False, True)),
+    )
+    with pytest.raises(bh.BetahatError, match="a has the level '999'"):
+        fit.predict({"x": 1, "a": 999, "b": first.b})
+    with pytest.raises(bh.BetahatError, match="No chain"):
+        fit.predict({"x": 1, "a": first.a, "b": other.b})
+    with pytest.raises(bh.BetahatError, match="absorbed"):
+        fit.with_vcov("HC3")
+    with pytest.raises(bh.BetahatError, match="singleton"):
+        bh.ols("y ~ x | z", data)

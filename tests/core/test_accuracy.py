@@ -1,0 +1,157 @@
+"""The accuracy promise, against exact arithmetic."""
+
+from decimal import Decimal, localcontext
+from fractions import Fraction
+
+import numpy as np
+import pandas as pd
+import pytest
+from exact import assert_promise, digits, exact_fit, fractions
+from hypothesis import given
+from hypothesis import strategies as st
+
+import betahat as bh
+
+KINDS = "plain near nearer late timestamps outlier first-outlier flat-start tight tighter discrete"
+
+
+def awkward(kind, n, rng):
+    X, noise = rng.normal(size=(n, 3)), rng.normal(size=n)
+    match kind:
+        case "near" | "nearer":
+            X[:, 1] = X[:, 0] + (3e-2 if kind == "near" else 2e-10) * X[:, 1]
+        case "late":
+            X[n // 2 :, :2] += 1e6 * rng.normal(size=(n - n // 2, 1))
+        case "timestamps":
+            X[:, 0] = 1.8e9 + np.arange(n) / 8
+        case "outlier":
+            X[-3, :2] = 4e9, -6e9
+        case "first-outlier":
+            X[0, 2] = 1e12
+        case "flat-start":
+            X[: n * 3 // 4, 1] = 0.3
+        case "tight" | "tighter":
+            noise *= 1e-6 if kind == "tight" else 1e-13
+        case "discrete":
+            X = rng.choice([0.1, 0.7], size=(n, 3))
+    return X, 2 + X @ [1.5, -0.7, 0] + noise
+
+
+@pytest.mark.parametrize("kind", KINDS.split())
+def test_large_data_keeps_ten_digits(kind):
+    X, y = awkward(kind, 40_000, np.random.default_rng(1))
+    exact = exact_fit(X, y)
+    frame = pd.DataFrame(X, columns=list("abc")).assign(y=y)
+    assert_promise(bh.ols_arrays(X, y), exact)
+    assert_promise(bh.ols("y ~ .", [frame[i : i + 9000] for i in range(0, len(y), 9000)]), exact)
+
+
+@given(st.sampled_from(KINDS.split()), st.integers(0, 2**32), st.booleans(), st.booleans())
+def test_small_data_keeps_ten_digits_in_any_units(kind, seed, weighted, intercept):
+    rng = np.random.default_rng(seed)
+    X, y = awkward(kind, 60, rng)
+    X, weights = X * 10.0 ** rng.integers(-40, 40, 3), 10 ** rng.uniform(-1, 1, 60)
+    weights = weights if weighted else None
+    fit = bh.ols_arrays(X, y, weights=weights, intercept=intercept)
+    if kind != "timestamps" or intercept:
+        assert not np.isnan(fit.coef).any()
+    assert_promise(fit, exact_fit(X, y, weights, intercept))
+
+
+@pytest.mark.parametrize("n", [80, 20_000])
+def test_a_tenth_degree_polynomial_keeps_all_its_terms(n):
+    rng = np.random.default_rng(2)
+    x = rng.uniform(-9, -3, n).round(3)
+    y = np.tanh(x + 6) + rng.normal(0, 0.01, n)
+    powers = np.column_stack([fractions(x) ** k for k in range(1, 11)])
+    fit = bh.ols("y ~ poly(x, 10, raw=True)", {"x": x, "y": y})
+    assert_promise(fit, exact_fit(powers, y), least=11)
+
+
+def test_a_basis_expansion_is_computed_in_extended_precision():
+    rng = np.random.default_rng(3)
+    x, y = rng.uniform(100, 120, 50), rng.normal(size=50)
+
+    def basis(v):
+        terms = v, v.sqrt(), v**2, v.ln(), v**3 / (1 + 2 * v)
+        return [Fraction(round(Fraction(term) * 2**150), 2**150) for term in terms]
+
+    with localcontext(prec=60):
+        X = np.array([basis(Decimal(v)) for v in x])
+    fit = bh.ols("y ~ x + sqrt(x) + I(x**2) + log(x)", {"x": x, "y": y})
+    assert_promise(fit, exact_fit(X[:, :4], y))
+    fit = bh.ols("y ~ x + log(x) + I(x**3 / (1 + 2*x))", {"x": x, "y": y})
+    assert_promise(fit, exact_fit(X[:, [0, 3, 4]], y))
+
+
+def test_cancellation_inside_an_expression_is_noticed():
+    rng = np.random.default_rng(4)
+    x, y = 1e9 + rng.normal(size=200), rng.normal(size=200)
+    fit = bh.ols("y ~ I(x**2 - 1e18)", {"x": x, "y": y})
+    assert_promise(fit, exact_fit((fractions(x) ** 2 - 10**18)[:, None], y))
+
+
+@pytest.mark.parametrize("n", [300, 50_000])
+def test_factors_keep_digits_beside_huge_effects_and_offsets(n):
+    rng = np.random.default_rng(5)
+    g, h, w = rng.integers(0, 3, n), rng.integers(0, 2, n), rng.uniform(0.5, 2, n)
+    t = 1.8e9 + rng.uniform(0, 100, n)
+    y = 1e8 * g + (t - 1.8e9) * h + rng.normal(size=n)
+    X = np.column_stack([g == 1, g == 2, t, h, t * h])
+    fit = bh.ols("y ~ C(g) + t * C(h)", {"g": g, "h": h, "t": t, "y": y, "w": w}, weights="w")
+    assert_promise(fit, exact_fit(X, y, w))
+
+
+def test_integers_past_float64_are_exact():
+    t = 1_800_000_000_000_000_000 + np.arange(0, 900, 7)
+    y = np.random.default_rng(6).normal(size=len(t)) + np.arange(len(t))
+    assert_promise(bh.ols_arrays(t, y), exact_fit(t[:, None], y))
+
+
+@pytest.mark.parametrize("n", [100, 40_000])
+@pytest.mark.parametrize("kind", ["timestamps", "nearer", "tight"])
+def test_residuals_keep_their_digits(kind, n):
+    X, y = awkward(kind, n, np.random.default_rng(7))
+    exact = exact_fit(X, y)
+    rows = fractions(np.column_stack([np.ones(50), X[:50]]))
+    want = (fractions(y[:50]) - rows @ exact.rational_coef).astype(float)
+    fit = bh.ols_arrays(X, y)
+    assert digits(fit.residuals()[:50], want, fit.stats.sigma) > 10
+    assert digits(fit.predict(X[:50]), y[:50] - want, y.std()) > 10 - 3 * (kind == "timestamps")
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4"])
+@pytest.mark.parametrize("n", [30, 60_000])
+def test_a_shifted_copy_goes_and_a_cubic_in_years_stays(dtype, n):
+    rng = np.random.default_rng(8)
+    celsius = rng.uniform(15, 25, n).round(1)
+    data = {"c": celsius, "k": celsius + 273.15, "year": rng.integers(2000, 2024, n)}
+    data = {name: values.astype(dtype) for name, values in data.items()}
+    data |= {"y": rng.normal(size=n), "z": rng.normal(size=n)}
+    fit = bh.ols("y ~ (c + k) * z + year + I(year**2) + I(year**3)", data)
+    assert [name for name, value in fit.coef.items() if np.isnan(value)] == ["k", "k:z"]
+    assert "Dropped k: it is a linear combination of c and the intercept." in fit.notes
+
+
+def test_many_columns_with_dependencies_match_a_fit_without_them():
+    rng = np.random.default_rng(9)
+    X, y = rng.integers(-9, 9, (400, 150)).astype(float), rng.normal(size=400)
+    X[:, 40], X[:, 149] = X[:, 3] - X[:, 20], X[:, 100] + 2 * X[:, 40]
+    fit, reduced = bh.ols_arrays(X, y), bh.ols_arrays(np.delete(X, [40, 149], axis=1), y)
+    np.testing.assert_allclose(np.delete(fit.coef, [41, 150]), reduced.coef, rtol=1e-9)
+    np.testing.assert_allclose(np.delete(fit.se, [41, 150]), reduced.se, rtol=1e-11)
+
+
+@pytest.mark.parametrize("scale", [1e200, 1e-200, 1e150, 1e-170])
+@pytest.mark.parametrize("n", [20, 70_000])
+def test_extreme_magnitudes_are_refused_by_name(scale, n):
+    x, y = np.random.default_rng(10).normal(size=(2, n))
+    with pytest.raises(bh.BetahatError, match=r"dose.*Rescale"):
+        bh.ols("y ~ dose", {"dose": x * scale, "y": y})
+
+
+@pytest.mark.parametrize(("x_scale", "y_scale"), [(1e98, 1e-98), (1e-98, 1e98), (1e-98, 1e-98)])
+def test_magnitudes_within_the_limit_are_right(x_scale, y_scale):
+    X, y = awkward("nearer", 50, np.random.default_rng(11))
+    fit, plain = bh.ols_arrays(X * x_scale, y * y_scale), bh.ols_arrays(X, y)
+    np.testing.assert_allclose(fit.t, plain.t, rtol=1e-3, atol=1e-4)
