@@ -34,7 +34,8 @@ MEASURED_FIT = """
 import re, sys, time, betahat
 start = time.perf_counter()
 betahat.ols(sys.argv[1], sys.argv[2])
-print(time.perf_counter() - start, re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+seconds = time.perf_counter() - start
+print(seconds, re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
 """
 
 

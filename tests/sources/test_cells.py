@@ -154,3 +154,7 @@ def test_a_date_that_does_not_exist_is_refused(column):
     refused(
         lambda: numbers(column(["2023-02-28 00:00:00"] * LONG + ["2023-02-30 00:00:00"])), "02-30"
     )
+
+
+def test_codes_that_end_in_a_letter_are_levels(column):
+    assert kind(column([f"{year}{stream}" for year in range(1, 9) for stream in "ABC"])) == "text"

@@ -325,3 +325,8 @@ if not os.fork():
     os._exit(0)
 assert os.wait()[1] == 0
 """)
+
+
+def test_a_factor_with_far_more_levels_than_a_chunk_has_rows():
+    cells = [f"id{i}" for i in range(3000)] + [None]
+    assert levels(frame(pd.Series(cells, dtype="category")), rows=500) == cells

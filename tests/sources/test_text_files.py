@@ -205,3 +205,12 @@ def test_cells_come_as_they_were_written(write):
     cells = pl.concat(cells for _, cells in pairs)
     assert cells.columns == ["", "X", "g"]
     assert cells.rows() == [("007", "1.50", "NA"), ("8", None, "b")] * 200
+
+
+def test_a_row_of_data_is_not_taken_for_the_header(write):
+    refused(lambda: numbers(write("a,b,c\n1,x,2\n3,4,5\n")), "no column 'x'")
+
+
+def test_a_level_named_like_a_summary_stays(write):
+    found = chunks(write("g,x\naverage,1\ngood,0\ngood,0\naverage,1\n"), ["x"])
+    assert (numbers_in(found, "x"), notes_in(found)) == ([1, 0, 0, 1], "")

@@ -171,6 +171,9 @@ def objects(items: Sequence[Any]) -> NDArray[Any]:
 
 def relabel(codes: NDArray[Any], names: Sequence[str | None]) -> Labels:
     """Labels whose codes point into `names`: equal names become one level, None is missing."""
+    if len(names) > max(len(codes), 1000):  # most are unused, and each costs time in Python
+        codes, used = as_labels(codes, codes < 0)
+        names = [names[code] for code in used.tolist()]
     distinct = dict.fromkeys(names)
     if len(distinct) == len(names) and None not in distinct:
         return Labels(codes.astype(np.int32, copy=False), objects(names))

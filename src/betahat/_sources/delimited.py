@@ -6,7 +6,7 @@ cannot, to the same result.
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,19 +50,10 @@ class Delimited(Stream):
             decimal=options.decimal,
             date_format=options.date_format,
             point_likely=text.layout.sep != ";",
-            other_columns_mark=cache(self._shared_mark),
+            other_columns_mark=cache(partial(_shared_mark, text.sample[:100])),
         )
         self._styles: dict[int, Style] = {}
         self._ending: tuple[int, list[tuple[int, str]]] | None = None
-
-    def _shared_mark(self) -> str:
-        """The decimal mark that the columns of the first rows agree on."""
-        marks = set()
-        for column in zip(*self.text.sample[:100], strict=True):
-            cells = [cell.strip() for cell in column]
-            if (mark := shown_mark(cells)) and mark not in marks:
-                marks |= {mark} if judge([cells], Dialect()).kind == "number" else set()
-        return marks.pop() if len(marks) == 1 else ""
 
     def _position(self, name: str) -> int:
         require_columns([name], self._header, self.text.title)
@@ -155,7 +146,8 @@ class Delimited(Stream):
         self, parsed: _Parsed, first_line: int, names: list[str], positions: list[int]
     ) -> Table:
         text, (rows, frame, lines, _) = self.text, parsed
-        found = cache(lambda: text.rows(rows, first_line))
+        is_line_each = frame is not None and lines == len(frame)
+        found = cache(partial(text.rows, b"" if is_line_each else rows, first_line))
 
         def column(which: int) -> Column:
             at, style = positions[which], self._styles[positions[which]]
@@ -175,10 +167,9 @@ class Delimited(Stream):
             return pl.DataFrame(written, dict.fromkeys(header, pl.String), orient="row")
 
         table = Table(names, len(found() if frame is None else frame), column, cells)
-        if frame is None or lines != len(frame):
-            table.locate = lambda row: text.place(found()[row].line)
-        else:
-            table.locate = lambda row: text.place(first_line + row)
+        table.locate = lambda row: text.place(
+            first_line + row if is_line_each else found()[row].line
+        )
         return table
 
     def _without_footer(self, block: bytes) -> tuple[bytes, list[tuple[int, str]]]:
@@ -201,9 +192,7 @@ class Delimited(Stream):
             if footer.is_totals(rows, text.is_long, self._column_sum):
                 notes.append((rows[-1].line, "Left out {}, which holds the totals of the columns."))
                 end -= 1
-            elif (label := footer.summary_label(rows[-1])) and all(
-                label not in r.filled() for r in rows[:-1]
-            ):
+            elif label := footer.summary_label(rows):
                 remark = f"is labelled {label!r}. It is not the sum of the others, so it was kept."
                 notes.append((rows[-1].line, f"The last row, {{}}, {remark}"))
         cut = tail[end].line if end < len(tail) else len(lines)
@@ -216,3 +205,14 @@ class Delimited(Stream):
             pieces = self._pieces(position, self._style(position))
             return sum(float(np.nansum(c.numbers(slice(0, c.size)).values)) for c in pieces)
         return np.nan
+
+
+def _shared_mark(rows: list[list[str]]) -> str:
+    """The decimal mark that the numeric columns agree on."""
+    marks = set()
+    for column in zip(*rows, strict=True):
+        cells = [cell.strip() for cell in column]
+        mark = shown_mark(cells)
+        if mark and mark not in marks and judge([cells], Dialect()).kind == "number":
+            marks.add(mark)
+    return marks.pop() if len(marks) == 1 else ""

@@ -12,6 +12,7 @@ _SUMMARY = re.compile(
     r"|all|overall|合计|合計|итого)\W*",
     re.IGNORECASE,
 ).fullmatch
+_START_OF_VALUE = re.compile(r"\W*\d[\d\W]*|[-+.]").fullmatch
 _NEIGHBOURS = 12  # rows that a last row is compared with before whole columns are summed
 
 
@@ -23,46 +24,35 @@ def trailing_notes(rows: Sequence[Record], width: int, is_missing: Callable[[str
     """How many of the last records, blank ones included, are not rows of the table."""
     full = [row for row in rows if len(row.cells) == width and len(row.filled()) > 1]
     starts_with_values = 2 * sum(_is_value(row.cells[0]) for row in full) > len(full)
+
+    def is_note(at: int) -> bool:
+        # A short row may also be the end of a file that was cut off, so it needs a sign.
+        cells, first = rows[at].cells, rows[at].cells[0].strip()
+        is_prose = len(cells) == 1 and (" " in first or not first[0].isalnum())
+        is_marked = is_prose or ":" in first or (at > 0 and rows[at - 1].is_blank())
+        return not is_missing(first) and (starts_with_values or (len(cells) != width and is_marked))
+
     end = len(rows)
-    while end and (rows[end - 1].is_blank() or (width > 1 and _may_be_note(rows[end - 1], width))):
-        end -= 1
-    # A short row may also be the end of a file that was cut off: it needs a sign of being a note.
-    for at in range(end, len(rows)):
-        row = rows[at]
-        if row.is_blank():
-            continue
-        first, set_apart = row.cells[0].strip(), at > 0 and rows[at - 1].is_blank()
-        if is_missing(first):
-            continue
-        if starts_with_values or (
-            len(row.cells) != width
-            and (
-                set_apart
-                or ":" in first
-                or (len(row.cells) == 1 and (" " in first or not first[0].isalnum()))
-            )
-        ):
+    for at in reversed(range(end)):
+        if not rows[at].is_blank() and not (width > 1 and _may_be_note(rows[at], width)):
             break
-    else:
-        at = len(rows)
-    while at and rows[at - 1].is_blank():
-        at -= 1
-    return len(rows) - at
+        if end == at + 1 if rows[at].is_blank() else is_note(at):
+            end = at
+    return len(rows) - end
 
 
 def _may_be_note(row: Record, width: int) -> bool:
     first = row.cells[0].strip()
-    if not first or _is_value(first) or re.fullmatch(r"[-+\d\W]*\d[-+\d\W]*|[-+.]", first):
+    if not first or _is_value(first) or _START_OF_VALUE(first):
         return False
-    return (
-        len(row.cells) != width
-        or len(row.filled()) == 1
-        or (not any(map(_is_value, row.cells)) and first.endswith(":"))
-    )
+    is_captioned = first.endswith(":") and not any(map(_is_value, row.cells))
+    return len(row.cells) != width or len(row.filled()) == 1 or is_captioned
 
 
-def summary_label(row: Record) -> str:
-    return next(filter(_SUMMARY, row.filled()), "")
+def summary_label(rows: Sequence[Record]) -> str:
+    """A word such as `Total` in the last row, unless rows above have it as an ordinary level."""
+    label = next(filter(_SUMMARY, rows[-1].filled()), "")
+    return "" if label and any(label in row.filled() for row in rows[:-1]) else label
 
 
 def is_totals(
@@ -73,7 +63,7 @@ def is_totals(
     `column_sum` covers the last row too. It reads the whole file, so cheap tests come first.
     """
     *above, last = rows[-_NEIGHBOURS - 1 :]
-    labelled = bool(summary_label(last))
+    labelled = bool(summary_label(rows))
     totals, numeric = {}, 0
     for position, cell in enumerate(last.cells):
         cells = [cell.strip(), *(row.cells[position].strip() for row in above)]

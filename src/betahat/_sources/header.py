@@ -92,6 +92,9 @@ def _best_header(
     def rank(at: int) -> tuple[int, int, bool, bool]:
         cells, size = filled[at], len(rows[at].cells)
         matches = len(wanted.intersection(map(fold, cells))) if wanted else 0
+        is_under_header = any(len(above) == size > 2 for above in filled[:at])
+        if matches and is_under_header and any(numeral(c) and fold(c) not in wanted for c in cells):
+            matches = 0  # a row of data, one of whose cells happens to be a name
         unnamed_first = not rows[at].cells[0].strip()
         fits = 2 * (len(cells) + unnamed_first) > fullest and abs(size - width) <= 1
         if fits and size < width:  # R's row names, unless this is a title above the header

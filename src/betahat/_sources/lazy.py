@@ -16,7 +16,7 @@ from betahat._sources.stream import Stream, read_ahead
 from betahat._sources.table import Table, require_columns
 
 _SAMPLE_ROWS = 1000
-_WINDOW_CELLS = 1 << 23
+_WINDOW_CELLS = 1 << 21
 _CELLS_PER_FOOTER_BYTE = 200  # decoding cells is far quicker than walking a footer in Python
 
 
@@ -93,16 +93,19 @@ class Scan(Lazy):
     def _frames(self, query: pl.LazyFrame, width: int, rows: int) -> Iterator[pl.DataFrame]:
         # One query for the whole file would read far ahead, and keep every mapped page resident.
         groups = group_sizes(self._parquet_path, self.rows * width // _CELLS_PER_FOOTER_BYTE)
-        most = max(_WINDOW_CELLS // max(width, 8), 1)
-        windows = _windows(groups if sum(groups) == self.rows else [self.rows], most)
-        return read_ahead(lambda window: query[window].collect(), windows)
+        rows = max(_WINDOW_CELLS // max(width, 8), 1)
+        if sum(groups) != self.rows:
+            groups = [piece.stop - piece.start for piece in even_slices(self.rows, rows)]
+        # Large groups fill the cores by themselves, and several at once would fill the memory.
+        each = map if max(groups, default=0) > rows else read_ahead
+        return each(lambda window: query[window].collect(), _windows(groups, rows // 4, rows * 8))
 
 
-def _windows(groups: list[int], most: int) -> Iterator[slice]:
-    """Runs of at most `most` rows: small groups joined, and large ones split evenly."""
+def _windows(groups: list[int], least: int, most: int) -> Iterator[slice]:
+    """Runs of whole groups, if their sizes allow it."""
     start, total = 0, sum(groups)
     for end in accumulate(groups):
-        if end - start >= most // 8 or end == total:
+        if end - start >= least or end == total:
             for piece in even_slices(end - start, most):
                 yield slice(start + piece.start, start + piece.stop)
             start = end

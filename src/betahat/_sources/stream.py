@@ -42,8 +42,17 @@ class Stream(Source):
                 yield chunk, cells[columns]
 
     def _placed(self, request: Request, all_cells: bool) -> Iterator[Table]:
-        start = 0
+        start, kinds = 0, dict[str, str]()
         for table in self.tables(request, all_cells):
+            for name in request.numbers:
+                kind = table.column_type(name).kind
+                if kind in ("text", kinds.get(name)) or table.column(name).is_blank():
+                    continue
+                if kinds.setdefault(name, kind) != kind:
+                    raise BetahatError(
+                        f"Column {name!r} holds {kind}s in {table.title}, but {kinds[name]}s "
+                        "before it. Store it the same way throughout."
+                    )
             table.start = start
             start += table.rows
             if table.rows or table.notes:

@@ -20,7 +20,6 @@ _FEW = 20  # with fewer cells than this, look further
 _PLAIN = re.compile(r"[-+]?[0-9]+(?:[.,][0-9]+)?(?:[eE][-+]?[0-9]+)?").fullmatch
 _HAS_DIGIT = re.compile(r"\d").search
 _ZERO_FRACTION = re.compile(r"(-?\d+)\.0+")
-_CODE = re.compile(r"0\d+").fullmatch
 FACTOR_HINT = "If the column holds categories, write C() around it."
 
 
@@ -118,8 +117,7 @@ def _style(sample: list[str], cells: list[str], dialect: Dialect) -> Style:
         known = {cell for cell, u in units.items() if u in ("", "%") or is_money(u)}
         if mostly(known.__contains__):
             units = {cell: units[cell] for cell in counts if cell in known}
-        # A few values with a unit, such as doses, are levels; many are measurements.
-        elif len(units) <= 12 or len(set(units.values())) > 3 or not mostly(units.__contains__):
+        elif not mostly(units.__contains__) or not _are_measurements(units):
             return Style("text")
         unit = Counter(units.values()).most_common(1)[0][0]
     mark = dialect.decimal or shown_mark(dict.fromkeys(cells))
@@ -127,6 +125,13 @@ def _style(sample: list[str], cells: list[str], dialect: Dialect) -> Style:
     integers = [cell for cell in counts if cell.lstrip("+-").isdecimal()]
     huge = any(abs(float(cell)) >= 2.0**53 for cell in integers)
     return Style("number", mark, unit, "", plain, len(integers) == len(counts), huge, ambiguous)
+
+
+def _are_measurements(units: dict[str, str]) -> bool:
+    """Whether cells with units are like 12.5 kg. Doses have few values; 7A and 7B are codes."""
+    kinds = len(set(units.values()))
+    are_codes = kinds > 1 and all(map(str.isalnum, units))
+    return len(units) > 12 and kinds <= 3 and not are_codes
 
 
 def read_numbers(cells: Sequence[str], style: Style, dialect: Dialect) -> list[str]:
@@ -150,7 +155,7 @@ def read_numbers(cells: Sequence[str], style: Style, dialect: Dialect) -> list[s
             raise Unreadable(cell, f"which is not a number. {remedy} {FACTOR_HINT}")
         if found.unit != unit and (found.unit or (unit == "%" and cell.strip("0.,"))):
             others = f"are in {unit}" if unit else "have no unit"
-            raise Unreadable(cell, f"but its other cells {others}. Write them all in one unit.")
+            raise Unreadable(cell, f"but its other cells {others}. Use one unit. {FACTOR_HINT}")
         if not mark and ("," in cell or (found.ambiguous and not dialect.point_likely)):
             remedy = "Say which with decimal='.' or decimal=','."
             remedy = remedy if dialect.in_file else "Convert the column to numbers first."
@@ -190,7 +195,7 @@ def read_level(cell: str, style: Style, dialect: Dialect) -> str:
             return dates.time_name(read_time(cell, style, dialect))
         except Unreadable:
             return cell
-    found = None if _CODE(cell) else numeral(cell)  # 007 and 7 may be different ids
+    found = None if cell.isdecimal() else numeral(cell)  # 007 and 7 may be different ids
     if not found or found.unit or (found.ambiguous and not style.mark):
         return cell
     number = found.readings.get(style.mark or next(iter(found.readings)), "inf")
