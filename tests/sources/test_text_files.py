@@ -214,3 +214,10 @@ def test_a_row_of_data_is_not_taken_for_the_header(write):
 def test_a_level_named_like_a_summary_stays(write):
     found = chunks(write("g,x\naverage,1\ngood,0\ngood,0\naverage,1\n"), ["x"])
     assert (numbers_in(found, "x"), notes_in(found)) == ([1, 0, 0, 1], "")
+
+
+def test_a_row_of_numbers_is_no_header(write):
+    path = write("x\n" + "1,5\n" * 9)
+    assert open_source(path).names == ["x"]
+    refused(lambda: numbers(path), "2 fields", "sep=")
+    assert numbers(file(path, sep=";")) == [1.5] * 9

@@ -1,7 +1,7 @@
 """A stream of text as blocks of whole records, and Polars' reading of a regular block."""
 
 from collections.abc import Iterator, Mapping
-from io import BufferedReader
+from io import SEEK_END, BufferedReader
 from typing import IO, TYPE_CHECKING
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 if TYPE_CHECKING:
     import polars as pl
 
-HEAD_BYTES = 1 << 18  # a file this small is read without importing Polars
+HEAD_BYTES = 1 << 18  # a file this small does not repay importing Polars
 BLOCK_BYTES = 1 << 23
 LAST_BYTES = 1 << 14  # the last block is no shorter, so that it holds all of a footer
 _STEP = 1 << 18  # bytes that stay in the cache while they are searched
@@ -36,9 +36,10 @@ def blocks(stream: IO[bytes]) -> Iterator[bytes]:
 def _lines(stream: IO[bytes]) -> bytes:
     if type(stream) is not BufferedReader or not stream.seekable():
         return stream.read(BLOCK_BYTES) + stream.readline()
-    start = stream.tell()  # finding the end first saves copying the block
-    stream.seek(start + BLOCK_BYTES)
-    size = BLOCK_BYTES + len(stream.readline())
+    start, end = stream.tell(), stream.seek(0, SEEK_END)
+    stream.seek(min(start + BLOCK_BYTES, end))  # finding the last line first saves a copy
+    stream.readline()
+    size = stream.tell() - start
     stream.seek(start)
     return stream.read(size)
 

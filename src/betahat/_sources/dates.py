@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -24,20 +25,24 @@ _CLOCK = (
     r"(?:[T ,]+(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d{1,9}))?)?"
     r" ?(?P<half>[ap]m)? ?(?:Z|UTC|GMT|(?P<east>[-+]\d\d):?(?P<east_minutes>\d\d)?)?)?"
 )
-_FORMS = [
-    re.compile(date + _CLOCK, re.IGNORECASE)
-    for date in (
-        r"(?P<year>\d{4})([-/.])(?P<month>\d\d?)\2(?P<day>\d\d?)",
-        r"(?P<a>\d\d?)([-/.])(?P<b>\d\d?)\2(?P<year>\d{4})",
-        r"(?P<a>\d\d?)([-/]|(?<=\d\d)\.(?=\d\d))(?P<b>\d\d?)\2(?P<year>\d\d)",
-        r"(?P<day>\d\d?)\.?[- /]?(?P<month>[a-z]{3,9})\.?[- /,]*(?P<year>\d{4}|\d\d)",
-        r"(?P<month>[a-z]{3,9})\.?[- ](?P<day>\d\d?)(?:st|nd|rd|th)?,?[- ](?P<year>\d{4})",
-    )
-]
+_DATES = (
+    r"(?P<year>\d{4})([-/.])(?P<month>\d\d?)\2(?P<day>\d\d?)",
+    r"(?P<a>\d\d?)([-/.])(?P<b>\d\d?)\2(?P<year>\d{4})",
+    r"(?P<a>\d\d?)([-/]|(?<=\d\d)\.(?=\d\d))(?P<b>\d\d?)\2(?P<year>\d\d)",
+    r"(?P<day>\d\d?)\.?[- /]?(?P<month>[a-z]{3,9})\.?[- /,]*(?P<year>\d{4}|\d\d)",
+    r"(?P<month>[a-z]{3,9})\.?[- ](?P<day>\d\d?)(?:st|nd|rd|th)?,?[- ](?P<year>\d{4})",
+)
+
+
+@cache
+def _forms() -> list[re.Pattern[str]]:
+    return [re.compile(date + _CLOCK, re.IGNORECASE | re.ASCII) for date in _DATES]
 
 
 def _fields(cell: str) -> dict[str, str]:
-    return next((found.groupdict("") for form in _FORMS if (found := form.fullmatch(cell))), {})
+    if cell.isalpha():  # spares most files the compiling
+        return {}
+    return next((found.groupdict("") for form in _forms() if (found := form.fullmatch(cell))), {})
 
 
 def shown_order(cells: Iterable[str]) -> str:

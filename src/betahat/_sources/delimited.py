@@ -4,9 +4,11 @@ Polars reads the regular blocks of a long file. Python reads short files, and an
 cannot, to the same result.
 """
 
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache, partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +28,8 @@ from betahat._sources.table import Table, distinct_names, require_columns
 from betahat._sources.text_column import TextColumn, listed_column, type_of
 from betahat._sources.text_file import Block, TextFile
 
+_TINY_BYTES = 1 << 14  # Python has read these by the time that Polars starts
+
 
 class _Parsed(NamedTuple):
     rows: bytes
@@ -41,16 +45,17 @@ class Delimited(Stream):
         require_columns(sorted(set(hints).intersection(self._header)), self._header, text.title)
         self.names = list(dict.fromkeys(filter(None, self._header)))
         if size or not text.is_long:
-            self.rows = (
-                len(text.sample) * size // len(text.head) if text.is_long else len(text.sample)
-            )
+            self.rows = text.head_rows * size // len(text.head) if text.is_long else text.head_rows
+        self._repays_polars = text.is_long or (
+            len(text.head) > _TINY_BYTES and "polars" in sys.modules
+        )
         self.dialect = Dialect(
             in_file=True,
             missing=options.na,
             decimal=options.decimal,
             date_format=options.date_format,
             point_likely=text.layout.sep != ";",
-            other_columns_mark=cache(partial(_shared_mark, text.sample[:100])),
+            other_columns_mark=cache(partial(_shared_mark, text.sample)),
         )
         self._styles: dict[int, Style] = {}
         self._ending: tuple[int, list[tuple[int, str]]] | None = None
@@ -62,13 +67,13 @@ class Delimited(Stream):
     def _style(self, position: int) -> Style:
         if position not in self._styles:
             batches = (c.cells(slice(0, c.size)) for c in self._pieces(position, Style("blank")))
-            self._styles[position] = judge(batches, self.dialect)
+            sample = [row[position] for row in self.text.sample]
+            self._styles[position] = judge(chain([sample], batches), self.dialect)
         return self._styles[position]
 
     def _pieces(self, position: int, style: Style) -> Iterator[TextColumn]:
-        """One column of the head, and then of each later block, whatever faults the rows have."""
+        """One column of each block, whatever faults the rows have."""
         text = self.text
-        yield listed_column([row[position] for row in text.sample], self.dialect, style)
         for block in text.look_ahead():
             if (frame := self._by_polars(block, {position: False})) is None:
                 cells = [row[position] for row in text.full_records(block)]
@@ -119,7 +124,7 @@ class Delimited(Stream):
 
     def _by_polars(self, rows: bytes, wanted: dict[int, bool], decimal_comma: bool = False) -> Any:
         text = self.text
-        if not text.is_long or not polars_runs():
+        if not self._repays_polars or not polars_runs():
             return None
         return read_regular(rows, text.layout.sep, text.width, wanted, decimal_comma)
 

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 
 from betahat._errors import BetahatError
+from betahat._sources.blocks import HEAD_BYTES
 from betahat._sources.chunk import ColumnType, Request
 from betahat._sources.columns import NUMBER, relabel
 from betahat._sources.formats import open_file
@@ -32,6 +34,8 @@ class Files(Stream):
         _require_distinct(entries)
         self.paths = [str(entry.path) for entry in entries if entry.path and entry.state]
         self.rereadable = len(self.paths) == len(entries)
+        if len(entries) > 1 and sum(entry.size for entry in entries) > 4 * HEAD_BYTES:
+            import_module("polars")  # once loaded, it is used for short files too
         first = open_file(*self._entries[0], hints)
         self._kept = {0: first}
         self._hints = list(dict.fromkeys([*hints, *first.names]))

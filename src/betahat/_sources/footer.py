@@ -9,8 +9,7 @@ from betahat._sources.records import Record
 
 _SUMMARY = re.compile(
     r"\W*((grand |sub-?)?(totals?|totale|totaal|sum|summe|suma|somme|gesamt|mean|average)\b.*"
-    r"|all|overall|合计|合計|итого)\W*",
-    re.IGNORECASE,
+    r"|all|overall|合计|合計|итого)\W*"
 ).fullmatch
 _START_OF_VALUE = re.compile(r"\W*\d[\d\W]*|[-+.]").fullmatch
 _NEIGHBOURS = 12  # rows that a last row is compared with before whole columns are summed
@@ -51,7 +50,7 @@ def _may_be_note(row: Record, width: int) -> bool:
 
 def summary_label(rows: Sequence[Record]) -> str:
     """A word such as `Total` in the last row, unless rows above have it as an ordinary level."""
-    label = next(filter(_SUMMARY, rows[-1].filled()), "")
+    label = next((cell for cell in rows[-1].filled() if _SUMMARY(cell.lower())), "")
     return "" if label and any(label in row.filled() for row in rows[:-1]) else label
 
 

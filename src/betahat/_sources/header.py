@@ -92,17 +92,23 @@ def _best_header(
     def rank(at: int) -> tuple[int, int, bool, bool]:
         cells, size = filled[at], len(rows[at].cells)
         matches = len(wanted.intersection(map(fold, cells))) if wanted else 0
-        is_under_header = any(len(above) == size > 2 for above in filled[:at])
-        if matches and is_under_header and any(numeral(c) and fold(c) not in wanted for c in cells):
+        is_under_header = matches and any(len(above) == size > 2 for above in filled[:at])
+        if is_under_header and any(numeral(c) and fold(c) not in wanted for c in cells):
             matches = 0  # a row of data, one of whose cells happens to be a name
         unnamed_first = not rows[at].cells[0].strip()
         fits = 2 * (len(cells) + unnamed_first) > fullest and abs(size - width) <= 1
+        if at and fits and not matches and all(map(numeral, cells)):
+            fits = False
         if fits and size < width:  # R's row names, unless this is a title above the header
             after = filled[at + 1] if at + 1 < len(rows) else []
             fits = not any(map(numeral, cells)) and (matches > 0 or any(map(numeral, after)))
         return matches * fits, matches, fits, size == width and matches > 0
 
-    ranks = list(map(rank, range(min(len(rows), _LINES // 2))))
+    ranks = []
+    for at in range(min(len(rows), _LINES // 2)):
+        ranks.append(rank(at))
+        if ranks[-1] == (len(wanted), len(wanted), True, bool(wanted)):  # none can do better
+            break
     at = ranks.index(max(ranks))
     header, body = rows[at], rows[at + 1 :]
     fitting, matches, fits, exact = ranks[at]

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import date, time, timedelta
 from decimal import Decimal
-from fractions import Fraction
 from functools import cached_property
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -75,7 +75,7 @@ def spell(cell: Any) -> str | None:
         return level_name(float(cell / np.timedelta64(1, "D")))
     if isinstance(cell, Decimal) and cell.is_finite() and cell == int(cell):
         return str(int(cell))
-    if isinstance(cell, Decimal | Fraction | np.floating):
+    if isinstance(cell, Decimal | Real) and not isinstance(cell, Integral):
         return level_name(float(cell))
     return level_name(cell.item() if isinstance(cell, np.generic) else cell)
 

@@ -30,6 +30,8 @@ from betahat._sources.text_column import IN_MEMORY, FactorColumn, TextColumn, pa
 
 def polars_column(series: pl.Series) -> Column:
     kind = series.dtype
+    if isinstance(kind, pl.Float64):  # the usual case, without the tests below
+        return ArrayColumn(np.dtype(float), lambda rows: (_piece(series, rows).to_numpy(), None))
     if kind in (pl.String, pl.Null):
         return StringColumn(series)
     if isinstance(kind, pl.Enum):

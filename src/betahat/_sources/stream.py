@@ -42,21 +42,28 @@ class Stream(Source):
                 yield chunk, cells[columns]
 
     def _placed(self, request: Request, all_cells: bool) -> Iterator[Table]:
-        start, kinds = 0, dict[str, str]()
+        start, title, kinds = 0, "", dict[str, str]()
         for table in self.tables(request, all_cells):
-            for name in request.numbers:
-                kind = table.column_type(name).kind
-                if kind in ("text", kinds.get(name)) or table.column(name).is_blank():
-                    continue
-                if kinds.setdefault(name, kind) != kind:
-                    raise BetahatError(
-                        f"Column {name!r} holds {kind}s in {table.title}, but {kinds[name]}s "
-                        "before it. Store it the same way throughout."
-                    )
+            if table.title != title:
+                title = table.title
+                _require_same_kinds(table, request.numbers, kinds)
             table.start = start
             start += table.rows
             if table.rows or table.notes:
                 yield table
+
+
+def _require_same_kinds(table: Table, names: Sequence[str], kinds: dict[str, str]) -> None:
+    """Refuse to put times and numbers in one column. `kinds` is what earlier tables held."""
+    for name in names:
+        kind = table.column_type(name).kind
+        if kind in ("text", kinds.get(name)) or table.column(name).is_blank():
+            continue
+        if kinds.setdefault(name, kind) != kind:
+            raise BetahatError(
+                f"Column {name!r} holds {kind}s in {table.title}, but {kinds[name]}s before it. "
+                "Store it the same way throughout."
+            )
 
 
 class Once(Generic[T]):

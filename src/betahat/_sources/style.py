@@ -6,11 +6,13 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 from betahat._sources import dates
 from betahat._sources.chunk import level_name
 from betahat._sources.numerals import is_money, numeral, shown_mark
+
+T = TypeVar("T")
 
 MISSING = ("NA", "N/A", "#N/A", "NaN", "NULL")
 _BOOLEANS = {"true": "1", "t": "1", "yes": "1", "false": "0", "f": "0", "no": "0"}
@@ -71,6 +73,11 @@ class Style(NamedTuple):
     ambiguous: bool = False
 
 
+def spread(items: list[T]) -> list[T]:
+    """A sample from all over a list."""
+    return items if len(items) <= len(_SPREAD) else [items[int(at * len(items))] for at in _SPREAD]
+
+
 def judge(batches: Iterable[Sequence[str]], dialect: Dialect) -> Style:
     """The style of a column, from no more batches of its cells than it takes."""
     is_missing = dialect.missing_words(any_case=True)
@@ -78,9 +85,7 @@ def judge(batches: Iterable[Sequence[str]], dialect: Dialect) -> Style:
     style = Style("blank")
     for batch in batches:
         cells = sample + [cell for cell in map(str.strip, batch) if not is_missing(cell)]
-        sample = (
-            cells if len(cells) <= len(_SPREAD) else [cells[int(at * len(cells))] for at in _SPREAD]
-        )
+        sample = spread(cells)
         if sample:
             style = _style(sample, cells, dialect)
         if len(sample) >= _FEW and not style.ambiguous:

@@ -9,6 +9,7 @@ from betahat._errors import BetahatError, count
 from betahat._sources.header import find_layout
 from betahat._sources.records import Malformed, Record, decode, records
 from betahat._sources.stream import Once
+from betahat._sources.style import spread
 
 _TAIL_LINES = 60
 
@@ -47,8 +48,12 @@ class TextFile:
                 "encoding with encoding=, such as 'utf-16-le'."
             )
         self.layout, self.width = layout, len(layout.header)
-        self._offset = sum(map(len, self.head.splitlines(keepends=True)[: layout.body_line]))
-        self.sample = self.full_records(self.head[self._offset :])
+        lines = self.head.splitlines(keepends=True)
+        self._offset = sum(map(len, lines[: layout.body_line]))
+        lines = lines[layout.body_line :]
+        self.head_rows = len(lines)
+        whole = (line for line in spread(lines) if line.count(b'"') % 2 == 0)
+        self.sample = self.full_records(b"\n".join(line.rstrip(b"\r\n") for line in whole))
 
     def place(self, line: int) -> str:
         return f"{self.line_word} {line} of {self.title}"
@@ -59,7 +64,7 @@ class TextFile:
 
     def body(self) -> Iterator[Block]:
         """The blocks below the header, for a pass over the rows."""
-        blocks = iter(self._all())
+        blocks = iter(self._all() if self.is_long or not self.rereadable else [self.head])
         block = next(blocks, b"")[self._offset :] + next(blocks, b"")
         for following in blocks:
             yield Block(block, False)
@@ -67,8 +72,10 @@ class TextFile:
         yield Block(block, True)
 
     def look_ahead(self) -> Iterator[bytes]:
-        """The blocks after the head, as far as they can be read without using them up."""
-        return islice(self._early(), 1, None) if self.is_long else iter(())
+        """The blocks below the header, as far as they can be read without using them up."""
+        yield self.head[self._offset :]
+        if self.is_long:
+            yield from islice(self._early(), 1, None)
 
     def loose_records(self, block: bytes) -> Iterator[Record]:
         """Records, whatever faults they have; a pass over the rows reports those."""
