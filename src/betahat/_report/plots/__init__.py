@@ -8,12 +8,13 @@ from os import PathLike
 from typing import Any
 
 from betahat._errors import BetahatError, listing, suggestion
+from betahat._files import real_path
 from betahat._inference.estimate import Estimate
 from betahat._report.plots import canvas, checks, lines, terms
 from betahat._report.plots.series import Panel, gather
 from betahat._sources.chunk import Source
 
-__all__ = ["KINDS", "default_kind", "plot", "save_plot"]
+__all__ = ["KINDS", "default_kind", "plot", "require_not_input", "save_plot"]
 
 KINDS: dict[str, Callable[..., list[Panel]]] = {
     "line": lines.line,
@@ -74,6 +75,12 @@ def plot(
     return _draw([estimate], source, kind, ax, options)
 
 
+def require_not_input(path: str | PathLike[str], source: Source | None) -> None:
+    """Refuse to write over a file that the rows come from."""
+    if source is not None and real_path(path) in map(real_path, source.paths):
+        raise BetahatError(f"{path} holds the data of this fit. Write to another file.")
+
+
 def save_plot(
     estimates: Sequence[Estimate],
     source: Source | None,
@@ -81,5 +88,6 @@ def save_plot(
     kind: str | None = None,
 ) -> None:
     """Write one picture file, with the panels of each response in turn."""
+    require_not_input(path, source)
     canvas.image_format(path)
     canvas.save_figure(_draw(estimates, source, kind, None, {}), path)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import textwrap
 from collections.abc import Sequence
 from functools import cache
 from math import ceil
@@ -17,6 +18,7 @@ from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 
 from betahat._errors import BetahatError
+from betahat._files import atomic_path
 from betahat._report.text import plain
 
 INK, MUTED, RULE, GRID = "#1f2933", "#5f6b7a", "#b8c0cc", "#eceff3"
@@ -113,25 +115,51 @@ def lettering() -> dict[str, Any]:
     return {"usetex": False, "fontfamily": [*rcParams["font.family"], *_fallback_fonts()]}
 
 
+def _inches(ax: Axes) -> tuple[float, float]:
+    return ax.bbox.width / figure_of(ax).dpi, ax.bbox.height / figure_of(ax).dpi
+
+
+def title_room(ax: Axes) -> int:
+    """About how many characters fit in the title."""
+    return max(int(11.5 * _inches(ax)[0]), 24)
+
+
+def wrapped(text: str, room: int, most: int = 3) -> str:
+    """Like `label`, on up to `most` lines of `room` characters."""
+    lines = textwrap.wrap(
+        plain(text), room, break_on_hyphens=False, max_lines=most, placeholder="…"
+    )
+    return "\n".join(label(line, room) for line in lines)
+
+
 def describe(ax: Axes, title: str, x: str, y: str) -> None:
     """Set the title and the axis labels, from unescaped text."""
-    inches = ax.get_position().size * figure_of(ax).get_size_inches()
-    across, up = (max(int(14 * length), 30) for length in inches)
+    room, (across, up) = title_room(ax), (max(int(14 * side), 30) for side in _inches(ax))
     style = {"color": ax.xaxis.label.get_color(), **lettering()}
-    ax.set_title(label(title, across), loc="left", fontsize=10.5, fontweight="bold", **style)
-    ax.set_xlabel(label(x, across), fontsize=10, **style)
-    ax.set_ylabel(label(y, up + 6), fontsize=10, **style)
+    size = np.clip(10.5 * room / max(len(title), 1), 8, 10.5)
+    title = label(title, int(room * 10.5 / 8))
+    ax.set_title(title, loc="left", fontsize=size, fontweight="bold", **style)
+    ax.set_xlabel(wrapped(x, across), fontsize=10, **style)
+    ax.set_ylabel(wrapped(y, up), fontsize=10, **style)
 
 
-def legend(ax: Axes, handles: Sequence[Any], names: Sequence[str], place: Any = "best") -> None:
-    """A legend from unescaped names; Matplotlib would hide those that start with `_`."""
+def legend(ax: Axes, handles: Sequence[Any], names: Sequence[str]) -> None:
+    """A legend from unescaped names, in room made above what is drawn so that it hides nothing."""
+    width, height = _inches(ax)
+    lengths = [0.42 + 0.062 * min(len(name), 40) for name in names]
+    columns = len(names) if sum(lengths) < 1.08 * width else max(int(width / max(lengths)), 1)
+    spacing = {"handlelength": 1.4, "handletextpad": 0.5, "columnspacing": 1.1, "borderpad": 0.2}
+    # Matplotlib would leave out names that start with an underscore, so they are set afterwards.
     box = ax.legend(
-        handles, ["-"] * len(names), loc=place, fontsize=9, framealpha=0.85, edgecolor="none"
+        handles, ["-"] * len(names), loc="upper left", ncols=columns, fontsize=8.5, **spacing
     )
-    box.get_frame().set_facecolor(ax.get_facecolor())
+    box.get_frame().set(facecolor=ax.get_facecolor(), edgecolor="none")
     box.set_in_layout(False)
     for text, name in zip(box.get_texts(), names, strict=True):
-        text.set(text=label(name, 48), color=ax.xaxis.label.get_color(), **lettering())
+        text.set(text=label(name, 40), color=ax.xaxis.label.get_color(), **lettering())
+    share = min((0.04 + 0.18 * ceil(len(names) / columns)) / height, 0.5)
+    low, high = ax.get_ylim()
+    ax.set_ylim(low, low + (high - low) / (1 - share), auto=None)
 
 
 def image_format(path: str | PathLike[str]) -> str:
@@ -147,8 +175,6 @@ def image_format(path: str | PathLike[str]) -> str:
 
 def save_figure(figure: Figure, path: str | PathLike[str]) -> None:
     """Write a figure whole or not at all, in the format that the name asks for."""
-    from betahat._files import atomic_path
-
     kind = image_format(path)
     with atomic_path(path) as temporary:
         figure.savefig(temporary, format=kind, dpi=160)

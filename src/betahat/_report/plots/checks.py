@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from betahat._core.dd import Floats
 from betahat._errors import BetahatError
 from betahat._inference.estimate import Estimate
+from betahat._inference.influence import is_exact
 from betahat._report.plots import marks
 from betahat._report.plots.canvas import BLUE, ORANGE, describe, legend
 from betahat._report.plots.marks import GUIDE
@@ -28,7 +29,7 @@ def residual_name(estimate: Estimate) -> str:
 
 
 def _require_spread(estimate: Estimate) -> None:
-    if not estimate.stats.sigma > 0:
+    if is_exact(estimate):
         raise BetahatError(
             "The fit is exact, so standardised residuals are undefined. Use 'observed'."
         )
@@ -38,8 +39,8 @@ def observed(estimate: Estimate) -> list[Panel]:
     def draw(ax: Axes, scatter: Scatter) -> None:
         marks.draw_scatter(ax, scatter)
         ends = [scatter.cloud.x.min(), scatter.cloud.x.max()]
-        handles = ax.plot(ends, ends, **marks.FITTED)
-        legend(ax, handles, ["observed = fitted"], "upper left")
+        handles = ax.plot(ends, ends, **marks.fitted_line())
+        legend(ax, handles, ["observed = fitted"])
         r2 = estimate.stats.r2
         share = f", R² = {r2:.3f}" if estimate.model.intercept and r2 < 0.9995 else ""
         name = estimate.model.responses[estimate.response]
@@ -68,12 +69,12 @@ def scale_location(estimate: Estimate) -> list[Panel]:
         describe(ax, "Scale-location", _fitted_name(estimate), f"√|{_STANDARDISED}|")
 
     size = of("root_size")
-    return [Panel(Series(of("fitted"), size, size, needs_leverage=True), draw)]
+    return [Panel(Series(of("fitted"), size, size, needs_influence=True), draw)]
 
 
 def _compressed(view: View) -> Floats:
     """A scale on which one wild residual leaves the cells of the others narrow."""
-    return np.arcsinh(view.standardised)
+    return np.arcsinh(view.deletions.std_resid)
 
 
 def qq(estimate: Estimate) -> list[Panel]:
@@ -94,13 +95,13 @@ def qq(estimate: Estimate) -> list[Panel]:
             low, high = np.interp([-quartile, quartile], cloud.x, cloud.y)
             ends = cloud.x[[0, -1]]
             heights = (low + high) / 2 + (high - low) / (2 * quartile) * ends
-            ax.plot(ends, heights, **marks.FITTED | {"linewidth": 1.4})
+            ax.plot(ends, heights, **marks.fitted_line(width=1.4))
         named = [p._replace(x=np.interp(p.y, cloud.y, cloud.x)) for p in scatter.standouts]
         marks.name_rows(ax, Scatter(cloud, named, scatter.dense))
         describe(ax, "Normal Q-Q", "normal quantile", _STANDARDISED)
 
-    values, score = of("standardised"), of("root_size")
-    return [Panel(Series(_compressed, values, score, needs_leverage=True, cells=(2048, 2)), draw)]
+    values, score = of("deletions.std_resid"), of("root_size")
+    return [Panel(Series(_compressed, values, score, needs_influence=True, cells=(2048, 2)), draw)]
 
 
 def _contour_levels(largest: float) -> list[float]:
@@ -118,23 +119,25 @@ def leverage(estimate: Estimate) -> list[Panel]:
 
     def draw(ax: Axes, scatter: Scatter) -> None:
         cloud = scatter.cloud
-        marks.draw_scatter(ax, scatter)
-        ax.axhline(0, **GUIDE)
         right = min(1.08 * cloud.x.max(initial=0), 1) or 1
         top = 1.15 * np.abs(cloud.y).max(initial=1)
-        h = np.linspace(right / 400, right, 200)
+        ax.set(xlim=(-0.02 * right, right), ylim=(-top, top))
+        marks.draw_scatter(ax, scatter)
+        ax.axhline(0, **GUIDE)
+        h = right * np.linspace(0.01, 1, 400) ** 2
         levels = _contour_levels(max((point.score for point in scatter.standouts), default=0))
         handles: list[Any] = []
         for distance, dashes in zip(levels, ((0, (4, 2)), "solid"), strict=False):
             edge = np.sqrt(distance * rank * (1 - h) / h)
+            edge[edge > top] = np.nan
             both = np.concatenate([h, [np.nan], h]), np.concatenate([edge, [np.nan], -edge])
             handles += ax.plot(*both, color=ORANGE, linewidth=1.1, linestyle=dashes, zorder=4)
-        ax.set(xlim=(0, right), ylim=(-1.35 * top, top))  # leaves room for the legend
         ax.ticklabel_format(axis="x", scilimits=(-3, 3))
-        legend(ax, handles, [f"Cook's distance {d:g}" for d in levels], "lower left")
+        legend(ax, handles, [f"Cook's D = {d:g}" for d in levels])
         describe(ax, "Residuals against leverage", "leverage", _STANDARDISED)
 
-    series = Series(of("leverage"), of("standardised"), of("cooks"), needs_leverage=True)
+    x, y, score = (of(f"deletions.{name}") for name in ("leverage", "std_resid", "cooks_d"))
+    series = Series(x, y, score, needs_influence=True)
     return [Panel(series, draw)]
 
 

@@ -18,6 +18,11 @@ Indices = NDArray[np.intp]
 NAMED = 3  # rows that a plot points out
 
 
+def totals(cells: Indices, values: Floats, size: int = 0) -> Floats:
+    """The sum of the values in each cell."""
+    return np.asarray(np.bincount(cells, values, size), np.float64)
+
+
 class Grid(NamedTuple):
     """Cells along one axis; the first starts at `first * step`."""
 
@@ -62,13 +67,13 @@ class Cloud(NamedTuple):
             return self
         across, up = Grid.over(self.x, most[0]), Grid.over(self.y, most[1])
         cells = (self.group * across.size + across.cells(self.x)) * up.size + up.cells(self.y)
-        rows = np.bincount(cells, self.rows)
+        rows = totals(cells, self.rows)
         chosen = np.empty(len(rows), np.intp)
         chosen[cells] = np.arange(len(cells))
         used = np.flatnonzero(rows)
         outermost = np.unique([self.x.argmin(), self.x.argmax(), self.y.argmin(), self.y.argmax()])
         chosen[cells[outermost]] = outermost
-        kept, mass = chosen[used], np.bincount(cells, self.mass)
+        kept, mass = chosen[used], totals(cells, self.mass)
         return Cloud(self.x[kept], self.y[kept], self.group[kept], mass[used], rows[used])
 
 

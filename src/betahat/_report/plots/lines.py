@@ -17,8 +17,8 @@ from betahat._errors import BetahatError
 from betahat._formula import Node, quote
 from betahat._inference.estimate import Estimate
 from betahat._report.plots import marks
-from betahat._report.plots.canvas import INK, MUTED, ORANGE, PALETTE, describe, legend
-from betahat._report.plots.marks import FITTED, GUIDE
+from betahat._report.plots.canvas import INK, MUTED, ORANGE, PALETTE, describe, legend, title_room
+from betahat._report.plots.marks import GUIDE, fitted_line
 from betahat._report.plots.series import Level, Linear, Panel, Scatter, Series, Variable, of
 from betahat._report.summary import equation
 from betahat._report.text import number
@@ -80,9 +80,9 @@ def _draw_segments(ax: Axes, x: Floats, y: Floats, fitted: Floats) -> None:
     ax.vlines(x, fitted, y, MUTED, linewidth=0.8, alpha=alpha, zorder=2, gid="residuals")
 
 
-def _line_title(estimate: Estimate) -> str:
+def _line_title(estimate: Estimate, room: int) -> str:
     text = " ".join(equation(estimate))
-    return text if len(text) <= 56 else estimate.model.design.formula.text
+    return text if len(text) <= room else estimate.model.design.formula.text
 
 
 def line(estimate: Estimate, *, level: float = 0.95, segments: bool | None = None) -> list[Panel]:
@@ -108,23 +108,19 @@ def line(estimate: Estimate, *, level: float = 0.95, segments: bool | None = Non
             fitted, se = curve.at(x, group)
             band = marks.draw_band(ax, x, fitted, critical * se, colour)
             effects = marks.halo(ax, 3.5) if scatter.dense else []
-            handles += ax.plot(x, fitted, **FITTED | {"color": colour}, path_effects=effects)
+            handles += ax.plot(x, fitted, **fitted_line(colour), path_effects=effects)
         if levels:
             legend(ax, handles, levels)
         else:
-            names = ["least squares", f"{100 * level:g}% band for the mean"]
-            legend(ax, [*handles, band], names, _free_corner(fitted))
+            names = ["least squares", f"{100 * level:g}% band"]
+            legend(ax, [*handles, band], names)
         if estimate.model.design.types[column].kind == "time":
             marks.date_axis(ax)
-        describe(ax, _line_title(estimate), column, target_name(estimate))
+        describe(ax, _line_title(estimate, title_room(ax)), column, target_name(estimate))
 
     group = Level(curve.factor, levels) if curve.factor else None
     x = Variable(Node("name", column, label=quote(column)))
     return [Panel(Series(x, of("target"), group=group, weighted=True), draw)]
-
-
-def _free_corner(fitted: Floats) -> str:
-    return "upper right" if fitted[-1] < fitted[0] else "upper left"
 
 
 def _level_means(curve: Curve, level: float) -> Panel:
@@ -135,9 +131,9 @@ def _level_means(curve: Curve, level: float) -> Panel:
     def draw(ax: Axes, scatter: Scatter) -> None:
         marks.draw_scatter(ax, scatter)
         places = np.arange(len(levels))
-        fitted, se = curve.at(places * 1.0, places)
+        fitted, se = curve.at(places.astype(np.float64), places)
         margin = estimate.critical_t(level) * se
-        ax.hlines(fitted, places - 0.32, places + 0.32, **FITTED, gid="means")
+        ax.hlines(fitted, places - 0.32, places + 0.32, **fitted_line(), gid="means")
         ax.bar(places, 2 * margin, 0.64, fitted - margin, color=ORANGE, alpha=0.2, zorder=3.5)
         ax.use_sticky_edges = False
         marks.level_axis(ax, levels)
@@ -196,7 +192,7 @@ def steps(estimate: Estimate) -> list[Panel]:
             if model.tally.rows <= _MOST_SEGMENTS:
                 _draw_segments(ax, cloud.x, cloud.y, height + rise * cloud.x)
             ends = np.array([cloud.x.min(), cloud.x.max()])
-            ax.plot(ends, height + rise * ends, **FITTED)
+            ax.plot(ends, height + rise * ends, **fitted_line())
             describe(ax, title, x, name)
             drawn.append(ax)
             _same_scale(drawn)
@@ -236,20 +232,21 @@ def regression_to_mean(estimate: Estimate) -> list[Panel]:
     def draw(ax: Axes, scatter: Scatter) -> None:
         cloud = scatter.cloud
         marks.draw_scatter(ax, scatter)
-        reach = 1.06 * max(np.abs(cloud.x).max(), np.abs(cloud.y).max(), 2.2)
-        ends = np.array([-reach, reach])
-        handles = ax.plot(ends, r * ends, **FITTED) + ax.plot(ends, sign * ends, **GUIDE)
-        names = [f"regression line, slope {'R' if others else 'r'} = {r:.2f}", "SD line"]
+        ends, heights = (
+            1.08 * np.array([z.min(initial=-2.2), z.max(initial=2.2)]) for z in (cloud.x, cloud.y)
+        )
+        handles = ax.plot(ends, r * ends, **fitted_line()) + ax.plot(ends, sign * ends, **GUIDE)
+        names = [f"slope {'R' if others else 'r'} = {r:.2f}", "SD line"]
         x, y, rows = marks.averages(cloud, np.round(cloud.x * 2))
         if (rows >= 10).sum() > 2:
             style: dict[str, Any] = {"mfc": "white", "mec": INK, "ms": 5.5, "zorder": 5}
             handles += ax.plot(x[rows >= 10], y[rows >= 10], "o", **style, gid="averages")
-            names.append("average of each strip")
+            names.append("strip means")
         arrow = {"arrowstyle": "->", "color": INK, "shrinkA": 0, "shrinkB": 2}
         for z in (-2, 2) if abs(r) < 0.9 else ():
             ax.annotate("", (z, r * z), (z, sign * z), arrowprops=arrow, zorder=4.5)
-        ax.set(xlim=ends, ylim=ends)
-        legend(ax, handles, names, _free_corner(sign * ends))
+        ax.set(xlim=ends, ylim=heights)
+        legend(ax, handles, names)
         units = ", in SDs from its mean"
         describe(ax, "Regression to the mean", name + units, f"{target_name(estimate)}, in SDs")
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -12,14 +13,17 @@ from matplotlib.colors import LinearSegmentedColormap, PowerNorm, to_rgba
 from matplotlib.patheffects import withStroke
 
 from betahat._core.dd import Floats
-from betahat._report.plots.canvas import BLUE, MUTED, ORANGE, PALETTE, label, lettering
-from betahat._report.plots.cloud import Cloud, Grid
+from betahat._report.plots.canvas import BLUE, MUTED, ORANGE, PALETTE, label, lettering, title_room
+from betahat._report.plots.cloud import Cloud, Grid, totals
 from betahat._report.plots.series import Scatter
 
 _MOST_LONELY = 500  # points drawn on top of a density, beside the outermost
-_MOST_TICKS = 24
+_LEADER = {"arrowstyle": "-", "color": MUTED, "linewidth": 0.5, "shrinkA": 0, "shrinkB": 3}
 GUIDE: dict[str, Any] = {"color": MUTED, "linewidth": 1, "linestyle": (0, (4, 3)), "zorder": 2.5}
-FITTED: dict[str, Any] = {"color": ORANGE, "linewidth": 2, "zorder": 4}
+
+
+def fitted_line(colour: str = ORANGE, width: float = 2) -> dict[str, Any]:
+    return {"color": colour, "linewidth": width, "zorder": 4}
 
 
 def halo(ax: Axes, width: float = 3) -> list[Any]:
@@ -38,27 +42,27 @@ def _points(ax: Axes, cloud: Cloud, colours: Sequence[str]) -> None:
 
 def _density(ax: Axes, cloud: Cloud, colours: Sequence[str]) -> None:
     """Shade the cells by their mass, and draw the rows that have few neighbours as points."""
-    most = 64 if cloud.rows.sum() < 50_000 else 128
-    across, up = Grid.over(cloud.x, most + most // 2), Grid.over(cloud.y, most + most // 2)
+    most = 128 if cloud.rows.sum() < 50_000 else 200
+    across, up = Grid.over(cloud.x, most), Grid.over(cloud.y, most)
     cells, shape = up.cells(cloud.y) * across.size + across.cells(cloud.x), (up.size, across.size)
 
-    def totals(values: Floats) -> Floats:
-        return np.bincount(cells, values, up.size * across.size).reshape(shape)
+    def in_cells(values: Floats) -> Floats:
+        return totals(cells, values, up.size * across.size).reshape(shape)
 
-    padded = np.pad(totals(cloud.rows), 1)
+    padded = np.pad(in_cells(cloud.rows), 1)
     around = np.lib.stride_tricks.sliding_window_view(padded, (3, 3)).sum(axis=(2, 3))
     company = around.ravel()[cells]
-    lonely = company < min(8, np.sort(company)[: _MOST_LONELY + 1][-1] + 1)
-    lonely[np.flatnonzero(lonely)[np.argsort(company[lonely], kind="stable")[_MOST_LONELY:]]] = 0
+    lonely = company < np.sort(company)[_MOST_LONELY:].min(initial=8)
+    shaded = cloud.mass * ~lonely
     lonely[[cloud.x.argmin(), cloud.x.argmax(), cloud.y.argmin(), cloud.y.argmax()]] = True
     for group, colour in enumerate(colours):
-        mass = totals(cloud.mass * (cloud.group == group))
+        mass = in_cells(shaded * (cloud.group == group))
         if mass.any():
-            lightest, darkest = (0.1, 1.0) if len(colours) == 1 else (0.04, 0.7)
+            lightest, darkest = (0.15, 1.0) if len(colours) == 1 else (0.06, 0.7)
             shades = [to_rgba(colour, lightest), to_rgba(colour, darkest)]
             image = ax.imshow(
                 np.ma.masked_equal(mass, 0),
-                LinearSegmentedColormap.from_list("density", shades),
+                LinearSegmentedColormap.from_list("density", shades, 32),
                 PowerNorm(0.5, 0, mass.max()),
                 aspect="auto",
                 interpolation="none",
@@ -69,7 +73,7 @@ def _density(ax: Axes, cloud: Cloud, colours: Sequence[str]) -> None:
             image.sticky_edges.x.clear()
             image.sticky_edges.y.clear()
     few = cloud.take(lonely)
-    shade = np.array([to_rgba(colour, 0.6) for colour in colours])[few.group]
+    shade = np.array([to_rgba(colour, 0.5) for colour in colours])[few.group]
     ax.scatter(few.x, few.y, 5, shade, linewidths=0, zorder=3)
 
 
@@ -89,29 +93,31 @@ def name_rows(ax: Axes, scatter: Scatter) -> None:
     """Ring and number the standouts, each on a side where no other has its number."""
     if not scatter.standouts:
         return
-    cloud, taken = scatter.cloud, list[tuple[float, float]]()
     spots = np.array([(point.x, point.y) for point in scatter.standouts])
-    ax.scatter(*spots.T, 46, facecolors="none", edgecolors=MUTED, linewidths=0.8, zorder=5)
-    low = np.array([cloud.x.min(), cloud.y.min()])
-    span = np.array([np.ptp(cloud.x) or 1, np.ptp(cloud.y) or 1])
-    for point, (x, y) in zip(scatter.standouts, (spots - low) / span, strict=True):
-        sides = [s for s in ((1, -1) if x < 0.5 else (-1, 1)) if 0 < x + 0.2 * s < 1]
-        options = [(side, lift) for lift in (0, 1, -1, 2, -2) for side in sides]
-        for side, lift in options:
-            centre = x + 0.09 * side, y + 0.06 * lift
-            if all(abs(centre[0] - a) > 0.18 or abs(centre[1] - b) > 0.05 for a, b in taken):
+    ax.scatter(
+        spots[:, 0], spots[:, 1], 46, facecolors="none", edgecolors=MUTED, linewidths=0.8, zorder=5
+    )
+    low, high = np.transpose([ax.get_xlim(), ax.get_ylim()])
+    spots = (spots - low) / (high - low)
+    taken = [(x, y, 0.0) for x, y in spots]  # centres and half widths, as shares of the axes
+    for point, (x, y) in zip(scatter.standouts, spots, strict=True):
+        for lift, side in product((0, -1, 1, -2, 2), (1, -1) if x < 0.5 else (-1, 1)):
+            across, up = x + 0.11 * side, y + 0.06 * lift
+            free = all(abs(across - a) > 0.1 + half or abs(up - b) > 0.05 for a, b, half in taken)
+            if free and 0.1 < across < 0.9 and 0.02 < up < 0.99:
                 break
-        taken.append(centre)
+        taken.append((across, up, 0.1))
         ax.annotate(
             f"row {point.row}",
             (point.x, point.y),
-            (6 * side, 10 * lift),
+            ((10 if lift else 6) * side, 11 * lift),
             textcoords="offset points",
             horizontalalignment="left" if side > 0 else "right",
             verticalalignment="center",
             color=MUTED,
             fontsize=8,
             path_effects=halo(ax),
+            arrowprops=_LEADER if lift else None,
             in_layout=False,
             zorder=6,
         )
@@ -120,9 +126,9 @@ def name_rows(ax: Axes, scatter: Scatter) -> None:
 def averages(cloud: Cloud, strips: Any) -> tuple[Floats, Floats, Floats]:
     """The mean x, the mean y and the number of rows in each strip, given each point's strip."""
     which = np.unique(strips, return_inverse=True)[1]
-    mass = np.bincount(which, cloud.mass)
-    x, y = (np.bincount(which, cloud.mass * values) / mass for values in (cloud.x, cloud.y))
-    return x, y, np.bincount(which, cloud.rows)
+    mass = totals(which, cloud.mass)
+    x, y = (totals(which, cloud.mass * values) / mass for values in (cloud.x, cloud.y))
+    return x, y, totals(which, cloud.rows)
 
 
 def trend(cloud: Cloud) -> tuple[Floats, Floats]:
@@ -136,7 +142,7 @@ def trend(cloud: Cloud) -> tuple[Floats, Floats]:
     x, y, counts = averages(cloud.take(order), strips)
     if len(x) <= 6:
         return x, y
-    mass = np.bincount(np.unique(strips, return_inverse=True)[1], mass)
+    mass = totals(np.unique(strips, return_inverse=True)[1], mass)
     # The trend stops short of the last few rows, which would swing it about.
     spare = min(rows[-1] / 100, 200)
     start, stop = x[np.searchsorted(counts.cumsum(), [spare, rows[-1] - spare])]
@@ -155,7 +161,7 @@ def trend(cloud: Cloud) -> tuple[Floats, Floats]:
 
 
 def draw_trend(ax: Axes, cloud: Cloud) -> None:
-    ax.plot(*trend(cloud), **FITTED | {"linewidth": 1.6}, gid="trend")
+    ax.plot(*trend(cloud), **fitted_line(width=1.6), gid="trend")
 
 
 def draw_band(ax: Axes, x: Floats, centre: Floats, margin: Floats, colour: str = BLUE) -> Any:
@@ -165,11 +171,14 @@ def draw_band(ax: Axes, x: Floats, centre: Floats, margin: Floats, colour: str =
 
 def level_axis(ax: Axes, levels: Sequence[str]) -> None:
     """Name the levels along the x axis, or some of them if they would not fit."""
-    step = -(-len(levels) // _MOST_TICKS)
+    room = title_room(ax)
+    step = -(-len(levels) // (room // 3))
     names = [label(level, 22) for level in levels[::step]]
-    upright = max(map(len, names)) * len(names) <= 36
-    slant = {} if upright else {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
-    ax.set_xticks(range(0, len(levels), step), names, **slant, **lettering())
+    upright = max(map(len, names)) * len(names) <= room
+    style = lettering()
+    if not upright:
+        style.update(rotation=40, ha="right", rotation_mode="anchor")
+    ax.set_xticks(range(0, len(levels), step), names, **style)
     ax.set_xlim(-0.6, len(levels) - 0.4)
     ax.xaxis.grid(False)
 

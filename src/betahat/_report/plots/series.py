@@ -15,30 +15,29 @@ from betahat._design.projection import Projection
 from betahat._design.rows import Rows
 from betahat._formula import Node
 from betahat._inference.estimate import Estimate
-from betahat._inference.leverage import Leverage
+from betahat._inference.influence import Deletions, Influence
 from betahat._inference.passes import fold_rows, require_source
 from betahat._report.plots.cloud import Cloud, Standout, highest, standouts
 from betahat._sources.chunk import Source
 
-MOST_POINTS = 4000  # rows beyond which a plot shows their density
+MOST_POINTS = 5000  # rows beyond which a plot shows their density
 _GOLDEN = 0.6180339887498949
 
 
-class Scale(NamedTuple):
+class Measures(NamedTuple):
     """What a worker needs of an estimate."""
 
     response: int
-    sigma: float
-    rank: int
     exact: bool
-    leverage: Leverage | None
+    predictor: Projection
+    influence: Influence | None
 
 
 @dataclass
 class View:
     """The values of one chunk's rows, each computed on first use. NaN marks a row not shown."""
 
-    scale: Scale
+    measures: Measures
     rows: Rows
     residuals: Floats
 
@@ -47,21 +46,22 @@ class View:
 
     @cached_property
     def residual(self) -> Floats:
-        values = self.residuals[self.scale.response]
-        return values * 0 if self.scale.exact else values
+        values = self.residuals[self.measures.response]
+        return values * 0 if self.measures.exact else values
 
     @property
     def observed(self) -> Floats:
-        return self.value(self.rows.design.formula.responses[self.scale.response])
+        return self.value(self.rows.design.formula.responses[self.measures.response])
 
     @property
     def target(self) -> Floats:
         """The response less any offsets."""
-        return self.value(self.rows.design.targets[self.scale.response])
+        return self.value(self.rows.design.targets[self.measures.response])
 
     @cached_property
     def fitted(self) -> Floats:
-        return self.observed - self.residual
+        offsets = map(self.value, self.rows.design.formula.offsets)
+        return sum(offsets, self.measures.predictor(self.rows)[0])
 
     @cached_property
     def weighted(self) -> Floats:
@@ -74,23 +74,13 @@ class View:
         return np.abs(self.weighted)
 
     @cached_property
-    def leverage(self) -> Floats:
-        assert self.scale.leverage is not None
-        values, weights = self.scale.leverage(self.rows), self.rows.analytic
-        return values if weights is None else values * weights
+    def deletions(self) -> Deletions:
+        assert self.measures.influence is not None
+        return self.measures.influence(self.rows, self.residuals)
 
     @cached_property
-    def standardised(self) -> Floats:
-        free = np.where(self.leverage < 1 - 1e-10, 1 - self.leverage, np.nan)
-        return self.weighted / (self.scale.sigma * np.sqrt(free))
-
-    @property
     def root_size(self) -> Floats:
-        return np.sqrt(np.abs(self.standardised))
-
-    @property
-    def cooks(self) -> Floats:
-        return self.standardised**2 * self.leverage / ((1 - self.leverage) * self.scale.rank)
+        return np.sqrt(np.abs(self.deletions.std_resid))
 
 
 Quantity = Callable[[View], Any]
@@ -143,7 +133,7 @@ class Series(NamedTuple):
     score: Quantity | None = None  # the rows that score highest are named
     group: Quantity | None = None
     weighted: bool = False  # whether analytic weights count in a point's mass, as frequencies do
-    needs_leverage: bool = False
+    needs_influence: bool = False
     cells: tuple[int, int] = (256, 256)
 
 
@@ -179,9 +169,9 @@ Gathered = tuple[int, list[Scatter]]  # with the number of input rows that they 
 
 
 def _of_chunk(
-    every: Sequence[Series], scale: Scale, dense: bool, rows: Rows, residuals: Floats
+    every: Sequence[Series], measures: Measures, dense: bool, rows: Rows, residuals: Floats
 ) -> Gathered:
-    view = View(scale, rows, residuals)
+    view = View(measures, rows, residuals)
     return rows.chunk.size, [_scatter(series, view, dense) for series in every]
 
 
@@ -203,9 +193,10 @@ def gather(
     if not every:
         return [None] * len(panels)
     source = require_source(source, "This plot")
-    leverage = Leverage.of(model) if any(series.needs_leverage for series in every) else None
-    scale = Scale(estimate.response, estimate.stats.sigma, model.rank, estimate.sse == 0, leverage)
-    of_chunk = partial(_of_chunk, every, scale, model.tally.rows > MOST_POINTS)
-    width = 16 + (leverage.width if leverage else 0)
+    influence = Influence.of(estimate) if any(s.needs_influence for s in every) else None
+    j = estimate.response
+    measures = Measures(j, estimate.sse == 0, model.predictor.take([j]), influence)
+    of_chunk = partial(_of_chunk, every, measures, model.tally.rows > MOST_POINTS)
+    width = 16 + (influence.width if influence else 0)
     found = iter(fold_rows(model, source, of_chunk, partial(_merge, every), width=width)[1])
     return [None if panel.series is None else next(found) for panel in panels]

@@ -13,7 +13,7 @@ from betahat._errors import BetahatError, suggestion
 from betahat._formula import Node
 from betahat._inference.estimate import Estimate
 from betahat._report.plots import marks
-from betahat._report.plots.canvas import BLUE, MUTED, describe, label, lettering
+from betahat._report.plots.canvas import BLUE, MUTED, describe, lettering, wrapped
 from betahat._report.plots.checks import residual_name
 from betahat._report.plots.lines import target_name
 from betahat._report.plots.series import Level, Linear, Panel, Scatter, Series, Variable, of
@@ -109,7 +109,7 @@ def added_variable(estimate: Estimate, *, terms: Names = None) -> list[Panel]:
     slopes = model.rank - model.intercept
 
     def panel(j: int) -> Panel:
-        # Column j of X inverse(X'X) is what the other columns leave of x_j, over its squared length.
+        # Column j of X inverse(X'X) is what the others leave of x_j, over its squared length.
         mix, whitener = DD(model.basis[j : j + 1] / model.unscaled_variances[j]), model.whitener
         levels = mix @ whitener.levels if whitener.levels.hi.size else whitener.levels[:1]
         rest = replace(whitener, numeric=mix @ whitener.numeric, levels=levels)
@@ -118,7 +118,7 @@ def added_variable(estimate: Estimate, *, terms: Names = None) -> list[Panel]:
         def draw(ax: Axes, scatter: Scatter) -> None:
             marks.draw_scatter(ax, scatter)
             ends = np.array([scatter.cloud.x.min(), scatter.cloud.x.max()])
-            ax.plot(ends, slope * ends, **marks.FITTED)
+            ax.plot(ends, slope * ends, **marks.fitted_line())
             if terms is None and j == chosen[-1] and len(chosen) < slopes:
                 _say_part(ax, f"the {len(chosen)} of {slopes:,} slopes with the largest |t|")
             title = f"{name}: slope {number(slope, 3)}"
@@ -155,13 +155,14 @@ def coefficients(
         for place, value in zip(places, values, strict=True):
             text = ax.annotate(number(value, 3), (value, place), (0, 6), textcoords="offset points")
             text.set(ha="center", size=8, color=MUTED, path_effects=marks.halo(ax), in_layout=False)
-        ax.set_yticks(places, [label(model.names[j], 32) for j in chosen], **lettering())
-        ax.set_ylim(len(chosen) - 0.5, -0.8)
+        ax.set_yticks(places, [wrapped(model.names[j], 20, 2) for j in chosen], **lettering())
+        ax.set_ylim(len(chosen) - 0.3, -0.8)
         ax.margins(x=0.08)
         if terms is None and len(chosen) < slopes:
             _say_part(ax, f"the {len(chosen)} of {slopes:,} slopes with the largest |t|")
         y = target_name(estimate)
         unit = f"SDs of {y} per SD" if standardised else f"change in {y} per unit"
-        describe(ax, f"Coefficients, {100 * level:g}% intervals", unit, "")
+        title = "Standardised" if standardised else "Coefficients"
+        describe(ax, f"{title}, {100 * level:g}% intervals", unit, "")
 
-    return [Panel(None, draw, height=max(1.1 + 0.33 * len(chosen), 2.2))]
+    return [Panel(None, draw, height=max(1.1 + 0.32 * len(chosen), 2.2))]

@@ -1,0 +1,67 @@
+"""The report: one HTML file with the summary, the checks, the pictures and the derivation."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from importlib.resources import files
+from math import isnan
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, StrictUndefined
+
+from betahat._errors import count, listing
+from betahat._files import atomic_path
+from betahat._inference.estimate import Estimate
+from betahat._report import summary
+from betahat._report.diagnostics import Diagnostics
+from betahat._report.explain import explain
+from betahat._report.gallery import exhibits
+from betahat._report.plots import require_not_input
+from betahat._report.text import plain
+from betahat._sources.chunk import Source
+
+_MOST_RESPONSES = 6  # that get checks and pictures, each from its own passes over the rows
+
+
+def _response(estimate: Estimate, source: Source | None) -> dict[str, Any]:
+    return {
+        "name": plain(estimate.model.responses[estimate.response]),
+        "verdict": source and Diagnostics(estimate, source)._repr_html_(),
+        "exhibits": exhibits(estimate, source),
+    }
+
+
+def _byline(estimates: Sequence[Estimate], source: Source | None) -> str:
+    first = estimates[0]
+    text = count(first.stats.nobs, "observation")
+    if source is not None and source.paths:  # not their folders, which the reader need not see
+        text += f" from {listing((Path(path).name for path in source.paths), most=3)}"
+    if len(estimates) == 1 and first.model.intercept and not isnan(r2 := first.stats.r2):
+        share = f"{r2:.1%}" if r2 < 0.9995 or first.sse == 0 else "over 99.9%"
+        text += f". The model accounts for {share} of the variance"
+    return plain(text + ".")
+
+
+def write_report(
+    estimates: Sequence[Estimate], source: Source | None, path: str | PathLike[str]
+) -> None:
+    """Write the report of a fit's responses. What needs the rows is left out if they are gone."""
+    require_not_input(path, source)
+    rows = source if source is not None and source.rereadable else None
+    environment = Environment(
+        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    template = environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8"))
+    with atomic_path(path) as temporary:
+        page = template.render(
+            formula=plain(estimates[0].model.design.formula.text),
+            byline=_byline(estimates, source),
+            summary=summary.as_html(*estimates),
+            has_rows=rows is not None,
+            responses=[_response(estimate, rows) for estimate in estimates[:_MOST_RESPONSES]],
+            total=len(estimates),
+            derivation=explain(tuple(estimates), rows).html(),
+        )
+        Path(temporary).write_text(page, "utf-8")
