@@ -1,0 +1,175 @@
+"""What leaving out each row would do, in closed form.
+
+With frequency weights, the figures are for leaving out one of a row's repeats.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import nan
+from operator import add
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from betahat._core.dd import Floats
+from betahat._design.projection import Projection
+from betahat._design.rows import Rows
+from betahat._engines import side_by_side
+from betahat._inference.estimate import Estimate
+from betahat._inference.leverage import Leverage
+from betahat._inference.passes import fold_rows, map_rows
+from betahat._sources.chunk import Source
+
+COLUMNS = ("leverage", "std_resid", "student_resid", "cooks_d", "dffits")
+_ROUNDING = 1e-11  # of a leverage, and of one row's share of the SSE
+
+
+def is_exact(estimate: Estimate) -> bool:
+    """Whether the residuals are zero, or only the rounding of the inputs."""
+    model, j = estimate.model, estimate.response
+    noise = model.noise.squares
+    rounding = noise[model.p + j] + noise[: model.p] @ model.solution.slopes.hi[:, j] ** 2
+    return bool(model.df_resid == 0 or estimate.sse <= rounding)
+
+
+@dataclass(frozen=True)
+class Pearson:
+    """Residuals times the root of their weight, over sigma: under the model, of variance near 1."""
+
+    response: int
+    scale: float
+
+    @staticmethod
+    def of(estimate: Estimate) -> Pearson:
+        return Pearson(estimate.response, nan if is_exact(estimate) else estimate.variance**-0.5)
+
+    def __call__(self, rows: Rows, residuals: Floats) -> Floats:
+        scaled = residuals[self.response] * self.scale
+        return scaled if rows.analytic is None else scaled * np.sqrt(rows.analytic)
+
+
+class Deletions(NamedTuple):
+    """Measures for each row of a chunk; all but the leverage are NaN where that is 1."""
+
+    leverage: Floats
+    std_resid: Floats
+    student_resid: Floats
+    cooks_d: Floats
+    dffits: Floats
+
+
+@dataclass(frozen=True)
+class Influence:
+    pearson: Pearson
+    leverage: Leverage
+    rank: int
+    df: int
+
+    @staticmethod
+    def of(estimate: Estimate) -> Influence:
+        model = estimate.model
+        return Influence(Pearson.of(estimate), Leverage.of(model), model.rank, model.df_resid)
+
+    @property
+    def width(self) -> int:
+        return self.leverage.width + 2 * len(COLUMNS)
+
+    def __call__(self, rows: Rows, residuals: Floats) -> Deletions:
+        hat = self.leverage(rows)
+        if rows.analytic is not None:
+            hat *= rows.analytic
+        free = 1 - hat
+        if (alone := free < _ROUNDING).any():
+            hat[alone], free[alone] = 1, nan
+        standard = self.pearson(rows, residuals) / np.sqrt(free)
+        squares, odds = standard * standard, hat / free
+        left = self.df - squares  # the SSE without the row, over sigma**2
+        left[left < _ROUNDING * self.df] = 0
+        student = standard * np.sqrt((self.df - 1) / left)
+        if self.df == 1:
+            student[:] = nan
+        return Deletions(
+            hat, standard, student, squares * odds / self.rank, student * np.sqrt(odds)
+        )
+
+
+@dataclass(frozen=True)
+class _Dfbetas:
+    influence: Influence
+    whitener: Projection
+    basis: Floats  # with rows of length 1
+
+    def __call__(self, rows: Rows, residuals: Floats) -> Floats:
+        deletions = self.influence(rows, residuals)
+        weights = 1.0 if rows.analytic is None else rows.analytic
+        shifts = self.basis @ self.whitener(rows)
+        shifts *= deletions.student_resid * np.sqrt(weights / (1 - deletions.leverage))
+        return shifts
+
+
+@dataclass(frozen=True)
+class _UsedRows:
+    function: Callable[[Rows, Floats], Floats | Deletions]
+
+    def __call__(self, rows: Rows, residuals: Floats) -> tuple[Floats, NDArray[np.bool_]]:
+        values, used = np.asarray(self.function(rows, residuals)), ~rows.skip
+        return values if used.all() else values.compress(used, axis=1), used
+
+
+def _per_used_row(
+    estimate: Estimate, source: Source, function: _UsedRows, outputs: int, width: int
+) -> tuple[NDArray[np.intp], Floats]:
+    """The positions of the rows used, and outputs x those rows."""
+    masks = [np.zeros(0, bool)]
+
+    def values(part: tuple[Floats, NDArray[np.bool_]]) -> Floats:
+        masks.append(part[1])
+        return part[0]
+
+    parts = map(values, map_rows(estimate.model, source, function, width))
+    table = side_by_side(parts, outputs, estimate.model.tally.rows)
+    return np.flatnonzero(np.concatenate(masks)), table
+
+
+def influence(estimate: Estimate, source: Source) -> tuple[NDArray[np.intp], Floats]:
+    """The positions of the rows used, and `COLUMNS` x those rows."""
+    measure = Influence.of(estimate)
+    return _per_used_row(estimate, source, _UsedRows(measure), len(COLUMNS), measure.width)
+
+
+def dfbetas(estimate: Estimate, source: Source) -> tuple[NDArray[np.intp], Floats]:
+    """The positions of the rows used, and coefficients x those rows."""
+    model, k = estimate.model, len(estimate.model.names)
+    lengths = np.where(model.kept, np.sqrt(model.unscaled_variances), nan)
+    measure = _Dfbetas(Influence.of(estimate), model.whitener, model.basis / lengths[:, None])
+    return _per_used_row(estimate, source, _UsedRows(measure), k, 3 * k + measure.influence.width)
+
+
+def total(rows: Rows, values: Floats) -> float:
+    """The sum over a chunk's used rows, counting their frequencies."""
+    return float(rows.without_skipped(values if rows.freq is None else values * rows.freq).sum())
+
+
+def left_out_squares(rows: Rows, deletions: Deletions) -> float:
+    """A chunk's part of PRESS, over sigma**2."""
+    return total(rows, deletions.std_resid**2 / (1 - deletions.leverage))
+
+
+@dataclass(frozen=True)
+class _Press:
+    influence: Influence
+
+    def __call__(self, rows: Rows, residuals: Floats) -> float:
+        return left_out_squares(rows, self.influence(rows, residuals))
+
+
+def press(estimate: Estimate, source: Source) -> float:
+    """The weighted sum of squared errors in predicting each row from all the others."""
+    model = estimate.model
+    unscaled = Influence(
+        Pearson(estimate.response, 1), Leverage.of(model), model.rank, model.df_resid
+    )
+    return fold_rows(model, source, _Press(unscaled), add, width=unscaled.width)

@@ -1,0 +1,116 @@
+"""Confidence intervals for the mean, and prediction intervals for one new observation."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from math import inf
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from betahat._core.dd import Floats
+from betahat._design.design import require_columns
+from betahat._design.projection import Projection
+from betahat._design.rows import Rows
+from betahat._engines import row_outputs
+from betahat._errors import BetahatError
+from betahat._inference.estimate import Estimate
+from betahat._inference.extrapolation import Extrapolation
+from betahat._inference.leverage import Leverage
+from betahat._inference.passes import Predictor, open_new
+from betahat._sources.chunk import Request, Source
+
+COLUMNS = ("fit", "se_fit", "conf_lo", "conf_hi", "pred_lo", "pred_hi", "extrapolates")
+
+
+@dataclass(frozen=True)
+class _Intervals:
+    """A chunk and its predictions -> `COLUMNS` x rows."""
+
+    leverage: Leverage
+    sandwich: tuple[Projection, Floats] | None  # a robust covariance's coordinates and meat
+    extrapolation: Extrapolation
+    variance: float
+    critical: float
+    weights: str | float
+    average_weight: float
+
+    def _noise(self, rows: Rows) -> Floats | float:
+        """The variance of each new observation; NaN where its weight is missing or zero."""
+        if not isinstance(self.weights, str):
+            return self.variance / self.weights
+        weights = np.asarray(rows.chunk.numbers[self.weights], np.float64)
+        if (bad := (weights < 0) | (weights == inf)).any():
+            row = int(bad.argmax())
+            raise BetahatError(
+                f"The weight {self.weights!r} is {weights[row]:g} at {rows.chunk.place(row)}. "
+                "Weights must be finite, and 0 or more."
+            )
+        return self.variance / np.where(weights > 0, weights, np.nan)
+
+    def __call__(self, rows: Rows, predictions: Floats) -> Floats:
+        leverage = self.leverage(rows)
+        if self.sandwich is None:
+            spread = leverage * self.variance
+        else:
+            whitener, meat = self.sandwich
+            z = whitener(rows)
+            spread = np.einsum("ij,ij->j", meat @ z, z).clip(0)
+        result = np.empty((len(COLUMNS), len(spread)))
+        result[0] = fit = predictions[0]
+        np.sqrt(spread, out=result[1])
+        for at, se in (2, result[1]), (4, np.sqrt(spread + self._noise(rows))):
+            margin = self.critical * se
+            np.subtract(fit, margin, out=result[at])
+            np.add(fit, margin, out=result[at + 1])
+        result[6] = self.extrapolation(rows, leverage * self.average_weight)
+        return result
+
+
+def interval_predictor(
+    estimate: Estimate, source: Source, level: float = 0.95, weights: str | float | None = None
+) -> tuple[Request, Predictor]:
+    """What to read from new data, and the function from each chunk to `COLUMNS` x rows.
+
+    `extrapolates` is 1 or 0. A new row has variance sigma**2 / weight. `weights` is a number or a
+    column; by default it is the fit's column of weights if the new data has it, and otherwise the
+    average weight of the fitted rows, so that the scale of the weights never matters.
+    """
+    model, meat = estimate.model, estimate.covariance.meat
+    design, request = model.design, model.design.prediction_request
+    average = float(model.moments.weight.hi) / model.tally.nobs
+    if weights is None:
+        weights = design.weights if design.weights and design.weights in source.names else average
+    if isinstance(weights, str):
+        require_columns(source, [weights])
+        request = request._replace(numbers=tuple(dict.fromkeys((*request.numbers, weights))))
+    elif not isinstance(weights, Real) or not 0 < float(weights) < inf:
+        raise BetahatError("weights= is a positive number, or names a column of the new data.")
+    leverage = Leverage.of(model)
+    intervals = _Intervals(
+        leverage,
+        None if meat is None else (model.whitener, meat[estimate.response]),
+        Extrapolation.of(model),
+        estimate.variance,
+        estimate.critical_t(level),
+        weights,
+        average,
+    )
+    width = len(COLUMNS) + (leverage.width if meat is None else 2 * len(model.names))
+    projection = model.predictor.take([estimate.response])
+    predictor = Predictor(design, projection, design.is_large(source), intervals)
+    return design.sized(request, source, outputs=width), predictor
+
+
+def predict_interval(
+    estimate: Estimate, new: Any, level: float = 0.95, *, weights: str | float | None = None
+) -> Any:
+    """A table of `COLUMNS` with a row for each row of `new`; lazy for distributed data."""
+    source = open_new(estimate.model.design, new)
+    request, predictor = interval_predictor(estimate, source, level, weights)
+    values = row_outputs(source, request, predictor, COLUMNS, flags=COLUMNS[-1:])
+    if not isinstance(values, np.ndarray):
+        return values
+    columns = dict(zip(COLUMNS, values, strict=True))
+    return source.table(columns | {"extrapolates": values[-1] > 0}, slice(None))

@@ -1,0 +1,40 @@
+"""What a statistical test returns."""
+
+from __future__ import annotations
+
+from math import isnan, nan
+from typing import NamedTuple
+
+from betahat._inference import distributions
+
+
+class Significance(NamedTuple):
+    """The result of a test. If it is undefined, `stat` and `p` are NaN and `note` says why."""
+
+    name: str
+    stat: float
+    df: int | tuple[int, int] | None  # one number for chi-squared, and a pair for F
+    p: float
+    note: str = ""
+
+    @staticmethod
+    def f(name: str, stat: float, top: int, bottom: int) -> Significance:
+        p = distributions.f_upper(stat, top, bottom)
+        return Significance(name, float(stat), (top, bottom), p)
+
+    @staticmethod
+    def chi2(name: str, stat: float, df: int) -> Significance:
+        return Significance(name, float(stat), df, distributions.chi2_upper(stat, df))
+
+    @staticmethod
+    def undefined(name: str, why: str) -> Significance:
+        return Significance(name, nan, None, nan, why)
+
+    def __repr__(self) -> str:
+        if isnan(self.stat):
+            return f"{self.name}: undefined. {self.note}"
+        if self.df is None:
+            return f"{self.name}: {self.stat:.4g}. {self.note}"
+        law = "F({}, {})".format(*self.df) if isinstance(self.df, tuple) else f"chi2({self.df})"
+        p = "p < 1e-99" if self.p < 1e-99 else f"p = {self.p:.3g}"
+        return f"{self.name}: {law} = {self.stat:.4g}, {p}. {self.note}".rstrip(" .")
