@@ -130,7 +130,7 @@ def test_poorly_connected_data_converges(firms):
         sparse.csc_array((np.ones(len(rows)), (rows, data[n]))) for n in ("worker", "firm")
     )
     dummies = sparse.hstack([worker, firm[:, 1:]], format="csc")
-    solver, left = splu(dummies.T @ dummies), np.column_stack([data["x"], data["y"]])
+    solver, left = splu((dummies.T @ dummies).tocsc()), np.column_stack([data["x"], data["y"]])
     for _ in range(3):
         left -= dummies @ solver.solve(dummies.T @ left)
     fit = bh.ols("y ~ x | worker + firm", data)

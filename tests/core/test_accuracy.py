@@ -136,7 +136,8 @@ def test_a_shifted_copy_goes_and_a_cubic_in_years_stays(dtype, n):
 def test_many_columns_with_dependencies_match_a_fit_without_them():
     rng = np.random.default_rng(9)
     X, y = rng.integers(-9, 9, (400, 150)).astype(float), rng.normal(size=400)
-    X[:, 40], X[:, 149] = X[:, 3] - X[:, 20], X[:, 100] + 2 * X[:, 40]
+    X[:, 40] = X[:, 3] - X[:, 20]
+    X[:, 149] = X[:, 100] + 2 * X[:, 40]
     fit, reduced = bh.ols_arrays(X, y), bh.ols_arrays(np.delete(X, [40, 149], axis=1), y)
     np.testing.assert_allclose(np.delete(fit.coef, [41, 150]), reduced.coef, rtol=1e-9)
     np.testing.assert_allclose(np.delete(fit.se, [41, 150]), reduced.se, rtol=1e-11)
@@ -150,7 +151,7 @@ def test_extreme_magnitudes_are_refused_by_name(scale, n):
         bh.ols("y ~ dose", {"dose": x * scale, "y": y})
 
 
-@pytest.mark.parametrize(("x_scale", "y_scale"), [(1e98, 1e-98), (1e-98, 1e98), (1e-98, 1e-98)])
+@pytest.mark.parametrize(("x_scale", "y_scale"), [(1e68, 1e-68), (1e-68, 1e68), (1e-68, 1e-68)])
 def test_magnitudes_within_the_limit_are_right(x_scale, y_scale):
     X, y = awkward("nearer", 50, np.random.default_rng(11))
     fit, plain = bh.ols_arrays(X * x_scale, y * y_scale), bh.ols_arrays(X, y)

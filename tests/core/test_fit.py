@@ -186,7 +186,7 @@ def test_a_small_file_needs_no_heavy_imports(galton):
     assert not {"numba", "pandas", "pyarrow", "matplotlib", "scipy.stats", "dask"} & set(loaded)
 
 
-@pytest.mark.parametrize("scale", [1e-90, 1e-7, 1, 1e5, 1e90])
+@pytest.mark.parametrize("scale", [1e-60, 1e-7, 1, 1e5, 1e60])
 def test_the_summary_fits_the_terminal_at_any_scale(houses, scale):
     long = "a_very_long_name_" * 3
     data = houses.assign(price=-houses.price * scale, **{long: 1.8e9 + houses.age})

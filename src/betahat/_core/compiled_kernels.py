@@ -7,7 +7,7 @@ import numpy as np
 from betahat._core.columns import Codes, Columns
 from betahat._core.dd import DD, Floats, rounded
 from betahat._core.moments import Moments
-from betahat._core.packing import BLOCK, PITCH, Layout, buffer, pack
+from betahat._core.packing import BLOCK, PITCH, Layout, buffer, pack, upcoming
 from betahat._core.simd import (
     LANES,
     dd_add,
@@ -16,6 +16,7 @@ from betahat._core.simd import (
     helper,
     kernel,
     load,
+    prefetch,
     splat,
     store,
     total,
@@ -30,10 +31,12 @@ _PANEL = 12  # columns that stay in the first-level cache while the others strea
 
 
 @helper
-def _tile(z: Any, i: int, j: int, sums: Any, size: int) -> None:
+def _tile(z: Any, i: int, j: int, sums: Any, size: int, ahead: tuple[int, int]) -> None:
     """The 3 x 3 products of columns i.. and j..: nine multiply-adds for six loads."""
     s00 = s01 = s02 = s10 = s11 = s12 = s20 = s21 = s22 = splat(0.0)
     for row in range(0, BLOCK, LANES):
+        prefetch(ahead[0] + 8 * row)
+        prefetch(ahead[1] + 8 * row)
         a, b = i * PITCH + row, j * PITCH + row
         a0, a1, a2 = load(z, a), load(z, a + PITCH), load(z, a + 2 * PITCH)
         b0, b1, b2 = load(z, b), load(z, b + PITCH), load(z, b + 2 * PITCH)
@@ -51,14 +54,18 @@ def _tile(z: Any, i: int, j: int, sums: Any, size: int) -> None:
 @kernel
 def _rough_products(table: Any, shift: Any, skip: Any, z: Any, high: Any, low: Any) -> None:
     width, size = len(table), high.shape[1]
-    block = np.zeros(_PANEL * size)
+    block, spacing = np.zeros(_PANEL * size), max(1, width // 9)
     for start in range(0, len(skip), BLOCK):
         pack(table, shift, skip, start, z, z, np.bool_(False))
+        tile = 0
         for first in range(0, width, _PANEL):
             last = min(first + _PANEL, width)
             for j in range(first, width, 3):
                 for i in range(first, min(last, j + 1), 3):
-                    _tile(z[first * PITCH :], i - first, j - first, block[first:], size)
+                    # Fetching the next block between the sums hides the wait for memory.
+                    column, tile = 1 + tile // spacing * 2, tile + 1
+                    ahead = upcoming(table, column, start), upcoming(table, column + 1, start)
+                    _tile(z[first * PITCH :], i - first, j - first, block[first:], size, ahead)
             for i in range(first, last):
                 for j in range(i - i % LANES, width, LANES):
                     at = i * size + j
@@ -69,7 +76,7 @@ def _rough_products(table: Any, shift: Any, skip: Any, z: Any, high: Any, low: A
 
 @helper
 def _add_product(top: Any, rest: Any, a: Any, a_low: Any, b: Any, b_low: Any) -> Any:
-    # `top` stays within a factor of two of where it began, so `top - moved` is exact.
+    # `top` is larger than the product, so `top - moved` is exact.
     moved = fma(a, b, top)
     return moved, rest + fma(a, b_low, fma(a_low, b, fma(a, b, top - moved)))
 
@@ -86,9 +93,10 @@ def _bank(sums: Any, i: int, j: int, top: Any, rest: Any, anchor: Any) -> None:
 @helper
 def _exact_tile(high: Any, low: Any, norms: Any, i: int, j: int, sums: Any) -> None:
     # No partial sum exceeds the product of the norms (Cauchy-Schwarz), so sums that start at
-    # over three times that lie on a fixed grid, and what falls off it is caught exactly.
-    c00, c01 = splat(4 * norms[i] * norms[j]), splat(4 * norms[i] * norms[j + 1])
-    c10, c11 = splat(4 * norms[i + 1] * norms[j]), splat(4 * norms[i + 1] * norms[j + 1])
+    # over twice that lie on a fixed grid, and what falls off it is caught exactly.
+    first, second = splat(2.01 * norms[i]), splat(2.01 * norms[i + 1])
+    c00, c01 = first * splat(norms[j]), first * splat(norms[j + 1])
+    c10, c11 = second * splat(norms[j]), second * splat(norms[j + 1])
     t00, t01, t10, t11 = c00, c01, c10, c11
     r00 = r01 = r10 = r11 = splat(0.0)
     for row in range(0, BLOCK, LANES):
@@ -209,7 +217,7 @@ def exact_products(columns: Columns, shift: Floats) -> DD:
 def sums_by_code(columns: Columns, shift: Floats, codes: Codes, count: int) -> DD:
     layout, width = Layout(columns), len(shift) + 1
     sums = np.zeros((count, width, 2))
-    codes = np.require(codes, np.int32, "CW")  # one array type, so one compilation
+    codes = np.require(codes, np.int32, ["C", "W"])  # one array type, so one compilation
     _sums_by_code(layout.table, shift, columns.skip, buffer(width), buffer(width), codes, sums)
     return DD(sums[:, :, 0], sums[:, :, 1])
 

@@ -95,6 +95,20 @@ def _copy(out: Any, table: Any, j: int, part: int, start: int, rows: int) -> Non
 
 
 @helper
+def upcoming(table: Any, j: int, start: int) -> int:
+    """Where column j's share of the next block's memory begins; a share is BLOCK float64s.
+
+    Columns that are interleaved in one array get consecutive shares of it.
+    """
+    j = min(j, len(table) - 1)
+    address, stride = table[j, 0, 0], table[j, 0, 1]
+    share = (j - 1) * 8
+    while share >= stride > 8:
+        share -= stride
+    return address + (start + BLOCK) * stride + (share * BLOCK if stride > 8 else 0)
+
+
+@helper
 def _clear_row(high: Any, low: Any, width: int, row: int, exact: bool) -> None:
     for j in range(width):
         high[j * PITCH + row] = 0.0

@@ -22,7 +22,7 @@ _INT32 = ir.IntType(32)
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 
 
-class _VectorType(types.Type):  # type: ignore[misc]
+class _VectorType(types.Type):
     def __init__(self) -> None:
         super().__init__(name="betahat_vector")
 
@@ -75,7 +75,7 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
 
 
 def _to_float(builder: Any, value: Any, dtype: Any, target: Any) -> Any:
-    if isinstance(dtype, types.Integer):
+    if hasattr(dtype, "signed"):
         return (builder.sitofp if dtype.signed else builder.uitofp)(value, target)
     return value if dtype.bitwidth == 64 else builder.fpext(value, target)
 

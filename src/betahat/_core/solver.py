@@ -136,15 +136,19 @@ def _eliminate(work: DD, pivots: DD, start: int, stop: int, settle: Callable[[in
     return _eliminate(work, pivots, middle, stop, settle)
 
 
-def _input_noise(noise: Noise, kept: NDArray[np.bool_], weights: Floats, column: int) -> float:
-    """The sum of squares that rounded inputs could leave in an exact dependency."""
-    squares = weights**2 * noise.squares[: column + 1]
-    inputs = noise.inputs[column]
-    kin = [j for j in np.flatnonzero(kept[:column]).tolist() if noise.inputs[j] <= inputs]
-    if kin and frozenset().union(*(noise.inputs[j] for j in kin)) == inputs:
-        # x, x**2 and x**3 all see the same rounded x, so it cannot blur them into each other.
-        squares[[*kin, column]] = 0
-    return float(squares.sum())
+def _input_noise(noise: Noise, cross: Floats, weights: Floats) -> float:
+    """The sum of squares that rounded inputs could leave in a combination of the first columns."""
+    groups: dict[object, list[int]] = {}
+    for column in np.flatnonzero(weights).tolist():
+        for name in noise.inputs[column] or [column]:
+            groups.setdefault(name, []).append(column)
+    total = 0.0
+    for group in groups.values():
+        own, squares, block = weights[group], noise.squares[group], cross[np.ix_(group, group)]
+        # x, x**2 and x**3 all see the same rounded x: where they cancel, so does its rounding.
+        shared = (squares / block.diagonal()).max() * max(own @ block @ own, 0)
+        total += min(own**2 @ squares, shared)
+    return total
 
 
 def _solve_in_extended(unit: DD, p: int, noise: Noise) -> Solution:
@@ -159,7 +163,7 @@ def _solve_in_extended(unit: DD, p: int, noise: Noise) -> Solution:
         blur = weights**2 @ noise.squares[: j + 1]
         constant = squares[j] <= noise.squares[j]
         explained = constant or (
-            pivot.hi <= blur and pivot.hi <= _input_noise(noise, kept, weights, j)
+            pivot.hi <= blur and pivot.hi <= _input_noise(noise, unit.hi, weights)
         )
         if not explained and pivot.hi > SMALLEST_SHARE * parts.sum():
             pivots[j] = pivot

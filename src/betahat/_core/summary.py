@@ -13,8 +13,8 @@ from betahat._core.dd import DD, Floats, rounded
 from betahat._core.levels import Block, LevelSums, level_sums
 from betahat._core.moments import Moments
 
-# Squares of such numbers, and the low halves of those squares, must stay within float64.
-LARGEST, SMALLEST = 1e100, 1e-100
+# A slope is a ratio of such numbers, and its variance must stay within float64.
+LARGEST, SMALLEST = 1e70, 1e-70
 
 
 class OutOfRangeError(Exception):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import product, zip_longest
 from math import isfinite, prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -49,7 +49,6 @@ class Predictor(NamedTuple):
     term: int
     parts: Mapping[int, float]  # the summary's columns that add up to it; none for an empty cell
     columns: frozenset[str]  # the inputs that its numeric part is computed from
-    levels: frozenset[tuple[str]]  # the factors' columns that multiply it
 
 
 @dataclass(frozen=True)
@@ -66,7 +65,7 @@ class Coding:
 
     @cached_property
     def inputs(self) -> list[frozenset[object]]:
-        return [p.columns | p.levels for p in self.predictors]
+        return [p.columns for p in self.predictors]
 
     @cached_property
     def selection(self) -> list[int] | None:
@@ -200,8 +199,7 @@ def _code(design: Design, keys: tuple[LevelKey, ...], sum_contrasts: bool) -> Co
     rounding = np.array(
         [max((design.types[n].rounding for n in names), default=0) for names in inputs]
     )
-    contrasted = frozenset().union(*pattern)
-    return Coding(tuple(predictors), terms, factors, contrasted, responses, keys, rounding)
+    return Coding(tuple(predictors), terms, factors, frozenset().union(*pattern), responses, keys, rounding)
 
 
 def _term_predictors(
@@ -214,9 +212,9 @@ def _term_predictors(
     block = next((i for i, s in enumerate(design.factor_sets) if s.factors == crossed), None)
     predictors = []
     for backwards in product(*choices[::-1]):  # the first variable changes fastest
-        chosen = backwards[::-1]
+        chosen: Any = backwards[::-1]
         numeric = tuple(choice for choice in chosen if isinstance(choice, Piece))
-        contrasts = [choice for choice in chosen if not isinstance(choice, Piece)]
+        contrasts: list[Any] = [choice for choice in chosen if not isinstance(choice, Piece)]
         multiplier = design.products[numeric] if numeric else INDICATOR
         parts = {multiplier: 1.0}
         if block is not None:
@@ -227,8 +225,7 @@ def _term_predictors(
                     parts[place[key]] = prod(sign for _, sign in cell)
         name = ":".join(c.label if isinstance(c, Piece) else c[0] for c in chosen)
         inputs = design.inputs[multiplier] if numeric else frozenset()
-        levels = frozenset((name,) for name, _ in contrasts)
-        predictors.append(Predictor(name, index, parts, inputs, levels))
+        predictors.append(Predictor(name, index, parts, inputs))
     return predictors
 
 

@@ -181,7 +181,8 @@ class Design:
     @cached_property
     def request(self) -> Request:
         """What fitting reads."""
-        nodes = (*self.formula.responses, *self.variables, *self.formula.offsets)
+        responses = (Node("group", None, (y,)) for y in self.formula.responses)  # never factors
+        nodes = (*responses, *self.variables, *self.formula.offsets)
         numbers, labels, _ = self.needs(nodes, (self.weights, self.freq))
         return Request(numbers, tuple(dict.fromkeys(chain(labels, self.required, *self.absorbed))))
 
@@ -248,3 +249,10 @@ def design_for(
     required: tuple[str, ...],
 ) -> Design:
     return Design(expand(text, available), dict(types), weights, freq, required)
+
+
+def weight_columns(weights: str | None, freq: str | None) -> tuple[str, ...]:
+    for option, name in ("weights", weights), ("freq", freq):
+        if name is not None and not (isinstance(name, str) and name):
+            raise BetahatError(f"{option}= names a column of the data. Add the values as a column.")
+    return tuple(filter(None, (weights, freq)))

@@ -5,22 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from betahat._design.design import bind
+from betahat._design.design import bind, weight_columns
 from betahat._engines import open_data
 from betahat._errors import BetahatError
+from betahat._estimators.moments import Moments, fit_moments
 from betahat._fit import result
 from betahat._formula import mentioned, quote
 from betahat._inference.covariance import Cluster, covariance, kind_of, require_rows_for_sandwich
 from betahat._inference.fitting import fit_design
 from betahat._inference.learning import learn
 from betahat._sources.arrays import one_column, split_columns, table_of
-
-
-def weight_columns(weights: str | None, freq: str | None) -> tuple[str, ...]:
-    for option, name in ("weights", weights), ("freq", freq):
-        if name is not None and not (isinstance(name, str) and name):
-            raise BetahatError(f"{option}= names a column of the data. Add the values as a column.")
-    return tuple(filter(None, (weights, freq)))
 
 
 def ols(
@@ -62,9 +56,7 @@ def ols(
     >>> round(fit.coef["x"], 2), round(fit.stats.r2, 3)
     (1.9, 0.976)
     """
-    if type(data).__name__ == "Moments":
-        from betahat._estimators.moments import fit_moments
-
+    if isinstance(data, Moments):
         return fit_moments(formula, data, weights, freq, vcov)
     return _fit(formula, data, weights, freq, vcov, progress=progress)
 

@@ -101,7 +101,7 @@ def response_notes(estimate: Estimate) -> Iterator[str]:
         return
     elif estimate.sse == 0:
         yield f"The model fits {name} exactly, so t, p, F and the likelihood are undefined."
-    elif estimate.sse < noise[model.p + j] + noise[: model.p] @ model.solution.slopes.hi[:, j] ** 2:
+    elif estimate.sse < noise[model.p + j]:
         yield f"The model fits {name} to within rounding, so errors and tests measure only that."
     elif (
         estimate.covariance.meat is not None
