@@ -52,3 +52,11 @@ def test_the_trend_of_a_straight_line_is_that_line(n):
 def test_the_trend_of_a_few_distinct_values_joins_their_means():
     x, y = np.repeat([0.0, 1, 5], 4), np.arange(12.0)
     np.testing.assert_allclose(trend(cloud_of(x, y)), [[0, 1, 5], [1.5, 5.5, 9.5]])
+
+
+def test_the_trend_makes_nothing_up_between_clusters():
+    rng = np.random.default_rng(0)
+    x = np.concatenate([rng.uniform(0, 1, 300), rng.uniform(9, 10, 300)])
+    at, height = trend(cloud_of(x, rng.normal(size=600)))
+    assert not ((at > 1) & (at < 9)).any()
+    assert abs(height).max() < 0.5

@@ -146,7 +146,9 @@ def trend(cloud: Cloud) -> tuple[Floats, Floats]:
     # The trend stops short of the last few rows, which would swing it about.
     spare = min(rows[-1] / 100, 200)
     start, stop = x[np.searchsorted(counts.cumsum(), [spare, rows[-1] - spare])]
-    grid = np.linspace(start, stop, 60)
+    # It is computed only where there are rows, and runs straight across any gap.
+    after = np.searchsorted(x, np.linspace(start, stop, 60))
+    grid = np.unique(x[[after, (after - 1).clip(after[0])]])
     gaps = (x - grid[:, None]) / np.ptp(x)
     nearest = np.argsort(np.abs(gaps), axis=1)
     share = np.interp(np.log(rows[-1]), np.log([100, 1e5]), [2 / 3, 0.1])
