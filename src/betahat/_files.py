@@ -87,7 +87,8 @@ def _wait_for(descriptor: int) -> None:
 
         while True:
             with suppress(OSError):  # it gives up every ten seconds
-                return msvcrt.locking(descriptor, msvcrt.LK_LOCK, 1)
+                msvcrt.locking(descriptor, msvcrt.LK_LOCK, 1)
+                break
     else:
         import fcntl
 

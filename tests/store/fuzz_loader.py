@@ -12,6 +12,7 @@ import warnings
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 from store.stored_fits import VERSION_1, resealed, version_1_rows
 
 import betahat as bh
@@ -88,7 +89,8 @@ def fuzz(inputs, seed, folder):
         try:
             fit = bh.load(path)
             outcome = "loaded"
-            str(fit), json.dumps(fit.to_dict(), allow_nan=False), fit.predict(rows)
+            with np.errstate(all="ignore"):  # no check can tell a forged covariance from a real one
+                str(fit), json.dumps(fit.to_dict(), allow_nan=False), fit.predict(rows)
             fit.update(rows, vcov="iid")
         except bh.BetahatError:
             pass

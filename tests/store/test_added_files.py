@@ -45,6 +45,12 @@ def test_models_that_share_a_file_do_not_merge(days, reloaded):
         bh.merge(fits).update("copy.csv")
 
 
+def test_a_fit_from_moments_knows_its_files(days, reloaded):
+    fit = reloaded(bh.ols("price ~ area", bh.moments("a.csv")))
+    with pytest.raises(bh.BetahatError, match="already added"):
+        fit.update("a.csv")
+
+
 def test_a_saved_fit_of_a_table_merges_once(houses, folder):
     bh.ols(FORMULA, houses[:50]).save("day.json")
     bh.merge([bh.ols(FORMULA, houses[50:]), "day.json"]).save("total.json")
@@ -61,7 +67,7 @@ def test_one_fit_of_two_copies_says_so(days):
 def test_a_file_that_grew_is_refused_but_one_that_was_replaced_is_not(days, houses, reloaded):
     model = reloaded(bh.ols(FORMULA, "a.csv"))
     houses.to_csv("a.csv", index=False)
-    with pytest.raises(bh.BetahatError, match="The first 40 rows of a.csv were already added"):
+    with pytest.raises(bh.BetahatError, match=r"The first 40 rows of a.csv were already added"):
         model.update("a.csv")
     houses[40:].to_csv("a.csv", index=False)
     assert_same_fit(model.update("a.csv"), bh.ols(FORMULA, houses))

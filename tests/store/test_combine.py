@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -38,7 +40,7 @@ def awkward_rows(kind, rng, n=90):
 def test_any_split_order_and_merge_tree_keeps_the_promise(kind, cuts, weights, random):
     rows = awkward_rows(kind, np.random.default_rng(random.randrange(1000)))
     edges = [0, *sorted(cuts), len(rows)]
-    pending = [rows[start:stop] for start, stop in zip(edges, edges[1:], strict=False)]
+    pending = [rows[start:stop] for start, stop in pairwise(edges)]
 
     def fitted(part):
         if isinstance(part, pd.DataFrame):

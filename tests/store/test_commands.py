@@ -1,6 +1,5 @@
 import io
 import json
-import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -81,7 +80,10 @@ def test_the_lock_admits_one_thread_at_a_time(folder):
     Path("count").write_text("0")
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(add_one, range(300)))
-    assert (Path("count").read_text(), os.listdir()) == ("300", ["count"])
+    assert (Path("count").read_text(), [file.name for file in folder.iterdir()]) == (
+        "300",
+        ["count"],
+    )
 
 
 STALLS_IN_MID_WRITE = """
@@ -184,4 +186,4 @@ def test_parquet_refuses_a_later_type_that_would_change_values(folder):
     assert write_tables([pl.DataFrame({"x": [1]}), pl.DataFrame({"x": [2.0]})], "a.parquet") == 2
     with pytest.raises(bh.BetahatError, match="Int64 at first and Float64 later"):
         write_tables([pl.DataFrame({"x": [1]}), pl.DataFrame({"x": [2.5]})], "b.parquet")
-    assert os.listdir() == ["a.parquet"]
+    assert [file.name for file in folder.iterdir()] == ["a.parquet"]

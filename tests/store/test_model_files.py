@@ -143,7 +143,7 @@ def test_bad_paths_are_refused(houses, folder):
     ]:
         with pytest.raises(bh.BetahatError, match=reason):
             action()
-    assert os.listdir() == ["data.csv"]
+    assert [file.name for file in folder.iterdir()] == ["data.csv"]
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX links and permissions")

@@ -31,7 +31,8 @@ class FileRecord(NamedTuple):
     rows: int  # read
     used: int
     size: int = 0  # in bytes
-    digest: str = ""  # of the bytes and the first row; empty if they cannot be read again
+    digest: str = ""  # of the bytes; empty if they cannot be read again
+    reading: str = ""  # of those and the first row; empty if that depends on a model yet to come
     balance: float = 0.0  # the columns' means over their root mean squares, averaged
     first_row: str = ""  # tells apart a workbook's sheets, and partitions; never saved
     sums: Floats | None = None  # of 1, each column and each square, while the file is being read
@@ -75,21 +76,23 @@ def joined(before: tuple[FileRecord, ...], after: tuple[FileRecord, ...]) -> tup
     return before + after
 
 
-def _digest(path: Path, size: int, first_row: str) -> str:
-    """Of the first `size` bytes of a file; empty if it is gone."""
+def _digests(path: Path, size: int, first_row: str) -> tuple[str, str]:
+    """Of the first `size` bytes of a file, without and with its first row; empty if it is gone."""
     spans = [(0, size)]
     if size > _WHOLE:
         spots = ((size * at // _SPOTS, _SPOT) for at in range(1, _SPOTS))
         spans = [(0, _EDGE), *spots, (size - _EDGE, _EDGE)]
-    digest = sha256(f"{size} {first_row}".encode())
+    digest = sha256(b"%d " % size)
     try:
         with path.open("rb", buffering=0) as file:
             for start, length in spans:
                 file.seek(start)
                 digest.update(file.read(length))
     except OSError:
-        return ""
-    return digest.hexdigest()[:32]
+        return "", ""
+    of_bytes = digest.hexdigest()[:32]
+    digest.update(first_row.encode())
+    return of_bytes, digest.hexdigest()[:32]
 
 
 def _balance(design: Design, sums: Floats) -> float:
@@ -110,16 +113,19 @@ def identified(
         path = Path(record.title).absolute()
         if record.sums is not None and record.used and str(path) in paths and path.exists():
             size = path.stat().st_size
-            digest = _digest(path, size, record.first_row)
-            record = record._replace(
-                size=size, digest=digest, balance=_balance(design, record.sums)
-            )
+            digest, reading = _digests(path, size, record.first_row)
+            if design.formula.responses:
+                record = record._replace(reading=reading, balance=_balance(design, record.sums))
+            record = record._replace(size=size, digest=digest)
         yield record._replace(sums=None)
 
 
 def _is_same(a: FileRecord, b: FileRecord) -> bool:
     """Given equal digests. Other rows are used if the missing values were spelt otherwise."""
-    return a.rows == b.rows and (a.used != b.used or abs(a.balance - b.balance) <= _SAME_BALANCE)
+    if not (a.reading and b.reading):
+        return a.rows == b.rows
+    is_alike = a.used != b.used or abs(a.balance - b.balance) <= _SAME_BALANCE
+    return a.rows == b.rows and a.reading == b.reading and is_alike
 
 
 def repeats(groups: Iterable[Sequence[FileRecord]]) -> Iterator[tuple[FileRecord, FileRecord]]:
@@ -151,11 +157,10 @@ def require_new(held: Sequence[FileRecord], added: Sequence[FileRecord]) -> None
     latest = {record.name: record for record in held if record.digest}
     for new in added:
         earlier = latest.get(new.name)
-        if (
-            earlier
-            and earlier.size < new.size
-            and earlier.digest == _digest(Path(new.title), earlier.size, new.first_row)
-        ):
+        if not earlier or earlier.size >= new.size:
+            continue
+        digest, reading = _digests(Path(new.title), earlier.size, new.first_row)
+        if earlier.digest == digest and earlier.reading in (reading, ""):
             raise BetahatError(
                 f"The first {earlier.rows:,} rows of {new.title} were already added to this model, "
                 "before the file grew. Add only the new rows, or fit the whole file afresh."

@@ -28,7 +28,7 @@ Decimals: TypeAlias = NDArray[Any]
 _Terms: TypeAlias = Sequence[tuple[NDArray[np.intp], DD]]  # row i = sum of weight[i] * row index[i]
 _MOST_CANCELLATION = 1e19  # of squares; moments carry 31 digits
 
-_decimals = np.frompyfunc(Decimal, 1, 1)
+_decimals: Any = np.frompyfunc(Decimal, 1, 1)
 
 
 def _long(degree: int) -> Any:
@@ -129,7 +129,7 @@ def learnt_from(design: Design, node: Node, parts: Sequence[tuple[Basis, Summary
     with _long(degree := len(columns)):
         undone = [_inverse(_polynomials(basis, degree)) for basis, _ in parts]
         grams = [_gram(summary.numeric.take(columns)) for _, summary in parts]
-        basis = _learnt(node, sum(u @ gram @ u.T for u, gram in zip(undone, grams, strict=True)))
+        basis = _learnt(node, np.sum([u @ g @ u.T for u, g in zip(undone, grams, strict=True)], 0))
         if basis.norms:
             new = _polynomials(basis, degree)[1:]
             pairs = zip(undone, grams, strict=True)

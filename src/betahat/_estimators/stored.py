@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from betahat._errors import BetahatError
+from betahat._estimators.partial import PartialFit
 from betahat._files import PathLike
 from betahat._fit import Fit, MultiFit, from_state
 from betahat._inference import combine
@@ -38,6 +39,8 @@ def load(path: PathLike) -> Any:
 def _titled(position: int, item: Any) -> tuple[str, Fit | MultiFit]:
     if isinstance(item, str | os.PathLike):
         return os.fspath(item), load(item)
+    if isinstance(item, PartialFit):
+        raise BetahatError(f"To be merged, the summary of model {position} needs n, means and SDs.")
     if not isinstance(item, Fit | MultiFit):
         raise BetahatError(
             f"merge() takes fits and model files, but item {position} is of type "

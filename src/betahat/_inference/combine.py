@@ -147,7 +147,7 @@ def _from_arrays(design: Design, arrays: tuple[Any, ...]) -> Any:
     titles = ["X", "y", *extras]
     if len(arrays) != len(groups):
         raise BetahatError(f"To update this model from arrays, pass ({', '.join(titles)}).")
-    table = {}
+    table: dict[str, Any] = {}
     for title, names, array in zip(titles, groups, arrays, strict=True):
         columns, own_names = split_columns(title, array)
         if len(columns) != len(names):
@@ -161,7 +161,7 @@ def _from_arrays(design: Design, arrays: tuple[Any, ...]) -> Any:
 
 
 def _open_more(design: Design, data: Any, progress: bool | None) -> tuple[Design, Source]:
-    if type(data).__name__ == "Moments":
+    if any(kind.__name__ == "Moments" for kind in type(data).__mro__):  # defined a layer above
         raise BetahatError("To add moments to a fit, use merge([fit, ols(formula, moments)]).")
     if isinstance(data, tuple) and any(
         is_positional(item) or getattr(item, "ndim", 0) == 1 or len(getattr(item, "shape", ())) == 1

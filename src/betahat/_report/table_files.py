@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gzip
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import chain
@@ -15,6 +15,7 @@ from typing import IO, TYPE_CHECKING, Any
 from betahat._errors import BetahatError
 from betahat._files import PathLike, atomic_path
 from betahat._report.text import plain
+from betahat._sources.stream import read_ahead
 
 if TYPE_CHECKING:
     import polars as pl
@@ -31,15 +32,18 @@ def is_parquet(path: PathLike | None) -> bool:
     return path is not None and Path(path).suffix.lower() in (".parquet", ".pq")
 
 
-def write_tables(tables: Iterable[pl.DataFrame], path: PathLike | None = None) -> int:
+def write_tables(
+    tables: Iterable[pl.DataFrame], path: PathLike | None = None, numbers: Container[str] = ()
+) -> int:
     """Write Polars frames that have the same columns, and return the number of rows.
 
     The suffix chooses Parquet, CSV or TSV (the last two also with `.gz`); None or "-" is CSV on
     standard output. A file appears whole or not at all. In text, NaN is an empty cell.
+    `numbers` names columns of text that was read as numbers, and so needs no check for formulas.
     """
     if path is None or path == "-":
         sys.stdout.flush()
-        return _write_text(tables, sys.stdout.buffer, ",", sys.stdout.isatty())
+        return _write_text(tables, numbers, sys.stdout.buffer, ",", sys.stdout.isatty())
     name = Path(path).name.lower()
     separator = _SEPARATORS.get(Path(name.removesuffix(".gz")).suffix)
     if separator is None and not is_parquet(path):
@@ -48,9 +52,9 @@ def write_tables(tables: Iterable[pl.DataFrame], path: PathLike | None = None) -
         if separator is None:
             return _write_parquet(iter(tables), file)
         if not name.endswith(".gz"):
-            return _write_text(tables, file, separator)
+            return _write_text(tables, numbers, file, separator)
         with gzip.GzipFile("", "wb", 1, file, mtime=0) as packed:
-            return _write_text(tables, packed, separator)
+            return _write_text(tables, numbers, packed, separator)
 
 
 def _as_text(cells: pl.Expr) -> pl.Expr:
@@ -74,30 +78,38 @@ def _for_spreadsheets(cells: pl.Series, terminal: bool) -> pl.Series:
     if kind not in (pl.String, pl.Categorical, pl.Enum):
         return cells
     cells = cells.cast(pl.String)
-    if cells.head(1).cast(pl.Float64, strict=False).null_count() == 0 and not terminal:
-        # Parsing shows that a column holds only numbers sooner than matching does.
-        if cells.cast(pl.Float64, strict=False).null_count() == cells.null_count():
-            return cells
+    # Parsing shows that a column holds only numbers sooner than matching does.
+    parsed = ((part, part.cast(pl.Float64, strict=False)) for part in (cells.head(1), cells))
+    if all(part.null_count() == numbers.null_count() for part, numbers in parsed):
+        return cells
     safe = cells.to_frame("cell").select(_as_text(pl.first())).to_series().alias(cells.name)
     return safe.map_elements(plain, pl.String) if terminal else safe
 
 
 def _write_text(
-    tables: Iterable[pl.DataFrame], file: Any, separator: str, terminal: bool = False
+    tables: Iterable[pl.DataFrame],
+    numbers: Container[str],
+    file: Any,
+    separator: str,
+    terminal: bool = False,
 ) -> int:
     import polars as pl
 
-    def write(table: pl.DataFrame) -> None:
-        safe = pl.DataFrame([_for_spreadsheets(column, terminal) for column in table])
-        pieces = _Pieces()
-        safe.write_csv(pieces, include_header=False, separator=separator)  # type: ignore[call-overload]
-        file.writelines(pieces)
+    def lines(table: pl.DataFrame, known: Container[str]) -> Any:
+        safe = [
+            c if c.name in known and c.dtype == pl.String else _for_spreadsheets(c, terminal)
+            for c in table
+        ]
+        pieces: Any = _Pieces()
+        pl.DataFrame(safe).write_csv(pieces, include_header=False, separator=separator)
+        return pieces
 
     rows = 0
-    for position, table in enumerate(tables):
+    formatted = read_ahead(lambda table: (table, lines(table, numbers)), tables)
+    for position, (table, pieces) in enumerate(formatted):
         if not position:
-            write(pl.DataFrame([table.columns], orient="row"))
-        write(table)
+            file.writelines(lines(pl.DataFrame([table.columns], orient="row"), ()))
+        file.writelines(pieces)
         rows += table.height
     file.flush()
     return rows

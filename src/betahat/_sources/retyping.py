@@ -44,10 +44,13 @@ class Retyper:
         kind = pl.Int64 if step == _WHOLE else pl.Float64
         for part in cells.head(20), cells:  # most that fail do so at once
             numbers = part.cast(kind, strict=False)
-            if not part.filter(numbers.is_null()).is_in(MISSING).all():
+            gaps = numbers.null_count() > part.null_count()
+            if gaps and not part.filter(numbers.is_null()).is_in(MISSING).all():
                 return None
         if step == _WHOLE:
             return numbers if (numbers.cast(pl.String) == cells).all() else None
+        if cells.name in chunk.numbers:
+            return numbers
         return None if cells.str.contains(_CODE).any() or numbers.is_infinite().any() else numbers
 
     def _column(self, cells: Any, chunk: Chunk) -> tuple[Any, bool]:

@@ -60,7 +60,7 @@ def from_document(document: Any, title: str = "The model") -> State:
             raise Damaged("its contents do not match its checksum, so they were changed")
         if unknown := document.keys() - _SECTIONS:
             raise BetahatError(
-                f"{title} has a section {min(unknown)[:40]!r} from a newer betahat. Upgrade betahat."
+                f"{title} has a section {min(unknown)[:40]!r} from a newer betahat. Upgrade it."
             )
     except (Damaged, OverflowError, RecursionError) as fault:
         raise damaged(title, fault) from None
@@ -98,6 +98,8 @@ def _design(field: Field) -> Design:
     field["inputs"].require(named <= types.keys(), "describe every column that the model uses")
     design = design_for(text, dot, tuple(types.items()), weights, freq, required)
     field["formula"].require(not design.formula.absorbed, "absorb no effects")
+    is_text = any(map(design.is_factor, design.formula.responses))
+    field["inputs"].require(not is_text, "give the responses numbers")
     learnt = list(field["learnt"])
     terms = [item["term"].text() for item in learnt]
     field["learnt"].require(terms == [n.label for n in design.unlearnt], "match the formula")
@@ -126,7 +128,10 @@ def _summary(field: Field, design: Design) -> Summary:
     )
     field["weight"].require(numeric.weight.hi > 0, "be positive")
     field.require(np.isfinite(numeric.squares()).all(), "not overflow")
-    levels = _levels(field["levels"], design, width - columns) if has_levels else None
+    if not has_levels:
+        return Summary(numeric)
+    levels = _levels(field["levels"], design, width - columns)
+    _check_cell_sums(field["levels"]["sums"], levels, numeric)
     return Summary(numeric, levels)
 
 
@@ -148,16 +153,26 @@ def _levels(field: Field, design: Design, size: int) -> LevelSums:
     count = field["pair_count"].whole(size, size * size)
     pairs, sums = field["pairs"].array(2, count), field["sums"].extended(size)
     field["pairs"].require(((pairs >= 0) & (pairs < size)).all(), "be positions of cells")
-    is_weight = [key.multiplier == INDICATOR for key in keys]
-    field["sums"].require((sums.hi[is_weight] > 0).all(), "give each cell a positive weight")
     cross = field["cross"].extended(size, len(design.numeric))
     return LevelSums(keys, sums, cross, pairs.astype(np.int64), field["products"].extended(count))
 
 
+def _check_cell_sums(field: Field, levels: LevelSums, numeric: Moments) -> None:
+    """Over the cells of any set of factors, each column must add up to its total."""
+    blocks, multipliers = np.array([key[:2] for key in levels.keys]).T
+    sums, weight = levels.sums.hi, numeric.weight.hi
+    field.require((sums[multipliers == INDICATOR] > 0).all(), "give each cell a positive weight")
+    totals = np.append(numeric.mean.hi, 1) * weight  # INDICATOR, -1, points at the last
+    sizes = np.append(np.sqrt(numeric.squares()) * np.sqrt(weight), weight)[multipliers]
+    _, groups = np.unique(blocks * (len(totals) + 1) + multipliers, return_inverse=True)
+    gaps = abs(np.bincount(groups, sums)[groups] - totals[multipliers])
+    field.require(((gaps <= 1e-6 * sizes) & (abs(sums) <= 2 * sizes)).all(), "add up to the totals")
+
+
 def _file(field: Field) -> FileRecord:
     rows, used, size = (field[key].whole() for key in ("rows", "used", "size"))
-    digest, balance = field["digest"].text(), field["balance"].number()
-    return FileRecord(field["name"].text(), rows, used, size, digest, balance)
+    name, digest, reading = (field[key].text() for key in ("name", "digest", "reading"))
+    return FileRecord(name, rows, used, size, digest, reading, field["balance"].number())
 
 
 def _tally(field: Field, summary: Summary) -> Tally:

@@ -73,7 +73,7 @@ def _without_folders(note: str, tally: Tally) -> str:
 
 
 def _rows(tally: Tally) -> dict[str, Any]:
-    saved = "name", "size", "rows", "used", "digest", "balance"
+    saved = "name", "size", "rows", "used", "digest", "reading", "balance"
     return {
         "used": tally.rows,
         "nobs": tally.nobs,

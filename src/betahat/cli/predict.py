@@ -87,7 +87,7 @@ def _require_apart(output: str | None, inputs: Sequence[str | int]) -> None:
     """Standard input and output count too, as a shell may have redirected them to files."""
     if (target := _identity(output or 1)) and target in map(_identity, inputs):
         raise bh.BetahatError(
-            f"{output or 'The output'} is also an input, which would be lost. Write to another file."
+            f"{output or 'The output'} is also an input, which would be lost. Write elsewhere."
         )
 
 
@@ -130,7 +130,7 @@ def predict(
     while True:
         gaps: list[int] = []
         with suppress(TooNarrow), closing(_tables(source, plan, retyper, gaps)) as tables:
-            rows = write_tables(tables, output)
+            rows = write_tables(tables, output, numbers)
             break
     if missing := sum(gaps):
         print(
