@@ -77,7 +77,7 @@ def races():
     yield Race("Spark, Parquet 5M x 10, with errors", lambda: ours(spark_frame()), {"MLlib": mllib})
 
 
-def dask_seconds(workers: int, frames: list) -> list[float]:
+def dask_seconds(workers: int, *jobs) -> list[float]:
     from distributed import LocalCluster
 
     options = {"dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
@@ -85,7 +85,7 @@ def dask_seconds(workers: int, frames: list) -> list[float]:
         LocalCluster(n_workers=workers, threads_per_worker=1, host="127.0.0.1", **options) as local,
         local.get_client(),
     ):
-        return [best_time(partial(ours, frame))[0] for frame in frames]
+        return [best_time(job)[0] for job in jobs]
 
 
 def bytes_sent(formula: str, rows: pl.DataFrame) -> int:
@@ -99,19 +99,21 @@ def scaling() -> None:
     import dask.dataframe as dd
     import pyarrow as pa
 
-    def read(path: Path):
+    def read(paths: list[Path]):
         import pyarrow.parquet as pq
 
-        pa.set_cpu_count(1)  # or one worker would decode on every core
-        return pq.read_table(path, use_threads=False).to_pandas(use_threads=False)
+        # One thread, or a single worker would already decode on every core.
+        tables = (pq.ParquetFile(path).read(use_threads=False) for path in paths)
+        return pa.concat_tables(tables).to_pandas(use_threads=False)
 
-    partitions, meta = 4 * FILES, part(0, 0).to_pandas()
-    full = dd.from_map(read, sorted(folder().iterdir()) * 4, meta=meta)
-    tiny = dd.from_pandas(part(0, 4000).to_pandas(), npartitions=400)
-    (one, _), (two, overhead) = (dask_seconds(workers, [full, tiny]) for workers in (1, 2))
-    print(f"{4 * ROWS:,} rows x 10 in {partitions} partitions")
+    paths = sorted(folder().iterdir())
+    full = dd.from_map(read, [paths[:2]] * 40, meta=part(0, 0).to_pandas())
+    tiny = dd.from_pandas(part(0, 4000).to_pandas(), npartitions=200)
+    [one] = dask_seconds(1, partial(ours, full))
+    two, overhead = dask_seconds(2, partial(ours, full), partial(ours, tiny))
+    print(f"40 partitions of {2 * ROWS // FILES:,} rows x 10")
     print(f"1 worker {one:.2f} s, 2 workers {two:.2f} s: {one / two:.2f} times as fast")
-    print(f"a partition with next to no rows costs {overhead / 400 * 1e3:.1f} ms")
+    print(f"a partition with next to no rows costs {overhead / 200 * 1e3:.1f} ms")
     rng = np.random.default_rng(0)
     wide = pl.DataFrame(rng.normal(size=(5000, 101)), [f"x{j}" for j in range(100)] + ["y"])
     for title, formula, rows in (

@@ -173,15 +173,27 @@ def test_sparse_input_is_never_made_dense(columns):
     np.testing.assert_allclose(model.coef_, means - means.mean(), atol=1e-10)
 
 
-def test_a_rate_keeps_its_slope_among_very_many_sparse_columns():
+@pytest.mark.parametrize("gap", [1, 1e-7])
+def test_hundreds_of_sparse_columns_equal_dense_ones_however_they_are_conditioned(gap):
+    rng = np.random.default_rng(8)
+    X = rng.normal(size=(3000, 320)) * (rng.random((3000, 320)) < 0.05)
+    X[:, 1], X[:, 2], X[:, 3] = X[:, 0] + gap * X[:, 1], X[:, 4], 0
+    y, w = X @ rng.normal(size=320) + rng.normal(size=3000), rng.uniform(0.5, 2, 3000)
+    ours, dense = (LinearRegression().fit(form(X), y, w) for form in (sparse.csr_array, np.array))
+    assert digits(ours.coef_, dense.coef_, np.maximum(np.abs(dense.coef_), 0.01)) >= 10
+    np.testing.assert_allclose(ours.result_.se, dense.result_.se, rtol=1e-10)
+
+
+def test_a_rate_and_a_time_keep_their_slopes_among_very_many_sparse_columns():
     rng, rows, groups = np.random.default_rng(6), 7500, 2500
-    codes, X = np.arange(rows) % groups, rng.normal([0.05, 5e7], [0.01, 1e7], (rows, 2))
-    y = X @ [300, 2e-7] + rng.normal(size=rows)
+    codes, X = np.arange(rows) % groups, rng.normal([0.05, 5e7, 2e9], [0.01, 1e7, 9], (rows, 3))
+    X[:, 2] = X[:, 2].round() * 3  # so that the groups' means are exact
+    y = (X - X[0]) @ [300, 2e-7, 0.1] + rng.normal(size=rows)
     dummies = sparse.csr_array((np.ones(rows), codes, np.arange(rows + 1)))
     model = LinearRegression().fit(sparse.hstack([X, dummies]), y)
     within = [a - np.tile(a.reshape(3, groups, -1).mean(axis=0), (3, 1)) for a in (X, y[:, None])]
     want = exact_fit(within[0], within[1][:, 0], intercept=False).coef
-    np.testing.assert_allclose(model.coef_[:2], want, rtol=1e-8)
+    np.testing.assert_allclose(model.coef_[:3], want, rtol=1e-8)
 
 
 @pytest.mark.parametrize("positive", [False, True])

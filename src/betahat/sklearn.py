@@ -71,6 +71,7 @@ class LinearRegression(linear_model.LinearRegression):  # type: ignore[misc]
     (array([1.9]), 0.212)
     """
 
+    coef_: Floats
     _tally: Tally | None
     _rows: Matrix | None
     _layout: Layout
@@ -109,7 +110,9 @@ class LinearRegression(linear_model.LinearRegression):  # type: ignore[misc]
             *self._checked(X, y, sample_weight, reset=earlier is None), earlier, whole
         )
 
-    def _unchecked(self, X: Any, y: Any, sample_weight: Any, reset: bool) -> Any:
+    def _unchecked(
+        self, X: Any, y: Any, sample_weight: Any, reset: bool
+    ) -> tuple[Matrix, int] | None:
         array, target, names = plain_numbers(X, (2,)), plain_numbers(y, (1, 2)), column_names(X)
         if array is None or target is None or len(array) != len(target):
             return None
@@ -170,9 +173,8 @@ class LinearRegression(linear_model.LinearRegression):  # type: ignore[misc]
                 tally = merge_tallies(design_of(layout), earlier, tally)
             solved = solve_moments(solve_model(design_of(layout), tally), self.positive)
         (slopes, rank), intercepts = solved
-        state = vars(self)
         for stale in "_result", "feature_names_in_", "rank_":
-            state.pop(stale, None)
+            self.__dict__.pop(stale, None)
         self._layout, self._tally, self._rows = layout, tally, rows if whole else None
         self.coef_ = slopes[:, 0] if dimensions == 1 else slopes.T
         self.intercept_ = intercepts[0 if dimensions == 1 else ...] if layout.intercept else 0.0
@@ -239,6 +241,11 @@ class LinearRegression(linear_model.LinearRegression):  # type: ignore[misc]
         model = self._model()
         values = np.linalg.svdvals(variants.root(model.cross, model.solution))
         return np.pad(values, (0, min(model.tally.rows_read, model.p) - len(values)))
+
+    def __dir__(self) -> list[str]:
+        # A notebook shows every attribute listed here, and for wide data these two are slow.
+        slow = ("result_", "singular_") if vars(self).get("_tally") is None else ()
+        return [name for name in super().__dir__() if name not in slow]
 
     def __getstate__(self) -> dict[str, Any]:
         if vars(self).get("_rows") and self.n_features_in_ <= MOST_WIDE_COLUMNS:

@@ -178,6 +178,25 @@ def test_dask_keeps_a_declared_order_of_levels_and_finds_unknown_ones(sales):
     assert_same(bh.ols("price ~ town", unknown), bh.ols("price ~ town", sales))
 
 
+def test_dask_predictions_line_up_with_files_whose_indexes_repeat(sales, tmp_path):
+    # Dask merges small files into partitions, by how many of their columns are read.
+    for number in range(12):
+        sales[10 * number : 10 * number + 10].to_parquet(
+            tmp_path / f"{number:02}.parquet", index=False
+        )
+    frame = Dask().dd.read_parquet(tmp_path)
+    fit = bh.ols("price ~ area", frame)
+    attached = frame.assign(fit=fit.predict(frame))
+    for columns in attached, attached[["fit", "age"]]:
+        np.testing.assert_allclose(columns.compute().fit, fit.predict(sales))
+    np.testing.assert_array_equal(fit.diagnostics.influence()["row"], sales.area.dropna().index)
+
+
+def test_a_list_of_distributed_frames_is_not_gathered_here(sales):
+    with pytest.raises(bh.BetahatError, match="concat"):
+        bh.ols("price ~ area", [Dask().spread(sales)] * 2)
+
+
 def test_a_worker_killed_in_mid_fit_changes_nothing(client, sales, tmp_path):
     marker = tmp_path / "killed"
 

@@ -7,6 +7,7 @@ import numpy as np
 from betahat._core.dd import DD, Floats
 from betahat._core.moments import Moments
 from betahat._core.simd import dd_add, dd_multiply, kernel, two_sum
+from betahat._core.wide import sparse_origin
 
 
 @kernel
@@ -37,15 +38,12 @@ def _products(
 
 def sparse_moments(X: Any, y: Floats, weights: Floats) -> Moments:
     """The moments of the columns of X and then y. X is canonical CSR; weights are positive."""
-    rows, p = X.shape
-    # A column with a zero in it is not far from the origin, by its own spread; others may be.
-    shift = np.concatenate([X[:1].toarray()[0], y[0]]).astype(np.float64)
-    shift[:p][np.bincount(X.indices, minlength=p) < rows] = 0
+    shift = np.concatenate([sparse_origin(X), y[0]])
     sums = np.zeros((len(shift) + 1, len(shift) + 1, 2))
     _products(
         # One type for each array, so one compilation.
-        *(np.require(a, t, "CW") for a, t in ((X.indptr, np.int64), (X.indices, np.int32))),
-        *(np.require(a, np.float64, "CW") for a in (X.data, y, weights)),
+        *(np.require(a, t, ["C", "W"]) for a, t in ((X.indptr, np.int64), (X.indices, np.int32))),
+        *(np.require(a, np.float64, ["C", "W"]) for a in (X.data, y, weights)),
         shift,
         sums,
     )

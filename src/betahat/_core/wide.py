@@ -1,5 +1,6 @@
 """Least squares on the rows themselves, for matrices too wide for their moments to be of use."""
 
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,23 @@ class Answer(NamedTuple):
     rank: int | None = None
 
 
+class _Trial(NamedTuple):
+    slopes: Floats
+    converged: bool
+    condition: float
+
+
+def sparse_origin(X: Any) -> Floats:
+    """A value to measure each column of a CSR matrix from, without filling any in.
+
+    A column with a zero in it is not far from zero, by its own spread. A full one may be.
+    """
+    rows, p = X.shape
+    some = X[np.linspace(0, rows - 1, 8, dtype=int)].toarray().astype(np.float64)
+    origin = some[0] * some.all(axis=0)
+    return origin * (np.bincount(X.indices, minlength=p) == rows) if origin.any() else origin
+
+
 class Centred:
     """The problem with its means taken out and its weights taken in. Sparse columns stay sparse."""
 
@@ -24,14 +42,20 @@ class Centred:
             X, y, weights = X[weights > 0], y[weights > 0], weights[weights > 0]
         share = weights * (intercept / weights.sum())
         self.intercept, self.roots = intercept, np.sqrt(weights)
-        self.x_mean, self.y_mean = share @ X, share @ y
+        self.y_mean = share @ y
         self.y = (y - self.y_mean) * self.roots[:, None]
+        # About a row first, or the rounding of the means would pass for one more dimension.
         if isinstance(X, np.ndarray):
-            # About a row first, or the rounding of the means would pass for one more dimension.
-            X = np.subtract(X, X[0] * intercept, dtype=np.float64)
-            X -= share @ X
+            origin = X[0] * intercept
+            X = np.subtract(X, origin, dtype=np.float64)
+            X -= (offset := share @ X)
             X *= self.roots[:, None]
-        self.X = X
+        else:
+            origin, X = sparse_origin(X) * intercept, X.astype(np.float64, copy=False)
+            if origin.any():
+                X = type(X)((X.data - origin[X.indices], X.indices, X.indptr), X.shape)
+            offset = share @ X
+        self.X, self.x_mean, self._offset = X, origin + offset, offset
 
     def through_rows(self) -> Answer | None:
         """The shortest exact fit, X'(X X')^-1 y; None unless the rows are clearly independent."""
@@ -61,41 +85,62 @@ class Centred:
         slopes = [nnls(self.X / size, y, maxiter=30 * len(size))[0] / size for y in self.y.T]
         return Answer(np.column_stack(slopes))
 
+    @cached_property
+    def _spread(self) -> tuple[Floats, Floats]:
+        """Each sparse column's sum of squares about its mean, and about zero."""
+        squares = self.roots**2 @ self.X.power(2)
+        spread = squares - (self.roots @ self.roots) * self._offset**2
+        return np.where(spread > 100 * _EPSILON * squares, spread, 0), squares
+
+    def _iterate(self, y: Floats, scale: Floats, steps: int, start: Floats | None = None) -> _Trial:
+        """LSQR on the sparse columns times `scale`, which are centred as they are used."""
+        from scipy.sparse.linalg import LinearOperator, lsqr
+
+        X, transposed, roots, mean = self.X, self.X.T, self.roots, self._offset
+
+        def forward(v: Floats) -> Floats:
+            return (X @ (v * scale) - mean @ (v * scale)) * roots
+
+        def backward(u: Floats) -> Floats:
+            return (transposed @ (roots * u) - mean * (roots @ u)) * scale
+
+        operator = LinearOperator(X.shape, forward, backward, dtype=np.float64)
+        tolerance = 1e-15 if start is None else 1e-12
+        if start is not None:
+            start = np.divide(start, scale, np.zeros(len(scale)), where=scale > 0)
+        found = lsqr(
+            operator, y, atol=tolerance, btol=tolerance, conlim=0, iter_lim=steps, x0=start
+        )
+        return _Trial(found[0] * scale, converged=found[1] != 7, condition=found[6])
+
+    def by_few_steps(self, steps: int) -> Answer | None:
+        """The shortest slopes of sparse columns; None unless they are easy enough for 10 digits."""
+        spread, squares = self._spread
+        sizes = spread[squares > 0]
+        if not len(sizes) or (spread < 1e-3 * squares).any() or sizes.max() > 1e6 * sizes.min():
+            return None
+        slopes = []
+        for y in self.y.T:
+            trial = self._iterate(y, np.sign(spread), steps)
+            if not trial.converged or trial.condition > 1000:
+                return None
+            slopes.append(trial.slopes)
+        return Answer(np.column_stack(slopes))
+
     def by_iteration(self) -> Answer:
         """For sparse columns. Steps from zero stay in the span of the rows, so give the shortest.
 
         Columns in very different units stall them, and then steps in equal units finish the fit.
         """
-        from scipy.sparse.linalg import LinearOperator, lsqr
-
-        X, roots, mean = self.X.astype(np.float64, copy=False), self.roots, self.x_mean
-        squares, transposed = roots**2 @ X.multiply(X), X.T
-        spread = squares - (roots @ roots) * mean**2
-        varies = spread > 100 * _EPSILON * squares
-
-        def operator(scale: Floats) -> Any:
-            def backward(u: Floats) -> Floats:
-                return (transposed @ (roots * u) - mean * (roots @ u)) * scale
-
-            def forward(v: Floats) -> Floats:
-                return (X @ (v * scale) - mean @ (v * scale)) * roots
-
-            return LinearOperator(X.shape, forward, backward, dtype=np.float64)
-
-        unit = varies / np.sqrt(np.where(varies, spread, 1))
-        plain, scaled = operator(1.0 * varies), operator(unit)
-        limit = 1000 + 4 * min(X.shape)
-        slopes = []
+        spread, steps = self._spread[0], 1000 + 4 * min(self.X.shape)
+        varies = np.sign(spread)
+        unit, slopes = varies / np.sqrt(np.where(varies, spread, 1)), []
         for y in self.y.T:
-            first = lsqr(plain, y, atol=1e-14, btol=1e-14, conlim=0, iter_lim=limit)[0]
-            start = np.divide(first, unit, np.zeros(len(unit)), where=varies)
-            last, stop, *_ = lsqr(
-                scaled, y, atol=1e-12, btol=1e-12, conlim=0, iter_lim=10 * limit, x0=start
-            )
-            if stop == 7:
+            trial = self._iterate(y, unit, 10 * steps, self._iterate(y, varies, steps).slopes)
+            if not trial.converged:
                 raise BetahatError(
                     "The sparse columns are so nearly collinear that the fit did not converge. "
                     "Use fewer columns, or a ridge regression."
                 )
-            slopes.append(last * unit)
+            slopes.append(trial.slopes)
         return Answer(np.column_stack(slopes))

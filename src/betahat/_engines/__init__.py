@@ -19,6 +19,8 @@ __all__ = ["OnWorkers", "fold", "map_chunks", "open_data", "row_outputs", "side_
 
 T = TypeVar("T")
 
+_DISTRIBUTED = ("dask.dataframe", "pyspark.sql")
+
 
 class OnWorkers(NamedTuple):
     """Files for the workers of the current Dask client to read."""
@@ -46,6 +48,8 @@ def _open(data: Any, hints: Sequence[str]) -> Source:
         from betahat._engines.on_spark import SparkFrame
 
         return SparkFrame(data)
+    if isinstance(data, list | tuple) and data and any(_is_a(data[0], m) for m in _DISTRIBUTED):
+        raise BetahatError("Join the frames first, with concat in Dask or unionByName in Spark.")
     return open_source(data, hints)
 
 

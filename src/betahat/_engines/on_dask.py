@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections import deque
 from collections.abc import Generator, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 from uuid import uuid4
@@ -15,7 +16,7 @@ from dask.delayed import Delayed, delayed
 from betahat._core.dd import Floats
 from betahat._engines.jobs import Job, Reader, Share, pack, table_of, unpack
 from betahat._engines.partitioned import SAMPLE_ROWS, Partitioned, PartitionedFrame, columns_of
-from betahat._engines.progress import Bar
+from betahat._engines.progress import Bar, is_shown
 from betahat._engines.threads import merge_in_order, thread_count
 from betahat._errors import BetahatError
 from betahat._sources import open_source
@@ -23,9 +24,12 @@ from betahat._sources.chunk import Chunk, ColumnType, Part, Request
 from betahat._sources.stream import common_type
 from betahat._sources.table import Table
 
+# Every task costs the scheduler a millisecond or so.
+_FAN_IN = 8  # a power of two, so the tree is that of one merge
+
 
 class _Receipt(NamedTuple):
-    """Says that a partition is done, without bringing its summary here."""
+    """Says that some partitions are done, without bringing their summary here."""
 
     rows: int
     fault: Exception | None
@@ -35,8 +39,8 @@ def _summarise(packed: bytes, index: int, partition: Any) -> Share:
     return unpack(packed).share(index, [partition])
 
 
-def _merge(packed: bytes, first: Share, second: Share) -> Share:
-    return unpack(packed).join(first, second)
+def _merge(packed: bytes, *shares: Share) -> Share | None:
+    return merge_in_order(shares, unpack(packed).join)
 
 
 def _receipt(share: Share) -> _Receipt:
@@ -62,9 +66,14 @@ class _OnDask(Partitioned):
 
     def reduce(self, job: Job) -> Share:
         packed, leaves = self._leaves(job)
-        root = merge_in_order(leaves, partial(delayed(_merge, name="betahat-merge"), packed))
-        receipts = list(map(delayed(_receipt, name="betahat-receipt"), leaves))
-        with Bar(self, len(leaves)) as bar:
+        merge, levels = delayed(_merge, name="betahat-merge"), [leaves]
+        while len(last := levels[-1]) > 1:
+            groups = (last[at : at + _FAN_IN] for at in range(0, len(last), _FAN_IN))
+            levels.append([merge(packed, *group) for group in groups])
+        most = 256 if is_shown(self) else 32  # without a bar, receipts only bring refusals early
+        root, steps = last[0], next(level for level in levels if len(level) <= most)
+        receipts = list(map(delayed(_receipt, name="betahat-receipt"), steps))
+        with Bar(self, len(steps)) as bar:
 
             def note(result: Any) -> None:
                 if isinstance(result, _Receipt):
@@ -102,12 +111,15 @@ class _Stopped(Exception):
 
 
 def _reduce_on_cluster(client: Any, root: Any, receipts: list[Delayed], note: Any) -> Share:
-    from distributed import as_completed
+    from distributed import as_completed, wait
 
     futures = client.compute([root, *receipts])
     try:
-        for batch in as_completed(futures[1:], loop=client.loop).batches():
-            for receipt in client.gather(batch):
+        finished = as_completed(futures[1:], loop=client.loop)
+        while not finished.is_empty():
+            with suppress(TimeoutError):  # lets receipts pile up, to fetch many at a time
+                wait(futures[0], timeout=0.1)
+            for receipt in client.gather(finished.next_batch()):
                 note(receipt)
         return futures[0].result()
     finally:

@@ -24,7 +24,8 @@ _SHARES = "position long, share binary"
 
 def _gathered(batches: Iterable[Any], rows: int) -> Iterator[Any]:
     """Tables of up to `rows` rows: Spark's batches are too short to repay the cost of a chunk."""
-    held, size = [], 0
+    held: list[Any] = []
+    size = 0
     for batch in batches:
         if held and size + batch.num_rows > rows:
             yield pa.Table.from_batches(held)
@@ -35,13 +36,18 @@ def _gathered(batches: Iterable[Any], rows: int) -> Iterator[Any]:
         yield pa.Table.from_batches(held)
 
 
+def _inputs(job: Job) -> list[str]:
+    return columns_of(job.request) or [""]  # a constant stands in, to count the rows by
+
+
 def _row(position: int, share: Share) -> Any:
     return pa.record_batch({"position": [position], "share": [pickle.dumps(share)]})
 
 
 def _summarise(packed: bytes, batches: Iterator[Any]) -> Iterator[Any]:
     job, index = unpack(packed), TaskContext.get().partitionId()
-    share = job.share(index, _gathered(batches, job.request.rows))
+    tables = _gathered(batches, job.request.rows)
+    share = job.share(index, (table.rename_columns(_inputs(job)) for table in tables))
     for _ in batches:  # after a refusal; Spark expects its input to be used up
         pass
     yield _row(index, share)
@@ -69,12 +75,13 @@ class SparkFrame(PartitionedFrame):
             and isinstance(kind, types.DecimalType)
             and (kind.scale or kind.precision < 16)
         ):
-            return column.cast("double").alias(name)
+            return column.cast("double")
         return column
 
     def _columns(self, request: Request) -> list[Any]:
         columns = [self._column(name, name not in request.labels) for name in columns_of(request)]
-        return columns or [functions.lit(0)]
+        # By position, because mapInArrow takes a dot in a name for a path.
+        return [column.alias(f"c{at}") for at, column in enumerate(columns or [functions.lit(0)])]
 
     def declared(self, name: str) -> Table:
         kind = self.frame.schema[name].dataType
@@ -109,7 +116,7 @@ class SparkFrame(PartitionedFrame):
 
     def lazy_outputs(self, job: Job, names: Sequence[str], flags: Sequence[str]) -> Any:
         """A column expression, because Spark cannot put two frames side by side."""
-        packed, inputs = pack(job), columns_of(job.request) or [""]
+        packed, inputs = pack(job), _inputs(job)
         kinds = [types.BooleanType() if name in flags else types.DoubleType() for name in names]
         fields = list(map(types.StructField, names, kinds))
 

@@ -21,14 +21,14 @@ from betahat._engines.threads import merge_in_order, ordered_map
 from betahat._errors import BetahatError
 from betahat._formula import quote
 from betahat._inference.learning import tally_source
-from betahat._inference.model import Model
+from betahat._inference.model import INTERCEPT, Model
 from betahat._sources.chunk import Chunk, ColumnType, Part, Request, Rows, Source, even_slices
 from betahat._sources.table import pandas_table
 
 _SMALL_CELLS = 1 << 16  # one chunk, for NumPy's kernels
 _DENSE_CELLS = 1 << 22  # the most of a sparse matrix that one chunk fills in
 _MOST_SPARSE_COLUMNS = 2000  # moments take memory as its square and time as its cube
-MOST_WIDE_COLUMNS = 300  # the same for fewer rows than columns, where all are eliminated exactly
+MOST_WIDE_COLUMNS = 300  # up to here, moments are cheap even if most columns are collinear
 
 
 class Layout(NamedTuple):
@@ -60,7 +60,7 @@ def design_of(layout: Layout) -> Design:
         *(layout.responses or ((f"y{j + 1}" for j in range(m)) if m > 1 else ["y"])),
         *["weights"] * layout.weighted,
     ):
-        while name in names or not name:
+        while name in names or name in ("", INTERCEPT):
             name += "_"
         names[name] = None
     ordered = tuple(names)
@@ -68,6 +68,14 @@ def design_of(layout: Layout) -> Design:
     types = zip(ordered, (*layout.x_types, *layout.y_types, ColumnType("number")), strict=False)
     weights = ordered[-1] if layout.weighted else None
     return design_for(formula + ".", ordered[:p], tuple(types), weights, None, ())
+
+
+def _run_of_rows(X: Any, rows: slice) -> Any:
+    """Rows of a CSR matrix as views; slicing it would copy them."""
+    bounds = X.indptr[rows.start : rows.stop + 1]
+    entries = slice(bounds[0], bounds[-1])
+    parts = X.data[entries], X.indices[entries], bounds - bounds[0]
+    return type(X)(parts, (len(bounds) - 1, X.shape[1]))
 
 
 class Matrix(Source):
@@ -138,7 +146,7 @@ class Matrix(Source):
     def _sparse_tally(self, rows: slice) -> Tally:
         from betahat._core.sparse_kernel import sparse_moments
 
-        X, y = self.X[rows], self.y[rows]
+        X, y = _run_of_rows(self.X, rows), self.y[rows]
         weights = np.ones(len(y)) if self.weights is None else self.weights[rows]
         if not (used := weights > 0).all():
             X, y, weights = X[used], y[used], weights[used]
@@ -150,7 +158,7 @@ class Matrix(Source):
     @property
     def is_wide(self) -> bool:
         rows, p = self.X.shape
-        return p > _MOST_SPARSE_COLUMNS if self.is_sparse else rows < p + self.layout.intercept
+        return p > MOST_WIDE_COLUMNS if self.is_sparse else rows < p + self.layout.intercept
 
     def copy(self) -> Matrix:
         weights = None if self.weights is None else self.weights.copy()
@@ -165,13 +173,15 @@ class Matrix(Source):
         finite = np.isfinite(self.X.sum() + self.y.sum() + weights.sum())
         if not finite or weights.min() < 0 or not weights.any():
             raise BetahatError("The inputs must be finite, and the weights must be 0 or more.")
-        problem, answer = self.centred(), None
-        if self.is_sparse:
+        problem, answer, p = self.centred(), None, self.X.shape[1]
+        if self.is_sparse and p > _MOST_SPARSE_COLUMNS:
             answer = problem.by_iteration()
+        elif self.is_sparse:  # for no longer than about half of what the moments would take
+            answer = problem.by_few_steps(min(300, 20 + p**3 // (20 * (self.X.nnz + self.rows))))
         elif not positive:
             answer = problem.through_rows()
         if answer is None:
-            if self.X.shape[1] <= MOST_WIDE_COLUMNS:
+            if self.is_sparse or p <= MOST_WIDE_COLUMNS:
                 return None
             answer = problem.non_negative() if positive else problem.by_singular_values()
         return answer, problem.y_mean - problem.x_mean @ answer.slopes

@@ -22,7 +22,7 @@ def plain_numbers(data: Any, dimensions: tuple[int, ...]) -> Any:
             if kinds and all(isinstance(kind, np.dtype) and kind in TYPES for kind in kinds):
                 data = data.to_numpy(np.result_type(*kinds))
         elif is_a(data, "polars", "DataFrame", "Series"):
-            kinds = data.dtypes if hasattr(data, "columns") else [data.dtype]
+            kinds = set(data.dtypes) if hasattr(data, "columns") else {data.dtype}
             data = data.to_numpy() if all(kind.is_numeric() for kind in kinds) else None
     is_plain = type(data) is np.ndarray and data.dtype in TYPES
     return data if is_plain and data.ndim in dimensions and data.size else None
@@ -32,11 +32,8 @@ def column_names(data: Any) -> tuple[str, ...] | None:
     """The names of a frame's columns or of a series, if they are all distinct text."""
     if type(data) is np.ndarray:
         return None
-    labels = (
-        data.columns
-        if len(getattr(data, "shape", ())) == 2 and hasattr(data, "columns")
-        else [getattr(data, "name", None)]
-    )
+    is_frame = hasattr(data, "columns") and getattr(data, "ndim", 2) == 2
+    labels: Any = data.columns if is_frame else [getattr(data, "name", None)]
     labels = labels.tolist() if hasattr(labels, "tolist") else labels
     named = set(map(type, labels)) == {str} and len(set(labels)) == len(labels)
     return tuple(labels) if named else None
