@@ -72,23 +72,34 @@ class Files(Stream):
         )
 
     def tables(self, request: Request, all_cells: bool) -> Iterator[Table]:
+        total = 0
+        for position in range(len(self._entries)):
+            for table in self.file_tables(position, request, all_cells):
+                total += table.rows
+                yield table
+        if not total:
+            title = self._entries[-1][0].title
+            raise BetahatError(f"There are no rows of data in {title}, only a header.")
+
+    def file_tables(
+        self, position: int, request: Request, all_cells: bool = False
+    ) -> Iterator[Table]:
+        """The tables of one of the files."""
         stored = request._replace(
             numbers=tuple(name for name in request.numbers if name not in self._keys),
             labels=tuple(name for name in request.labels if name not in self._keys),
         )
-        total = 0
-        for position, (entry, _) in enumerate(self._entries):
-            done = 0
-            for table in self._reader(position).tables(stored, all_cells):
-                table.title = table.origin = entry.title
-                table.locate = table.locate or partial(_row_of, entry.title, done)
-                self._add_partitions(table, entry)
-                done += table.rows
-                yield table
-            entry.require_unchanged()
-            total += done
-        if not total:
-            raise BetahatError(f"There are no rows of data in {entry.title}, only a header.")
+        entry, done = self._entries[position][0], 0
+        for table in self._reader(position).tables(stored, all_cells):
+            table.title = table.origin = entry.title
+            table.locate = table.locate or partial(_row_of, entry.title, done)
+            self._add_partitions(table, entry)
+            done += table.rows
+            yield table
+        entry.require_unchanged()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_kept": {}}  # a worker opens the files for itself
 
     def _add_partitions(self, table: Table, entry: Entry) -> None:
         values = {name: entry.partitions.get(key) for name, key in self._keys.items()}
