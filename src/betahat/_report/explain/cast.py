@@ -14,7 +14,7 @@ from betahat._inference.derivation import Derivation
 from betahat._inference.measured import Measured
 from betahat._inference.partial import Known, known_of
 from betahat._report.explain.document import Block, Step, Table
-from betahat._report.explain.formula import Expr, figure, symbol
+from betahat._report.explain.formula import Expr, call, figure, standing_for, symbol
 from betahat._report.text import plain, width
 
 Y = -1  # the response's place, after the predictors
@@ -37,6 +37,11 @@ class Cast(Derivation):
     @property
     def known(self) -> Known:
         return known_of(self.estimate)
+
+    @property
+    def has_means(self) -> bool:
+        """Those of z-scores are known to be 0."""
+        return self.known.mean or not self.known.sd
 
     @property
     def spread(self) -> str:
@@ -65,11 +70,11 @@ class Cast(Derivation):
         return "x" * self.index(j).isdecimal() + self.index(j)
 
     def titled(self, j: int) -> str:
-        return f"{self.letter(j)}: {self.names[j]}"
+        return ": ".join(dict.fromkeys([self.letter(j), self.names[j]]))
 
     def brief(self, j: int) -> str:
         """A name that fits in a cell."""
-        return self.names[j] if width(plain(self.names[j])) <= 17 else self.letter(j)
+        return self.names[j] if width(plain(self.names[j])) <= 22 else self.letter(j)
 
     @property
     def n(self) -> Expr:
@@ -93,6 +98,17 @@ class Cast(Derivation):
 
     def r_of(self, j: int, k: int) -> Expr:
         return symbol("r", "" if self.p == 1 else self.pair(j, k), self.r[j, k])
+
+    def cov_of(self, j: int, k: int) -> Expr:
+        """The mean product of two columns' distances from their centres."""
+        if self.centred:
+            name = ("var", self.index(j)) if j == k else ("cov", self.pair(j, k))
+            return symbol(*name, self.cov[j, k])
+        product = self.variable(j).squared if j == k else self.variable(j) * self.variable(k)
+        return standing_for(call("mean", product), self.cov[j, k])
+
+    def variable(self, j: int) -> Expr:
+        return symbol(self.letter(j)[0], self.letter(j)[1:])
 
     def b_of(self, j: int) -> Expr:
         return symbol("b", str(j + 1), self.b[j])

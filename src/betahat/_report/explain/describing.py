@@ -11,7 +11,17 @@ from betahat._errors import count, listing
 from betahat._inference.notes import notes
 from betahat._report.explain.cast import Cast, Y
 from betahat._report.explain.document import Block, Step, Table
-from betahat._report.explain.formula import Expr, added, call, equation, figure, root, symbol, total
+from betahat._report.explain.formula import (
+    Expr,
+    added,
+    call,
+    equation,
+    figure,
+    root,
+    standing_for,
+    symbol,
+    total,
+)
 
 _MOST_IN_GRID = 7  # predictors in a table of all their correlations
 
@@ -87,14 +97,22 @@ def _averaged(cast: Cast, term: Expr) -> Expr:
 
 def spreads(cast: Cast) -> Step:
     x, divisor = symbol("x", "i"), "W" if cast.weighted else "n"
-    label = f"{cast.spread} (divisor {divisor})" if cast.known.n else "SD (as given)"
-    has_means = cast.known.mean or not cast.known.sd
-    columns = {"mean": cast.mean} if has_means else {}
+    label = f"{cast.spread} (divisor {divisor})" if cast.known.n else "SD"
+    columns = {"mean": cast.mean} if cast.has_means else {}
+    meaning = "The standard deviation (SD) is the typical distance from the mean"
+    if not cast.centred:
+        meaning = "The root mean square (RMS) is the typical distance from zero."
+    elif not cast.known.sd:
+        meaning += ". None were given, so the variables are z-scores, with mean 0 and SD 1."
+    elif not cast.known.n:
+        meaning += ". These are as they were given; the slopes do not depend on their divisor."
+    else:
+        meaning += (
+            f". Its divisor here is {divisor}; many programs and papers use n - 1, and the slopes "
+            "are the same either way."
+        )
     blocks: list[Block] = [
-        f"The standard deviation (SD) is the typical distance from the mean; its divisor here is "
-        f"{divisor}, where many programs and papers use n - 1, and the slopes are the same either way."
-        if cast.centred
-        else "The root mean square (RMS) is the typical distance from zero.",
+        meaning,
         equation(symbol("mean", "x"), _averaged(cast, x)),
         equation(
             symbol(cast.spread, "x"),
@@ -107,7 +125,7 @@ def spreads(cast: Cast) -> Step:
             f"Tables show the {cast.most} of the {cast.p:,} predictors with the largest "
             "standardised slopes; the explanation's values hold them all."
         )
-    mean = cast.mean if has_means else cast.mean * np.nan
+    mean = cast.mean if cast.has_means else cast.mean * np.nan
     title = "Means and standard deviations" if cast.centred else "Means and root mean squares"
     return cast.step("moments", title, blocks, mean=cast.by_name(mean), sd=cast.by_name(cast.sd))
 
@@ -119,7 +137,7 @@ def _first_z(cast: Cast) -> Floats | None:
 
 
 def z_scores(cast: Cast) -> Step:
-    z, first = _first_z(cast), cast.shown[0]
+    z, first = _first_z(cast), cast.leading(4)[0]
     blocks: list[Block] = [
         "A z-score says how many SDs a value lies above its mean, which frees it of its units."
         if cast.centred
@@ -133,7 +151,7 @@ def z_scores(cast: Cast) -> Step:
         gap = z[0, j] * cast.sd[j]
         raw = gap + cast.mean[j] * cast.centred
         raw = 0.0 if abs(raw) < 1e-14 * abs(gap) else float(f"{raw:.15g}")
-        value = symbol(cast.letter(j)[0], cast.letter(j)[1:], raw)
+        value = standing_for(cast.variable(j), raw)
         formula = (value - cast.mean_of(j) if cast.centred else value) / cast.sd_of(j)
         label = f"{cast.names[j]} in the first row"
         blocks.append(equation(symbol("z", cast.index(j), z[0, j]), formula, label=label))
@@ -162,21 +180,16 @@ def _correlation_table(cast: Cast) -> Table:
 
 
 def correlations(cast: Cast) -> Step:
-    j = cast.shown[0]
+    j = cast.leading(4)[0]
     product = symbol("z", "y") * symbol("z", cast.index(j))
     side = "their means" if cast.centred else "zero"
-    cov = symbol("cov", cast.pair(Y, j), cast.cov[Y, j])
-    if not cast.centred:
-        cov = Expr(
-            "call", (symbol("y") * symbol("x", cast.letter(j)[1:]),), "mean", value=cov.value
-        )
     blocks: list[Block] = [
         f"The {cast.correlation} r of two columns is the {'weighted ' * cast.weighted}mean product "
         f"of their z-scores: it is positive when they tend to lie on the same side of {side}.",
         equation(
             cast.r_of(Y, j),
             call("mean", product),
-            cov / (cast.sd_of(Y) * cast.sd_of(j)),
+            cast.cov_of(Y, j) / (cast.sd_of(Y) * cast.sd_of(j)),
             label=f"{cast.names[Y]} with {cast.names[j]}",
         ),
     ]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import groupby
 from typing import Any, NamedTuple, TypeAlias
 
 from betahat._report import text
@@ -15,16 +14,19 @@ from betahat._report.summary import html_block, html_table, html_text
 from betahat._report.tables import json_ready
 
 _CANCELS = "The terms cancel beyond 15 digits, so only the fit's own result is shown."
-_STYLE = (
-    "<style>.betahat-equation{display:flex;flex-wrap:wrap;align-items:baseline;gap:.5em 0;"
-    "margin:.6em 0 .6em 1em;padding:.2em 0;overflow:auto hidden;break-inside:avoid}"
-    ".betahat-equation math{font-size:1.05em;flex:none;padding:.15em 0;font-family:"
-    "'Latin Modern Math','STIX Two Math','Cambria Math','Noto Sans Math',"
-    "'DejaVu Math TeX Gyre',math}"
-    ".betahat-equation small{flex-basis:100%;opacity:.75;overflow-wrap:anywhere}"
-    ".betahat-steps td,.betahat-steps th{padding:.15em .6em}"
-    ".betahat-steps p{overflow-wrap:anywhere}</style>"
-)
+_STYLE = """<style>
+.betahat-equation, .betahat-equation > span {
+  display: flex; flex-wrap: wrap; align-items: baseline; row-gap: .5em; max-width: 100% }
+.betahat-equation {
+  margin: .6em 0 .6em 1em; padding: .2em 0; overflow: auto hidden; break-inside: avoid }
+.betahat-equation math {
+  flex: none; padding: .15em 0; font-size: 1.05em; font-family: "Latin Modern Math",
+  "STIX Two Math", "Cambria Math", "Noto Sans Math", "DejaVu Math TeX Gyre", math }
+.betahat-equation small { flex-basis: 100%; opacity: .75 }
+.betahat-steps p, .betahat-steps small { overflow-wrap: anywhere }
+.betahat-steps table { margin: .5em 0 }
+.betahat-steps td, .betahat-steps th { padding: .15em .6em }
+</style>"""
 
 
 class Table(NamedTuple):
@@ -32,7 +34,13 @@ class Table(NamedTuple):
     rows: Sequence[Sequence[str]]
 
 
-Block: TypeAlias = str | Equation | Table
+class Words(NamedTuple):
+    """A sentence whose parts should each stay on one line."""
+
+    parts: Sequence[str]
+
+
+Block: TypeAlias = str | Words | Equation | Table
 
 
 @dataclass(frozen=True)
@@ -66,10 +74,18 @@ def _equation_text(equation: Equation) -> Iterator[str]:
         yield from text.paragraph(_CANCELS, "    ")
 
 
+def _shortened(part: str, room: int) -> list[str]:
+    """Cut a long piece at a division if that will do, else at sums, else anywhere."""
+    for cut in " (?=/ )", " (?=[-+] )", " ":
+        if len(part) > room and len(parts := re.split(cut, part)) > 1:
+            return [word for each in parts for word in _shortened(each, room)]
+    return [part]
+
+
 def _wrapped(parts: Sequence[str], start: str, indent: str) -> Iterator[str]:
     line, room = start, text.WIDTH - len(indent) - 1
     for part in parts:
-        for word in [part] if len(part) <= room else part.split(" "):
+        for word in _shortened(part, room):
             if len(line) + 1 + len(word) > text.WIDTH:
                 yield line
                 line = indent
@@ -77,19 +93,29 @@ def _wrapped(parts: Sequence[str], start: str, indent: str) -> Iterator[str]:
     yield line
 
 
+def _block_text(block: Block) -> list[str]:
+    if isinstance(block, str):
+        return text.paragraph(block)
+    if isinstance(block, Words):
+        return text.flow(block.parts)
+    if isinstance(block, Table):
+        return text.table(*block, align=range(1, len(block.header)))
+    return list(_equation_text(block))
+
+
 def _step_text(step: Step, title: str) -> Iterator[str]:
     heading = text.paragraph(title)
     yield from (*heading, "-" * max(map(text.width, heading)))
-    for position, (kind, blocks) in enumerate(groupby(step.blocks, type)):
-        for count, block in enumerate(blocks):
-            if (position or count) and not (count and kind is Equation):
-                yield ""
-            if isinstance(block, str):
-                yield from text.paragraph(block)
-            elif isinstance(block, Table):
-                yield from text.table(*block, align=range(1, len(block.header)))
-            else:
-                yield from _equation_text(block)
+    after_short = False
+    for position, block in enumerate(step.blocks):
+        lines = _block_text(block)
+        is_short = isinstance(block, Equation) and len(lines) == 1  # these stay together
+        yield from [""] * (position > 0 and not (is_short and after_short)) + lines
+        after_short = is_short
+
+
+def _sentence(block: str | Words) -> str:
+    return block if isinstance(block, str) else " ".join(block.parts)
 
 
 def _escaped(value: str) -> str:
@@ -99,8 +125,8 @@ def _escaped(value: str) -> str:
 
 
 def _block_markdown(block: Block) -> str:
-    if isinstance(block, str):
-        return _escaped(block)
+    if isinstance(block, str | Words):
+        return _escaped(_sentence(block))
     if isinstance(block, Table):
         header, *rows = (map(_escaped, row) for row in (block.header, *block.rows))
         rule = [":--", *["--:"] * (len(block.header) - 1)]
@@ -115,17 +141,18 @@ def _block_markdown(block: Block) -> str:
 
 
 def _block_html(block: Block) -> str:
-    if isinstance(block, str):
-        return f"<p>{html_text(block)}</p>"
+    if isinstance(block, str | Words):
+        return f"<p>{html_text(_sentence(block))}</p>"
     if isinstance(block, Table):
         return html_table(*block)
     # Browsers do not break a line inside a formula, so each piece is a formula of its own.
-    parts = []
+    formulas = ""
     for position, side in enumerate(block.chain):
         first, *rest = pieces(side, MATHML)
-        parts += ["<mrow></mrow><mo>=</mo>" * bool(position) + first, *rest]
+        parts = "<mrow></mrow><mo>=</mo>" * bool(position) + first, *rest
+        typeset = "".join(f'<math displaystyle="true">{part}</math>' for part in parts)
+        formulas += f"<span>{typeset}</span>"
     label = f"<small>{html_text(block.label)}</small>" if block.label else ""
-    formulas = "".join(f'<math displaystyle="true">{part}</math>' for part in parts)
     remark = f"<small>{html_text(_CANCELS)}</small>" * block.cancels
     return f'<div class="betahat-equation">{label}{formulas}{remark}</div>'
 
@@ -180,10 +207,10 @@ class Explanation:
 
     def html(self) -> str:
         """A fragment of HTML, with `<h3>` headings and formulas in MathML. It loads nothing."""
-        sections = "".join(
-            f"<section><h3>{html_text(title)}</h3>{''.join(map(_block_html, step.blocks))}</section>"
-            for title, step in self._titled()
-        )
+        sections = ""
+        for title, step in self._titled():
+            body = "".join(map(_block_html, step.blocks))
+            sections += f"<section><h3>{html_text(title)}</h3>{body}</section>"
         return html_block(f'{_STYLE}<div class="betahat-steps">{sections}</div>')
 
     def _repr_html_(self) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from math import floor, isfinite, log10, nan
 
 from betahat._report.text import number
@@ -91,6 +91,11 @@ def total(index: str, pattern: Expr, terms: Sequence[Expr] = ()) -> Expr:
     return Expr("total", (pattern,), index=index, terms=tuple(terms))
 
 
+def standing_for(expr: Expr, value: float) -> Expr:
+    """A formula that is filled in whole, with one number."""
+    return replace(expr, value=value)
+
+
 _OPERATIONS: dict[str, Callable[..., float]] = {
     "plus": operator.add,
     "minus": operator.sub,
@@ -106,25 +111,34 @@ def evaluate(expr: Expr) -> float:
     """What a calculator gives; NaN if a symbol stands for no number."""
     if expr.kind == "number":
         return float(expr.text)
+    if expr.value is not None:
+        return float(expr.value)
     if expr.kind == "total":
         return sum(map(evaluate, expr.terms)) if expr.terms else nan
     if expr.kind in _OPERATIONS:
         return _OPERATIONS[expr.kind](*map(evaluate, expr.args))
-    return nan if expr.value is None else float(expr.value)
+    return nan
+
+
+def _filled_terms(terms: Sequence[Expr], digits: int) -> list[Expr]:
+    """A long sum keeps its largest terms, and the total of the others."""
+    if len(terms) <= _MOST_TERMS:
+        return [filled(term, digits) for term in terms]
+    ranked = sorted(terms, key=lambda term: -abs(evaluate(term)))
+    rest = figure(sum(map(evaluate, ranked[3:])), digits)
+    others = Expr("others", (rest,), f"{len(ranked) - 3:,} more terms")
+    return [*_filled_terms(ranked[:3], digits), others]
 
 
 def filled(expr: Expr, digits: int) -> Expr:
-    """The formula with numbers in place of its symbols. A long sum keeps its largest terms."""
+    """The formula with numbers in place of its symbols."""
     if expr.value is not None:
         return figure(expr.value, digits)
-    if not expr.terms:
-        return replace(expr, args=tuple(filled(arg, digits) for arg in expr.args))
-    if len(expr.terms) <= _MOST_TERMS:
-        return added([filled(term, digits) for term in expr.terms])
-    ranked = sorted(expr.terms, key=lambda term: -abs(evaluate(term)))
-    rest = figure(sum(map(evaluate, ranked[3:])), digits)
-    others = Expr("others", (rest,), f"{len(ranked) - 3} more terms")
-    return added([*(filled(term, digits) for term in ranked[:3]), others])
+    if expr.terms:
+        return added(_filled_terms(expr.terms, digits))
+    if expr.kind == "minus" and (terms := expr.args[1].terms):
+        return reduce(operator.sub, _filled_terms(terms, digits), filled(expr.args[0], digits))
+    return replace(expr, args=tuple(filled(arg, digits) for arg in expr.args))
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
@@ -18,10 +19,25 @@ class Notation(NamedTuple):
     stacks: bool  # whether a fraction bar groups what is above and below it
 
 
+def _is_word(name: str) -> bool:
+    """As opposed to a letter, or a run of indices such as `jk` or `y|1`."""
+    return name.isalpha() and len(name) > (1 if name.isupper() else 2)
+
+
 def _latex_name(name: str) -> str:
     if name in _GREEK:
         return "\\" + name
-    return name if len(name) == 1 or name.islower() & (len(name) == 2) else rf"\mathrm{{{name}}}"
+    return rf"\mathrm{{{name}}}" if _is_word(name) else name.replace("≠", r" \ne ")
+
+
+def _mathml_name(name: str) -> str:
+    if _is_word(name):
+        return f"<mi>{_GREEK.get(name, name)}</mi>"
+    parts = [
+        f"<mn>{part}</mn>" if part.isdecimal() else f"<mi>{part}</mi>"
+        for part in re.findall(r"\d+|.", name)
+    ]
+    return f"<mrow>{''.join(parts)}</mrow>" if parts[1:] else parts[0]
 
 
 def _latex_digits(digits: str) -> str:
@@ -42,7 +58,8 @@ _FORMS = {
     "plus":      ("{} + {}",     "{} + {}",               "<mrow>{}<mo>+</mo>{}</mrow>"),
     "minus":     ("{} - {}",     "{} - {}",               "<mrow>{}<mo>−</mo>{}</mrow>"),
     "times":     ("{} * {}",     r"{} \cdot {}",          "<mrow>{}<mo>·</mo>{}</mrow>"),
-    "beside":    ("{} {}",       r"{} \, {}",             '<mrow>{}<mspace width=".2em"/>{}</mrow>'),
+    "beside":    ("{} {}",       r"{} \, {}",
+                  "<mrow>{}<mtext>&#8201;</mtext>{}</mrow>"),
     "over":      ("{} / {}",     r"\frac{{{}}}{{{}}}",    "<mfrac>{}{}</mfrac>"),
     "square":    ("{}^2",        "{}^2",                  "<msup>{}<mn>2</mn></msup>"),
     "inverse":   ("{}^-1",       "{}^{{-1}}",             "<msup>{}<mn>−1</mn></msup>"),
@@ -50,6 +67,7 @@ _FORMS = {
     "root":      ("sqrt({})",    r"\sqrt{{{}}}",          "<msqrt>{}</msqrt>"),
     "group":     ("({})",        r"\left({}\right)",      "<mrow><mo>(</mo>{}<mo>)</mo></mrow>"),
     "subscript": ("{}_{}",       "{}_{{{}}}",             "<msub>{}{}</msub>"),
+    "subsquare": ("{}_{}^2",     "{}_{{{}}}^2",           "<msubsup>{}{}<mn>2</mn></msubsup>"),
     "comma":     ("{}, {}",      "{}, {}",                "<mrow>{}<mo>,</mo>{}</mrow>"),
     "call":      ("{}{}",        "{}{}",                  "<mrow>{}{}</mrow>"),
     "total":     ("sum_{}({})",  r"\sum_{{{}}} {}",
@@ -65,18 +83,8 @@ def _forms(column: int) -> dict[str, str]:
 
 
 TEXT = Notation(lambda name: name.replace("≠", "!="), str, _forms(0), stacks=False)
-LATEX = Notation(
-    lambda name: name.replace("≠", r" \ne ") if "≠" in name else _latex_name(name),
-    _latex_digits,
-    _forms(1),
-    stacks=True,
-)
-MATHML = Notation(
-    lambda name: f"<mn>{name}</mn>" if name.isdecimal() else f"<mi>{_GREEK.get(name, name)}</mi>",
-    _mathml_digits,
-    _forms(2),
-    stacks=True,
-)
+LATEX = Notation(_latex_name, _latex_digits, _forms(1), stacks=True)
+MATHML = Notation(_mathml_name, _mathml_digits, _forms(2), stacks=True)
 
 
 def _tightness(expr: Expr, notation: Notation) -> int:
@@ -89,28 +97,24 @@ def _tightness(expr: Expr, notation: Notation) -> int:
     return _POWER if expr.kind in ("square", "inverse", "transpose") else _ATOM
 
 
-def _starts_negative(expr: Expr) -> bool:
-    if expr.kind in ("plus", "minus", "times", "beside", "over", "others"):
-        return _starts_negative(expr.args[0])
-    return expr.text.startswith("-")
+def _operand(expr: Expr, notation: Notation, least: int, leads: bool = False) -> str:
+    if _tightness(expr, notation) < least or (not leads and expr.text.startswith("-")):
+        return notation.forms["group"].format(write(expr, notation))
+    return write(expr, notation, leads)
 
 
-def _operand(expr: Expr, notation: Notation, least: int, first: bool = False) -> str:
-    written = write(expr, notation)
-    loose = _tightness(expr, notation) < least or (not first and _starts_negative(expr))
-    return notation.forms["group"].format(written) if loose else written
-
-
-def write(expr: Expr, notation: Notation) -> str:
-    """The formula, with the brackets that it needs and no others."""
-    forms, args = notation.forms, expr.args
-    match expr.kind:
+def write(expr: Expr, notation: Notation, leads: bool = True) -> str:
+    """The formula, with the brackets it needs; only if it `leads` may it start with a minus."""
+    forms, args, kind = notation.forms, expr.args, expr.kind
+    match kind:
         case "number":
             return notation.digits(expr.text)
-        case "symbol" if expr.index:
-            return forms["subscript"].format(notation.name(expr.text), notation.name(expr.index))
-        case "symbol":
+        case "symbol" if not expr.index:
             return notation.name(expr.text)
+        case "symbol":
+            kind, parts = "subscript", [notation.name(expr.text), notation.name(expr.index)]
+        case "square" if args[0].kind == "symbol" and args[0].index:
+            kind, parts = "subsquare", [notation.name(args[0].text), notation.name(args[0].index)]
         case "call":
             inner = [write(arg, notation) for arg in args]
             listed = forms["comma"].format(*inner) if inner[1:] else inner[0]
@@ -118,16 +122,16 @@ def write(expr: Expr, notation: Notation) -> str:
         case "total":
             parts = [notation.name(expr.index), write(args[0], notation)]
         case "others":
-            parts = [write(args[0], notation), expr.text]
-        case "root" | "over" if notation.stacks or expr.kind == "root":
+            parts = [_operand(args[0], notation, _PRODUCT), expr.text]
+        case "root" | "over" if notation.stacks or kind == "root":
             parts = [write(arg, notation) for arg in args]
         case "square" | "inverse" | "transpose":
             parts = [_operand(args[0], notation, _ATOM)]
-        case kind:
+        case _:
             left = _SUM if kind in ("plus", "minus") else _PRODUCT
             right = _POWER if kind == "over" else _PRODUCT
-            parts = [_operand(args[0], notation, left, True), _operand(args[1], notation, right)]
-    return forms[expr.kind].format(*parts)
+            parts = [_operand(args[0], notation, left, leads), _operand(args[1], notation, right)]
+    return forms[kind].format(*parts)
 
 
 def pieces(expr: Expr, notation: Notation) -> list[str]:

@@ -11,7 +11,16 @@ from betahat._core.dd import Floats
 from betahat._inference.measured import Measured
 from betahat._report.explain.cast import Cast, Y
 from betahat._report.explain.document import Block, Step, Table
-from betahat._report.explain.formula import Equation, call, equation, figure, root, symbol, total
+from betahat._report.explain.formula import (
+    Equation,
+    call,
+    equation,
+    figure,
+    root,
+    standing_for,
+    symbol,
+    total,
+)
 
 _MOST_IN_MATRIX = 4  # coefficients whose X'X is written out
 
@@ -25,11 +34,13 @@ def _r_equations(cast: Cast) -> Iterator[Equation]:
         yield equation(big_r.squared, cast.r_of(Y, 0).squared, value=cast.estimate.stats.r2)
         return
     terms = [cast.b_of(j) * cast.r_of(Y, j) for j in range(cast.p)]
-    yield equation(big_r, root(total("j", symbol("b", "j") * symbol("r", "yj"), terms)))
+    r2, products = cast.estimate.stats.r2, total("j", symbol("b", "j") * symbol("r", "yj"), terms)
+    yield equation(big_r.squared, products, value=r2)
+    yield equation(big_r, root(standing_for(products, r2)))
     if cast.p == 2:
         first, second, between = cast.r_of(Y, 0), cast.r_of(Y, 1), cast.r_of(0, 1)
         top = first.squared + second.squared - 2 * first * second * between
-        yield equation(big_r.squared, top / (1 - between.squared), value=cast.estimate.stats.r2)
+        yield equation(big_r.squared, top / (1 - between.squared), value=r2)
 
 
 def multiple_correlation(cast: Cast) -> Step:
@@ -52,8 +63,9 @@ def sums_of_squares(cast: Cast) -> Step:
     big_r, rmse = cast.stat("R", "r"), cast.stat("RMSE", "rmse")
     left = 1 - (cast.r_of(Y, 0) if cast.p == 1 else big_r).squared
     blocks: list[Block] = [
-        f"The total sum of squares about {'the mean' if cast.centred else 'zero'} (SST) splits into "
-        "the model's part (SSM) and the residuals' part (SSE), as the two are uncorrelated.",
+        f"The total sum of squares about {'the mean' if cast.centred else 'zero'} (SST) splits "
+        "into the model's part (SSM) and the residuals' part (SSE), as the products of fitted "
+        "values and residuals add up to 0.",
         equation(sst, cast.size * sd.squared),
         equation(ssm, big_r.squared * sst),
         equation(sse, cast.size * left * sd.squared),
@@ -88,17 +100,16 @@ def _error_blocks(cast: Cast) -> Iterator[Block]:
     error, classical = symbol("SE", str(j + 1), se[j]), estimate.covariance.meat is None
     columns = {"slope": cast.slopes}
     if classical:
-        formula = sigma / (root(cast.size) * cast.sd_of(j))
-        overlap = ""
+        top, overlap = sigma, ""
         if cast.p > 1:
-            formula *= root(symbol("VIF", str(j + 1), cast.inflation[j]))
+            top *= root(symbol("VIF", str(j + 1), cast.inflation[j]))
             columns["VIF"] = cast.inflation
             overlap = (
                 ", and grows with the variance inflation factor (VIF), 1 / (1 - the R-squared of "
                 "its predictor on the others)"
             )
         yield f"A slope's standard error (SE) falls with more rows and a wider predictor{overlap}."
-        yield equation(error, formula, label=cast.names[j])
+        yield equation(error, top / (root(cast.size) * cast.sd_of(j)), label=cast.names[j])
     else:
         yield (
             f"The standard errors (SE) are {estimate.covariance.label}: they come from the "
@@ -126,13 +137,16 @@ def standard_errors(cast: Cast) -> Step:
 def _measurements(cast: Cast, measured: Measured) -> tuple[Table, dict[str, object]]:
     column, stats = cast.estimate.response, cast.estimate.stats
     mean, corr = measured.residual_mean[column], measured.residual_corr[cast.kept, column]
-    rows = [("mean of the residuals", mean, 0 if cast.centred else None)]
+    r = "r" if cast.centred else "uncentred r"
+    rows: list[tuple[str, float, float | None]] = [
+        ("mean of the residuals", mean, 0 if cast.centred else None)
+    ]
     if cast.p > _MOST_IN_MATRIX + 2:
-        rows.append(("largest r of residuals with a predictor", np.abs(corr).max(), 0))
+        rows.append((f"largest {r} of residuals with a predictor", np.abs(corr).max(), 0))
     else:
-        rows += [(f"r of residuals with {cast.names[j]}", corr[j], 0) for j in range(cast.p)]
+        rows += [(f"{r} of residuals with {cast.names[j]}", corr[j], 0) for j in range(cast.p)]
     if cast.p:
-        rows.append(("r of y with fitted", measured.fitted_corr[column], stats.r))
+        rows.append((f"{r} of y with fitted", measured.fitted_corr[column], stats.r))
         rows.append((f"{cast.spread} of fitted", measured.sd_fitted[column], cast.sd_fitted))
     cells = [
         [
@@ -178,15 +192,15 @@ def matrix_form(casts: Sequence[Cast]) -> Step:
     has_weights = bool(model.design.weights or model.design.freq)
     left = x.T @ symbol("D") if has_weights else x.T
     blocks: list[Block] = [
-        f"One formula does all of the above. X has {'a column of ones and ' * cast.centred}a column "
-        "for each predictor; Y and the coefficients B have a column for each response"
+        f"One formula does all of the above. X has {'a column of ones and ' * cast.centred}a "
+        "column for each predictor; Y and the coefficients B have a column for each response"
         f"{'; D has the weights on its diagonal' * has_weights}.",
         equation(symbol("B"), (left @ x).inverse @ left @ symbol("Y")),
     ]
     kept = np.flatnonzero(model.kept)
     coef = np.column_stack([each.estimate.coef[kept] for each in casts])
     values: dict[str, object] = {"names": [model.names[j] for j in kept], "coef": coef}
-    if cast.known.n and (cast.known.mean or not cast.known.sd):
+    if cast.known.n and cast.has_means:
         xtx = cast.normal_equations()[0]
         xty = np.column_stack([each.normal_equations()[1] for each in casts])
         values |= {"xtx": xtx, "xty": xty}
@@ -208,7 +222,5 @@ def matrix_form(casts: Sequence[Cast]) -> Step:
 
 
 def _grid(corner: str, rows: Sequence[str], header: Sequence[str], values: Floats) -> Table:
-    cells = [
-        [name, *(figure(v, 8).text for v in row)] for name, row in zip(rows, values, strict=True)
-    ]
+    cells = [[name, *(f"{v:z.9g}" for v in row)] for name, row in zip(rows, values, strict=True)]
     return Table([corner, *header], cells)

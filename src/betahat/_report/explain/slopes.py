@@ -10,7 +10,7 @@ import numpy as np
 from betahat._errors import listing
 from betahat._report import summary
 from betahat._report.explain.cast import Cast, Y
-from betahat._report.explain.document import Block, Step
+from betahat._report.explain.document import Block, Step, Words
 from betahat._report.explain.formula import Equation, Expr, equation, figure, symbol, total
 
 _MOST_WRITTEN = 5  # predictors whose equations are all written out
@@ -69,11 +69,7 @@ def _one_slope(cast: Cast) -> Iterator[Block]:
         f"{'lower' if cast.slopes[0] < 0 else 'higher'}."
     )
     yield equation(beta, cast.r_of(Y, 0) * cast.sd_of(Y) / cast.sd_of(0))
-    top, bottom = symbol("cov", "yx", cast.cov[Y, 0]), symbol("var", "x", cast.cov[0, 0])
-    if not cast.centred:
-        top = Expr("call", (symbol("y") * symbol("x"),), "mean", value=top.value)
-        bottom = Expr("call", (symbol("x").squared,), "mean", value=bottom.value)
-    yield equation(beta, top / bottom)
+    yield equation(beta, cast.cov_of(Y, 0) / cast.cov_of(0, 0))
 
 
 def _many_slopes(cast: Cast) -> Iterator[Block]:
@@ -121,7 +117,7 @@ def intercept(cast: Cast) -> Step:
         )
         blocks = [reason, equation(symbol("beta", "0", value), formula)]
     if not np.isnan(value):
-        blocks.append("So the fitted " + " ".join(summary.equation(cast.estimate)))
+        blocks.append(Words(["So the fitted", *summary.equation(cast.estimate)]))
     return cast.step("intercept", "The intercept", blocks, intercept=value)
 
 
@@ -161,13 +157,16 @@ def _attribution(cast: Cast) -> Iterator[Block]:
     others = total(f"k≠{i}", symbol("beta", "k") * symbol("slope", f"k|{i}"), terms)
     formula = symbol("slope", f"y|{i}", simple[j]) - others
     yield equation(cast.beta_of(j), formula, label=f"{cast.names[j]}, which moves the most in SDs")
-    largest = np.abs(borrowed).argmax(axis=1)
-    parts = borrowed[np.arange(cast.p), largest]
     columns["difference"] = borrowed.sum(axis=1)
-    columns["mostly via"] = [
-        cast.brief(k) if v else "" for k, v in zip(largest, parts, strict=True)
-    ]
-    yield cast.table(columns)
+    if cast.p <= _MOST_WRITTEN:
+        parts = np.where(np.eye(cast.p, dtype=bool), "", borrowed.astype(object)).T
+        yield cast.table(columns)
+        yield "Each difference is the sum of the credit taken for the other predictors:"
+        yield cast.table({f"for {cast.letter(k)}": part for k, part in enumerate(parts)})
+    else:
+        largest = enumerate(np.abs(borrowed).argmax(axis=1).tolist())
+        columns["most of it for"] = [cast.brief(k) * bool(borrowed[j, k]) for j, k in largest]
+        yield cast.table(columns)
 
 
 def simple_and_adjusted(cast: Cast) -> Step:

@@ -1,0 +1,283 @@
+"""One pass over the rows, and then any model on those columns without them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from math import nan
+from typing import Any
+
+import numpy as np
+
+from betahat._core.dd import DD, Floats, rounded
+from betahat._design.design import Design, design_for, require_columns, weight_columns
+from betahat._design.evaluate import Evaluator
+from betahat._design.rows import label
+from betahat._engines import open_data, row_outputs
+from betahat._errors import BetahatError, count, listing, suggestion
+from betahat._estimators.partial import PartialFit, require_known
+from betahat._fit import result
+from betahat._formula import Formula, Node, Term, expand, mentioned
+from betahat._inference.covariance import kind_of
+from betahat._inference.derivation import correlations
+from betahat._inference.estimate import Covariance
+from betahat._inference.learning import learn
+from betahat._inference.model import Model, solve_model
+from betahat._inference.notes import row_notes
+from betahat._inference.partial import Known, PartialEstimate
+from betahat._inference.passes import open_new
+from betahat._inference.patterns import Patterns, tally_for, tally_patterns
+from betahat._report import text
+from betahat._report.labelled import Labelled
+from betahat._sources.chunk import Chunk, ColumnType, Source
+
+_MOST_IN_GRID = 7  # variables whose correlations fit on a page
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Moments:
+    """The count, means and covariances of some columns. Pass it to `ols` in place of the data.
+
+    `moments` and `from_summary` make these. Where values are missing, the figures here describe
+    the rows that are complete; each model still uses every row that has its own columns.
+    """
+
+    _design: Design  # of terms alone
+    _patterns: Patterns
+    _dot: tuple[str, ...]  # what `.` may stand for
+    _left_out: dict[str, ColumnType] = field(default_factory=dict)  # text that nobody asked for
+    _listwise: bool = False
+    _known: Known = Known()  # noqa: RUF009  (it is immutable)
+
+    @property
+    def names(self) -> list[str]:
+        """The numeric columns."""
+        return [label(product) for product in self._design.numeric]
+
+    @property
+    def n(self) -> int | None:
+        """The complete rows, counting frequencies; None if that was not given."""
+        return self._patterns.complete.nobs if self._known.n else None
+
+    @property
+    def mean(self) -> Labelled:
+        """The means; NaN if they were not given."""
+        numeric = self._patterns.complete.summary.numeric
+        is_known = self._known.mean and numeric.weight.hi > 0
+        return Labelled(numeric.mean.hi * (1 if is_known else nan), self.names)
+
+    def cov(self, ddof: int = 1) -> Labelled:
+        """The covariances, with the divisor n - `ddof`; as they were given if n was not."""
+        tally = self._patterns.complete
+        weight, _, cross = tally.summary.numeric
+        share = 1 - ddof / tally.nobs if self.n else 1
+        divisor = weight.hi * share if self._known.sd and weight.hi > 0 and share > 0 else nan
+        return Labelled(cross.hi / divisor, self.names, self.names)
+
+    def sd(self, ddof: int = 1) -> Labelled:
+        """The standard deviations, with the divisor n - `ddof`."""
+        return Labelled(np.sqrt(np.diagonal(self.cov(ddof)).clip(0)), self.names)
+
+    def corr(self) -> Labelled:
+        """The correlations; NaN for a constant column."""
+        cross = self._patterns.complete.summary.numeric.cross
+        return Labelled(correlations(cross), self.names, self.names)
+
+    def zscores(self, data: Any, ddof: int = 1) -> Any:
+        """A table of `(value - mean) / sd(ddof)` for any data that has these columns."""
+        require_known(self._known, "zscores()", "mean", "sd")
+        terms = [t for t in self._design.formula.terms if not any(map(self._design.is_factor, t))]
+        design = replace(self._design, formula=self._design.formula._replace(terms=tuple(terms)))
+        source, sd = open_new(design, data), np.asarray(self.sd(ddof))
+        mean = self._patterns.complete.summary.numeric.mean
+        function = partial(_z_scores, self._design, mean, np.where(sd > 0, sd, nan))
+        request = design.sized(design.prediction_request, source, outputs=len(sd))
+        z = row_outputs(source, request, function, self.names)
+        if not isinstance(z, np.ndarray):
+            return z
+        return source.table(dict(zip(self.names, z, strict=True)), slice(None))
+
+    @property
+    def notes(self) -> list[str]:
+        """Plain sentences on what was left out or assumed."""
+        return list(self._notes())
+
+    def _notes(self) -> Iterator[str]:
+        design, patterns = self._design, self._patterns
+        yield from row_notes(design, patterns.complete)
+        if patterns.others:
+            yield "That holds for these figures; a model uses every row that has its own columns."
+        if design.factor_sets:
+            crossed = (":".join(node.label for node in each.factors) for each in design.factor_sets)
+            yield f"Held as factors: {listing(crossed)}."
+        if self._left_out:
+            yield f"Left out as text: {listing(self._left_out)}. columns= can name a factor."
+        if weights := weight_columns(design.weights, design.freq):
+            yield f"Weighted by {listing(weights)}, as every model on these moments is."
+
+    def __repr__(self) -> str:
+        names, r = self.names, np.asarray(self.corr())
+        size = "an unknown number of rows" if self.n is None else count(self.n, "row")
+        figures = zip(names, self.mean, self.sd(), strict=True)
+        rows = [
+            [name, *("unknown" if np.isnan(v) else text.number(v) for v in pair)]
+            for name, *pair in figures
+        ]
+        header = ["", "mean", "SD" if self.n is None else "SD (n - 1)"]
+        if len(names) <= _MOST_IN_GRID:
+            header += [str(k + 1) for k in range(len(names) - 1)]
+            for j, row in enumerate(rows):
+                row[0] = f"{j + 1} {row[0]}"
+                row += [
+                    f"{r[j, k]:z.3f}".replace("nan", "NaN") * (k < j) for k in range(len(names) - 1)
+                ]
+        lines = [f"Moments of {size}", "", *text.table(header, rows, align=(1, 2))]
+        if notes := self.notes:
+            lines += ["", "Notes", *(line for note in notes for line in text.paragraph(note, "- "))]
+        return "\n".join(lines)
+
+    def _bind(self, formula: str) -> Design:
+        held, types = self._design, {**self._design.types, **self._left_out}
+        for name in mentioned(formula):
+            if name not in types:
+                raise BetahatError(
+                    f"There is no column {name!r} in these moments. {suggestion(name, types)}"
+                )
+        available = self._dot if "." in formula else ()
+        weights = weight_columns(held.weights, held.freq)
+        used = dict.fromkeys(mentioned(formula) + weights + expand(formula, available).dot)
+        pairs = tuple((name, types[name]) for name in used)
+        design = design_for(formula, available, pairs, held.weights, held.freq, ())
+        if design.formula.absorbed:
+            raise BetahatError("Absorbing effects with '|' needs the rows. Fit it on the data.")
+        if unwanted := [name for name in design.request.labels if name in self._left_out]:
+            raise BetahatError(
+                f"These moments left out {listing(unwanted)} as text. Name a factor in "
+                f"moments(data, columns=[...]) to keep it, or take it out: y ~ . - {unwanted[0]}"
+            )
+        learnt = {node: held.learnt[node] for node in design.unlearnt if node in held.learnt}
+        return replace(design, learnt=learnt) if learnt else design
+
+    def _solve(self, design: Design) -> Model:
+        return solve_model(design, tally_for(design, self._design, self._patterns, self._listwise))
+
+
+def _z_scores(design: Design, mean: DD, sd: Floats, chunk: Chunk) -> Floats:
+    evaluator = Evaluator(design, chunk, exact=bool(chunk.remainders))
+    z = np.empty((len(sd), chunk.size))
+    for j, product in enumerate(design.numeric):
+        z[j] = (rounded(evaluator.column(product) - np.float64(mean.hi[j])) - mean.lo[j]) / sd[j]
+        for name in design.inputs[j] & chunk.numbers.keys() if design.plain[j] is None else ():
+            z[j, np.isnan(chunk.numbers[name])] = nan
+    return z
+
+
+def plain_term(name: str) -> Term:
+    return (Node("name", name, (), name),)
+
+
+def terms_alone(terms: Sequence[Term]) -> Formula:
+    return Formula("", (), tuple(dict.fromkeys(terms)), True, (), (), ())
+
+
+def _terms(entry: str, source: Source) -> tuple[Term, ...]:
+    if entry in source.names or not set(entry) & set("(:*`"):
+        require_columns(source, [entry])
+        return (plain_term(entry),)
+    formula = expand(f"_ ~ {entry}")
+    if formula.offsets or formula.absorbed:
+        raise BetahatError(f"columns= takes columns and terms, such as 'log(x)', not {entry!r}.")
+    return formula.terms
+
+
+def _held_design(
+    terms: list[Term], source: Source, weights: str | None, freq: str | None
+) -> Design:
+    inputs = [name for term in terms for node in term for name in node.columns()]
+    inputs += weight_columns(weights, freq)
+    require_columns(source, inputs)
+    design = Design(terms_alone(terms), {n: source.column_type(n) for n in inputs}, weights, freq)
+    # Holding x:g offers x and g too, so rows that lack the one must be summed for the other.
+    halves = (
+        tuple(node for node in term if design.is_factor(node) == factors)
+        for term in terms
+        for factors in (False, True)
+    )
+    design = replace(design, formula=terms_alone([*terms, *filter(None, halves)]))
+    if not design.numeric:
+        raise BetahatError("Moments need a numeric column, and none of these is.")
+    return learn(design, source)
+
+
+def moments(
+    data: Any,
+    columns: Sequence[str] | None = None,
+    *,
+    weights: str | None = None,
+    freq: str | None = None,
+    listwise: bool = False,
+    progress: bool | None = None,
+) -> Moments:
+    """Read the data once, and keep all that any least-squares model on its columns needs.
+
+    Parameters
+    ----------
+    data
+        Anything that `ols` accepts.
+    columns
+        Columns, and terms such as ``"log(price)"`` or ``"area:town"``. A text column that is named
+        here is kept as a factor. By default, all the columns that are not text.
+    weights, freq
+        As for `ols`. They apply to every model on these moments.
+    listwise
+        Whether every model uses the same rows, those with no missing value in any of `columns`.
+        By default each uses the rows that a fit on the data would.
+    progress
+        Whether a long pass shows a progress bar; by default it does on a terminal.
+
+    Examples
+    --------
+    >>> import betahat as bh
+    >>> held = bh.moments({"x": [1, 2, 3, 4], "z": [0, 1, None, 1], "y": [2.0, 4.5, 5.5, 8.0]})
+    >>> [bh.ols(formula, held).stats.nobs for formula in ("y ~ x", "y ~ x + z")]
+    [4, 3]
+    """
+    asked = [columns] if isinstance(columns, str) else [] if columns is None else list(columns)
+    if not all(isinstance(entry, str) for entry in asked):
+        raise BetahatError("columns= must be a list of names, such as ['price', 'log(area)'].")
+    source = open_data(data, (*asked, *weight_columns(weights, freq)), progress)
+    left_out = {}
+    if columns is None:
+        types = {name: source.column_type(name) for name in source.names if name != freq}
+        left_out = {name: each for name, each in types.items() if each.kind == "text"}
+        asked = [name for name in types if name not in left_out]
+    terms = [term for entry in asked for term in _terms(entry, source)]
+    design = _held_design(terms, source, weights, freq)
+    plain = {*asked, *left_out}
+    dot = tuple(name for name in source.names if name in plain and name != freq)
+    return Moments(design, tally_patterns(design, source, listwise), dot, left_out, listwise)
+
+
+def fit_moments(
+    formula: str, moments: Moments, weights: str | None, freq: str | None, vcov: Any
+) -> Any:
+    """What `ols` does when its data is a `Moments`."""
+    held = moments._design
+    for option, asked, own in ("weights", weights, held.weights), ("freq", freq, held.freq):
+        if asked is not None and not (isinstance(asked, str) and asked == own):
+            raise BetahatError(
+                f"{option}= needs the rows, so it is set when they are read: "
+                f"moments(data, {option}=...)."
+            )
+    if kind_of(vcov) != "iid":
+        raise BetahatError(
+            "Robust and clustered errors need the rows, and moments hold only their summary. "
+            "Fit it on the data."
+        )
+    model = moments._solve(moments._bind(formula))
+    whole = result(model, Covariance(), None)
+    if all(moments._known):
+        return whole
+    estimates = (PartialEstimate(model, Covariance(), j, moments._known) for j in whole._shown)
+    return PartialFit(whole, tuple(estimates))

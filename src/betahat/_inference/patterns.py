@@ -1,0 +1,135 @@
+"""Tally rows apart by which columns they lack, so that a model on a few columns keeps its rows."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from betahat._design.design import Design
+from betahat._design.rows import Omitted, Rows
+from betahat._design.tally import Tally, merge_tallies, tally_chunk, tally_rows, with_files
+from betahat._engines import fold
+from betahat._engines.threads import merge_in_order
+from betahat._errors import BetahatError, count, listing
+from betahat._inference.selection import Selection
+from betahat._sources.chunk import Chunk, Source
+
+_MOST_PATTERNS, _MOST_CELLS = 1024, 1 << 22  # the second bounds their memory at 64 MB
+
+
+class Group(NamedTuple):
+    rows: int
+    tally: Tally | None  # of the terms that these rows do have; None if no model can use them
+
+
+class Patterns(NamedTuple):
+    complete: Tally
+    others: dict[frozenset[str], Group] | None  # by the columns that they lack; None if not kept
+
+
+def _without(design: Design, absent: frozenset[str]) -> Design:
+    known = design.memo.setdefault("without", {})
+    if absent not in known:
+        terms = (
+            term
+            for term in design.formula.terms
+            if all(absent.isdisjoint(node.columns()) for node in term)
+        )
+        known[absent] = replace(design, formula=design.formula._replace(terms=tuple(terms)))
+    return known[absent]
+
+
+def _room(design: Design) -> int:
+    return min(_MOST_PATTERNS, _MOST_CELLS // len(design.numeric) ** 2)
+
+
+def _some_rows(chunk: Chunk, rows: NDArray[np.intp]) -> Chunk:
+    return Chunk(
+        len(rows),
+        {name: values[rows] for name, values in chunk.numbers.items()},
+        {name: each._replace(codes=each.codes[rows]) for name, each in chunk.labels.items()},
+        {name: values[rows] for name, values in chunk.remainders.items()},
+        locate=lambda row: chunk.place(int(rows[row])),
+    )
+
+
+def _tally_patterns(design: Design, large: bool, listwise: bool, chunk: Chunk) -> Patterns:
+    rows = Rows(design, chunk, large)
+    complete = tally_rows(rows)
+    if listwise or not complete.omitted.incomplete:
+        return Patterns(complete, None if listwise else {})
+    skipped, names = np.flatnonzero(rows.skip), list(complete.omitted.missing)
+    gaps = np.zeros((len(skipped), -(-len(names) // 64) * 64), bool)
+    for j, name in enumerate(names):
+        gaps[:, j] = (
+            chunk.labels[name].codes[skipped] < 0
+            if name in chunk.labels
+            else np.isnan(chunk.numbers[name][skipped])
+        )
+    words = np.packbits(gaps, axis=1).view(np.uint64)
+    order = np.lexsort(words.T)
+    starts = np.flatnonzero(np.diff(words[order], axis=0).any(axis=1)) + 1
+    if len(starts) > _room(design):
+        return Patterns(complete, None)
+    others = {}
+    for members in np.split(order, starts):
+        if absent := frozenset(names[j] for j in np.flatnonzero(gaps[members[0]])):
+            rest, tally = _without(design, absent), None
+            if rest.numeric and absent.isdisjoint((design.weights, design.freq)):
+                tally = tally_chunk(rest, large, _some_rows(chunk, skipped[members]))
+            others[absent] = Group(len(members), tally)
+    return Patterns(complete, others)
+
+
+def _merge(design: Design, a: Patterns, b: Patterns) -> Patterns:
+    complete = merge_tallies(design, a.complete, b.complete)
+    if a.others is None or b.others is None or len(a.others | b.others) > _room(design):
+        return Patterns(complete, None)
+    others = a.others | b.others
+    for absent in a.others.keys() & b.others.keys():
+        (rows, first), (more, second) = a.others[absent], b.others[absent]
+        both = first and second and merge_tallies(_without(design, absent), first, second)
+        others[absent] = Group(rows + more, both)
+    return Patterns(complete, others)
+
+
+def tally_patterns(design: Design, source: Source, listwise: bool) -> Patterns:
+    """One pass over the rows, for a design of terms alone."""
+    function = partial(_tally_patterns, design, design.is_large(source), listwise)
+    request = design.sized(design.request, source)
+    complete, others = fold(source, request, function, partial(_merge, design))
+    return Patterns(with_files(design, complete, source), others)
+
+
+def tally_for(wanted: Design, held: Design, patterns: Patterns, listwise: bool) -> Tally:
+    """What a pass over the rows would have tallied for a model on some of the held terms."""
+
+    def narrowed(tally: Tally, design: Design) -> Tally:
+        return tally._replace(summary=Selection(design, wanted).of(tally.summary))
+
+    complete, (numbers, labels, _) = narrowed(patterns.complete, held), wanted.request
+    used = frozenset(numbers + labels)
+    if patterns.others is None:
+        if not listwise and (unused := [n for n in complete.omitted.missing if n not in used]):
+            raise BetahatError(
+                f"This model does not use {listing(unused)}, so it should keep rows that lack only "
+                f"those; but the {count(complete.omitted.incomplete, 'incomplete row')} had too "
+                "many patterns of gaps for the moments to keep apart. Take moments of fewer "
+                "columns=, or pass listwise=True to fit every model on the complete rows."
+            )
+        return complete
+    missing = Counter(dict.fromkeys(numbers + labels, 0))
+    parts, incomplete = [complete], 0
+    for absent, (rows, tally) in patterns.others.items():
+        if tally is not None and used.isdisjoint(absent):
+            parts.append(narrowed(tally, _without(held, absent)))
+        else:
+            missing.update(dict.fromkeys(absent & used, rows))
+            incomplete += rows
+    merged = merge_in_order(parts, partial(merge_tallies, wanted)) or complete
+    return merged._replace(omitted=Omitted(+missing, incomplete, merged.omitted.weightless))

@@ -1,0 +1,56 @@
+"""`betahat explain`."""
+
+from enum import StrEnum
+from typing import Annotated, Any
+
+from typer import Option
+
+import betahat as bh
+from betahat.cli import options
+from betahat.cli.scheduler import reads_on_workers
+from betahat.cli.summary_table import reads_summaries
+
+
+class Form(StrEnum):
+    text = "text"
+    markdown = "markdown"
+    html = "html"
+
+
+@options.reads_files
+@reads_on_workers
+@reads_summaries
+@options.chooses_errors
+def explain(
+    formula: options.Formula,
+    files: options.Files,
+    read: options.Reader,
+    errors: Any,
+    weights: options.Weights = None,
+    freq: options.Freq = None,
+    form: Annotated[
+        Form, Option("--format", help="Markdown has LaTeX; HTML has MathML.")
+    ] = Form.text,
+    json: options.Json = False,
+    most: Annotated[int, Option(metavar="N", min=1, help="The most predictors in a table.")] = 12,
+) -> None:
+    """Fit a linear model and derive it step by step.
+
+    \b
+    Examples:
+      betahat explain "height ~ mother" examples/galton.csv
+      betahat explain "y ~ a + b" data.csv --format markdown > working.md
+      betahat explain "income ~ age + schooling" table1.csv --summary --n 250
+    """
+    from betahat._report.explain import explain as derive
+
+    fit = bh.ols(formula, read(files), weights=weights, freq=freq, vcov=errors or "iid")
+    work = derive(fit._estimates, getattr(fit, "_source", None), most)
+    if json:
+        options.print_json(work.to_dict())
+    elif form is Form.html:
+        head = '<meta charset="utf-8"><meta name="viewport" content="width=device-width">'
+        print(f'<!doctype html>\n<html lang="en">{head}<title>Derivation</title>')
+        print(work.html().encode("ascii", "xmlcharrefreplace").decode())
+    else:
+        print(work.markdown().rstrip() if form is Form.markdown else work)
