@@ -238,6 +238,7 @@ def test_files_read_on_workers_give_the_local_answer(cluster, sales, tmp_path):
         rows.to_csv(folder / "a.csv", index=False, sep=";", decimal=",", na_rep="?")
         rows[:0].to_csv(folder / "b.csv", index=False, sep=";")
     formula, address = "price ~ poly(area, 2) + town + kind", cluster.scheduler_address
+    tasks = cluster.scheduler.n_tasks
     ran = betahat(
         "fit", formula, tmp_path, "--na=?", "--vcov=HC3", "--json", "--scheduler", address
     )
@@ -245,7 +246,7 @@ def test_files_read_on_workers_give_the_local_answer(cluster, sales, tmp_path):
     got, want = json.loads(ran.stdout), bh.ols(formula, bh.file(tmp_path, na="?"), vcov="HC3")
     assert (got["names"], got["notes"]) == (want.names, want.notes)
     np.testing.assert_allclose([got["coef"], got["se"]], [want.coef, want.se], rtol=1e-11)
-    assert any("betahat-summarise" in name for name in cluster.scheduler.task_prefixes)
+    assert cluster.scheduler.n_tasks >= tasks + 6  # one for each file, at least
 
 
 def test_a_bad_cell_on_a_worker_is_named_by_file_and_line(client, tmp_path):

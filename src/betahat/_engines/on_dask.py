@@ -59,20 +59,20 @@ class _OnDask(Partitioned):
 
     def _leaves(self, job: Job) -> tuple[Delayed, list[Delayed]]:
         packed = delayed(pack(job), name=f"betahat-job-{uuid4().hex}", traverse=False)
-        summarise = delayed(_summarise, name="betahat-summarise")
+        summarise = delayed(_summarise)
         return packed, [
             summarise(packed, *pair) for pair in enumerate(self.partitions(job.request))
         ]
 
     def reduce(self, job: Job) -> Share:
         packed, leaves = self._leaves(job)
-        merge, levels = delayed(_merge, name="betahat-merge"), [leaves]
+        merge, levels = delayed(_merge), [leaves]
         while len(last := levels[-1]) > 1:
             groups = (last[at : at + _FAN_IN] for at in range(0, len(last), _FAN_IN))
             levels.append([merge(packed, *group) for group in groups])
         most = 256 if is_shown(self) else 32  # without a bar, receipts only bring refusals early
         root, steps = last[0], next(level for level in levels if len(level) <= most)
-        receipts = list(map(delayed(_receipt, name="betahat-receipt"), steps))
+        receipts = list(map(delayed(_receipt), steps))
         with Bar(self, len(steps)) as bar:
 
             def note(result: Any) -> None:
