@@ -52,8 +52,8 @@ def _response(estimate: Estimate) -> int:
 def row_difference(a: Estimate, b: Estimate) -> str | None:
     """How two fits' rows, weights or responses differ, as far as their moments show."""
     one, other = a.model, b.model
-    if (one.tally.nobs, one.tally.rows) != (other.tally.nobs, other.tally.rows):
-        return f"one has {one.tally.nobs:,} observations and the other {other.tally.nobs:,}"
+    if (one.nobs, one.tally.rows) != (other.nobs, other.tally.rows):
+        return f"one has {one.nobs:,} observations and the other {other.nobs:,}"
     if not isclose(one.moments.weight.hi, other.moments.weight.hi, rel_tol=_CLOSE):
         return "their weights differ"
     if one.design.formula.offsets != other.design.formula.offsets:

@@ -139,7 +139,7 @@ class _Surveyor:
             left_out_squares(rows, deletions),
             Suspects.of(rows, deletions.student_resid, self.outlier_limit),
             # Cook's distance averages over the coefficients, so with many it hides a large shift.
-            Suspects.of(rows, deletions.cooks_d, min(1, 16 / self.influence.rank)),
+            Suspects.of(rows, deletions.cooks_d, 16 / max(16, self.influence.rank)),
             Suspects.of(rows, deletions.leverage, np.nextafter(1, 0)),
         )
 

@@ -14,11 +14,12 @@ from betahat._inference.estimate import Estimate
 from betahat._inference.model import INTERCEPT
 from betahat._inference.nesting import row_difference
 from betahat._report import text
-from betahat._report.summary import _share, html_block, html_table, html_text
+from betahat._report.summary import html_block, html_table, html_text, share
 from betahat._report.text import number, plain
 
 Row: TypeAlias = Sequence[str]
 
+_DROPPED = "dropped"
 _STAR_LEVELS = (0.05, 0.01, 0.001)
 _LATEX = str.maketrans(
     {sign: "\\" + sign for sign in "&%$#_{}"}
@@ -79,8 +80,10 @@ class Comparison:
         rows, start = self._rows(plain), len(self.heading)
         figures = rows[start : start + len(self.coefficients)]
         for j in range(1, len(rows[0])):
-            for row, cell in zip(figures, text.on_the_point([r[j] for r in figures]), strict=True):
-                row[j] = cell if "." in row[j] else row[j]
+            tails = [len(row[j].lstrip("(-0123456789")) for row in figures]
+            longest = max(tails, default=0)
+            for row, tail in zip(figures, tails, strict=True):  # line up the units digits
+                row[j] += " " * (longest - tail) * (row[j] != _DROPPED)
         labels, *columns = zip(*_padded(rows), strict=True)
         panels: list[list[str]] = []
         for column in columns:
@@ -136,7 +139,7 @@ def _cells(estimate: Estimate, digits: int, stars: bool) -> dict[tuple[str, int]
     for name, coef, se, p in zip(estimate.model.names, *figures, strict=True):
         marks = "*" * sum(stars and p < level for level in _STAR_LEVELS)
         pair = number(coef, digits, se) + marks, f"({number(se, digits)})"
-        cells[name, int((name, 0) in cells)] = ("dropped", "") if isnan(coef) else pair
+        cells[name, int((name, 0) in cells)] = (_DROPPED, "") if isnan(coef) else pair
     return cells
 
 
@@ -145,9 +148,9 @@ def _statistics(estimate: Estimate) -> dict[str, str]:
     formula = design.formula
     return {
         "Observations": f"{stats.nobs:,}",
-        "R-squared": _share(stats.r2) + " (uncentred)" * (not formula.intercept),
-        "Adjusted R-squared": _share(stats.adj_r2),
-        "Within R-squared": _share(stats.r2_within) if formula.absorbed else "",
+        "R-squared": share(stats.r2) + " (uncentred)" * (not formula.intercept),
+        "Adjusted R-squared": share(stats.adj_r2),
+        "Within R-squared": share(stats.r2_within) if formula.absorbed else "",
         "Sigma": number(stats.sigma),
         "AIC": f"{stats.aic:.1f}".replace("nan", "NaN"),
         "BIC": f"{stats.bic:.1f}".replace("nan", "NaN"),
