@@ -1,0 +1,325 @@
+"""The results of grouped and rolling fits. They only delegate."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from betahat._core.dd import Floats
+from betahat._design.groups import key_values, spelt_key
+from betahat._errors import count, listing, suggestion
+from betahat._fit import result
+from betahat._inference import passes
+from betahat._inference.batch import Estimates
+from betahat._inference.estimate import Covariance
+from betahat._inference.grouped import GroupedModel
+from betahat._inference.rolling import RollingModel
+from betahat._report import batch
+from betahat._report.labelled import UnknownNameError
+from betahat._report.tables import json_ready
+from betahat._sources.chunk import Labels, Source, level_name, polars_table
+from betahat._sources.numpy_columns import spell
+
+
+def _level(column: Labels, index: int) -> str:
+    return level_name(column.values.item(column.codes[index]))
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class _Batch:
+    """Many fits of one formula. With several responses, figures gain a last axis for them."""
+
+    _model: Any
+    _source: Source | None
+    _NOUN: ClassVar[str]
+
+    @property
+    def _estimates(self) -> Estimates:
+        return self._model.estimates
+
+    def _shaped(self, values: Floats) -> Floats:
+        """A read-only view of fits x responses (x coefficients), in the public layout."""
+        view = np.moveaxis(values, 1, -1) if values.shape[1] > 1 else values[:, 0]
+        view.flags.writeable = False
+        return view
+
+    def _key_columns(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def _name(self, fit: int) -> str:
+        raise NotImplementedError
+
+    def _summary(self) -> batch.Summary:
+        raise NotImplementedError
+
+    def _extra(self) -> dict[str, Floats]:
+        return {}
+
+    def _table(self, columns: dict[str, Any], each: int = 1) -> Any:
+        """A table with `each` rows for each fit."""
+        return polars_table(columns) if self._source is None else self._source.table(columns)
+
+    def _columns(self, wide: bool, level: float = 0.95) -> dict[str, Any]:
+        if wide:
+            return batch.wide_columns(self._estimates, self._key_columns(), self._extra())
+        return batch.long_columns(self._estimates, self._key_columns(), level, self._extra())
+
+    def _tidy(self, wide: bool, level: float) -> Any:
+        return self._table(self._columns(wide, level), 1 if wide else self._estimates.coef[0].size)
+
+    @property
+    def formula(self) -> str:
+        """The formula, as it was given."""
+        return self._estimates.design.formula.text
+
+    @property
+    def names(self) -> list[str]:
+        """The coefficients' names."""
+        return list(self._estimates.names)
+
+    @property
+    def responses(self) -> list[str]:
+        """The responses' names."""
+        return list(self._estimates.responses)
+
+    @property
+    def keys(self) -> Any:
+        """A table that says which fit each row of the figures belongs to."""
+        return self._table(self._key_columns())
+
+    @property
+    def coef(self) -> Floats:
+        """Fits x coefficients; NaN for a column that a fit dropped."""
+        return self._shaped(self._estimates.coef)
+
+    @property
+    def se(self) -> Floats:
+        """The classical standard errors."""
+        return self._shaped(self._estimates.se)
+
+    @property
+    def t(self) -> Floats:
+        """Each coefficient over its standard error."""
+        return self._shaped(self._estimates.t)
+
+    @property
+    def p(self) -> Floats:
+        """Two-sided p-values."""
+        return self._shaped(self._estimates.p)
+
+    @property
+    def nobs(self) -> NDArray[np.int64]:
+        """The usable rows of each fit, counting frequencies."""
+        return self._estimates.figures.nobs.astype(np.int64)
+
+    @property
+    def df_resid(self) -> Floats:
+        """The residual degrees of freedom; NaN where there is no fit."""
+        return self._estimates.df.copy()
+
+    @property
+    def r2(self) -> Floats:
+        """R-squared; about zero if there is no intercept."""
+        return self._shaped(self._estimates.figures.r2)
+
+    @property
+    def sigma(self) -> Floats:
+        """The residual standard error, with divisor `df_resid`."""
+        return self._shaped(self._estimates.figures.sigma)
+
+    @property
+    def notes(self) -> list[str]:
+        """Plain sentences on what was dropped or is undefined, and where."""
+        return list(self._estimates.notes(self._NOUN, self._name))
+
+    def confint(self, level: float = 0.95) -> Floats:
+        """Confidence intervals: `coef` with a last axis of (low, high)."""
+        margin = self._shaped(self._estimates.margin(level))
+        return np.stack([self.coef - margin, self.coef + margin], axis=-1)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The results as plain values that are valid JSON, with None for NaN."""
+        keys = {name: batch.json_key(values) for name, values in self._key_columns().items()}
+        figures = {name: getattr(self, name) for name in ("coef", "se", "t", "p")}
+        figures |= {name: self._shaped(values) for name, values in self._extra().items()}
+        stats = {name: getattr(self, name) for name in ("nobs", "df_resid", "r2", "sigma")}
+        about = {"formula": self.formula, "responses": self.responses, "names": self.names}
+        return json_ready({**about, "keys": keys, **figures, "stats": stats, "notes": self.notes})
+
+    def __len__(self) -> int:
+        return len(self._estimates.figures.rows)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._model, None)
+
+    def __repr__(self) -> str:
+        return self._summary().as_text()
+
+    def _repr_html_(self) -> str:
+        return self._summary().as_html()
+
+
+class GroupedFit(_Batch):
+    """A fit for each group, in the order of `keys`. `result["Oslo"]` is one of them, a `Fit`."""
+
+    _model: GroupedModel
+    _NOUN = "group"
+
+    @property
+    def by(self) -> list[str]:
+        """The columns that make the groups."""
+        return list(self._estimates.design.required)
+
+    def _key_columns(self) -> dict[str, Any]:
+        types, columns = self._estimates.design.types, self._model.groups.keys.columns
+        return {n: key_values(column, types[n]) for n, column in zip(self.by, columns, strict=True)}
+
+    def _name(self, fit: int) -> str:
+        return "/".join(_level(column, fit) for column in self._model.groups.keys.columns)
+
+    def _summary(self) -> batch.Summary:
+        title = f"{self.formula}, for {count(len(self), 'group')} by {listing(self.by)}"
+        every = np.arange(len(self))
+        return batch.Summary(
+            self._estimates, title, "/".join(self.by), self._name, every, self.notes
+        )
+
+    @property
+    def notes(self) -> list[str]:
+        """Plain sentences on what was dropped or is undefined, and where."""
+        notes = super().notes
+        if empty := [self._name(int(fit)) for fit in np.flatnonzero(~self._estimates.fitted)]:
+            notes.append(
+                f"No rows are left to fit in {count(len(empty), 'group')}: {listing(empty)}."
+            )
+        return notes
+
+    def table(self, level: float = 0.95, *, wide: bool = False) -> Any:
+        """A row per group and coefficient, or with `wide=True` a row per group.
+
+        The keys come first, then `term, coef, se, t, p, conf_lo, conf_hi, nobs, r2, sigma`.
+        """
+        return self._tidy(wide, level)
+
+    def predict(self, new: Any) -> Any:
+        """Predict each row by the fit of its own group.
+
+        NaN where an input or a key is missing, or the group never had the row's level.
+        """
+        values = self._model.predict(passes.open_new(self._estimates.design, new))
+        if not isinstance(values, np.ndarray):
+            return values
+        return values.T if len(values) > 1 else values[0]
+
+    @cached_property
+    def _positions(self) -> dict[tuple[str, ...], int]:
+        names = (np.array(c.names(), object)[c.codes] for c in self._model.groups.keys.columns)
+        return {key: position for position, key in enumerate(zip(*names, strict=True))}
+
+    def __contains__(self, key: Any) -> bool:
+        return spelt_key(key) in self._positions
+
+    def __getitem__(self, key: Any) -> Any:
+        """The full fit of the group with this key: a value, or a tuple for several columns."""
+        if key not in self:
+            hint = suggestion(
+                "/".join(spelt_key(key)), map(self._name, range(min(len(self), 10_000)))
+            )
+            if len(spelt_key(key)) != len(self.by):
+                hint = f"Give one value for each of {listing(self.by)}."
+            raise UnknownNameError(f"There is no group {key!r}. {hint}")
+        model, source = self._model.one(self._positions[spelt_key(key)], self._source)
+        return result(model, Covariance(), source)
+
+    def __iter__(self) -> Iterator[Any]:
+        """The keys, as `result[key]` takes them."""
+        columns = [
+            list(c) if isinstance(c, list) or c.dtype.kind == "M" else c.tolist()
+            for c in self._key_columns().values()
+        ]
+        return zip(*columns, strict=True) if columns[1:] else iter(columns[0])
+
+
+class RollingFit(_Batch):
+    """A fit for the window that ends at each row, in the input's order; NaN where there is none."""
+
+    _model: RollingModel
+    _NOUN = "window"
+
+    @property
+    def predicted(self) -> Floats:
+        """Each row's prediction by the last window that ended before it."""
+        return self._shaped(self._model.predicted)
+
+    def _extra(self) -> dict[str, Floats]:
+        return {"predicted": self._model.predicted}
+
+    def _key_columns(self) -> dict[str, Any]:
+        types, model = self._estimates.design.types, self._model
+        keys = {name: key_values(column, types[name]) for name, column in model.by.items()}
+        return keys | (
+            {name: values.copy() for name, values in model.on.items()}
+            or {"row": np.arange(len(self))}
+        )
+
+    def _table(self, columns: dict[str, Any], each: int = 1) -> Any:
+        if self._source is None:
+            return polars_table(columns)
+        return self._source.table(
+            columns, slice(None) if each == 1 else np.arange(len(self)).repeat(each)
+        )
+
+    def _name(self, fit: int) -> str:
+        groups = [_level(column, fit) for column in self._model.by.values()]
+        when = [str(spell(values[fit])) for values in self._model.on.values()]
+        return "/".join(groups + (when or [f"row {fit}"]))
+
+    def _summary(self) -> batch.Summary:
+        model = self._model
+        listed = model.order[self._estimates.fitted[model.order]]
+        title = f"{self.formula}, for {count(len(listed), 'window')} of {model.window.label}"
+        title += "".join(
+            f", {w} {listing(names)}" for w, names in (("on", model.on), ("by", model.by)) if names
+        )
+        return batch.Summary(self._estimates, title, "Ending at", self._name, listed, self.notes)
+
+    @property
+    def notes(self) -> list[str]:
+        """Plain sentences on what was dropped or is undefined, and where."""
+        notes, model = super().notes, self._model
+        if without := len(model.order) - int(self._estimates.fitted.sum()):
+            why = (
+                "is not yet full, or " * model.waits
+                + f"has fewer than {count(model.min_rows, 'usable row')}"
+            )
+            notes.append(f"There is no fit at {count(without, 'row')}, where the window {why}.")
+        return notes
+
+    def table(self, level: float = 0.95, *, wide: bool = True) -> Any:
+        """A row per input row, or with `wide=False` a row per input row and coefficient.
+
+        The keys come first, then `nobs, r2, sigma, predicted`, and `coef_x, se_x, t_x, p_x` for
+        each coefficient x. `level` is that of the intervals in the long form.
+        """
+        return self._tidy(wide, level)
+
+    def plot(
+        self,
+        terms: str | Sequence[str] | None = None,
+        *,
+        groups: Any = None,
+        level: float = 0.95,
+        ax: Any = None,
+    ) -> Any:
+        """Draw the coefficients' paths with their confidence bands; return the Matplotlib figure.
+
+        `terms` chooses coefficients, and `groups` a list of the keys of `by`.
+        """
+        from betahat._report.paths import plot_paths
+
+        return plot_paths(self._model, terms, groups, level, ax)

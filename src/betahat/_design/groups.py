@@ -1,0 +1,202 @@
+"""All that a grouped fit keeps of its rows: the moments of each group. They merge."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from betahat._core import batch_moments as batches
+from betahat._core.batch_moments import Indices
+from betahat._core.columns import Codes, Mask
+from betahat._core.dd import Floats
+from betahat._core.levels import INDICATOR, LevelKey, LevelSums
+from betahat._core.summary import Summary
+from betahat._design.coding import in_order
+from betahat._design.design import Design
+from betahat._design.keys import Keys
+from betahat._design.rows import Omitted, Rows
+from betahat._design.sheet import Sheet, in_key_order
+from betahat._design.tally import Tally, merge_tallies
+from betahat._errors import BetahatError
+from betahat._sources.chunk import Chunk, ColumnType, Labels
+from betahat._sources.numpy_columns import spell
+
+_READ, _WEIGHTLESS, _INCOMPLETE, _LOG_WEIGHTS = range(4)
+
+
+class Groups(NamedTuple):
+    keys: Keys
+    moments: Floats  # a batch, of the numeric columns and then those of `levels`
+    levels: tuple[LevelKey, ...]
+    sums: dict[int | str, Floats]  # by group, if not all 0; a name counts that column's gaps
+    tally: Tally  # of all the rows, without a summary
+
+    def take(self, groups: Indices) -> Groups:
+        sums = {name: values[groups] for name, values in self.sums.items()}
+        return self._replace(keys=self.keys.take(groups), moments=self.moments[groups], sums=sums)
+
+    def present(self) -> Mask:
+        """Groups x cells: whether the group has a row in the cell."""
+        first = batches.MEAN + batches.width_of(self.moments) - len(self.levels)
+        indicators = [first + j for j, key in enumerate(self.levels) if key.multiplier == INDICATOR]
+        return self.moments[:, indicators, 0] != 0
+
+    def tally_of(self, group: int) -> Tally:
+        """One group's rows, as a single fit would have summed them."""
+        own = {name: float(values[group]) for name, values in self.sums.items()}
+        missing = +Counter({name: int(n) for name, n in own.items() if isinstance(name, str)})
+        omitted = Omitted(missing, int(own.get(_INCOMPLETE, 0)), int(own.get(_WEIGHTLESS, 0)))
+        return self.tally._replace(
+            summary=self._summary(group),
+            rows=int(own[_READ]) - omitted.incomplete - omitted.weightless,
+            nobs=int(self.moments[group, batches.COUNT, 0]),
+            log_weights=own.get(_LOG_WEIGHTS, 0.0),
+            omitted=omitted,
+        )
+
+    def _summary(self, group: int) -> Summary:
+        moments = batches.one_fit(self.moments, group)
+        width = len(moments.mean.hi) - len(self.levels)
+        if not self.levels:
+            return Summary(moments)
+        column = {key: width + j for j, key in enumerate(self.levels)}
+        keys = tuple(k for k in column if moments.mean.hi[column[k._replace(multiplier=INDICATOR)]])
+        chosen = np.array([column[key] for key in keys], np.intp)
+        sharing = [
+            (i, j)
+            for j, b in enumerate(keys)
+            for i, a in enumerate(keys[: j + 1])
+            if a.block != b.block or a.cell == b.cell
+        ]
+        pairs = np.array(sharing, np.int64).reshape(-1, 2).T
+        sums, cross = moments.mean[chosen] * moments.weight, moments.cross[chosen, :width]
+        products = moments.about_zero()[tuple(chosen[pairs])]
+        return Summary(moments.take(range(width)), LevelSums(keys, sums, cross, pairs, products))
+
+
+def group_codes(columns: Sequence[Labels]) -> tuple[Codes, Keys]:
+    """Each row's group, which is -1 if a key is missing; and the groups, some perhaps empty."""
+    if len(columns) == 1:
+        return Keys.of(columns)
+    keyless = np.logical_or.reduce([column.codes < 0 for column in columns])
+    codes, keys = Keys.of(columns, keyless)
+    return np.where(keyless, -1, codes), keys
+
+
+def _require_room(groups: int, width: int) -> None:
+    with suppress(AttributeError, OSError):  # not every system tells
+        needed = 16 * groups * batches.entries(width)
+        if 3 * needed > os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") > 0:
+            raise BetahatError(
+                f"{groups:,} groups of {width:,} columns take {needed / 1e9:,.1f} GB, and merging "
+                "them more than this machine has. Fit some of the groups at a time."
+            )
+
+
+def _sums(rows: Rows, codes: Codes, count: int) -> dict[int | str, Floats]:
+    """What a single fit would count besides the moments."""
+
+    def by_group(chosen: Any, values: Floats | None = None) -> Floats:
+        return np.bincount(codes[chosen] + 1, values, count + 1)[1:].astype(float)
+
+    sums: dict[int | str, Floats] = {}
+    if rows.analytic is not None:
+        logs = np.log(rows.analytic) * (1 if rows.freq is None else rows.freq)
+        sums[_LOG_WEIGHTS] = by_group(slice(None), rows.without_skipped(logs))
+    if len(left_out := np.flatnonzero(rows.skip)):
+        gaps = {name: np.isnan(rows.chunk.numbers[name][left_out]) for name in rows.request.numbers}
+        gaps |= {name: rows.chunk.labels[name].codes[left_out] < 0 for name in rows.request.labels}
+        incomplete = np.logical_or.reduce(list(gaps.values()))
+        sums |= {name: by_group(left_out[gap]) for name, gap in gaps.items() if gap.any()}
+        sums[_INCOMPLETE] = by_group(left_out[incomplete])
+        sums[_WEIGHTLESS] = by_group(left_out[~incomplete])
+    return sums
+
+
+def groups_of_chunk(design: Design, source_rows: int, chunk: Chunk) -> Groups:
+    """The keys are the design's `required` columns. `source_rows` is 0 if it is not known."""
+    rows = Rows(design, chunk, False)
+    sheet = Sheet.of(rows)
+    codes, keys = group_codes([chunk.labels[name] for name in design.required])
+    order, edges = batches.sorted_by_code(codes, len(keys))
+    used = np.flatnonzero(sizes := np.diff(edges))
+    sums = {_READ: sizes.astype(float)} | _sums(rows, codes, len(keys))
+    levels = in_key_order(design, sheet.level_keys())
+    _require_room(len(used), width := len(design.numeric) + len(levels))
+    compiled = max(source_rows, chunk.size) * batches.entries(width) >= 1 << 20
+    table, moments = sheet.table(sheet.columns(levels)), np.empty((0, batches.entries(width), 2))
+    if len(used):
+        runs = order, edges[used], edges[used + 1]
+        [(_, moments)] = batches.run_moments(table, *runs, compiled, len(used))
+    sums = {name: values[used] for name, values in sums.items()}
+    return Groups(keys.take(used), moments, levels, sums, sheet.tally)
+
+
+def merge_groups(design: Design, a: Groups, b: Groups) -> Groups:
+    tally = merge_tallies(design, a.tally, b.tally)
+    if not len(a.keys) or not len(b.keys):
+        return (a if len(a.keys) else b)._replace(tally=tally)
+    places, keys = Keys.unite([a.keys, b.keys])
+    used = np.zeros(len(keys), bool)
+    used[places[0]] = used[places[1]] = True
+    first, second = ((used.cumsum() - 1)[place] for place in places)
+    keys, width = keys.take(used), len(design.numeric)
+    levels = in_key_order(design, a.levels + b.levels)
+    _require_room(len(keys), width + len(levels))
+
+    def widened(part: Groups) -> Floats:
+        column = {key: width + j for j, key in enumerate(part.levels)}
+        return batches.take_columns(
+            part.moments, [*range(width), *(column.get(k, -1) for k in levels)]
+        )
+
+    moments = np.zeros((len(keys), batches.entries(width + len(levels)), 2))
+    moments[first] = widened(a)
+    batches.merge_into(moments, second, widened(b))
+    sums = {name: np.zeros(len(keys)) for name in a.sums | b.sums}
+    for part, place in (a, first), (b, second):
+        for name, values in part.sums.items():
+            sums[name][place] += values
+    return Groups(keys, moments, levels, sums, tally)
+
+
+def key_order(keys: Keys, types: Sequence[ColumnType]) -> Indices:
+    """The groups in the order that levels have: as declared, else by value."""
+    ranks = []
+    for column, kind in zip(keys.columns, types, strict=True):
+        values = column.values
+        if values.dtype == object or kind.levels:
+            names = column.names()
+            rank = {name: r for r, name in enumerate(in_order(set(names), kind.levels))}
+            values = np.array([rank[name] for name in names])
+        ranks.append(values[column.codes])
+    return np.lexsort(ranks[::-1])
+
+
+def key_values(column: Labels, kind: ColumnType) -> Any:
+    """A key as a column of a table: with dates and whole numbers as such, and None if missing."""
+    values: NDArray[Any] = column.values
+    if values.dtype == object and kind.kind != "text":
+        with suppress(ValueError, OverflowError):
+            if kind.kind == "time":
+                times = values.astype(str).astype("M8")
+                coarse = np.datetime_data(times.dtype)[0] in ("h", "m", "s")
+                return np.append(
+                    times.astype("M8[us]") if coarse else times, np.array("NaT", "M8[D]")
+                )[column.codes]
+            if ((whole := values.astype(np.int64)).astype(str) == values).all():
+                values = whole
+    if values.dtype == object or (column.codes < 0).any():
+        return np.append(values.astype(object), np.array([None]))[column.codes].tolist()
+    return values[column.codes]
+
+
+def spelt_key(key: Any) -> tuple[str, ...]:
+    """A user's key, or tuple of keys, in the one spelling that levels have."""
+    return tuple(spell(part) or "" for part in (key if isinstance(key, tuple | list) else (key,)))

@@ -1,0 +1,150 @@
+"""A chunk with every column written out, factors too: what grouped and rolling fits read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat._core.batch_moments import RowTable
+from betahat._core.columns import Codes, Column, Mask
+from betahat._core.dd import DD, Floats, rounded
+from betahat._core.levels import INDICATOR, Block, LevelKey, LevelSums
+from betahat._core.moments import Moments
+from betahat._core.summary import LARGEST, SMALLEST, Summary
+from betahat._design.coding import Coding, code
+from betahat._design.design import Design
+from betahat._design.evaluate import Evaluator
+from betahat._design.rows import Rows
+from betahat._design.tally import Tally
+from betahat._errors import BetahatError
+
+MOST_COLUMNS = 500  # each fit holds a number for every two of them
+_NO_SUMMARY = Summary(Moments.empty(0))
+
+
+def in_key_order(design: Design, keys: Iterable[LevelKey]) -> tuple[LevelKey, ...]:
+    """The distinct columns that factors make, if there are not too many."""
+    ordered = tuple(sorted(set(keys)))
+    if (width := len(design.numeric) + len(ordered)) > MOST_COLUMNS:
+        raise BetahatError(
+            f"The formula has {width:,} columns or more, counting each level of its factors; "
+            f"grouped and rolling fits take {MOST_COLUMNS}. Use fewer, or move a factor to by=."
+        )
+    return ordered
+
+
+def coding_for(design: Design, keys: tuple[LevelKey, ...]) -> Coding:
+    levels = LevelSums.empty(0)._replace(keys=keys) if keys else None
+    coding = code(design, _NO_SUMMARY._replace(levels=levels))
+    if not coding.predictors and not design.formula.intercept:
+        raise BetahatError("The model has no intercept and no predictors: there is nothing to fit.")
+    return coding
+
+
+def _values(rows: Rows) -> list[Column]:
+    """The numeric columns; it marks the rows that are not finite.
+
+    A few rows can be far worse conditioned than their chunk, so what is computed is always exact.
+    """
+    design, numbers = rows.design, rows.chunk.numbers
+    views = [
+        name if name not in rows.chunk.remainders else None for name in design.plain[: rows.width]
+    ]
+    exact = Evaluator(design, rows.chunk, exact=True)
+    pairs = zip(views, design.numeric, strict=False)
+    values = [exact.column(product) if name is None else numbers[name] for name, product in pairs]
+    columns = [rounded(column) for column in values]
+    sizes = [max(float(c.max(initial=0)), -float(c.min(initial=0))) for c in columns]
+    for column, size in zip(columns, sizes, strict=True):
+        if not np.isfinite(size):
+            rows.skip |= ~np.isfinite(column)
+    for j, size in enumerate(sizes if rows.fitting else ()):
+        if size and not SMALLEST <= size <= LARGEST:
+            size = float(np.abs(columns[j]).max(where=~rows.skip, initial=0))
+            if size and not SMALLEST <= size <= LARGEST:
+                raise rows.out_of_range(j)
+    return values
+
+
+def _where(chosen: Mask, column: Column) -> Column:
+    if isinstance(column, DD):
+        return DD(np.where(chosen, column.hi, 0), np.where(chosen, column.lo, 0))
+    return np.where(chosen, column, 0)
+
+
+class Sheet(NamedTuple):
+    values: list[Column]  # the numeric columns
+    blocks: list[Block]  # whose codes are -1 where a predictor is missing
+    skip: Mask
+    weights: Floats | None
+    freq: Floats | None
+    offset: Floats | float
+    tally: Tally  # of the rows; it has no summary
+
+    @staticmethod
+    def of(rows: Rows) -> Sheet:
+        """Refuses the rows that a single fit would."""
+        design, chunk, blocks = rows.design, rows.chunk, rows.blocks
+        values = _values(rows)
+        offset = sum((rows.evaluator.value(node) for node in design.formula.offsets), 0.0)
+        if design.formula.offsets:
+            rows.skip |= ~np.isfinite(offset)
+        omitted, view = rows.omitted(), rows
+        if blocks and rows.fitting and rows.skip.any():  # a row without a response can be predicted
+            view = Rows(design, chunk, False, fitting=False)
+            blocks = view.blocks
+        blocks = [block._replace(codes=np.where(view.skip, -1, block.codes)) for block in blocks]
+        used = chunk.size - omitted.incomplete - omitted.weightless
+        spellings = frozenset((name, w) for name, words in chunk.spellings.items() for w in words)
+        tally = Tally(_NO_SUMMARY, used, used, 0.0, omitted, spellings, chunk.notes)
+        return Sheet(values, blocks, rows.skip, rows.weights, rows.freq, offset, tally)
+
+    @property
+    def is_exact(self) -> bool:
+        return any(isinstance(column, DD) for column in self.values)
+
+    def level_keys(self) -> list[LevelKey]:
+        """The columns that factors make in the rows used."""
+        return [
+            LevelKey(number, multiplier, block.cells[cell])
+            for number, block in enumerate(self.blocks)
+            for cell in np.flatnonzero(np.bincount(block.codes[~self.skip])).tolist()
+            for multiplier in (INDICATOR, *block.multipliers)
+        ]
+
+    def cells(self, keys: Sequence[LevelKey]) -> list[Codes]:
+        """For each block, the place of each row's cell among the indicators in `keys`, or -1."""
+        indicators = (key for key in keys if key.multiplier == INDICATOR)
+        place = {(key.block, key.cell): index for index, key in enumerate(indicators)}
+        return [
+            np.array([*(place.get((number, c), -1) for c in block.cells), -1], np.int32)[
+                block.codes
+            ]
+            for number, block in enumerate(self.blocks)
+        ]
+
+    def columns(self, keys: Sequence[LevelKey]) -> list[Column]:
+        """The numeric columns, and then those of `keys`."""
+        places = [{cell: code for code, cell in enumerate(b.cells)} for b in self.blocks]
+        columns = list(self.values)
+        for block, multiplier, cell in keys:
+            inside = self.blocks[block].codes == places[block].get(cell, -2)
+            columns.append(
+                inside if multiplier == INDICATOR else _where(inside, columns[multiplier])
+            )
+        return columns
+
+    def coded(self, coding: Coding) -> list[Column]:
+        """The predictors and then the responses, which are zeros if they were not read."""
+        absent = [np.zeros(len(self.skip), bool)] * (coding.responses[-1] + 1 - len(self.values))
+        columns = self._replace(values=self.values + absent).columns(coding.keys)
+        if coding.selection is not None:
+            return [columns[j] for j in (*coding.selection, *coding.responses)]
+        coded = coding.from_summary(DD.concatenate([DD.of(column)[None] for column in columns]))
+        return [coded[j] if self.is_exact else coded.hi[j] for j in range(coded.shape[0])]
+
+    def table(self, columns: Sequence[Column]) -> RowTable:
+        table = RowTable.blank(len(self.skip), len(columns), self.is_exact)
+        return table.fill(0, columns, self.skip, self.weights, self.freq)

@@ -1,0 +1,60 @@
+"""One group's rows as a source of their own."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from betahat._core.batch_moments import Indices
+from betahat._design.keys import Keys
+from betahat._sources.chunk import Chunk, ColumnType, Part, Request, Rows, Source
+
+
+def _place(chunk: Chunk, rows: Indices, row: int) -> str:
+    return chunk.place(int(rows[row]))
+
+
+class Subset(Source):
+    """The rows of `whole` whose columns `by` hold the one group in `key`."""
+
+    def __init__(self, whole: Source, by: tuple[str, ...], key: Keys, rows: int) -> None:
+        self.whole, self.by, self.key, self.rows = whole, by, key, rows
+        self.names, self.paths = whole.names, whole.paths
+        self.in_memory, self.rereadable = whole.in_memory, whole.rereadable
+
+    def column_type(self, name: str) -> ColumnType:
+        return self.whole.column_type(name)
+
+    def _chosen(self, request: Request) -> Iterator[tuple[Chunk, Indices]]:
+        labels = tuple(dict.fromkeys(request.labels + self.by))
+        for part in self.whole.parts(request._replace(labels=labels)):
+            chunk = part()
+            yield chunk, np.flatnonzero(self.key.find([chunk.labels[n] for n in self.by]) == 0)
+
+    def parts(self, request: Request) -> Iterator[Part]:
+        start = 0
+        for chunk, rows in self._chosen(request):
+            if len(rows):
+                yield partial(
+                    replace,
+                    chunk,
+                    size=len(rows),
+                    numbers={name: values[rows] for name, values in chunk.numbers.items()},
+                    labels={n: c._replace(codes=c.codes[rows]) for n, c in chunk.labels.items()},
+                    remainders={name: values[rows] for name, values in chunk.remainders.items()},
+                    start=start,
+                    locate=partial(_place, chunk, rows),
+                )
+                start += len(rows)
+
+    @cached_property
+    def _positions(self) -> Indices:
+        return np.concatenate([chunk.start + rows for chunk, rows in self._chosen(Request(()))])
+
+    def table(self, columns: Mapping[str, Any], rows: Rows = None) -> Any:
+        indexed = rows is not None and self.in_memory
+        return self.whole.table(columns, self._positions[rows] if indexed else None)

@@ -1,0 +1,165 @@
+"""Which rows each window of a rolling fit holds."""
+
+from __future__ import annotations
+
+import re
+from datetime import timedelta
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from betahat._core.batch_moments import Indices, sorted_by_code
+from betahat._core.columns import Codes
+from betahat._core.dd import Floats
+from betahat._errors import BetahatError, count
+from betahat._sources.dates import NANOSECONDS_PER_DAY as DAY
+
+_NANOSECONDS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9, "min": DAY // 1440}
+_NANOSECONDS |= {"h": DAY // 24, "d": DAY, "w": 7 * DAY}
+_MONTHS = {"mo": 1, "q": 3, "y": 12}
+_WORDS = {"second": "s", "minute": "min", "hour": "h", "day": "d", "week": "w", "month": "mo"}
+_WORDS |= {"quarter": "q", "year": "y", "sec": "s"}
+_PART = r" *(\d{1,18}) *([a-zA-Z]+)"
+_LONGEST = 2**62
+
+
+class Window(NamedTuple):
+    """A number of rows, or a span of the column `on`; neither for an expanding window."""
+
+    label: str
+    rows: int = 0
+    nanoseconds: int = 0
+    months: int = 0
+    units: int = 0  # of a numeric column
+
+    @property
+    def is_timed(self) -> bool:
+        return bool(self.nanoseconds or self.months)
+
+    @staticmethod
+    def of(window: Any) -> Window:
+        if window is None or (isinstance(window, str) and window == "expanding"):
+            return Window("all rows so far")
+        if isinstance(window, timedelta | np.timedelta64):
+            window = _spelt(window)
+        elif isinstance(window, str) and re.fullmatch(r"\d{1,18}", window):
+            window = int(window)
+        if isinstance(window, Integral) and not isinstance(window, bool) and int(window) > 0:
+            return Window(count(int(window), "row"), rows=min(int(window), _LONGEST))
+        if isinstance(window, str) and (span := _span(window)):
+            return span
+        raise BetahatError(
+            f"Cannot use {window!r:.60} as a window. Give a number of rows from 1, 'expanding', "
+            "or a span such as '30d' (in ns, us, ms, s, min, h, d, w, mo, q or y; or i, for the "
+            "units of a numeric column)."
+        )
+
+
+def _spelt(span: Any) -> str:
+    if isinstance(span, np.timedelta64):
+        unit, step = np.datetime_data(span.dtype)
+        return f"{int(span.astype(np.int64)) * step}{ {'M': 'mo', 'm': 'min'}.get(unit, unit) }"
+    ticks = span // timedelta(microseconds=1) * 1000 + getattr(span, "nanoseconds", 0)
+    unit = next(u for u in ("d", "h", "min", "s", "ms", "us", "ns") if ticks % _NANOSECONDS[u] == 0)
+    return f"{ticks // _NANOSECONDS[unit]}{unit}"
+
+
+def _span(text: str) -> Window | None:
+    if not re.fullmatch(f"(?:{_PART})+", text):
+        return None
+    nanoseconds = months = units = 0
+    for digits, word in re.findall(_PART, text):
+        if word in ("M", "MS"):  # months to pandas, but minutes and milliseconds in lower case
+            return None
+        unit = "min" if word == "m" else _WORDS.get(word.lower().removesuffix("s"), word.lower())
+        if unit not in (*_NANOSECONDS, *_MONTHS, "i"):
+            return None
+        nanoseconds += int(digits) * _NANOSECONDS.get(unit, 0)
+        months += int(digits) * _MONTHS.get(unit, 0)
+        units += int(digits) * (unit == "i")
+    if bool(units) == bool(nanoseconds or months):
+        return None
+    return Window(text.strip(), 0, nanoseconds, min(months, 12 * 50_000), units)
+
+
+def as_times(days: Floats, remainders: Floats | float) -> NDArray[np.datetime64]:
+    """Days since 1970 as whole ticks, in which the edge of a window is exact."""
+    missing = np.isnan(days)
+    whole = np.floor(np.where(missing, 0, days))
+    within = np.rint(np.where(missing, 0, (days - whole) + remainders) * DAY).astype(np.int64)
+    fine = (within % 1000).any() and np.abs(whole).max() < 106_000  # the range of nanoseconds
+    unit, tick = ("ns", 1) if fine else ("us", 1000) if within.any() else ("D", DAY)
+    times = (whole.astype(np.int64) * (DAY // tick) + within // tick).view(f"M8[{unit}]")
+    times[missing] = np.datetime64("NaT", unit)
+    return times
+
+
+def _earlier(values: NDArray[Any], window: Window) -> NDArray[Any]:
+    """The last value before each window: a window holds what is later than this."""
+    if values.dtype.kind == "f":
+        return np.minimum(values - window.units, np.nextafter(values, -np.inf))
+    span = window.units
+    if values.dtype.kind == "M":
+        tick = {"ns": 1, "us": 1000, "D": DAY}[np.datetime_data(values.dtype)[0]]
+        ticks, span = values.view(np.int64), -(-window.nanoseconds // tick)
+        if window.months:
+            day = values.astype("M8[D]")
+            month = day.astype("M8[M]")
+            then = month - np.timedelta64(window.months, "M")
+            last = (then + np.timedelta64(1, "M")).astype("M8[D]") - np.timedelta64(1, "D")
+            back = (day - np.minimum(then + (day - month), last)).astype(np.int64)
+            ticks = _less(
+                ticks, back.clip(max=_LONGEST * tick // DAY if tick < DAY else None) * (DAY // tick)
+            )
+        values = ticks
+    return _less(values, min(span, 2 * _LONGEST - 1))
+
+
+def _less(ticks: NDArray[np.int64], span: Any) -> NDArray[np.int64]:
+    """A difference that stops at the smallest integer instead of wrapping around."""
+    return np.maximum(ticks, np.iinfo(np.int64).min + span) - span
+
+
+class Runs(NamedTuple):
+    """The window of row `order[i]` holds the rows `order[starts[i]:stops[i]]`."""
+
+    order: Indices
+    starts: Indices
+    stops: Indices
+    firsts: Indices  # where each row's group begins
+    previous: Indices  # the last window to end before each row; before `firsts` if there is none
+
+
+def runs(window: Window, size: int, groups: Codes | None, on: NDArray[Any] | None) -> Runs:
+    """The windows of `size` rows. A row without a group (-1) or a value of `on` is in none."""
+    order = np.arange(size)
+    if on is not None:
+        if on.dtype.kind in "fM" and (missing := np.isnan(on)).any():
+            order, on = order[~missing], on[~missing]
+        if (on[1:] < on[:-1]).any():
+            ascending = np.argsort(on, kind="stable")
+            order, on = order[ascending], on[ascending]
+    size, firsts, by_group = len(order), np.zeros(len(order), np.intp), None
+    if groups is not None:
+        by_group, edges = sorted_by_code(groups[order], int(groups.max(initial=-1)) + 1)
+        order, firsts = order[by_group], np.repeat(edges[:-1], np.diff(edges))
+    stops = np.arange(1, len(order) + 1)
+    if window.rows or on is None:
+        starts = np.maximum(stops - window.rows, firsts) if window.rows else firsts
+        return Runs(order, starts, stops, firsts, stops - 2)
+
+    # Rows of one time enter and leave together, so their order in the data does not matter.
+    ticks = on.view(np.int64) if on.dtype.kind == "M" else on
+    is_new = np.concatenate([[True], ticks[1:] != ticks[:-1]])[:size]
+    ranks = is_new.cumsum() - 1
+    lowest = np.zeros(size, np.intp)
+    if window.is_timed or window.units:
+        lowest = np.searchsorted(ticks[is_new], _earlier(on[is_new], window), "right")[ranks]
+    if by_group is not None:
+        ranks, lowest = firsts * size + ranks[by_group], firsts * size + lowest[by_group]
+    ties = np.flatnonzero(np.diff(ranks, prepend=-1, append=-1))
+    lengths = np.diff(ties)
+    starts = np.searchsorted(ranks, lowest)
+    return Runs(order, starts, ties[1:].repeat(lengths), firsts, ties[:-1].repeat(lengths) - 1)

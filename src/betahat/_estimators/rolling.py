@@ -1,0 +1,107 @@
+"""A fit for each window."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import timedelta
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from betahat._batch import RollingFit
+from betahat._design.windows import Window
+from betahat._errors import BetahatError
+from betahat._estimators.grouped import key_columns, open_batch
+from betahat._inference.rolling import fit_windows
+
+
+def _check_options(window: Window, on: Any, min_rows: Any, counts_rows: bool) -> None:
+    if on is not None and not (isinstance(on, str) and on):
+        raise BetahatError("on= names the column of dates, times or numbers that orders the rows.")
+    if on is None and (window.is_timed or window.units):
+        raise BetahatError(
+            f"A window of {window.label} needs on=, the column that it is a span of."
+        )
+    if min_rows is None:
+        return
+    if not isinstance(min_rows, Integral) or isinstance(min_rows, bool) or int(min_rows) < 1:
+        raise BetahatError(f"min_rows must be a whole number from 1, not {min_rows!r}.")
+    if counts_rows and 0 < window.rows < int(min_rows):
+        raise BetahatError(
+            f"min_rows is {min_rows}, but a window has only {window.label}. Lower it."
+        )
+
+
+def _check_ordering(window: Window, on: str, kind: str) -> None:
+    if kind == "text":
+        raise BetahatError(
+            f"The column {on!r} holds text, which cannot order windows. Convert it to dates or "
+            "numbers; for a file, give its date_format."
+        )
+    if window.is_timed and kind != "time":
+        raise BetahatError(
+            f"A window of {window.label} needs dates or times, but {on!r} holds numbers. Convert "
+            "it, or give the span in its own units, such as '30i'."
+        )
+    if window.units and kind == "time":
+        raise BetahatError(
+            f"The column {on!r} holds times, so give a span such as '{window.units}d'."
+        )
+
+
+def rolling(
+    formula: str,
+    data: Any,
+    window: int | str | timedelta | np.timedelta64 | None,
+    *,
+    on: str | None = None,
+    by: str | Sequence[str] | None = None,
+    min_rows: int | None = None,
+    weights: str | None = None,
+    freq: str | None = None,
+    progress: bool | None = None,
+) -> RollingFit:
+    """Fit a linear model to the window that ends at each row.
+
+    Every window equals a fresh fit of its rows, and a long one costs no more than a short one.
+
+    Parameters
+    ----------
+    formula, data, weights, freq, progress
+        As for `ols`. The columns used are held in memory.
+    window
+        A number of rows; ``"expanding"`` or None for all rows so far; or a span of `on`, such as
+        ``"30d"``, ``"1h30min"``, ``"6mo"`` or a timedelta, which holds the times in
+        ``(t - span, t]``. ``"10i"`` is 10 units of a numeric `on`.
+    on
+        The column that orders the rows, which need not be sorted. By default, the data's order.
+    by
+        The column, or columns, whose groups each have windows of their own.
+    min_rows
+        Fit as soon as a window has this many usable rows. By default it needs one for each
+        coefficient, and a window of rows must also be full.
+
+    Returns
+    -------
+    RollingFit
+        `coef`, `se`, `t` and `p` as input rows x coefficients; `nobs`, `r2`, `sigma`, `table()`,
+        `plot()`, and `predicted`, each row's prediction by the window before it.
+
+    Examples
+    --------
+    >>> import betahat as bh
+    >>> path = bh.rolling("y ~ x", {"x": [1, 2, 3, 4, 5], "y": [1, 2, 3, 7, 11]}, window=3)
+    >>> path.coef[:, 1].round(6).tolist()
+    [nan, nan, 1.0, 2.5, 4.0]
+    >>> path.predicted.round(6).tolist()
+    [nan, nan, nan, 4.0, 9.0]
+    """
+    span, keys = Window.of(window), () if by is None else key_columns(by)
+    _check_options(span, on, min_rows, counts_rows=freq is None)
+    design, source = open_batch(formula, data, keys, (on,) if on else (), weights, freq, progress)
+    if on:
+        _check_ordering(span, on, source.column_type(on).kind)
+    with np.errstate(all="ignore"):
+        model = fit_windows(design, source, span, on, None if min_rows is None else int(min_rows))
+    return RollingFit(model, source)

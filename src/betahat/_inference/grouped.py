@@ -1,0 +1,187 @@
+"""Solve every group from its moments, and apply each group's fit to its own rows."""
+
+from __future__ import annotations
+
+import operator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat._core import batch_moments as batches
+from betahat._core.batch_moments import Indices
+from betahat._core.batch_solver import Figures, predict_rows, solve_batch
+from betahat._core.columns import Mask
+from betahat._core.dd import Floats, bands
+from betahat._design.baselines import Baselines
+from betahat._design.coding import Coding
+from betahat._design.design import Design, require_columns
+from betahat._design.groups import Groups, groups_of_chunk, key_order, merge_groups
+from betahat._design.keys import Keys
+from betahat._design.rows import Rows
+from betahat._design.sheet import Sheet, coding_for
+from betahat._design.subset import Subset
+from betahat._engines import fold, row_outputs
+from betahat._engines.threads import ordered_map
+from betahat._errors import BetahatError
+from betahat._inference.batch import Estimates, plan_for
+from betahat._inference.model import Model, require_rows, solve_model
+from betahat._sources.chunk import Chunk, Source, level_name
+
+
+def _is_large(rows: int | None, width: int) -> bool:
+    return (rows or 0) * width >= 1 << 21
+
+
+def _sum_groups(design: Design, source: Source) -> Groups:
+    request = design.sized(design.request, source)
+    if source.in_memory and source.rows and not design.factor_sets and all(design.plain):
+        # Each chunk pays for every group that it meets, so long ones are cheaper.
+        longest = min((1 << 23) // (len(design.numeric) + 2), -(-source.rows // 2))
+        request = request._replace(rows=max(request.rows, longest))
+    sum_chunk = partial(groups_of_chunk, design, source.rows or 0)
+    groups = fold(source, request, sum_chunk, partial(merge_groups, design))
+    require_rows(groups.tally)
+    order = key_order(groups.keys, [design.types[name] for name in design.required])
+    return groups if (np.diff(order) == 1).all() else groups.take(order)
+
+
+def _solve(design: Design, coding: Coding, groups: Groups, present: Mask) -> Figures:
+    plan, baselines = plan_for(design, coding), Baselines(design, coding)
+    compiled = len(groups.keys) * (plan.p + plan.m) ** 3 >= 1 << 21
+
+    def solve(band: slice) -> Floats:
+        batch = groups.moments[band]
+        if coding.selection is None:
+            batch = batches.combine_columns(batch, coding.from_summary)
+        else:
+            batch = batches.take_columns(batch, [*coding.selection, *coding.responses])
+        if (cleared := baselines.cleared(present[band])).any():
+            batches.clear_columns(batch := batch.copy(), cleared)
+        return solve_batch(batch, plan, compiled).rows
+
+    parts = bands(*groups.moments.shape[:2], cells=1 << 18)
+    return Figures(np.concatenate(list(ordered_map(solve, parts))), plan)
+
+
+@dataclass(frozen=True)
+class _Applier:
+    """Some groups' coefficients. Its methods may be sent to workers."""
+
+    design: Design
+    coding: Coding
+    keys: Keys
+    figures: Figures
+    present: Mask
+    large: bool
+
+    def _groups(self, chunk: Chunk) -> Indices:
+        return self.keys.find([chunk.labels[name] for name in self.design.required]).astype(np.intp)
+
+    def sse(self, chunk: Chunk) -> Floats:
+        """Groups x responses."""
+        sheet, groups = Sheet.of(Rows(self.design, chunk, False)), self._groups(chunk)
+        rows = np.flatnonzero((groups >= 0) & ~sheet.skip)
+        table = sheet.table(sheet.coded(self.coding))
+        fitted = predict_rows(self.figures, groups[rows], table, rows, self.large)
+        squares = (table.values(rows)[self.figures.plan.p :] - fitted).hi ** 2
+        squares *= table.cells[rows, batches.WEIGHT]
+        return np.column_stack([np.bincount(groups[rows], s, len(self.keys)) for s in squares])
+
+    def predict(self, chunk: Chunk) -> Floats:
+        """Responses x rows."""
+        sheet, groups = (
+            Sheet.of(Rows(self.design, chunk, False, fitting=False)),
+            self._groups(chunk),
+        )
+        keys = {name: chunk.labels[name] for name in self.design.required}
+        known = ~sheet.skip & np.logical_and.reduce([key.codes >= 0 for key in keys.values()])
+        if (unseen := known & (groups < 0)).any():
+            row = int(unseen.argmax())
+            which = ", ".join(
+                f"{n} = {level_name(values.item(codes[row]))!r}"
+                for n, (codes, values) in keys.items()
+            )
+            raise _never_saw(f"the group {which}", chunk.place(row))
+        for number, cells in enumerate(sheet.cells(self.coding.keys)):
+            if (unseen := ~sheet.skip & (cells < 0)).any():
+                row, block = int(unseen.argmax()), sheet.blocks[number]
+                pairs = zip(
+                    self.design.factor_sets[number].factors,
+                    block.cells[block.codes[row]],
+                    strict=True,
+                )
+                which = " with ".join(
+                    f"{self.coding.factors[n].name} = {level!r}" for n, level in pairs
+                )
+                raise _never_saw(which, chunk.place(row))
+            known &= self.present[groups, cells]
+        rows = np.flatnonzero(known & (self.figures.nobs[groups] > 0))
+        table = sheet.table(sheet.coded(self.coding))
+        values = np.full((self.figures.plan.m, chunk.size), np.nan)
+        values[:, rows] = predict_rows(self.figures, groups[rows], table, rows, self.large).hi
+        return values + sheet.offset
+
+
+def _never_saw(what: str, place: str) -> BetahatError:
+    return BetahatError(
+        f"The fit never saw {what}, as at {place}, so it has no estimate. Leave out such rows."
+    )
+
+
+class GroupedModel(NamedTuple):
+    """The keys are the design's `required` columns."""
+
+    groups: Groups
+    estimates: Estimates
+
+    def _applier(self, source: Source, chosen: Indices | slice) -> _Applier:
+        estimates, figures = self.estimates, self.estimates.figures
+        return _Applier(
+            estimates.design,
+            estimates.coding,
+            self.groups.keys.take(chosen),
+            figures._replace(rows=figures.rows[chosen]),
+            estimates.present[chosen],
+            _is_large(source.rows, figures.plan.k),
+        )
+
+    def predict(self, source: Source) -> Floats:
+        """Responses x rows, or a lazy column or frame for distributed data."""
+        design, names = self.estimates.design, self.estimates.responses
+        require_columns(source, design.required)
+        request = design.prediction_request
+        request = request._replace(labels=tuple(dict.fromkeys(request.labels + design.required)))
+        request = design.sized(request, source, outputs=len(self.estimates.names))
+        return row_outputs(source, request, self._applier(source, slice(None)).predict, names)
+
+    def measure_tight_fits(self, source: Source) -> None:
+        """Sum the residuals themselves where the moments cannot resolve them."""
+        design, figures = self.estimates.design, self.estimates.figures
+        if source.rereadable and len(tight := figures.tight()):
+            request = design.sized(design.request, source, outputs=figures.plan.k)
+            sse = fold(source, request, self._applier(source, tight).sse, operator.add)
+            figures.set_sigma(tight, np.sqrt(sse / self.estimates.df[tight, None]))
+
+    def one(self, group: int, source: Source | None) -> tuple[Model, Source | None]:
+        """A group as a single fit, and its rows. It takes no pass over them."""
+        design, tally = self.estimates.design, self.groups.tally_of(group)
+        with np.errstate(all="ignore"):
+            model = solve_model(replace(design, required=()), tally)
+        figures = self.estimates.figures
+        if len(figures._replace(rows=figures.rows[[group]]).tight()):
+            sse = figures.sigma[group] ** 2 * self.estimates.df[group]
+            model = replace(model, solution=model.solution._replace(sse=sse))
+        key = self.groups.keys.take([group])
+        return model, source and Subset(source, design.required, key, tally.rows_read)
+
+
+def fit_groups(design: Design, source: Source) -> GroupedModel:
+    with np.errstate(all="ignore"):
+        groups = _sum_groups(design, source)
+        coding, present = coding_for(design, groups.levels), groups.present()
+        figures = _solve(design, coding, groups, present)
+        model = GroupedModel(groups, Estimates(design, coding, groups.tally, figures, present))
+        model.measure_tight_fits(source)
+    return model
