@@ -71,12 +71,12 @@ def best_time(contender: Contender, budget: float = 0.6) -> tuple[float, Any]:
 
     gc.collect()
     time.sleep(0.15)  # the last contender's threads spin for a while
-    _, answer = once()
+    first, answer = once()
     deadline = time.perf_counter() + budget
     times = [once()[0]]
     while time.perf_counter() < deadline or (len(times) < 3 and times[0] < 1):
         times.append(once()[0])
-    return min(times), answer
+    return min(first, *times), answer
 
 
 def _agree(ours: Any, theirs: Any, rtol: float) -> bool:

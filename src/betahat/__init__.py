@@ -1,33 +1,26 @@
-"""Least-squares regression that is accurate, fast, streams any number of rows and shows its work."""
+"""Least-squares regression that is accurate, fast, fits any number of rows and shows its work."""
 
 from betahat._errors import BetahatError
+from betahat._estimators.compare import compare
+from betahat._estimators.grouped import grouped
+from betahat._estimators.moments import Moments, moments
 from betahat._estimators.ols import ols, ols_arrays
+from betahat._estimators.published import from_summary
+from betahat._estimators.rolling import rolling
+from betahat._estimators.stored import load, merge
 from betahat._fit import Fit, MultiFit
+from betahat._inference.covariance import cluster, hac
 from betahat._inference.estimate import Stats
+from betahat._inference.significance import Significance
+from betahat._report.compare import Comparison
+from betahat._report.diagnostics import Diagnostics
+from betahat._report.explain import Explanation
 from betahat._report.labelled import Labelled
 from betahat._sources import file
 
 __version__ = "0.1.0"
 
-__all__ = ["BetahatError", "Fit", "Labelled", "MultiFit", "Stats", "file", "ols", "ols_arrays"]
-
-_LATER = {
-    "cluster": "_inference.covariance",
-    "hac": "_inference.covariance",
-    "compare": "_estimators.compare",
-    "Moments": "_estimators.moments",
-    "moments": "_estimators.moments",
-    "from_summary": "_estimators.published",
-    "load": "_estimators.stored",
-    "merge": "_estimators.stored",
-    "grouped": "_estimators.grouped",
-    "rolling": "_estimators.rolling",
-}
-
-
-def __getattr__(name: str) -> object:
-    from importlib import import_module
-
-    if name not in _LATER:
-        raise AttributeError(name)
-    return getattr(import_module(f"betahat.{_LATER[name]}"), name)
+__all__ = [
+    "BetahatError", "Comparison", "Diagnostics", "Explanation", "Fit", "Labelled", "Moments", "MultiFit", "Significance", "Stats",
+    "cluster", "compare", "file", "from_summary", "grouped", "hac", "load", "merge", "moments", "ols", "ols_arrays", "rolling",
+]

@@ -11,7 +11,13 @@ from typing import Any, Self
 import numpy as np
 
 from betahat._core.dd import Floats
-from betahat._inference import passes
+from betahat._inference import combine, hypotheses, passes
+from betahat._inference.anova import anova
+from betahat._inference.intervals import predict_interval
+from betahat._inference.significance import Significance
+from betahat._report.diagnostics import Diagnostics
+from betahat._report.explain import Explanation, explain
+from betahat._store import State, from_document, save, to_document
 from betahat._inference.absorbed import fixed_effects
 from betahat._inference.estimate import Covariance, Estimate, Stats
 from betahat._inference.fitting import with_covariance
@@ -114,11 +120,13 @@ class _Result:
         model, covariance = with_covariance(self._model, vcov, self._source)
         return replace(self, _model=model, _covariance=covariance)
 
-    def explain(self) -> Any:
-        """The derivation of this fit, step by step, with its own names and numbers."""
-        from betahat._report.explain import explain
+    def explain(self, most: int = 12) -> Explanation:
+        """The derivation of this fit, step by step, with its own names and numbers.
 
-        return explain(self._estimates, self._source)
+        Its tables show at most `most` predictors.
+        """
+        self._model.require_explicit("explain()")
+        return explain(self._estimates, self._source, most)
 
     def report(self, path: str | PathLike[str]) -> None:
         """Write one self-contained HTML file: summary, diagnostics, plots and derivation."""
@@ -128,28 +136,21 @@ class _Result:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the model, without any rows, to a JSON file that `load` reads."""
-        from betahat._store import save
-
         save(self._state, path)
 
     def update(self, data: Any, *, vcov: Any = None, progress: bool | None = None) -> Self:
         """A new fit of the earlier rows and these together."""
-        from betahat._inference.combine import update
-
-        model, covariance, source = update(
+        self._model.require_explicit("update()")
+        model, covariance, source = combine.update(
             self._model, self._covariance, self._source, data, vcov, progress
         )
         return replace(self, _model=model, _covariance=covariance, _source=source)
 
     @property
-    def _state(self) -> Any:
-        from betahat._store import State
-
+    def _state(self) -> State:
         return State(self._model, self._covariance, self._shown, isinstance(self, MultiFit))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from betahat._store import to_document
-
         return _unpickle, (to_document(self._state),)
 
     def __repr__(self) -> str:
@@ -195,35 +196,33 @@ class Fit(_Result):
         """The absorbed effects: a table of `effect, level, coef, nobs`."""
         return self._table(fixed_effects(self._model, self._shown[0]))
 
-    def test(self, hypothesis: Any, q: Any = None) -> Any:
+    def test(self, hypothesis: Any, q: Any = None) -> Significance:
         """A Wald F test under the fit's covariance.
 
         `hypothesis` is text such as `"a = b, 2*c = 1"`, a matrix R for `R @ coef = q`, or a fit
         of the same rows that is nested in this one.
         """
-        from betahat._inference import hypotheses
-
         if isinstance(hypothesis, Fit):
-            return hypotheses.nested(self._estimate, hypothesis._estimate)
+            for fit in self, hypothesis:
+                fit._model.require_explicit("A test between fits")
+            sources = self._source, hypothesis._source
+            return hypotheses.nested(self._estimate, hypothesis._estimate, sources)
         return hypotheses.wald(self._estimate, hypothesis, q)
 
     def anova(self, type: int = 2) -> Any:
         """Tests of each term, of type 1, 2 or 3: a table of `term, df, sum_sq, f, p`."""
-        from betahat._inference.anova import anova
-
+        self._model.require_explicit("anova()")
         return self._table(anova(self._estimate, type))
 
     def predict_interval(self, new: Any, level: float = 0.95, **options: Any) -> Any:
         """A table of `fit, se_fit, conf_lo, conf_hi, pred_lo, pred_hi, extrapolates`."""
-        from betahat._inference.intervals import predict_interval
-
+        self._model.require_explicit("A prediction interval")
         return predict_interval(self._estimate, new, level, **options)
 
     @cached_property
-    def diagnostics(self) -> Any:
+    def diagnostics(self) -> Diagnostics:
         """Influence measures and tests of the assumptions. Print it for a verdict."""
-        from betahat._report.diagnostics import Diagnostics
-
+        self._model.require_explicit("diagnostics")
         return Diagnostics(self._estimate, self._source)
 
     def plot(self, kind: str | None = None, *, ax: Any = None, **options: Any) -> Any:
@@ -271,12 +270,10 @@ def result(
     return (MultiFit if several or shown[1:] else Fit)(model, covariance, source, shown)
 
 
-def from_state(state: Any) -> Any:
+def from_state(state: State) -> Any:
     """A result without rows, from what a model file holds."""
     return (MultiFit if state.several else Fit)(state.model, state.covariance, None, state.shown)
 
 
 def _unpickle(document: dict[str, Any]) -> Any:
-    from betahat._store import from_document
-
     return from_state(from_document(document))

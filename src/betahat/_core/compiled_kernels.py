@@ -7,7 +7,7 @@ import numpy as np
 from betahat._core.columns import Codes, Columns
 from betahat._core.dd import DD, Floats, rounded
 from betahat._core.moments import Moments
-from betahat._core.packing import BLOCK, PITCH, Layout, buffer, pack, upcoming
+from betahat._core.packing import BLOCK, PITCH, Layout, aligned_zeros, buffer, pack, upcoming
 from betahat._core.simd import (
     LANES,
     dd_add,
@@ -17,6 +17,7 @@ from betahat._core.simd import (
     kernel,
     load,
     prefetch,
+    read_lanes,
     splat,
     store,
     total,
@@ -143,43 +144,77 @@ def _exact_products(table: Any, shift: Any, skip: Any, high: Any, low: Any, sums
 def _sums_by_code(
     table: Any, shift: Any, skip: Any, high: Any, low: Any, codes: Any, sums: Any
 ) -> None:
+    """`sums` is codes x (high, low) x columns; a row is added in vectors if they fill whole ones."""
+    width, stride = sums.shape[2], PITCH * 8
+    high_at, low_at, sums_at = np.intp(high.ctypes.data), np.intp(low.ctypes.data), np.intp(sums.ctypes.data)
     for start in range(0, len(skip), BLOCK):
         pack(table, shift, skip, start, high, low, np.bool_(True))
         for row in range(min(BLOCK, len(skip) - start)):
-            if not skip[start + row]:
-                code = np.uint32(codes[start + row])
-                for j in range(len(table)):
+            later = sums_at + codes[min(start + row + 24, len(skip) - 1)] * 16 * width
+            prefetch(later)
+            prefetch(later + 8 * width)
+            if skip[start + row]:
+                continue
+            code = np.uint32(codes[start + row])
+            if width % LANES:
+                for j in range(width):
                     at = np.uint64(j * PITCH + row)
-                    pair = dd_add(sums[code, j, 0], sums[code, j, 1], high[at], low[at])
-                    sums[code, j, 0], sums[code, j, 1] = pair
+                    pair = dd_add(sums[code, 0, j], sums[code, 1, j], high[at], low[at])
+                    sums[code, 0, j], sums[code, 1, j] = pair
+                continue
+            for j in range(0, width, LANES):
+                offset, to = j * stride + 8 * row, 2 * width * code + j
+                x = read_lanes(high_at + offset, stride, np.float64)
+                x_low = read_lanes(low_at + offset, stride, np.float64)
+                x, x_low = dd_add(load(sums, to), load(sums, to + width), x, x_low)
+                store(sums, to, x)
+                store(sums, to + width, x_low)
 
 
 @kernel
-def _combine(table: Any, shift: Any, skip: Any, high: Any, low: Any, matrix: Any, out: Any) -> None:
-    """`matrix` and `out` have one leading entry for float64, or two for double-double."""
-    exact, outputs, rows = len(out) == 2, out.shape[1], out.shape[2]
+def _rough_combine(table: Any, shift: Any, skip: Any, z: Any, matrix: Any, out: Any) -> None:
+    ahead = np.empty(len(table), np.int64)
+    for j in range(len(table)):
+        ahead[j] = upcoming(table, max(j, 1), 0)
     for start in range(0, len(skip), BLOCK):
-        pack(table, shift, skip, start, high, low, exact)
-        for k in range(outputs):
-            for row in range(0, BLOCK, 2 * LANES):
-                a = b = a_low = b_low = splat(0.0)
+        pack(table, shift, skip, start, z, z, np.bool_(False))
+        for k in range(len(out)):
+            for row in range(0, BLOCK, 4 * LANES):
+                a = b = c = d = splat(0.0)
                 for j in range(len(table)):
-                    weight, at = splat(matrix[0, k, j]), j * PITCH + row
-                    x, y = load(high, at), load(high, at + LANES)
-                    if exact:
-                        weight_low = splat(matrix[1, k, j])
-                        x, x_low = dd_multiply(x, load(low, at), weight, weight_low)
-                        y, y_low = dd_multiply(y, load(low, at + LANES), weight, weight_low)
-                        a, a_low = dd_add(a, a_low, x, x_low)
-                        b, b_low = dd_add(b, b_low, y, y_low)
-                    else:
-                        a, b = fma(x, weight, a), fma(y, weight, b)
-                at = k * rows + start + row
+                    weight, at = splat(matrix[k, j]), j * PITCH + row
+                    for line in range(0, 4 * LANES if k == 0 else 0, 8):
+                        prefetch(ahead[j] + start * table[j, 0, 1] + 8 * (row + line))
+                    a, b = fma(load(z, at), weight, a), fma(load(z, at + LANES), weight, b)
+                    c = fma(load(z, at + 2 * LANES), weight, c)
+                    d = fma(load(z, at + 3 * LANES), weight, d)
+                at = k * out.shape[1] + start + row
                 store(out, at, a)
                 store(out, at + LANES, b)
-                if exact:
-                    store(out, outputs * rows + at, a_low)
-                    store(out, outputs * rows + at + LANES, b_low)
+                store(out, at + 2 * LANES, c)
+                store(out, at + 3 * LANES, d)
+
+
+@kernel
+def _exact_combine(
+    table: Any, shift: Any, skip: Any, high: Any, low: Any, matrix: Any, out: Any
+) -> None:
+    """`matrix` and `out` hold their high parts and then their low parts."""
+    for start in range(0, len(skip), BLOCK):
+        pack(table, shift, skip, start, high, low, np.bool_(True))
+        for k in range(out.shape[1]):
+            for row in range(0, BLOCK, LANES):
+                a = a_low = splat(0.0)
+                for j in range(len(table)):
+                    weight, weight_low = splat(matrix[0, k, j]), splat(matrix[1, k, j])
+                    at = j * PITCH + row
+                    x, x_low = dd_multiply(load(high, at), load(low, at), weight, weight_low)
+                    a, error = two_sum(a, x)
+                    a_low = a_low + (error + x_low)
+                a, a_low = two_sum(a, a_low)
+                at = k * out.shape[2] + start + row
+                store(out, at, a)
+                store(out, out[0].size + at, a_low)
 
 
 def _typical_values(columns: Columns) -> Floats:
@@ -216,15 +251,21 @@ def exact_products(columns: Columns, shift: Floats) -> DD:
 
 def sums_by_code(columns: Columns, shift: Floats, codes: Codes, count: int) -> DD:
     layout, width = Layout(columns), len(shift) + 1
-    sums = np.zeros((count, width, 2))
+    padded = width if width < 4 else -(-width // LANES) * LANES
+    sums = aligned_zeros(count, 2, padded)
     codes = np.require(codes, np.int32, ["C", "W"])  # one array type, so one compilation
-    _sums_by_code(layout.table, shift, columns.skip, buffer(width), buffer(width), codes, sums)
-    return DD(sums[:, :, 0], sums[:, :, 1])
+    _sums_by_code(layout.table, shift, columns.skip, buffer(padded), buffer(padded), codes, sums)
+    return DD(sums[:, 0, :width].copy(), sums[:, 1, :width].copy())
 
 
 def combine(columns: Columns, shift: Floats, matrix: Floats | DD) -> Floats | DD:
     layout, width, rows = Layout(columns), len(shift) + 1, len(columns.skip)
-    parts = np.array([matrix.hi, matrix.lo] if isinstance(matrix, DD) else [matrix], order="C")
-    out = np.empty((len(parts), matrix.shape[0], -(-rows // BLOCK) * BLOCK))
-    _combine(layout.table, shift, columns.skip, buffer(width), buffer(width), parts, out)
-    return DD(*out[:, :, :rows]) if isinstance(matrix, DD) else out[0, :, :rows]
+    given = layout.table, shift, columns.skip, buffer(width)
+    shape = matrix.shape[0], -(-rows // BLOCK) * BLOCK
+    if isinstance(matrix, DD):
+        out = np.empty((2, *shape))
+        _exact_combine(*given, buffer(width), np.array([matrix.hi, matrix.lo], order="C"), out)
+        return DD(*out[:, :, :rows])
+    out = np.empty(shape)
+    _rough_combine(*given, np.array(matrix, order="C"), out)
+    return out[:, :rows]

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from betahat._core.columns import Codes
-from betahat._core.dd import DD, Floats, rounded
+from betahat._core.columns import Codes, Column
+from betahat._core.dd import DD, Floats, bands, rounded
 from betahat._core.levels import INDICATOR, Block, LevelKey
 from betahat._core.summary import Summary
 from betahat._design.coding import Coding
@@ -124,30 +125,30 @@ class Projection:
         numeric = self.numeric[:, : rows.width + 1]
         shift = self.shift[: rows.width]
         total = rows.kernels.combine(columns, shift, numeric if self.exact else numeric.hi)
-        levels = self.levels if self.exact else self.levels.hi
         for number, block in enumerate(blocks):
             for multiplier in (INDICATOR, *block.multipliers) if block.cells else ():
-                table = levels[:, self.places(rows, number, multiplier)]
-                if rounded(table).any():
-                    effect = _lookup(table, block.codes)
-                    if multiplier != INDICATOR:
-                        column = columns.values[multiplier]
-                        effect = effect * (DD.of(column) if self.exact else column)
-                    total += effect
-        for codes, effects in zip(
-            absorbed, self.effects.tables if self.effects else (), strict=True
-        ):
-            for output in range(effects.shape[0]):
-                total[output] += _lookup(
-                    effects[output] if self.exact else effects.hi[output], codes
-                )
+                table = self.levels[:, self.places(rows, number, multiplier)]
+                times = None if multiplier == INDICATOR else columns.values[multiplier]
+                _add_lookups(total, table, block.codes, times)
+        for table, codes in zip(self.effects.tables if self.effects else (), absorbed, strict=True):
+            _add_lookups(total, table, codes, None)
         result = rounded(total)
         if rows.skip.any():
             result[:, rows.skip] = np.nan
         return result
 
 
-def _lookup(table: DD | Floats, codes: Codes) -> DD | Floats:
-    if isinstance(table, DD):
-        return DD(_lookup(table.hi, codes), _lookup(table.lo, codes))
-    return table.take(codes, axis=-1, mode="clip")
+def _add_lookups(total: Any, table: DD, codes: Codes, times: Column | None) -> None:
+    """`total += table[:, codes] * times` in the total's precision, a cache's worth at a time."""
+    if not table.hi.any():
+        return
+    places, exact = codes.astype(np.intp), isinstance(total, DD)
+    for outputs in bands(table.shape[0], len(codes)):
+        high, low = np.ascontiguousarray(table.hi[outputs]), table.lo[outputs]
+        for band in bands(len(codes), 1):
+            found: Any = high.take(places[band], axis=1, mode="clip")
+            if exact:
+                found = DD(found, low.take(places[band], axis=1, mode="clip"))
+            if times is not None:
+                found *= DD.of(times[band]) if exact else times[band]
+            total[outputs, band] += found

@@ -44,6 +44,14 @@ class Model:
     def centred(self) -> bool:
         return self.design.formula.intercept
 
+    def require_explicit(self, what: str) -> None:
+        """Refuse something that needs a coefficient for every column."""
+        if self.absorbed:
+            raise BetahatError(
+                f"{what} is not available with absorbed effects, which have no coefficients of "
+                "their own. Write them as factors instead: y ~ x + C(firm)."
+            )
+
     @property
     def singletons(self) -> int:
         return self.absorbed.singletons if self.absorbed else 0

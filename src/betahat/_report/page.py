@@ -26,9 +26,10 @@ _MOST_RESPONSES = 6  # that get checks and pictures, each from its own passes ov
 
 
 def _response(estimate: Estimate, source: Source | None) -> dict[str, Any]:
+    checkable = source is not None and not estimate.model.absorbed
     return {
         "name": plain(estimate.model.responses[estimate.response]),
-        "verdict": source and Diagnostics(estimate, source)._repr_html_(),
+        "verdict": Diagnostics(estimate, source)._repr_html_() if checkable else "",
         "exhibits": exhibits(estimate, source),
     }
 
@@ -62,6 +63,6 @@ def write_report(
             has_rows=rows is not None,
             responses=[_response(estimate, rows) for estimate in estimates[:_MOST_RESPONSES]],
             total=len(estimates),
-            derivation=explain(tuple(estimates), rows).html(),
+            derivation="" if estimates[0].model.absorbed else explain(tuple(estimates), rows).html(),
         )
         Path(temporary).write_text(page, "utf-8")

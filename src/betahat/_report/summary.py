@@ -61,7 +61,7 @@ def _coefficient_rows(estimate: Estimate) -> Iterator[list[str]]:
             ]
 
 
-def _share(value: float) -> str:
+def share(value: float) -> str:
     """Enough decimals to tell a nearly perfect fit from a perfect one."""
     decimals = next((d for d in range(4, 13) if round(value, d) < 1), 4)
     return "NaN" if isnan(value) else f"{value:.{decimals}f}"
@@ -73,15 +73,15 @@ def _statistics(estimate: Estimate) -> list[tuple[str, str]]:
     pairs = [
         ("Observations", f"{stats.nobs:,}"),
         ("Residual df", f"{stats.df_resid:,}"),
-        ("R-squared" + " (uncentred)" * (not model.centred), _share(stats.r2)),
-        ("Adjusted R-squared", _share(stats.adj_r2)),
+        ("R-squared" + " (uncentred)" * (not model.centred), share(stats.r2)),
+        ("Adjusted R-squared", share(stats.adj_r2)),
         ("RMSE (divisor n)", number(stats.rmse)),
         ("Sigma (divisor df)", number(stats.sigma)),
         ("AIC", f"{stats.aic:.1f}".replace("nan", "NaN")),
         ("BIC", f"{stats.bic:.1f}".replace("nan", "NaN")),
     ]
     if model.absorbed:
-        pairs.insert(4, ("Within R-squared", _share(stats.r2_within)))
+        pairs.insert(4, ("Within R-squared", share(stats.r2_within)))
         pairs.insert(5, ("Absorbed df", f"{model.absorbed.df:,}"))
     if slopes:
         pairs.append((f"F({slopes:,}, {estimate.df:,})", number(stats.f)))

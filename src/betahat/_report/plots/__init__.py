@@ -14,7 +14,7 @@ from betahat._report.plots import canvas, checks, lines, terms
 from betahat._report.plots.series import Panel, gather
 from betahat._sources.chunk import Source
 
-__all__ = ["KINDS", "default_kind", "plot", "require_not_input", "save_plot"]
+__all__ = ["KINDS", "WITH_ABSORBED", "default_kind", "plot", "require_not_input", "save_plot"]
 
 KINDS: dict[str, Callable[..., list[Panel]]] = {
     "line": lines.line,
@@ -30,18 +30,21 @@ KINDS: dict[str, Callable[..., list[Panel]]] = {
     "added-variable": terms.added_variable,
     "coefficients": terms.coefficients,
 }
+WITH_ABSORBED = ("observed", "residuals", "predictors", "coefficients")
 
 
 def default_kind(estimate: Estimate, source: Source | None) -> str:
     if source is None or not source.rereadable or not estimate.model.p:
         return "coefficients"
-    return "line" if lines.Curve.of(estimate) else "observed"
+    return "line" if not estimate.model.absorbed and lines.Curve.of(estimate) else "observed"
 
 
 def _panels(estimate: Estimate, source: Source | None, kind: Any, options: Any) -> list[Panel]:
     name = str(default_kind(estimate, source) if kind is None else kind).lower().replace("_", "-")
     if name not in KINDS:
         raise BetahatError(f"There is no plot of the kind {kind!r}. {suggestion(name, KINDS)}")
+    if name not in WITH_ABSORBED:
+        estimate.model.require_explicit(f"The {name} plot")
     known = list(inspect.signature(KINDS[name]).parameters)[1:]
     if unknown := [option for option in options if option not in known]:
         offer = f"It takes {listing(known)}." if known else "It takes none."

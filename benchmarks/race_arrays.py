@@ -1,0 +1,86 @@
+"""Coefficients and standard errors from NumPy arrays."""
+
+from functools import cache
+
+import numpy as np
+import peers
+from timing import Race
+
+import betahat as bh
+
+
+def sample(rows, columns, order="C", dtype="f8", noise=None, shared=0.0, responses=1):
+    """A lazy (X, y). `shared` mixes one column into all, and `noise` is the residual SD."""
+
+    @cache
+    def data():
+        rng = np.random.default_rng(rows + columns)
+        X = rng.standard_normal((rows, columns))
+        if shared:
+            X += shared * rng.standard_normal((rows, 1))
+        X = np.asarray(X * 100 if dtype[0] == "i" else X, dtype, order)
+        y = 1 + X @ rng.standard_normal((columns, responses))
+        y += rng.standard_normal(y.shape) * (noise or 1.0)
+        return X, (y if responses > 1 else y[:, 0]).astype("f4" if dtype == "f4" else "f8")
+
+    return data
+
+
+def short(rows):
+    return f"{rows / 1e6:g}M" if rows >= 1e6 else f"{rows / 1e3:g}k" if rows >= 1e3 else str(rows)
+
+
+def race(rows, columns, goal=2.0, note="", slow=False, **options):
+    data = sample(rows, columns, **options)
+    name = f"arrays {short(rows)} x {columns}{', ' * bool(note)}{note}"
+    contenders = peers.for_arrays(data, slow or rows * columns <= 1e6)
+    rtol = 1e-3 if options.get("dtype") == "f4" else 1e-6
+    return Race(name, lambda: peers.ours(bh.ols_arrays(*data())), contenders, goal, rtol)
+
+
+def races():
+    yield race(10_000_000, 1, 3, slow=True)
+    yield race(5_000_000, 10, 3, slow=True)
+    yield race(1_000_000, 50, 2.5, slow=True)
+    yield race(200_000, 500, 1.3, slow=True)
+    for rows, columns, goal in (7_000_000, 3, 3), (2_000_000, 23, 2.5), (300_000, 170, 1.3):
+        yield race(rows, columns, goal)
+    for rows in 100, 10_000, 100_000:
+        yield race(rows, 10)
+    yield race(5_000_000, 10, note="Fortran order", order="F")
+    yield race(5_000_000, 10, note="float32", dtype="f4")
+    yield race(5_000_000, 10, note="int64", dtype="i8")
+    yield race(5_000_000, 10, note="correlations 0.9", shared=3)
+    yield race(5_000_000, 10, note="R2 = 1 - 1e-9", noise=1e-4)
+
+    for rows, columns in (5_000_000, 10), (1_000_000, 50):
+        data = sample(rows, columns, shared=1e6)
+        yield Race(
+            f"arrays {short(rows)} x {columns}, nearly collinear",
+            lambda data=data: peers.ours(bh.ols_arrays(*data())),
+            {"numpy lstsq": lambda data=data: peers.lstsq(*data())},
+            rtol=1e-4,
+        )
+    many = sample(200_000, 10, responses=100)
+    yield Race(
+        "arrays 200k x 10, 100 responses",
+        lambda: peers.ours(bh.ols_arrays(*many())),
+        {
+            "scikit-learn-intelex": lambda: peers.intelex(*many()),
+            "scikit-learn": lambda: peers.scikit_learn(*many()),
+        },
+    )
+    for rows in 100, 10_000, 5_000_000:
+        yield prediction(rows)
+
+
+def prediction(rows):
+    from sklearn.linear_model import LinearRegression
+
+    data = sample(rows, 10)
+    fit, peer = cache(lambda: bh.ols_arrays(*data())), cache(lambda: LinearRegression().fit(*data()))
+    return Race(
+        f"predict, arrays {short(rows)} x 10",
+        lambda: fit().predict(data()[0]),
+        {"scikit-learn": lambda: peer().predict(data()[0])},
+    )
