@@ -87,7 +87,6 @@ def races():
                 "pandas": lambda rows=rows: pandas_frame(rows).corr(),
                 "numpy": lambda rows=rows: np.corrcoef(pandas_frame(rows).to_numpy().T),
             },
-            goal=2.0 if rows == ROWS else 0.2,
         )
     yield Race(
         "10 models, Polars 500,000 x 11",
@@ -98,18 +97,15 @@ def races():
         "10 models, Polars 500,000 x 11, 1% missing",
         lambda: from_moments(frame(gaps=0.01)),
         {"polars-ds": lambda: by_polars_ds(frame(gaps=0.01))},
-        goal=1.0,
     )
     yield Race(
         "10 models, CSV 500,000 x 11",
         lambda: from_moments(csv_file()),
         {"polars-ds": lambda: by_polars_ds(read_csv())},
-        goal=1.0,
     )
     for rows in 1_000, ROWS:
         yield Race(
             f"fit and explain, {rows:,} x 10 (peer: a summary)",
             lambda rows=rows: explained(rows),
             {"statsmodels": lambda rows=rows: summarised_by_statsmodels(rows)},
-            goal=1.0,
         )

@@ -109,6 +109,15 @@ def test_a_dot_never_silently_leaves_out_text(houses):
     assert_same(bh.ols("price ~ .", bh.moments(data, list(data))), bh.ols("price ~ .", data))
 
 
+def test_a_column_that_proves_to_be_text_is_left_out_unless_it_was_asked_for(galton):
+    held = bh.moments(galton)
+    assert "family" not in held.names
+    assert "family" in held.notes[-1]
+    assert_same(bh.ols("height ~ mother", held), bh.ols("height ~ mother", galton))
+    with pytest.raises(bh.BetahatError, match="136A"):
+        bh.moments(galton, ["height", "family"])
+
+
 def test_moments_outlive_their_file_and_pickle(houses, tmp_path):
     houses.to_csv(path := tmp_path / "houses.csv", index=False)
     held, direct = bh.moments(path), bh.ols("price ~ area + age", path)
@@ -135,7 +144,8 @@ def test_any_subset_of_ill_conditioned_columns_keeps_the_accuracy_promise():
         "c": noise[1],
         "y": base + 1e-6 * noise[2],
     }
-    data["c"][::7] = np.nan
+    data |= {"d": base.copy(), "e": base.copy()}
+    data["c"][::7] = data["d"][::5] = data["e"][::3] = np.nan
     fit = bh.ols("y ~ b + a", bh.moments(data))
     assert_promise(fit, exact_fit(np.c_[data["b"], data["a"]], data["y"]))
 

@@ -33,6 +33,7 @@ from betahat._report.labelled import Labelled
 from betahat._sources.chunk import Chunk, ColumnType, Source
 
 _MOST_IN_GRID = 7  # variables whose correlations fit on a page
+_TEXT = ColumnType("text")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -181,9 +182,15 @@ def terms_alone(terms: Sequence[Term]) -> Formula:
     return Formula("", (), tuple(dict.fromkeys(terms)), True, (), (), ())
 
 
+def _is_numeric(source: Source, name: str) -> bool:
+    try:
+        return source.column_type(name).kind != "text"
+    except BetahatError:  # of a type that no model can use; naming it in columns= says why
+        return False
+
+
 def _terms(entry: str, source: Source) -> tuple[Term, ...]:
-    if entry in source.names or not set(entry) & set("(:*`"):
-        require_columns(source, [entry])
+    if set("(:*`").isdisjoint(entry) or entry in source.names:
         return (plain_term(entry),)
     formula = expand(f"_ ~ {entry}")
     if formula.offsets or formula.absorbed:
@@ -247,16 +254,26 @@ def moments(
     if not all(isinstance(entry, str) for entry in asked):
         raise BetahatError("columns= must be a list of names, such as ['price', 'log(area)'].")
     source = open_data(data, (*asked, *weight_columns(weights, freq)), progress)
-    left_out = {}
+    left_out: dict[str, ColumnType] = {}
     if columns is None:
-        types = {name: source.column_type(name) for name in source.names if name != freq}
-        left_out = {name: each for name, each in types.items() if each.kind == "text"}
-        asked = [name for name in types if name not in left_out]
-    terms = [term for entry in asked for term in _terms(entry, source)]
-    design = _held_design(terms, source, weights, freq)
-    plain = {*asked, *left_out}
-    dot = tuple(name for name in source.names if name in plain and name != freq)
-    return Moments(design, tally_patterns(design, source, listwise), dot, left_out, listwise)
+        left_out = {name: _TEXT for name in source.names if not _is_numeric(source, name)}
+        asked = [name for name in source.names if name != freq]
+    named = set(asked) - {freq}
+    dot = tuple(name for name in source.names if name in named)
+    while True:
+        kept = [entry for entry in asked if entry not in left_out]
+        terms = [term for entry in kept for term in _terms(entry, source)]
+        design = _held_design(terms, source, weights, freq)
+        try:
+            patterns = tally_patterns(design, source, listwise)
+        except BetahatError as error:
+            # A column that nobody asked for, such as ids like 136A, may be text further down.
+            blamed = [name for name in kept if str(error).startswith(f"Column {name!r} has ")]
+            if columns is not None or not source.rereadable or blamed in ([], [weights]):
+                raise
+            left_out[blamed[0]] = _TEXT
+        else:
+            return Moments(design, patterns, dot, left_out, listwise)
 
 
 def fit_moments(

@@ -136,9 +136,9 @@ def _summary(estimate: PartialEstimate) -> Iterator[str]:
         [name, *(cell.replace("NaN", "") for cell in cells)]
         for name, *cells in zip(model.names, *columns.values(), strict=True)
     ]
-    for row, is_kept in zip(rows, model.kept, strict=True):
-        row[1] = row[1] or ("unknown" if is_kept else "dropped")
+    for row in rows:
+        row[1] = row[1] or "dropped"
     yield ""
-    yield from text.table(["", *columns], rows[not known.sd :], align=range(1, 4))
+    yield from text.table(["", *columns], rows[not known.mean :], align=range(1, 4))
     yield from text.table(["", ""], pairs)
     yield ""

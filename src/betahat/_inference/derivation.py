@@ -139,6 +139,5 @@ class Derivation:
         return products[:-1, :-1], products[:-1, -1]
 
     @property
-    def unexplained(self) -> float:
-        """1 - R**2, without the cancellation."""
-        return self.estimate.sse / (self._cross.hi[-1, -1] or nan)
+    def sd_residual(self) -> float:
+        return sqrt(self.estimate.sse / self.weight)

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from betahat._core.dd import DD
+from betahat._core.moments import Moments
+from betahat._core.summary import Summary
 from betahat._design.design import Design
 from betahat._design.rows import Omitted, Rows
 from betahat._design.tally import Tally, merge_tallies, tally_chunk, tally_rows, with_files
@@ -106,6 +109,28 @@ def tally_patterns(design: Design, source: Source, listwise: bool) -> Patterns:
     return Patterns(with_files(design, complete, source), others)
 
 
+def _pooled(parts: list[Moments]) -> Moments:
+    """What merging them in pairs gives, without a Python call for each."""
+    weight, mean, cross = (
+        DD(np.array([each.hi for each in field]), np.array([each.lo for each in field]))
+        for field in zip(*parts, strict=True)
+    )
+    total, sums = weight.sum(), mean * weight[:, None]
+    centre = sums.sum() / total
+    gap = mean - centre
+    between = (gap * weight[:, None])[:, :, None] * gap[:, None]
+    return Moments(total, centre, (cross + between).sum())
+
+
+def _merged(design: Design, parts: list[Tally]) -> Tally:
+    merge = partial(merge_tallies, design)
+    if design.factor_sets or len(parts) < 4 or not any(part.rows for part in parts):
+        return merge_in_order(parts, merge) or parts[0]
+    nothing = Summary(Moments.empty(0))
+    counts = reduce(merge, (part._replace(summary=nothing) for part in parts))
+    return counts._replace(summary=Summary(_pooled([part.summary.numeric for part in parts])))
+
+
 def tally_for(wanted: Design, held: Design, patterns: Patterns, listwise: bool) -> Tally:
     """What a pass over the rows would have tallied for a model on some of the held terms."""
 
@@ -131,5 +156,5 @@ def tally_for(wanted: Design, held: Design, patterns: Patterns, listwise: bool) 
         else:
             missing.update(dict.fromkeys(absent & used, rows))
             incomplete += rows
-    merged = merge_in_order(parts, partial(merge_tallies, wanted)) or complete
+    merged = _merged(wanted, parts)
     return merged._replace(omitted=Omitted(+missing, incomplete, merged.omitted.weightless))

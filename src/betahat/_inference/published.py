@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Sequence
+from decimal import ROUND_UP, Context
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from betahat._inference.estimate import Estimate
 
 _TOLERANCE = 1e-13  # in an eigenvalue, for each variable
 _MOST_PRUNED = 40
+_UPWARD = Context(prec=2, rounding=ROUND_UP)  # so that a printed bound is still one
 
 
 def _impossible(r: Floats, slack: Floats | None = None) -> bool:
@@ -114,7 +116,10 @@ def rounding_note(estimate: Estimate, ranges: Floats) -> str:
             f"related, to put any bound on the slopes for {name}."
         )
     moves = np.abs(ranges - estimate.coef).max(axis=0)
-    each = listing((f"{moves[j]:.2g} ({model.names[j]})" for j in slopes), most=12)
+    each = listing(
+        (f"{_UPWARD.create_decimal_from_float(moves[j]):g} ({model.names[j]})" for j in slopes),
+        most=12,
+    )
     unsettled = [model.names[j] for j in slopes if ranges[0, j] < 0 < ranges[1, j]]
     signs = f" It could change the sign for {listing(unsettled)}." if unsettled else ""
     return f"Rounding in the figures could move the slopes for {name} by up to {each}.{signs}"

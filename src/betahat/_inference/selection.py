@@ -55,7 +55,10 @@ class Selection:
 
     @cached_property
     def _columns(self) -> dict[frozenset[Piece], int]:
-        return {frozenset(product): j for j, product in enumerate(self.held.numeric)}
+        memo = self.held.memo
+        if "columns" not in memo:
+            memo["columns"] = {frozenset(product): j for j, product in enumerate(self.held.numeric)}
+        return memo["columns"]
 
     def _blend(self, node: Node) -> Blend | None:
         if (column := self._columns.get(frozenset([Piece(node)]))) is not None:
@@ -139,5 +142,8 @@ class Selection:
 
     def of(self, summary: Summary) -> Summary:
         weight, mean, cross = summary.numeric
-        numeric = Moments(weight, self._rows(mean, 1.0), self._rows(self._rows(cross).T))
+        if len(held := [s for s in self.sources if isinstance(s, int)]) == len(self.sources):
+            numeric = summary.numeric.take(held)
+        else:
+            numeric = Moments(weight, self._rows(mean, 1.0), self._rows(self._rows(cross).T))
         return Summary(numeric, self._levels(summary.levels))

@@ -59,7 +59,7 @@ class Cast(Derivation):
     def leading(self, count: int) -> list[int]:
         return sorted(self.ranked[:count])
 
-    @property
+    @cached_property
     def shown(self) -> list[int]:
         return self.leading(self.most)
 
@@ -73,8 +73,9 @@ class Cast(Derivation):
         return ": ".join(dict.fromkeys([self.letter(j), self.names[j]]))
 
     def brief(self, j: int) -> str:
-        """A name that fits in a cell."""
-        return self.names[j] if width(plain(self.names[j])) <= 22 else self.letter(j)
+        """A predictor's name, or its letter if the name is long and the tables explain that."""
+        is_long = width(plain(self.names[j])) > 14
+        return self.letter(j) if is_long and j in self.shown else self.names[j]
 
     @property
     def n(self) -> Expr:

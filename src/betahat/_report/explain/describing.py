@@ -99,6 +99,9 @@ def spreads(cast: Cast) -> Step:
     x, divisor = symbol("x", "i"), "W" if cast.weighted else "n"
     label = f"{cast.spread} (divisor {divisor})" if cast.known.n else "SD"
     columns = {"mean": cast.mean} if cast.has_means else {}
+    columns[label] = cast.sd
+    if cast.centred and all([cast.known.n, cast.known.sd, not cast.weighted, cast.weight > 1]):
+        columns["SD (divisor n - 1)"] = cast.sd * np.sqrt(cast.weight / (cast.weight - 1))
     meaning = "The standard deviation (SD) is the typical distance from the mean"
     if not cast.centred:
         meaning = "The root mean square (RMS) is the typical distance from zero."
@@ -118,7 +121,7 @@ def spreads(cast: Cast) -> Step:
             symbol(cast.spread, "x"),
             root(_averaged(cast, (x - symbol("mean", "x") if cast.centred else x).squared)),
         ),
-        cast.table(columns | {label: cast.sd}, [Y, *cast.shown]),
+        cast.table(columns, [Y, *cast.shown]),
     ]
     if cast.p > cast.most:
         blocks.append(

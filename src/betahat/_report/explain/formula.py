@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from functools import cached_property, reduce
 from math import floor, isfinite, log10, nan
 
@@ -66,6 +67,8 @@ def symbol(name: str, index: str = "", value: float | None = None) -> Expr:
 
 def figure(value: float, digits: int = DIGITS) -> Expr:
     """A number as it is shown; counts, and other short whole numbers, are exact."""
+    if 1e-13 < 1 - abs(value) < 1e-4:  # a fit that is nearly perfect must not look perfect
+        digits = max(digits, 1 - floor(log10(1 - abs(value))))
     exact = isinstance(value, int) or (abs(value) < 1e4 and float(value).is_integer())
     return Expr("number", text=str(int(value)) if exact else number(value, digits))
 
@@ -157,8 +160,9 @@ class Equation:
         """The last side in numbers; None if no digits of a float64 would lead to the value."""
         if self.value is None or not isfinite(self.value) or not isfinite(evaluate(self.sides[-1])):
             return None
-        shown = float(figure(self.value).text)
-        last_digit = 10.0 ** (floor(log10(abs(shown))) - DIGITS + 1) if shown else 0.0
+        printed = Decimal(figure(self.value).text)
+        place = min(int(printed.as_tuple().exponent), printed.adjusted() - DIGITS + 1)
+        shown, last_digit = float(printed), 10.0**place * bool(printed)
         for digits in range(DIGITS, _MOST_DIGITS + 1):
             working = filled(self.sides[-1], digits)
             if abs(evaluate(working) - shown) <= last_digit:

@@ -53,8 +53,15 @@ def multiple_correlation(cast: Cast) -> Step:
         else f"With no intercept, R is not the correlation of {y} with its fitted values: {share} "
         "mean square about zero that they account for, which cannot be compared with a centred one."
     )
+    blocks: list[Block] = [reason, *_r_equations(cast)]
+    if not cast.known.n:
+        left = symbol("SD", "residual", cast.sd_residual)
+        blocks += [
+            "Without n there are no sums of squares, but the size of a typical residual follows:",
+            equation(left, root(1 - cast.stat("R", "r").squared) * cast.sd_of(Y)),
+        ]
     values = {"r": stats.r, "r2": stats.r2, "sd_fitted": cast.sd_fitted}
-    return cast.step("fit", "How well it fits", [reason, *_r_equations(cast)], **values)
+    return cast.step("fit", "How well it fits", blocks, **values)
 
 
 def sums_of_squares(cast: Cast) -> Step:

@@ -124,9 +124,9 @@ def intercept(cast: Cast) -> Step:
 def regression_to_the_mean(cast: Cast) -> Step:
     """For one predictor and an intercept."""
     r, (x, y), z = float(cast.r[0, Y]), cast.names, symbol("z", "x")
-    left = cast.sd[Y] * np.sqrt(cast.unexplained)
+    left = cast.sd_residual
     fitted, residual = symbol("SD", "fitted", cast.sd_fitted), symbol("SD", "residual", left)
-    pull = "nearer to average" if cast.unexplained else "with no pull to the mean, as r is perfect"
+    pull = "nearer to average" if left else "with no pull to the mean, as r is perfect"
     blocks: list[Block] = [
         f"In z-scores the slope is r itself: 1 SD above average in {x} predicts "
         f"{figure(abs(r)).text} SD {'below' if r < 0 else 'above'} average in {y}, {pull}.",
@@ -135,7 +135,7 @@ def regression_to_the_mean(cast: Cast) -> Step:
         "Individuals scatter about their predictions by just enough to restore it:",
         equation(cast.sd_of(Y).squared, fitted.squared + residual.squared, value=cast.cov[Y, Y]),
     ]
-    values = {"r": r, "sd_fitted": cast.sd_fitted, "sd_residual": float(left)}
+    values = {"r": r, "sd_fitted": cast.sd_fitted, "sd_residual": left}
     return cast.step("regression_to_the_mean", "Regression to the mean", blocks, **values)
 
 
