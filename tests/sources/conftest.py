@@ -1,6 +1,6 @@
 import pytest
 
-from betahat._sources import blocks
+from betahat._sources import blocks, delimited
 
 
 @pytest.fixture
@@ -22,7 +22,9 @@ def small_blocks(monkeypatch):
     monkeypatch.setattr(blocks, "LAST_BYTES", 600)
 
 
-@pytest.fixture(params=["short", "long"])
-def either_path(request):
-    if request.param == "long":
+@pytest.fixture(params=["short", "long", "huge"])
+def every_reader(request, monkeypatch):
+    if request.param == "huge":
+        monkeypatch.setattr(delimited, "_COMPILED_CELLS", 0)
+    if request.param != "short":
         request.getfixturevalue("small_blocks")

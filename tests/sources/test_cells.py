@@ -8,7 +8,7 @@ from sources.reading import chunks, kind, levels, numbers, refused
 
 from betahat._sources import file
 
-pytestmark = pytest.mark.usefixtures("either_path")
+pytestmark = pytest.mark.usefixtures("every_reader")
 LONG = 400  # rows that put the next one past the first blocks
 
 

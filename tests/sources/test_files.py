@@ -145,7 +145,7 @@ def test_a_file_that_changed_between_passes_is_refused(write):
     refused(lambda: numbers(source), "changed", "data.csv")
 
 
-@pytest.mark.usefixtures("either_path")
+@pytest.mark.usefixtures("every_reader")
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 def test_standard_input_is_read_once(monkeypatch, pack):
     text = "x,y,g\n" + "1,2,\n" * 900 + "1,2,a\n901,1802,Total\n"

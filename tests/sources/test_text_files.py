@@ -11,7 +11,7 @@ from sources.reading import chunks, levels, levels_in, notes_in, numbers, number
 from betahat._sources import file, open_source
 from betahat._sources.chunk import Request
 
-pytestmark = pytest.mark.usefixtures("either_path")
+pytestmark = pytest.mark.usefixtures("every_reader")
 
 rng = np.random.default_rng(1)
 N = 300

@@ -1,7 +1,7 @@
 """A text table as a source: CSV, TSV and their relatives, and the sheets of workbooks.
 
-Polars reads the regular blocks of a long file. Python reads short files, and any block that Polars
-cannot, to the same result.
+Each block goes to the quickest reader that can take it, and all give the same result: a kernel
+for plain decimals, Polars for any regular block, and Python for short files and all the rest.
 """
 
 import sys
@@ -28,6 +28,7 @@ from betahat._sources.table import Table, distinct_names, require_columns
 from betahat._sources.text_column import TextColumn, listed_column, type_of
 from betahat._sources.text_file import Block, TextFile
 
+_COMPILED_CELLS = 1 << 22  # as many repay loading the compiled reader
 _TINY_BYTES = 1 << 14  # Python has read these by the time that Polars starts
 
 
@@ -128,6 +129,16 @@ class Delimited(Stream):
             return None
         return read_regular(rows, text.layout.sep, text.width, wanted, decimal_comma)
 
+    def _by_kernel(self, rows: bytes, positions: list[int], mark: str) -> Any:
+        import polars as pl
+
+        from betahat._sources.decimals import read_decimals
+
+        found = read_decimals(rows, self.text.layout.sep, mark, self.text.width, positions)
+        if found is None:
+            return None
+        return pl.DataFrame(dict(zip(map(str, positions), found, strict=True)))
+
     def _typed(self, rows: bytes, wanted: dict[int, bool], floats: dict[int, Style]) -> Any:
         """Read plain numbers straight to floats, which is quickest; None if that will not do."""
         if not floats or self.dialect.has_numeric_spelling:
@@ -135,6 +146,10 @@ class Delimited(Stream):
         comma = any(style.mark == "," for style in floats.values())
         if comma or (not self.dialect.point_likely and b"." in rows):
             floats = {at: s for at, s in floats.items() if s.mark == ("," if comma else ".")}
+        if len(floats) == len(wanted) and (self.rows or 0) * self.text.width >= _COMPILED_CELLS:
+            frame = self._by_kernel(rows, list(floats), "," if comma else ".")
+            if frame is not None:
+                return frame
         frame = self._by_polars(rows, wanted | dict.fromkeys(floats, True), comma)
         if frame is None:
             return None
