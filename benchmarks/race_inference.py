@@ -61,7 +61,8 @@ def statsmodels_formula(formula, data):
 def pyfixest_se(formula, data, vcov):
     import pyfixest
 
-    return pyfixest.feols(formula, data, vcov=vcov).se()
+    correction = pyfixest.ssc(k_adj=vcov != "HC3")  # by default it scales HC3 by n/(n-k) too
+    return pyfixest.feols(formula, data, vcov=vcov, ssc=correction).se()
 
 
 def polars_ds_se(rows, kind):

@@ -224,7 +224,7 @@ def power_sums(rows: Rows, values: Floats, chosen: Floats | None = None) -> Floa
 
 
 class Shape(NamedTuple):
-    count: float
+    nobs: float
     skew: float
     excess_kurtosis: float
 
@@ -242,7 +242,7 @@ class Shape(NamedTuple):
         name = "Jarque-Bera test"
         if np.isnan(self.skew):
             return Significance.undefined(name, "The residuals are all equal.")
-        stat = self.count / 6 * (self.skew**2 + self.excess_kurtosis**2 / 4)
+        stat = self.nobs / 6 * (self.skew**2 + self.excess_kurtosis**2 / 4)
         note = f"Skewness {self.skew:.3g}, excess kurtosis {self.excess_kurtosis:.3g}."
         return Significance.chi2(name, stat, 2)._replace(note=note)
 

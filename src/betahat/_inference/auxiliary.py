@@ -15,6 +15,7 @@ from betahat._core.moments import Moments
 from betahat._core.solver import Noise, solve
 from betahat._core.summary import Summary, summarise
 from betahat._design.coding import code
+from betahat._design.design import Design
 from betahat._design.rows import Rows
 from betahat._formula import Node
 from betahat._inference.model import Model
@@ -79,6 +80,15 @@ def regress_alone(summary: Summary) -> Explained:
     return _regress(summary.numeric, np.zeros(0), [], True, 0)
 
 
+def _with_responses(design: Design, count: int) -> Design:
+    """The same predictors with stand-in responses, so that they are coded as the model's are."""
+    if (key := f"with {count} responses") not in design.memo:
+        stand_ins = tuple(Node("number", float(j)) for j in range(count))
+        formula = design.formula._replace(responses=stand_ins, offsets=())
+        design.memo[key] = replace(design, formula=formula)
+    return design.memo[key]
+
+
 def regress_beside(
     model: Model, summary: Summary, added_only: bool, skip: Sequence[int] = ()
 ) -> Explained:
@@ -89,10 +99,8 @@ def regress_beside(
     """
     design = model.design
     extras = len(summary.numeric.mean.hi) - len(design.products)
-    stand_ins = tuple(Node("number", float(j)) for j in range(extras))
-    formula = design.formula._replace(responses=stand_ins, offsets=())
     kept = np.flatnonzero(model.solution.kept).tolist()
-    moments = code(replace(design, formula=formula), summary).moments(summary)
+    moments = code(_with_responses(design, extras), summary).moments(summary)
     return _regress(
         moments.take([*kept, *(model.p + j for j in range(extras) if j - extras not in skip)]),
         model.coding.rounding[kept],

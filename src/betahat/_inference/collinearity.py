@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from math import inf, nan
+from math import inf, nan, prod
 from typing import Any
 
 import numpy as np
@@ -22,11 +22,13 @@ def _log_determinant(matrix: DD) -> float:
 
 def _inflation(model: Model, columns: list[int]) -> float:
     """The determinant of a term's block of X'X, times that of its block of the inverse."""
+    if not columns:
+        return nan
+    if 2 * len(columns) > model.rank - model.intercept:  # the other columns have the same factor
+        columns = sorted(set(np.flatnonzero(model.solution.kept).tolist()).difference(columns))
     if len(columns) < 2:
-        own = [
-            model.unscaled_variances[j + model.intercept] * model.cross.hi[j, j] for j in columns
-        ]
-        return own[0] if own else nan
+        variances = model.unscaled_variances[model.intercept :]
+        return prod(variances[j] * model.cross.hi[j, j] for j in columns)
     part = DD.of(model.solution.whitener[:, columns])
     logarithm = _log_determinant(model.cross[np.ix_(columns, columns)])
     with np.errstate(over="ignore"):

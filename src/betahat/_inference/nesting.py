@@ -136,11 +136,13 @@ class _Overlap:
 
 
 def _from_rows(large: Estimate, small: Estimate, source: Source | None) -> Restrictions:
-    model, other = large.model.design.request, small.model.design.request
+    own, other = large.model.design.request, small.model.design.request
     source = require_source(source, "Showing that fits with different columns are nested")
-    request = Request(
-        *(tuple(dict.fromkeys(a + b)) for a, b in zip(model[:2], other[:2], strict=True))
+    numbers, labels = (
+        dict.fromkeys(own.numbers + other.numbers),
+        dict.fromkeys(own.labels + other.labels),
     )
+    request = Request(tuple(numbers), tuple(labels))
     if not set(request.numbers + request.labels) <= set(source.names):
         raise _not_nested()
     design, width = large.model.design, 3 * (large.model.rank + small.model.rank)
