@@ -67,6 +67,11 @@ def test_saving_what_was_loaded_changes_no_byte(houses, folder):
     assert Path("a.json").read_bytes() == Path("b.json").read_bytes()
 
 
+def test_a_response_of_categories_that_are_numbers_survives(houses, reloaded):
+    fit = bh.ols("age ~ area", houses.astype({"age": "category"}))
+    assert reloaded(fit).to_dict() == fit.to_dict()
+
+
 def test_any_name_survives(reloaded):
     levels = ["a\nb", '"\\', "\ud800", "=cmd", "東京", ""]
     fit = bh.ols("`y\x1b` ~ `g h`", {"y\x1b": np.arange(12.0) ** 2, "g h": levels * 2})

@@ -98,8 +98,6 @@ def _design(field: Field) -> Design:
     field["inputs"].require(named <= types.keys(), "describe every column that the model uses")
     design = design_for(text, dot, tuple(types.items()), weights, freq, required)
     field["formula"].require(not design.formula.absorbed, "absorb no effects")
-    is_text = any(map(design.is_factor, design.formula.responses))
-    field["inputs"].require(not is_text, "give the responses numbers")
     learnt = list(field["learnt"])
     terms = [item["term"].text() for item in learnt]
     field["learnt"].require(terms == [n.label for n in design.unlearnt], "match the formula")
@@ -127,11 +125,16 @@ def _summary(field: Field, design: Design) -> Summary:
         field["cross"].extended(columns, columns),
     )
     field["weight"].require(numeric.weight.hi > 0, "be positive")
-    field.require(np.isfinite(numeric.squares()).all(), "not overflow")
+    sizes = np.sqrt(abs(numeric.squares()))
+    is_possible = (abs(numeric.cross.hi) <= 2 * np.outer(sizes, sizes)).all()
+    field.require(is_possible and np.isfinite(sizes).all(), "have correlations from -1 to 1")
     if not has_levels:
         return Summary(numeric)
     levels = _levels(field["levels"], design, width - columns)
     _check_cell_sums(field["levels"]["sums"], levels, numeric)
+    reach = 4 * sizes.max() * max(sizes.max(), np.sqrt(numeric.weight.hi)) + 4 * numeric.weight.hi
+    largest = max(abs(levels.cross.hi).max(), abs(levels.products.hi).max())
+    field["levels"].require(largest <= reach, "have sums no larger than those of all the rows")
     return Summary(numeric, levels)
 
 
@@ -225,6 +228,6 @@ def _covariance(field: Field, model: Model) -> Covariance:
     spec, size, meat = _spec(field), len(model.names), None
     if field["meat"]:
         field["meat"].require(spec != "iid", "be null for classical errors")
-        meat = field["meat"].array(len(model.responses), size, size, gaps=True)
+        meat = field["meat"].array(len(model.responses), size, size)
     df = field["df"].whole() if field["df"] else None
     return Covariance(spec, field["label"].text(), meat, df, field["notes"].texts())

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from betahat._core.dd import DD, Floats
+from betahat._errors import BetahatError
 
 _MOST_LISTED = 1024  # numbers; longer arrays are packed, which is 20 times quicker
 _LARGEST_COUNT = 1e150  # rows times the largest frequency
@@ -23,7 +24,11 @@ class Damaged(Exception):
 
 def array_value(array: Any) -> list[float] | str:
     flat = np.ravel(array)
-    if flat.size <= _MOST_LISTED and np.isfinite(flat).all():
+    if not np.isfinite(flat).all():
+        raise BetahatError(
+            "The sums of this model overflow, so it cannot be saved. Rescale the data."
+        )
+    if flat.size <= _MOST_LISTED:
         return flat.tolist()
     return b64encode(flat.astype("<f8", copy=False)).decode()  # type: ignore[arg-type]
 
@@ -96,7 +101,7 @@ class Field:
         self.require(self.number(least, most).is_integer(), "be a whole number")
         return int(self.value)
 
-    def array(self, *shape: int, gaps: bool = False) -> Floats:
+    def array(self, *shape: int) -> Floats:
         """Its length is checked first, so a false shape never decides what is allocated."""
         size, value = prod(shape), self.value
         wanted = f"hold {size:,} numbers"
@@ -110,7 +115,7 @@ class Field:
             self.require(isinstance(value, list) and {*map(type, value)} <= {int, float}, wanted)
             flat = np.array(value, np.float64)
         self.require(flat.size == size, wanted)
-        self.require(not np.isinf(flat).any() if gaps else np.isfinite(flat).all(), "be finite")
+        self.require(np.isfinite(flat).all(), "be finite")
         return flat.reshape(shape)
 
     def extended(self, *shape: int) -> DD:
