@@ -113,6 +113,8 @@ def test_n_and_correlations_give_the_tests_of_the_rows(data, figures):
 def test_without_n_the_coefficients_still_predict(data, figures):
     fit = bh.ols(FORMULA, bh.from_summary(**without(figures, "n")))
     assert_allclose(fit.predict(data), bh.ols(FORMULA, data).predict(data))
+    with pytest.raises(bh.BetahatError, match="no intercept needs n="):
+        bh.ols("price ~ 0 + area", bh.from_summary(**without(figures, "n")))
 
 
 @given(st.integers(0, 10**6))

@@ -108,7 +108,7 @@ class Moments:
         design, patterns = self._design, self._patterns
         yield from row_notes(design, patterns.complete)
         if patterns.others:
-            yield "That holds for these figures; a model uses every row that has its own columns."
+            yield "These figures are of complete rows; a model uses every row that has its columns."
         if design.factor_sets:
             crossed = (":".join(node.label for node in each.factors) for each in design.factor_sets)
             yield f"Held as factors: {listing(crossed)}."
@@ -152,6 +152,8 @@ class Moments:
         design = design_for(formula, available, pairs, held.weights, held.freq, ())
         if design.formula.absorbed:
             raise BetahatError("Absorbing effects with '|' needs the rows. Fit it on the data.")
+        if words := [node.label for node in design.formula.responses if design.is_factor(node)]:
+            raise BetahatError(f"The response must be numeric, and {listing(words)} is not.")
         if unwanted := [name for name in design.request.labels if name in self._left_out]:
             raise BetahatError(
                 f"These moments left out {listing(unwanted)} as text. Name a factor in "

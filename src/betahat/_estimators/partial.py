@@ -15,15 +15,15 @@ from betahat._fit import Fit
 from betahat._inference.estimate import Stats
 from betahat._inference.partial import Known, PartialEstimate
 from betahat._report import summary, tables, text
+from betahat._report.explain import Explanation, explain
 from betahat._report.labelled import Labelled
 from betahat._sources.chunk import polars_table
 
 _PER_COEFFICIENT = ("coef", "se", "t", "p", "std_coef")
-# What else a whole fit offers, and the figures that each needs.
-_NEEDS = dict.fromkeys(("formula", "names", "notes", "response", "responses"), ()) | {
-    "fitted": (),  # these three refuse by themselves, as they need rows
-    "residuals": (),
-    "plot": Known._fields,
+# What a whole fit can answer with only some of the figures; all else needs them all.
+_NEEDS: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(("formula", "names", "notes", "response", "responses"), ()),
+    **dict.fromkeys(("fitted", "residuals"), ()),  # they refuse for want of rows
     "anova": ("n",),
     "predict": ("mean", "sd"),
 }
@@ -101,10 +101,8 @@ class PartialFit:
         """The results as plain values that are valid JSON, with None for what is unknown."""
         return tables.plain_values(self._estimates)
 
-    def explain(self, most: int = 12) -> Any:
+    def explain(self, most: int = 12) -> Explanation:
         """The derivation, as far as the figures take it."""
-        from betahat._report.explain import explain
-
         return explain(self._estimates, None, most)
 
     def __repr__(self) -> str:

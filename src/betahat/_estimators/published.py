@@ -70,7 +70,7 @@ class Published(Moments):
 
     def _require_enough(self, design: Design) -> None:
         if not design.formula.intercept:
-            require_known(self._known, "A model with no intercept", "mean", "sd")
+            require_known(self._known, "A model with no intercept", *Known._fields)
         names = design.request.numbers
         chosen = [self.names.index(name) for name in names]
         r = np.asarray(self.corr())[np.ix_(chosen, chosen)]

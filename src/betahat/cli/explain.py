@@ -42,10 +42,8 @@ def explain(
       betahat explain "y ~ a + b" data.csv --format markdown > working.md
       betahat explain "income ~ age + schooling" table1.csv --summary --n 250
     """
-    from betahat._report.explain import explain as derive
-
     fit = bh.ols(formula, read(files), weights=weights, freq=freq, vcov=errors or "iid")
-    work = derive(fit._estimates, getattr(fit, "_source", None), most)
+    work = fit.explain(most)
     if json:
         options.print_json(work.to_dict())
     elif form is Form.html:
