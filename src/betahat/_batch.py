@@ -297,7 +297,9 @@ class RollingFit(_Batch):
                 "is not yet full, or " * model.waits
                 + f"has fewer than {count(model.min_rows, 'usable row')}"
             )
-            notes.append(f"There is no fit at {count(without, 'row')}, where the window {why}.")
+            notes.append(
+                f"There is no fit at {count(without, 'row')}, where the window {why}; see min_rows."
+            )
         return notes
 
     def table(self, level: float = 0.95, *, wide: bool = True) -> Any:

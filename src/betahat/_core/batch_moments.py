@@ -73,7 +73,7 @@ class RowTable(NamedTuple):
         columns = [1.0 if column is None else column for column in (freq, weights)]
         columns += map(rounded, values)
         columns += [column.lo if isinstance(column, DD) else 0.0 for column in values]
-        for band in bands(*cells.shape, cells=1 << 16):
+        for band in bands(len(cells), cells.shape[1], cells=1 << 16):
             for j, column in enumerate(columns[: cells.shape[1]]):
                 cells[band, j] = column if isinstance(column, float) else column[band]
         cells[np.flatnonzero(skip), :MEAN] = 0

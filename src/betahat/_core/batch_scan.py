@@ -184,7 +184,7 @@ def _scratch(records: int, width: int) -> Floats:
 
 
 def merge_at(batch: Floats, places: Indices, other: Floats, width: int) -> None:
-    _merge_at(batch, np.require(places, np.intp, "CW"), other, width, _scratch(_STACK, width))
+    _merge_at(batch, places.astype(np.intp), other, width, _scratch(_STACK, width))
 
 
 class Scan:

@@ -125,7 +125,7 @@ def put_pair(array: Any, index: int, pair: Any, factor: Any) -> None:
 def _set_up(moments: Any, work: Any, notes: Any, plan: Plan) -> None:
     """Give row i of `work` the scaled cross-products from column i on, and then the mean."""
     q, zero, one = plan.p + plan.m, constant(0.0), constant(1.0)
-    means, entry, weight = q * (q + 1), MEAN + q, get_pair(moments, np.intp(WEIGHT))
+    means, entry, weight = q * (q + 1), MEAN + q, get_pair(moments, WEIGHT)
     for i in range(q):
         put_pair(work, means + i, get_pair(moments, MEAN + i), one)
     for i in range(q):
@@ -232,7 +232,7 @@ def _read_response(work: Any, notes: Any, plan: Plan, y: int, df: Any, out: Any)
     for place in range(k):
         i = place - plan.intercept
         if i < 0:
-            column, kept, scale = q, get(out, np.intp(NOBS)), one
+            column, kept, scale = q, get(out, NOBS), one
             variance, factor = get(notes, q * NOTES), unit
         else:
             column, kept, scale = i, get(notes, i * NOTES + _LIVE), get(notes, i * NOTES + _SCALE)
@@ -251,13 +251,13 @@ def solve_lanes(moments: Any, work: Any, notes: Any, plan: Plan, out: Any) -> No
     """Fill `out` with the figures. Every array is slots x lanes; `scratch` makes two of them."""
     _set_up(moments, work, notes, plan)
     _eliminate(work, notes, plan)
-    nobs, zero = get(moments, np.intp(2 * COUNT)), constant(0.0)
+    nobs, zero = get(moments, 2 * COUNT), constant(0.0)
     rank = if_above(nobs, zero, constant(float(plan.intercept)), zero)
     for j in range(plan.p):
         rank = rank + get(notes, j * NOTES + _LIVE)
-    put(out, np.intp(NOBS), nobs)
-    put(out, np.intp(RANK), rank)
-    put(notes, (plan.p + plan.m) * NOTES, constant(1.0) / get(moments, np.intp(2 * WEIGHT)))
+    put(out, NOBS, nobs)
+    put(out, RANK, rank)
+    put(notes, (plan.p + plan.m) * NOTES, constant(1.0) / get(moments, 2 * WEIGHT))
     for y in range(plan.m):
         _read_response(work, notes, plan, y, nobs - rank, out)
 

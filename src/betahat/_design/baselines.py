@@ -11,7 +11,7 @@ import numpy as np
 
 from betahat._core.columns import Mask
 from betahat._core.levels import INDICATOR
-from betahat._design.coding import Coding, Factor, _contrast_pattern
+from betahat._design.coding import Coding, Factor, contrast_pattern
 from betahat._design.design import Design, pieces
 from betahat._formula import Node
 from betahat._formula.functions import option
@@ -48,7 +48,7 @@ class Baselines:
         ]
         others = [j for j, level in enumerate(factor.levels) if level != factor.reference]
         columns = np.zeros((len(factor.levels), len(predictors)), bool)
-        factors, pattern = self.coding.factors, _contrast_pattern(self.design, self.coding.factors)
+        factors, pattern = self.coding.factors, contrast_pattern(self.design, self.coding.factors)
         for index, (term, contrasted) in enumerate(zip(formula.terms, pattern, strict=True)):
             if node in contrasted:  # in a term's columns, the first variable changes fastest
                 earlier = term[: term.index(node)]

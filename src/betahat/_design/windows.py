@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from betahat._core.batch_moments import Indices, sorted_by_code
-from betahat._core.columns import Codes
+from betahat._core.columns import Codes, Mask
 from betahat._core.dd import Floats
 from betahat._errors import BetahatError, count
 from betahat._sources.dates import NANOSECONDS_PER_DAY as DAY
@@ -92,7 +92,7 @@ def as_times(days: Floats, remainders: Floats | float) -> NDArray[np.datetime64]
     fine = (within % 1000).any() and np.abs(whole).max() < 106_000  # the range of nanoseconds
     unit, tick = ("ns", 1) if fine else ("us", 1000) if within.any() else ("D", DAY)
     times = (whole.astype(np.int64) * (DAY // tick) + within // tick).view(f"M8[{unit}]")
-    times[missing] = np.datetime64("NaT", unit)
+    times[missing] = "NaT"
     return times
 
 
@@ -130,6 +130,7 @@ class Runs(NamedTuple):
     stops: Indices
     firsts: Indices  # where each row's group begins
     previous: Indices  # the last window to end before each row; before `firsts` if there is none
+    full: Mask  # whether the window lies wholly within its group's data
 
 
 def runs(window: Window, size: int, groups: Codes | None, on: NDArray[Any] | None) -> Runs:
@@ -143,23 +144,31 @@ def runs(window: Window, size: int, groups: Codes | None, on: NDArray[Any] | Non
             order, on = order[ascending], on[ascending]
     size, firsts, by_group = len(order), np.zeros(len(order), np.intp), None
     if groups is not None:
-        by_group, edges = sorted_by_code(groups[order], int(groups.max(initial=-1)) + 1)
-        order, firsts = order[by_group], np.repeat(edges[:-1], np.diff(edges))
+        by_group, bounds = sorted_by_code(groups[order], int(groups.max(initial=-1)) + 1)
+        order, firsts = order[by_group], np.repeat(bounds[:-1], np.diff(bounds))
     stops = np.arange(1, len(order) + 1)
     if window.rows or on is None:
         starts = np.maximum(stops - window.rows, firsts) if window.rows else firsts
-        return Runs(order, starts, stops, firsts, stops - 2)
+        return Runs(order, starts, stops, firsts, stops - 2, stops - starts >= window.rows)
 
     # Rows of one time enter and leave together, so their order in the data does not matter.
     ticks = on.view(np.int64) if on.dtype.kind == "M" else on
     is_new = np.concatenate([[True], ticks[1:] != ticks[:-1]])[:size]
     ranks = is_new.cumsum() - 1
-    lowest = np.zeros(size, np.intp)
+    distinct = ticks[is_new]
+    lowest, covered = np.zeros(size, np.intp), np.full(size, size)
     if window.is_timed or window.units:
-        lowest = np.searchsorted(ticks[is_new], _earlier(on[is_new], window), "right")[ranks]
+        edges = _earlier(on[is_new], window)
+        lowest = np.searchsorted(distinct, edges, "right")[ranks]
+        # 30 daily rows fill 30 days, though the first and the last are only 29 apart.
+        step = np.diff(distinct).min() if len(distinct) > 1 else 0
+        covered = np.searchsorted(distinct, edges + step, "right")[ranks]
+    full = covered > 0
     if by_group is not None:
+        full = covered[by_group] > ranks[by_group][firsts]
         ranks, lowest = firsts * size + ranks[by_group], firsts * size + lowest[by_group]
     ties = np.flatnonzero(np.diff(ranks, prepend=-1, append=-1))
     lengths = np.diff(ties)
     starts = np.searchsorted(ranks, lowest)
-    return Runs(order, starts, ties[1:].repeat(lengths), firsts, ties[:-1].repeat(lengths) - 1)
+    stops, previous = ties[1:].repeat(lengths), ties[:-1].repeat(lengths) - 1
+    return Runs(order, starts, stops, firsts, previous, full)

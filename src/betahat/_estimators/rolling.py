@@ -80,7 +80,7 @@ def rolling(
         The column, or columns, whose groups each have windows of their own.
     min_rows
         Fit as soon as a window has this many usable rows. By default it needs one for each
-        coefficient, and a window of rows must also be full.
+        coefficient, and must also be full: it may not reach back before the first row.
 
     Returns
     -------

@@ -86,8 +86,6 @@ class Estimates:
 
     def margin(self, level: float) -> Floats:
         """Half the width of each confidence interval."""
-        if not isinstance(level, float | np.floating) or not 0 < level < 1:
-            raise BetahatError(f"level must lie between 0 and 1, such as 0.95; got {level!r}.")
         distinct, inverse = np.unique(self.df, return_inverse=True)
         return distributions.t_critical(level, distinct)[inverse, None, None] * self.se
 
@@ -117,7 +115,7 @@ class Estimates:
         dropped = np.isnan(figures.coef[:, 0]) & (df > 0)[:, None]
         columns = np.flatnonzero(dropped.any(axis=0))
         if len(columns):
-            names, where = listing(self.names[j] for j in columns), some(dropped.any(axis=1))
+            names, where = listing(self.names[j] for j in columns), some(dropped.max(axis=1))
             yield f"Dropped {names} where constant or collinear with earlier columns: in {where}."
         if where := some(df == 0):
             yield f"Too few rows in {where}: errors, and coefficients beyond the rows, are NaN."

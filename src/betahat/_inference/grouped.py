@@ -61,7 +61,7 @@ def _solve(design: Design, coding: Coding, groups: Groups, present: Mask) -> Fig
             batches.clear_columns(batch := batch.copy(), cleared)
         return solve_batch(batch, plan, compiled).rows
 
-    parts = bands(*groups.moments.shape[:2], cells=1 << 18)
+    parts = bands(len(present), groups.moments.shape[1], cells=1 << 18)
     return Figures(np.concatenate(list(ordered_map(solve, parts))), plan)
 
 

@@ -42,7 +42,7 @@ class RollingModel(NamedTuple):
     predicted: Floats  # rows x responses
     window: Window
     min_rows: int
-    waits: bool  # whether a window must also be full
+    waits: bool  # whether some windows have no fit because they are not full
     by: dict[str, Labels]
     on: dict[str, NDArray[Any]]  # at most one
     order: Indices  # the rows that have a window, by group and time
@@ -172,7 +172,7 @@ def _fit_all(
     solver: _Solver, table: RowTable, windows: Runs, present: Mask, is_due: Mask, least: int
 ) -> tuple[Figures, Floats]:
     """The figures and predictions of all rows. A window has a fit if due and with `least` rows."""
-    (order, starts, stops, firsts, previous), plan, size = windows, solver.plan, len(table.cells)
+    (order, starts, stops, firsts, previous, _), plan, size = windows, solver.plan, len(table.cells)
     rows, predicted = np.empty((size, plan.shown)), np.full((size, plan.m), np.nan)
     if len(order) < size:
         rows[:], rows[:, NOBS] = np.nan, 0
@@ -231,8 +231,8 @@ def fit_windows(
     used = ~np.concatenate([sheet.skip for sheet in sheets])[order]
     present = _presence(cells, len(baselines.cells), used, windows)
 
-    waits = bool(window.rows) and min_rows is None
-    is_due = windows.stops - windows.starts >= window.rows * waits
+    waits = min_rows is None and not windows.full.all()
+    is_due = windows.full | (not waits)
     least = min_rows or min(plan.k, window.rows or plan.k)
     solver = _Solver(plan, baselines, size * batches.entries(table.width) >= 1 << 18)
     figures, predicted = _fit_all(solver, table, windows, present, is_due, least)

@@ -57,7 +57,7 @@ def wide_columns(
     estimates: Estimates, keys: Mapping[str, Any], extra: Mapping[str, Floats]
 ) -> dict[str, Any]:
     """A row for each fit."""
-    columns = {"nobs": estimates.figures.nobs.astype(np.int64)}
+    columns: dict[str, Any] = {"nobs": estimates.figures.nobs.astype(np.int64)}
     for y, response in enumerate(estimates.responses):
         prefix = f"{response}_" if estimates.responses[1:] else ""
         columns |= {prefix + name: v[:, y] for name, v in {**_per_fit(estimates), **extra}.items()}

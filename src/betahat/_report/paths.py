@@ -58,17 +58,13 @@ def _thinned(x: Floats, coef: Floats, margin: Floats) -> tuple[Floats, Floats, F
 
 
 def _limit_view(ax: Any, drawn: Sequence[tuple[Floats, ...]]) -> None:
-    """Show every estimate, but not the huge bands of the first few windows."""
-    _, coef, low, high = (
-        values[np.isfinite(values)] for values in map(np.concatenate, zip(*drawn, strict=True))
-    )
-    if len(low):
-        bottom, top = (
-            min(coef.min(), np.quantile(low, 0.05)),
-            max(coef.max(), np.quantile(high, 0.95)),
-        )
+    """Show every estimate but the few, usually the first, whose bands are huge."""
+    _, _, low, high = map(np.concatenate, zip(*drawn, strict=True))
+    if (width := high - low)[width > 0].size:
+        usual = width <= 3 * np.quantile(width[width > 0], 0.9)
+        bottom, top = low[usual].min(), high[usual].max()
         if top - bottom > 1e-9 * abs(top):
-            ax.set_ylim(bottom - (top - bottom) / 8, top + (top - bottom) / 8)
+            ax.set_ylim(bottom - (top - bottom) / 20, top + (top - bottom) / 20)
 
 
 def plot_paths(
@@ -81,6 +77,7 @@ def plot_paths(
     if not panels or (terms is None and len(panels) > _MOST_PANELS):
         raise BetahatError(f"Choose coefficients to draw, with terms=, from {listing(names)}.")
     margin, (series, total) = estimates.margin(level), _series(model, groups)
+    x: Any
     [(on, x)] = model.on.items() or [("Row", np.arange(len(margin)))]
     is_time = x.dtype.kind == "M"
     if is_time:
