@@ -27,7 +27,9 @@ def from_dat(path):
     first, last = map(int, re.search(r"Data\s+\(lines (\d+) to (\d+)\)", text).groups())
     rows = np.loadtxt(text.splitlines()[first - 1 : last])
     frame = pd.DataFrame(rows, columns=["y", *(f"x{j}" for j in range(1, rows.shape[1]))])
-    terms = frame.columns[1:] if rows.shape[1] > 2 else [f"I(x1**{k})" for k in certified if k != "0"]
+    terms = (
+        frame.columns[1:] if rows.shape[1] > 2 else [f"I(x1**{k})" for k in certified if k != "0"]
+    )
     return f"y ~ {int('0' in certified)} + {' + '.join(terms)}", frame, list(certified.values())
 
 
@@ -36,7 +38,11 @@ def problems(folder):
         return {path.stem: from_dat(path) for path in sorted(folder.glob("*.dat"))}
     certified = json.loads((folder / "certified.json").read_text())["regression"]
     return {
-        name: (case["formula"], pd.read_csv(folder / f"{name}.csv", float_precision="round_trip"), case["coef"])
+        name: (
+            case["formula"],
+            pd.read_csv(folder / f"{name}.csv", float_precision="round_trip"),
+            case["coef"],
+        )
         for name, case in certified.items()
     }
 
@@ -77,7 +83,7 @@ def contenders(formula, frame):
 def correct_digits(fit, certified):
     """Of the worst coefficient, up to the 15 that NIST certifies; 0 if there is no answer."""
     want = np.array(certified, float)
-    with suppress(ValueError):  # raised for, or caused by, dropped columns
+    with suppress(ValueError, AttributeError):  # columns were dropped, or there was no result
         error = np.max(np.abs(np.asarray(fit(), float) - want) / np.abs(want))
         return float(np.nan_to_num(-np.log10(np.clip(error, 1e-15, 1)))) + 0.0
     return 0.0

@@ -49,7 +49,9 @@ def polars_ds(frame, predictors, **options):
 def polars_ols(frame, predictors, **options):
     import polars_ols  # noqa: F401
 
-    fit = pl.col("y").least_squares.ols(*predictors, add_intercept=True, mode="coefficients", **options)
+    fit = pl.col("y").least_squares.ols(
+        *predictors, add_intercept=True, mode="coefficients", **options
+    )
     return np.roll(list(frame.select(fit).item().values()), 1)
 
 

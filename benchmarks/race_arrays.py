@@ -78,7 +78,10 @@ def prediction(rows):
     from sklearn.linear_model import LinearRegression
 
     data = sample(rows, 10)
-    fit, peer = cache(lambda: bh.ols_arrays(*data())), cache(lambda: LinearRegression().fit(*data()))
+    fit, peer = (
+        cache(lambda: bh.ols_arrays(*data())),
+        cache(lambda: LinearRegression().fit(*data())),
+    )
     return Race(
         f"predict, arrays {short(rows)} x 10",
         lambda: fit().predict(data()[0]),

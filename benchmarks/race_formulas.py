@@ -46,7 +46,9 @@ def statsmodels(formula, frame, weights=None):
 def pyfixest(formula, frame, weights=None):
     from pyfixest import feols
 
-    fit = feols(formula, frame, "iid", weights=weights, copy_data=False, store_data=False, lean=True)
+    fit = feols(
+        formula, frame, "iid", weights=weights, copy_data=False, store_data=False, lean=True
+    )
     return by_size(fit.coef()), by_size(fit.se())
 
 
@@ -68,7 +70,9 @@ def frames():
     import polars_ds as pds
 
     def report(frame):
-        table = frame.select(pds.lin_reg_report(*frame.columns[:-1], target="y", add_bias=True).alias("r"))
+        table = frame.select(
+            pds.lin_reg_report(*frame.columns[:-1], target="y", add_bias=True).alias("r")
+        )
         table = table.unnest("r")
         return np.concatenate([np.roll(table[name].to_numpy(), 1) for name in ("beta", "std_err")])
 
@@ -105,10 +109,14 @@ def real_data(rows):
         table = cache(lambda: pl.from_pandas(data()))
         if polars:
             options["polars_ds"] = lambda: polars(table())
-        return formula_race(f"pandas {short(rows)}, {note}", f"y ~ {formula}", data, slow=rows < 1e6, **options)
+        return formula_race(
+            f"pandas {short(rows)}, {note}", f"y ~ {formula}", data, slow=rows < 1e6, **options
+        )
 
     five, x = FIVE.split(" + "), pl.col("x1")
-    yield race("1% missing", FIVE, with_gaps, lambda t: peers.polars_ds(t, five, null_policy="skip"))
+    yield race(
+        "1% missing", FIVE, with_gaps, lambda t: peers.polars_ds(t, five, null_policy="skip")
+    )
     yield race(
         "weights",
         FIVE,
@@ -116,14 +124,18 @@ def real_data(rows):
         lambda t: peers.polars_ds(t, five, weights="w"),
         weights="w",
     )
-    yield race("sorted rows", FIVE, lambda f, _: f.sort_values("x1"), lambda t: peers.polars_ds(t, five))
+    yield race(
+        "sorted rows", FIVE, lambda f, _: f.sort_values("x1"), lambda t: peers.polars_ds(t, five)
+    )
     products = [(pl.col(a) * pl.col(b)).alias(a + b) for a in five for b in five if a < b]
     yield race("interactions", f"({FIVE})**2", polars=lambda t: peers.polars_ds(t, five + products))
     yield race(
         "cubic and log",
         "x1 + I(x1**2) + I(x1**3) + np.log(x2)",
         lambda f, _: f.assign(x1=f.x1 + 5, x2=f.x2.abs()),
-        lambda t: peers.polars_ds(t, [x, (x * x).alias("a"), (x * x * x).alias("b"), pl.col("x2").log()]),
+        lambda t: peers.polars_ds(
+            t, [x, (x * x).alias("a"), (x * x * x).alias("b"), pl.col("x2").log()]
+        ),
         rtol=1e-4,
     )
     yield race("5 levels x slope", f"{FIVE} + g * x1", with_levels(5))
@@ -148,12 +160,18 @@ def whole_process():
 
     yield Race(
         "betahat fit, small CSV, whole process",
-        lambda: run("-m", "betahat", "fit", "height ~ father + mother + gender", GALTON, uncached=True),
+        lambda: run(
+            "-m", "betahat", "fit", "height ~ father + mother + gender", GALTON, uncached=True
+        ),
         {"pandas + statsmodels": lambda: run("-c", script)},
     )
     contenders = {name: lambda code=code: run("-c", large + code) for name, code in theirs.items()}
     yield Race("first 2M x 10 fit of a process", lambda: run("-c", large + ours), contenders)
-    yield Race("first 2M x 10 fit after installing", lambda: run("-c", large + ours, uncached=True), contenders)
+    yield Race(
+        "first 2M x 10 fit after installing",
+        lambda: run("-c", large + ours, uncached=True),
+        contenders,
+    )
 
 
 def races():
@@ -161,5 +179,10 @@ def races():
     yield from frames()
     for rows in 100, 10_000, 2_000_000:
         yield from real_data(rows)
-    yield formula_race("pandas 50k, 1,000 levels", f"y ~ {FIVE} + g", frame_of(50_000, change=with_levels(1000)), slow=False)
+    yield formula_race(
+        "pandas 50k, 1,000 levels",
+        f"y ~ {FIVE} + g",
+        frame_of(50_000, change=with_levels(1000)),
+        slow=False,
+    )
     yield from whole_process()

@@ -38,7 +38,9 @@ def panel(rows, workers, firms, moves=None):
             firm = (rng.integers(0, firms, workers)[worker] + step).clip(0, firms - 1)
         effect = rng.normal(size=workers)[worker] + rng.normal(size=firms)[firm]
         frame = pd.DataFrame({name: rng.normal(size=rows) + effect for name in PREDICTORS})
-        return frame.assign(y=frame.sum(axis=1) + effect + rng.normal(size=rows), worker=worker, firm=firm)
+        return frame.assign(
+            y=frame.sum(axis=1) + effect + rng.normal(size=rows), worker=worker, firm=firm
+        )
 
     return data
 

@@ -1,5 +1,6 @@
 """Least-squares regression that is accurate, fast, fits any number of rows and shows its work."""
 
+from betahat._batch import GroupedFit, RollingFit
 from betahat._errors import BetahatError
 from betahat._estimators.compare import compare
 from betahat._estimators.grouped import grouped
@@ -21,6 +22,28 @@ from betahat._sources import file
 __version__ = "0.1.0"
 
 __all__ = [
-    "BetahatError", "Comparison", "Diagnostics", "Explanation", "Fit", "Labelled", "Moments", "MultiFit", "Significance", "Stats",
-    "cluster", "compare", "file", "from_summary", "grouped", "hac", "load", "merge", "moments", "ols", "ols_arrays", "rolling",
+    "BetahatError",
+    "Comparison",
+    "Diagnostics",
+    "Explanation",
+    "Fit",
+    "GroupedFit",
+    "Labelled",
+    "Moments",
+    "MultiFit",
+    "RollingFit",
+    "Significance",
+    "Stats",
+    "cluster",
+    "compare",
+    "file",
+    "from_summary",
+    "grouped",
+    "hac",
+    "load",
+    "merge",
+    "moments",
+    "ols",
+    "ols_arrays",
+    "rolling",
 ]

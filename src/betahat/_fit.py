@@ -12,20 +12,20 @@ import numpy as np
 
 from betahat._core.dd import Floats
 from betahat._inference import combine, hypotheses, passes
-from betahat._inference.anova import anova
-from betahat._inference.intervals import predict_interval
-from betahat._inference.significance import Significance
-from betahat._report.diagnostics import Diagnostics
-from betahat._report.explain import Explanation, explain
-from betahat._store import State, from_document, save, to_document
 from betahat._inference.absorbed import fixed_effects
+from betahat._inference.anova import anova
 from betahat._inference.estimate import Covariance, Estimate, Stats
 from betahat._inference.fitting import with_covariance
+from betahat._inference.intervals import predict_interval
 from betahat._inference.model import Model
 from betahat._inference.notes import notes
+from betahat._inference.significance import Significance
 from betahat._report import summary, tables
+from betahat._report.diagnostics import Diagnostics
+from betahat._report.explain import Explanation, explain
 from betahat._report.labelled import Labelled, position
 from betahat._sources.chunk import Source, polars_table
+from betahat._store import State, from_document, save, to_document
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -216,7 +216,6 @@ class Fit(_Result):
 
     def predict_interval(self, new: Any, level: float = 0.95, **options: Any) -> Any:
         """A table of `fit, se_fit, conf_lo, conf_hi, pred_lo, pred_hi, extrapolates`."""
-        self._model.require_explicit("A prediction interval")
         return predict_interval(self._estimate, new, level, **options)
 
     @cached_property

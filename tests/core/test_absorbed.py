@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -166,3 +168,34 @@ def test_unknown_effects_and_invalid_methods_are_refused():
         fit.with_vcov("HC3")
     with pytest.raises(bh.BetahatError, match="singleton"):
         bh.ols("y ~ x | z", data)
+
+
+@pytest.mark.parametrize("effects", ["b", "big + b", "half:c + b"])
+def test_a_saved_model_prints_and_predicts_alike(effects, tmp_path):
+    data = panel(8, 1500, islands=2).assign(big=lambda d: d.a - 2**62, half=lambda d: d.a / 2)
+    fit = bh.ols(f"y + z ~ x * g | {effects}", data, weights="w", vcov=bh.cluster("a"))
+    fit.save(tmp_path / "model.json")
+    for loaded in bh.load(tmp_path / "model.json"), pickle.loads(pickle.dumps(fit)):
+        assert str(loaded) == str(fit)
+        assert_allclose(loaded.predict(data), fit.predict(data), rtol=1e-13)
+        assert loaded["z"].fixed_effects().to_pandas().equals(fit["z"].fixed_effects())
+
+
+def test_methods_that_need_every_coefficient_say_so(tmp_path):
+    data = panel(9)
+    fit = bh.ols("y ~ x + z | a", data)
+    for action in (
+        fit.anova,
+        fit.explain,
+        lambda: fit.diagnostics,
+        lambda: fit.predict_interval(data),
+        lambda: fit.update(data),
+        lambda: fit.plot("leverage"),
+        lambda: fit.test(bh.ols("y ~ x | a", data)),
+        lambda: bh.merge([fit, fit]),
+    ):
+        with pytest.raises(bh.BetahatError, match="not available with absorbed"):
+            action()
+    assert fit.test("x = 0").stat == pytest.approx(fit.t["x"] ** 2)
+    fit.report(tmp_path / "report.html")
+    assert "Within R-squared" in (tmp_path / "report.html").read_text()

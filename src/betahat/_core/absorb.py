@@ -135,7 +135,7 @@ class Dummies:
     ) -> bool:
         """Conjugate gradients for all columns at once, in place; whether they converged."""
         direction, previous = np.zeros_like(x), np.ones(len(allowed))
-        active, gains = np.ones(len(allowed), bool), []
+        active, gains = np.ones(len(allowed), bool), list[Floats]()
         for _ in range(most):
             step = precondition(residual)
             size = np.einsum("ij,ij->j", residual, step)
@@ -155,20 +155,20 @@ class Dummies:
         return False
 
     def _movers(self) -> Dummies:
-        """The same reduced system from fewer rows: one per cell, and none that the first factor pins."""
+        """The same reduced system from one row per cell, of the first levels that link others."""
         sizes, skip = [len(total.hi) for total in self.totals], np.zeros(len(self.codes[0]), bool)
         moves = np.zeros(sizes[0], bool)
-        for codes in self.codes[1:]:
+        for other in self.codes[1:]:
             last = np.zeros(sizes[0], np.int32)
-            last[self.codes[0]] = codes
-            moves[self.codes[0][last[self.codes[0]] != codes]] = True
+            last[self.codes[0]] = other
+            moves[self.codes[0][last[self.codes[0]] != other]] = True
         rows = np.flatnonzero(moves[self.codes[0]])
-        cells, codes = combine_codes([c[rows] for c in self.codes], sizes, skip[: len(rows)])
+        cells, parts = combine_codes([c[rows] for c in self.codes], sizes, skip[: len(rows)])
         weights = np.bincount(
-            cells, None if self.weights is None else self.weights.hi[rows], len(codes[0])
+            cells, None if self.weights is None else self.weights.hi[rows], len(parts[0])
         )
         used = weights > 0
-        codes = [part[used].astype(np.int32) for part in codes]
+        codes = [part[used].astype(np.int32) for part in parts]
         codes[0] = (moves.cumsum(dtype=np.int32) - 1)[codes[0]]
         weights, sizes[0] = weights[used].astype(np.float64), int(moves.sum())
         totals = [DD(np.bincount(c, weights, size)) for c, size in zip(codes, sizes, strict=True)]

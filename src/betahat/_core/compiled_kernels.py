@@ -144,9 +144,13 @@ def _exact_products(table: Any, shift: Any, skip: Any, high: Any, low: Any, sums
 def _sums_by_code(
     table: Any, shift: Any, skip: Any, high: Any, low: Any, codes: Any, sums: Any
 ) -> None:
-    """`sums` is codes x (high, low) x columns; a row is added in vectors if they fill whole ones."""
+    """`sums` is codes x (high, low) x columns, which are added as vectors if they fill them."""
     width, stride = sums.shape[2], PITCH * 8
-    high_at, low_at, sums_at = np.intp(high.ctypes.data), np.intp(low.ctypes.data), np.intp(sums.ctypes.data)
+    high_at, low_at, sums_at = (
+        np.intp(high.ctypes.data),
+        np.intp(low.ctypes.data),
+        np.intp(sums.ctypes.data),
+    )
     for start in range(0, len(skip), BLOCK):
         pack(table, shift, skip, start, high, low, np.bool_(True))
         for row in range(min(BLOCK, len(skip) - start)):

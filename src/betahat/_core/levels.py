@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from itertools import combinations, combinations_with_replacement
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -49,7 +49,8 @@ def combine_codes(
         return joint, [*(part[first] for part in parts), last]
     cells, joint = prod(sizes), codes[0]
     if len(codes) == 2:
-        joint = joint.astype(np.int32 if cells < 2**31 else np.int64) * sizes[1] + codes[1]
+        wide: Any = np.int32 if cells < 2**31 else np.int64
+        joint = joint.astype(wide) * sizes[1] + codes[1]
     if cells <= _DENSE_CELLS:
         present = np.arange(cells)
     elif cells <= 16 * len(skip):

@@ -1,5 +1,7 @@
 """The kernels in plain NumPy, for small jobs. `Kernels` documents them."""
 
+from typing import Any
+
 import numpy as np
 
 from betahat._core.columns import Codes, Columns
@@ -82,7 +84,7 @@ def sums_by_code(columns: Columns, shift: Floats, codes: Codes, count: int) -> D
     for rows in _bands(columns):
         parts = slices(_exact_rows(columns, shift, rows))
         bins = first_bins + np.where(columns.skip[rows], 0, codes[rows])
-        sums = np.bincount(bins.ravel(), parts.ravel(), 4 * width * count)
+        sums: Any = np.bincount(bins.ravel(), parts.ravel(), 4 * width * count)
         part = from_levels(sums.reshape(4, width, count)).T
         total = part if total is None else total + part
     return DD.zeros(count, width) if total is None else total

@@ -118,13 +118,20 @@ def _solve_in_float64(unit: DD, p: int, noise: Noise, rows: float) -> Solution |
     return Solution(np.ones(p, bool), slopes, whitener, effects, sse)
 
 
-def _eliminate(work: DD, pivots: DD, start: int, stop: int, settle: Callable[[int], None]) -> None:
+def _eliminate(work: DD, pivots: DD, start: int, stop: int, settle: Callable[[int], bool]) -> None:
     """Gaussian elimination by halves, so that most of the arithmetic is matrix products.
 
     A finished row holds a row of inverse(L) up to the diagonal, and of the reduced matrix after.
     """
-    if stop - start == 1:
-        return settle(start)
+    if stop - start == 1 or (stop - start) * work.shape[1] <= 2048:
+        for row in range(start, stop):
+            below = slice(row + 1, stop)
+            work[below, row] = 0.0
+            if settle(row) and row + 1 < stop:
+                inverse = DD(1.0, 0.0) / DD(pivots.hi.item(row), pivots.lo.item(row))
+                work[below] -= (work[row, below] * inverse)[:, None] * work[row]
+                work[row, below] = 0.0
+        return
     middle = (start + stop) // 2
     done, rest = slice(start, middle), slice(middle, stop)
     _eliminate(work, pivots, start, middle, settle)
@@ -133,7 +140,7 @@ def _eliminate(work: DD, pivots: DD, start: int, stop: int, settle: Callable[[in
     work[rest, done] = 0.0
     work[rest] -= multiples.T @ work[done].rescaled(1 / balance)
     work[done, rest] = 0.0
-    return _eliminate(work, pivots, middle, stop, settle)
+    _eliminate(work, pivots, middle, stop, settle)
 
 
 def _input_noise(noise: Noise, cross: Floats, weights: Floats) -> float:
@@ -147,7 +154,7 @@ def _input_noise(noise: Noise, cross: Floats, weights: Floats) -> float:
         own, squares, block = weights[group], noise.squares[group], cross[np.ix_(group, group)]
         # x, x**2 and x**3 all see the same rounded x: where they cancel, so does its rounding.
         shared = (squares / block.diagonal()).max() * max(own @ block @ own, 0)
-        total += min(own**2 @ squares, shared)
+        total += float(min(own**2 @ squares, shared))
     return total
 
 
@@ -155,7 +162,7 @@ def _solve_in_extended(unit: DD, p: int, noise: Noise) -> Solution:
     work, pivots, kept = unit[:p].copy(), DD(np.ones(p)), np.ones(p, bool)
     squares, dependencies = unit.hi.diagonal(), []
 
-    def settle(j: int) -> None:
+    def settle(j: int) -> bool:
         pivot = work[j, j]
         work[j, j] = 1.0
         weights = work.hi[j, : j + 1]
@@ -167,7 +174,7 @@ def _solve_in_extended(unit: DD, p: int, noise: Noise) -> Solution:
         )
         if not explained and pivot.hi > SMALLEST_SHARE * parts.sum():
             pivots[j] = pivot
-            return
+            return True
         matters = (parts[:j] > max(1e3 * pivot.hi, 1e-18 * parts.max())) & (not constant)
         combination = np.concatenate([-weights[:j] * (not constant), np.zeros(p - j)])
         exact = bool(explained or pivot.hi <= 1e-28 * parts.sum())
@@ -175,6 +182,7 @@ def _solve_in_extended(unit: DD, p: int, noise: Noise) -> Solution:
             Dependency(j, combination, tuple(np.flatnonzero(matters).tolist()), exact)
         )
         kept[j], work[j] = False, 0.0
+        return False
 
     if p:
         _eliminate(work, pivots, 0, p, settle)

@@ -144,7 +144,7 @@ def _merge_sums(parts: Sequence[EffectSums]) -> tuple[EffectSums, list[Codes]]:
     for part, at in zip(parts, places, strict=True):
         columns = [*range(numeric), *(numeric + cells[key] for key in part.cells)]
         for band in bands(*part.sums.shape):
-            index = np.ix_(at[band], columns) if cells else at[band]
+            index = (at[band, None], columns) if cells else at[band]
             sums[index] = part.sums[band] if part is parts[0] else sums[index] + part.sums[band]
     return EffectSums(keys, counts, sums, tuple(cells)), places
 

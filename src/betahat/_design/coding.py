@@ -137,12 +137,13 @@ def _factor(design: Design, node: Node, seen: set[str], sum_coded: bool) -> Fact
     reference = levels[-1 if sum_coded else 0] if reference is None else level_name(reference)
     if reference not in seen:
         raise BetahatError(
-            f"{inner.label} has no level {reference!r} in the rows used. {suggestion(reference, levels)}"
+            f"{inner.label} has no level {reference!r} in the rows used. "
+            + suggestion(reference, levels)
         )
     return Factor(inner.label, levels, reference, sum_coded)
 
 
-def _contrast_pattern(design: Design, factors: Mapping[Node, Factor]) -> list[set[Node]]:
+def contrast_pattern(design: Design, factors: Mapping[Node, Factor]) -> list[set[Node]]:
     """For each term, the factors that get contrasts: those whose margin an earlier term holds."""
     holding: dict[Node, set[int]] = {}
     pattern, lacks_constant = [], not design.formula.intercept
@@ -183,7 +184,7 @@ def _code(design: Design, keys: tuple[LevelKey, ...], sum_contrasts: bool) -> Co
         for position, node in enumerate(factor_set.factors):
             seen.setdefault(node, set()).update(cell[position] for cell in cells)
     factors = {node: _factor(design, node, seen[node], sum_contrasts) for node in seen}
-    pattern = _contrast_pattern(design, factors)
+    pattern = contrast_pattern(design, factors)
     width = len(design.numeric)
     place = {key: width + index for index, key in enumerate(keys)}
     predictors: list[Predictor] = []
@@ -199,7 +200,9 @@ def _code(design: Design, keys: tuple[LevelKey, ...], sum_contrasts: bool) -> Co
     rounding = np.array(
         [max((design.types[n].rounding for n in names), default=0) for names in inputs]
     )
-    return Coding(tuple(predictors), terms, factors, frozenset().union(*pattern), responses, keys, rounding)
+    return Coding(
+        tuple(predictors), terms, factors, frozenset().union(*pattern), responses, keys, rounding
+    )
 
 
 def _term_predictors(

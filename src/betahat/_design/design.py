@@ -252,7 +252,9 @@ def design_for(
 
 
 def weight_columns(weights: str | None, freq: str | None) -> tuple[str, ...]:
-    for option, name in ("weights", weights), ("freq", freq):
+    for keyword, name in ("weights", weights), ("freq", freq):
         if name is not None and not (isinstance(name, str) and name):
-            raise BetahatError(f"{option}= names a column of the data. Add the values as a column.")
+            raise BetahatError(
+                f"{keyword}= names a column of the data. Add the values as a column."
+            )
     return tuple(filter(None, (weights, freq)))

@@ -107,7 +107,8 @@ class Lookups(NamedTuple):
                 if apart.any():
                     raise BetahatError(
                         f"No chain of fitted rows links the {first.name} and the {effect.name} at "
-                        f"{rows.chunk.place(int(apart.argmax()))}, so the sum of their effects is unknown."
+                        f"{rows.chunk.place(int(apart.argmax()))}, so the sum of their effects "
+                        "is unknown."
                     )
         return codes
 

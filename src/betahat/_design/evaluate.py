@@ -62,8 +62,13 @@ class Evaluator:
 
     def __init__(self, design: Design, chunk: Chunk, exact: bool = False) -> None:
         self.design, self.chunk, self.exact = design, chunk, exact
-        self.rough = Evaluator(design, chunk) if exact else self
+        self._rough = Evaluator(design, chunk) if exact else None
         self._known: dict[Node, Any] = {}
+
+    @property
+    def rough(self) -> Evaluator:
+        """The float64 values. Holding `self` instead would keep chunks until garbage collection."""
+        return self._rough or self
 
     def input(self, name: str) -> Column:
         """An input column, not copied."""

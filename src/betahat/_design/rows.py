@@ -227,7 +227,8 @@ class Rows:
         size = np.abs(rounded(self.values()[column])[~self.skip]).max()
         return BetahatError(
             f"The values of {label(product)} reach {size:g}; betahat handles columns whose largest "
-            f"value is between {SMALLEST:g} and {LARGEST:g}. Rescale it, for example by changing its unit."
+            f"value is between {SMALLEST:g} and {LARGEST:g}. "
+            "Rescale it, for example by changing its unit."
         )
 
 

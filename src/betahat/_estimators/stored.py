@@ -78,6 +78,8 @@ def merge(fits: Iterable[Any], *, vcov: Any = None) -> Any:
     titled = [_titled(position, item) for position, item in enumerate(fits, 1)]
     if not titled:
         raise BetahatError("merge() needs at least one fit.")
+    for _, fit in titled:
+        fit._model.require_explicit("merge()")
     first = titled[0][1]
     if not titled[1:]:
         return first if vcov is None else first.with_vcov(vcov)

@@ -64,7 +64,11 @@ def checked(text: str, node: Node, whole_term: bool = True) -> Node:
             problem = f"Unknown function {function!r}. {suggestion(function, _OPTIONS)}"
         elif function in WHOLE_TERMS and not whole_term:
             problem = f"{function}() must be a predictor of its own, not part of an expression."
-        elif not node.args or node.args[0].kind == "keyword" or (function not in ELEMENTWISE and not node.columns()):
+        elif (
+            not node.args
+            or node.args[0].kind == "keyword"
+            or (function not in ELEMENTWISE and not node.columns())
+        ):
             problem = f"{function}() needs a column, as in {function}(x)."
         else:
             options = (Node("option", item) for item in _options(text, node, function).items())

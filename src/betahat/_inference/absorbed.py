@@ -94,7 +94,7 @@ def _total_squares(responses: Moments, weights: Floats, singletons: Floats) -> F
 def _connections(
     rows: HeldRows | None, counts: Sequence[NDArray[np.int64]], dropped: Mask, compiled: bool
 ) -> tuple[int, list[NDArray[np.int32]]]:
-    """The effects' degrees of freedom, and the components that each later factor forms with the first.
+    """The effects' degrees of freedom, and each later factor's components with the first.
 
     One level of each component is redundant. That is exact for two factors; with more, each
     factor is compared with each earlier one, which may miss a few and so errs on the safe side.
@@ -203,8 +203,9 @@ def absorbed_model(design: Design, source: Source) -> Model:
 
 
 def fixed_effects(model: Model, response: int) -> dict[str, Any]:
-    """A row for each level. The first factor carries the constant; in each connected component,
-    the first level of every other factor is 0.
+    """A row for each level.
+
+    The first factor carries the constant. In each component, the others' first levels are 0.
     """
     absorbed = model.absorbed
     if absorbed is None:

@@ -22,7 +22,7 @@ from betahat._errors import BetahatError
 from betahat._inference import auxiliary
 from betahat._inference.auxiliary import Explained
 from betahat._inference.estimate import Estimate
-from betahat._inference.influence import Pearson, is_exact, total
+from betahat._inference.influence import Pearson, total
 from betahat._inference.passes import fold_rows
 from betahat._inference.serial import Lagged
 from betahat._inference.significance import Significance
@@ -89,7 +89,7 @@ def spread_test(name: str, estimate: Estimate, found: Explained) -> Significance
 
 def breusch_pagan(estimate: Estimate, source: Source) -> Significance:
     name, model = "Breusch-Pagan test", estimate.model
-    if is_exact(estimate):
+    if estimate.is_exact:
         return Significance.undefined(name, EXACT)
     visit = _BreuschPagan(Pearson.of(estimate), model.whitener.exact)
     summary = fold_rows(model, source, visit, Summary.merge, width=2)
@@ -105,7 +105,7 @@ def white(estimate: Estimate, source: Source, fitted: bool = False) -> Significa
             f"White's test of {len(slopes):,} predictors needs {size:,} columns; the limit is "
             f"{_MOST_PRODUCTS:,}. Use white(fitted=True) or breusch_pagan()."
         )
-    if is_exact(estimate):
+    if estimate.is_exact:
         return Significance.undefined(name, EXACT)
     if not slopes:
         return spread_test(name, estimate, Explained(0, nan, nan))
@@ -151,7 +151,7 @@ def curvature_test(estimate: Estimate, found: Explained) -> Significance:
 
 
 def reset(estimate: Estimate, source: Source) -> Significance:
-    if is_exact(estimate):
+    if estimate.is_exact:
         return Significance.undefined("RESET", EXACT)
     model = estimate.model
     summary = fold_rows(model, source, Curvature.of(estimate), Summary.merge, width=4)
@@ -187,7 +187,7 @@ def _in_row_order(name: str, estimate: Estimate) -> Callable[[str], Significance
 def durbin_watson(estimate: Estimate, source: Source) -> Significance:
     name = "Durbin-Watson statistic"
     undefined = _in_row_order(name, estimate)
-    if is_exact(estimate):
+    if estimate.is_exact:
         return undefined(EXACT)
     sums = fold_rows(
         estimate.model, source, Neighbours(Pearson.of(estimate)), Lagged.merge, width=2
@@ -201,8 +201,8 @@ def breusch_godfrey(estimate: Estimate, source: Source, order: int = 1) -> Signi
     undefined = _in_row_order(name, estimate)
     if not isinstance(order, int | np.integer) or not 1 <= order <= _MOST_LAGS:
         raise BetahatError(f"order must be a whole number from 1 to {_MOST_LAGS:,}; got {order!r}.")
-    if is_exact(estimate) or order >= model.df_resid:
-        return undefined(EXACT if is_exact(estimate) else _TOO_FEW)
+    if estimate.is_exact or order >= model.df_resid:
+        return undefined(EXACT if estimate.is_exact else _TOO_FEW)
     visit = Neighbours(Pearson.of(estimate), int(order), model.whitener)
     sums = fold_rows(model, source, visit, Lagged.merge, width=2 * len(model.names))
     # The coordinates are orthonormal, so taking them out of the lags is a subtraction.
@@ -257,7 +257,7 @@ class _Powers:
 
 
 def jarque_bera(estimate: Estimate, source: Source) -> Significance:
-    if is_exact(estimate):
+    if estimate.is_exact:
         return Significance.undefined("Jarque-Bera test", EXACT)
     model, pearson = estimate.model, Pearson.of(estimate)
     # Without an intercept the residuals' mean may be far from 0, and the powers would cancel.

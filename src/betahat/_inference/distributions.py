@@ -1,6 +1,9 @@
 """Tail areas. SciPy is imported on first use, which a fit without p-values never pays for."""
 
+from numbers import Real
 from typing import Any
+
+from betahat._errors import BetahatError
 
 
 def t_two_sided(t: Any, df: Any) -> Any:
@@ -12,6 +15,8 @@ def t_two_sided(t: Any, df: Any) -> Any:
 def t_critical(level: float, df: Any) -> Any:
     from scipy.special import stdtrit
 
+    if not isinstance(level, Real) or not 0 < level < 1:
+        raise BetahatError(f"level must lie between 0 and 1, such as 0.95; got {level!r}.")
     return -stdtrit(df, (1 - level) / 2)
 
 

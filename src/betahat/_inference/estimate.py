@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from betahat._core.dd import Floats
-from betahat._errors import BetahatError
 from betahat._inference import distributions
 from betahat._inference.model import Model
 
@@ -84,6 +83,12 @@ class Estimate:
     def variance(self) -> float:
         return _ratio(self.sse, self.model.df_resid)
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether the residuals are zero, or only the rounding of the response."""
+        model = self.model
+        return bool(model.df_resid == 0 or self.sse <= model.noise.squares[model.p + self.response])
+
     def times_meat(self, rows: Floats) -> Floats:
         """`rows @ M`, for rows in the orthonormal coordinates."""
         meat = self.covariance.meat
@@ -123,8 +128,6 @@ class Estimate:
         return np.concatenate([[nan] * model.intercept, scaled])
 
     def critical_t(self, level: float) -> float:
-        if not isinstance(level, int | float | np.floating) or not 0 < level < 1:
-            raise BetahatError(f"level must lie between 0 and 1, such as 0.95; got {level!r}.")
         return distributions.t_critical(level, self.df)
 
     def confint(self, level: float) -> Floats:

@@ -23,7 +23,7 @@ def fit_design(design: Design, source: Source) -> Model:
 
 
 def with_covariance(model: Model, vcov: Any, source: Source | None) -> tuple[Model, Covariance]:
-    """Another covariance; rows that lack a cluster id leave the model, as if it were asked at first."""
+    """Another covariance. Rows without a cluster id leave, as if it had been asked for at first."""
     kind = kind_of(vcov)
     try:
         return model, covariance(model, kind, source)

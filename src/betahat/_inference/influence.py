@@ -27,14 +27,6 @@ COLUMNS = ("leverage", "std_resid", "student_resid", "cooks_d", "dffits")
 _ROUNDING = 1e-11  # of a leverage, and of one row's share of the SSE
 
 
-def is_exact(estimate: Estimate) -> bool:
-    """Whether the residuals are zero, or only the rounding of the inputs."""
-    model, j = estimate.model, estimate.response
-    noise = model.noise.squares
-    rounding = noise[model.p + j] + noise[: model.p] @ model.solution.slopes.hi[:, j] ** 2
-    return bool(model.df_resid == 0 or estimate.sse <= rounding)
-
-
 @dataclass(frozen=True)
 class Pearson:
     """Residuals times the root of their weight, over sigma: under the model, of variance near 1."""
@@ -44,7 +36,7 @@ class Pearson:
 
     @staticmethod
     def of(estimate: Estimate) -> Pearson:
-        return Pearson(estimate.response, nan if is_exact(estimate) else estimate.variance**-0.5)
+        return Pearson(estimate.response, nan if estimate.is_exact else estimate.variance**-0.5)
 
     def __call__(self, rows: Rows, residuals: Floats) -> Floats:
         scaled = residuals[self.response] * self.scale

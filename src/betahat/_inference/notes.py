@@ -14,6 +14,7 @@ from betahat._inference.estimate import Estimate
 from betahat._inference.model import Model
 
 _MOST_DROPS = 20  # explained one by one
+_TYPOGRAPHY = str.maketrans("‘’“”‐‑–—", "''\"\"----")
 
 
 def row_notes(design: Design, tally: Tally) -> Iterator[str]:
@@ -67,6 +68,10 @@ def _why_dropped(model: Model, dependency: Dependency) -> str:
     )
 
 
+def _folded(level: str) -> str:
+    return " ".join(level.casefold().translate(_TYPOGRAPHY).split())
+
+
 def model_notes(model: Model) -> Iterator[str]:
     yield from row_notes(model.design, model.tally)
     if model.singletons:
@@ -74,12 +79,10 @@ def model_notes(model: Model) -> Iterator[str]:
     for node, factor in model.coding.factors.items():
         if len(factor.levels) == 1 and node in model.coding.contrasted:
             yield f"Dropped {factor.name}: it has only one level, {factor.levels[0]!r}."
-        by_case = {level.casefold(): level for level in factor.levels}
-        if twins := [
-            f"{a!r} and {b!r}" for a in factor.levels if (b := by_case[a.casefold()]) != a
-        ]:
+        by_case = {_folded(level): level for level in factor.levels}
+        if twins := [f"{a!r} and {b!r}" for a in factor.levels if (b := by_case[_folded(a)]) != a]:
             pairs = "; ".join(twins[:3])
-            yield f"{factor.name} has levels that differ only in case, kept apart: {pairs}."
+            yield f"Levels of {factor.name} differ only in case or punctuation: {pairs}."
     names, dependencies = model.names[model.intercept :], model.solution.dependencies
     for dependency in dependencies[:_MOST_DROPS]:
         yield f"Dropped {names[dependency.column]}: {_why_dropped(model, dependency)}."
@@ -93,7 +96,7 @@ def model_notes(model: Model) -> Iterator[str]:
 
 def response_notes(estimate: Estimate) -> Iterator[str]:
     model, j = estimate.model, estimate.response
-    name, noise = model.responses[j], model.noise.squares
+    name = model.responses[j]
     if model.cross.hi[model.p + j, model.p + j] == 0:
         scope = " within the absorbed effects" if model.absorbed else ""
         yield f"{name} is constant{scope}, so R-squared, t, p and F are undefined."
@@ -101,7 +104,7 @@ def response_notes(estimate: Estimate) -> Iterator[str]:
         return
     elif estimate.sse == 0:
         yield f"The model fits {name} exactly, so t, p, F and the likelihood are undefined."
-    elif estimate.sse < noise[model.p + j]:
+    elif estimate.is_exact:
         yield f"The model fits {name} to within rounding, so errors and tests measure only that."
     elif (
         estimate.covariance.meat is not None

@@ -123,11 +123,11 @@ def _nothing(*_: object) -> None:
 def with_measured_sse(model: Model, source: Source) -> Model:
     """Sum the residuals themselves if the fit is so tight that the moments cannot resolve them."""
     sse = model.solution.sse
-    if (
-        not source.rereadable
-        or not ((sse > 0) & (sse < 100 * SMALLEST_SHARE * model.explained_scale)).any()
-    ):
+    if not ((sse > 0) & (sse < 100 * SMALLEST_SHARE * model.explained_scale)).any():
         return model
+    if not source.rereadable:
+        note = "The fit is so tight that one pass gives its standard errors fewer than 10 digits."
+        return replace(model, tally=model.tally._replace(notes=(*model.tally.notes, note)))
     measured = fold(
         source, *_plan(model, source, _nothing, (), 0), partial(_merge_checked, _nothing)
     ).sse

@@ -63,6 +63,8 @@ def write_report(
             has_rows=rows is not None,
             responses=[_response(estimate, rows) for estimate in estimates[:_MOST_RESPONSES]],
             total=len(estimates),
-            derivation="" if estimates[0].model.absorbed else explain(tuple(estimates), rows).html(),
+            derivation=""
+            if estimates[0].model.absorbed
+            else explain(tuple(estimates), rows).html(),
         )
         Path(temporary).write_text(page, "utf-8")

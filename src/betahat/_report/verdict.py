@@ -13,7 +13,6 @@ from betahat._inference import assumptions, distributions
 from betahat._inference.auxiliary import Explained
 from betahat._inference.collinearity import vif
 from betahat._inference.estimate import Estimate
-from betahat._inference.influence import is_exact
 from betahat._inference.passes import require_source
 from betahat._inference.survey import LEVEL, Survey, Suspects, straight_columns, survey
 from betahat._report.text import number, p_phrase
@@ -191,7 +190,7 @@ def _collinearity(estimate: Estimate) -> Finding | None:
 
 
 def _why_not(estimate: Estimate, source: Source | None) -> str | None:
-    if is_exact(estimate):
+    if estimate.is_exact:
         return assumptions.EXACT
     if estimate.model.df_resid < _FEWEST_DF:
         return "There are too few rows to judge the residuals."

@@ -25,6 +25,8 @@ def is_positional(data: Any) -> bool:
 
 def split_columns(what: str, data: Any) -> tuple[list[Any], list[str] | None]:
     """The columns of a vector, matrix or data frame, and their names if it has any."""
+    if hasattr(data, "npartitions") or hasattr(data, "sparkSession"):
+        raise BetahatError(f"{what} is distributed. Pass the whole frame to ols() with a formula.")
     if hasattr(data, "columns") and not hasattr(data, "column_names"):
         labels = list(data.columns)
         if len(set(labels)) < len(labels):
@@ -36,7 +38,7 @@ def split_columns(what: str, data: Any) -> tuple[list[Any], list[str] | None]:
     if hasattr(data, "toarray"):
         raise BetahatError(f"{what} is sparse. Pass {what}.toarray(), or use factors in a formula.")
     if isinstance(data, np.ma.MaskedArray):
-        data = data.astype(np.float64).filled(np.nan)
+        data = np.ma.filled(data.astype(np.float64), np.nan)
     try:
         array = np.asarray(data)
     except ValueError:

@@ -14,15 +14,18 @@ from betahat._core.moments import Moments
 from betahat._core.solver import SMALLEST_SHARE
 from betahat._core.summary import Summary
 from betahat._design.basis import Basis
+from betahat._design.coding import code
 from betahat._design.design import Design, design_for, pieces
 from betahat._design.provenance import FileRecord
 from betahat._design.rows import Omitted, label
 from betahat._design.tally import Tally
 from betahat._errors import BetahatError
 from betahat._formula import Node, mentioned
+from betahat._inference.covariance import cluster, hac
 from betahat._inference.estimate import Covariance
-from betahat._inference.model import Model, solve_model
+from betahat._inference.model import Model, solve_coded, solve_model
 from betahat._sources.chunk import ColumnType
+from betahat._store.absorbed import read_absorbed
 from betahat._store.values import Damaged, Field, checksum
 from betahat._store.writing import FORMAT, VERSION, State
 
@@ -58,7 +61,7 @@ def from_document(document: Any, title: str = "The model") -> State:
             )
         if root["checksum"].text() != checksum(document):
             raise Damaged("its contents do not match its checksum, so they were changed")
-        if unknown := document.keys() - _SECTIONS:
+        if unknown := document.keys() - _SECTIONS - {"absorbed"}:
             raise BetahatError(
                 f"{title} has a section {min(unknown)[:40]!r} from a newer betahat. Upgrade it."
             )
@@ -75,7 +78,7 @@ def _state(root: Field) -> State:
     design = _design(root["design"])
     tally = _tally(root["rows"], _summary(root["moments"], design))
     solution = root["solution"]
-    model = _model(solution, design, tally)
+    model = _checked(solution, _solved(root["absorbed"], design, tally))
     shown = tuple(item.whole(0, len(model.responses) - 1) for item in solution["shown"])
     several = solution["several"].value is True
     is_whole = shown == tuple(range(len(model.responses)))
@@ -97,7 +100,6 @@ def _design(field: Field) -> Design:
     named = {*mentioned(text), *dot, *required, weights, freq} - {None}
     field["inputs"].require(named <= types.keys(), "describe every column that the model uses")
     design = design_for(text, dot, tuple(types.items()), weights, freq, required)
-    field["formula"].require(not design.formula.absorbed, "absorb no effects")
     learnt = list(field["learnt"])
     terms = [item["term"].text() for item in learnt]
     field["learnt"].require(terms == [n.label for n in design.unlearnt], "match the formula")
@@ -193,9 +195,16 @@ def _tally(field: Field, summary: Summary) -> Tally:
     )
 
 
-def _model(field: Field, design: Design, tally: Tally) -> Model:
+def _solved(field: Field, design: Design, tally: Tally) -> Model:
+    if not design.absorbed and not field:
+        return solve_model(design, tally)
+    coding = code(design, tally.summary)
+    absorbed = read_absorbed(field, design, len(coding.rounding))
+    return solve_coded(design, tally, coding, coding.moments(tally.summary), absorbed)
+
+
+def _checked(field: Field, model: Model) -> Model:
     """The solved model, which must be the one that was saved."""
-    model = solve_model(design, tally)
     field["names"].require(field["names"].texts() == model.names, "match the formula and levels")
     saved = [[item.number() if item else np.nan for item in column] for column in field["coef"]]
     shape = [len(model.names)] * len(model.responses)
@@ -217,8 +226,6 @@ def _spec(field: Field) -> Any:
     kind = field["kind"].text(("iid", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC"))
     if kind not in ("cluster", "HAC"):
         return kind
-    from betahat._inference.covariance import cluster, hac
-
     if kind == "cluster":
         return cluster(*field["columns"].texts())
     return hac(field["lags"].whole() if field["lags"] else None)

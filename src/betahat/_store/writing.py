@@ -12,6 +12,7 @@ from betahat._design.rows import label
 from betahat._design.tally import Tally
 from betahat._inference.estimate import Covariance
 from betahat._inference.model import Model
+from betahat._store.absorbed import absorbed_value
 from betahat._store.values import array_value, checksum, extended_value
 
 FORMAT, VERSION = "betahat model", 1
@@ -35,8 +36,9 @@ def to_document(state: State) -> dict[str, Any]:
         "solution": _solution(state),
         "covariance": _covariance(state.covariance),
         "moments": _moments(model.design, model.tally.summary),
-        # Optional sections, such as "absorbed", go here and in reading._state.
     }
+    if model.absorbed:
+        sections["absorbed"] = absorbed_value(model, model.absorbed)
     head = {"format": FORMAT, "version": VERSION}
     return {**head, "checksum": checksum(head | sections), **sections}
 

@@ -1,15 +1,13 @@
 """The `betahat` command."""
 
 import sys
-from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated
 
 import typer
 
 import betahat as bh
 from betahat._report.text import plain
-from betahat.cli import fit
+from betahat.cli import explain, fit, merge, predict, rolling, show, update
 
 app = typer.Typer(
     help="Least-squares regression on files of any size.",
@@ -20,10 +18,16 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command(no_args_is_help=True)(fit.fit)
-for _name in "explain", "predict", "update", "merge", "show", "rolling":
-    if find_spec(f"betahat.cli.{_name}"):
-        app.command(no_args_is_help=True)(getattr(import_module(f"betahat.cli.{_name}"), _name))
+for _command in (
+    fit.fit,
+    explain.explain,
+    rolling.rolling,
+    predict.predict,
+    update.update,
+    merge.merge,
+    show.show,
+):
+    app.command(no_args_is_help=True)(_command)
 
 
 def _show_version(wanted: bool) -> None:

@@ -6,7 +6,7 @@ from typer import Option
 
 import betahat as bh
 from betahat._report.text import plain
-from betahat.cli import options
+from betahat.cli import grouped, options
 from betahat.cli.scheduler import reads_on_workers
 from betahat.cli.summary_table import reads_summaries
 
@@ -39,6 +39,8 @@ def fit(
     errors: Any,
     weights: options.Weights = None,
     freq: options.Freq = None,
+    by: grouped.By = None,
+    output: grouped.Output = None,
     json: options.Json = False,
     check: Annotated[bool, Option("--check", help="Add a verdict on the assumptions.")] = False,
     save: Annotated[str | None, Option(metavar="FILE", help="Write a model file.")] = None,
@@ -59,6 +61,13 @@ def fit(
       betahat fit "y ~ ." survey.xlsx --sheet 2024 --vcov HC3 --check
       betahat fit "wage ~ tenure | firm + year" panel.csv --cluster firm
     """
+    if by:
+        others = {"--check": check, "--save": save, "--report": report, "--plot": plot or plot_kind}
+        others["--vcov, --cluster or --lags"] = errors not in (None, "iid")
+        grouped.fit_by(formula, read(files), by, weights, freq, output, json, others)
+        return
+    if output:
+        raise bh.BetahatError("-o writes the table of --by. For one fit, use --json or --save.")
     if plot_kind and not plot:
         raise bh.BetahatError("--plot-kind needs --plot FILE.")
     result = bh.ols(formula, read(files), weights=weights, freq=freq, vcov=errors or "iid")

@@ -11,7 +11,6 @@ from matplotlib.axes import Axes
 from betahat._core.dd import Floats
 from betahat._errors import BetahatError
 from betahat._inference.estimate import Estimate
-from betahat._inference.influence import is_exact
 from betahat._report.plots import marks
 from betahat._report.plots.canvas import BLUE, ORANGE, describe, legend
 from betahat._report.plots.marks import GUIDE
@@ -29,7 +28,7 @@ def residual_name(estimate: Estimate) -> str:
 
 
 def _require_spread(estimate: Estimate) -> None:
-    if is_exact(estimate):
+    if estimate.is_exact:
         raise BetahatError(
             "The fit is exact, so standardised residuals are undefined. Use 'observed'."
         )
