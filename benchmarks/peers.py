@@ -1,4 +1,4 @@
-"""The peers' quickest ways to fit arrays. Each gives the coefficients, and errors if it has them."""
+"""The peers' quickest ways to fit arrays. Each gives coefficients, and errors if it has them."""
 
 from functools import cache
 

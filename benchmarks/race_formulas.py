@@ -142,15 +142,19 @@ def real_data(rows):
 
 
 def whole_process():
+    formula = "height ~ father + mother + gender"
     script = (
         "import pandas as pd, statsmodels.formula.api as smf;"
-        f"print(smf.ols('height ~ father + mother + gender', pd.read_csv({str(GALTON)!r})).fit().summary())"
+        f"print(smf.ols({formula!r}, pd.read_csv({str(GALTON)!r})).fit().summary())"
     )
-    large = "import numpy as np; X = np.random.default_rng(0).random((2_000_000, 11)); y = X[:, 0]; X = X[:, 1:];"
+    large = (
+        "import numpy as np; random = np.random.default_rng(0).random;"
+        "X, y = random((2_000_000, 10)), random(2_000_000);"
+    )
     ours = "import betahat; betahat.ols_arrays(X, y).se"
     theirs = {
         "scikit-learn": "from sklearn.linear_model import LinearRegression as L; L().fit(X, y)",
-        "polars-ds": "from polars_ds.linear_models import LR; LR(has_bias=True).fit(X.copy(), y.copy())",
+        "polars-ds": "from polars_ds.linear_models import LR; LR(has_bias=True).fit(X, y)",
     }
 
     def run(*arguments, uncached=False):
@@ -160,9 +164,7 @@ def whole_process():
 
     yield Race(
         "betahat fit, small CSV, whole process",
-        lambda: run(
-            "-m", "betahat", "fit", "height ~ father + mother + gender", GALTON, uncached=True
-        ),
+        lambda: run("-m", "betahat", "fit", formula, GALTON, uncached=True),
         {"pandas + statsmodels": lambda: run("-c", script)},
     )
     contenders = {name: lambda code=code: run("-c", large + code) for name, code in theirs.items()}

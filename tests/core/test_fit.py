@@ -179,7 +179,8 @@ def test_an_array_is_not_copied():
 
 def test_a_small_file_needs_no_heavy_imports(galton):
     script = (
-        f"import sys, json, betahat as bh; str(bh.ols('height ~ father * gender', {str(galton)!r}));"
+        "import sys, json, betahat as bh;"
+        f"str(bh.ols('height ~ father * gender', {str(galton)!r}));"
         "print(json.dumps(list(sys.modules)))"
     )
     loaded = json.loads(subprocess.check_output([sys.executable, "-c", script]))

@@ -16,7 +16,7 @@ from betahat._design.coding import Coding
 from betahat._design.design import Design
 from betahat._design.tally import Tally
 from betahat._engines.threads import ordered_map
-from betahat._errors import BetahatError, count, listing
+from betahat._errors import count, listing
 from betahat._inference import distributions
 from betahat._inference.model import INTERCEPT
 from betahat._inference.notes import row_notes
