@@ -59,7 +59,7 @@ class SelfTimed:
     answer: Any
 
 
-def best_time(contender: Contender, budget: float = 0.6) -> tuple[float, Any]:
+def best_time(contender: Contender, budget: float = 0.3) -> tuple[float, Any]:
     """The best of as many warm runs as fit the budget, and the answer."""
 
     def once() -> tuple[float, Any]:
@@ -70,8 +70,10 @@ def best_time(contender: Contender, budget: float = 0.6) -> tuple[float, Any]:
         return time.perf_counter() - start, answer
 
     gc.collect()
-    time.sleep(0.15)  # the last contender's threads spin for a while
+    time.sleep(0.1)  # the last contender's threads spin for a while
     first, answer = once()
+    if first > 8:  # warming up cannot matter
+        return first, answer
     deadline = time.perf_counter() + budget
     times = [once()[0]]
     while time.perf_counter() < deadline or (len(times) < 3 and times[0] < 1):

@@ -40,6 +40,16 @@ class Dummies:
     compiled: bool
     parallel_map: Callable[..., Iterable[Any]] = map
 
+    def localised(self) -> Dummies:
+        """The rows in buckets of the first factor's levels, so that its tables stay in cache."""
+        levels = len(self.totals[0].hi)
+        if not self.codes or levels < 20_000:
+            return self
+        buckets = (self.codes[0] >> (levels.bit_length() - 8)).astype(np.uint8)
+        order = np.argsort(buckets, kind="stable")
+        codes = list(self.parallel_map(lambda column: column.take(order), self.codes))
+        return replace(self, codes=codes, weights=self.weights and self.weights[order])
+
     def transfer(self, values: Any, source: int, target: int) -> Any:
         """`D_target' W D_source @ values`, in the precision of the values."""
         sources, targets, size = self.codes[source], self.codes[target], len(self.totals[target].hi)
@@ -67,17 +77,20 @@ class Dummies:
         weights = 1.0 if self.weights is None else self.weights.hi
         return np.column_stack([np.bincount(targets, v[sources] * weights, size) for v in values.T])
 
-    def times(self, effects: Sequence[DD]) -> list[DD]:
-        """`D'WD @ effects`."""
-        factors = range(len(effects))
-        return [
-            reduce(
-                add,
-                (self.transfer(effects[g], g, f) for g in factors if g != f),
-                effects[f] * self.totals[f][:, None],
+    def gaps(self, sums: Sequence[DD], effects: Sequence[DD], exact: bool) -> list[DD]:
+        """`sums - D'WD @ effects`. In float64 the first factor's are 0, as `solve` leaves them."""
+        factors, result = range(len(effects)), []
+        for f in factors:
+            shared = (
+                self.transfer(effects[g] if exact else effects[g].hi, g, f)
+                for g in factors
+                if g != f
             )
-            for f in factors
-        ]
+            if f or exact:
+                result.append(sums[f] - reduce(add, shared, effects[f] * self.totals[f][:, None]))
+            else:
+                result.append(DD.zeros(*sums[f].shape))
+        return result
 
     def solve(self, sums: Sequence[DD], squares: Floats) -> list[DD]:
         """Effects with `D'WD @ effects = sums`; `squares` sets each column's scale for errors."""

@@ -18,13 +18,18 @@ def _transfer(
     values: Any, sources: Any, targets: Any, weights: Any, low_weights: Any, out: Any
 ) -> None:
     """`values` and `out` have one leading entry for float64, or two for double-double."""
-    width, weight, weight_low = out.shape[2], splat(1.0), splat(0.0)
-    low_in, low_out = values[0].size, out[0].size
-    for row in range(len(sources)):
-        if len(weights):
-            weight, weight_low = splat(weights[row]), splat(low_weights[row])
-        for lane in range(0, width, LANES):
+    width, low_in, low_out = out.shape[2], values[0].size, out[0].size
+    for lane in range(0, width, LANES):
+        if len(out) == 1 and not len(weights):
+            for row in range(len(sources)):
+                at, to = sources[row] * width + lane, targets[row] * width + lane
+                store(out, to, load(values, at) + load(out, to))
+            continue
+        weight, weight_low = splat(1.0), splat(0.0)
+        for row in range(len(sources)):
             at, to = sources[row] * width + lane, targets[row] * width + lane
+            if len(weights):
+                weight, weight_low = splat(weights[row]), splat(low_weights[row])
             if len(out) == 1:
                 store(out, to, fma(load(values, at), weight, load(out, to)))
             else:

@@ -93,6 +93,8 @@ class Coding:
 
     def from_summary(self, array: DD) -> DD:
         """Turn a row for each of the summary's columns into one for each predictor and response."""
+        if self.selection is not None:
+            return array[[*self.selection, *self.responses]]
         return _signed_sums(array, self._parts)
 
     def on_summary(self, matrix: DD) -> DD:
@@ -154,7 +156,7 @@ def contrast_pattern(design: Design, factors: Mapping[Node, Factor]) -> list[set
                 margins = [holding.get(other, set()) for other in term if other != node]
                 if not margins or set.intersection(*margins):
                     chosen.add(node)
-        first = next((n for n in term if n in factors and len(factors[n].levels) > 1), None)
+        first = next((n for n in term if n in factors), None)
         if lacks_constant and first:
             chosen.discard(first)
             lacks_constant = False

@@ -198,7 +198,7 @@ class Design:
         if source.in_memory and not computes:
             rows = max((1 << 24) // width, 100 * width)
         elif source.in_memory and self.absorbed:  # each chunk pays for every level that it meets
-            rows = min(1 << 20, (1 << 24) // (width + outputs))
+            rows = min(1 << (19 if outputs else 20), (1 << 24) // (width + outputs))
         else:
             rows = min(1 << 18, (1 << 23) // (width + outputs))
         if source.in_memory and source.rows and source.rows * width >= 1 << 20:

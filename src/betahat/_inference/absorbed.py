@@ -14,7 +14,7 @@ from betahat._core import graphs
 from betahat._core.absorb import MOST_ITERATIONS, Dummies, NotConvergedError
 from betahat._core.columns import Columns, Mask, kernels
 from betahat._core.dd import DD, Floats
-from betahat._core.moments import Moments, add_outer
+from betahat._core.moments import Moments
 from betahat._core.summary import exceeds
 from betahat._design.absorbing import (
     AbsorbedTally,
@@ -28,7 +28,7 @@ from betahat._design.design import Design
 from betahat._design.effects import Absorbed, Effect
 from betahat._design.tally import with_files
 from betahat._engines import fold
-from betahat._engines.threads import ordered_map
+from betahat._engines.threads import ordered_map, serial_blas
 from betahat._errors import BetahatError
 from betahat._inference.model import Model, require_rows, solve_coded
 from betahat._sources.chunk import Source
@@ -120,8 +120,8 @@ def _centred_sums(effect: EffectSums, coding: Coding, mean: DD) -> DD:
     """Levels x (predictors, responses): the weighted sums about the overall mean."""
     numeric = effect.sums.shape[1] - len(effect.cells)
     place = {key: numeric + j for j, key in enumerate(effect.cells)}
-    sums = effect.sums[:, [*range(1, numeric), *(place[key] for key in coding.keys)]]
-    return add_outer(coding.from_summary(sums.T).T, -effect.sums[:, 0], mean)
+    sums = effect.sums.T[[*range(1, numeric), *(place[key] for key in coding.keys)]]
+    return (coding.from_summary(sums) - mean[:, None] * effect.sums[:, 0]).T
 
 
 def _inner(left: Sequence[DD], right: Sequence[DD]) -> DD:
@@ -132,24 +132,48 @@ def _within(dummies: Dummies, sums: Sequence[DD], total: DD) -> tuple[DD, list[D
     """The cross-products of what the effects leave, and each column's effects."""
     squares = total.hi.diagonal()
     means = dummies.solve(sums, squares)
-    rough = total.hi - sum(a.hi.T @ b.hi for a, b in zip(means, sums, strict=True))
-    if len(sums) > 1 and not exceeds((rough + rough.T) / 2, 1e-3 * squares):
-        # Little is left, so the effects must be finer than float64: refine them once.
-        gaps = [b - image for b, image in zip(sums, dummies.times(means), strict=True)]
-        size = sum(
-            (gap.hi**2 / w.hi[:, None]).sum(axis=0)
-            for gap, w in zip(gaps, dummies.totals, strict=True)
-        )
-        means = [
-            a + step
-            for a, step in zip(means, dummies.solve(gaps, size + 1e-36 * squares), strict=True)
-        ]
     if len(sums) > 1:
+        rough = total.hi - sum(a.hi.T @ b.hi for a, b in zip(means, sums, strict=True))
+        # Where little is left, the effects must be finer than float64, so they are refined once.
+        if exact := not exceeds((rough + rough.T) / 2, 1e-3 * squares):
+            gaps = dummies.gaps(sums, means, exact)
+            pairs = zip(gaps, dummies.totals, strict=True)
+            size = sum((gap.hi**2 / weight.hi[:, None]).sum(axis=0) for gap, weight in pairs)
+            steps = dummies.solve(gaps, size + 1e-36 * squares)
+            means = [a + step for a, step in zip(means, steps, strict=True)]
         # Adding the gaps makes the result's error the square of the effects' error.
-        gaps = [b - image for b, image in zip(sums, dummies.times(means), strict=True)]
+        gaps = dummies.gaps(sums, means, exact)
         total = total - sum(gap.hi.T @ a.hi for gap, a in zip(gaps, means, strict=True))
     within = total - _inner(means, sums)
     return (within + within.T).rescaled(0.5), means
+
+
+def _project(
+    effects: Sequence[EffectSums],
+    rows: HeldRows | None,
+    coding: Coding,
+    moments: Moments,
+    compiled: bool,
+) -> tuple[DD, list[DD]]:
+    """The first factor is eliminated exactly, so the largest goes first."""
+    order = sorted(range(len(effects)), key=lambda f: -len(effects[f].keys))
+    roots = None if rows is None or rows.weights is None else np.sqrt(rows.weights)
+    dummies = Dummies(
+        [rows.codes[f] for f in order] if rows else [],
+        None if roots is None else DD(roots) * roots,  # rounded as they were for the sums
+        [effects[f].sums[:, 0] for f in order],
+        compiled,
+        ordered_map,
+    )
+    sums = [_centred_sums(effects[f], coding, moments.mean) for f in order]
+    try:
+        within, means = _within(dummies.localised(), sums, moments.cross)
+    except NotConvergedError:
+        raise BetahatError(
+            f"The absorbed effects did not converge in {MOST_ITERATIONS:,} iterations. "
+            "Absorb fewer factors, or check the weights for extreme values."
+        ) from None
+    return within, [means[order.index(f)] for f in range(len(effects))]
 
 
 def _solve(design: Design, state: AbsorbedTally, compiled: bool) -> Model:
@@ -165,19 +189,7 @@ def _solve(design: Design, state: AbsorbedTally, compiled: bool) -> Model:
         )
     df, components = _connections(rows, counts, dropped, compiled)
     # Singletons stay in the projection: their own effects fit them, so they change nothing else.
-    totals = [effect.sums[:, 0] for effect in effects]
-    roots = None if rows is None or rows.weights is None else np.sqrt(rows.weights)
-    exact_weights = None if roots is None else DD(roots) * roots  # as the sums had them
-    dummies = Dummies(rows.codes if rows else [], exact_weights, totals, compiled, ordered_map)
-    try:
-        within, means = _within(
-            dummies, [_centred_sums(e, coding, moments.mean) for e in effects], moments.cross
-        )
-    except NotConvergedError:
-        raise BetahatError(
-            f"The absorbed effects did not converge in {MOST_ITERATIONS:,} iterations. "
-            "Absorb fewer factors, or check the weights for extreme values."
-        ) from None
+    within, means = _project(effects, rows, coding, moments, compiled)
     p = len(coding.predictors)
     absorbed = Absorbed(
         tuple(map(Effect, design.absorbed, (e.keys for e in effects), counts)),
@@ -199,7 +211,8 @@ def absorbed_model(design: Design, source: Source) -> Model:
         source, request, partial(absorbed_chunk, design, large), partial(merge_absorbed, design)
     )
     state = state._replace(tally=with_files(design, state.tally, source))
-    return _solve(design, state, large or state.tally.rows > 200_000)
+    with serial_blas():
+        return _solve(design, state, large or state.tally.rows > 200_000)
 
 
 def fixed_effects(model: Model, response: int) -> dict[str, Any]:

@@ -151,7 +151,7 @@ class Model:
         left = np.einsum("ij,ij->i", matrix.hi @ self.cross.hi, matrix.hi)
         for means in self.absorbed.means if self.absorbed else ():
             if (reach**2 <= 1e6 * left).all():
-                yield DD(matrix.hi @ means.hi.T)
+                yield DD(np.einsum("oj,lj->ol", matrix.hi, means.hi, order="C"))  # see serial_blas
             else:
                 yield matrix.rescaled(size) @ means.rescaled(1 / size).T
 

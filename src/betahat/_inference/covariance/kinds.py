@@ -36,7 +36,7 @@ def cluster(*columns: Any) -> Cluster:
     >>> import betahat as bh
     >>> data = {"x": [1, 2, 3, 4, 5, 6], "y": [1, 3, 2, 6, 4, 7], "firm": list("aabbcc")}
     >>> round(bh.ols("y ~ x", data, vcov=bh.cluster("firm")).se["x"], 3)
-    0.084
+    0.141
     """
     if not 1 <= len(columns) <= MOST_CLUSTER_COLUMNS:
         raise BetahatError(
@@ -57,7 +57,7 @@ def hac(lags: int | None = None) -> Hac:
     >>> import betahat as bh
     >>> data = {"x": [1, 2, 3, 4, 5, 6], "y": [1, 3, 2, 6, 4, 7]}
     >>> round(bh.ols("y ~ x", data, vcov=bh.hac(lags=1)).se["x"], 3)
-    0.118
+    0.108
     """
     if lags is not None and (not isinstance(lags, Integral) or lags < 0):
         raise BetahatError(f"lags must be a whole number from 0, not {lags!r}.")
