@@ -57,6 +57,21 @@ def test_a_model_keeps_the_rows_that_lack_only_other_columns(seed, predictors):
     assert_same(bh.ols(formula, bh.moments(data)), bh.ols(formula, data))
 
 
+@pytest.mark.parametrize("rows", [60, 300_000])
+def test_rows_with_gaps_keep_their_digits_in_small_and_large_jobs(rows):
+    rng = np.random.default_rng(1)
+    data = pd.DataFrame(rng.normal(size=(rows, 4)), columns=list("abcd"))
+    data = with_gaps(data.assign(b=data.b + 1e9, c=data.b + 1e-6 * data.c))
+    fit, direct = (bh.ols("a ~ b + c", each) for each in (bh.moments(data), data))
+    assert fit.notes == direct.notes
+    assert_allclose([fit.coef, fit.se], [direct.coef, direct.se], rtol=1e-12)
+
+
+def test_an_infinity_in_an_incomplete_row_is_refused():
+    with pytest.raises(bh.BetahatError, match=r"'b' is infinite.*row 1"):
+        bh.moments({"a": [1, None, 3, 4], "b": [1, np.inf, 2, 5]})
+
+
 def test_an_empty_column_spoils_only_the_models_that_use_it(houses):
     data = houses[["price", "area"]].assign(empty=np.nan)
     held = bh.moments(data)

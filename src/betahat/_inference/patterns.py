@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import replace
-from functools import partial, reduce
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from betahat._core import batch_moments
 from betahat._core.dd import DD
 from betahat._core.moments import Moments
-from betahat._core.summary import Summary
+from betahat._core.summary import LARGEST, SMALLEST, Summary
 from betahat._design.design import Design
+from betahat._design.evaluate import is_long_integer
 from betahat._design.rows import Omitted, Rows
 from betahat._design.tally import Tally, merge_tallies, tally_chunk, tally_rows, with_files
 from betahat._engines import fold
@@ -61,31 +63,55 @@ def _some_rows(chunk: Chunk, rows: NDArray[np.intp]) -> Chunk:
     )
 
 
+def _plain_moments(
+    design: Design, large: bool, chunk: Chunk, order: NDArray[np.intp], starts: NDArray[np.intp]
+) -> list[Moments] | None:
+    """The moments of each run of `order` in one sweep, with 0 for what is missing.
+
+    None unless the columns are unweighted inputs that need neither checks nor extended precision.
+    """
+    if design.factor_sets or design.weights or design.freq or chunk.remainders:
+        return None
+    columns = [chunk.numbers[name] for name in design.plain if name is not None]
+    if not all(design.plain) or any(map(is_long_integer, columns)):
+        return None
+    values = np.array(columns, np.float64)
+    values[np.isnan(values)] = 0
+    sizes = np.abs(values)
+    if sizes.max() > LARGEST or ((sizes < SMALLEST) & (sizes > 0)).any():
+        return None
+    table = batch_moments.RowTable.blank(chunk.size, len(columns), exact=False)
+    table.fill(0, list(values), np.zeros(chunk.size, bool))
+    runs = np.array([0, *starts, chunk.size])
+    [(_, batch)] = batch_moments.run_moments(table, order, runs[:-1], runs[1:], large, len(runs))
+    return [batch_moments.one_fit(batch, run) for run in range(len(batch))]
+
+
 def _tally_patterns(design: Design, large: bool, listwise: bool, chunk: Chunk) -> Patterns:
     rows = Rows(design, chunk, large)
     complete = tally_rows(rows)
     if listwise or not complete.omitted.incomplete:
         return Patterns(complete, None if listwise else {})
-    skipped, names = np.flatnonzero(rows.skip), list(complete.omitted.missing)
-    gaps = np.zeros((len(skipped), -(-len(names) // 64) * 64), bool)
+    skipped, names = _some_rows(chunk, np.flatnonzero(rows.skip)), list(complete.omitted.missing)
+    gaps = np.zeros((skipped.size, -(-len(names) // 64) * 64), bool)
     for j, name in enumerate(names):
-        gaps[:, j] = (
-            chunk.labels[name].codes[skipped] < 0
-            if name in chunk.labels
-            else np.isnan(chunk.numbers[name][skipped])
-        )
+        labels = skipped.labels.get(name)
+        gaps[:, j] = np.isnan(skipped.numbers[name]) if labels is None else labels.codes < 0
     words = np.packbits(gaps, axis=1).view(np.uint64)
     order = np.lexsort(words.T)
     starts = np.flatnonzero(np.diff(words[order], axis=0).any(axis=1)) + 1
     if len(starts) > _room(design):
         return Patterns(complete, None)
-    others = {}
-    for members in np.split(order, starts):
+    others, swept = {}, _plain_moments(design, large, skipped, order, starts)
+    for run, members in enumerate(np.split(order, starts)):
         if absent := frozenset(names[j] for j in np.flatnonzero(gaps[members[0]])):
-            rest, tally = _without(design, absent), None
-            if rest.numeric and absent.isdisjoint((design.weights, design.freq)):
-                tally = tally_chunk(rest, large, _some_rows(chunk, skipped[members]))
-            others[absent] = Group(len(members), tally)
+            rest, tally, size = _without(design, absent), None, len(members)
+            if rest.numeric and swept:
+                held = [j for j, name in enumerate(design.plain) if name not in absent]
+                tally = Tally(Summary(swept[run].take(held)), size, size, 0.0, Omitted(Counter()))
+            elif rest.numeric and absent.isdisjoint((design.weights, design.freq)):
+                tally = tally_chunk(rest, large, _some_rows(skipped, members))
+            others[absent] = Group(size, tally)
     return Patterns(complete, others)
 
 
@@ -123,12 +149,16 @@ def _pooled(parts: list[Moments]) -> Moments:
 
 
 def _merged(design: Design, parts: list[Tally]) -> Tally:
-    merge = partial(merge_tallies, design)
+    """The first part is of the complete rows, and alone has the source's notes and files."""
     if design.factor_sets or len(parts) < 4 or not any(part.rows for part in parts):
-        return merge_in_order(parts, merge) or parts[0]
-    nothing = Summary(Moments.empty(0))
-    counts = reduce(merge, (part._replace(summary=nothing) for part in parts))
-    return counts._replace(summary=Summary(_pooled([part.summary.numeric for part in parts])))
+        return merge_in_order(parts, partial(merge_tallies, design)) or parts[0]
+    return parts[0]._replace(
+        summary=Summary(_pooled([part.summary.numeric for part in parts])),
+        rows=sum(part.rows for part in parts),
+        nobs=sum(part.nobs for part in parts),
+        log_weights=sum(part.log_weights for part in parts),
+        omitted=Omitted(Counter(), weightless=sum(part.omitted.weightless for part in parts)),
+    )
 
 
 def tally_for(wanted: Design, held: Design, patterns: Patterns, listwise: bool) -> Tally:
