@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from betahat._core.dd import Floats
+from betahat._errors import BetahatError
 from betahat._inference import combine, hypotheses, passes
 from betahat._inference.absorbed import fixed_effects
 from betahat._inference.anova import anova
@@ -24,6 +25,7 @@ from betahat._report import summary, tables
 from betahat._report.diagnostics import Diagnostics
 from betahat._report.explain import Explanation, explain
 from betahat._report.labelled import Labelled, position
+from betahat._report.pointers import pointer
 from betahat._sources.chunk import Source, polars_table
 from betahat._store import State, from_document, save, to_document
 
@@ -40,6 +42,14 @@ class _Result:
     @cached_property
     def _estimates(self) -> tuple[Estimate, ...]:
         return tuple(Estimate(self._model, self._covariance, j) for j in self._shown)
+
+    if not TYPE_CHECKING:  # a type checker would take any name for a member
+
+        def __getattr__(self, name: str) -> Any:
+            several = isinstance(self, MultiFit) and not name.startswith("_")
+            if advice := pointer(name, _Result, Fit, self.responses[0] if several else None):
+                raise AttributeError(f"A {type(self).__name__} has no {name!r}. {advice}")
+            return object.__getattribute__(self, name)
 
     def _per_coefficient(self, name: str) -> Labelled:
         raise NotImplementedError
@@ -118,6 +128,8 @@ class _Result:
     def with_vcov(self, vcov: Any) -> Self:
         """The same fit with another covariance: "iid", "HC0" to "HC3", `cluster` or `hac`."""
         model, covariance = with_covariance(self._model, vcov, self._source)
+        if covariance.spec == self._covariance.spec == "iid":
+            return self  # with any notes that came with it
         return replace(self, _model=model, _covariance=covariance)
 
     def explain(self, most: int = 12) -> Explanation:
@@ -202,21 +214,30 @@ class Fit(_Result):
         `hypothesis` is text such as `"a = b, 2*c = 1"`, a matrix R for `R @ coef = q`, or a fit
         of the same rows that is nested in this one.
         """
-        if isinstance(hypothesis, Fit):
-            for fit in self, hypothesis:
-                fit._model.require_explicit("A test between fits")
+        if isinstance(hypothesis, _Result):
+            if q is not None or not isinstance(hypothesis, Fit):
+                raise BetahatError("A nested test takes one fit of one response, and no q.")
             sources = self._source, hypothesis._source
             return hypotheses.nested(self._estimate, hypothesis._estimate, sources)
         return hypotheses.wald(self._estimate, hypothesis, q)
 
     def anova(self, type: int = 2) -> Any:
-        """Tests of each term, of type 1, 2 or 3: a table of `term, df, sum_sq, f, p`."""
-        self._model.require_explicit("anova()")
+        """Tests of each term, as a table of `term, df, sum_sq, f, p`, under the fit's covariance.
+
+        Type 1 tests a term after those before it, type 2 after all that do not contain it, and
+        type 3 after all others. Any absorbed effects come first.
+        """
+        if isinstance(type, _Result):
+            raise BetahatError("anova() tests one fit's terms. For two fits, use fit.test(other).")
         return self._table(anova(self._estimate, type))
 
-    def predict_interval(self, new: Any, level: float = 0.95, **options: Any) -> Any:
-        """A table of `fit, se_fit, conf_lo, conf_hi, pred_lo, pred_hi, extrapolates`."""
-        return predict_interval(self._estimate, new, level, **options)
+    def predict_interval(self, new: Any, level: float = 0.95, *, weights: Any = None) -> Any:
+        """A table of `fit, se_fit, conf_lo, conf_hi, pred_lo, pred_hi, extrapolates`.
+
+        `conf` bounds the mean response and `pred` one new observation, whose weight is `weights`:
+        a number, or a column of `new`.
+        """
+        return predict_interval(self._estimate, new, level, weights=weights)
 
     @cached_property
     def diagnostics(self) -> Diagnostics:
@@ -225,10 +246,15 @@ class Fit(_Result):
         return Diagnostics(self._estimate, self._source)
 
     def plot(self, kind: str | None = None, *, ax: Any = None, **options: Any) -> Any:
-        """Draw a picture of the fit and return its Matplotlib figure."""
-        from betahat._report.plots import plot
+        """Draw a picture of the fit and return its Matplotlib figure, to `show` or `savefig`.
 
-        return plot(self._estimate, self._source, kind, ax=ax, **options)
+        `kind` is "line", "steps", "regression-to-mean", "observed", "residuals", "predictors",
+        "qq", "scale-location", "leverage", "diagnostics", "added-variable" or "coefficients"; by
+        default one that suits the model. `ax` is one axes, or as many as the kind has panels.
+        """
+        from betahat._report.plots import draw
+
+        return draw(self._estimates, self._source, kind, ax, **options)
 
 
 class MultiFit(_Result):

@@ -185,13 +185,11 @@ def test_methods_that_need_every_coefficient_say_so(tmp_path):
     data = panel(9)
     fit = bh.ols("y ~ x + z | a", data)
     for action in (
-        fit.anova,
         fit.explain,
         lambda: fit.diagnostics,
         lambda: fit.predict_interval(data),
         lambda: fit.update(data),
         lambda: fit.plot("leverage"),
-        lambda: fit.test(bh.ols("y ~ x | a", data)),
         lambda: bh.merge([fit, fit]),
     ):
         with pytest.raises(bh.BetahatError, match="not available with absorbed"):

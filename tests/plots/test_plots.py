@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 import betahat as bh
-from betahat._report.plots import KINDS, canvas, save_plot
+from betahat._report.plots import KINDS, canvas
 
 FORMULA = "price ~ area + age + town"
 
@@ -249,10 +249,7 @@ def test_a_figure_shows_in_a_notebook_without_pyplot():
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
-def test_a_saved_picture_has_every_response_in_the_format_of_its_name(houses, tmp_path):
-    fits = bh.ols("price + rent ~ area", houses)
-    save_plot(fits._estimates, fits._source, tmp_path / "fit.SVG")
-    assert (tmp_path / "fit.SVG").read_text().count('id="axes_') == 2
+def test_a_picture_is_not_saved_under_a_name_that_gives_no_format(tmp_path):
     with pytest.raises(bh.BetahatError, match=r"\.png, \.svg or \.pdf"):
         canvas.save_figure(Figure(), tmp_path / "fit.csv")
 

@@ -30,7 +30,7 @@ from betahat._inference.passes import open_new
 from betahat._inference.patterns import Patterns, tally_for, tally_patterns
 from betahat._report import text
 from betahat._report.labelled import Labelled
-from betahat._sources.chunk import Chunk, ColumnType, Source
+from betahat._sources.chunk import CellError, Chunk, ColumnType, Source
 
 _MOST_IN_GRID = 7  # variables whose correlations fit on a page
 _TEXT = ColumnType("text")
@@ -130,13 +130,9 @@ class Moments:
             header += [str(k + 1) for k in range(len(names) - 1)]
             for j, row in enumerate(rows):
                 row[0] = f"{j + 1} {row[0]}"
-                row += [
-                    f"{r[j, k]:z.3f}".replace("nan", "NaN") * (k < j) for k in range(len(names) - 1)
-                ]
+                row += [text.fixed(r[j, k], 3) * (k < j) for k in range(len(names) - 1)]
         lines = [f"Moments of {size}", "", *text.table(header, rows, align=(1, 2))]
-        if notes := self.notes:
-            lines += ["", "Notes", *(line for note in notes for line in text.paragraph(note, "- "))]
-        return "\n".join(lines)
+        return "\n".join(lines + text.notes_section(self.notes))
 
     def _bind(self, formula: str) -> Design:
         held, types = self._design, {**self._design.types, **self._left_out}
@@ -164,6 +160,10 @@ class Moments:
 
     def _solve(self, design: Design) -> Model:
         return solve_model(design, tally_for(design, self._design, self._patterns, self._listwise))
+
+    def _caveats(self, model: Model) -> tuple[str, ...]:
+        """Notes that hold for this very fit, and not once rows are added to it."""
+        return ()
 
 
 def _z_scores(design: Design, mean: DD, sd: Floats, chunk: Chunk) -> Floats:
@@ -268,12 +268,12 @@ def moments(
         design = _held_design(terms, source, weights, freq)
         try:
             patterns = tally_patterns(design, source, listwise)
-        except BetahatError as error:
+        except CellError as error:
             # A column that nobody asked for, such as ids like 136A, may be text further down.
-            blamed = [name for name in kept if str(error).startswith(f"Column {name!r} has ")]
-            if columns is not None or not source.rereadable or blamed in ([], [weights]):
+            is_optional = error.column in kept and error.column != weights
+            if columns is not None or not source.rereadable or not is_optional:
                 raise
-            left_out[blamed[0]] = _TEXT
+            left_out[error.column] = _TEXT
         else:
             return Moments(design, patterns, dot, left_out, listwise)
 
@@ -295,8 +295,9 @@ def fit_moments(
             "Fit it on the data."
         )
     model = moments._solve(moments._bind(formula))
-    whole = result(model, Covariance(), None)
+    covariance = Covariance(notes=moments._caveats(model))  # update and merge make a new one
+    whole = result(model, covariance, None)
     if all(moments._known):
         return whole
-    estimates = (PartialEstimate(model, Covariance(), j, moments._known) for j in whole._shown)
+    estimates = (PartialEstimate(model, covariance, j, moments._known) for j in whole._shown)
     return PartialFit(whole, tuple(estimates))

@@ -13,6 +13,7 @@ from betahat._core.dd import Floats
 from betahat._errors import BetahatError, listing
 from betahat._fit import Fit
 from betahat._inference.estimate import Stats
+from betahat._inference.hypotheses import equations
 from betahat._inference.partial import Known, PartialEstimate
 from betahat._report import summary, tables, text
 from betahat._report.explain import Explanation, explain
@@ -22,7 +23,7 @@ from betahat._sources.chunk import polars_table
 _PER_COEFFICIENT = ("coef", "se", "t", "p", "std_coef")
 # What a whole fit can answer with only some of the figures; all else needs them all.
 _NEEDS: dict[str, tuple[str, ...]] = {
-    **dict.fromkeys(("formula", "names", "notes", "response", "responses"), ()),
+    **dict.fromkeys(("formula", "names", "notes", "response"), ()),
     **dict.fromkeys(("fitted", "residuals"), ()),  # they refuse for want of rows
     "anova": ("n",),
     "predict": ("mean", "sd"),
@@ -50,9 +51,10 @@ class PartialFit:
             if len(self._estimates) == 1:
                 return Labelled(values[:, 0], self.names)
             return Labelled(values, self.names, self.responses)
-        if name.startswith("_") or not (name in _NEEDS or hasattr(Fit, name)):
+        if name.startswith("_"):
             raise AttributeError(name)
-        require_known(self._estimates[0].known, name, *_NEEDS.get(name, Known._fields))
+        if hasattr(Fit, name):
+            require_known(self._estimates[0].known, name, *_NEEDS.get(name, Known._fields))
         return getattr(self._whole, name)
 
     def __getitem__(self, response: str | int) -> PartialFit:
@@ -83,13 +85,9 @@ class PartialFit:
         """A Wald F test of the slopes, as for a `Fit`."""
         require_known(self._estimate.known, "test", "n")
         if isinstance(hypothesis, PartialFit):
-            return self._whole.test(hypothesis._whole)
+            return self._whole.test(hypothesis._whole, q)
         outcome = self._whole.test(hypothesis, q)
-        if (
-            "Intercept" in hypothesis
-            if isinstance(hypothesis, str)
-            else isinstance(hypothesis, Fit) or np.atleast_2d(hypothesis)[:, 0].any()
-        ):
+        if isinstance(hypothesis, Fit) or equations(hypothesis, q, self.names)[0][:, 0].any():
             require_known(self._estimate.known, "A test of the intercept", "mean", "sd")
         return outcome
 
@@ -106,9 +104,8 @@ class PartialFit:
         return explain(self._estimates, None, most)
 
     def __repr__(self) -> str:
-        lines = [line for estimate in self._estimates for line in _summary(estimate)]
-        notes = (line for note in self.notes for line in text.paragraph(note, "- "))
-        return "\n".join([*lines, "Notes", *notes])
+        summaries = "\n\n".join("\n".join(_summary(estimate)) for estimate in self._estimates)
+        return "\n".join([summaries, *text.notes_section(self.notes)])
 
 
 def _summary(estimate: PartialEstimate) -> Iterator[str]:
@@ -139,4 +136,3 @@ def _summary(estimate: PartialEstimate) -> Iterator[str]:
     yield ""
     yield from text.table(["", *columns], rows[not known.mean :], align=range(1, 4))
     yield from text.table(["", ""], pairs)
-    yield ""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
@@ -92,15 +92,17 @@ class Published(Moments):
             ) from None
         if not all(design.plain):
             require_known(self._known, "Arithmetic on the variables", "sd")
-        notes = [rounding_note(*pair) for pair in self._ranges(model) if model.rank > 1]
-        if self._precision is not None and not (model.intercept and all(design.plain)):
-            notes = ["The effect of rounding is bounded only for plain columns and an intercept."]
-        return replace(model, tally=model.tally._replace(notes=(*model.tally.notes, *notes)))
+        return model
+
+    def _caveats(self, model: Model) -> tuple[str, ...]:
+        if self._precision is not None and not (model.intercept and all(model.design.plain)):
+            return ("The effect of rounding is bounded only for plain columns and an intercept.",)
+        return tuple(rounding_note(*pair) for pair in self._ranges(model) if model.rank > 1)
 
 
-def _notes(known: Known, ddof: int) -> Iterator[str]:
+def _notes(known: Known, ddof: int, rounded: bool) -> Iterator[str]:
     divisor = f", whose SDs have the divisor n{f' - {ddof}' * bool(ddof)}" * (known.n and known.sd)
-    yield f"From summary figures{divisor}."
+    yield f"From {'rounded ' * rounded}summary figures{divisor}."
     if not known.sd:
         yield "No SDs were given, so every variable is a z-score and the slopes are standardised."
     elif not known.mean:
@@ -237,7 +239,8 @@ def from_summary(
     divisor = float(rows - ddof * (known.n and known.sd))
     cross = DD(r) * spreads * spreads[:, None] * divisor
     summary = Summary(core.Moments(DD(float(rows), 0.0), DD(means), cross))
-    tally = Tally(summary, rows, rows, 0.0, Omitted(Counter()), notes=tuple(_notes(known, ddof)))
+    notes = tuple(_notes(known, ddof, precision is not None))
+    tally = Tally(summary, rows, rows, 0.0, Omitted(Counter()), notes=notes)
     roundings = (_RESOLUTION * spreads / np.hypot(spreads, means)).tolist()
     types = {name: ColumnType("number", each) for name, each in zip(names, roundings, strict=True)}
     design = Design(terms_alone([plain_term(name) for name in names]), types)

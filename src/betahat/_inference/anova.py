@@ -85,8 +85,9 @@ def _sum_coded(model: Model) -> Model:
     """The model with sum contrasts, if its contrasts could change a type 3 test."""
     design = model.design
     crossed = [len(t) > 1 and any(map(design.is_factor, t)) for t in design.formula.terms]
-    if not model.coding.contrasted or (model.intercept and not any(crossed)):
+    if not model.coding.contrasted or (model.centred and not any(crossed)):
         return model
+    model.require_explicit("Type 3 ANOVA of an interaction with a factor")
     dropped = (model.coding.predictors[d.column] for d in model.solution.dependencies)
     if names := [predictor.name for predictor in dropped if crossed[predictor.term]]:
         raise BetahatError(
@@ -123,7 +124,7 @@ def anova(estimate: Estimate, type: int = 2) -> dict[str, Any]:
     ratios of the sums of squares. A term that the others span has 0 degrees of freedom.
     """
     if not isinstance(type, int | np.integer) or type not in (1, 2, 3):
-        raise BetahatError(f"type must be 1, 2 or 3; got {type!r}.")
+        raise BetahatError(f"type must be 1, 2 or 3; got {type!r:.60}.")
     model = estimate.model
     lines = list((_sequential, _marginal, _partial)[type - 1](estimate))
     p = [distributions.f_upper(line.f, line.df, estimate.df) for line in lines]

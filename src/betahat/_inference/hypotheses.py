@@ -24,11 +24,11 @@ _REDUNDANT = 1e-13  # what is left of a restriction that the others imply
 
 
 def _from_text(text: str, names: Sequence[str]) -> tuple[Floats, Floats]:
-    equations = parse_equations(text, names)
-    if len(equations) > _limits.COLUMNS:
+    parsed = parse_equations(text, names)
+    if len(parsed) > _limits.COLUMNS:
         raise BetahatError(f"A hypothesis can have at most {_limits.COLUMNS:,} restrictions.")
-    table = np.zeros((len(equations), len(names) + 1))
-    for row, equation in zip(table, equations, strict=True):
+    table = np.zeros((len(parsed), len(names) + 1))
+    for row, equation in zip(table, parsed, strict=True):
         row[list(equation)] = list(equation.values())
     return table[:, :CONSTANT], -table[:, CONSTANT]
 
@@ -112,17 +112,21 @@ def _tested(name: str, estimate: Estimate, restrictions: Restrictions) -> Signif
     )
 
 
-def wald(estimate: Estimate, hypothesis: Any, q: Any = None) -> Significance:
-    """The F test of text, a list of texts, or `hypothesis @ coef = q`."""
-    model = estimate.model
+def equations(hypothesis: Any, q: Any, names: Sequence[str]) -> tuple[Floats, Floats]:
+    """R and q of `R @ coef = q`, from text, a list of texts, or arrays."""
     if isinstance(hypothesis, list | tuple) and all(isinstance(item, str) for item in hypothesis):
         hypothesis = ", ".join(hypothesis)
     if not isinstance(hypothesis, str):
-        matrix, values = _from_arrays(hypothesis, q, len(model.names))
-    elif q is None:
-        matrix, values = _from_text(hypothesis, model.names)
-    else:
+        return _from_arrays(hypothesis, q, len(names))
+    if q is not None:
         raise BetahatError("q goes with a matrix. In text, write the value after '='.")
+    return _from_text(hypothesis, names)
+
+
+def wald(estimate: Estimate, hypothesis: Any, q: Any = None) -> Significance:
+    """The F test of a hypothesis in any form that `equations` takes."""
+    model = estimate.model
+    matrix, values = equations(hypothesis, q, model.names)
     _require_testable(model, matrix, values)
     with np.errstate(over="ignore", invalid="ignore"):  # an absurd hypothesis has an infinite F
         restrictions = restrict(model, estimate.response, *_independent(matrix, values))

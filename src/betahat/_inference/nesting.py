@@ -84,7 +84,22 @@ def _matching_columns(large: Estimate, small: Estimate) -> list[int] | None:
         if (match := next((i for i in alike if _agree(ours.take([i, y]), pair)), None)) is None:
             return None
         matched.append(match)
-    return matched if _agree(ours.take([*matched, y]), theirs.take([*own, their_y])) else None
+    columns, their_columns = [*matched, y], [*own, their_y]
+    if not _agree(ours.take(columns), theirs.take(their_columns)):
+        return None
+    if large.model.absorbed:  # equal columns and equal effects leave equal remainders
+        within = large.model.cross.hi[np.ix_(columns, columns)]
+        gaps = within - small.model.cross.hi[np.ix_(their_columns, their_columns)]
+        spread = np.sqrt(within.diagonal().clip(0) + _CLOSE * ours.cross.hi.diagonal()[columns])
+        if (np.abs(gaps) > _CLOSE * np.outer(spread, spread)).any():
+            raise _different_rows("their absorbed effects group the rows differently")
+    return matched
+
+
+def _absorbed(estimate: Estimate) -> tuple[set[frozenset[str]], int] | None:
+    if (absorbed := estimate.model.absorbed) is None:
+        return None
+    return {frozenset(effect.columns) for effect in absorbed.effects}, absorbed.df
 
 
 def _from_moments(large: Estimate, small: Estimate) -> Restrictions | None:
@@ -165,6 +180,11 @@ def between(large: Estimate, small: Estimate, source: Source | None) -> Restrict
     Those are read only if the small model's columns are not simply among the large one's, as with
     a line within a polynomial, or a numeric dose within a factor of it.
     """
+    if _absorbed(large) != _absorbed(small):
+        raise BetahatError(
+            "A test between fits needs both to absorb the same effects, on the same rows. "
+            "To test the effects themselves, write them as factors: y ~ x + C(firm)."
+        )
     if difference := row_difference(large, small):
         raise _different_rows(difference)
     if large.model.rank == small.model.rank:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from math import isnan, nan
+from textwrap import wrap
 from typing import NamedTuple
 
 from betahat._inference import distributions
@@ -31,10 +32,14 @@ class Significance(NamedTuple):
         return Significance(name, nan, None, nan, why)
 
     def __repr__(self) -> str:
+        result = f"{self.name}: {self._figures()}"
+        return "\n".join([result, *wrap(self.note, 80, break_on_hyphens=False)])
+
+    def _figures(self) -> str:
         if isnan(self.stat):
-            return f"{self.name}: undefined. {self.note}"
+            return "undefined"
         if self.df is None:
-            return f"{self.name}: {self.stat:.4g}. {self.note}"
+            return f"{self.stat:.4g}"
         law = "F({}, {})".format(*self.df) if isinstance(self.df, tuple) else f"chi2({self.df})"
         p = "p < 1e-99" if self.p < 1e-99 else f"p = {self.p:.3g}"
-        return f"{self.name}: {law} = {self.stat:.4g}, {p}. {self.note}".rstrip(" .")
+        return f"{law} = {self.stat:.4g}, {p}"

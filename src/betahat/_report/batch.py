@@ -90,7 +90,7 @@ class Summary(NamedTuple):
                 rows.append(["...", *[""] * (terms + 2)])
                 continue
             coef, se = estimates.coef[fit, y, :terms], estimates.se[fit, y, :terms]
-            r2 = f"{figures.r2[fit, y]:.4f}".replace("nan", "NaN")
+            r2 = text.fixed(figures.r2[fit, y], 4)
             shown = (number(value, 4, error) for value, error in zip(coef, se, strict=True))
             rows.append([self.name(int(fit)), f"{figures.nobs[fit]:,.0f}", r2, *shown])
             if not np.isnan(se).all():
@@ -131,9 +131,7 @@ class Summary(NamedTuple):
         parts = [
             text.paragraph(b) if isinstance(b, str) else text.table(*b) for b in self._blocks(True)
         ]
-        if self.notes:
-            parts.append(["Notes", *(line for n in self.notes for line in text.paragraph(n, "- "))])
-        return "\n\n".join(map("\n".join, parts))
+        return "\n".join(["\n\n".join(map("\n".join, parts)), *text.notes_section(self.notes)])
 
     def as_html(self) -> str:
         blocks = self._blocks(False)

@@ -15,7 +15,7 @@ from betahat._inference.model import INTERCEPT
 from betahat._inference.nesting import row_difference
 from betahat._report import text
 from betahat._report.summary import html_block, html_table, html_text, share
-from betahat._report.text import number, plain
+from betahat._report.text import fixed, number, plain
 
 Row: TypeAlias = Sequence[str]
 
@@ -152,8 +152,8 @@ def _statistics(estimate: Estimate) -> dict[str, str]:
         "Adjusted R-squared": share(stats.adj_r2),
         "Within R-squared": share(stats.r2_within) if formula.absorbed else "",
         "Sigma": number(stats.sigma),
-        "AIC": f"{stats.aic:.1f}".replace("nan", "NaN"),
-        "BIC": f"{stats.bic:.1f}".replace("nan", "NaN"),
+        "AIC": fixed(stats.aic, 1),
+        "BIC": fixed(stats.bic, 1),
         "Absorbed": ", ".join(map(term_label, formula.absorbed)),
         "Offset": ", ".join(offset.args[0].label for offset in formula.offsets),
         "Weights": ", ".join(filter(None, (design.weights, design.freq))),

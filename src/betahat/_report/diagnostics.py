@@ -117,10 +117,8 @@ class Diagnostics:
 
     def _parts(self) -> tuple[str, list[str], str]:
         found, response = self.verdict, self._estimate.model.responses[self._estimate.response]
-        passed = [f"Too slight to matter, or absent: {listing(found.passed, most=9)}."] * bool(
-            found.passed
-        )
-        closing = " ".join([*passed, *found.remarks])
+        passed = f"Not detected, or too slight to matter: {listing(found.passed, most=9)}."
+        closing = " ".join([passed, *found.remarks] if found.passed else found.remarks)
         return f"Checks of {response}: {found.headline}", list(map(str, found.findings)), closing
 
     def __repr__(self) -> str:

@@ -98,4 +98,4 @@ class Labelled(NDArrayOperatorsMixin):
             [name, *(text.number(v, 6) for v in row)]
             for name, row in zip(self.names, figures, strict=True)
         ]
-        return "\n".join(filter(None, text.table(header, rows, align=range(1, len(header)))))
+        return "\n".join(text.table(header, rows, align=range(1, len(header)))).lstrip("\n")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from importlib.resources import files
 from math import isnan
@@ -11,18 +12,18 @@ from typing import Any
 
 from jinja2 import Environment, StrictUndefined
 
-from betahat._errors import count, listing
-from betahat._files import atomic_path
+from betahat._errors import BetahatError, count, listing
+from betahat._files import atomic_path, real_path
 from betahat._inference.estimate import Estimate
 from betahat._report import summary
 from betahat._report.diagnostics import Diagnostics
 from betahat._report.explain import explain
 from betahat._report.gallery import exhibits
-from betahat._report.plots import require_not_input
 from betahat._report.text import plain
 from betahat._sources.chunk import Source
 
 _MOST_RESPONSES = 6  # that get checks and pictures, each from its own passes over the rows
+_OTHER_FORMATS = re.compile(r"\.(pdf|docx?|xlsx?|pptx?|odt|rtf|tex|md|txt|csv|json|png|jpe?g|svg)")
 
 
 def _response(estimate: Estimate, source: Source | None) -> dict[str, Any]:
@@ -45,11 +46,22 @@ def _byline(estimates: Sequence[Estimate], source: Source | None) -> str:
     return plain(text + ".")
 
 
+def require_page_name(path: str | PathLike[str]) -> None:
+    """Refuse a name under which other programs would fail to open the page."""
+    if _OTHER_FORMATS.fullmatch(suffix := Path(path).suffix.lower()):
+        raise BetahatError(
+            f"The report is a web page, not a {suffix} file: end its name in .html. "
+            "A browser can print it as a PDF."
+        )
+
+
 def write_report(
     estimates: Sequence[Estimate], source: Source | None, path: str | PathLike[str]
 ) -> None:
     """Write the report of a fit's responses. What needs the rows is left out if they are gone."""
-    require_not_input(path, source)
+    if real_path(path) in map(real_path, () if source is None else source.paths):
+        raise BetahatError(f"{path} holds the data of this fit. Write to another file.")
+    require_page_name(path)
     rows = source if source is not None and source.rereadable else None
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True

@@ -9,7 +9,7 @@ from math import isnan
 from betahat._inference.estimate import Estimate
 from betahat._inference.notes import notes
 from betahat._report import text
-from betahat._report.text import number, p_value, plain
+from betahat._report.text import fixed, number, p_value, plain
 
 _HEADER = ("", "Estimate", "Std. error", "t", "p", "95% low", "95% high")
 _MOST_TERMS = 12  # in the equation
@@ -43,18 +43,11 @@ def _coefficient_rows(estimate: Estimate) -> Iterator[list[str]]:
         if isnan(coef):
             yield [name, "dropped", *[""] * 5]
         else:
-            shown_t = (
-                f"{t:.2f}"
-                if abs(t) < 1e5
-                else number(t, 2)
-                if abs(t) < 1e7
-                else f"{t:.1e}".replace("nan", "NaN")
-            )
             yield [
                 name,
                 number(coef, 4, se),
                 number(se),
-                shown_t,
+                fixed(t, 2) if abs(t) < 1e5 else number(t, 2),
                 p_value(p),
                 number(low, 4, se),
                 number(high, 4, se),
@@ -64,7 +57,7 @@ def _coefficient_rows(estimate: Estimate) -> Iterator[list[str]]:
 def share(value: float) -> str:
     """Enough decimals to tell a nearly perfect fit from a perfect one."""
     decimals = next((d for d in range(4, 13) if round(value, d) < 1), 4)
-    return "NaN" if isnan(value) else f"{value:.{decimals}f}"
+    return fixed(value, decimals)
 
 
 def _statistics(estimate: Estimate) -> list[tuple[str, str]]:
@@ -77,8 +70,8 @@ def _statistics(estimate: Estimate) -> list[tuple[str, str]]:
         ("Adjusted R-squared", share(stats.adj_r2)),
         ("RMSE (divisor n)", number(stats.rmse)),
         ("Sigma (divisor df)", number(stats.sigma)),
-        ("AIC", f"{stats.aic:.1f}".replace("nan", "NaN")),
-        ("BIC", f"{stats.bic:.1f}".replace("nan", "NaN")),
+        ("AIC", fixed(stats.aic, 1)),
+        ("BIC", fixed(stats.bic, 1)),
     ]
     if model.absorbed:
         pairs.insert(4, ("Within R-squared", share(stats.r2_within)))
@@ -120,13 +113,12 @@ def as_text(*estimates: Estimate) -> str:
     lines: list[str] = []
     for estimate in estimates:
         lines += [*text.flow(equation(estimate)), ""]
-        lines += [*text.table(_HEADER, list(_coefficient_rows(estimate)), align=(1, 2, 5, 6)), ""]
+        if rows := list(_coefficient_rows(estimate)):
+            lines += [*text.table(_HEADER, rows, align=(1, 2, 5, 6)), ""]
         lines += [*_two_columns(_statistics(estimate)), ""]
     for title, value in _settings(estimates[0]):
         lines += text.paragraph(value, f"{title}: ", "    ")
-    if remarks := notes(*estimates):
-        lines += ["", "Notes", *(line for note in remarks for line in text.paragraph(note, "- "))]
-    return "\n".join(lines)
+    return "\n".join(lines + text.notes_section(notes(*estimates)))
 
 
 def html_text(value: str) -> str:
@@ -160,7 +152,8 @@ def as_html(*estimates: Estimate) -> str:
     parts = []
     for estimate in estimates:
         parts.append(f"<p><strong>{html_text(' '.join(equation(estimate)))}</strong></p>")
-        parts.append(html_table(_HEADER, list(_coefficient_rows(estimate))))
+        if rows := list(_coefficient_rows(estimate)):
+            parts.append(html_table(_HEADER, rows))
         pairs = _statistics(estimate)
         halves = "".join(html_table((), pairs[start::2]) for start in (0, 1))
         parts.append(f'<div style="display:flex;flex-wrap:wrap;gap:0 2em">{halves}</div>')

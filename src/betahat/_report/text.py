@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Iterable, Sequence
-from math import floor, isfinite, isnan, log10
+from math import ceil, floor, isfinite, isnan, log10
 from unicodedata import category, combining, east_asian_width
 
 WIDTH = 80
@@ -23,11 +23,15 @@ def plain(text: str) -> str:
     )
 
 
+def _is_wide(character: str) -> bool:
+    return east_asian_width(character) in "WF"
+
+
 def width(text: str) -> int:
     """The terminal cells that text fills."""
     if text.isascii():
         return len(text)
-    return sum(0 if combining(c) else 2 if east_asian_width(c) in "WF" else 1 for c in text)
+    return sum(0 if combining(c) else 1 + _is_wide(c) for c in text)
 
 
 def number(value: float, digits: int = 4, error: float = 0.0) -> str:
@@ -45,6 +49,11 @@ def number(value: float, digits: int = 4, error: float = 0.0) -> str:
     return scientific
 
 
+def fixed(value: float, decimals: int) -> str:
+    """`decimals` places, with no minus sign on a zero."""
+    return "NaN" if isnan(value) else f"{value:z.{decimals}f}"
+
+
 def p_value(p: float) -> str:
     if isnan(p):
         return "NaN"
@@ -60,32 +69,20 @@ def p_phrase(p: float) -> str:
 def on_the_point(cells: Sequence[str]) -> list[str]:
     """Pad numbers so that their decimal points line up."""
     tails = [len(cell) - (cell + ".").index(".") for cell in cells]
-    return [cell + " " * (max(tails) - tail) for cell, tail in zip(cells, tails, strict=True)]
+    longest = max(tails, default=0)
+    return [cell + " " * (longest - tail) for cell, tail in zip(cells, tails, strict=True)]
 
 
-def table(
-    header: Sequence[str], rows: Sequence[Sequence[str]], align: Iterable[int] = ()
-) -> list[str]:
-    """Lines of a table with names on the left; `align` lists the columns to line up on the point.
+def _sizes(columns: Iterable[Sequence[str]]) -> list[int]:
+    return [max(map(width, column)) + 2 for column in columns]
 
-    A name too long for the page gets a line of its own.
-    """
-    names, *columns = ([plain(row[j]) for row in (header, *rows)] for j in range(len(header)))
 
-    def total(columns: list[list[str]]) -> int:
-        return sum(max(map(width, column)) + 2 for column in columns)
-
-    align = set(align)
-    aligned = [[c[0], *on_the_point(c[1:])] if j in align else c for j, c in enumerate(columns, 1)]
-    longest = max(map(width, names))
-    if total(aligned) + min(longest, 16) <= WIDTH:
-        columns = aligned
-    sizes = [max(map(width, column)) + 2 for column in columns]
-    room = min(longest, max(WIDTH - sum(sizes), 1))
-    lines = []
+def _panel(names: Sequence[str], columns: Sequence[Sequence[str]]) -> list[str]:
+    sizes, lines = _sizes(columns), []
+    room = min(max(map(width, names)), max(WIDTH - sum(sizes), 1))
     for name, *cells in zip(names, *columns, strict=True):
         if width(name) > room:
-            lines += textwrap.wrap(name, WIDTH)
+            lines += paragraph(name)
             name = ""
         padded = (
             " " * (size - width(cell)) + cell for size, cell in zip(sizes, cells, strict=True)
@@ -94,12 +91,43 @@ def table(
     return lines
 
 
+def table(
+    header: Sequence[str], rows: Sequence[Sequence[str]], align: Iterable[int] = ()
+) -> list[str]:
+    """Lines of a table with names on the left; `align` lists the columns to line up on the point.
+
+    A name too long for the page gets a line of its own, and columns that would leave no room for
+    even a short one continue below.
+    """
+    names, *columns = ([plain(row[j]) for row in (header, *rows)] for j in range(len(header)))
+    align, longest = set(align), max(map(width, names))
+    aligned = [[c[0], *on_the_point(c[1:])] if j in align else c for j, c in enumerate(columns, 1)]
+    for chosen, margin in (aligned, 16), (columns, len("Intercept")):
+        if sum(_sizes(chosen)) + min(longest, margin) <= WIDTH:
+            return _panel(names, chosen)
+    chosen = aligned if max(_sizes(aligned)) <= 16 else columns
+    most = max((WIDTH - min(longest, 24)) // max(_sizes(chosen)), 1)
+    step = ceil(len(chosen) / ceil(len(chosen) / most))  # panels of about equal size
+    panels = (_panel(names, chosen[at : at + step]) for at in range(0, len(chosen), step))
+    return [line for panel in panels for line in ("", *panel)][1:]
+
+
 def paragraph(text: str, first: str = "", rest: str | None = None) -> list[str]:
     """Wrap text to the page after the prefix `first`."""
     indent = " " * len(first) if rest is None else rest
-    return textwrap.wrap(
-        plain(text), WIDTH, initial_indent=first, subsequent_indent=indent, break_on_hyphens=False
+    text, room = plain(text), WIDTH
+    if width(text) > len(text):  # textwrap counts characters, so a filler takes each second cell
+        text, room = "".join(c + "\0" * _is_wide(c) for c in text), WIDTH - 1
+    lines = textwrap.wrap(
+        text, room, initial_indent=first, subsequent_indent=indent, break_on_hyphens=False
     )
+    return [line.replace("\0", "") for line in lines]
+
+
+def notes_section(notes: Sequence[str]) -> list[str]:
+    """A blank line, a heading and the notes as a list; nothing if there are none."""
+    points = [line for note in notes for line in paragraph(note, "- ")]
+    return ["", "Notes", *points] if points else []
 
 
 def flow(parts: Iterable[str], indent: str = "    ") -> list[str]:

@@ -5,52 +5,42 @@ from typing import Annotated, Any
 from typer import Option
 
 import betahat as bh
-from betahat._report.text import plain
+from betahat._formula import expand
 from betahat.cli import grouped, options
+from betahat.cli.outputs import Outputs, not_with_absorbed, require_rereadable, writes_files
 from betahat.cli.scheduler import reads_on_workers
 from betahat.cli.summary_table import reads_summaries
 
 
-def _verdicts(result: Any) -> dict[str, bh.Diagnostics]:
-    fits = result if isinstance(result, bh.MultiFit) else [result]
-    return {fit.response: fit.diagnostics for fit in fits}
+def _checks(result: Any) -> list[bh.Diagnostics]:
+    return [fit.diagnostics for fit in (result if isinstance(result, bh.MultiFit) else [result])]
 
 
-def _print(result: Any, verdicts: dict[str, bh.Diagnostics], json: bool) -> None:
-    several = len(verdicts) > 1
-    if json:
-        checks = [verdict.to_dict() for verdict in verdicts.values()]
-        extra = {"checks": checks if several else checks[0]} if checks else {}
-        options.print_json(result.to_dict() | extra)
-        return
-    print(result)
-    for response, verdict in verdicts.items():
-        print(f"\n{plain(response)}:" * several, verdict, sep="\n")
+def _shown(result: Any, checks: list[bh.Diagnostics], json: bool) -> str:
+    if not json:
+        return "\n\n".join(map(str, [result, *checks]))
+    verdicts = [each.to_dict() for each in checks]
+    extra = {"checks": verdicts if verdicts[1:] else verdicts[0]} if verdicts else {}
+    return options.as_json(result.to_dict() | extra)
 
 
 @options.reads_files
 @reads_on_workers
 @reads_summaries
 @options.chooses_errors
+@writes_files
 def fit(
     formula: options.Formula,
     files: options.Files,
     read: options.Reader,
     errors: Any,
+    outputs: Outputs,
     weights: options.Weights = None,
     freq: options.Freq = None,
     by: grouped.By = None,
     output: grouped.Output = None,
     json: options.Json = False,
     check: Annotated[bool, Option("--check", help="Add a verdict on the assumptions.")] = False,
-    save: Annotated[str | None, Option(metavar="FILE", help="Write a model file.")] = None,
-    report: Annotated[str | None, Option(metavar="FILE", help="Write an HTML report.")] = None,
-    plot: Annotated[
-        str | None, Option(metavar="FILE", help="Write a picture: .png, .svg or .pdf.")
-    ] = None,
-    plot_kind: Annotated[
-        str | None, Option(metavar="KIND", help="For --plot: line, diagnostics, qq...")
-    ] = None,
 ) -> None:
     """Fit a linear model and print its summary.
 
@@ -62,24 +52,21 @@ def fit(
       betahat fit "wage ~ tenure | firm + year" panel.csv --cluster firm
     """
     if by:
-        others = {"--check": check, "--save": save, "--report": report, "--plot": plot or plot_kind}
+        others = {"--check": check, **outputs.named, "--plot-kind": outputs.plot_kind}
         others["--vcov, --cluster or --lags"] = errors not in (None, "iid")
-        grouped.fit_by(formula, read(files), by, weights, freq, output, json, others)
+        data = read(files)
+        others["--summary"] = isinstance(data, bh.Moments)
+        grouped.fit_by(formula, data, by, weights, freq, output, json, others)
         return
     if output:
         raise bh.BetahatError("-o writes the table of --by. For one fit, use --json or --save.")
-    if plot_kind and not plot:
-        raise bh.BetahatError("--plot-kind needs --plot FILE.")
+    absorbed = bool(expand(formula).absorbed)
+    if check:
+        if absorbed:
+            raise not_with_absorbed("--check")
+        require_rereadable(files, "--check")
+    outputs.require_possible(files, absorbed)
     result = bh.ols(formula, read(files), weights=weights, freq=freq, vcov=errors or "iid")
-    verdicts = _verdicts(result) if check else {}
-    if save:
-        result.save(save)
-    _print(result, verdicts, json)
-    if report:
-        result.report(report)
-    if plot:
-        from betahat._report.plots import save_plot
-
-        if not isinstance(result, bh.Fit | bh.MultiFit):
-            raise bh.BetahatError("--plot needs a table with n, means and SDs.")
-        save_plot(result._estimates, result._source, plot, plot_kind)
+    shown = _shown(result, _checks(result) if check else [], json)
+    outputs.write(result)
+    print(shown)

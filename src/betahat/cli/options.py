@@ -10,7 +10,21 @@ from typer import Argument, Option
 
 import betahat as bh
 
-Formula = Annotated[str, Argument(help="Such as 'y ~ x + log(z) + group'.", show_default=False)]
+
+def _whole_formula(text: str) -> str:
+    """A shell splits an unquoted formula at its spaces, so only the response arrives."""
+    if "~" not in text:
+        raise bh.BetahatError(
+            f"{text!r:.60} is not a formula. Put the formula first and in quotes, and then the "
+            'files: "y ~ x + z" data.csv'
+        )
+    return text
+
+
+Formula = Annotated[
+    str,
+    Argument(help="Such as 'y ~ x + log(z) + group'.", show_default=False, callback=_whole_formula),
+]
 Files = Annotated[
     list[str], Argument(help="Files, globs or folders; - is standard input.", show_default=False)
 ]
@@ -78,5 +92,9 @@ reads_files = option_group("read", _reader)  # read(files) gives the data
 chooses_errors = option_group("errors", _covariance)  # None if the user did not choose
 
 
+def as_json(value: Any) -> str:
+    return json.dumps(value, allow_nan=False)
+
+
 def print_json(value: Any) -> None:
-    print(json.dumps(value, allow_nan=False))
+    print(as_json(value))

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
-from os import PathLike
 from typing import Any
 
 from betahat._errors import BetahatError, listing, suggestion
-from betahat._files import real_path
 from betahat._inference.estimate import Estimate
 from betahat._report.plots import canvas, checks, lines, terms
 from betahat._report.plots.series import Panel, gather
 from betahat._sources.chunk import Source
 
-__all__ = ["KINDS", "WITH_ABSORBED", "default_kind", "plot", "require_not_input", "save_plot"]
+__all__ = ["KINDS", "WITH_ABSORBED", "canvas", "default_kind", "draw", "kind_named"]
 
 KINDS: dict[str, Callable[..., list[Panel]]] = {
     "line": lines.line,
@@ -34,15 +32,25 @@ WITH_ABSORBED = ("observed", "residuals", "predictors", "coefficients")
 
 
 def default_kind(estimate: Estimate, source: Source | None) -> str:
-    if source is None or not source.rereadable or not estimate.model.p:
+    model = estimate.model
+    if source is None or not source.rereadable or not (model.p or model.absorbed):
         return "coefficients"
-    return "line" if not estimate.model.absorbed and lines.Curve.of(estimate) else "observed"
+    return "line" if not model.absorbed and lines.Curve.of(estimate) else "observed"
+
+
+def kind_named(kind: Any) -> str:
+    """The key in `KINDS` that a user's spelling stands for."""
+    name = str(kind).lower().replace("_", "-")
+    if name in KINDS:
+        return name
+    advice = "To write a file, use fit.plot().savefig(path)." if "." in name else ""
+    raise BetahatError(
+        f"There is no plot of the kind {kind!r:.60}. {advice or suggestion(name, KINDS)}"
+    )
 
 
 def _panels(estimate: Estimate, source: Source | None, kind: Any, options: Any) -> list[Panel]:
-    name = str(default_kind(estimate, source) if kind is None else kind).lower().replace("_", "-")
-    if name not in KINDS:
-        raise BetahatError(f"There is no plot of the kind {kind!r}. {suggestion(name, KINDS)}")
+    name = default_kind(estimate, source) if kind is None else kind_named(kind)
     if name not in WITH_ABSORBED:
         estimate.model.require_explicit(f"The {name} plot")
     known = list(inspect.signature(KINDS[name]).parameters)[1:]
@@ -52,9 +60,15 @@ def _panels(estimate: Estimate, source: Source | None, kind: Any, options: Any) 
     return KINDS[name](estimate, **options)
 
 
-def _draw(
-    estimates: Sequence[Estimate], source: Source | None, kind: Any, ax: Any, options: Any
+def draw(
+    estimates: Sequence[Estimate],
+    source: Source | None,
+    kind: Any,
+    ax: Any = None,
+    /,
+    **options: Any,
 ) -> Any:
+    """Draw one of `KINDS` for each response in turn, on `ax` or new axes, and return the figure."""
     plans = [_panels(estimate, source, kind, options) for estimate in estimates]
     panels = [panel for plan in plans for panel in plan]
     height = panels[0].height
@@ -65,32 +79,3 @@ def _draw(
     for one, panel, scatter in zip(axes, panels, scatters, strict=True):
         panel.draw(one, scatter)
     return canvas.figure_of(axes[0])
-
-
-def plot(
-    estimate: Estimate,
-    source: Source | None,
-    kind: str | None = None,
-    ax: Any = None,
-    **options: Any,
-) -> Any:
-    """Draw one of `KINDS` on `ax`, or on new axes, and return the figure."""
-    return _draw([estimate], source, kind, ax, options)
-
-
-def require_not_input(path: str | PathLike[str], source: Source | None) -> None:
-    """Refuse to write over a file that the rows come from."""
-    if source is not None and real_path(path) in map(real_path, source.paths):
-        raise BetahatError(f"{path} holds the data of this fit. Write to another file.")
-
-
-def save_plot(
-    estimates: Sequence[Estimate],
-    source: Source | None,
-    path: str | PathLike[str],
-    kind: str | None = None,
-) -> None:
-    """Write one picture file, with the panels of each response in turn."""
-    require_not_input(path, source)
-    canvas.image_format(path)
-    canvas.save_figure(_draw(estimates, source, kind, None, {}), path)

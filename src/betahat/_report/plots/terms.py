@@ -135,7 +135,7 @@ def coefficients(
     model = estimate.model
     chosen = _chosen(estimate, terms, MOST_COEFFICIENTS) or np.flatnonzero(model.kept).tolist()
     if not chosen:
-        raise BetahatError("Every coefficient was dropped from the fit, so none can be shown.")
+        raise BetahatError("The fit estimates no coefficient, so none can be shown.")
     values, margins = estimate.coef[chosen], estimate.critical_t(level) * estimate.se[chosen]
     if standardised:
         if np.isnan(estimate.std_coef[chosen]).any():
@@ -162,6 +162,8 @@ def coefficients(
             _say_part(ax, f"the {len(chosen)} of {slopes:,} slopes with the largest |t|")
         y = target_name(estimate)
         unit = f"SDs of {y} per SD" if standardised else f"change in {y} per unit"
+        if model.intercept and 0 in chosen:  # which is a level, not a change
+            unit = "estimate"
         title = "Standardised" if standardised else "Coefficients"
         describe(ax, f"{title}, {100 * level:g}% intervals", unit, "")
 

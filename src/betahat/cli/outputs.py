@@ -1,0 +1,99 @@
+"""The files that `betahat fit` writes: checked before the fit, and written all or none."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from typer import Option
+
+import betahat as bh
+from betahat._files import atomic_path, real_path
+from betahat._sources import paths
+from betahat.cli import options
+
+
+class _TrialError(Exception):
+    """Abandons a file that was begun only to learn whether it can be written."""
+
+
+@dataclass(frozen=True)
+class Outputs:
+    save: Annotated[str | None, Option(metavar="FILE", help="Write a model file.")] = None
+    report: Annotated[str | None, Option(metavar="FILE", help="Write an HTML report.")] = None
+    plot: Annotated[
+        str | None, Option(metavar="FILE", help="Write a picture: .png, .svg or .pdf.")
+    ] = None
+    plot_kind: Annotated[
+        str | None, Option(metavar="KIND", help="For --plot: line, diagnostics, qq...")
+    ] = None
+
+    @property
+    def named(self) -> dict[str, str]:
+        """The paths that were given, by their options."""
+        given = {"--save": self.save, "--report": self.report, "--plot": self.plot}
+        return {flag: path for flag, path in given.items() if path is not None}
+
+    def require_possible(self, files: Sequence[str], absorbed: bool) -> None:
+        """Refuse what no fit of these files could write."""
+        if self.plot_kind is not None and self.plot is None:
+            raise bh.BetahatError("--plot-kind needs --plot FILE.")
+        if self.named:
+            self._require_free(files)
+        if self.report:
+            from betahat._report.page import require_page_name
+
+            require_page_name(self.report)
+        if self.plot:
+            from betahat._report import plots
+
+            plots.canvas.image_format(self.plot)
+            kind = plots.kind_named(self.plot_kind or "coefficients")
+            if absorbed and kind not in plots.WITH_ABSORBED:
+                raise not_with_absorbed(f"The {kind} plot")
+            if kind != "coefficients":
+                require_rereadable(files, f"The {kind} plot")
+
+    def _require_free(self, files: Sequence[str]) -> None:
+        entries = (entry for file in files for entry in paths.expand(file))
+        taken = {real_path(entry.path): "an input" for entry in entries if entry.path}
+        for flag, path in self.named.items():
+            if path in ("", "-"):
+                raise bh.BetahatError(f"{flag} needs the name of a file.")
+            if (target := real_path(path)) in taken:
+                raise bh.BetahatError(
+                    f"{path} is also {taken[target]}, which {flag} would replace. Write elsewhere."
+                )
+            taken[target] = f"the file of {flag}"
+            with suppress(_TrialError), atomic_path(path):
+                raise _TrialError
+
+    def write(self, result: Any) -> None:
+        if self.named and not isinstance(result, bh.Fit | bh.MultiFit):
+            raise bh.BetahatError(f"{next(iter(self.named))} needs a table with n, means and SDs.")
+        with ExitStack() as drafts:  # they take their places only if nothing fails
+            if self.plot:
+                from betahat._report.plots import canvas, draw
+
+                figure = draw(result._estimates, result._source, self.plot_kind)
+                canvas.save_figure(figure, drafts.enter_context(atomic_path(self.plot)))
+            if self.report:
+                result.report(drafts.enter_context(atomic_path(self.report)))
+            if self.save:  # last, and not as a draft, because it locks its own path
+                result.save(self.save)
+
+
+def not_with_absorbed(what: str) -> bh.BetahatError:
+    return bh.BetahatError(
+        f"{what} is not available with absorbed effects. Write them as factors: y ~ x + C(firm)."
+    )
+
+
+def require_rereadable(files: Sequence[str], what: str) -> None:
+    if paths.STANDARD_INPUT in files:
+        raise bh.BetahatError(
+            f"{what} reads the rows again, which standard input does not allow. Pass a file."
+        )
+
+
+writes_files = options.option_group("outputs", Outputs)
