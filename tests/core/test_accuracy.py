@@ -156,3 +156,32 @@ def test_magnitudes_within_the_limit_are_right(x_scale, y_scale):
     X, y = awkward("nearer", 50, np.random.default_rng(11))
     fit, plain = bh.ols_arrays(X * x_scale, y * y_scale), bh.ols_arrays(X, y)
     np.testing.assert_allclose(fit.t, plain.t, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "right",
+    [
+        "scale(c) + scale(k)",
+        "c + I(k - 273.15)",
+        "c + poly(k, 1)",
+        "log(a) + log(b) + log(ab)",
+        "gain + I(revenue - cost)",
+        "c + sin(3.141592653589793 * month)",
+    ],
+)
+def test_rounding_is_carried_through_transforms(right, tmp_path):
+    rng = np.random.default_rng(12)
+    c, (a, b) = rng.uniform(15, 25, 100), rng.uniform(1, 1.1, (2, 100))
+    single = {"c": c, "k": c + 273.15, "a": a, "b": b, "ab": a * b}
+    data = {name: values.astype("f4") for name, values in single.items()}
+    data |= {"gain": c, "cost": 1e7 * a, "revenue": 1e7 * a + c, "month": np.arange(100)}
+    fit = bh.ols(f"y ~ {right}", data | {"y": c + rng.normal(size=100)})
+    fit.save(tmp_path / "model.json")
+    for result in fit, bh.load(tmp_path / "model.json"):
+        assert np.flatnonzero(np.isnan(result.coef)).tolist() == [len(fit.names) - 1]
+
+
+def test_a_response_of_a_few_float32_steps_is_fitted():
+    x, noise = np.random.default_rng(13).normal(size=(2, 100))
+    y = (1e6 + (x + noise) / 20).astype("f4")
+    assert_promise(bh.ols_arrays(x, y), exact_fit(x[:, None], y))

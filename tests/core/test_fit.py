@@ -116,6 +116,7 @@ def test_undefined_statistics_are_nan_with_a_note():
     assert np.isnan([*exact.p, exact.stats.f, flat.stats.r2, *flat.t]).all()
     assert "exactly" in exact.notes[0]
     assert "constant" in flat.notes[0]
+    assert np.abs(flat.residuals()).max() < 1e-15
 
 
 def test_a_later_pass_refuses_changed_rows():

@@ -153,3 +153,21 @@ def fuzz(count, seed=0):
 
 def test_random_formulas_are_fitted_or_refused():
     assert fuzz(1500) > 150
+
+
+def test_comparisons_use_the_precision_of_the_column():
+    dose, y = np.array([0.1, 0.2, 0.3] * 4), np.arange(12.0) ** 2
+    formula = "y ~ I(dose == 0.2) + I(0.2 < dose)"
+    single, double = (bh.ols(formula, {"dose": dose.astype(t), "y": y}) for t in ("f4", "f8"))
+    np.testing.assert_array_equal(single.coef, double.coef)
+    data = {"id": 2**60 + np.arange(12) % 3, "y": y}
+    with pytest.raises(bh.BetahatError, match="quotes"):
+        bh.ols(f"y ~ I(id == {2**60 + 1})", data)
+    assert bh.ols(f"y ~ I(id == '{2**60 + 1}')", data).coef[0] == y[data["id"] != 2**60 + 1].mean()
+
+
+def test_a_factor_with_one_level_is_dropped_unless_it_is_the_constant(houses):
+    oslo = houses[houses.town == "Oslo"]
+    fit = bh.ols("price ~ town + area", oslo)
+    assert fit.notes == ["Dropped town: it has only one level, 'Oslo'."]
+    np.testing.assert_allclose(bh.ols("price ~ 0 + town + area", oslo).coef, fit.coef)

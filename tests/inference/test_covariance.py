@@ -146,3 +146,35 @@ def test_95_percent_intervals_cover(noise, right, wrong):
     covered, naive = np.mean(hits, axis=(0, 2))
     assert 0.93 <= covered <= 0.97  # three standard errors of 1,000 draws
     assert wrong is None or naive < 0.85
+
+
+@pytest.mark.parametrize("kind", KINDS[:5] + KINDS[6:], ids=str)
+@pytest.mark.parametrize("loud", [1e3, 1e9])
+@pytest.mark.parametrize("intercept", [True, False])
+def test_quiet_levels_keep_their_digits_beside_a_noisy_one(houses, kind, loud, intercept):
+    data = houses[:45].assign(y=lambda d: d.rent * np.where(d.town == "Tromsø", loud, 1))
+    levels = 1.0 * pd.get_dummies(data.town, drop_first=intercept).to_numpy()
+    X = np.column_stack([levels, levels * data[["area"]].to_numpy()])
+    X = np.column_stack([X[:, :2], data.area, X[:, 2:]]) if intercept else X
+    exact = exact_fit(X, data.y, intercept=intercept)
+    rows = fractions(np.column_stack([np.ones(45), X]) if intercept else X)
+    residuals = fractions(data.y) - rows @ exact.rational_coef
+    want = np.sqrt(by_definition(rows, residuals, exact.inverse, kind, data).diagonal())
+    fit = bh.ols("y ~ town * area" if intercept else "y ~ 0 + town / area", data, vcov=kind)
+    assert digits(fit.se, want) > 10
+
+
+def test_errors_that_vanish_are_zero_and_not_rounding(houses):
+    fit = bh.ols("price ~ town", houses, vcov=bh.cluster("town"))
+    assert fit.se.tolist() == [0, 0, 0]
+    assert np.isnan([*fit.p, fit.stats.f]).all()
+    assert any("errors are 0" in note for note in fit.notes)
+
+
+def test_the_repair_of_an_indefinite_matrix_does_not_depend_on_the_order_of_terms(houses):
+    data, kind = houses.assign(area=houses.area * 1e9), bh.cluster("town", "kind")
+    fit, other = (
+        bh.ols(f"price ~ {r}", data, vcov=kind) for r in ("area + age + w", "w + age + area")
+    )
+    assert any("indefinite" in note for note in fit.notes)
+    assert_allclose(fit.se, other.se[fit.names], rtol=1e-9)

@@ -14,8 +14,8 @@ from betahat._core.dd import DD, Floats, power_of_two, rounded
 SMALLEST_SHARE = 1e-21
 # A residual share below this is the moments' own rounding.
 EXACT_FIT_SHARE = 1e-29
-# A value that was computed elsewhere has been rounded a few times.
-ROUNDINGS = 4
+# A value that was computed elsewhere has been rounded several times; this allows for a dozen.
+ROUNDINGS = 2
 
 
 class Noise(NamedTuple):
@@ -59,13 +59,14 @@ class Solution(NamedTuple):
         return (self.whitener.rescaled(1 / size) @ vectors.rescaled(size[:, None])).hi
 
 
-def solve(cross: DD, predictors: int, noise: Noise, rows: float) -> Solution:
+def solve(cross: DD, predictors: int, noise: Noise, rows: float, exact: bool = False) -> Solution:
     """Regress the last columns of a cross-product matrix on its first `predictors`."""
     p, squares = predictors, cross.hi.diagonal()
     scale = 1 / power_of_two(np.sqrt(np.abs(squares)))
     noise = noise._replace(squares=noise.squares * scale**2)
     unit = cross.rescaled(scale[:, None] * scale)
-    solved = _solve_in_float64(unit, p, noise, rows) or _solve_in_extended(unit, p, noise)
+    solved = None if exact else _solve_in_float64(unit, p, noise, rows)
+    solved = solved or _solve_in_extended(unit, p, noise, exact)
 
     to_units, y_scale = scale[:p], scale[p:]
     reach = 1 + (solved.slopes.hi**2).sum(axis=0)
@@ -158,7 +159,7 @@ def _input_noise(noise: Noise, cross: Floats, weights: Floats) -> float:
     return total
 
 
-def _solve_in_extended(unit: DD, p: int, noise: Noise) -> Solution:
+def _solve_in_extended(unit: DD, p: int, noise: Noise, exact: bool) -> Solution:
     work, pivots, kept = unit[:p].copy(), DD(np.ones(p)), np.ones(p, bool)
     squares, dependencies = unit.hi.diagonal(), []
 
@@ -177,9 +178,9 @@ def _solve_in_extended(unit: DD, p: int, noise: Noise) -> Solution:
             return True
         matters = (parts[:j] > max(1e3 * pivot.hi, 1e-18 * parts.max())) & (not constant)
         combination = np.concatenate([-weights[:j] * (not constant), np.zeros(p - j)])
-        exact = bool(explained or pivot.hi <= 1e-28 * parts.sum())
+        is_exact = bool(explained or pivot.hi <= 1e-28 * parts.sum())
         dependencies.append(
-            Dependency(j, combination, tuple(np.flatnonzero(matters).tolist()), exact)
+            Dependency(j, combination, tuple(np.flatnonzero(matters).tolist()), is_exact)
         )
         kept[j], work[j] = False, 0.0
         return False
@@ -189,7 +190,7 @@ def _solve_in_extended(unit: DD, p: int, noise: Noise) -> Solution:
     work = work * (1 / pivots.sqrt())[:, None]
     whitener, effects = work[:, :p], work[:, p:]
     sse = (unit.diagonal()[p:] - (effects * effects).sum()).hi
-    cancels = np.abs(whitener.hi).max(initial=0) > 100
+    cancels = exact or np.abs(whitener.hi).max(initial=0) > 100
     slopes = whitener.T @ effects
     return Solution(
         kept,

@@ -49,6 +49,7 @@ class Predictor(NamedTuple):
     term: int
     parts: Mapping[int, float]  # the summary's columns that add up to it; none for an empty cell
     columns: frozenset[str]  # the inputs that its numeric part is computed from
+    numeric: int = INDICATOR  # that part, among the summary's columns
 
 
 @dataclass(frozen=True)
@@ -230,7 +231,7 @@ def _term_predictors(
                     parts[place[key]] = prod(sign for _, sign in cell)
         name = ":".join(c.label if isinstance(c, Piece) else c[0] for c in chosen)
         inputs = design.inputs[multiplier] if numeric else frozenset()
-        predictors.append(Predictor(name, index, parts, inputs))
+        predictors.append(Predictor(name, index, parts, inputs, multiplier))
     return predictors
 
 

@@ -17,6 +17,7 @@ from betahat._design.design import Design, Piece, Product, factor_input
 from betahat._errors import BetahatError
 from betahat._formula import Node
 from betahat._formula.functions import option
+from betahat._formula.syntax import COMPARISONS
 from betahat._sources.chunk import Chunk, Labels
 
 _ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
@@ -60,9 +61,16 @@ def _days(text: str) -> np.float64:
 class Evaluator:
     """The values of one chunk. Call it with NumPy's floating-point warnings off."""
 
-    def __init__(self, design: Design, chunk: Chunk, exact: bool = False) -> None:
-        self.design, self.chunk, self.exact = design, chunk, exact
-        self._rough = Evaluator(design, chunk) if exact else None
+    def __init__(
+        self,
+        design: Design,
+        chunk: Chunk,
+        exact: bool = False,
+        judge: Evaluator | None = None,  # of comparisons
+        stretch: float = 1.0,  # of the formula's fractions, to see how much they matter
+    ) -> None:
+        self.design, self.chunk, self.exact, self.stretch = design, chunk, exact, stretch
+        self._rough = Evaluator(design, chunk) if exact else judge
         self._known: dict[Node, Any] = {}
 
     @property
@@ -116,7 +124,7 @@ class Evaluator:
                 values = self.input(node.value)
                 return values if isinstance(values, DD) else np.asarray(values, np.float64)
             case "number":
-                return np.float64(node.value)
+                return np.float64(node.value * self.stretch if node.value % 1 else node.value)
             case "text":
                 return _days(node.value)
             case "group":
@@ -134,12 +142,27 @@ class Evaluator:
         # Truth is always judged in float64, so that both precisions split the rows alike.
         evaluator = self if node.value[0] in _ARITHMETIC else self.rough
         result, *operands = map(evaluator.value, node.args)
+        if node.value[0] in COMPARISONS:
+            result, operands[0] = self._comparable(node, result, operands[0])
         for symbol, operand in zip(node.value, operands, strict=True):
             arithmetic = _ARITHMETIC.get(symbol)
             result = (
                 arithmetic(result, operand) if arithmetic else self._logic(symbol, result, operand)
             )
         return result
+
+    def _comparable(self, comparison: Node, *sides: Any) -> list[Any]:
+        """Round a number as the column beside it was: float32's 0.2 equals 0.2."""
+        names = [side.bare().value for side in comparison.args if side.bare().kind == "name"]
+        if len(names) != 1 or all(map(np.ndim, sides)):
+            return list(sides)
+        rounding, number = self.design.types[names[0]].rounding, min(sides, key=np.ndim)
+        if not rounding and 2**53 <= abs(number) < 2**64 and comparison.value[0] in ("==", "!="):
+            raise BetahatError(
+                f"In {comparison.label}, put so long a number in quotes to match it exactly."
+            )
+        kind = {2.0**-24: np.float32, 2.0**-11: np.float16}.get(rounding, np.float64)
+        return [side if np.ndim(side) else np.float64(kind(side)) for side in sides]
 
     @staticmethod
     def _logic(symbol: str, a: Any, b: Any) -> Any:

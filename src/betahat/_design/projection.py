@@ -35,6 +35,10 @@ class Projection:
     effects: Lookups | None = None
 
     @property
+    def outputs(self) -> int:
+        return self.numeric.shape[0]
+
+    @property
     def exact(self) -> bool:
         """Whether its terms cancel so far that float64 would not do."""
         return self.cancellation > _MOST_CANCELLATION
@@ -67,7 +71,7 @@ class Projection:
         return Projection(coding, shift, dense, weights[:, width:], float(ratios.max(initial=0)))
 
     def take(self, outputs: Sequence[int]) -> Projection:
-        if len(outputs) == self.numeric.shape[0]:
+        if len(outputs) == self.outputs:
             return self
         chosen, effects = list(outputs), self.effects
         if effects:

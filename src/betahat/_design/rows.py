@@ -13,13 +13,14 @@ from numpy.typing import NDArray
 
 from betahat import _limits
 from betahat._core.columns import Codes, Column, Columns, Kernels, Mask, kernels
-from betahat._core.dd import DD, Floats, rounded
+from betahat._core.dd import Floats, rounded
 from betahat._core.levels import Block, combine_codes
 from betahat._core.summary import LARGEST, SMALLEST, Rounding
-from betahat._design.design import Design, FactorSet, Product, factor_input, too_many_columns
+from betahat._design.design import Design, FactorSet, Piece, Product, factor_input, too_many_columns
 from betahat._design.evaluate import Evaluator, is_long_integer
+from betahat._design.rounding import Sample
 from betahat._errors import BetahatError
-from betahat._formula import Node, quote
+from betahat._formula import quote
 from betahat._sources.chunk import FLOAT64_ROUNDING, Chunk, Labels
 
 
@@ -33,20 +34,6 @@ class Omitted(NamedTuple):
 
 def label(product: Product) -> str:
     return ":".join(piece.label for piece in product)
-
-
-def _is_compound(product: Product) -> bool:
-    """Whether a rounded value goes on into another step, where it may cancel."""
-    return any(
-        inner.kind not in ("name", "number", "text", "option")
-        for piece in product
-        for inner in (n for arg in _unwrapped(piece.node).args for n in _unwrapped(arg).walk())
-    )
-
-
-def _unwrapped(node: Node) -> Node:
-    wrapper = node.kind == "group" or (node.kind == "call" and node.value in ("I", "offset"))
-    return _unwrapped(node.args[0]) if wrapper else node
 
 
 class Rows:
@@ -156,20 +143,21 @@ class Rows:
         ]
         if not any(inexact):
             return None
-        absolute, sample = np.zeros(self.width), None
-        for j, product in enumerate(design.numeric[: self.width]):
-            if design.plain[j] is None and (
-                _is_compound(product) or design.inputs[j] & chunk.remainders.keys()
-            ):
-                sample = sample or Evaluator(
-                    design, _every(max(1, chunk.size // 64), chunk), exact=True
-                )
-                error = (DD.of(sample.column(product)) - sample.rough.column(product)).hi
-                error = error[np.isfinite(error)]
-                absolute[j] = np.sqrt(error @ error / max(len(error), 1))
-        return Rounding(
-            FLOAT64_ROUNDING * np.array(inexact), absolute, lambda: self.values(exact=True)
-        )
+        relative, absolute = FLOAT64_ROUNDING * np.array(inexact), np.zeros(self.width)
+        for j, name in enumerate(design.plain[: self.width]):
+            if name is None:
+                absolute[j] = self._sample.arithmetic_error(j)
+        return Rounding(relative, absolute, lambda: self.values(exact=True))
+
+    def blur(self, weight: float) -> dict[frozenset[Piece], float]:
+        """The sums of squares that the inputs' rounding could put into transformed columns."""
+        computed = (j for j, name in enumerate(self.design.plain) if name is None)
+        noise = ((self.design.numeric[j], self._sample.input_noise(j)) for j in computed)
+        return {frozenset(product): weight * square for product, square in noise if square}
+
+    @cached_property
+    def _sample(self) -> Sample:
+        return Sample(self.design, self.chunk)
 
     def omitted(self) -> Omitted:
         """Account for the skipped rows, refusing any that is not just missing or weightless."""
@@ -238,16 +226,4 @@ def too_many_levels(factor_set: FactorSet, levels: int) -> BetahatError:
     return too_many_columns(
         f"{name} has {levels:,} levels or more",
         f"If it is an id, leave it out, or absorb it: y ~ x | {name}",
-    )
-
-
-def _every(step: int, chunk: Chunk) -> Chunk:
-    return Chunk(
-        len(range(0, chunk.size, step)),
-        {name: values[::step] for name, values in chunk.numbers.items()},
-        {
-            name: labels._replace(codes=labels.codes[::step])
-            for name, labels in chunk.labels.items()
-        },
-        {name: values[::step] for name, values in chunk.remainders.items()},
     )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from itertools import islice
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from betahat import _limits
 from betahat._core.summary import OutOfRangeError, Summary, summarise
-from betahat._design.design import Design
+from betahat._design.design import Design, Piece
 from betahat._design.provenance import (
     FileRecord,
     ModelFile,
@@ -34,6 +34,7 @@ class Tally(NamedTuple):
     notes: tuple[str, ...] = ()  # from the source
     files: tuple[FileRecord, ...] = ()
     model_files: tuple[ModelFile, ...] = ()  # that these rows were loaded from
+    blur: Mapping[frozenset[Piece], float] = {}  # see `Rows.blur`
 
     @property
     def rows_read(self) -> int:
@@ -73,7 +74,10 @@ def tally_rows(rows: Rows, summariser: Callable[..., Summary] = summarise) -> Ta
         log_weights = float((logs if rows.freq is None else logs * rows.freq[kept]).sum())
     spellings = frozenset((name, word) for name, words in chunk.spellings.items() for word in words)
     files = (chunk_record(design, chunk, count, summary.numeric),) if chunk.origin else ()
-    return Tally(summary, count, nobs, log_weights, omitted, spellings, chunk.notes, files)
+    blur = {} if all(design.plain) else rows.blur(float(summary.numeric.weight.hi))
+    return Tally(
+        summary, count, nobs, log_weights, omitted, spellings, chunk.notes, files, (), blur
+    )
 
 
 def tally_chunk(design: Design, large: bool, chunk: Chunk) -> Tally:
@@ -98,6 +102,7 @@ def merge_tallies(design: Design, a: Tally, b: Tally) -> Tally:
         tuple(dict.fromkeys(a.notes + b.notes)),
         joined(a.files, b.files),
         a.model_files + b.model_files,
+        Counter(a.blur) + Counter(b.blur),
     )
 
 

@@ -22,6 +22,7 @@ class Covariance(NamedTuple):
     meat: Floats | None = None  # responses x k x k; None stands for sigma**2 times the identity
     df: int | None = None  # of t and F, if not the residual degrees of freedom
     notes: tuple[str, ...] = ()
+    matrix: Floats | None = None  # B M B' itself, where there is a meat, with all of its digits
 
 
 class Stats(NamedTuple):
@@ -96,18 +97,17 @@ class Estimate:
 
     @cached_property
     def se(self) -> Floats:
-        basis = self.model.basis
-        if self.covariance.meat is None:  # roots first, so that extreme units cannot overflow
-            se = np.sqrt(self.model.unscaled_variances) * sqrt(self.variance)
+        if self.covariance.matrix is None:
+            se = np.sqrt(self.model.unscaled_variances * self.variance)
         else:
-            se = np.sqrt(np.einsum("ij,ij->i", self.times_meat(basis), basis).clip(0))
+            se = np.sqrt(self.covariance.matrix[self.response].diagonal().clip(0))
         return np.where(self.model.kept, se, nan)
 
     @cached_property
     def vcov(self) -> Floats:
-        basis, kept = self.model.basis, self.model.kept
-        matrix = self.times_meat(basis) @ basis.T
-        return np.where(kept & kept[:, None], (matrix + matrix.T) / 2, nan)
+        basis, kept, robust = self.model.basis, self.model.kept, self.covariance.matrix
+        matrix = basis @ basis.T * self.variance if robust is None else robust[self.response]
+        return np.where(kept & kept[:, None], matrix, nan)
 
     @cached_property
     def t(self) -> Floats:

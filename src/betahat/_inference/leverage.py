@@ -42,7 +42,7 @@ class Leverage:
     @property
     def width(self) -> int:
         """The numbers that it holds for each row."""
-        return self.projection.numeric.shape[0]
+        return self.projection.outputs
 
     def __call__(self, rows: Rows) -> Floats:
         """NaN in skipped rows. Multiply by a row's analytic weight for its hat value."""

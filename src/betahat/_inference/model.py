@@ -11,13 +11,14 @@ from numpy.typing import NDArray
 
 from betahat._core.dd import DD, Floats, power_of_two, rounded
 from betahat._core.moments import Moments
-from betahat._core.solver import SMALLEST_SHARE, Noise, Solution, solve
+from betahat._core.solver import ROUNDINGS, SMALLEST_SHARE, Noise, Solution, solve
 from betahat._design.coding import Coding, code
 from betahat._design.design import Design
 from betahat._design.effects import Absorbed, Lookups
 from betahat._design.projection import Projection
 from betahat._design.tally import Tally
 from betahat._errors import BetahatError, count, listing
+from betahat._sources.chunk import FLOAT64_ROUNDING
 
 INTERCEPT = "Intercept"
 
@@ -34,6 +35,7 @@ class Model:
     noise: Noise
     solution: Solution
     absorbed: Absorbed | None = None
+    exact: bool = False  # whether every projection is in extended precision
 
     @property
     def intercept(self) -> bool:
@@ -134,6 +136,8 @@ class Model:
         projection = Projection.of(
             self.design, self.coding, self.tally.summary, matrix, at_mean, size
         )
+        if self.exact:
+            projection = replace(projection, cancellation=np.inf)
         if absorbed := self.absorbed:
             return replace(
                 projection, effects=Lookups(absorbed.effects, absorbed.components, tuple(effects))
@@ -150,7 +154,7 @@ class Model:
         reach = np.sqrt(self.moments.cross.hi.diagonal().clip(0) @ matrix.hi.T**2)
         left = np.einsum("ij,ij->i", matrix.hi @ self.cross.hi, matrix.hi)
         for means in self.absorbed.means if self.absorbed else ():
-            if (reach**2 <= 1e6 * left).all():
+            if not self.exact and (reach**2 <= 1e6 * left).all():
                 yield DD(np.einsum("oj,lj->ol", matrix.hi, means.hi, order="C"))  # see serial_blas
             else:
                 yield matrix.rescaled(size) @ means.rescaled(1 / size).T
@@ -194,6 +198,27 @@ class Model:
             at_mean[:] = self.solution.whiten(self.moments.mean[: self.p, None])[:, 0]
         return self.project(matrix, DD(at_mean), self._rms(np.ones(k)), self._effects_of(-matrix))
 
+    def in_extended_precision(self) -> Model:
+        solution = solve(self.cross, self.p, self.noise, self.nobs, exact=True)
+        return replace(self, solution=solution._replace(sse=self.solution.sse), exact=True)
+
+    def influence(self, coefficients: NDArray[np.intp]) -> Projection:
+        """Rows -> some rows of inverse(X'WX) x: how a row's score moves those coefficients."""
+        whitener, p = DD.of(self.solution.whitener), self.p
+        size = power_of_two(np.abs(whitener.hi).max(axis=0, initial=0))
+        whitener = whitener.rescaled(1 / size)
+        mean = (whitener @ self.moments.mean[:p, None].rescaled(size[:, None])).T
+        basis = DD.concatenate([-mean, whitener.T.rescaled(size[:, None])])[1 - self.intercept :][
+            coefficients
+        ]
+        matrix = DD.zeros(len(coefficients), p + len(self.responses))
+        matrix[:, :p] = (basis @ whitener).rescaled(size)
+        if self.centred:
+            at_mean = (1 / self.moments.weight) * (1.0 * (coefficients < self.intercept))
+        else:
+            at_mean = (basis @ mean.T)[:, 0]
+        return self.project(matrix, at_mean, np.ones(len(coefficients)), self._effects_of(-matrix))
+
     @property
     def explained_scale(self) -> Floats:
         """For each response, the sum of the squares that cancel to leave its SSE."""
@@ -223,16 +248,31 @@ def solve_model(design: Design, tally: Tally, sum_contrasts: bool = False) -> Mo
     return solve_coded(design, tally, coding, coding.moments(tally.summary))
 
 
+def _rounding(design: Design, tally: Tally, coding: Coding) -> Floats:
+    """The rounding in each predictor and response, relative to its size."""
+    if not tally.blur:
+        return coding.rounding
+    blur = np.array([tally.blur.get(frozenset(product), 0.0) for product in design.numeric])
+    squares = tally.summary.numeric.squares()
+    measured = np.append(np.sqrt(blur / np.where(squares > 0, squares, np.inf)), 0)  # 0: indicators
+    own = [*(predictor.numeric for predictor in coding.predictors), *coding.responses]
+    return np.maximum(coding.rounding, measured[own])
+
+
 def solve_coded(
     design: Design, tally: Tally, coding: Coding, moments: Moments, absorbed: Absorbed | None = None
 ) -> Model:
-    p, noise = len(coding.predictors), Noise.of(coding.rounding, moments.squares(), coding.inputs)
+    p, squares = len(coding.predictors), moments.squares()
+    noise = Noise.of(_rounding(design, tally, coding), squares, coding.inputs)
     cross = moments.cross if design.formula.intercept else moments.about_zero()
+    # A few steps of float32 can be real, so only float64's rounding makes a response constant.
+    jitter = np.minimum(noise.squares[p:], (ROUNDINGS * FLOAT64_ROUNDING) ** 2 * squares[p:])
     if absorbed:  # what is left is known only so far, relative to what there was
-        noise = noise._replace(squares=noise.squares + SMALLEST_SHARE * cross.hi.diagonal())
+        floor = SMALLEST_SHARE * cross.hi.diagonal()
+        noise, jitter = noise._replace(squares=noise.squares + floor), jitter + floor[p:]
         cross = absorbed.within
-    flat = cross.hi.diagonal()[p:] <= noise.squares[p:]
-    if flat.any():  # a response that varies by rounding alone is constant
+    flat = cross.hi.diagonal()[p:] <= jitter
+    if flat.any():
         cross, columns = cross.copy(), p + np.flatnonzero(flat)
         cross[columns] = cross[:, columns] = 0.0
     solution = solve(cross, p, noise, tally.nobs)

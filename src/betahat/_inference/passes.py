@@ -76,11 +76,11 @@ def _plan(
 
 
 def _require_same_rows(model: Model, rows: int, sse: Floats) -> None:
-    expected = model.solution.sse
-    if (
-        rows != model.tally.rows - model.singletons
-        or (abs(sse - expected) > 2e-9 * expected + 1e-27 * model.explained_scale).any()
-    ):
+    expected, is_flat = model.solution.sse, model.cross.hi.diagonal()[model.p :] == 0
+    slack = (
+        2e-9 * expected + 1e-27 * model.explained_scale + is_flat * model.noise.squares[model.p :]
+    )
+    if rows != model.tally.rows - model.singletons or (abs(sse - expected) > slack).any():
         raise BetahatError("The data has changed since the model was fitted. Fit it again.")
 
 

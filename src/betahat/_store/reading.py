@@ -77,6 +77,9 @@ def from_document(document: Any, title: str = "The model") -> State:
 def _state(root: Field) -> State:
     design = _design(root["design"])
     tally = _tally(root["rows"], _summary(root["moments"], design))
+    blur = root["moments"]["blur"].array(len(design.numeric)).clip(0).tolist()
+    pairs = zip(map(frozenset, design.numeric), blur, strict=True)
+    tally = tally._replace(blur={column: squares for column, squares in pairs if squares})
     solution = root["solution"]
     model = _checked(solution, _solved(root["absorbed"], design, tally))
     shown = tuple(item.whole(0, len(model.responses) - 1) for item in solution["shown"])
@@ -233,8 +236,10 @@ def _spec(field: Field) -> Any:
 
 def _covariance(field: Field, model: Model) -> Covariance:
     spec, size, meat = _spec(field), len(model.names), None
+    matrix = None
     if field["meat"]:
         field["meat"].require(spec != "iid", "be null for classical errors")
         meat = field["meat"].array(len(model.responses), size, size)
+        matrix = field["matrix"].array(len(model.responses), size, size)
     df = field["df"].whole() if field["df"] else None
-    return Covariance(spec, field["label"].text(), meat, df, field["notes"].texts())
+    return Covariance(spec, field["label"].text(), meat, df, field["notes"].texts(), matrix)

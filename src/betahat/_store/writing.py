@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from betahat._core.levels import LevelSums
-from betahat._core.summary import Summary
 from betahat._design.design import Design, factor_input
 from betahat._design.rows import label
 from betahat._design.tally import Tally
@@ -35,7 +34,7 @@ def to_document(state: State) -> dict[str, Any]:
         "rows": _rows(model.tally),
         "solution": _solution(state),
         "covariance": _covariance(state.covariance),
-        "moments": _moments(model.design, model.tally.summary),
+        "moments": _moments(model.design, model.tally),
     }
     if model.absorbed:
         sections["absorbed"] = absorbed_value(model, model.absorbed)
@@ -119,14 +118,17 @@ def _covariance(covariance: Covariance) -> dict[str, Any]:
         "df": None if covariance.df is None else int(covariance.df),
         "notes": list(covariance.notes),
         "meat": None if covariance.meat is None else array_value(covariance.meat),
+        "matrix": None if covariance.matrix is None else array_value(covariance.matrix),
     }
 
 
-def _moments(design: Design, summary: Summary) -> dict[str, Any]:
+def _moments(design: Design, tally: Tally) -> dict[str, Any]:
+    summary = tally.summary
     return {
         "width": len(design.numeric) + (len(summary.levels.keys) if summary.levels else 0),
         "columns": list(map(label, design.numeric)),
         **{name: extended_value(part) for name, part in summary.numeric._asdict().items()},
+        "blur": array_value([tally.blur.get(frozenset(column), 0.0) for column in design.numeric]),
         "levels": summary.levels and _levels(summary.levels),
     }
 

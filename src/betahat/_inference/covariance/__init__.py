@@ -1,4 +1,4 @@
-"""Robust covariances. Each family supplies its meat; `Estimate` wraps it in the model's basis."""
+"""Robust covariances. Each family supplies its meat, and `sandwich` does the rest."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import Any
 from betahat._errors import BetahatError
 from betahat._inference.covariance import autocorrelated, clustered, heteroskedastic
 from betahat._inference.covariance.kinds import Cluster, Hac, Kind, cluster, hac, kind_of
+from betahat._inference.covariance.sandwich import assemble
 from betahat._inference.estimate import Covariance
 from betahat._inference.model import Model
 from betahat._inference.passes import require_source
@@ -23,13 +24,15 @@ __all__ = [
     "require_rows_for_sandwich",
 ]
 
+_FAMILIES: dict[type, object] = {Cluster: clustered, Hac: autocorrelated}
+
 
 def require_rows_for_sandwich(source: Source | None) -> Source:
     return require_source(source, "A robust covariance")
 
 
 def covariance(model: Model, vcov: Any, source: Source | None) -> Covariance:
-    """The covariance that `vcov` names, in the coordinates where the columns are orthonormal."""
+    """The covariance that `vcov` names."""
     kind = kind_of(vcov)
     if kind == "iid":
         return Covariance()
@@ -41,8 +44,7 @@ def covariance(model: Model, vcov: Any, source: Source | None) -> Covariance:
         )
     if model.df_resid <= 0:
         raise BetahatError("Robust errors need more rows than coefficients.")
-    if isinstance(kind, Cluster):
-        return clustered.covariance(model, kind, source)
-    if isinstance(kind, Hac):
-        return autocorrelated.covariance(model, kind, source)
-    return heteroskedastic.covariance(model, kind, source)
+    family: Any = _FAMILIES.get(type(kind), heteroskedastic)
+    return assemble(
+        model, lambda model, coordinates: family.covariance(model, kind, source, coordinates)
+    )

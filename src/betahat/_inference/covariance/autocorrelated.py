@@ -64,7 +64,7 @@ def _join(lags: int, a: _Run, b: _Run) -> _Run:
     )
 
 
-def covariance(model: Model, kind: Hac, source: Source) -> Covariance:
+def covariance(model: Model, kind: Hac, source: Source, whitener: Projection) -> Covariance:
     n = model.nobs
     lags = int(4 * (n / 100) ** (2 / 9) + 1e-9) if kind.lags is None else kind.lags
     if lags >= n:
@@ -72,9 +72,9 @@ def covariance(model: Model, kind: Hac, source: Source) -> Covariance:
             f"{count(lags, 'lag')} need more than the {count(n, 'row')} of this fit."
         )
     copies = min(lags + 1, -(-n // model.tally.rows))
-    width = 3 * len(model.names) * len(model.responses) * copies
+    width = 3 * whitener.outputs * len(model.responses) * copies
     join = partial(_join, lags)
-    run = fold_rows(model, source, partial(_run, model.whitener, lags), join, width=width)
+    run = fold_rows(model, source, partial(_run, whitener, lags), join, width=width)
     silence = _Run(np.zeros_like(run.inside), np.zeros_like(run.head), np.zeros_like(run.head))
     meat = join(join(silence, run), silence).inside / (lags + 1)
     label = f"Newey-West (HAC), {count(lags, 'lag')}, in row order"

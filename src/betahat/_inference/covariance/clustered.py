@@ -145,7 +145,7 @@ class _Gather:
         )
 
     def meat(self, scores: _Scores, responses: int) -> Floats:
-        size, groups = self.whitener.numeric.shape[0], scores.dense.shape[1]
+        size, groups = self.whitener.outputs, scores.dense.shape[1]
         count, meat = len(self.whitener.coding.keys), np.zeros((responses, size, size))
         for j, dense in enumerate(np.split(scores.dense, responses)):
             sparse = (
@@ -161,25 +161,13 @@ class _Gather:
         return meat
 
 
-def _repair(model: Model, meat: Floats) -> bool:
-    """Zero the covariance's negative eigenvalues, in place; return whether it had any."""
-    kept = np.ix_(model.kept, model.kept)
-    basis, values = model.basis[kept], np.linalg.eigvalsh(meat)
-    if not len(basis) or values[0] >= -1e-12 * np.abs(values).max():
-        return False
-    values, vectors = np.linalg.eigh(basis @ meat[kept] @ basis.T)
-    roots = np.linalg.solve(basis, vectors * np.sqrt(values.clip(0)))
-    meat[kept] = roots @ roots.T
-    return True
-
-
-def covariance(model: Model, kind: Cluster, source: Source) -> Covariance:
-    whitener, names, responses = model.whitener, kind.columns, len(model.responses)
+def covariance(model: Model, kind: Cluster, source: Source, whitener: Projection) -> Covariance:
+    names, responses = kind.columns, len(model.responses)
     gather = _Gather(names, whitener, whitener.exact or model.absorbed is not None)
-    width = len(model.names) if gather.whiten_first else 0
+    width = whitener.outputs if gather.whiten_first else 0
     state = fold_rows(model, source, gather, _merge, labels=names, width=width)
     finest, sizes = _compacted(state.parts), []
-    meat = np.zeros((responses, len(model.names), len(model.names)))
+    meat = np.zeros((responses, whitener.outputs, whitener.outputs))
     for ways in range(1, len(names) + 1):
         for subset in combinations(range(len(names)), ways):
             scores = finest if ways == len(names) else finest.regrouped(subset)
@@ -201,9 +189,5 @@ def covariance(model: Model, kind: Cluster, source: Source) -> Covariance:
     notes = []
     if clusters < FEW_CLUSTERS:
         notes.append(f"With only {clusters} clusters, clustered errors tend to be too small.")
-    if len(names) > 1 and sum(_repair(model, matrix) for matrix in meat):
-        notes.append(
-            "The clustered covariance was indefinite; its negative eigenvalues were set to 0."
-        )
     by = listing(f"{name} ({size:,} clusters)" for name, size in zip(names, sizes, strict=True))
     return Covariance(kind, f"clustered by {by}", meat, clusters - 1, tuple(notes))

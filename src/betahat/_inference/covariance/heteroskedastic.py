@@ -62,11 +62,11 @@ def _merge(a: list[Summary], b: list[Summary]) -> list[Summary]:
     return [first.merge(second) for first, second in zip(a, b, strict=True)]
 
 
-def _meat(model: Model, summary: Summary) -> Floats:
-    """The weighted sum of z z', for z the orthonormal coordinates."""
+def _meat(model: Model, whitener: Projection, summary: Summary) -> Floats:
+    """The weighted sum of z z', for z the whitener's outputs."""
     if model.absorbed:
         return summary.numeric.about_zero().hi
-    whitener, width = model.whitener, len(model.design.products)
+    width = len(model.design.products)
     levels = summary.levels or LevelSums.empty(width)
     if levels.keys:
         position = {key: index for index, key in enumerate(model.coding.keys)}
@@ -85,13 +85,16 @@ def _meat(model: Model, summary: Summary) -> Floats:
     return spread + weight.hi * np.outer(centre, centre)
 
 
-def covariance(model: Model, kind: str, source: Source) -> Covariance:
+def covariance(model: Model, kind: str, source: Source, whitener: Projection) -> Covariance:
     n, sse = model.nobs, model.solution.sse
     units = np.sqrt(np.where(sse > 0, sse, 1) * model.moments.weight.hi) / n
     leverage = Leverage.of(model) if kind in ("HC2", "HC3") else None
-    reweigh = _Reweigh(units, leverage, kind, model.whitener if model.absorbed else None)
-    width = leverage.width if leverage else len(model.names) if model.absorbed else 0
+    reweigh = _Reweigh(units, leverage, kind, whitener if model.absorbed else None)
+    width = leverage.width if leverage else whitener.outputs if model.absorbed else 0
     summaries = fold_rows(model, source, reweigh, _merge, width=width)
     factors = units**2 * (sse > 0) * (n / model.df_resid if kind == "HC1" else 1)
-    meat = np.array([_meat(model, summary) for summary in summaries]) * factors[:, None, None]
+    meat = (
+        np.array([_meat(model, whitener, summary) for summary in summaries])
+        * factors[:, None, None]
+    )
     return Covariance(kind, f"heteroskedasticity-robust ({kind})", meat)

@@ -1,0 +1,112 @@
+"""How far computed columns may be from what they stand for, measured on a sample of the rows.
+
+A product of powers keeps the relative rounding of its inputs. Other transforms need not:
+`x - 273.15` and `log(x)` can be far smaller than `x`, but carry all of its rounding.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat._core.dd import DD, Floats
+from betahat._design.design import Design, Product
+from betahat._design.evaluate import Evaluator
+from betahat._formula import Node
+from betahat._formula.functions import option
+from betahat._sources.chunk import FLOAT64_ROUNDING, Chunk
+
+_SAMPLE = 64
+_NUDGE = 2.0**-40
+
+
+class _Shape(NamedTuple):
+    is_monomial: bool
+    is_compound: bool  # a rounded value goes into a step where it may cancel
+    has_fraction: bool  # among its numbers, which is then rounded too
+
+
+def _is_monomial(node: Node) -> bool:
+    match node.kind:
+        case "call" if node.value in ("I", "sqrt", "abs", "offset"):
+            return _is_monomial(node.args[0])
+        case "call":
+            return node.value == "poly" and option(node, "raw") and _is_monomial(node.args[0])
+        case "power":
+            return not node.args[1].columns() and _is_monomial(node.args[0])
+        case "chain" if node.value[0] in ("+", "-"):
+            return False
+        case "chain" if node.value[0] not in ("*", "/"):
+            return True  # a comparison is 0 or 1
+    return all(map(_is_monomial, node.args))
+
+
+def _steps(node: Node) -> int:
+    """The operations that round."""
+    if node.kind == "chain":
+        return len(node.value)
+    return node.kind == "power" or (node.kind == "call" and node.value not in ("I", "offset"))
+
+
+@lru_cache(maxsize=4096)
+def _shape(product: Product) -> _Shape:
+    tops = [piece.node for piece in product]
+    others = [top for top in tops if not _is_monomial(top)]
+    return _Shape(
+        not others,
+        any(sum(map(_steps, top.walk())) > 1 for top in others),
+        any(n.kind == "number" and n.value % 1 for top in others for n in top.walk()),
+    )
+
+
+class Sample:
+    """Evenly spaced rows of a chunk."""
+
+    def __init__(self, design: Design, chunk: Chunk) -> None:
+        rows = slice(None, None, max(1, chunk.size // _SAMPLE))
+        self.design = design
+        self.chunk = Chunk(
+            len(range(chunk.size)[rows]),
+            {name: values[rows] for name, values in chunk.numbers.items()},
+            {name: own._replace(codes=own.codes[rows]) for name, own in chunk.labels.items()},
+            {name: values[rows] for name, values in chunk.remainders.items()},
+        )
+        self.exact = Evaluator(design, self.chunk, exact=True)
+        self.rough = self.exact.rough
+
+    def arithmetic_error(self, column: int) -> float:
+        """The root mean square of what float64 loses beyond a last rounding."""
+        product, inputs = self.design.numeric[column], self.design.inputs[column]
+        if not _shape(product).is_compound and not inputs & self.chunk.remainders.keys():
+            return 0.0
+        error = (DD.of(self.exact.column(product)) - self.rough.column(product)).hi
+        error = error[np.isfinite(error)]
+        return float(np.sqrt(error @ error / max(len(error), 1)))
+
+    def _response_to(self, product: Product, nudged: Evaluator, rounding: float) -> Floats:
+        change = np.subtract(nudged.column(product), self.rough.column(product))  # type: ignore[arg-type]
+        return (change * (rounding / _NUDGE)) ** 2
+
+    def input_noise(self, column: int) -> float:
+        """The typical square of the error that rounded inputs and numbers cause."""
+        design, chunk, product = self.design, self.chunk, self.design.numeric[column]
+        shape, squares = _shape(product), np.zeros(chunk.size)
+        if shape.is_monomial:
+            return 0.0
+        for name in design.inputs[column] & chunk.numbers.keys():
+            if rounding := design.types[name].rounding:
+                numbers = {
+                    **chunk.numbers,
+                    name: np.multiply(chunk.numbers[name], 1 + _NUDGE, dtype=float),
+                }
+                nudged = Evaluator(design, replace(chunk, numbers=numbers), judge=self.rough)
+                squares += self._response_to(product, nudged, rounding)
+        if shape.has_fraction:
+            nudged = Evaluator(design, chunk, judge=self.rough, stretch=1 + _NUDGE)
+            squares += self._response_to(product, nudged, FLOAT64_ROUNDING)
+        # A quantile, because a pole of the transform must not speak for every row.
+        squares = np.sort(squares[np.isfinite(squares)])
+        return float(squares[len(squares) * 3 // 4]) if len(squares) else 0.0

@@ -1,0 +1,83 @@
+"""From any family's meat to the coefficients' covariance."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from itertools import compress
+
+import numpy as np
+
+from betahat._core.dd import Floats
+from betahat._design.projection import Projection
+from betahat._errors import listing
+from betahat._inference.estimate import Covariance
+from betahat._inference.model import Model
+
+# Sums the scores' products, with the rows in the given coordinates.
+Family = Callable[[Model, Projection], Covariance]
+
+_MOST_CANCELLATION = 1e5
+_QUIET = 1e-9  # of the classical variance: float64 residuals are too coarse below this
+_NEGLIGIBLE = 1e-24  # of the same: no more than the coefficients' own rounding
+
+
+def _diagonal(matrices: Floats) -> Floats:
+    return matrices.diagonal(axis1=1, axis2=2)
+
+
+def _without(matrices: Floats, negligible: Floats) -> Floats:
+    """Zero the rows and columns whose variance is only rounding."""
+    real = np.abs(_diagonal(matrices)) > negligible
+    return matrices * (real[:, :, None] & real[:, None])
+
+
+def _repair(model: Model, meat: Floats, matrix: Floats) -> bool:
+    """Zero the covariance's negative eigenvalues, in place; return whether it had any."""
+    values = np.linalg.eigvalsh(meat) if meat.size else np.zeros(1)
+    if values[0] >= -1e-12 * np.abs(values).max():
+        return False
+    # With the largest entries first, the small eigenvalues of a graded matrix keep their digits.
+    order = np.argsort(-np.abs(matrix.diagonal()), kind="stable")
+    order = order[model.kept[order]]
+    values, vectors = np.linalg.eigh(matrix[np.ix_(order, order)])
+    excess = np.zeros((len(matrix), len(order)))
+    excess[order] = vectors * np.sqrt(-values.clip(max=0))
+    matrix += excess @ excess.T
+    kept = np.ix_(model.kept, model.kept)
+    whitened = np.linalg.solve(model.basis[kept], excess[model.kept])
+    meat[kept] += whitened @ whitened.T
+    return True
+
+
+def assemble(model: Model, family: Family) -> Covariance:
+    """B M B', where the meat M is summed in the coordinates that make the columns orthonormal.
+
+    If some rows are far noisier than others, the product cancels for the coefficients that do not
+    depend on those rows. Their part is then summed again directly, in extended precision.
+    """
+    found, basis = family(model, model.whitener), model.basis
+    assert found.meat is not None
+    variance = model.solution.sse[:, None] / model.df_resid
+    meat, classical = (
+        _without(found.meat, _NEGLIGIBLE * variance),
+        variance * model.unscaled_variances,
+    )
+    matrix = basis @ meat @ basis.T
+    terms = np.abs(_diagonal(meat)) @ (basis * basis).T
+    lost = np.abs(_diagonal(matrix)) < np.maximum(terms / _MOST_CANCELLATION, _QUIET * classical)
+    if len(weak := np.flatnonzero(lost.any(axis=0))):
+        exact = model.in_extended_precision()
+        matrix[:, weak[:, None], weak] = family(exact, exact.influence(weak)).meat
+    matrix, notes = _without(matrix, _NEGLIGIBLE * classical), list(found.notes)
+    if len(getattr(found.spec, "columns", ())) > 1 and sum(
+        map(_repair, [model] * len(meat), meat, matrix)
+    ):
+        notes.append(
+            "The clustered covariance was indefinite; its negative eigenvalues were set to 0."
+        )
+    if (zero := ((_diagonal(matrix) == 0) & (classical > 0)).any(axis=0)).any():
+        names = listing(compress(model.names, zero))
+        notes.append(f"These errors are 0 for {names}, so t and p are undefined there.")
+    return found._replace(
+        meat=meat, matrix=(matrix + matrix.transpose(0, 2, 1)) / 2, notes=tuple(notes)
+    )
