@@ -1,5 +1,6 @@
 """Formulas on frames, with data as it really comes, and the command line."""
 
+import compileall
 import os
 import subprocess
 import sys
@@ -39,7 +40,7 @@ def by_size(fit):
 def statsmodels(formula, frame, weights=None):
     import statsmodels.formula.api as smf
 
-    fit = (smf.wls(formula, frame, frame[weights]) if weights else smf.ols(formula, frame)).fit()
+    fit = (smf.wls(formula, frame, weights=frame[weights]) if weights else smf.ols(formula, frame)).fit()
     return by_size(fit.params), by_size(fit.bse)
 
 
@@ -106,9 +107,8 @@ def with_levels(count):
 def real_data(rows):
     def race(note, formula, change=lambda frame, _: frame, polars=None, **options):
         data = frame_of(rows, change=change)
-        table = cache(lambda: pl.from_pandas(data()))
         if polars:
-            options["polars_ds"] = lambda: polars(table())
+            options["polars_ds"] = lambda: polars(pl.from_pandas(data()))
         return formula_race(
             f"pandas {short(rows)}, {note}", f"y ~ {formula}", data, slow=rows < 1e6, **options
         )
@@ -121,7 +121,6 @@ def real_data(rows):
         "weights",
         FIVE,
         lambda f, rng: f.assign(w=rng.uniform(1, 3, rows)),
-        lambda t: peers.polars_ds(t, five, weights="w"),
         weights="w",
     )
     yield race(
@@ -142,6 +141,7 @@ def real_data(rows):
 
 
 def whole_process():
+    compileall.compile_dir(Path(bh.__file__).parent, quiet=1)  # as installing a wheel does
     formula = "height ~ father + mother + gender"
     script = (
         "import pandas as pd, statsmodels.formula.api as smf;"

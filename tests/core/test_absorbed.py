@@ -197,3 +197,11 @@ def test_methods_that_need_every_coefficient_say_so(tmp_path):
     assert fit.test("x = 0").stat == pytest.approx(fit.t["x"] ** 2)
     fit.report(tmp_path / "report.html")
     assert "Within R-squared" in (tmp_path / "report.html").read_text()
+
+
+def test_a_level_of_incomplete_rows_only_is_left_out():
+    data = panel(10)
+    data.loc[data.a == 2, "x"] = np.nan
+    fit, want = (bh.ols("y ~ x | a + b", d, vcov=bh.cluster("a")) for d in (data, data.dropna()))
+    assert_allclose(fit.se, want.se)
+    assert (np.isnan(fit.predict(data)) == (data.a == 2)).all()

@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import betahat as bh
+from betahat._core import summary
 
 KINDS = "plain near nearer late timestamps outlier first-outlier flat-start tight tighter discrete"
 
@@ -185,3 +186,11 @@ def test_a_response_of_a_few_float32_steps_is_fitted():
     x, noise = np.random.default_rng(13).normal(size=(2, 100))
     y = (1e6 + (x + noise) / 20).astype("f4")
     assert_promise(bh.ols_arrays(x, y), exact_fit(x[:, None], y))
+
+
+@pytest.mark.parametrize("kind", ["tight", "late", "first-outlier"])
+def test_a_long_chunk_is_judged_by_its_head_but_checked_whole(kind, monkeypatch):
+    monkeypatch.setattr(summary, "_LONG", 1000)
+    X, y = awkward(kind, 40_000, np.random.default_rng(14))
+    X[:1024, 0] += 1e5 * (kind == "tight")
+    assert_promise(bh.ols_arrays(X, y), exact_fit(X, y))

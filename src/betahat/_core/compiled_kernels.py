@@ -92,7 +92,7 @@ def _bank(sums: Any, i: int, j: int, top: Any, rest: Any, anchor: Any) -> None:
 
 
 @helper
-def _exact_tile(high: Any, low: Any, norms: Any, i: int, j: int, sums: Any) -> None:
+def _exact_tile(high: Any, low: Any, norms: Any, i: int, j: int, sums: Any, ahead: int) -> None:
     # No partial sum exceeds the product of the norms (Cauchy-Schwarz), so sums that start at
     # over twice that lie on a fixed grid, and what falls off it is caught exactly.
     first, second = splat(2.01 * norms[i]), splat(2.01 * norms[i + 1])
@@ -101,6 +101,7 @@ def _exact_tile(high: Any, low: Any, norms: Any, i: int, j: int, sums: Any) -> N
     t00, t01, t10, t11 = c00, c01, c10, c11
     r00 = r01 = r10 = r11 = splat(0.0)
     for row in range(0, BLOCK, LANES):
+        prefetch(ahead + 8 * row)
         a, b = i * PITCH + row, j * PITCH + row
         a0, a0_low, a1, a1_low = (
             load(high, a),
@@ -127,7 +128,7 @@ def _exact_tile(high: Any, low: Any, norms: Any, i: int, j: int, sums: Any) -> N
 @kernel
 def _exact_products(table: Any, shift: Any, skip: Any, high: Any, low: Any, sums: Any) -> None:
     width = len(table)
-    norms = np.zeros(width + 1)
+    norms, spacing = np.zeros(width + 1), max(1, width // 8)
     for start in range(0, len(skip), BLOCK):
         pack(table, shift, skip, start, high, low, np.bool_(True))
         for j in range(width):
@@ -135,9 +136,11 @@ def _exact_products(table: Any, shift: Any, skip: Any, high: Any, low: Any, sums
             for at in range(j * PITCH, j * PITCH + BLOCK, LANES):
                 squares = fma(load(high, at), load(high, at), squares)
             norms[j] = np.sqrt(total(squares))
+        tile = 0
         for i in range(0, width, 2):
             for j in range(i, width, 2):
-                _exact_tile(high, low, norms, i, j, sums)
+                ahead, tile = upcoming(table, 1 + tile // spacing, start), tile + 1
+                _exact_tile(high, low, norms, i, j, sums, ahead)
 
 
 @kernel

@@ -51,7 +51,8 @@ class Layout:
         if array.dtype not in _TYPE_CODES:
             array = array.astype(np.float64)
         self._alive.append(array)
-        return array.ctypes.data, array.strides[0], _TYPE_CODES[array.dtype]
+        stride = array.strides[0] if len(array) > 1 else array.itemsize  # 0 means a constant
+        return array.ctypes.data, stride, _TYPE_CODES[array.dtype]
 
 
 def aligned_zeros(*shape: int) -> Floats:
@@ -120,27 +121,34 @@ def _clear_row(high: Any, low: Any, width: int, row: int, exact: bool) -> None:
 def pack(table: Any, shift: Any, skip: Any, start: int, high: Any, low: Any, exact: bool) -> None:
     """Fill `high`, and `low` if `exact`, with the block of z that begins at row `start`."""
     width, rows, zero = len(table), min(BLOCK, len(skip) - start), splat(0.0)
+    is_finite, is_scaled = True, table[0, 0, 1] != 0 or read(table[0, 0, 0], np.float64) != 1
     for j in range(width):
+        has_low = exact and (j == 0 or is_scaled or table[j, 1, 1] != 0)
         _copy(high, table, j, 0, start, rows)
-        if exact:
+        if has_low:
             _copy(low, table, j, 1, start, rows)
         if j == 0:
             continue
         minus_shift, probe, at = splat(-shift[j - 1]), zero, j * PITCH
         for row in range(0, BLOCK, LANES):
             x, scale = load(high, at + row), load(high, row)
-            probe = probe + x * zero
+            probe = probe + x * zero  # zero times anything finite is zero
             if exact:
                 x, error = two_sum(x, minus_shift)
-                x, error = two_sum(x, error + load(low, at + row))
-                x, error = dd_multiply(x, error, scale, load(low, row))
+                if has_low:
+                    x, error = two_sum(x, error + load(low, at + row))
+                    x, error = dd_multiply(x, error, scale, load(low, row))
                 store(low, at + row, error)
             else:
                 x = (x + minus_shift) * scale
             store(high, at + row, x)
-        if total(probe) != 0:  # zero times anything finite is zero
-            for row in range(rows):
-                skip[start + row] |= not np.isfinite(high[at + row])
+        if total(probe) != 0:  # spoil the scale of those rows, to find them all in one search
+            is_finite = False
+            for row in range(0, BLOCK, LANES):
+                store(high, row, load(high, row) + load(high, at + row) * zero)
+    if not is_finite:
+        for row in range(rows):
+            skip[start + row] |= np.isnan(high[row])
     skipped = 0
     for flag in skip[start : start + rows]:
         skipped |= flag

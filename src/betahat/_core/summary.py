@@ -15,6 +15,7 @@ from betahat._core.moments import Moments
 
 # A slope is a ratio of such numbers, and its variance must stay within float64.
 LARGEST, SMALLEST = 1e70, 1e-70
+_LONG = 1 << 19  # numbers
 
 
 class OutOfRangeError(Exception):
@@ -72,6 +73,26 @@ def _check_range(columns: Columns, moments: Moments) -> None:
             raise OutOfRangeError(int(index))
 
 
+def _first_sums(kernels: Kernels, columns: Columns, in_vain: bool) -> tuple[Moments, Floats, bool]:
+    """Moments, the squares that their errors are relative to, and whether they are exact.
+
+    A long chunk goes straight to exact sums if float64 ones would be in vain, as its head shows.
+    """
+    width = len(columns.values)
+    if len(columns.skip) * width >= (_LONG if in_vain else 8 * _LONG):
+        rows = slice(max(1024, 4 * width))
+        scale = None if columns.scale is None else columns.scale[rows]
+        head = Columns([column[rows] for column in columns.values], columns.skip[rows], scale)
+        pilot, squares = kernels.rough_moments(head)
+        if in_vain or not exceeds(pilot.cross.hi, kernels.SMALLEST_EIGENVALUE * squares):
+            products = kernels.exact_products(columns, pilot.mean.hi)
+            squares = products.hi.diagonal()[1:].copy()
+            moments = Moments.from_products(products, pilot.mean.hi)
+            if (squares <= 30 * moments.cross.hi.diagonal()).all():  # else the shift was far off
+                return moments, squares, True
+    return *kernels.rough_moments(columns), False
+
+
 def summarise(
     kernels: Kernels,
     columns: Columns,
@@ -87,7 +108,7 @@ def summarise(
     `sum_groups` takes further sums of the very columns that are summarised, and gives the
     cross-products that are left within its groups.
     """
-    rough, squares = kernels.rough_moments(columns)
+    rough, squares, is_exact = _first_sums(kernels, columns, bool(blocks or sum_groups))
     if rough.weight.hi == 0:
         return Summary(rough)
     _check_range(columns, rough)
@@ -115,5 +136,7 @@ def summarise(
     if rounding is not None and not resolved:
         columns = columns._replace(values=rounding.exact_values())
         levels, _ = by_level(columns)
-    numeric = Moments.from_products(kernels.exact_products(columns, shift), shift)
+    numeric = rough
+    if not is_exact or not resolved:
+        numeric = Moments.from_products(kernels.exact_products(columns, shift), shift)
     return Summary(numeric, levels and levels.recentred(DD(shift), numeric.mean))

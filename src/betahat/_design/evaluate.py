@@ -161,7 +161,7 @@ class Evaluator:
             raise BetahatError(
                 f"In {comparison.label}, put so long a number in quotes to match it exactly."
             )
-        kind = {2.0**-24: np.float32, 2.0**-11: np.float16}.get(rounding, np.float64)
+        kind: Any = {2.0**-24: np.float32, 2.0**-11: np.float16}.get(rounding, np.float64)
         return [side if np.ndim(side) else np.float64(kind(side)) for side in sides]
 
     @staticmethod

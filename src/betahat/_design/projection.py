@@ -124,11 +124,12 @@ class Projection:
 
     def __call__(self, rows: Rows) -> Floats:
         """The outputs (outputs x rows), NaN in skipped rows."""
-        absorbed = self.effects.codes(rows) if self.effects else []
         blocks, columns = rows.blocks, rows.columns(self.exact)
         numeric = self.numeric[:, : rows.width + 1]
         shift = self.shift[: rows.width]
         total = rows.kernels.combine(columns, shift, numeric if self.exact else numeric.hi)
+        # Only now is it known which rows are incomplete, and so may have unknown levels.
+        absorbed = self.effects.codes(rows) if self.effects else []
         for number, block in enumerate(blocks):
             for multiplier in (INDICATOR, *block.multipliers) if block.cells else ():
                 table = self.levels[:, self.places(rows, number, multiplier)]

@@ -45,6 +45,12 @@ class Stats(NamedTuple):
     aic: float  # sigma counts as a parameter, as in R
     bic: float
 
+    def __repr__(self) -> str:
+        shown = (f"{v:,}" if isinstance(v, int) else f"{v:.6g}" for v in self)
+        return "\n".join(
+            f"{name:10}{value}" for name, value in zip(self._fields, shown, strict=True)
+        )
+
 
 def _ratio(top: float, bottom: float) -> float:
     return top / bottom if bottom > 0 else nan

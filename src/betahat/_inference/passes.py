@@ -164,6 +164,7 @@ def fitted(model: Model, source: Source | None, responses: Sequence[int]) -> Flo
 def open_new(design: Design, data: Any) -> Source:
     """Data to predict for. Bare arrays match a model's plain columns by position."""
     numbers, labels, _ = design.prediction_request
+    data = [data] if isinstance(data, int | float | np.number) else data
     if is_positional(data):
         if labels or not all(design.plain[: len(design.products)]):
             raise BetahatError("This model finds its columns by name: pass a table or a dict.")

@@ -36,7 +36,7 @@ def rolling(
     \b
     Examples:
       betahat rolling "height ~ midparent" examples/galton.csv --window 200
-      betahat rolling "ret ~ market" prices.csv --window 90d --on date --by stock -o betas.csv
+      betahat rolling "ret ~ mkt" p.csv --window 90d --on date --by stock -o b.csv
     """
     grouped.require_one_output(output, json)
     result = bh.rolling(

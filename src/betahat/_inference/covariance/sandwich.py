@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from itertools import compress
+from itertools import combinations, compress, product
 
 import numpy as np
 
@@ -31,21 +31,35 @@ def _without(matrices: Floats, negligible: Floats) -> Floats:
     return matrices * (real[:, :, None] & real[:, None])
 
 
+def _eigen(matrix: Floats) -> tuple[Floats, Floats]:
+    """Jacobi's method, which keeps the small eigenvalues' digits when units differ widely."""
+    size = len(matrix)
+    if size > 50:  # LAPACK does nearly as well if the largest entries come first
+        order = np.argsort(-np.abs(matrix.diagonal()))
+        values, vectors = np.linalg.eigh(matrix[np.ix_(order, order)])
+        return values, vectors[np.argsort(order)]
+    work, vectors = matrix.copy(), np.eye(size)
+    for _, (i, j) in product(range(15), combinations(range(size), 2)):
+        if abs(work[i, j]) > 1e-17 * np.sqrt(abs(work[i, i])) * np.sqrt(abs(work[j, j])):
+            gap = work[j, j] - work[i, i]
+            angle = np.arctan2(2 * work[i, j] * np.copysign(1, gap), abs(gap)) / 2
+            turn = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
+            for part in work, work.T, vectors:
+                part[:, [i, j]] = part[:, [i, j]] @ turn
+            work[i, j] = work[j, i] = 0
+    return work.diagonal(), vectors
+
+
 def _repair(model: Model, meat: Floats, matrix: Floats) -> bool:
     """Zero the covariance's negative eigenvalues, in place; return whether it had any."""
     values = np.linalg.eigvalsh(meat) if meat.size else np.zeros(1)
     if values[0] >= -1e-12 * np.abs(values).max():
         return False
-    # With the largest entries first, the small eigenvalues of a graded matrix keep their digits.
-    order = np.argsort(-np.abs(matrix.diagonal()), kind="stable")
-    order = order[model.kept[order]]
-    values, vectors = np.linalg.eigh(matrix[np.ix_(order, order)])
-    excess = np.zeros((len(matrix), len(order)))
-    excess[order] = vectors * np.sqrt(-values.clip(max=0))
-    matrix += excess @ excess.T
     kept = np.ix_(model.kept, model.kept)
-    whitened = np.linalg.solve(model.basis[kept], excess[model.kept])
-    meat[kept] += whitened @ whitened.T
+    values, vectors = _eigen(matrix[kept])
+    roots = vectors * np.sqrt(values.clip(0))
+    whitened = np.linalg.solve(model.basis[kept], roots)
+    matrix[kept], meat[kept] = roots @ roots.T, whitened @ whitened.T
     return True
 
 
