@@ -205,3 +205,13 @@ def test_a_level_of_incomplete_rows_only_is_left_out():
     fit, want = (bh.ols("y ~ x | a + b", d, vcov=bh.cluster("a")) for d in (data, data.dropna()))
     assert_allclose(fit.se, want.se)
     assert (np.isnan(fit.predict(data)) == (data.a == 2)).all()
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_an_offset_and_a_tight_fit_change_nothing(seed):
+    data = panel(seed, 90)
+    x = data.x.round(3) * 1000 // 1
+    data = data.assign(x=x, y=x + 1000 * data.a + data.z)
+    want, fit = (bh.ols("y ~ x | a + b + c", d) for d in (data, data.assign(x=x + 2.0**45)))
+    assert_allclose([*fit.coef, *fit.se], [*want.coef, *want.se], rtol=1e-11)
+    assert_allclose(fit.residuals(), want.residuals(), atol=1e-10)

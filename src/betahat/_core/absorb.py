@@ -149,10 +149,13 @@ class Dummies:
         """Conjugate gradients for all columns at once, in place; whether they converged."""
         direction, previous = np.zeros_like(x), np.ones(len(allowed))
         active, gains = np.ones(len(allowed), bool), list[Floats]()
+        least = np.full(len(allowed), np.inf)
         for _ in range(most):
             step = precondition(residual)
             size = np.einsum("ij,ij->j", residual, step)
-            active &= size > 1e-4 * allowed  # beyond this, the steps would follow rounding
+            # Near the floor that rounding sets, further steps would only run off along it.
+            least = np.minimum(least, size)
+            active &= (size > 1e-4 * allowed) & ((least > allowed) | (size < 10 * least))
             if len(gains) >= _WINDOW:
                 active &= np.sum(gains[-_WINDOW:], axis=0) > allowed
             if not active.any():

@@ -193,7 +193,7 @@ def bands(rows: int, width: int, cells: int = 1 << 15) -> list[slice]:
 
 
 _SLICE_BITS = 20
-_EXACT_TERMS = 4096  # sums of this many products of two slices still fit in 53 bits
+EXACT_TERMS = 4096  # sums of this many products of two slices still fit in 53 bits
 
 
 def slices(x: DD) -> Floats:
@@ -226,7 +226,7 @@ def matmul(a: DD, b: DD) -> DD:
     (rows, inner), columns = a.shape, b.shape[1]
     if inner == 1:
         return a * b
-    if inner > _EXACT_TERMS:
+    if inner > EXACT_TERMS:
         half = inner // 2
         return matmul(a[:, :half], b[:half]) + matmul(a[:, half:], b[half:])
     b1, b2, b3, b4 = slices(b.T).transpose(0, 2, 1)
@@ -244,6 +244,16 @@ def matmul(a: DD, b: DD) -> DD:
             )
         )
     return result
+
+
+def gram(a: DD) -> DD:
+    """`a @ a.T` from one set of slices and one product, for rows of up to EXACT_TERMS numbers."""
+    rows, inner = a.shape
+    parts = slices(a).reshape(4 * rows, inner)
+    block = (parts @ parts.T).reshape(4, rows, 4, rows).transpose(0, 2, 1, 3)
+    rest = block[3].sum(axis=0) + block[:3, 3].sum(axis=0) + block[1, 2] + block[2, 1] + block[2, 2]
+    second = block[0, 2] + block[1, 1] + block[2, 0]
+    return from_levels((block[0, 0], block[0, 1] + block[1, 0], second, rest))
 
 
 def congruence(matrix: DD, symmetric: DD) -> DD:

@@ -5,7 +5,18 @@ from typing import Any
 import numpy as np
 
 from betahat._core.columns import Codes, Columns
-from betahat._core.dd import DD, Floats, bands, from_levels, power_of_two, rounded, slices, two_sum
+from betahat._core.dd import (
+    DD,
+    EXACT_TERMS,
+    Floats,
+    bands,
+    from_levels,
+    gram,
+    power_of_two,
+    rounded,
+    slices,
+    two_sum,
+)
 from betahat._core.moments import Moments
 
 # Stricter than the promise needs: small data gets 13 digits.
@@ -48,7 +59,7 @@ def _exact_rows(columns: Columns, shift: Floats, rows: slice) -> DD:
 
 
 def _bands(columns: Columns) -> list[slice]:
-    return bands(len(columns.skip), min(len(columns.values) + 1, 32))
+    return bands(len(columns.skip), min(max(len(columns.values) + 1, 8), 32), 8 * EXACT_TERMS)
 
 
 def rough_moments(columns: Columns) -> tuple[Moments, Floats]:
@@ -73,7 +84,8 @@ def exact_products(columns: Columns, shift: Floats) -> DD:
     total = None
     for rows in _bands(columns):
         z = _exact_rows(columns, shift, rows)
-        total = z @ z.T if total is None else total + z @ z.T
+        part = gram(z) if len(shift) < 256 else z @ z.T  # which needs less memory
+        total = part if total is None else total + part
     return DD.zeros(len(shift) + 1, len(shift) + 1) if total is None else total
 
 
@@ -83,8 +95,11 @@ def sums_by_code(columns: Columns, shift: Floats, codes: Codes, count: int) -> D
     total = None
     for rows in _bands(columns):
         parts = slices(_exact_rows(columns, shift, rows))
-        bins = first_bins + np.where(columns.skip[rows], 0, codes[rows])
-        sums: Any = np.bincount(bins.ravel(), parts.ravel(), 4 * width * count)
+        if count <= 32:
+            sums: Any = parts.reshape(4 * width, -1) @ (codes[rows, None] == np.arange(count))
+        else:
+            bins = first_bins + np.where(columns.skip[rows], 0, codes[rows])
+            sums = np.bincount(bins.ravel(), parts.ravel(), 4 * width * count)
         part = from_levels(sums.reshape(4, width, count)).T
         total = part if total is None else total + part
     return DD.zeros(count, width) if total is None else total

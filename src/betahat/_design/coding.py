@@ -100,7 +100,12 @@ class Coding:
 
     def on_summary(self, matrix: DD) -> DD:
         """Rewrite combinations of the predictors and responses (rows) on the summary's columns."""
-        uses: list[dict[int, float]] = [{} for _ in range(self.responses[-1] + 1 + len(self.keys))]
+        width = self.responses[-1] + 1 + len(self.keys)
+        if self.selection is not None and len({*self.selection}) == len(self.selection):
+            result = DD.zeros(matrix.shape[0], width)
+            result[:, [*self.selection, *self.responses]] = matrix
+            return result
+        uses: list[dict[int, float]] = [{} for _ in range(width)]
         for j, row in enumerate(self._parts):
             for column, sign in row.items():
                 uses[column][j] = sign

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from betahat._core.columns import Codes
 from betahat._core.dd import DD, Floats
-from betahat._design.coding import in_order
 from betahat._design.design import Design
 from betahat._design.keys import Keys, stack
 from betahat._design.rows import Rows
@@ -55,17 +54,7 @@ class Effect:
 
     def ordered(self, design: Design) -> NDArray[np.intp]:
         """The levels that have rows, in the order that a factor's would be."""
-        ranks = []
-        for name, (codes, values) in zip(self.columns, self.keys.columns, strict=True):
-            if design.types[name].levels or values.dtype == object:
-                names = Labels(codes, values).names()
-                place = {
-                    level: i
-                    for i, level in enumerate(in_order(set(names), design.types[name].levels))
-                }
-                values = np.array([place[level] for level in names])
-            ranks.append(values[codes])
-        order = np.lexsort(ranks[::-1])
+        order = self.keys.order([design.types[name] for name in self.columns])
         return order[self.counts[order] > 0]
 
 

@@ -17,7 +17,6 @@ from betahat._core.columns import Codes, Mask
 from betahat._core.dd import Floats
 from betahat._core.levels import INDICATOR, LevelKey, LevelSums
 from betahat._core.summary import Summary
-from betahat._design.coding import in_order
 from betahat._design.design import Design
 from betahat._design.keys import Keys
 from betahat._design.rows import Omitted, Rows
@@ -164,19 +163,6 @@ def merge_groups(design: Design, a: Groups, b: Groups) -> Groups:
         for name, values in part.sums.items():
             sums[name][place] += values
     return Groups(keys, moments, levels, sums, tally)
-
-
-def key_order(keys: Keys, types: Sequence[ColumnType]) -> Indices:
-    """The groups in the order that levels have: as declared, else by value."""
-    ranks = []
-    for column, kind in zip(keys.columns, types, strict=True):
-        values = column.values
-        if values.dtype == object or kind.levels:
-            names = column.names()
-            rank = {name: r for r, name in enumerate(in_order(set(names), kind.levels))}
-            values = np.array([rank[name] for name in names])
-        ranks.append(values[column.codes])
-    return np.lexsort(ranks[::-1])
 
 
 def key_values(column: Labels, kind: ColumnType) -> Any:

@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from betahat._core.columns import Codes, Mask
 from betahat._core.levels import combine_codes
-from betahat._sources.chunk import Labels, level_name
+from betahat._design.coding import in_order
+from betahat._sources.chunk import ColumnType, Labels, level_name
 from betahat._sources.columns import as_labels, code_cells, objects
 
 
@@ -71,6 +72,18 @@ class Keys:
 
     def take(self, groups: Any) -> Keys:
         return Keys(tuple(Labels(codes[groups], values) for codes, values in self.columns))
+
+    def order(self, types: Sequence[ColumnType]) -> NDArray[np.intp]:
+        """The groups in the order that levels have: as declared, else by value."""
+        ranks = []
+        for column, kind in zip(self.columns, types, strict=True):
+            values = column.values
+            if values.dtype == object or kind.levels:
+                names = column.names()
+                rank = {name: r for r, name in enumerate(in_order(set(names), kind.levels))}
+                values = np.array([rank[name] for name in names])
+            ranks.append(values[column.codes])
+        return np.lexsort(ranks[::-1])
 
     def names(self) -> list[str]:
         """Each group's level; those of several columns are joined by colons."""

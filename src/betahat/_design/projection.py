@@ -60,11 +60,10 @@ class Projection:
             numeric.squares(),
             numeric.cross.hi.diagonal(),
         )
-        offsets = numeric.mean - shift
+        constant = at_mean - weights.hi[:, :width] @ numeric.mean.lo
         if summary.levels is not None:
-            offsets = DD.concatenate([offsets, summary.levels.sums / numeric.weight])
+            constant -= (weights[:, width:] * (summary.levels.sums / numeric.weight)).T.sum()
             squares = np.concatenate([squares, summary.levels.squares()])
-        constant = at_mean - (weights * offsets).T.sum()
         reach = np.sqrt(weights.hi**2 @ squares / numeric.weight.hi)
         ratios = np.divide(reach, size, out=np.where(reach > 0, np.inf, 0.0), where=size > 0)
         dense = DD.concatenate([constant[:, None], weights[:, :width]], axis=1)

@@ -128,9 +128,9 @@ def _inner(left: Sequence[DD], right: Sequence[DD]) -> DD:
     return DD.concatenate(left).T @ DD.concatenate(right)
 
 
-def _within(dummies: Dummies, sums: Sequence[DD], total: DD) -> tuple[DD, list[DD]]:
+def _within(dummies: Dummies, sums: Sequence[DD], moments: Moments) -> tuple[DD, list[DD]]:
     """The cross-products of what the effects leave, and each column's effects."""
-    squares = total.hi.diagonal()
+    total, squares = moments.cross, moments.cross.hi.diagonal()
     means = dummies.solve(sums, squares)
     if len(sums) > 1:
         rough = total.hi - sum(a.hi.T @ b.hi for a, b in zip(means, sums, strict=True))
@@ -139,7 +139,8 @@ def _within(dummies: Dummies, sums: Sequence[DD], total: DD) -> tuple[DD, list[D
             gaps = dummies.gaps(sums, means, exact)
             pairs = zip(gaps, dummies.totals, strict=True)
             size = sum((gap.hi**2 / weight.hi[:, None]).sum(axis=0) for gap, weight in pairs)
-            steps = dummies.solve(gaps, size + 1e-36 * squares)
+            # The sums were taken about 0, so below this floor the factors' sums disagree.
+            steps = dummies.solve(gaps, size + 1e-32 * moments.squares())
             means = [a + step for a, step in zip(means, steps, strict=True)]
         # Adding the gaps makes the result's error the square of the effects' error.
         gaps = dummies.gaps(sums, means, exact)
@@ -167,7 +168,7 @@ def _project(
     )
     sums = [_centred_sums(effects[f], coding, moments.mean) for f in order]
     try:
-        within, means = _within(dummies.localised(), sums, moments.cross)
+        within, means = _within(dummies.localised(), sums, moments)
     except NotConvergedError:
         raise BetahatError(
             f"The absorbed effects did not converge in {MOST_ITERATIONS:,} iterations. "

@@ -17,7 +17,7 @@ from betahat._core.dd import Floats, bands
 from betahat._design.baselines import Baselines
 from betahat._design.coding import Coding
 from betahat._design.design import Design, require_columns
-from betahat._design.groups import Groups, groups_of_chunk, key_order, merge_groups
+from betahat._design.groups import Groups, groups_of_chunk, merge_groups
 from betahat._design.keys import Keys
 from betahat._design.rows import Rows
 from betahat._design.sheet import Sheet, coding_for
@@ -43,7 +43,7 @@ def _sum_groups(design: Design, source: Source) -> Groups:
     sum_chunk = partial(groups_of_chunk, design, source.rows or 0)
     groups = fold(source, request, sum_chunk, partial(merge_groups, design))
     require_rows(groups.tally)
-    order = key_order(groups.keys, [design.types[name] for name in design.required])
+    order = groups.keys.order([design.types[name] for name in design.required])
     return groups if (np.diff(order) == 1).all() else groups.take(order)
 
 
