@@ -4,7 +4,7 @@ import os
 import stat
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -21,6 +21,20 @@ def real_path(path: PathLike) -> Path:
         return Path(os.path.realpath(Path(path).expanduser()))
     except (TypeError, ValueError, RuntimeError):
         raise BetahatError(f"Expected the path of a file, not {path!r:.80}.") from None
+
+
+def _identity(file: PathLike | int) -> tuple[int, int] | None:
+    with suppress(OSError):
+        about = os.fstat(file) if isinstance(file, int) else real_path(file).stat()
+        return (about.st_dev, about.st_ino) if stat.S_ISREG(about.st_mode) else None
+    return None
+
+
+def require_not_input(output: PathLike | int, inputs: Iterable[PathLike | int]) -> None:
+    """Refuse to write over a file that is read, under any name. Numbers are file descriptors."""
+    if (target := _identity(output)) and target in map(_identity, inputs):
+        name = "The output" if isinstance(output, int) else output
+        raise BetahatError(f"{name} is also an input, which would be lost. Write elsewhere.")
 
 
 @contextmanager

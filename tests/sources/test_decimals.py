@@ -1,4 +1,7 @@
-"""The compiled reader gives exactly what `float` gives, or gives up."""
+"""The compiled reader gives exactly what `float` and `csv` give, or gives up."""
+
+import csv
+import io
 
 import numpy as np
 import pytest
@@ -13,24 +16,39 @@ def test_every_value_is_correctly_rounded():
     ).tolist()
     cells = [f"{str(d)[:2]}.{str(d)[2:]}E{rng.integers(-7, 23):+}" for d in digits]
     cells += ["-0", "5.", ".5", "007", "1e22"]
-    (found,) = read_decimals("\r\n".join(cells).encode(), ",", ".", 1, [0])
+    (found,), _ = read_decimals("\r\n".join(cells).encode(), ",", ".", 1, {0: True})
     assert found.tobytes() == np.array(list(map(float, cells))).tobytes()
 
 
-def test_fields_are_picked_and_empty_ones_are_missing():
-    found = read_decimals(b"1,5;a b;\n2;;-3\n", ";", ",", 3, [2, 0])
-    np.testing.assert_array_equal(found, [[np.nan, -3], [1.5, 2]])
+def test_fields_are_picked_and_words_among_numbers_are_listed():
+    found, words = read_decimals("1,5;é b;\nNA;;-3\n".encode(), ";", ",", 3, {2: True, 0: True})
+    np.testing.assert_array_equal(found, [[np.nan, -3], [1.5, np.nan]])
+    assert words == [[""], ["NA"]]
 
 
+def test_words_are_coded_by_column():
+    rng = np.random.default_rng(4)
+    words = ["", "é", "a,b", " a", *map(str, range(1500))]
+    rows = [["x", *pair] for pair in rng.choice(words, (9000, 2)).tolist()]
+    csv.writer(text := io.StringIO()).writerows(rows)
+    codes, found = read_decimals(text.getvalue().encode(), ",", ".", 3, {1: False, 2: False})
+    for at in 0, 1:
+        assert len(set(found[at])) == len(found[at])
+        assert [found[at][int(code)] for code in codes[at]] == [row[at + 1] for row in rows]
+
+
+def test_too_many_words_are_left_to_the_other_readers():
+    assert read_decimals("\n".join(map(str, range(9000))).encode(), ",", ".", 1, {0: False}) is None
+
+
+@pytest.mark.parametrize("wanted", [{0: True}, {0: True, 1: False}])
 @pytest.mark.parametrize(
     "line",
     [
-        *(
-            f"{cell},a"
-            for cell in ["-", ".", "e5", "1e", "1e-", "1e23", "1.2.3", "1 ", "NA", 2**53]
-        ),
-        *["0." + "1" * 30 + ",a", "1", "1,a,", ",", "", '1,"a"', "1,a\rb", "1,é"],
+        *(f"{cell},a" for cell in ["-", ".", "1e", "1e-", "1e23", "1.2.3", "1 ", "1a", 2**53]),
+        *(f"1,{cell}" for cell in ['"a', '"a\nb"', '"a""b"', '"a"b', 'a"', ' "a"', "a\rb", "é"]),
+        *["0." + "1" * 30 + ",a", "1", "1,a,", ",", ""],
     ],
 )
-def test_anything_else_is_left_to_the_other_readers(line):
-    assert read_decimals(f"1,a\n{line}\n".encode(), ",", ".", 2, [0]) is None
+def test_anything_else_is_left_to_the_other_readers(line, wanted):
+    assert read_decimals(f"1,a\n{line}\n".encode("cp1252"), ",", ".", 2, wanted) is None

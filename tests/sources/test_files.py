@@ -55,6 +55,7 @@ def test_a_file_that_was_cut_short_is_refused(tmp_path, name):
 @pytest.mark.parametrize("group", [7, 100, 5000])
 def test_parquet_row_groups_of_any_size(tmp_path, group, monkeypatch):
     monkeypatch.setattr(lazy, "_WINDOW_CELLS", 400)
+    monkeypatch.setattr(lazy, "_SMALL_ROWS", 10)
     monkeypatch.setattr(lazy, "_CELLS_PER_FOOTER_BYTE", 0.001)
     pl.DataFrame({"x": range(1000)}).write_parquet(tmp_path / "a.pq", row_group_size=group)
     assert numbers(tmp_path / "a.pq", rows=64) == list(range(1000))
@@ -181,3 +182,13 @@ def test_row_groups_are_read_from_the_footer(tmp_path):
     pd.DataFrame({"x": np.arange(170.0), "g": "a"}).to_parquet(path, row_group_size=10)
     assert group_sizes(path, 10**6) == [10] * 17
     assert group_sizes(path, 10) == []
+
+
+def test_a_merged_cell_holds_for_each_row_that_it_covers(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [], ["x", "y"], [], ["a", 1], [None, 2], ["b", 3], [None, 4], [None, 5]:
+        book.active.append([None, *row])
+    for cells in "B2:B3", "C2:C3", "B4:B5", "B6:B7":
+        book.active.merge_cells(cells)
+    book.save(path := tmp_path / "merged.xlsx")
+    assert levels(path) == ["a", "a", "b", "b", None]

@@ -1,6 +1,7 @@
 import bz2
 import gzip
 import lzma
+import pickle
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,7 @@ import pytest
 from sources.reading import chunks, levels, levels_in, notes_in, numbers, numbers_in, refused
 
 from betahat._sources import file, open_source
-from betahat._sources.chunk import Request
+from betahat._sources.chunk import CellError, Request
 
 pytestmark = pytest.mark.usefixtures("every_reader")
 
@@ -120,6 +121,7 @@ def test_ordinary_forms_give_the_clean_table(write, form):
         ("totals", f"line {N + 2} of"),
         ("notes", "Source: land registry"),
         ("percent", "0.01"),
+        ("blank rows", "line 252 is blank"),
     ],
 )
 def test_what_was_assumed_is_noted(write, form, words):
@@ -128,7 +130,7 @@ def test_what_was_assumed_is_noted(write, form, words):
 
 
 def test_a_last_row_that_is_no_sum_is_kept(write):
-    found = read(write(TEXT + "90000000,9000000,900000,Total\n"))
+    found = read(write(TEXT + "900,900,9,Total\n"))
     assert levels_in(found, "town")[-1] == "Total"
     assert "kept" in notes_in(found)
 
@@ -221,3 +223,62 @@ def test_a_row_of_numbers_is_no_header(write):
     assert open_source(path).names == ["x"]
     refused(lambda: numbers(path), "2 fields", "sep=")
     assert numbers(file(path, sep=";")) == [1.5] * 9
+
+
+def statistic(label, name):
+    return ",".join(f"{DATA[c].agg(name):.2f}" for c in ("price", "area", "age")) + f",{label}\n"
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        statistic("Average", "mean"),
+        statistic("Total", "sum") + statistic("Average", "mean"),
+        ",,,\n" + statistic("Mean", "mean") + statistic("SD", "std") + statistic("Max", "max"),
+        statistic("Count", "count") + statistic("Mean", "mean"),
+        f"({N} rows)\n",
+    ],
+)
+def test_statistics_below_the_rows_are_left_out(write, ending):
+    found = read(write(TEXT + ending))
+    assert_is_the_table(found)
+    assert "Left out" in notes_in(found)
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (TEXT + "90000000,9000000,900000,Total\n", "neither the sums"),
+        (TEXT + statistic("Max", "max") + statistic("Mean", "mean"), "'Mean'"),
+        (TEXT + SUMS + ",North total\n" + SUMS + ",Grand total\n", "subtotals"),
+        (inserted(SUMS + ",Total\n", 0), "Line 2 of"),
+        (inserted(HEAD), "header were repeated"),
+        (inserted("1,2," + "3" * 140_000 + "\n"), "starts a cell of over"),
+    ],
+    ids=lambda value: value[-20:],
+)
+def test_rows_that_may_not_be_data_are_refused(write, content, words):
+    refused(lambda: read(write(content)), words)
+
+
+def test_a_name_above_the_totals_is_a_row(write):
+    text = "who,x\nAl,5\nBo,7\nCy,1\nMax,2\nTotal,15\n"
+    assert numbers(write(text)) == [5, 7, 1, 2]
+
+
+@pytest.mark.parametrize(("filler", "times"), [("-", 500), ("unknown", 3), ("not asked", 3)])
+def test_a_word_that_fills_most_of_a_column_of_numbers_makes_no_factor(write, filler, times):
+    path = write("x,y\n" + "".join(f"{filler},1\n" * times + f"{i}.5,2\n" for i in range(20)))
+    assert open_source(path).column_type("x").kind == "number"
+    refused(lambda: numbers(path), repr(filler), "na=")
+
+
+def test_signs_alone_are_a_factor(write):
+    assert open_source(write("x,y\n" + "-,1\n+,2\n" * 99)).column_type("x").kind == "text"
+    assert open_source(write("x,y\n" + "-,1\n" * 99)).column_type("x").kind == "text"
+
+
+def test_a_faulty_cell_names_its_column_after_pickling(write):
+    with pytest.raises(CellError) as refusal:
+        read(write(inserted("5,tbc,3,None\n")))
+    assert pickle.loads(pickle.dumps(refusal.value)).column == "area"

@@ -144,7 +144,7 @@ def test_bad_paths_are_refused(houses, folder):
         (lambda: bh.load(3), "Expected the path"),
         (lambda: fit.save("absent/m.json"), "no folder"),
         (lambda: fit.save(folder), "is a folder"),
-        (lambda: fit.save(folder / "data.csv"), "holds data of this fit"),
+        (lambda: fit.save(folder / "data.csv"), "also an input"),
     ]:
         with pytest.raises(bh.BetahatError, match=reason):
             action()

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     import polars as pl
 
 HEAD_BYTES = 1 << 18  # a file this small does not repay importing Polars
-BLOCK_BYTES = 1 << 23
+BLOCK_BYTES = 1 << 22
 LAST_BYTES = 1 << 14  # the last block is no shorter, so that it holds all of a footer
 _STEP = 1 << 18  # bytes that stay in the cache while they are searched
 _HEAD_LINES = 30
@@ -25,19 +25,22 @@ def blocks(stream: IO[bytes]) -> Iterator[bytes]:
     """Runs of whole records: a short one for judging the file by, and then long ones."""
     head = b"".join([stream.read(HEAD_BYTES), *(stream.readline() for _ in range(_HEAD_LINES))])
     block = _completed(head, stream)
+    # Each column of a block has a fixed cost, so long lines get longer blocks.
+    line = len(head) - head.rfind(b"\n", 0, -1)
+    size = BLOCK_BYTES * min(1 + line // 1024, 8)
     while block:
-        following = _completed(_lines(stream), stream)
+        following = _completed(_lines(stream, size), stream)
         if 0 < len(following) < LAST_BYTES:
             block, following = block + following, b""
         yield block
         block = following
 
 
-def _lines(stream: IO[bytes]) -> bytes:
+def _lines(stream: IO[bytes], least: int) -> bytes:
     if type(stream) is not BufferedReader or not stream.seekable():
-        return stream.read(BLOCK_BYTES) + stream.readline()
+        return stream.read(least) + stream.readline()
     start, end = stream.tell(), stream.seek(0, SEEK_END)
-    stream.seek(min(start + BLOCK_BYTES, end))  # finding the last line first saves a copy
+    stream.seek(min(start + least, end))  # finding the last line first saves a copy
     stream.readline()
     size = stream.tell() - start
     stream.seek(start)

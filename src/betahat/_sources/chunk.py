@@ -15,6 +15,14 @@ FLOAT64_ROUNDING = 2.0**-53
 Rows = NDArray[np.intp] | slice | None
 
 
+class CellError(BetahatError):
+    """A cell that cannot be read like the rest of its column, such as a word among numbers."""
+
+    def __init__(self, message: str, column: str = "") -> None:
+        super().__init__(message)
+        self.column = column
+
+
 class ColumnType(NamedTuple):
     """How a column reads when nothing forces a choice."""
 

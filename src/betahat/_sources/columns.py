@@ -1,5 +1,6 @@
 """A column in memory, read a run of rows at a time as numbers or as labels."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -78,6 +79,22 @@ class ArrayColumn(Column):
 
     def is_blank(self) -> bool:
         return all(np.isnan(self.numbers(rows).values).all() for rows in (slice(1), slice(None)))
+
+
+class ParsedColumn(ArrayColumn):
+    """Floats that were read from text, and how the missing ones were spelt there."""
+
+    __slots__ = ("spellings", "values")
+
+    def __init__(self, values: NDArray[np.float64], spellings: frozenset[str] = NO_WORDS) -> None:
+        super().__init__(values.dtype, lambda rows: (values[rows], None))
+        self.values, self.spellings = values, spellings
+
+    def numbers(self, rows: slice) -> Numbers:
+        return Numbers(self.values[rows], None, self.spellings)
+
+    def is_blank(self) -> bool:
+        return all(map(math.isnan, self.values))
 
 
 def as_numbers(values: NDArray[Any], missing: Mask = None) -> Numbers:

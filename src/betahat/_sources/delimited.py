@@ -1,55 +1,69 @@
 """A text table as a source: CSV, TSV and their relatives, and the sheets of workbooks.
 
 Each block goes to the quickest reader that can take it, and all give the same result: a kernel
-for plain decimals, Polars for any regular block, and Python for short files and all the rest.
+for plain cells, Polars for any regular block, and Python for short files and all the rest.
 """
 
 import sys
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from betahat._errors import count
+from betahat._errors import BetahatError, count
 from betahat._sources import footer
-from betahat._sources.blocks import occurrences, read_regular
-from betahat._sources.chunk import ColumnType, Request
-from betahat._sources.columns import Column
+from betahat._sources.blocks import HEAD_BYTES, occurrences, read_regular
+from betahat._sources.chunk import ColumnType, Labels, Request
+from betahat._sources.columns import Column, ParsedColumn, objects
 from betahat._sources.forks import polars_runs
 from betahat._sources.header import resolve_names
 from betahat._sources.numerals import shown_mark
 from betahat._sources.options import File
+from betahat._sources.records import Malformed
 from betahat._sources.stream import Stream, read_ahead
 from betahat._sources.style import Dialect, Style, Unreadable, judge
 from betahat._sources.table import Table, distinct_names, require_columns
-from betahat._sources.text_column import TextColumn, listed_column, type_of
+from betahat._sources.text_column import TextColumn, listed_column, past_float64, type_of
 from betahat._sources.text_file import Block, TextFile
 
-_COMPILED_CELLS = 1 << 22  # as many repay loading the compiled reader
+_COMPILED_BYTES = 1 << 25  # as many repay loading Numba for the compiled reader
 _TINY_BYTES = 1 << 14  # Python has read these by the time that Polars starts
+
+
+class _Fields(NamedTuple):
+    """What the kernel or Polars made of a block."""
+
+    size: int
+    columns: dict[int, Column]  # by position
+    frame: Any = None  # if Polars read it
 
 
 class _Parsed(NamedTuple):
     rows: bytes
-    frame: Any  # None where Python must read the rows
+    fields: _Fields | None  # None where Python must read the rows
     lines: int
     notes: list[tuple[int, str]]  # on lines below the rows, counted from the first of those
 
 
 class Delimited(Stream):
-    def __init__(self, text: TextFile, options: File, hints: Sequence[str], size: int = 0) -> None:
+    """`size` is the text's length, if known; `bulk` is that of all the files that go with it."""
+
+    def __init__(
+        self, text: TextFile, options: File, hints: Sequence[str], size: int = 0, bulk: int = 0
+    ) -> None:
         self.text, self.rereadable = text, text.rereadable
         self._header = resolve_names(text.layout.header, hints, text.title)
-        require_columns(sorted(set(hints).intersection(self._header)), self._header, text.title)
-        self.names = list(dict.fromkeys(filter(None, self._header)))
+        times = Counter(self._header)
+        self._positions = {name: at for at, name in enumerate(self._header) if times[name] == 1}
+        require_columns((name for name in hints if times[name] > 1), self._header, text.title)
+        self.names = list(filter(None, times))
         if size or not text.is_long:
             self.rows = text.head_rows * size // len(text.head) if text.is_long else text.head_rows
-        self._repays_polars = text.is_long or (
-            len(text.head) > _TINY_BYTES and "polars" in sys.modules
-        )
+        self._bulk = max(size, bulk)
         self.dialect = Dialect(
             in_file=True,
             missing=options.na,
@@ -62,27 +76,26 @@ class Delimited(Stream):
         self._ending: tuple[int, list[tuple[int, str]]] | None = None
 
     def _position(self, name: str) -> int:
-        require_columns([name], self._header, self.text.title)
-        return self._header.index(name)
+        if name not in self._positions:
+            require_columns([name], self._header, self.text.title)
+        return self._positions[name]
 
     def _style(self, position: int) -> Style:
         if position not in self._styles:
-            batches = (c.cells(slice(0, c.size)) for c in self._pieces(position, Style("blank")))
+            pieces = self._pieces(position, Style("blank"))
+            batches = (cast(TextColumn, column).cells(slice(0, size)) for size, column in pieces)
             sample = [row[position] for row in self.text.sample]
             self._styles[position] = judge(chain([sample], batches), self.dialect)
         return self._styles[position]
 
-    def _pieces(self, position: int, style: Style) -> Iterator[TextColumn]:
-        """One column of each block, whatever faults the rows have."""
-        text = self.text
-        for block in text.look_ahead():
-            if (frame := self._by_polars(block, {position: False})) is None:
-                cells = [row[position] for row in text.full_records(block)]
-                yield listed_column(cells, self.dialect, style)
+    def _pieces(self, position: int, style: Style) -> Iterator[tuple[int, Column]]:
+        """One column of each block and its length, whatever faults the rows have."""
+        for block in self.text.look_ahead():
+            if fields := self._fields(block, {position: style}, [position] * style.is_float):
+                yield fields.size, fields.columns[position]
             else:
-                from betahat._sources.polars_columns import StringColumn
-
-                yield StringColumn(frame[str(position)], self.dialect, style)
+                cells = [row[position] for row in self.text.full_records(block)]
+                yield len(cells), listed_column(cells, self.dialect, style)
 
     def known_type(self, name: str) -> ColumnType | None:
         style = self._style(self._position(name))
@@ -91,102 +104,133 @@ class Delimited(Stream):
     def tables(self, request: Request, all_cells: bool) -> Iterator[Table]:
         text, names = self.text, list(dict.fromkeys(request.numbers + request.labels))
         positions = list(map(self._position, names))
-        styles = list(map(self._style, positions))
-        as_text = dict.fromkeys(range(text.width) if all_cells else positions, False)
-        floats = {
-            position: style
-            for name, position, style in zip(names, positions, styles, strict=True)
-            if style.plain and not (style.huge or all_cells or name in request.labels)
-        }
+        styles = {position: self._style(position) for position in positions}
+        labelled = set(map(self._position, request.labels))
+        floats = [at for at, style in styles.items() if style.is_float and at not in labelled]
 
         def read(block: Block) -> _Parsed:
             rows, below = self._without_footer(block.text) if block.is_last else (block.text, [])
-            if (frame := self._typed(rows, as_text, floats)) is None:
-                frame = self._by_polars(rows, as_text)
-            if frame is None:
-                return _Parsed(rows, None, len(rows.splitlines()), below)
-            lines = (
-                occurrences(rows, ord("\n")) + (rows[-1] != ord("\n"))
-                if b'"' in rows
-                else len(frame)
+            fields = (
+                self._all_text(rows, styles) if all_cells else self._fields(rows, styles, floats)
             )
-            return _Parsed(rows, frame, lines, below)
+            if fields is None:
+                lines = len(rows.splitlines())
+            elif fields.frame is not None and b'"' in rows:
+                lines = occurrences(rows, ord("\n")) + (rows[-1] != ord("\n"))
+            else:
+                lines = fields.size
+            return _Parsed(rows, fields, lines, below)
 
-        line, above = text.layout.body_line + 1, text.layout.title_lines
+        line, above, gap = text.layout.body_line + 1, text.layout.title_lines, 0
         for parsed in (read_ahead if text.is_long else map)(read, text.body()):
             table = self._table(parsed, line, names, positions)
             if above:
                 skipped, above = count(above, text.line_word), 0
                 table.notes = (f"Skipped {skipped} above the header of {text.title}.",)
+            if (
+                not (gap or parsed.fields)
+                and table.rows < parsed.lines
+                and (gap := text.first_gap(parsed.rows))
+            ):
+                remark = "is blank. The rows below it were read as more of the same table."
+                table.notes += (f"In {text.title}, {text.line_word} {line + gap} {remark}",)
             line += parsed.lines
             for at, note in parsed.notes:
                 table.notes += (note.replace("{}", text.place(line + at), 1),)
             yield table
 
-    def _by_polars(self, rows: bytes, wanted: dict[int, bool], decimal_comma: bool = False) -> Any:
-        text = self.text
-        if not self._repays_polars or not polars_runs():
+    def _fields(self, rows: bytes, styles: dict[int, Style], floats: list[int]) -> _Fields | None:
+        """The columns of `styles`; `floats` go straight to numbers if they can."""
+        mark = "," if any(styles[at].mark == "," for at in floats) else "."
+        if self.dialect.has_numeric_spelling:
+            floats = []
+        elif mark == "," or (not self.dialect.point_likely and b"." in rows):
+            floats = [at for at in floats if styles[at].mark == mark]
+        as_text = dict.fromkeys(styles, False)
+        if not floats:
+            return self._by_polars(rows, styles, as_text)
+        typed = as_text | dict.fromkeys(floats, True)
+        return (
+            self._by_kernel(rows, styles, typed, mark)
+            or self._by_polars(rows, styles, typed, mark)
+            or self._by_polars(rows, styles, as_text)
+        )
+
+    def _all_text(self, rows: bytes, styles: dict[int, Style]) -> _Fields | None:
+        return self._by_polars(rows, styles, dict.fromkeys(range(self.text.width), False))
+
+    def _by_kernel(
+        self, rows: bytes, styles: dict[int, Style], typed: dict[int, bool], mark: str
+    ) -> _Fields | None:
+        if not self.rereadable:  # a pipe shows its length only as it goes
+            self._bulk += len(rows)
+        least = _COMPILED_BYTES // 8 if "betahat._core.simd" in sys.modules else _COMPILED_BYTES
+        is_loaded = "betahat._sources.decimals" in sys.modules and len(rows) > _TINY_BYTES
+        if not rows or not (is_loaded or self._bulk >= least):
             return None
-        return read_regular(rows, text.layout.sep, text.width, wanted, decimal_comma)
-
-    def _by_kernel(self, rows: bytes, positions: list[int], mark: str) -> Any:
-        import polars as pl
-
         from betahat._sources.decimals import read_decimals
 
-        found = read_decimals(rows, self.text.layout.sep, mark, self.text.width, positions)
-        if found is None:
+        if not (found := read_decimals(rows, self.text.layout.sep, mark, self.text.width, typed)):
             return None
-        return pl.DataFrame(dict(zip(map(str, positions), found, strict=True)))
+        columns: dict[int, Column] = {}
+        is_missing = self.dialect.missing_words(any_case=True)
+        for at, values, words in zip(typed, *found, strict=True):
+            if not words:
+                columns[at] = ParsedColumn(values)
+            elif not typed[at]:
+                columns[at] = _coded_column(values, words, self.dialect, styles[at])
+            elif all(map(is_missing, spellings := frozenset(filter(None, map(str.strip, words))))):
+                columns[at] = ParsedColumn(values, spellings)
+            else:
+                return None
+        return _Fields(found[0].shape[1], columns)
 
-    def _typed(self, rows: bytes, wanted: dict[int, bool], floats: dict[int, Style]) -> Any:
-        """Read plain numbers straight to floats, which is quickest; None if that will not do."""
-        if not floats or self.dialect.has_numeric_spelling:
+    def _by_polars(
+        self, rows: bytes, styles: dict[int, Style], typed: dict[int, bool], mark: str = "."
+    ) -> _Fields | None:
+        text, is_loaded = self.text, "polars" in sys.modules or self._bulk > 4 * HEAD_BYTES
+        if not (text.is_long or (is_loaded and len(rows) > _TINY_BYTES)) or not polars_runs():
             return None
-        comma = any(style.mark == "," for style in floats.values())
-        if comma or (not self.dialect.point_likely and b"." in rows):
-            floats = {at: s for at, s in floats.items() if s.mark == ("," if comma else ".")}
-        if len(floats) == len(wanted) and (self.rows or 0) * self.text.width >= _COMPILED_CELLS:
-            frame = self._by_kernel(rows, list(floats), "," if comma else ".")
-            if frame is not None:
-                return frame
-        frame = self._by_polars(rows, wanted | dict.fromkeys(floats, True), comma)
-        if frame is None:
+        if (frame := read_regular(rows, text.layout.sep, text.width, typed, mark == ",")) is None:
             return None
-        may_spell_nan = b"a" in rows or b"A" in rows
-        for position, style in floats.items():
-            column = frame[str(position)]
-            if style.whole and max(column.max() or 0, -(column.min() or 0)) >= 2.0**53:
-                return None  # it was rounded
-            if may_spell_nan and column.is_nan().any():
-                return None  # a note names the spelling
-        return frame
+        from betahat._sources.polars_columns import StringColumn
+
+        columns: dict[int, Column] = {}
+        for series in frame:
+            if typed.get(at := int(series.name)):
+                values = series.to_numpy()
+                if np.isnan(values).sum() > series.null_count():
+                    return None  # a note names the spelling
+                if styles[at].whole and past_float64(values).any():
+                    return None  # it was rounded
+                columns[at] = ParsedColumn(values)
+            elif at in styles:
+                columns[at] = StringColumn(series, self.dialect, styles[at])
+        return _Fields(len(frame), columns, frame)
 
     def _table(
         self, parsed: _Parsed, first_line: int, names: list[str], positions: list[int]
     ) -> Table:
-        text, (rows, frame, lines, _) = self.text, parsed
-        is_line_each = frame is not None and lines == len(frame)
+        text, (rows, fields, lines, _) = self.text, parsed
+        is_line_each = fields is not None and lines == fields.size
         found = cache(partial(text.rows, b"" if is_line_each else rows, first_line))
 
         def column(which: int) -> Column:
-            at, style = positions[which], self._styles[positions[which]]
-            if frame is None:
-                return listed_column([row.cells[at] for row in found()], self.dialect, style)
-            from betahat._sources.polars_columns import field_column
-
-            return field_column(frame[str(at)], self.dialect, style)
+            at = positions[which]
+            if fields:
+                return fields.columns[at]
+            return listed_column([row.cells[at] for row in found()], self.dialect, self._styles[at])
 
         def cells(wanted: slice) -> Any:
             import polars as pl
 
             header = distinct_names(text.layout.header)
-            if frame is not None:
-                return frame[wanted].rename(dict(zip(frame.columns, header, strict=True)))
+            if fields:
+                return fields.frame[wanted].rename(lambda at: header[int(at)])
             written = [[cell or None for cell in row.cells] for row in found()[wanted]]
             return pl.DataFrame(written, dict.fromkeys(header, pl.String), orient="row")
 
-        table = Table(names, len(found() if frame is None else frame), column, cells)
+        table = Table(names, fields.size if fields else len(found()), column, cells)
         table.locate = lambda row: text.place(
             first_line + row if is_line_each else found()[row].line
         )
@@ -208,23 +252,46 @@ class Delimited(Stream):
             for row in remarks[:1]
         ]
         rows = [row for row in tail[:end] if len(row.cells) == text.width and not row.is_blank()]
+        column_sum = cache(self._column_sum)
+        top = text.first_records()[::-1]
+        if top and footer.labelled_rows(top):
+            with suppress(footer.Unclear):
+                if footer.summary_rows(top, text.is_long, column_sum) and self.rereadable:
+                    complaint = "summarises the rows below it, so it is not data. Delete it."
+                    raise text.refusal(Malformed(text.layout.body_line + 1, complaint))
         if rows and rows[-1] is tail[end - 1]:
-            if footer.is_totals(rows, text.is_long, self._column_sum):
-                notes.append((rows[-1].line, "Left out {}, which holds the totals of the columns."))
-                end -= 1
-            elif label := footer.summary_label(rows):
+            try:
+                summaries = footer.summary_rows(rows, text.is_long, column_sum)
+            except footer.Unclear as fault:
+                raise BetahatError(f"The end of {text.title} {fault}") from None
+            if summaries:
+                more = f" and {count(summaries - 1, 'row')} below it" * (summaries > 1)
+                remark = f"Left out {{}}{more}: totals or other statistics of the columns."
+                notes.append((rows[-summaries].line, remark))
+                end = tail.index(rows[-summaries])
+            elif footer.labelled_rows(rows):
+                label = footer.summary_label(rows[-1])
                 remark = f"is labelled {label!r}. It is not the sum of the others, so it was kept."
                 notes.append((rows[-1].line, f"The last row, {{}}, {remark}"))
         cut = tail[end].line if end < len(tail) else len(lines)
         return sum(map(len, lines[cut:])), [(line - cut, note) for line, note in notes]
 
-    def _column_sum(self, position: int) -> float | None:
+    def _column_sum(self, position: int) -> tuple[float, int] | None:
         if self.text.is_long and not self.rereadable:
             return None
-        with suppress(Unreadable):
-            pieces = self._pieces(position, self._style(position))
-            return sum(float(np.nansum(c.numbers(slice(0, c.size)).values)) for c in pieces)
-        return np.nan
+        total, present = 0.0, 0
+        try:
+            for size, column in self._pieces(position, self._style(position)):
+                values = column.numbers(slice(0, size)).values
+                total, present = total + np.nansum(values), present + (values == values).sum()
+        except Unreadable:
+            return np.nan, 0
+        return total, present
+
+
+def _coded_column(codes: Any, words: list[str], dialect: Dialect, style: Style) -> TextColumn:
+    codes, values = codes.astype(np.int32), objects(words)
+    return TextColumn(len(codes), lambda rows: Labels(codes[rows], values), dialect, style)
 
 
 def _shared_mark(rows: list[list[str]]) -> str:

@@ -2,13 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 
 from betahat._errors import BetahatError
-from betahat._sources.blocks import HEAD_BYTES
 from betahat._sources.chunk import ColumnType, Request
 from betahat._sources.columns import NUMBER, relabel
 from betahat._sources.formats import open_file
@@ -21,6 +19,7 @@ from betahat._sources.table import Table
 from betahat._sources.text_column import TextColumn, type_of
 
 _FOLDER_NAMES = Dialect(in_file=True)
+_FILE_BYTES = 1 << 16  # a slower reader loses as much on each file as on this many bytes
 
 
 class Files(Stream):
@@ -34,9 +33,11 @@ class Files(Stream):
         _require_distinct(entries)
         self.paths = [str(entry.path) for entry in entries if entry.path and entry.state]
         self.rereadable = len(self.paths) == len(entries)
-        if len(entries) > 1 and sum(entry.size for entry in entries) > 4 * HEAD_BYTES:
-            import_module("polars")  # once loaded, it is used for short files too
-        first = open_file(*self._entries[0], hints)
+        total = sum(entry.size for entry in entries)
+        self._bulk = total + _FILE_BYTES * (len(entries) - 1)
+        first = open_file(*self._entries[0], hints, self._bulk)
+        if first.rows == 0 and len(entries) == 1:
+            raise _no_rows(entries[0])
         self._kept = {0: first}
         self._hints = list(dict.fromkeys([*hints, *first.names]))
         keys = list(dict.fromkeys(key for entry in entries for key in entry.partitions))
@@ -48,13 +49,12 @@ class Files(Stream):
         }
         self.names = [*first.names, *self._keys]
         if first.rows is not None:
-            total = sum(entry.size for entry in entries)
             self.rows = first.rows * total // entries[0].size if entries[0].size else first.rows
 
     def _reader(self, position: int) -> Stream:
         entry, options = self._entries[position]
         entry.require_unchanged()
-        reader = self._kept.get(position) or open_file(entry, options, self._hints)
+        reader = self._kept.get(position) or open_file(entry, options, self._hints, self._bulk)
         if entry.state is None:  # a pipe cannot be opened again
             self._kept[position] = reader
         return reader
@@ -78,8 +78,7 @@ class Files(Stream):
                 total += table.rows
                 yield table
         if not total:
-            title = self._entries[-1][0].title
-            raise BetahatError(f"There are no rows of data in {title}, only a header.")
+            raise _no_rows(self._entries[-1][0])
 
     def file_tables(
         self, position: int, request: Request, all_cells: bool = False
@@ -107,6 +106,10 @@ class Files(Stream):
             table.columns[name] = _constant(value, table.rows, self._key_styles[name])
         if values:
             table.cells = partial(_with_constants, table.cells, values)
+
+
+def _no_rows(entry: Entry) -> BetahatError:
+    return BetahatError(f"There are no rows of data in {entry.title}, only a header.")
 
 
 def _require_distinct(entries: list[Entry]) -> None:

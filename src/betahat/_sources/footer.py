@@ -1,18 +1,33 @@
-"""What people put below a table: notes, and a row of totals."""
+"""What people put below a table: notes, and rows of totals and other statistics."""
 
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cache
+from math import isfinite
 
 from betahat._sources.dates import written_time
 from betahat._sources.numerals import numeral, shown_mark
 from betahat._sources.records import Record
 
+# The sum and the number of a whole column's values; None if it cannot be read again.
+ColumnSum = Callable[[int], tuple[float, int] | None]
+
+_TOTAL = r"(grand |sub-?)?(totals?|totale|totaal|sum|summe|suma|somme|gesamt)"
+_IS_TOTAL = re.compile(rf"\W*({_TOTAL}|合计|合計|итого)\W*").fullmatch
 _SUMMARY = re.compile(
-    r"\W*((grand |sub-?)?(totals?|totale|totaal|sum|summe|suma|somme|gesamt|mean|average)\b.*"
-    r"|all|overall|合计|合計|итого)\W*"
+    rf"\W*(({_TOTAL}|mean|average|avg)\b.*|all|overall|合计|合計|итого)\W*"
 ).fullmatch
+_STATISTIC = re.compile(  # also names and codes, so they count only beside a summary
+    r"(median|min(imum)?|max(imum)?|count|n|s[de]|var(iance)?|std|st(d|andard)?\W*dev\w*)\W*"
+).fullmatch
+_ROW_COUNT = re.compile(r"\(\d+ rows?( affected)?\)").fullmatch  # from a database's shell
 _START_OF_VALUE = re.compile(r"\W*\d[\d\W]*|[-+.]").fullmatch
 _NEIGHBOURS = 12  # rows that a last row is compared with before whole columns are summed
+
+
+class Unclear(Exception):
+    """Rows that look like a summary but cannot be shown to be one, or all of one."""
 
 
 def _is_value(cell: str) -> bool:
@@ -21,15 +36,20 @@ def _is_value(cell: str) -> bool:
 
 def trailing_notes(rows: Sequence[Record], width: int, is_missing: Callable[[str], bool]) -> int:
     """How many of the last records, blank ones included, are not rows of the table."""
-    full = [row for row in rows if len(row.cells) == width and len(row.filled()) > 1]
-    starts_with_values = 2 * sum(_is_value(row.cells[0]) for row in full) > len(full)
+
+    @cache
+    def starts_with_values() -> bool:
+        full = [row for row in rows if len(row.cells) == width and len(row.filled()) > 1]
+        return 2 * sum(_is_value(row.cells[0]) for row in full) > len(full)
 
     def is_note(at: int) -> bool:
         # A short row may also be the end of a file that was cut off, so it needs a sign.
         cells, first = rows[at].cells, rows[at].cells[0].strip()
         is_prose = len(cells) == 1 and (" " in first or not first[0].isalnum())
         is_marked = is_prose or ":" in first or (at > 0 and rows[at - 1].is_blank())
-        return not is_missing(first) and (starts_with_values or (len(cells) != width and is_marked))
+        return not is_missing(first) and (
+            (len(cells) != width and is_marked) or starts_with_values()
+        )
 
     end = len(rows)
     for at in reversed(range(end)):
@@ -42,49 +62,100 @@ def trailing_notes(rows: Sequence[Record], width: int, is_missing: Callable[[str
 
 def _may_be_note(row: Record, width: int) -> bool:
     first = row.cells[0].strip()
-    if not first or _is_value(first) or _START_OF_VALUE(first):
+    if not first or _START_OF_VALUE(first) or (_is_value(first) and not _ROW_COUNT(first)):
         return False
     is_captioned = first.endswith(":") and not any(map(_is_value, row.cells))
     return len(row.cells) != width or len(row.filled()) == 1 or is_captioned
 
 
-def summary_label(rows: Sequence[Record]) -> str:
-    """A word such as `Total` in the last row, unless rows above have it as an ordinary level."""
-    label = next((cell for cell in rows[-1].filled() if _SUMMARY(cell.lower())), "")
-    return "" if label and any(label in row.filled() for row in rows[:-1]) else label
+def summary_label(row: Record) -> str:
+    """A word such as `Total`, if the row has one."""
+    return next((cell for cell in row.filled() if _SUMMARY(cell.lower())), "")
 
 
-def is_totals(
-    rows: Sequence[Record], is_long: bool, column_sum: Callable[[int], float | None]
-) -> bool:
-    """Whether the last of `rows` holds the sums of the rest of the file.
+def labelled_rows(rows: Sequence[Record]) -> int:
+    """How many of the last rows have labels such as `Total` and `SD` that no row above has."""
+    for position, cell in enumerate(rows[-1].cells):
+        if not cell.strip() or (cell[-1].isdigit() and len(cell.split()) == 1):
+            continue
+        labels = [row.cells[position].strip().lower() for row in rows]
+        run = []
+        while labels and (_SUMMARY(labels[-1]) or _STATISTIC(labels[-1])):
+            if labels[-1] in labels[:-1]:
+                break
+            run.append(labels.pop())
+        if any(map(_SUMMARY, run)):
+            return len(run)
+    return 0
 
-    `column_sum` covers the last row too. It reads the whole file, so cheap tests come first.
+
+def summary_rows(rows: Sequence[Record], is_long: bool, column_sum: ColumnSum) -> int:
+    """How many of the last `rows` summarise the rest of the file; refused where that is unclear.
+
+    `column_sum` reads the whole file, so cheap tests come first.
     """
-    *above, last = rows[-_NEIGHBOURS - 1 :]
-    labelled = bool(summary_label(rows))
-    totals, numeric = {}, 0
-    for position, cell in enumerate(last.cells):
-        cells = [cell.strip(), *(row.cells[position].strip() for row in above)]
-        mark = shown_mark(cells[:4]) or "."
-        if total := _number(cells[0], mark):
-            numeric += 1
-            others = (abs(_number(other, mark)) for other in cells[1:])
-            if labelled or all(abs(total) > other * (3 if is_long else 1) for other in others):
-                totals[position] = total
-    # Without a label, one column in a short table could match by chance.
-    needed = 1 if labelled or (numeric == 1 and len(above) == _NEIGHBOURS) else 2
-    if len(totals) < needed or len(above) < (2 if labelled else 5):
+    run = labelled_rows(rows)
+    rows = rows[-_NEIGHBOURS - max(run, 1) :]
+    columns = [_numbers(cells) for cells in zip(*(row.cells for row in rows), strict=True)]
+    if not run:
+        return int(len(rows) > 5 and _is_bare_total(columns, is_long, column_sum))
+    if len(rows) - run < 2:
+        return 0
+
+    def holds(below: int, expected: Callable[[float, int], float], slack: float = 5e-3) -> bool:
+        """Whether the row `below` from the end has what the sum and count above it lead to."""
+        for position, values in enumerate(columns):
+            if value := values[-below]:
+                if (found := column_sum(position)) is None:
+                    return True
+                rest = [value for value in values[-below:] if value is not None]
+                target = expected(found[0] - sum(rest), max(found[1] - len(rest), 1))
+                if abs(target - value) <= slack * abs(value):
+                    return True
         return False
-    tolerance = 5e-3 if labelled else 1e-5
-    for position, total in totals.items():
-        found = column_sum(position)
-        needed -= is_long if found is None else abs(found - 2 * total) <= tolerance * abs(total)
+
+    if holds(run, lambda total, _: total) or holds(run, lambda total, n: total / n):
+        return run
+    if holds(run, lambda _, n: n, 0) and run > 1:
+        return run
+    if run > 1 and holds(run - 1, lambda total, _: total, 1e-9):  # so Max was somebody's name
+        return run - 1
+    is_total = any(_IS_TOTAL(cell.lower()) for cell in rows[-1].filled())
+    if is_total and holds(1, lambda total, _: total / 2):
+        raise Unclear("has a grand total, and there are subtotals above it. Delete those rows.")
+    if run > 1 or (is_total and any(_stands_out(values, 1.5) for values in columns)):
+        label = next(filter(None, map(summary_label, rows[-run:])))
+        raise Unclear(
+            f"has a row labelled {label!r} that holds neither the sums nor the means of the rows "
+            "above. Delete any rows that summarise others, or relabel it if it is data."
+        )
+    return 0
+
+
+def _stands_out(values: list[float | None], times: float) -> bool:
+    return abs(values[-1] or 0) > times * max(abs(value or 0) for value in values[:-1])
+
+
+def _is_bare_total(columns: list[list[float | None]], is_long: bool, column_sum: ColumnSum) -> bool:
+    # Without a label, one column in a short table could match by chance.
+    numeric = sum(bool(values[-1]) for values in columns)
+    needed = 1 if numeric == 1 and len(columns[0]) > _NEIGHBOURS else 2
+    large = [at for at, values in enumerate(columns) if _stands_out(values, 3 if is_long else 1)]
+    if len(large) < needed:
+        return False
+    for position in large[:_NEIGHBOURS]:
+        found, total = column_sum(position), columns[position][-1] or 0
+        needed -= found is None or abs(found[0] - 2 * total) <= 1e-5 * abs(total)
         if not needed:
             return True
     return False
 
 
-def _number(cell: str, mark: str) -> float:
-    found = numeral(cell)
-    return float(found.readings.get(mark, 0)) if found else 0.0
+def _numbers(cells: Sequence[str]) -> list[float | None]:
+    with suppress(ValueError):
+        if all(map(isfinite, values := list(map(float, cells)))):
+            return [*values]
+    cells = [cell.strip() for cell in cells]
+    mark = shown_mark(reversed(cells)) or "."
+    readings = (found and found.readings.get(mark) for found in map(numeral, cells))
+    return [float(reading) if reading else None for reading in readings]

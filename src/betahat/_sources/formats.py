@@ -24,7 +24,7 @@ _COLUMNAR = (b"PAR1\x15", b"PAR1\x19", b"ARROW1\0", b"\xff\xff\xff\xff")
 _PIPE_LOOK_AHEAD = 1 << 26  # bytes
 
 
-def open_file(entry: Entry, options: File, hints: Sequence[str]) -> Stream:
+def open_file(entry: Entry, options: File, hints: Sequence[str], bulk: int) -> Stream:
     """The first bytes of a file show its format; only statistical packages' go by suffix."""
     title, suffix = entry.title, entry.path.suffix.lower() if entry.path else ""
     if suffix in READERS:
@@ -43,15 +43,15 @@ def open_file(entry: Entry, options: File, hints: Sequence[str]) -> Stream:
             from betahat._sources.lazy import Scan
 
             with raw:
-                return Scan(str(entry.path) if entry.state else raw.read(), start, title, hints)
+                source = str(entry.path) if entry.state else raw.read()
+                return Scan(source, entry.size, start, title, hints)
     if entry.state is None:
         once = Once(_text_blocks(entry, options, raw), len, _PIPE_LOOK_AHEAD)
         return Delimited(TextFile(once, title, options.sep, hints), options, hints)
     raw.close()
     text = TextFile(lambda: _text_blocks(entry, options), title, options.sep, hints)
-    return Delimited(
-        text, options, hints, 0 if start.startswith(tuple(_COMPRESSED)) else entry.size
-    )
+    size = 0 if start.startswith(tuple(_COMPRESSED)) else entry.size
+    return Delimited(text, options, hints, size, bulk)
 
 
 def _open(entry: Entry) -> Any:

@@ -11,7 +11,7 @@ from betahat._sources.numerals import numeral
 from betahat._sources.records import Record, column_edges, records
 
 _SEPARATORS = "\t;|, "  # rarest in ordinary text first, which settles a tie
-_LINES = 120
+_GLANCE, _LINES = 6, 120
 _INDEX_NAME = re.compile(r"Unnamed: \d+|__index_level_\d+__").fullmatch  # as pandas saves it
 
 
@@ -51,7 +51,22 @@ def resolve_names(header: Sequence[str], hints: Sequence[str], title: str) -> li
 def find_layout(text: str, sep: str, hints: Sequence[str]) -> Layout | None:
     """The separator and the header line that best explain the start of a file."""
     lines = re.split(r"\r\n|\r|\n", text, maxsplit=_LINES)[:_LINES]
-    text, wanted = "\n".join(lines), set(map(fold, hints))
+    wanted = set(map(fold, hints))
+    layout = _layout(lines[:_GLANCE], sep, wanted)
+    if (
+        layout
+        and not layout.header_line
+        and 0 < layout.matches == len(wanted)
+        and layout.sep != " "
+    ):
+        widths = {line.count(layout.sep) + 1 for line in lines if line}
+        if widths == {len(layout.header)} != {1}:  # a clean file needs no further look
+            return layout
+    return _layout(lines, sep, wanted)
+
+
+def _layout(lines: list[str], sep: str, wanted: set[str]) -> Layout | None:
+    text = "\n".join(lines)
     options = [
         option
         for each in sep or [each for each in _SEPARATORS if each in text or each == ","]

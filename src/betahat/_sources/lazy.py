@@ -17,6 +17,8 @@ from betahat._sources.table import Table, require_columns
 
 _SAMPLE_ROWS = 1000
 _WINDOW_CELLS = 1 << 21
+# One query for all of a small file costs less than planning several.
+_SMALL_BYTES, _SMALL_ROWS = 1 << 18, 1 << 15
 _CELLS_PER_FOOTER_BYTE = 200  # decoding cells is far quicker than walking a footer in Python
 
 
@@ -27,8 +29,9 @@ class Lazy(Stream):
     def __init__(self, query: pl.LazyFrame) -> None:
         self._query = query
         with self._refusing():
-            self._schema = query.collect_schema()
-        self.names = self._header = self._schema.names()
+            schema = query.collect_schema()
+        self.names = self._header = schema.names()
+        self._kinds = schema.dtypes()
         self._types: dict[str, ColumnType | None] = {}
 
     @contextmanager
@@ -47,7 +50,7 @@ class Lazy(Stream):
     def known_type(self, name: str) -> ColumnType | None:
         if name not in self._types:
             require_columns([name], self._header, self.title)
-            kind = self._schema.dtypes()[self._header.index(name)]
+            kind = self._kinds[self._header.index(name)]
             sample = pl.DataFrame(schema={name: kind})
             if is_text := kind in (pl.String, pl.Null, pl.Object, pl.Binary):
                 with self._refusing():
@@ -75,7 +78,9 @@ class Scan(Lazy):
     advice = " The file may be damaged or cut short."
     rows: int
 
-    def __init__(self, source: str | bytes, start: bytes, title: str, hints: Sequence[str]) -> None:
+    def __init__(
+        self, source: str | bytes, size: int, start: bytes, title: str, hints: Sequence[str]
+    ) -> None:
         is_parquet = start.startswith(b"PAR1")
         self.title = title
         self._parquet_path = source if is_parquet and isinstance(source, str) else ""
@@ -85,10 +90,21 @@ class Scan(Lazy):
                 query = scan(source, glob=False, hive_partitioning=False)
             else:
                 query = pl.read_ipc_stream(source).lazy()
-            self.rows = query.select(pl.len()).collect().item()
+            first = query.head(_SMALL_ROWS).collect() if 0 < size <= _SMALL_BYTES else None
+            self._whole = first if first is not None and len(first) < _SMALL_ROWS else None
+            if self._whole is None:
+                self.rows = query.select(pl.len()).collect().item()
+            else:
+                query, self.rows = self._whole.lazy(), len(self._whole)
         super().__init__(query)
         self._header = resolve_names(self._header, hints, title)
         self.names = list(filter(None, self._header))
+
+    def tables(self, request: Request, all_cells: bool) -> Iterator[Table]:
+        if self._whole is None:
+            return super().tables(request, all_cells)
+        require_columns(request.numbers + request.labels, self._header, self.title)
+        return iter([from_polars(self._whole, self._header)])
 
     def _frames(self, query: pl.LazyFrame, width: int, rows: int) -> Iterator[pl.DataFrame]:
         # One query for the whole file would read far ahead, and keep every mapped page resident.

@@ -65,5 +65,5 @@ def shown_mark(cells: Iterable[str]) -> str:
     """The decimal mark that the first few telling cells show; empty if none tells."""
     marked = (numeral(cell) for cell in cells if "." in cell or "," in cell)
     telling = (next(iter(found.readings)) for found in marked if found and len(found.readings) == 1)
-    votes = Counter(islice(telling, 15))
+    votes = Counter(islice(telling, 3))
     return max(votes, key=votes.__getitem__, default="")

@@ -3,6 +3,7 @@
 import glob
 import re
 import stat
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -10,11 +11,11 @@ from urllib.parse import unquote
 from betahat._errors import BetahatError, suggestion
 
 STANDARD_INPUT = "-"
-_TABLE_SUFFIXES = re.compile(
+is_table_name = re.compile(
     r"\.((csv|tsv|tab|txt|dat|psv)(\.(gz|bz2|xz))?|parquet|pq|arrows?|ipc|feather|xls[xmb]?|ods"
     r"|dta|z?sav|por|sas7bdat|xpt)$",
     re.IGNORECASE,
-)
+).search
 
 
 class Entry(NamedTuple):
@@ -30,11 +31,13 @@ class Entry(NamedTuple):
         return self.state[0] if self.state else 0
 
     def require_unchanged(self) -> None:
-        if self.path and self.state and (not self.path.exists() or _state(self.path) != self.state):
-            raise BetahatError(
-                f"The file {self.title} changed after it was first read, so its rows may no longer "
-                "be the same. Fit the model again."
-            )
+        with suppress(OSError):
+            if not (self.path and self.state) or _state(self.path) == self.state:
+                return
+        raise BetahatError(
+            f"The file {self.title} changed after it was first read, so its rows may no longer "
+            "be the same. Fit the model again."
+        )
 
 
 def _state(path: Path) -> tuple[int, int, int] | None:
@@ -79,7 +82,7 @@ def _inside(folder: Path) -> list[Path]:
     files = [
         file
         for file in folder.rglob("*")
-        if _TABLE_SUFFIXES.search(file.name)
+        if is_table_name(file.name)
         and file.is_file()
         and not any(
             p.startswith((".", "_", "~$")) and "=" not in p for p in file.relative_to(folder).parts
@@ -113,5 +116,5 @@ def _nothing_at(pattern: str, path: Path) -> BetahatError:
         return BetahatError(f"{pattern} is not a local file. Download it, or pass a lazy frame.")
     if pattern and path.is_dir():
         return BetahatError(f"The folder {pattern} holds no CSV, Parquet or other table files.")
-    beside = [file.name for file in path.parent.glob("*") if _TABLE_SUFFIXES.search(file.name)]
+    beside = [file.name for file in path.parent.glob("*") if is_table_name(file.name)]
     return BetahatError(f"No file matches {pattern!r}. {suggestion(path.name, beside)}".strip())

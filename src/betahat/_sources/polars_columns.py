@@ -145,13 +145,6 @@ class StringColumn(TextColumn):
         return Numbers(cells.cast(pl.Float64, strict=False).to_numpy(), unit=style.unit)
 
 
-def field_column(series: pl.Series, dialect: Dialect, style: Style) -> Column:
-    """A column of a text file, which the reader may have turned into floats already."""
-    return (
-        StringColumn(series, dialect, style) if series.dtype == pl.String else polars_column(series)
-    )
-
-
 def _bare_digits(cells: pl.Series, style: Style) -> pl.Series:
     """Take padding, the unit and digit grouping off the cells that have them in the usual way."""
     cell, group = pl.first(), "." if style.mark == "," else ","

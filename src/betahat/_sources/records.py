@@ -56,7 +56,13 @@ def records(
         for cells in reader:
             yield Record(line, cells)
             line = first_line + reader.line_num
-    except csv.Error:
+    except csv.Error as error:
+        if strict and "limit" in str(error):
+            raise Malformed(
+                line,
+                f"starts a cell of over {csv.field_size_limit():,} characters. If that is not "
+                "meant, a quote is never closed or the line breaks were lost.",
+            ) from None
         if strict:
             raise Malformed(
                 line,

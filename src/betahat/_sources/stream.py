@@ -98,13 +98,16 @@ def read_ahead(read: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     from concurrent.futures import Future, ThreadPoolExecutor
 
     pending: deque[Future[R]] = deque()
-    with ThreadPoolExecutor(2, "betahat-read") as pool:
+    pool = ThreadPoolExecutor(2, "betahat-read")
+    try:
         for item in items:
             pending.append(pool.submit(read, item))
             if len(pending) > 2:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+    finally:  # the garbage collector may get here on one of the pool's own threads
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def common_type(types: Sequence[ColumnType]) -> ColumnType | None:

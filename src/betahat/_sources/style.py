@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
+from itertools import filterfalse
 from typing import Literal, NamedTuple, TypeVar
 
 from betahat._sources import dates
@@ -19,7 +20,15 @@ _BOOLEANS = {"true": "1", "t": "1", "yes": "1", "false": "0", "f": "0", "no": "0
 # Where the cells that decide a column's kind are taken. Golden steps fall in with no period.
 _SPREAD = [step * 0.618033988749895 % 1 for step in range(100)]
 _FEW = 20  # with fewer cells than this, look further
-_PLAIN = re.compile(r"[-+]?[0-9]+(?:[.,][0-9]+)?(?:[eE][-+]?[0-9]+)?").fullmatch
+# These four take a line for each cell.
+_PLAIN = re.compile(r"(?:[-+]?+[0-9]++(?:[.,][0-9]++)?+(?:[eE][-+]?[0-9]+)?+\n)*+").fullmatch
+_WHOLE = re.compile(r"(?:[-+]?\d+\n)*+").fullmatch
+_SHOWS_POINT = re.compile(r"\.(?!\d{3}\D)").search  # 1.234 may be a thousand and more
+_LONG_INTEGERS = re.compile(r"\n[-+]?(\d{16,})(?=\n)").findall
+# However many cells hold one of these, they do not make a column of numbers a factor.
+_FILLERS = frozenset(
+    ["-", "--", "–", "—", ".", "..", "...", "?", "*", "\\n", "n.a.", "none", "missing", "unknown"]
+) | {"#div/0!", "#value!", "#ref!", "#num!", "#null!"}
 _HAS_DIGIT = re.compile(r"\d").search
 _ZERO_FRACTION = re.compile(r"(-?\d+)\.0+")
 FACTOR_HINT = "If the column holds categories, write C() around it."
@@ -72,6 +81,11 @@ class Style(NamedTuple):
     huge: bool = False  # whole numbers that float64 cannot hold
     ambiguous: bool = False
 
+    @property
+    def is_float(self) -> bool:
+        """Whether a reader may turn the cells into floats by itself."""
+        return self.plain and not self.huge
+
 
 def spread(items: list[T]) -> list[T]:
     """A sample from all over a list."""
@@ -80,13 +94,16 @@ def spread(items: list[T]) -> list[T]:
 
 def judge(batches: Iterable[Sequence[str]], dialect: Dialect) -> Style:
     """The style of a column, from no more batches of its cells than it takes."""
-    is_missing = dialect.missing_words(any_case=True)
     sample: list[str] = []
     style = Style("blank")
     for batch in batches:
-        cells = sample + [cell for cell in map(str.strip, batch) if not is_missing(cell)]
-        sample = spread(cells)
-        if sample:
+        cells = [*sample, *batch]
+        if dialect.has_numeric_spelling or not _PLAIN("\n".join([*cells, ""])):
+            cells = list(filterfalse(dialect.missing_words(any_case=True), map(str.strip, cells)))
+            if not _FILLERS.isdisjoint(map(str.lower, spread(cells))):
+                style = Style("text")  # unless there are other cells
+                cells = [cell for cell in cells if cell.lower() not in _FILLERS]
+        if sample := spread(cells):
             style = _style(sample, cells, dialect)
         if len(sample) >= _FEW and not style.ambiguous:
             break
@@ -99,12 +116,16 @@ def judge(batches: Iterable[Sequence[str]], dialect: Dialect) -> Style:
 
 
 def _style(sample: list[str], cells: list[str], dialect: Dialect) -> Style:
-    counts = Counter(sample)
+    lines = "\n".join([*sample, ""])
+    plain, unit = bool(_PLAIN(lines)), ""
+    counts = {} if plain and not dialect.date_format else Counter(sample)
 
     def mostly(test: Callable[[str], object]) -> bool:
-        return 2 * sum(times for cell, times in counts.items() if test(cell)) > len(sample)
+        """By cells, or by distinct values if one word fills much of a column of many values."""
+        passing = [times for cell, times in counts.items() if test(cell)]
+        return 2 * sum(passing) > len(sample) or len(passing) > 5 * (len(counts) - len(passing))
 
-    if not _HAS_DIGIT("".join(counts)):
+    if not _HAS_DIGIT(lines):
         words = {cell.lower() for cell in counts}
         if counts.keys() == {"T", "F"} or mostly(lambda cell: cell.lower() in ("true", "false")):
             return Style("boolean")
@@ -113,7 +134,6 @@ def _style(sample: list[str], cells: list[str], dialect: Dialect) -> Style:
         lambda cell: dates.formatted_time(cell, form) is not None
     ):
         return Style("time")
-    plain, unit = all(map(_PLAIN, counts)), ""
     if not plain:
         if mostly(lambda cell: any(dates.written_time(cell, o) is not None for o in ("dm", "md"))):
             order = dates.shown_order(dict.fromkeys(cells))
@@ -125,11 +145,12 @@ def _style(sample: list[str], cells: list[str], dialect: Dialect) -> Style:
         elif not mostly(units.__contains__) or not _are_measurements(units):
             return Style("text")
         unit = Counter(units.values()).most_common(1)[0][0]
-    mark = dialect.decimal or shown_mark(dict.fromkeys(cells))
-    ambiguous = not mark and any((found := numeral(cell)) and found.ambiguous for cell in counts)
-    integers = [cell for cell in counts if cell.lstrip("+-").isdecimal()]
-    huge = any(abs(float(cell)) >= 2.0**53 for cell in integers)
-    return Style("number", mark, unit, "", plain, len(integers) == len(counts), huge, ambiguous)
+    has_point = plain and "," not in lines and _SHOWS_POINT(lines)
+    mark = dialect.decimal or ("." if has_point else shown_mark(dict.fromkeys(cells)))
+    whole = bool(_WHOLE(lines))
+    ambiguous = not (mark or whole) and any((n := numeral(c)) and n.ambiguous for c in sample)
+    huge = any(float(digits) >= 2.0**53 for digits in _LONG_INTEGERS("\n" + lines))
+    return Style("number", mark, unit, "", plain, whole, huge, ambiguous)
 
 
 def _are_measurements(units: dict[str, str]) -> bool:

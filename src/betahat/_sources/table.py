@@ -6,6 +6,7 @@ from typing import Any
 
 from betahat._errors import BetahatError, suggestion
 from betahat._sources.chunk import (
+    CellError,
     Chunk,
     ColumnType,
     Part,
@@ -91,9 +92,10 @@ class Table(Source):
                     spellings[name] = words
         except Unreadable as fault:
             cell = fault.cell if len(fault.cell) <= 60 else fault.cell[:57] + "..."
-            raise BetahatError(
-                f"Column {name!r} has {cell!r} at {chunk.place(fault.row)}, {fault.reason}"
-            ) from None
+            if cell.casefold() == name.casefold():
+                fault.reason = "as if the header were repeated. Pass each table as its own file."
+            message = f"Column {name!r} has {cell!r} at {chunk.place(fault.row)}, {fault.reason}"
+            raise CellError(message, name) from None
         except Unusable as fault:
             raise fault.naming(name) from None
         chunk.numbers, chunk.labels, chunk.remainders = numbers, labels, remainders

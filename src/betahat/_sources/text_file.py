@@ -2,7 +2,7 @@
 
 import codecs
 from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
+from itertools import dropwhile, islice
 from typing import NamedTuple
 
 from betahat._errors import BetahatError, count
@@ -11,7 +11,7 @@ from betahat._sources.records import Malformed, Record, decode, records
 from betahat._sources.stream import Once
 from betahat._sources.style import spread
 
-_TAIL_LINES = 60
+_TOP_LINES, _TAIL_LINES = 8, 60
 
 
 class Block(NamedTuple):
@@ -51,7 +51,7 @@ class TextFile:
         lines = self.head.splitlines(keepends=True)
         self._offset = sum(map(len, lines[: layout.body_line]))
         lines = lines[layout.body_line :]
-        self.head_rows = len(lines)
+        self.head_rows, self._first_lines = len(lines), b"".join(lines[:_TOP_LINES])
         whole = (line for line in spread(lines) if line.count(b'"') % 2 == 0)
         self.sample = self.full_records(b"\n".join(line.rstrip(b"\r\n") for line in whole))
 
@@ -81,6 +81,10 @@ class TextFile:
         """Records, whatever faults they have; a pass over the rows reports those."""
         return records(block.decode(errors="replace"), self.layout.sep, 0, self.layout.edges)
 
+    def first_records(self) -> list[Record]:
+        found = self.loose_records(self._first_lines)
+        return [row for row in found if len(row.cells) == self.width and not row.is_blank()]
+
     def full_records(self, block: bytes) -> list[list[str]]:
         return [row.cells for row in self.loose_records(block) if len(row.cells) == self.width]
 
@@ -99,6 +103,12 @@ class TextFile:
             if len(cells) != self.width:
                 raise self.refusal(Malformed(line, self._ragged(cells)))
         return found
+
+    def first_gap(self, block: bytes) -> int:
+        """The line, counting from 0, of the first empty row between two others; else 0."""
+        rows = dropwhile(Record.is_blank, self.loose_records(block))
+        gap = next((row.line for row in rows if not row.filled()), 0)
+        return gap if not all(map(Record.is_blank, rows)) else 0
 
     def _ragged(self, cells: list[str]) -> str:
         sep = self.layout.sep

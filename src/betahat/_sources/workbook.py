@@ -7,7 +7,13 @@ from collections.abc import Sequence
 from datetime import date
 from typing import IO, Any
 
-from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import (
+    CalamineError,
+    CalamineWorkbook,
+    MergedCellsNotSupported,
+    SheetTypeEnum,
+    SheetVisibleEnum,
+)
 
 from betahat._errors import BetahatError, listing, suggestion
 from betahat._sources.blocks import blocks
@@ -25,11 +31,7 @@ def read_workbook(stream: IO[bytes], title: str, options: File, hints: Sequence[
         sheets = {
             name: text
             for name in _candidates(book, title, options.sheet)
-            if (
-                text := _as_text(
-                    book.get_sheet_by_name(name, load_merged_cells=False), options.decimal
-                )
-            ).strip(b'\t\n"')
+            if (text := _as_text(*_cells(book, name), options.decimal)).strip(b'\t\n"')
         }
     except CalamineError as error:
         raise BetahatError(
@@ -69,7 +71,23 @@ def _candidates(book: CalamineWorkbook, title: str, sheet: str | int | None) -> 
     raise BetahatError(f"There is no sheet {sheet!r} in {title}. {suggestion(str(sheet), names)}")
 
 
-def _as_text(sheet: Any, decimal: str) -> bytes:
+def _cells(book: CalamineWorkbook, name: str) -> tuple[list[list[Any]], int]:
+    """The rows in use, and how many lie above them. A merged cell holds for each row it covers."""
+    try:
+        sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+        merged = sheet.merged_cell_ranges
+    except MergedCellsNotSupported:
+        sheet, merged = book.get_sheet_by_name(name, load_merged_cells=False), []
+    rows, (top, left) = sheet.to_python(skip_empty_area=True), sheet.start or (0, 0)
+    for (first, column), (last, _) in merged:
+        if 0 <= first - top < len(rows) and 0 <= column - left < len(rows[0]):
+            for row in rows[first - top + 1 : last - top + 1]:
+                if any(cell != "" for cell in row):  # not the lower half of a tall header
+                    row[column - left] = rows[first - top][column - left]
+    return rows, top
+
+
+def _as_text(rows: list[list[Any]], above: int, decimal: str) -> bytes:
     """A line for each row, so that line numbers are row numbers."""
 
     def written(cell: Any) -> str:
@@ -82,10 +100,8 @@ def _as_text(sheet: Any, decimal: str) -> bytes:
             return text
         return (text + "0" if _LOOKS_GROUPED(text) else text).replace(".", decimal or ".")
 
-    if sheet.start is None:
-        return b""
     text = io.StringIO()
-    text.write("\n" * sheet.start[0])
+    text.write("\n" * above)
     writer = csv.writer(text, delimiter="\t", lineterminator="\n")
-    writer.writerows(map(written, row) for row in sheet.to_python(skip_empty_area=True))
+    writer.writerows(map(written, row) for row in rows)
     return text.getvalue().encode()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
@@ -14,7 +15,8 @@ from betahat import _limits
 from betahat._design.provenance import UNNAMED, FileRecord, ModelFile
 from betahat._design.tally import Tally
 from betahat._errors import BetahatError
-from betahat._files import PathLike, atomic_path, locked, real_path
+from betahat._files import PathLike, atomic_path, locked, real_path, require_not_input
+from betahat._sources.paths import is_table_name
 from betahat._store.reading import damaged, foreign, from_document
 from betahat._store.writing import FORMAT, State, to_document
 
@@ -74,10 +76,21 @@ def _require_unchanged(origin: ModelFile, path: PathLike) -> None:
         )
 
 
+def _require_no_table(target: Path, path: PathLike) -> None:
+    """`--save *.csv`, or a forgotten name, would otherwise put a model in place of data."""
+    if is_table_name(target.name) and target.is_file():
+        with suppress(OSError), target.open("rb") as file:
+            if (start := file.read(1 << 12)) and FORMAT.encode() not in start:
+                raise BetahatError(
+                    f"{path} holds a table, which would be lost. Name the model something like "
+                    "model.json."
+                )
+
+
 def save(state: State, path: PathLike) -> None:
     tally, target = state.model.tally, real_path(path)
-    if target.exists() and any(r.size and real_path(r.title) == target for r in tally.files):
-        raise BetahatError(f"{path} holds data of this fit. Save the model under another name.")
+    require_not_input(path, (record.title for record in tally.files if record.size))
+    _require_no_table(target, path)
     document = to_document(_with_tally(state, _all_rows_recorded(tally)))
     # A lone surrogate becomes the escape that JSON has for it.
     content = "".join([*_pieces(document), "\n"]).encode(errors="backslashreplace")

@@ -1,12 +1,9 @@
 """`betahat predict`."""
 
-import os
-import stat
 import sys
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing, suppress
 from itertools import count
-from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -17,6 +14,7 @@ from betahat._core.dd import Floats
 from betahat._engines import open_data
 from betahat._engines.progress import Bar
 from betahat._engines.threads import ordered_map
+from betahat._files import require_not_input
 from betahat._inference.intervals import COLUMNS, interval_predictor
 from betahat._inference.passes import Predictor, open_new
 from betahat._report.table_files import is_parquet, write_tables
@@ -75,22 +73,6 @@ def _tables(
             yield _beside(retyper(cells, chunk) if retyper else cells, plan.names, outputs)
 
 
-def _identity(file: str | int) -> tuple[int, int] | None:
-    """Of a regular file, by its path or its descriptor."""
-    with suppress(OSError, ValueError):
-        about = os.fstat(file) if isinstance(file, int) else Path(file).expanduser().stat()
-        return (about.st_dev, about.st_ino) if stat.S_ISREG(about.st_mode) else None
-    return None
-
-
-def _require_apart(output: str | None, inputs: Sequence[str | int]) -> None:
-    """Standard input and output count too, as a shell may have redirected them to files."""
-    if (target := _identity(output or 1)) and target in map(_identity, inputs):
-        raise bh.BetahatError(
-            f"{output or 'The output'} is also an input, which would be lost. Write elsewhere."
-        )
-
-
 @options.reads_files
 def predict(
     model: ModelFile,
@@ -122,7 +104,8 @@ def predict(
     shares_terminal = output is None and sys.stdout.isatty()
     data = open_data(read(files), numbers + labels, False if shares_terminal else None)
     source = open_new(fit._model.design, data)
-    _require_apart(output, [model, *source.paths, *[0] * ("-" in files)])
+    # A shell may have redirected standard input and output to files.
+    require_not_input(output or 1, [model, *source.paths, *[0] * ("-" in files)])
     if level is None and (intervals or weights):
         level = 0.95
     plan = _plan(fit, source, level, weights)
