@@ -178,7 +178,10 @@ def test_rounding_is_carried_through_transforms(right, tmp_path):
     data |= {"gain": c, "cost": 1e7 * a, "revenue": 1e7 * a + c, "month": np.arange(100)}
     fit = bh.ols(f"y ~ {right}", data | {"y": c + rng.normal(size=100)})
     fit.save(tmp_path / "model.json")
-    for result in fit, bh.load(tmp_path / "model.json"):
+    data |= {"y": c + rng.normal(size=100), "half": np.arange(100) // 50}
+    for many in bh.grouped(fit.formula, data, "half"), bh.rolling(fit.formula, data, 50):
+        assert np.isnan(many.coef[-1]).tolist() == np.isnan(fit.coef).tolist()
+    for result in fit, bh.grouped(fit.formula, data, "half")[0], bh.load(tmp_path / "model.json"):
         assert np.flatnonzero(np.isnan(result.coef)).tolist() == [len(fit.names) - 1]
 
 
@@ -194,3 +197,11 @@ def test_a_long_chunk_is_judged_by_its_head_but_checked_whole(kind, monkeypatch)
     X, y = awkward(kind, 40_000, np.random.default_rng(14))
     X[:1024, 0] += 1e5 * (kind == "tight")
     assert_promise(bh.ols_arrays(X, y), exact_fit(X, y))
+
+
+@pytest.mark.parametrize("count", [3, 10, 40])
+def test_float32_shares_that_add_to_one_are_collinear(count):
+    rng = np.random.default_rng(count)
+    X = rng.uniform(0, 1, (200, count)).astype("f4")
+    fit = bh.ols_arrays(X / X.sum(axis=1, keepdims=True), rng.normal(size=200))
+    assert np.flatnonzero(np.isnan(fit.coef)).tolist() == [count]

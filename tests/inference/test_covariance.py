@@ -178,3 +178,14 @@ def test_the_repair_of_an_indefinite_matrix_does_not_depend_on_the_order_of_term
     )
     assert any("indefinite" in note for note in fit.notes)
     assert_allclose(fit.se, other.se[fit.names], rtol=1e-9)
+
+
+@pytest.mark.parametrize("kind", ["HC1", "HC3", bh.cluster("id"), bh.hac(2)], ids=str)
+def test_large_fits_need_no_numeric_predictor(kind):
+    rng = np.random.default_rng(2)
+    data = {"y": rng.normal(size=140_000), "b": rng.integers(0, 2, 140_000)}
+    data["id"] = rng.integers(0, 3000, 140_000)
+    assert_allclose(bh.ols("y ~ C(b)", data, vcov=kind).se, bh.ols("y ~ b", data, vcov=kind).se)
+    assert bh.ols("y ~ 1", data, vcov=kind).se[0] == pytest.approx(140_000**-0.5, rel=0.05)
+    if kind in ("HC1", bh.cluster("id")):
+        assert bh.ols("y ~ 1 | b", [data, data], vcov=kind).names == []

@@ -25,7 +25,7 @@ from betahat._core.batch_lanes import (
 from betahat._core.batch_moments import COUNT, MEAN, WEIGHT, Indices, RowTable
 from betahat._core.columns import Mask
 from betahat._core.dd import DD, Floats, bands
-from betahat._core.solver import EXACT_FIT_SHARE, SMALLEST_SHARE, Noise
+from betahat._core.solver import EXACT_FIT_SHARE, ROUNDINGS, SMALLEST_SHARE, Noise
 
 # What is noted about each column, in units that bring its sum of squares near 1.
 _SCALE, _SQUARES, _NOISE, _LIVE, _INVERSE_PIVOT, _EXPLAINED, NOTES = range(7)
@@ -39,16 +39,28 @@ class Plan(NamedTuple):
     m: int
     intercept: int
     noise: Floats  # each column's share of its uncentred squares that rounding could account for
+    floor: Floats  # and, for transforms, the mean square that it could whatever their size
     uses: Mask  # inputs x predictors; no rows unless two predictors share an input
 
     @staticmethod
-    def of(rounding: Floats, inputs: Sequence[frozenset[object]], intercept: bool) -> Plan:
+    def of(
+        rounding: Floats,
+        inputs: Sequence[frozenset[object]],
+        intercept: bool,
+        blur: Floats | float = 0.0,
+    ) -> Plan:
         p, names = len(inputs), [own or {j} for j, own in enumerate(inputs)]
         every = sorted(frozenset().union(*names), key=str)
         shared = every if len(every) < sum(map(len, names)) else []
         uses = np.array([[name in own for own in names] for name in shared], bool)
+        rounding = np.concatenate(
+            [rounding[:p], rounding[p:].clip(max=2.0**-53)]
+        )  # see solve_coded
         noise = Noise.of(rounding, np.ones(len(rounding)), inputs).squares
-        return Plan(p, len(rounding) - p, int(intercept), noise, uses.reshape(len(shared), p))
+        floor = ROUNDINGS**2 * blur * (np.arange(len(noise)) < p)
+        return Plan(
+            p, len(rounding) - p, int(intercept), noise, floor, uses.reshape(len(shared), p)
+        )
 
     @property
     def k(self) -> int:
@@ -137,6 +149,7 @@ def _set_up(moments: Any, work: Any, notes: Any, plan: Plan) -> None:
         if not plan.intercept:
             add_multiple(work, diagonal, means + i, q - i, times(weight, mean))
         squares, noise = get(work, 2 * diagonal), uncentred * constant(plan.noise[i])
+        noise = noise + weight[0] * constant(plan.floor[i])
         scale, live = one / power_of_two(root(squares)), if_above(squares, noise, one, zero)
         put(notes, i * NOTES + _SCALE, scale)
         put(notes, i * NOTES + _SQUARES, squares * scale * scale * live)
@@ -170,18 +183,19 @@ def _input_noise(work: Any, notes: Any, plan: Plan, j: int) -> Any:
                         reach = reach + (cross + cross) * get(work, 2 * (j * (q + 1) + b))
                 together = together + weight * reach
         together = share * if_above(together, zero, together, zero)
-        total = total + if_above(apart, together, together, apart)
-    return total
+        total = total + root(if_above(apart, together, together, apart))
+    return total * total
 
 
 def _is_kept(work: Any, notes: Any, plan: Plan, j: int) -> Any:
     """1 where the earlier predictors leave more of j unexplained than rounding could, else 0."""
     row, zero = j * (plan.p + plan.m + 1), constant(0.0)
-    parts, blur = get(notes, j * NOTES + _SQUARES), get(notes, j * NOTES + _NOISE)
+    parts, blur = get(notes, j * NOTES + _SQUARES), root(get(notes, j * NOTES + _NOISE))
     for i in range(j):
         weight = get(work, 2 * (row + i))
         parts = parts + weight * weight * get(notes, i * NOTES + _SQUARES)
-        blur = blur + weight * weight * get(notes, i * NOTES + _NOISE)
+        blur = blur + root(weight * weight * get(notes, i * NOTES + _NOISE))
+    blur = blur * blur
     if len(plan.uses):
         noise = _input_noise(work, notes, plan, j)
         blur = if_above(blur, noise, noise, blur)

@@ -104,7 +104,10 @@ def _solve_in_float64(unit: DD, p: int, noise: Noise, rows: float) -> Solution |
     inflation = np.einsum("ij,ij->j", whitener, whitener)
     condition = inflation.sum()
     # Extended precision is cheap for few predictors, so they get it sooner.
-    if not condition < (500 if p <= 16 else 3e5) or inflation @ noise.squares[:p] > 0.5:
+    if (
+        not condition < (500 if p <= 16 else 3e5)
+        or np.sqrt(inflation * noise.squares[:p]).sum() > 0.7
+    ):
         return None
     effects = whitener @ unit.hi[:p, p:]
     rough = whitener.T @ effects
@@ -155,8 +158,8 @@ def _input_noise(noise: Noise, cross: Floats, weights: Floats) -> float:
         own, squares, block = weights[group], noise.squares[group], cross[np.ix_(group, group)]
         # x, x**2 and x**3 all see the same rounded x: where they cancel, so does its rounding.
         shared = (squares / block.diagonal()).max() * max(own @ block @ own, 0)
-        total += float(min(own**2 @ squares, shared))
-    return total
+        total += float(np.sqrt(min(own**2 @ squares, shared)))
+    return total**2  # roundings may all point one way, as in shares of a rounded total
 
 
 def _solve_in_extended(unit: DD, p: int, noise: Noise, exact: bool) -> Solution:
@@ -168,7 +171,7 @@ def _solve_in_extended(unit: DD, p: int, noise: Noise, exact: bool) -> Solution:
         work[j, j] = 1.0
         weights = work.hi[j, : j + 1]
         parts = weights**2 * squares[: j + 1]
-        blur = weights**2 @ noise.squares[: j + 1]
+        blur = (np.abs(weights) @ np.sqrt(noise.squares[: j + 1])) ** 2
         constant = squares[j] <= noise.squares[j]
         explained = constant or (
             pivot.hi <= blur and pivot.hi <= _input_noise(noise, unit.hi, weights)

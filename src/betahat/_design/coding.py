@@ -92,6 +92,10 @@ class Coding:
             weight, _signed_sums(mean, parts), _signed_sums(_signed_sums(cross, parts).T, parts)
         )
 
+    def of_numeric(self, values: Floats) -> Floats:
+        """For each predictor and response, the value of its numeric column; 0 if it has none."""
+        return np.append(values, 0)[[*(p.numeric for p in self.predictors), *self.responses]]
+
     def from_summary(self, array: DD) -> DD:
         """Turn a row for each of the summary's columns into one for each predictor and response."""
         if self.selection is not None:

@@ -51,7 +51,9 @@ class Groups(NamedTuple):
         own = {name: float(values[group]) for name, values in self.sums.items()}
         missing = +Counter({name: int(n) for name, n in own.items() if isinstance(name, str)})
         omitted = Omitted(missing, int(own.get(_INCOMPLETE, 0)), int(own.get(_WEIGHTLESS, 0)))
+        share = self.moments[group, batches.WEIGHT, 0] / self.tally.rows
         return self.tally._replace(
+            blur={column: squares * share for column, squares in self.tally.blur.items()},
             summary=self._summary(group),
             rows=int(own[_READ]) - omitted.incomplete - omitted.weightless,
             nobs=int(self.moments[group, batches.COUNT, 0]),

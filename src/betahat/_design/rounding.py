@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from betahat._core.columns import Mask
 from betahat._core.dd import DD, Floats
 from betahat._design.design import Design, Product
 from betahat._design.evaluate import Evaluator
@@ -66,8 +67,7 @@ class Sample:
     """Evenly spaced rows of a chunk."""
 
     def __init__(self, design: Design, chunk: Chunk) -> None:
-        rows = slice(None, None, max(1, chunk.size // _SAMPLE))
-        self.design = design
+        self.design, self.rows = design, (rows := slice(None, None, max(1, chunk.size // _SAMPLE)))
         self.chunk = Chunk(
             len(range(chunk.size)[rows]),
             {name: values[rows] for name, values in chunk.numbers.items()},
@@ -90,7 +90,7 @@ class Sample:
         change = np.subtract(nudged.column(product), self.rough.column(product))  # type: ignore[arg-type]
         return (change * (rounding / _NUDGE)) ** 2
 
-    def input_noise(self, column: int) -> float:
+    def input_noise(self, column: int, skip: Mask) -> float:
         """The typical square of the error that rounded inputs and numbers cause."""
         design, chunk, product = self.design, self.chunk, self.design.numeric[column]
         shape, squares = _shape(product), np.zeros(chunk.size)
@@ -108,5 +108,5 @@ class Sample:
             nudged = Evaluator(design, chunk, judge=self.rough, stretch=1 + _NUDGE)
             squares += self._response_to(product, nudged, FLOAT64_ROUNDING)
         # A quantile, because a pole of the transform must not speak for every row.
-        squares = np.sort(squares[np.isfinite(squares)])
+        squares = np.sort(squares[np.isfinite(squares) & ~skip[self.rows]])
         return float(squares[len(squares) * 3 // 4]) if len(squares) else 0.0

@@ -151,8 +151,8 @@ class Rows:
 
     def blur(self, weight: float) -> dict[frozenset[Piece], float]:
         """The sums of squares that the inputs' rounding could put into transformed columns."""
-        computed = (j for j, name in enumerate(self.design.plain) if name is None)
-        noise = ((self.design.numeric[j], self._sample.input_noise(j)) for j in computed)
+        computed = (j for j, name in enumerate(self.design.plain[: self.width]) if name is None)
+        noise = ((self.design.numeric[j], self._sample.input_noise(j, self.skip)) for j in computed)
         return {frozenset(product): weight * square for product, square in noise if square}
 
     @cached_property

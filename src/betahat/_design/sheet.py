@@ -81,7 +81,7 @@ class Sheet(NamedTuple):
     weights: Floats | None
     freq: Floats | None
     offset: Floats | float
-    tally: Tally  # of the rows; it has no summary
+    tally: Tally  # of the rows, as if unweighted; it has no summary
 
     @staticmethod
     def of(rows: Rows) -> Sheet:
@@ -98,7 +98,9 @@ class Sheet(NamedTuple):
         blocks = [block._replace(codes=np.where(view.skip, -1, block.codes)) for block in blocks]
         used = chunk.size - omitted.incomplete - omitted.weightless
         spellings = frozenset((name, w) for name, words in chunk.spellings.items() for w in words)
-        tally = Tally(_NO_SUMMARY, used, used, 0.0, omitted, spellings, chunk.notes)
+        tally = Tally(
+            _NO_SUMMARY, used, used, 0.0, omitted, spellings, chunk.notes, blur=rows.blur(used)
+        )
         return Sheet(values, blocks, rows.skip, rows.weights, rows.freq, offset, tally)
 
     @property

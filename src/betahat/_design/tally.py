@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat import _limits
+from betahat._core.dd import Floats
 from betahat._core.summary import OutOfRangeError, Summary, summarise
 from betahat._design.design import Design, Piece
 from betahat._design.provenance import (
@@ -35,6 +36,9 @@ class Tally(NamedTuple):
     files: tuple[FileRecord, ...] = ()
     model_files: tuple[ModelFile, ...] = ()  # that these rows were loaded from
     blur: Mapping[frozenset[Piece], float] = {}  # see `Rows.blur`
+
+    def blur_of(self, design: Design) -> Floats:
+        return np.array([self.blur.get(frozenset(product), 0.0) for product in design.numeric])
 
     @property
     def rows_read(self) -> int:

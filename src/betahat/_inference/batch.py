@@ -22,8 +22,9 @@ from betahat._inference.model import INTERCEPT
 from betahat._inference.notes import row_notes
 
 
-def plan_for(design: Design, coding: Coding) -> Plan:
-    return Plan.of(coding.rounding, coding.inputs, design.formula.intercept)
+def plan_for(design: Design, coding: Coding, tally: Tally) -> Plan:
+    blur = coding.of_numeric(tally.blur_of(design)) / tally.rows
+    return Plan.of(coding.rounding, coding.inputs, design.formula.intercept, blur)
 
 
 @dataclass(frozen=True, eq=False)

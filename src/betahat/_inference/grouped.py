@@ -48,7 +48,7 @@ def _sum_groups(design: Design, source: Source) -> Groups:
 
 
 def _solve(design: Design, coding: Coding, groups: Groups, present: Mask) -> Figures:
-    plan, baselines = plan_for(design, coding), Baselines(design, coding)
+    plan, baselines = plan_for(design, coding, groups.tally), Baselines(design, coding)
     compiled = len(groups.keys) * (plan.p + plan.m) ** 3 >= 1 << 21
 
     def solve(band: slice) -> Floats:

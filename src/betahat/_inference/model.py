@@ -252,11 +252,9 @@ def _rounding(design: Design, tally: Tally, coding: Coding) -> Floats:
     """The rounding in each predictor and response, relative to its size."""
     if not tally.blur:
         return coding.rounding
-    blur = np.array([tally.blur.get(frozenset(product), 0.0) for product in design.numeric])
     squares = tally.summary.numeric.squares()
-    measured = np.append(np.sqrt(blur / np.where(squares > 0, squares, np.inf)), 0)  # 0: indicators
-    own = [*(predictor.numeric for predictor in coding.predictors), *coding.responses]
-    return np.maximum(coding.rounding, measured[own])
+    measured = np.sqrt(tally.blur_of(design) / np.where(squares > 0, squares, np.inf))
+    return np.maximum(coding.rounding, coding.of_numeric(measured))
 
 
 def solve_coded(

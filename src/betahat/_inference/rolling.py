@@ -217,7 +217,7 @@ def fit_windows(
     )
     table, plan, baselines = (
         _table(sheets, coding),
-        plan_for(design, coding),
+        plan_for(design, coding, tally),
         Baselines(design, coding),
     )
 

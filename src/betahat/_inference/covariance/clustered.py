@@ -88,7 +88,7 @@ def _merge(a: _State, b: _State) -> _State:
     parts = a.parts + b.parts
     sizes = [part.dense.shape[1] for part in parts]
     # Many groups are matched in batches, which keeps the total work linear.
-    wait = 1000 < sum(sizes) < 2 * max(sizes) + (1 << 23) // len(parts[0].dense)
+    wait = 1000 < sum(sizes) < 2 * max(sizes) + (1 << 23) // (len(parts[0].dense) + 1)
     return _State(
         parts if wait else [_compacted(parts)],
         a.nesting and b.nesting and a.nesting.merge(b.nesting),
