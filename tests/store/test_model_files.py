@@ -175,3 +175,12 @@ def test_the_loader_raises_only_refusals(tmp_path):
     outcomes = fuzz(700, seed=0, folder=tmp_path)
     assert outcomes["loaded"] > 20
     assert outcomes["refused"] > 400
+
+
+def test_a_file_without_the_optional_blur_loads(tmp_path):
+    fit, path = version_1_fit(), tmp_path / "model.json"
+    fit.save(path)
+    document = json.loads(path.read_text(encoding="utf-8"))
+    del document["moments"]["blur"]
+    path.write_text(resealed(document))
+    assert_same_fit(bh.load(path), fit)

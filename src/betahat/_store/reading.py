@@ -77,9 +77,9 @@ def from_document(document: Any, title: str = "The model") -> State:
 def _state(root: Field) -> State:
     design = _design(root["design"])
     tally = _tally(root["rows"], _summary(root["moments"], design))
-    blur = root["moments"]["blur"].array(len(design.numeric)).clip(0).tolist()
-    pairs = zip(map(frozenset, design.numeric), blur, strict=True)
-    tally = tally._replace(blur={column: squares for column, squares in pairs if squares})
+    if blur := root["moments"]["blur"]:
+        pairs = zip(design.numeric, blur.array(len(design.numeric)).tolist(), strict=True)
+        tally = tally._replace(blur={frozenset(c): squares for c, squares in pairs if squares > 0})
     solution = root["solution"]
     model = _checked(solution, _solved(root["absorbed"], design, tally))
     shown = tuple(item.whole(0, len(model.responses) - 1) for item in solution["shown"])
