@@ -40,7 +40,9 @@ def by_size(fit):
 def statsmodels(formula, frame, weights=None):
     import statsmodels.formula.api as smf
 
-    fit = (smf.wls(formula, frame, weights=frame[weights]) if weights else smf.ols(formula, frame)).fit()
+    fit = (
+        smf.wls(formula, frame, weights=frame[weights]) if weights else smf.ols(formula, frame)
+    ).fit()
     return by_size(fit.params), by_size(fit.bse)
 
 

@@ -51,7 +51,7 @@ def fixest(formula, frame):
         frame.to_numpy(float).T.tofile(path)
         script.write_text(_FIXEST)
         command = ["Rscript", script, path, formula, str(len(frame)), ",".join(frame)]
-        seconds, *figures = map(float, subprocess.check_output(command).split())
+        seconds, *figures = map(float, subprocess.check_output(command, timeout=300).split())
     return SelfTimed(seconds, figures)
 
 

@@ -3,6 +3,7 @@
 import io
 import json
 import shlex
+import subprocess
 import sys
 from pathlib import Path
 from typing import NamedTuple
@@ -196,3 +197,9 @@ def test_help_has_examples_and_fits_a_terminal(run, command):
     assert status == 0
     assert f"betahat {command}" in out.partition("Example")[2]
     assert max(map(len, out.splitlines())) <= 80
+
+
+def test_refusals_name_options_and_not_keywords(tmp_path):
+    (path := tmp_path / "stray.csv").write_text("y,x\n1,2\n2,3\n4,tbc\n5,9\n")
+    command = [sys.executable, "-m", "betahat", "fit", "y ~ x", path]
+    assert "missing with --na." in subprocess.run(command, capture_output=True, text=True).stderr

@@ -22,7 +22,7 @@ from betahat._inference.rolling import RollingModel
 from betahat._report import batch
 from betahat._report.labelled import UnknownNameError
 from betahat._report.tables import json_ready
-from betahat._sources.chunk import Labels, Source, level_name, polars_table
+from betahat._sources.chunk import Labels, Source, level_name, polars_table, table_for
 from betahat._sources.numpy_columns import spell
 
 
@@ -62,7 +62,7 @@ class _Batch:
 
     def _table(self, columns: dict[str, Any], each: int = 1) -> Any:
         """A table with `each` rows for each fit."""
-        return polars_table(columns) if self._source is None else self._source.table(columns)
+        return table_for(self._source, columns)
 
     def _columns(self, wide: bool, level: float = 0.95) -> dict[str, Any]:
         if wide:

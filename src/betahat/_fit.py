@@ -26,7 +26,7 @@ from betahat._report.diagnostics import Diagnostics
 from betahat._report.explain import Explanation, explain
 from betahat._report.labelled import Labelled, position
 from betahat._report.pointers import pointer
-from betahat._sources.chunk import Source, polars_table
+from betahat._sources.chunk import Source, table_for
 from betahat._store import State, from_document, save, to_document
 
 
@@ -58,7 +58,7 @@ class _Result:
         raise NotImplementedError
 
     def _table(self, columns: dict[str, Any]) -> Any:
-        return polars_table(columns) if self._source is None else self._source.table(columns)
+        return table_for(self._source, columns)
 
     @property
     def formula(self) -> str:

@@ -106,7 +106,15 @@ def test_factors_keep_digits_beside_huge_effects_and_offsets(n):
 def test_integers_past_float64_are_exact():
     t = 1_800_000_000_000_000_000 + np.arange(0, 900, 7)
     y = np.random.default_rng(6).normal(size=len(t)) + np.arange(len(t))
-    assert_promise(bh.ols_arrays(t, y), exact_fit(t[:, None], y))
+    exact, data = exact_fit(t[:, None], y), {"t": t, "y": y, "g": np.zeros(len(t))}
+    assert_promise(bh.ols_arrays(t, y), exact)
+    assert_promise(bh.ols_arrays(t.astype("u8"), y), exact)
+    assert digits(bh.grouped("y ~ t", data, "g").coef[0], exact.coef) > 10
+    assert digits(bh.ols("y ~ I(t - 1.8e18)", data).coef[1], exact.coef[1]) > 10
+    assert (
+        digits(bh.ols("y ~ t", data).predict(data), y - bh.ols_arrays(t - t[0], y).residuals(), 1)
+        > 10
+    )
 
 
 @pytest.mark.parametrize("n", [100, 40_000])

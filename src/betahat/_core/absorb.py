@@ -130,8 +130,10 @@ class Dummies:
 
     def _solve_rest(self, wanted: Floats, allowed: Floats) -> Floats:
         solution, residual = np.zeros_like(wanted), wanted.copy()
-        trial = 12 if self.compiled else 1000  # the factorisation needs Numba
-        if self._iterate(solution, residual, lambda r: r / self._diagonal, allowed, trial):
+        trial = 60 if self.compiled else 1000  # the factorisation needs Numba
+        if self._iterate(
+            solution, residual, lambda r: r / self._diagonal, allowed, trial, self.compiled
+        ):
             return solution
         movers = self._movers()
         if movers._iterate(solution, residual, movers._preconditioner(), allowed, MOST_ITERATIONS):
@@ -145,12 +147,13 @@ class Dummies:
         precondition: Callable[[Floats], Floats],
         allowed: Floats,
         most: int,
+        hasty: bool = False,
     ) -> bool:
         """Conjugate gradients for all columns at once, in place; whether they converged."""
         direction, previous = np.zeros_like(x), np.ones(len(allowed))
         active, gains = np.ones(len(allowed), bool), list[Floats]()
         least = np.full(len(allowed), np.inf)
-        for _ in range(most):
+        for done in range(most):
             step = precondition(residual)
             size = np.einsum("ij,ij->j", residual, step)
             # Near the floor that rounding sets, further steps would only run off along it.
@@ -160,6 +163,14 @@ class Dummies:
                 active &= np.sum(gains[-_WINDOW:], axis=0) > allowed
             if not active.any():
                 return True
+            if done == _WINDOW // 2:
+                early = size
+            elif (
+                done == _WINDOW + 4
+                and (size * (size / early) ** (most / _WINDOW) > allowed)[active].any()
+                and hasty
+            ):
+                return False  # at this rate, it will not get there
             direction = (step + direction * (size / previous)) * active
             image = self._reduced(direction)
             curvature = np.einsum("ij,ij->j", direction, image)

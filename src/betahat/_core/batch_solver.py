@@ -57,7 +57,7 @@ class Plan(NamedTuple):
             [rounding[:p], rounding[p:].clip(max=2.0**-53)]
         )  # see solve_coded
         noise = Noise.of(rounding, np.ones(len(rounding)), inputs).squares
-        floor = ROUNDINGS**2 * blur * (np.arange(len(noise)) < p)
+        floor = np.where(np.arange(len(noise)) < p, ROUNDINGS**2 * blur, 0.0)
         return Plan(
             p, len(rounding) - p, int(intercept), noise, floor, uses.reshape(len(shared), p)
         )

@@ -78,9 +78,9 @@ def _first_sums(kernels: Kernels, columns: Columns, in_vain: bool) -> tuple[Mome
 
     A long chunk goes straight to exact sums if float64 ones would be in vain, as its head shows.
     """
-    width = len(columns.values)
-    if len(columns.skip) * width >= (_LONG if in_vain else 8 * _LONG):
-        rows = slice(max(1024, 4 * width))
+    size, width = len(columns.skip), len(columns.values)
+    rows = slice(max(1024, 4 * width))
+    if size * width >= (_LONG if in_vain else 8 * _LONG) and size > 16 * rows.stop:
         scale = None if columns.scale is None else columns.scale[rows]
         head = Columns([column[rows] for column in columns.values], columns.skip[rows], scale)
         pilot, squares = kernels.rough_moments(head)

@@ -203,7 +203,8 @@ class Design:
             rows = min(1 << 18, (1 << 23) // (width + outputs))
         if source.in_memory and source.rows and source.rows * width >= 1 << 20:
             rows = min(rows, -(-source.rows // 2))
-        return request._replace(rows=rows)
+        # A chunk with too few rows for its columns looks collinear, and is summed the slow way.
+        return request._replace(rows=max(rows, 4 * width))
 
     def is_large(self, source: Source) -> bool:
         """Whether compiled kernels repay loading them; reading a file hides NumPy's slowness."""

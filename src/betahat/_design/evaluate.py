@@ -47,6 +47,13 @@ def is_long_integer(values: NDArray[Any]) -> bool:
     return values.dtype.kind in "iu" and values.itemsize == 8
 
 
+def exceeds_float64(chunk: Chunk, name: str) -> bool:
+    values = chunk.numbers[name]
+    if is_long_integer(values):
+        return max(int(values.max(initial=0)), -int(values.min(initial=0))) > 2**53
+    return name in chunk.remainders
+
+
 def _days(text: str) -> np.float64:
     try:
         moment = np.datetime64(text, "us")

@@ -15,7 +15,7 @@ import numpy as np
 from betahat._core.columns import Mask
 from betahat._core.dd import DD, Floats
 from betahat._design.design import Design, Product
-from betahat._design.evaluate import Evaluator
+from betahat._design.evaluate import Evaluator, exceeds_float64
 from betahat._formula import Node
 from betahat._formula.functions import option
 from betahat._sources.chunk import FLOAT64_ROUNDING, Chunk
@@ -80,7 +80,10 @@ class Sample:
     def arithmetic_error(self, column: int) -> float:
         """The root mean square of what float64 loses beyond a last rounding."""
         product, inputs = self.design.numeric[column], self.design.inputs[column]
-        if not _shape(product).is_compound and not inputs & self.chunk.remainders.keys():
+        shape, numbers = _shape(product), inputs & self.chunk.numbers.keys()
+        if shape.is_monomial or not (
+            shape.is_compound or any(exceeds_float64(self.chunk, n) for n in numbers)
+        ):
             return 0.0
         error = (DD.of(self.exact.column(product)) - self.rough.column(product)).hi
         error = error[np.isfinite(error)]

@@ -15,7 +15,7 @@ from betahat._core.moments import Moments
 from betahat._core.summary import LARGEST, SMALLEST, Summary
 from betahat._design.coding import Coding, code
 from betahat._design.design import Design
-from betahat._design.evaluate import Evaluator
+from betahat._design.evaluate import Evaluator, exceeds_float64
 from betahat._design.rows import Rows
 from betahat._design.tally import Tally
 from betahat._errors import BetahatError
@@ -50,7 +50,8 @@ def _values(rows: Rows) -> list[Column]:
     """
     design, numbers = rows.design, rows.chunk.numbers
     views = [
-        name if name not in rows.chunk.remainders else None for name in design.plain[: rows.width]
+        None if name and exceeds_float64(rows.chunk, name) else name
+        for name in design.plain[: rows.width]
     ]
     exact = Evaluator(design, rows.chunk, exact=True)
     pairs = zip(views, design.numeric, strict=False)

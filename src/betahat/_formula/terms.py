@@ -41,9 +41,10 @@ class _Algebra:
             result[term] = None
             self.steps += 1
             if len(result) > _limits.TERMS or self.steps > _MOST_STEPS:
-                problem = (
-                    f"This expands to more terms than the limit of {_limits.TERMS:,}. "
-                    "(a + b + c)**2 gives only the two-way interactions."
+                problem = f"This expands to more terms than the limit of {_limits.TERMS:,}. " + (
+                    "Use fewer columns."
+                    if node.kind == "dot"
+                    else "(a + b + c)**2 gives only the two-way interactions."
                 )
                 raise point_at(self.text, node.start, problem)
         return result

@@ -23,6 +23,13 @@ from betahat._sources.chunk import FLOAT64_ROUNDING
 INTERCEPT = "Intercept"
 
 
+def not_with_absorbed(what: str) -> BetahatError:
+    return BetahatError(
+        f"{what} is not available with absorbed effects, which have no coefficients of their own. "
+        "Write them as factors instead: y ~ x + C(firm)."
+    )
+
+
 @dataclass(frozen=True)
 class Model:
     """k coefficients (the intercept, if any, then p predictors) for each of m responses."""
@@ -49,10 +56,7 @@ class Model:
     def require_explicit(self, what: str) -> None:
         """Refuse something that needs a coefficient for every column."""
         if self.absorbed:
-            raise BetahatError(
-                f"{what} is not available with absorbed effects, which have no coefficients of "
-                "their own. Write them as factors instead: y ~ x + C(firm)."
-            )
+            raise not_with_absorbed(what)
 
     @property
     def singletons(self) -> int:

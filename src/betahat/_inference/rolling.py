@@ -16,10 +16,11 @@ from betahat._core import batch_moments as batches
 from betahat._core.batch_moments import MEAN, Indices, RowTable
 from betahat._core.batch_solver import NOBS, RANK, Figures, Plan, predict_rows, solve_batch
 from betahat._core.columns import Codes, Mask
-from betahat._core.dd import Floats
+from betahat._core.dd import DD, Floats
 from betahat._design.baselines import Baselines
 from betahat._design.coding import Coding
 from betahat._design.design import Design
+from betahat._design.evaluate import Evaluator, exceeds_float64
 from betahat._design.groups import group_codes
 from betahat._design.keys import stack
 from betahat._design.rows import Rows
@@ -57,7 +58,8 @@ class _Piece(NamedTuple):
 def _read(design: Design, on: str | None, chunk: Chunk) -> tuple[_Piece]:
     rows, times = Rows(design, chunk, False), None
     if on is not None:
-        times = chunk.numbers[on], chunk.remainders.get(on, np.zeros(chunk.size))
+        exact = Evaluator(design, chunk, exact=exceeds_float64(chunk, on)).input(on)
+        times = (exact.hi, exact.lo) if isinstance(exact, DD) else (exact, np.zeros(chunk.size))
         rows.request = rows.request._replace(
             numbers=tuple(dict.fromkeys((*rows.request.numbers, on)))
         )

@@ -15,7 +15,7 @@ from betahat._report import text
 from betahat._report.summary import html_block, html_text
 from betahat._report.tables import json_ready
 from betahat._report.verdict import Verdict, verdict
-from betahat._sources.chunk import Source, polars_table
+from betahat._sources.chunk import Source, table_for
 from betahat._sources.table import distinct_names
 
 
@@ -71,7 +71,7 @@ class Diagnostics:
         were uncorrelated with the other terms.
         """
         columns = collinearity.vif(self._estimate.model)
-        return polars_table(columns) if self._source is None else self._source.table(columns)
+        return table_for(self._source, columns)
 
     def condition_number(self, standardised: bool = True) -> float:
         """The condition number of the standardised predictors, or of the design matrix as it is."""

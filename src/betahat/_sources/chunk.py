@@ -64,7 +64,7 @@ class Chunk:
 
     `numbers` are one-dimensional views of any stride, of a native float, integer or boolean type,
     with NaN where missing; times are days since 1970. Where float64 cannot hold a column exactly
-    (times, integers past 2**53), `remainders` has what rounding it to float64 leaves out.
+    (times; integers past 2**53 that are not held as such), `remainders` has what it leaves out.
     """
 
     size: int
@@ -112,6 +112,10 @@ class Source(ABC):
     def table(self, columns: Mapping[str, Any], rows: Rows = None) -> Any:
         """A table in the user's own library; `rows` says which input rows it describes."""
         return polars_table(columns)
+
+
+def table_for(source: Source | None, columns: Mapping[str, Any]) -> Any:
+    return polars_table(columns) if source is None else source.table(columns)
 
 
 def polars_table(columns: Mapping[str, Any]) -> Any:

@@ -112,7 +112,7 @@ def as_numbers(values: NDArray[Any], missing: Mask = None) -> Numbers:
         missing = _either(missing, np.isnat(values))
         ticks, per_day = dates.ticks_of(values)
         values, remainders = dates.split_days(*np.divmod(ticks, per_day), per_day)
-    elif dtype.itemsize == 8 and len(values) and _past_float64(values):
+    elif dtype.itemsize == 8 and missing is not None and missing.any() and _past_float64(values):
         low = values & 0xFFFFFFFF
         high = (values - low).astype(np.float64)
         values = high + low

@@ -1,5 +1,6 @@
 """The `betahat` command."""
 
+import re
 import sys
 from typing import Annotated
 
@@ -8,6 +9,12 @@ import typer
 import betahat as bh
 from betahat._report.text import plain
 from betahat.cli import explain, fit, merge, predict, rolling, show, update
+
+# Refusals name Python's keywords, as in "with na=." Here they are options.
+_KEYWORD = re.compile(
+    r"(?:^|(?<=with )|(?<= or )|(?<=use )|(?<=The )|(?<=needs )|(?<=to ))"
+    r"(sep|decimal|encoding|sheet|na|date_format|weights|freq|on|by)=(?=[ ,.'])('?)"
+)
 
 app = typer.Typer(
     help="Least-squares regression on files of any size.",
@@ -51,6 +58,9 @@ def main() -> None:
     try:
         app(prog_name="betahat")
     except (bh.BetahatError, OSError, MemoryError) as error:
-        message = str(error) or "There is not enough memory for this model."
+        message = _KEYWORD.sub(
+            lambda m: f"--{m[1].replace('_', '-')}{m[2] and ' ' + m[2]}", str(error)
+        )
+        message = message or "There is not enough memory for this model."
         print("Error:", "\n".join(map(plain, message.split("\n"))), file=sys.stderr)
         sys.exit(1)

@@ -6,8 +6,9 @@ from typer import Option
 
 import betahat as bh
 from betahat._formula import expand
+from betahat._inference.model import not_with_absorbed
 from betahat.cli import grouped, options
-from betahat.cli.outputs import Outputs, not_with_absorbed, require_rereadable, writes_files
+from betahat.cli.outputs import Outputs, require_rereadable, writes_files
 from betahat.cli.scheduler import reads_on_workers
 from betahat.cli.summary_table import reads_summaries
 

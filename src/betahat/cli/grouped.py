@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Option
 
 import betahat as bh
-from betahat._files import real_path
+from betahat._files import require_not_input
 from betahat._report.table_files import write_tables
 from betahat._report.text import plain
 from betahat._sources.chunk import polars_table
@@ -33,8 +33,7 @@ def require_one_output(output: str | None, json: bool) -> None:
 
 def require_not_read(result: Any, *paths: str | None) -> None:
     for path in filter(None, paths):
-        if real_path(path) in map(real_path, result._source.paths):
-            raise bh.BetahatError(f"{path} is also an input, which would be lost. Write elsewhere.")
+        require_not_input(path, result._source.paths)
 
 
 def emit(result: Any, wide: bool, output: str | None, json: bool) -> None:

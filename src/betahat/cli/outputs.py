@@ -9,6 +9,7 @@ from typer import Option
 
 import betahat as bh
 from betahat._files import atomic_path, real_path
+from betahat._inference.model import not_with_absorbed
 from betahat._sources import paths
 from betahat.cli import options
 
@@ -81,12 +82,6 @@ class Outputs:
                 result.report(drafts.enter_context(atomic_path(self.report)))
             if self.save:  # last, and not as a draft, because it locks its own path
                 result.save(self.save)
-
-
-def not_with_absorbed(what: str) -> bh.BetahatError:
-    return bh.BetahatError(
-        f"{what} is not available with absorbed effects. Write them as factors: y ~ x + C(firm)."
-    )
 
 
 def require_rereadable(files: Sequence[str], what: str) -> None:
