@@ -138,7 +138,9 @@ def test_durations_are_days(data):
 
 def exact(data):
     (chunk,) = chunks(data, ["x"])
-    pairs = zip(chunk.numbers["x"], chunk.remainders["x"], strict=True)
+    pairs = zip(
+        chunk.numbers["x"].tolist(), chunk.remainders.get("x", [0] * chunk.size), strict=True
+    )
     return [Fraction(value) + Fraction(rest) for value, rest in pairs if value == value]
 
 

@@ -85,10 +85,10 @@ def _add_product(top: Any, rest: Any, a: Any, a_low: Any, b: Any, b_low: Any) ->
 @helper
 def _bank(sums: Any, i: int, j: int, top: Any, rest: Any, anchor: Any) -> None:
     """Add a block's product to three-part totals, whose own rounding is then negligible."""
-    sums[i, j, 0], carry = two_sum(sums[i, j, 0], total(top - anchor))
-    middle, first_error = two_sum(sums[i, j, 1], carry)
-    sums[i, j, 1], second_error = two_sum(middle, total(rest))
-    sums[i, j, 2] += first_error + second_error
+    sums[0, i, j], carry = two_sum(sums[0, i, j], total(top - anchor))
+    middle, first_error = two_sum(sums[1, i, j], carry)
+    sums[1, i, j], second_error = two_sum(middle, total(rest))
+    sums[2, i, j] += first_error + second_error
 
 
 @helper
@@ -236,26 +236,37 @@ def _typical_values(columns: Columns) -> Floats:
     return np.where(median < np.inf, median, 0.0)
 
 
-def _symmetric(upper: Floats, width: int) -> Floats:
-    upper = upper[:width, :width]
-    return np.where(np.tri(width, dtype=bool), upper.T, upper)
+@kernel
+def _mirror(high: Any, low: Any, rest: Any, width: int) -> None:
+    """Make the upper triangle's parts into pairs, and copy them to the lower by tiles."""
+    for top in range(0, width, 16):
+        for left in range(top, width, 16):
+            for i in range(top, min(top + 16, width)):
+                for j in range(max(left, i), min(left + 16, width)):
+                    high[i, j], error = two_sum(high[i, j], low[i, j])
+                    low[i, j] = error + rest[i, j] if len(rest) else error
+                    high[j, i], low[j, i] = high[i, j], low[i, j]
+
+
+def _symmetric(parts: Floats, width: int) -> DD:
+    _mirror(parts[0], parts[1], parts[2] if len(parts) > 2 else parts[0, :0], width)
+    return DD(*parts[:2, :width, :width])
 
 
 def rough_moments(columns: Columns) -> tuple[Moments, Floats]:
     layout, shift, width = Layout(columns), _typical_values(columns), len(columns.values) + 1
-    high, low = np.zeros((2, width, -(-(width + 2) // LANES) * LANES))
-    _rough_products(layout.table, shift, columns.skip, buffer(width + 2), high, low)
-    products = DD(_symmetric(high, width)) + _symmetric(low, width)
+    sums = np.zeros((2, width, -(-(width + 2) // LANES) * LANES))
+    _rough_products(layout.table, shift, columns.skip, buffer(width + 2), *sums)
+    products = _symmetric(sums, width)
     squares = products.hi.diagonal()[1:].copy()
     return Moments.from_products(products, shift), squares
 
 
 def exact_products(columns: Columns, shift: Floats) -> DD:
     layout, width = Layout(columns), len(shift) + 1
-    sums = np.zeros((width + 1, width + 1, 3))
+    sums = np.zeros((3, width + 1, width + 1))
     _exact_products(layout.table, shift, columns.skip, buffer(width + 1), buffer(width + 1), sums)
-    top, middle, bottom = (_symmetric(sums[:, :, part], width) for part in range(3))
-    return DD(top) + middle + bottom
+    return _symmetric(sums, width)
 
 
 def sums_by_code(columns: Columns, shift: Floats, codes: Codes, count: int) -> DD:

@@ -25,9 +25,9 @@ def blocks(stream: IO[bytes]) -> Iterator[bytes]:
     """Runs of whole records: a short one for judging the file by, and then long ones."""
     head = b"".join([stream.read(HEAD_BYTES), *(stream.readline() for _ in range(_HEAD_LINES))])
     block = _completed(head, stream)
-    # Each column of a block has a fixed cost, so long lines get longer blocks.
+    # Each pair of columns has a fixed cost in each block, so long lines get longer blocks.
     line = len(head) - head.rfind(b"\n", 0, -1)
-    size = BLOCK_BYTES * min(1 + line // 1024, 8)
+    size = BLOCK_BYTES * min(1 + max(line // 1024, line * line >> 23), 64 if line < 1 << 18 else 8)
     while block:
         following = _completed(_lines(stream, size), stream)
         if 0 < len(following) < LAST_BYTES:
