@@ -118,6 +118,6 @@ def combine(columns: Columns, shift: Floats, matrix: Floats | DD) -> Floats | DD
     result = np.empty(shape)
     for rows in _bands(columns):
         block, scale = _stack(columns, rows), _scale(columns, rows)
-        block[1:] -= shift[:, None] * block[0]
+        block[1:] -= shift[:, None] * (block[0] if columns.skip[rows].any() else 1.0)
         result[:, rows] = matrix @ (block if scale is None else block * scale.hi)
     return result

@@ -50,6 +50,7 @@ class Solution(NamedTuple):
     effects: Floats  # p x m: squared, what each predictor explains after the earlier ones
     sse: Floats
     dependencies: tuple[Dependency, ...] = ()
+    rough: bool = False  # whether float64 was enough, so that the slopes have no low parts
 
     def whiten(self, vectors: DD) -> Floats:
         """`W @ vectors`: in these coordinates the predictors are orthonormal."""
@@ -81,6 +82,7 @@ def solve(cross: DD, predictors: int, noise: Noise, rows: float, exact: bool = F
         tuple(
             d._replace(weights=d.weights * to_units / scale[d.column]) for d in solved.dependencies
         ),
+        solved.rough,
     )
 
 
@@ -112,14 +114,14 @@ def _solve_in_float64(unit: DD, p: int, noise: Noise, rows: float) -> Solution |
     effects = whitener @ unit.hi[:p, p:]
     rough = whitener.T @ effects
     sse = unit.hi.diagonal()[p:] - (effects * effects).sum(axis=0)
-    slopes = DD(rough)
-    if (1 + condition) * (1 + rows / 1e4) > 1000 * sse.min():
+    slopes, is_enough = DD(rough), (1 + condition) * (1 + rows / 1e4) <= 1000 * sse.min()
+    if not is_enough:
         gap = unit[:p, p:] - unit[:p, :p] @ rough
         step = whitener @ gap.hi
         slopes += whitener.T @ step
         explained = ((unit[:p, p:] + gap) * rough).sum()
         sse = (unit.diagonal()[p:] - explained).hi - (step * step).sum(axis=0)
-    return Solution(np.ones(p, bool), slopes, whitener, effects, sse)
+    return Solution(np.ones(p, bool), slopes, whitener, effects, sse, (), bool(is_enough))
 
 
 def _eliminate(work: DD, pivots: DD, start: int, stop: int, settle: Callable[[int], bool]) -> None:

@@ -201,7 +201,7 @@ class Design:
             rows = min(1 << (19 if outputs else 20), (1 << 24) // (width + outputs))
         else:
             rows = min(1 << 18, (1 << 23) // (width + outputs))
-        if source.in_memory and source.rows and source.rows * width >= 1 << 20:
+        if source.in_memory and source.rows and source.rows * width >= 1 << 21:
             rows = min(rows, -(-source.rows // 2))
         # A chunk with too few rows for its columns looks collinear, and is summed the slow way.
         return request._replace(rows=max(rows, 4 * width))

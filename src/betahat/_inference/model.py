@@ -100,6 +100,8 @@ class Model:
 
     @property
     def _slopes_times_means(self) -> DD:
+        if self.solution.rough:
+            return DD(self.moments.mean.hi[: self.p] @ self.solution.slopes.hi)
         return (self.solution.slopes * self.moments.mean[: self.p, None]).sum()
 
     @property

@@ -1,12 +1,40 @@
 """Positional arrays as named columns, without copying them."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from betahat._errors import BetahatError
+from betahat._sources.chunk import Chunk, ColumnType, Part, Request, Source, even_slices
+from betahat._sources.columns import array_type, as_labels
+
+_TYPES = {np.dtype(t): array_type(np.dtype(t)) for t in ("f8", "f4", "i8", "i4", "bool")}
+
+
+class _Arrays(Source):
+    """Columns that are fit for a chunk as they are, which spares small fits a table's checks."""
+
+    in_memory = True
+    rows: int
+
+    def __init__(self, columns: Mapping[str, Any], rows: int) -> None:
+        self.columns, self.names, self.rows = columns, list(columns), rows
+
+    def column_type(self, name: str) -> ColumnType:
+        return _TYPES[self.columns[name].dtype]
+
+    def parts(self, request: Request) -> Iterator[Part]:
+        return (
+            partial(self._chunk, request, rows) for rows in even_slices(self.rows, request.rows)
+        )
+
+    def _chunk(self, request: Request, rows: slice) -> Chunk:
+        numbers = {name: self.columns[name][rows] for name in request.numbers}
+        labels = {name: as_labels(self.columns[name][rows]) for name in request.labels}
+        return Chunk(rows.stop - rows.start, numbers, labels, start=rows.start)
 
 
 def _is_pandas(data: Any) -> bool:
@@ -61,6 +89,8 @@ def table_of(columns: Mapping[str, Any]) -> Any:
     for name, other in others:
         if other != length:
             raise BetahatError(f"{first} has {length:,} rows but {name} has {other:,}.")
+    if all(type(values) is np.ndarray and values.dtype in _TYPES for values in columns.values()):
+        return _Arrays(columns, length)
     indexes = [values.index for values in columns.values() if _is_pandas(values)]
     if not indexes:
         return columns

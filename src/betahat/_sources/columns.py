@@ -67,9 +67,7 @@ class ArrayColumn(Column):
         self.dtype, self.fetch = dtype, fetch
 
     def type(self) -> ColumnType:
-        if self.dtype.kind == "f":
-            return _FLOATS.get(self.dtype.itemsize, NUMBER)
-        return TIME if self.dtype.kind in "mM" else WHOLE
+        return array_type(self.dtype)
 
     def numbers(self, rows: slice) -> Numbers:
         return as_numbers(*self.fetch(rows))
@@ -95,6 +93,12 @@ class ParsedColumn(ArrayColumn):
 
     def is_blank(self) -> bool:
         return all(map(math.isnan, self.values))
+
+
+def array_type(dtype: np.dtype[Any]) -> ColumnType:
+    if dtype.kind == "f":
+        return _FLOATS.get(dtype.itemsize, NUMBER)
+    return TIME if dtype.kind in "mM" else WHOLE
 
 
 def as_numbers(values: NDArray[Any], missing: Mask = None) -> Numbers:
