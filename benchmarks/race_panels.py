@@ -55,17 +55,20 @@ def fixest(formula, frame):
     return SelfTimed(seconds, figures)
 
 
-def pyfixest(formula, frame):
-    from pyfixest import feols
+def pyfixest(formula, frame, lsmr=False):
+    from pyfixest import LsmrDemeaner, feols
 
     options = {"copy_data": False, "store_data": False, "lean": True}
+    options["demeaner"] = LsmrDemeaner() if lsmr else None
     fit = feols(formula, frame, vcov={"CRV1": "worker"}, **options)
     return np.concatenate([fit.coef(), fit.se()])
 
 
-def race(name, data, effects="worker + firm", goal=2.0):
+def race(name, data, effects="worker + firm", goal=2.0, mixed=True):
     formula = f"y ~ {' + '.join(PREDICTORS)} | {effects}"
-    contenders = {"pyfixest": lambda: pyfixest(formula, data())}
+    contenders = {"pyfixest (LSMR)": lambda: pyfixest(formula, data(), lsmr=True)}
+    if mixed:  # otherwise its default method gives up, after minutes
+        contenders["pyfixest"] = lambda: pyfixest(formula, data())
     if shutil.which("Rscript"):
         contenders["R fixest"] = cache(lambda: fixest(formula, data()))
     return Race(
@@ -80,6 +83,8 @@ def races():
     mixed = panel(2_000_000, 100_000, 1_000)
     yield race("2M x 5, 100k + 1k levels", mixed)
     yield race("2M x 5, 100k levels", mixed, "worker")
-    yield race("2M x 5, poorly connected", panel(2_000_000, 100_000, 1_000, 0.002), goal=1)
+    yield race(
+        "2M x 5, poorly connected", panel(2_000_000, 100_000, 1_000, 0.002), goal=1, mixed=False
+    )
     yield race("1M x 5, 200k + 20k levels", panel(1_000_000, 200_000, 20_000))
     yield race("10k x 5, 1k + 20 levels", panel(10_000, 1_000, 20))
