@@ -12,7 +12,7 @@ import numpy as np
 
 from betahat._core.dd import Floats
 from betahat._errors import BetahatError
-from betahat._inference import combine, hypotheses, passes
+from betahat._inference import combine, hypotheses, passes, prediction
 from betahat._inference.absorbed import fixed_effects
 from betahat._inference.anova import anova
 from betahat._inference.estimate import Covariance, Estimate, Stats
@@ -114,16 +114,16 @@ class _Result:
         Columns are matched by name, or by position if `new` is a bare array.
         """
         source = passes.open_new(self._model.design, new)
-        values = passes.predict(self._model, source, self._shown)
+        values = prediction.predict(self._model, source, self._shown)
         return self._per_row(values) if isinstance(values, np.ndarray) else values
 
     def fitted(self) -> Floats:
         """The fitted values in the input's order; NaN in rows that were left out."""
-        return self._per_row(passes.fitted(self._model, self._source, self._shown))
+        return self._per_row(prediction.fitted(self._model, self._source, self._shown))
 
     def residuals(self) -> Floats:
         """Observed less fitted, unweighted, in the input's order; NaN in rows left out."""
-        return self._per_row(passes.residuals(self._model, self._source, self._shown))
+        return self._per_row(prediction.residuals(self._model, self._source, self._shown))
 
     def with_vcov(self, vcov: Any) -> Self:
         """The same fit with another covariance: "iid", "HC0" to "HC3", `cluster` or `hac`."""
@@ -292,7 +292,7 @@ def result(
 ) -> Any:
     """A `MultiFit` if there are several responses or `several` is set, else a `Fit`."""
     shown = tuple(range(len(model.responses)))
-    return (MultiFit if several or shown[1:] else Fit)(model, covariance, source, shown)
+    return (MultiFit if several or len(shown) > 1 else Fit)(model, covariance, source, shown)
 
 
 def from_state(state: State) -> Any:

@@ -71,25 +71,21 @@ class Dummies:
                 np.zeros(len(sources), bool),
                 self.weights,
             )
-            return numpy_kernels.sums_by_code(columns, np.zeros(values.shape[1]), targets, size)[
-                :, 1:
-            ]
+            sums = numpy_kernels.sums_by_code(columns, np.zeros(values.shape[1]), targets, size)
+            return sums[:, 1:]
         weights = 1.0 if self.weights is None else self.weights.hi
         return np.column_stack([np.bincount(targets, v[sources] * weights, size) for v in values.T])
 
     def gaps(self, sums: Sequence[DD], effects: Sequence[DD], exact: bool) -> list[DD]:
         """`sums - D'WD @ effects`. In float64 the first factor's are 0, as `solve` leaves them."""
         factors, result = range(len(effects)), []
+        values = [effect if exact else effect.hi for effect in effects]
         for f in factors:
-            shared = (
-                self.transfer(effects[g] if exact else effects[g].hi, g, f)
-                for g in factors
-                if g != f
-            )
-            if f or exact:
-                result.append(sums[f] - reduce(add, shared, effects[f] * self.totals[f][:, None]))
-            else:
+            if f == 0 and not exact:
                 result.append(DD.zeros(*sums[f].shape))
+                continue
+            shared = (self.transfer(values[g], g, f) for g in factors if g != f)
+            result.append(sums[f] - reduce(add, shared, effects[f] * self.totals[f][:, None]))
         return result
 
     def solve(self, sums: Sequence[DD], squares: Floats) -> list[DD]:
@@ -117,22 +113,23 @@ class Dummies:
         means, result = self._first_means(rest), []
         for f, values in enumerate(rest, 1):
             shared = (self.transfer(other, g, f) for g, other in enumerate(rest, 1) if g != f)
-            result.append(
-                reduce(
-                    add, shared, values * self.totals[f].hi[:, None] - self.transfer(means, 0, f)
-                )
-            )
+            own = values * self.totals[f].hi[:, None] - self.transfer(means, 0, f)
+            result.append(reduce(add, shared, own))
         return np.concatenate(result)
 
     @cached_property
     def _diagonal(self) -> Floats:
         return np.concatenate([total.hi for total in self.totals[1:]])[:, None]
 
+    def _by_diagonal(self, residual: Floats) -> Floats:
+        return residual / self._diagonal
+
     def _solve_rest(self, wanted: Floats, allowed: Floats) -> Floats:
         solution, residual = np.zeros_like(wanted), wanted.copy()
-        trial = 60 if self.compiled else 1000  # the factorisation needs Numba
+        # The factorisation needs Numba, so the diagonal gets longer where that is not yet loaded.
+        trial = 60 if self.compiled else 1000
         if self._iterate(
-            solution, residual, lambda r: r / self._diagonal, allowed, trial, self.compiled
+            solution, residual, self._by_diagonal, allowed, trial, hasty=self.compiled
         ):
             return solution
         movers = self._movers()
@@ -149,7 +146,10 @@ class Dummies:
         most: int,
         hasty: bool = False,
     ) -> bool:
-        """Conjugate gradients for all columns at once, in place; whether they converged."""
+        """Conjugate gradients for all columns at once, in place; whether they converged.
+
+        If `hasty`, give up as soon as the early rate shows that `most` steps will not do.
+        """
         direction, previous = np.zeros_like(x), np.ones(len(allowed))
         active, gains = np.ones(len(allowed), bool), list[Floats]()
         least = np.full(len(allowed), np.inf)
@@ -165,12 +165,10 @@ class Dummies:
                 return True
             if done == _WINDOW // 2:
                 early = size
-            elif (
-                done == _WINDOW + 4
-                and (size * (size / early) ** (most / _WINDOW) > allowed)[active].any()
-                and hasty
-            ):
-                return False  # at this rate, it will not get there
+            elif hasty and done == _WINDOW + 4:
+                forecast = size * (size / early) ** (most / _WINDOW)
+                if (forecast > allowed)[active].any():
+                    return False
             direction = (step + direction * (size / previous)) * active
             image = self._reduced(direction)
             curvature = np.einsum("ij,ij->j", direction, image)

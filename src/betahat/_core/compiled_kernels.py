@@ -226,8 +226,8 @@ def _exact_combine(
 
 def _typical_values(columns: Columns) -> Floats:
     """The median of a few rows: near the mean despite outliers, and exact for a constant."""
-    if not columns.values:
-        return np.zeros(0)
+    if not columns.values or not len(columns.skip):
+        return np.zeros(len(columns.values))
     step = max(1, len(columns.skip) // 15) | 1
     sample = np.array([rounded(column)[step // 2 :: step] for column in columns.values], np.float64)
     sample[~np.isfinite(sample) | columns.skip[step // 2 :: step]] = np.inf

@@ -56,10 +56,8 @@ def combine_codes(
     elif cells <= 16 * len(skip):
         seen = np.zeros(cells, bool)
         seen[joint[~skip]] = True
-        present, joint = (
-            np.flatnonzero(seen),
-            (seen.cumsum(dtype=np.int32) - 1).take(joint, mode="clip"),
-        )
+        present = np.flatnonzero(seen)
+        joint = (seen.cumsum(dtype=np.int32) - 1).take(joint, mode="clip")
     else:
         present, inverse = np.unique(joint[~skip], return_inverse=True)
         joint = np.zeros(len(skip), np.int32)
@@ -148,13 +146,10 @@ def level_sums(
         column = columns.values[multiplier]
         return columns._replace(scale=column if weights is None else weights * DD.of(column))
 
-    def raw(table: DD, multiplier: int, shifted_by: Floats) -> DD:
-        sums = table[:, 0]
-        return (
-            sums
-            if multiplier == INDICATOR
-            else table[:, multiplier + 1] + sums * shifted_by[multiplier]
-        )
+    def unshifted_sums(table: DD, multiplier: int) -> DD:
+        if multiplier == INDICATOR:
+            return table[:, 0]
+        return table[:, multiplier + 1] + table[:, 0] * shift[multiplier]
 
     keys: list[LevelKey] = []
     tables, pairs, products = [], [], []
@@ -170,7 +165,7 @@ def level_sums(
             tables.append(sums[multiplier][used])
         for a, b in combinations_with_replacement(multipliers, 2):
             pairs.append([index[number, a][used], index[number, b][used]])
-            products.append(raw(sums[a], b, shift)[used])
+            products.append(unshifted_sums(sums[a], b)[used])
     for (left, first), (right, second) in combinations(enumerate(blocks), 2):
         sizes = [len(first.cells), len(second.cells)]
         codes, cells = combine_codes([first.codes, second.codes], sizes, columns.skip)

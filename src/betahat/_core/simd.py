@@ -5,7 +5,9 @@ that extended precision depends on.
 """
 
 import operator
+import zlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -31,8 +33,20 @@ _vector = _VectorType()
 register_model(_VectorType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
 
 
+def _checksum(folder: Path) -> str:
+    """Of the source files in a folder."""
+    sources = sorted(folder.glob("[a-z]*.py"))
+    return f"{zlib.crc32(b''.join(path.read_bytes() for path in sources)):08x}"
+
+
+_CORE_VERSION = _checksum(Path(__file__).parent)
+
+
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile an entry point, once per installation if any cache folder can be written."""
+    # Numba watches only the kernel's own file, not those of the helpers that it inlines. It names
+    # the cached code after the function, so a new name is what makes it compile again.
+    function.__qualname__ = f"{function.__name__}_{_CORE_VERSION}"
     options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     try:
         return numba.njit(cache=True, **options)(function)

@@ -14,7 +14,8 @@ from betahat._core.dd import DD, Floats, power_of_two, rounded
 SMALLEST_SHARE = 1e-21
 # A residual share below this is the moments' own rounding.
 EXACT_FIT_SHARE = 1e-29
-# A value that was computed elsewhere has been rounded several times; this allows for a dozen.
+# A value that was computed elsewhere has been rounded several times. Twice the largest error
+# of one rounding is about what a dozen typical ones come to.
 ROUNDINGS = 2
 
 

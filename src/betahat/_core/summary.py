@@ -73,18 +73,19 @@ def _check_range(columns: Columns, moments: Moments) -> None:
             raise OutOfRangeError(int(index))
 
 
-def _first_sums(kernels: Kernels, columns: Columns, in_vain: bool) -> tuple[Moments, Floats, bool]:
+def _first_sums(kernels: Kernels, columns: Columns, grouped: bool) -> tuple[Moments, Floats, bool]:
     """Moments, the squares that their errors are relative to, and whether they are exact.
 
-    A long chunk goes straight to exact sums if float64 ones would be in vain, as its head shows.
+    A long chunk goes straight to exact sums if float64 ones would be in vain: when it is
+    `grouped` by factors or absorbed effects, or when its head fails the check.
     """
     size, width = len(columns.skip), len(columns.values)
     rows = slice(max(1024, 4 * width))
-    if size * width >= (_LONG if in_vain else 8 * _LONG) and size > 16 * rows.stop:
+    if size * width >= (_LONG if grouped else 8 * _LONG) and size > 16 * rows.stop:
         scale = None if columns.scale is None else columns.scale[rows]
         head = Columns([column[rows] for column in columns.values], columns.skip[rows], scale)
         pilot, squares = kernels.rough_moments(head)
-        if in_vain or not exceeds(pilot.cross.hi, kernels.SMALLEST_EIGENVALUE * squares):
+        if grouped or not exceeds(pilot.cross.hi, kernels.SMALLEST_EIGENVALUE * squares):
             products = kernels.exact_products(columns, pilot.mean.hi)
             squares = products.hi.diagonal()[1:].copy()
             moments = Moments.from_products(products, pilot.mean.hi)
@@ -108,7 +109,8 @@ def summarise(
     `sum_groups` takes further sums of the very columns that are summarised, and gives the
     cross-products that are left within its groups.
     """
-    rough, squares, is_exact = _first_sums(kernels, columns, bool(blocks or sum_groups))
+    grouped = bool(blocks or sum_groups)
+    rough, squares, is_exact = _first_sums(kernels, columns, grouped)
     if rough.weight.hi == 0:
         return Summary(rough)
     _check_range(columns, rough)
@@ -118,7 +120,7 @@ def summarise(
         noise = rounding.relative**2 * rough.squares() + rounding.absolute**2 * rough.weight.hi
         noise = noise / kernels.LARGEST_NOISE**2 + 1e-14 * squares
     floor = kernels.SMALLEST_EIGENVALUE * squares
-    if not blocks and not sum_groups and exceeds(cross, floor if noise is None else floor + noise):
+    if not grouped and exceeds(cross, floor if noise is None else floor + noise):
         return Summary(rough)
 
     def by_level(columns: Columns) -> tuple[LevelSums | None, Iterable[Floats]]:

@@ -45,13 +45,12 @@ class AbsorbedTally(NamedTuple):
     rows: list[HeldRows]
 
 
-def _zeros(levels: int, columns: int) -> DD:
+def _check_size(levels: int, columns: int) -> None:
     if levels * columns > MOST_SUMS:
         raise BetahatError(
             f"{levels:,} absorbed levels times {columns:,} columns is past the limit of "
             f"{MOST_SUMS:,} sums. Absorb the largest factors too, by moving them after the '|'."
         )
-    return DD.zeros(levels, columns)
 
 
 def _sums_by_level(
@@ -63,7 +62,7 @@ def _sums_by_level(
     keys: list[LevelKey] = []
     for number, block in enumerate(rows.blocks):
         values, cells = [columns.values[m] for m in block.multipliers], len(block.cells)
-        _zeros(size, cells * (1 + len(values)))
+        _check_size(size, cells * (1 + len(values)))
         joint = codes.astype(np.int64) * cells + block.codes
         table = rows.kernels.sums_by_code(
             weighted._replace(values=values), np.zeros(len(values)), joint, size * cells
@@ -107,12 +106,8 @@ def absorbed_chunk(design: Design, large: bool, chunk: Chunk) -> AbsorbedTally:
             counts = np.bincount(codes, None if rows.freq is None else rows.freq[kept], len(keys))
         counts = np.rint(counts).astype(np.int64)
         if not (used := counts > 0).all():
-            keys, counts, sums, codes = (
-                keys.take(used),
-                counts[used],
-                sums[used],
-                (used.cumsum() - 1)[codes],
-            )
+            keys, counts, sums = keys.take(used), counts[used], sums[used]
+            codes = (used.cumsum() - 1)[codes]
         effects.append(EffectSums(keys, counts, sums, cells))
         held.append(codes.astype(np.int32, copy=False))
     if len(effects) == 1:
@@ -135,12 +130,10 @@ def _merge_sums(parts: Sequence[EffectSums]) -> tuple[EffectSums, list[Codes]]:
     for part, at in zip(parts, places, strict=True):
         counts[at] += part.counts
     if not (used := counts > 0).all():
-        keys, counts, places = (
-            keys.take(used),
-            counts[used],
-            [(used.cumsum() - 1)[at] for at in places],
-        )
-    sums = _zeros(len(keys), numeric + len(cells))
+        keys, counts, renumbered = keys.take(used), counts[used], used.cumsum() - 1
+        places = [renumbered[at] for at in places]
+    _check_size(len(keys), numeric + len(cells))
+    sums = DD.zeros(len(keys), numeric + len(cells))
     for part, at in zip(parts, places, strict=True):
         columns = [*range(numeric), *(numeric + cells[key] for key in part.cells)]
         for band in bands(*part.sums.shape):

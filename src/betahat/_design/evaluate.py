@@ -97,9 +97,8 @@ class Evaluator:
 
     def column(self, product: Product) -> Column:
         values = reduce(operator.mul, map(self._piece, product))
-        if self.exact and not np.isfinite(values.hi + values.lo).all():
+        if self.exact and not (sound := np.isfinite(values.hi + values.lo)).all():
             # Extended precision has no infinities, so limits such as exp(-1/0) = 0 need float64.
-            sound = np.isfinite(values.hi + values.lo)
             high = np.where(sound, values.hi, rounded(self.rough.column(product)))
             return DD(high, np.where(sound, values.lo, 0))
         return values

@@ -67,7 +67,8 @@ class Sample:
     """Evenly spaced rows of a chunk."""
 
     def __init__(self, design: Design, chunk: Chunk) -> None:
-        self.design, self.rows = design, (rows := slice(None, None, max(1, chunk.size // _SAMPLE)))
+        rows = slice(None, None, max(1, chunk.size // _SAMPLE))
+        self.design, self.rows = design, rows
         self.chunk = Chunk(
             len(range(chunk.size)[rows]),
             {name: values[rows] for name, values in chunk.numbers.items()},

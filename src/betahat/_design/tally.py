@@ -56,10 +56,8 @@ def _check_width(design: Design, cells: Counter[int]) -> None:
 
 def tally_rows(rows: Rows, summariser: Callable[..., Summary] = summarise) -> Tally:
     design, chunk, blocks = rows.design, rows.chunk, rows.blocks
-    if (
-        sum(len(block.cells) * (1 + len(block.multipliers)) for block in blocks)
-        > _limits.COLUMNS // 2
-    ):
+    most_columns = sum(len(block.cells) * (1 + len(block.multipliers)) for block in blocks)
+    if most_columns > _limits.COLUMNS // 2:  # only then count the cells that have rows
         used = (np.count_nonzero(np.bincount(block.codes[~rows.skip])) for block in blocks)
         _check_width(design, Counter(dict(enumerate(map(int, used)))))
     try:

@@ -20,8 +20,8 @@ from betahat._design.tally import Tally, merge_tallies, tally_chunk
 from betahat._engines.threads import merge_in_order, ordered_map
 from betahat._errors import BetahatError
 from betahat._formula import quote
-from betahat._inference.learning import tally_source
 from betahat._inference.model import INTERCEPT, Model
+from betahat._inference.tallying import tally_source
 from betahat._sources.chunk import Chunk, ColumnType, Part, Request, Rows, Source, even_slices
 from betahat._sources.table import pandas_table
 

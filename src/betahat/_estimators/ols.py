@@ -67,7 +67,8 @@ def _fit(
     weights: str | None,
     freq: str | None,
     vcov: Any,
-    arrays: bool = False,
+    *,
+    not_in_dot: Sequence[str | None] = (),
     several: bool = False,
     progress: bool | None = None,
 ) -> Any:
@@ -78,7 +79,6 @@ def _fit(
     )
     if kind != "iid":
         require_rows_for_sandwich(source)  # before the first pass uses up a stream
-    not_in_dot = (weights, *clusters) if arrays else ()
     design = learn(bind(formula, source, weights, freq, clusters, not_in_dot), source)
     model = fit_design(design, source)
     return result(model, covariance(model, kind, source), source, several)
@@ -124,9 +124,9 @@ def ols_arrays(
     x2         3.00000
     """
     (predictors, own_names), (responses, y_names) = split_columns("X", X), split_columns("y", y)
-    x_names = list(
-        own_names or (f"x{j + 1}" for j in range(len(predictors))) if names is None else names
-    )
+    if names is None:
+        names = own_names or [f"x{j + 1}" for j in range(len(predictors))]
+    x_names = list(names)
     distinct = {name for name in x_names if isinstance(name, str) and name}
     if isinstance(names, str) or not len(x_names) == len(distinct) == len(predictors):
         raise BetahatError(
@@ -149,9 +149,12 @@ def ols_arrays(
         None if values is None else add(name, one_column(name, values))
         for name, values in (("weights", weights), ("freq", freq))
     )
+    clusters: tuple[str, ...] = ()
     if isinstance(vcov, Cluster):
         if any(isinstance(ids, str) for ids in vcov.columns):
             raise BetahatError("With arrays, cluster() takes vectors of ids: cluster(firm_ids).")
-        vcov = Cluster(tuple(add("cluster", one_column("cluster", ids)) for ids in vcov.columns))
+        clusters = tuple(add("cluster", one_column("cluster", ids)) for ids in vcov.columns)
+        vcov = Cluster(clusters)
     formula = f"{left} ~ {'.' if intercept else '0 + .'}"
-    return _fit(formula, table_of(columns), weights, freq, vcov, True, several)
+    table, not_in_dot = table_of(columns), (weights, *clusters)
+    return _fit(formula, table, weights, freq, vcov, not_in_dot=not_in_dot, several=several)

@@ -42,6 +42,7 @@ class Node:
     chain    the operators between...    ...operands of one precedence
     call     the function                the arguments
     keyword  its name                    its value
+    option   (name, value); `checked` turns a call's later arguments into these
     """
 
     kind: str

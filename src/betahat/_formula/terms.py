@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from functools import lru_cache, reduce
+from operator import or_
 from typing import NamedTuple, TypeAlias
 
 from betahat import _limits
@@ -108,7 +109,7 @@ class _Algebra:
             if len(left) == 1 and left == right:
                 raise self.not_arithmetic(node)
             if operator == "/":
-                outer = _union(left)
+                outer = reduce(or_, left, 0)
                 left = self.gather(node, (outer | term for term in right), into=left)
             else:
                 both = self.gather(node, (a | b for a in left for b in right))
@@ -136,13 +137,6 @@ def _is_sum(node: Node) -> bool:
 
 def _is_call(node: Node, *functions: str) -> bool:
     return node.kind == "call" and node.value in functions
-
-
-def _union(masks: Iterable[int]) -> int:
-    result = 0
-    for mask in masks:
-        result |= mask
-    return result
 
 
 def _bits(mask: int) -> Iterable[int]:

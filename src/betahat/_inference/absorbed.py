@@ -60,10 +60,8 @@ def _singletons(
         alone, end = counts == 1, sums.shape[1] - len(cells)
         responses = (sums[alone, end - m : end] / sums[alone, :1]).hi.T
         return [np.where(alone, 0, counts)], alone, sums.hi[alone, 0], responses
-    counts, dropped = (
-        np.concatenate([e.counts for e in effects]),
-        np.zeros(len(rows.codes[0]), bool),
-    )
+    counts = np.concatenate([e.counts for e in effects])
+    dropped = np.zeros(len(rows.codes[0]), bool)
     starts = list(accumulate((len(e.counts) for e in effects), initial=0))
     if (counts == 1).any():
         numbered = np.array(
@@ -135,7 +133,8 @@ def _within(dummies: Dummies, sums: Sequence[DD], moments: Moments) -> tuple[DD,
     if len(sums) > 1:
         rough = total.hi - sum(a.hi.T @ b.hi for a, b in zip(means, sums, strict=True))
         # Where little is left, the effects must be finer than float64, so they are refined once.
-        if exact := not exceeds((rough + rough.T) / 2, 1e-3 * squares):
+        exact = not exceeds((rough + rough.T) / 2, 1e-3 * squares)
+        if exact:
             gaps = dummies.gaps(sums, means, exact)
             pairs = zip(gaps, dummies.totals, strict=True)
             size = sum((gap.hi**2 / weight.hi[:, None]).sum(axis=0) for gap, weight in pairs)

@@ -22,9 +22,9 @@ from betahat._errors import BetahatError, listing
 from betahat._formula import Node
 from betahat._inference.covariance import Cluster, covariance, kind_of
 from betahat._inference.estimate import Covariance
-from betahat._inference.learning import tally_source
 from betahat._inference.model import Model, solve_model
 from betahat._inference.passes import with_measured_sse
+from betahat._inference.tallying import tally_source
 from betahat._sources.arrays import is_positional, split_columns, table_of
 from betahat._sources.chain import Chain
 from betahat._sources.chunk import Source

@@ -10,16 +10,18 @@ from betahat._inference.absorbed import absorbed_model
 from betahat._inference.covariance import Cluster, covariance, kind_of
 from betahat._inference.covariance.clustered import MissingIdsError
 from betahat._inference.estimate import Covariance
-from betahat._inference.learning import tally_source
 from betahat._inference.model import Model, solve_model
 from betahat._inference.passes import with_measured_sse
+from betahat._inference.tallying import tally_source
 from betahat._sources.chunk import Source
 
 
 def fit_design(design: Design, source: Source) -> Model:
     if design.absorbed:
-        return with_measured_sse(absorbed_model(design, source), source)
-    return with_measured_sse(solve_model(design, tally_source(design, source)), source)
+        model = absorbed_model(design, source)
+    else:
+        model = solve_model(design, tally_source(design, source))
+    return with_measured_sse(model, source)
 
 
 def with_covariance(model: Model, vcov: Any, source: Source | None) -> tuple[Model, Covariance]:

@@ -18,7 +18,8 @@ from betahat._errors import BetahatError
 from betahat._inference.estimate import Estimate
 from betahat._inference.extrapolation import Extrapolation
 from betahat._inference.leverage import Leverage
-from betahat._inference.passes import Predictor, open_new
+from betahat._inference.passes import open_new
+from betahat._inference.prediction import Predictor
 from betahat._sources.chunk import Request, Source
 
 COLUMNS = ("fit", "se_fit", "conf_lo", "conf_hi", "pred_lo", "pred_hi", "extrapolates")

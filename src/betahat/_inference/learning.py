@@ -6,7 +6,6 @@ As in R, each sees every row where its own inputs are present, whatever the anal
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -14,21 +13,13 @@ from betahat._core.dd import DD, rounded
 from betahat._core.solver import Noise, solve
 from betahat._design.basis import Basis
 from betahat._design.design import Design
-from betahat._design.tally import Tally, merge_tallies, tally_chunk, with_files
-from betahat._engines import fold
+from betahat._design.tally import Tally
 from betahat._errors import BetahatError
 from betahat._formula import Formula, Node
 from betahat._formula.functions import option
 from betahat._inference.model import require_rows
+from betahat._inference.tallying import tally_source
 from betahat._sources.chunk import Source
-
-
-def tally_source(design: Design, source: Source) -> Tally:
-    """One pass over the rows."""
-    request = design.sized(design.request, source)
-    tally_one = partial(tally_chunk, design, design.is_large(source))
-    tally = fold(source, request, tally_one, partial(merge_tallies, design))
-    return with_files(design, tally, source)
 
 
 def _tally_of(design: Design, source: Source, *nodes: Node) -> Tally:

@@ -33,8 +33,9 @@ class Leverage:
         rotation, rotated = np.linalg.qr(dense)
         along = rotation.T @ levels
         across = levels - rotation @ along
-        if any(key.multiplier != INDICATOR for key in model.coding.keys):
-            squares = (across * across).sum(axis=0) @ model.tally.summary.levels.squares()  # type: ignore[union-attr]
+        sums = model.tally.summary.levels
+        if sums and any(key.multiplier != INDICATOR for key in sums.keys):
+            squares = (across * across).sum(axis=0) @ sums.squares()
             if squares > 1e4 * len(dense):  # the looked-up terms would cancel
                 return Leverage(whitener)
         return Leverage(replace(whitener, numeric=DD(rotated), levels=DD(along)), across.T @ across)

@@ -114,7 +114,9 @@ class Model:
         coef = self.solution.slopes.hi
         if self.intercept:
             coef = np.concatenate([self.constant.hi[None], coef])
-        return coef + 0.0 if self.rank == len(coef) else np.where(self.kept[:, None], coef, np.nan)
+        if self.rank == len(coef):
+            return coef + 0.0  # a copy, in which -0 is 0
+        return np.where(self.kept[:, None], coef, np.nan)
 
     @cached_property
     def basis(self) -> Floats:
@@ -155,11 +157,14 @@ class Model:
 
     def _effects_of(self, matrix: DD) -> Iterator[DD]:
         """The absorbed effects of combinations of the predictors and responses."""
-        size = power_of_two(np.sqrt(self.moments.cross.hi.diagonal().clip(0)))
+        if not self.absorbed:
+            return
+        squares = self.moments.cross.hi.diagonal().clip(0)
+        size = power_of_two(np.sqrt(squares))
         # With little cancellation, the effects need no more than float64.
-        reach = np.sqrt(self.moments.cross.hi.diagonal().clip(0) @ matrix.hi.T**2)
+        reach = np.sqrt(squares @ matrix.hi.T**2)
         left = np.einsum("ij,ij->i", matrix.hi @ self.cross.hi, matrix.hi)
-        for means in self.absorbed.means if self.absorbed else ():
+        for means in self.absorbed.means:
             if not self.exact and (reach**2 <= 1e6 * left).all():
                 yield DD(np.einsum("oj,lj->ol", matrix.hi, means.hi, order="C"))  # see serial_blas
             else:
@@ -181,15 +186,13 @@ class Model:
         m = len(self.responses)
         matrix = DD.concatenate([self.solution.slopes.T, DD.zeros(m, m)], axis=1)
         size = self._rms(self.cross.hi.diagonal()[self.p :].clip(0))
-        return self.project(
-            matrix, self.fitted_at_mean, size, self.effects if self.absorbed else ()
-        )
+        return self.project(matrix, self.fitted_at_mean, size, self.effects)
 
     @cached_property
     def residualiser(self) -> Projection:
         """Rows -> each response's residual."""
         at_mean = self.moments.mean[self.p :] - self.fitted_at_mean
-        effects = (-table for table in (self.effects if self.absorbed else ()))
+        effects = (-table for table in self.effects)
         return self.project(self._residual_matrix, at_mean, self._rms(self.solution.sse), effects)
 
     @cached_property
@@ -214,9 +217,8 @@ class Model:
         size = power_of_two(np.abs(whitener.hi).max(axis=0, initial=0))
         whitener = whitener.rescaled(1 / size)
         mean = (whitener @ self.moments.mean[:p, None].rescaled(size[:, None])).T
-        basis = DD.concatenate([-mean, whitener.T.rescaled(size[:, None])])[1 - self.intercept :][
-            coefficients
-        ]
+        basis = DD.concatenate([-mean, whitener.T.rescaled(size[:, None])])  # intercept first
+        basis = basis[coefficients if self.intercept else coefficients + 1]
         matrix = DD.zeros(len(coefficients), p + len(self.responses))
         matrix[:, :p] = (basis @ whitener).rescaled(size)
         if self.centred:

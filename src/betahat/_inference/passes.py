@@ -1,8 +1,8 @@
-"""Later passes over rows: predictions, and residuals that check the rows are those fitted."""
+"""Later passes: finding their rows, and checking by the residuals that they are those fitted."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -14,7 +14,7 @@ from betahat._core.solver import SMALLEST_SHARE
 from betahat._design.design import Design, require_columns
 from betahat._design.projection import Projection
 from betahat._design.rows import Rows
-from betahat._engines import fold, map_chunks, open_data, row_outputs, side_by_side
+from betahat._engines import fold, map_chunks, open_data
 from betahat._errors import BetahatError
 from betahat._inference.model import Model
 from betahat._sources.arrays import by_position, is_positional
@@ -128,37 +128,9 @@ def with_measured_sse(model: Model, source: Source) -> Model:
     if not source.rereadable:
         note = "The fit is so tight that one pass gives its standard errors fewer than 10 digits."
         return replace(model, tally=model.tally._replace(notes=(*model.tally.notes, note)))
-    measured = fold(
-        source, *_plan(model, source, _nothing, (), 0), partial(_merge_checked, _nothing)
-    ).sse
+    request, visit = _plan(model, source, _nothing, (), 0)
+    measured = fold(source, request, visit, partial(_merge_checked, _nothing)).sse
     return replace(model, solution=model.solution._replace(sse=np.where(sse > 0, measured, 0)))
-
-
-def _fitted(predictor: Projection, rows: Rows, _: object = None) -> Floats:
-    """Fitted values with their offsets."""
-    values = predictor(rows)
-    for offset in rows.design.formula.offsets:
-        values += rows.evaluator.value(offset)
-        rows.skip |= ~np.isfinite(values[0])
-    return values
-
-
-def _residuals(responses: list[int], _: Rows, residuals: Floats) -> Floats:
-    return residuals if len(responses) == len(residuals) else residuals[responses]
-
-
-def residuals(model: Model, source: Source | None, responses: Sequence[int]) -> Floats:
-    parts = map_rows(
-        model, require_source(source, "residuals()"), partial(_residuals, list(responses))
-    )
-    return side_by_side(parts, len(responses), model.tally.rows_read)
-
-
-def fitted(model: Model, source: Source | None, responses: Sequence[int]) -> Floats:
-    parts = map_rows(
-        model, require_source(source, "fitted()"), partial(_fitted, model.predictor.take(responses))
-    )
-    return side_by_side(parts, len(responses), model.tally.rows_read)
 
 
 def open_new(design: Design, data: Any) -> Source:
@@ -178,29 +150,3 @@ def open_new(design: Design, data: Any) -> Source:
             was = "dates or times" if design.types[name].kind == "time" else "numbers"
             raise BetahatError(f"The column {name!r} held {was} in the fit, so it must here too.")
     return source
-
-
-@dataclass(frozen=True)
-class Predictor:
-    """Chunk -> predictions (responses x rows). Small enough to send to a worker."""
-
-    design: Design
-    projection: Projection
-    large: bool
-    finish: Callable[[Rows, Floats], Floats] | None = None  # turns them into other outputs
-
-    def __call__(self, chunk: Chunk) -> Floats:
-        rows = Rows(self.design, chunk, self.large, fitting=False)
-        values = _fitted(self.projection, rows)
-        rows.omitted()
-        return values if self.finish is None else self.finish(rows, values)
-
-
-def predict(model: Model, source: Source, responses: Sequence[int]) -> Any:
-    """Responses x rows, or a lazy column or frame for distributed data."""
-    design, projection = model.design, model.predictor.take(responses)
-    request = design.sized(design.prediction_request, source, outputs=len(responses))
-    names = [model.responses[j] for j in responses]
-    return row_outputs(
-        source, request, Predictor(design, projection, design.is_large(source)), names
-    )

@@ -16,7 +16,8 @@ from betahat._engines.progress import Bar
 from betahat._engines.threads import ordered_map
 from betahat._files import require_not_input
 from betahat._inference.intervals import COLUMNS, interval_predictor
-from betahat._inference.passes import Predictor, open_new
+from betahat._inference.passes import open_new
+from betahat._inference.prediction import Predictor
 from betahat._report.table_files import is_parquet, write_tables
 from betahat._sources.chunk import Chunk, Request, Source
 from betahat._sources.retyping import Retyper, TooNarrow

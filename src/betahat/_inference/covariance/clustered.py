@@ -57,9 +57,8 @@ def _sum_by(
         from scipy.sparse import csc_array
 
         shape, rows = (size + 1, len(codes)), np.arange(len(codes) + 1)
-        sparse = (csc_array((np.ones(len(codes)), codes, rows), shape).tocsr() @ sparse)[
-            np.flatnonzero(used)
-        ]
+        membership = csc_array((np.ones(len(codes)), codes, rows), shape).tocsr()
+        sparse = (membership @ sparse)[np.flatnonzero(used)]
     if used.all():
         return _Scores(keys.columns, sums, sparse)
     return _Scores(keys.take(used).columns, sums[:, used], sparse)
@@ -171,7 +170,7 @@ def covariance(model: Model, kind: Cluster, source: Source, whitener: Projection
     for ways in range(1, len(names) + 1):
         for subset in combinations(range(len(names)), ways):
             scores = finest if ways == len(names) else finest.regrouped(subset)
-            meat -= (-1) ** ways * gather.meat(scores, responses)
+            meat -= (-1) ** ways * gather.meat(scores, responses)  # inclusion and exclusion
             sizes.append(scores.dense.shape[1])
     sizes = sizes[: len(names)]
     clusters, n = min(sizes), model.nobs

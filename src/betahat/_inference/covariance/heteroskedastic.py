@@ -48,7 +48,9 @@ class _Reweigh:
         ]
 
     def _room(self, rows: Rows, leverage: Leverage) -> Floats:
-        hat = leverage(rows) if rows.analytic is None else leverage(rows) * rows.analytic
+        hat = leverage(rows)
+        if rows.analytic is not None:
+            hat *= rows.analytic
         if (alone := hat > _ALL_BUT_ONE).any():
             raise BetahatError(
                 f"{self.kind} is undefined, because {rows.chunk.place(int(alone.argmax()))} has a "
@@ -90,11 +92,11 @@ def covariance(model: Model, kind: str, source: Source, whitener: Projection) ->
     units = np.sqrt(np.where(sse > 0, sse, 1) * model.moments.weight.hi) / n
     leverage = Leverage.of(model) if kind in ("HC2", "HC3") else None
     reweigh = _Reweigh(units, leverage, kind, whitener if model.absorbed else None)
-    width = leverage.width if leverage else whitener.outputs if model.absorbed else 0
+    width = whitener.outputs if model.absorbed else 0
+    if leverage:
+        width = leverage.width
     summaries = fold_rows(model, source, reweigh, _merge, width=width)
     factors = units**2 * (sse > 0) * (n / model.df_resid if kind == "HC1" else 1)
-    meat = (
-        np.array([_meat(model, whitener, summary) for summary in summaries])
-        * factors[:, None, None]
-    )
+    meat = np.array([_meat(model, whitener, summary) for summary in summaries])
+    meat *= factors[:, None, None]
     return Covariance(kind, f"heteroskedasticity-robust ({kind})", meat)

@@ -10,6 +10,7 @@ import numpy as np
 from betahat._core.dd import Floats
 from betahat._design.projection import Projection
 from betahat._errors import listing
+from betahat._inference.covariance.kinds import Cluster
 from betahat._inference.estimate import Covariance
 from betahat._inference.model import Model
 
@@ -72,10 +73,8 @@ def assemble(model: Model, family: Family) -> Covariance:
     found, basis = family(model, model.whitener), model.basis
     assert found.meat is not None
     variance = model.solution.sse[:, None] / model.df_resid
-    meat, classical = (
-        _without(found.meat, _NEGLIGIBLE * variance),
-        variance * model.unscaled_variances,
-    )
+    meat = _without(found.meat, _NEGLIGIBLE * variance)
+    classical = variance * model.unscaled_variances
     matrix = basis @ meat @ basis.T
     terms = np.abs(_diagonal(meat)) @ (basis * basis).T
     lost = np.abs(_diagonal(matrix)) < np.maximum(terms / _MOST_CANCELLATION, _QUIET * classical)
@@ -83,9 +82,11 @@ def assemble(model: Model, family: Family) -> Covariance:
         exact = model.in_extended_precision()
         matrix[:, weak[:, None], weak] = family(exact, exact.influence(weak)).meat
     matrix, notes = _without(matrix, _NEGLIGIBLE * classical), list(found.notes)
-    if len(getattr(found.spec, "columns", ())) > 1 and sum(
-        map(_repair, [model] * len(meat), meat, matrix)
-    ):
+    multiway = isinstance(found.spec, Cluster) and len(found.spec.columns) > 1
+    repaired = (
+        [_repair(model, *pair) for pair in zip(meat, matrix, strict=True)] if multiway else []
+    )
+    if any(repaired):
         notes.append(
             "The clustered covariance was indefinite; its negative eigenvalues were set to 0."
         )

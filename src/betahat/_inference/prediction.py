@@ -1,0 +1,72 @@
+"""A value for each row: fitted values, residuals, and predictions for new data."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from betahat._core.dd import Floats
+from betahat._design.design import Design
+from betahat._design.projection import Projection
+from betahat._design.rows import Rows
+from betahat._engines import row_outputs, side_by_side
+from betahat._inference.model import Model
+from betahat._inference.passes import map_rows, require_source
+from betahat._sources.chunk import Chunk, Source
+
+
+def _fitted(predictor: Projection, rows: Rows, _: object = None) -> Floats:
+    """Fitted values with their offsets."""
+    values = predictor(rows)
+    for offset in rows.design.formula.offsets:
+        values += rows.evaluator.value(offset)
+        rows.skip |= ~np.isfinite(values[0])
+    return values
+
+
+def _residuals(responses: list[int], _: Rows, residuals: Floats) -> Floats:
+    return residuals if len(responses) == len(residuals) else residuals[responses]
+
+
+def residuals(model: Model, source: Source | None, responses: Sequence[int]) -> Floats:
+    parts = map_rows(
+        model, require_source(source, "residuals()"), partial(_residuals, list(responses))
+    )
+    return side_by_side(parts, len(responses), model.tally.rows_read)
+
+
+def fitted(model: Model, source: Source | None, responses: Sequence[int]) -> Floats:
+    parts = map_rows(
+        model, require_source(source, "fitted()"), partial(_fitted, model.predictor.take(responses))
+    )
+    return side_by_side(parts, len(responses), model.tally.rows_read)
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """Chunk -> predictions (responses x rows). Small enough to send to a worker."""
+
+    design: Design
+    projection: Projection
+    large: bool
+    finish: Callable[[Rows, Floats], Floats] | None = None  # turns them into other outputs
+
+    def __call__(self, chunk: Chunk) -> Floats:
+        rows = Rows(self.design, chunk, self.large, fitting=False)
+        values = _fitted(self.projection, rows)
+        rows.omitted()
+        return values if self.finish is None else self.finish(rows, values)
+
+
+def predict(model: Model, source: Source, responses: Sequence[int]) -> Any:
+    """Responses x rows, or a lazy column or frame for distributed data."""
+    design, projection = model.design, model.predictor.take(responses)
+    request = design.sized(design.prediction_request, source, outputs=len(responses))
+    names = [model.responses[j] for j in responses]
+    return row_outputs(
+        source, request, Predictor(design, projection, design.is_large(source)), names
+    )
