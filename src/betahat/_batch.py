@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from betahat._core.dd import Floats
-from betahat._design.groups import key_values, spelt_key
+from betahat._design.groups import level_at
 from betahat._errors import count, listing, suggestion
 from betahat._fit import result
 from betahat._inference import passes
@@ -19,15 +19,13 @@ from betahat._inference.batch import Estimates
 from betahat._inference.estimate import Covariance
 from betahat._inference.grouped import GroupedModel
 from betahat._inference.rolling import RollingModel
-from betahat._report import batch
+from betahat._report.batch import Overview
+from betahat._report.batch_tables import long_columns, wide_columns
+from betahat._report.group_keys import json_key, key_values, spelt_key, spelt_keys
 from betahat._report.labelled import UnknownNameError
 from betahat._report.tables import json_ready
-from betahat._sources.chunk import Labels, Source, level_name, polars_table, table_for
+from betahat._sources.chunk import Source, polars_table, table_for
 from betahat._sources.numpy_columns import spell
-
-
-def _level(column: Labels, index: int) -> str:
-    return level_name(column.values.item(column.codes[index]))
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -54,7 +52,7 @@ class _Batch:
     def _name(self, fit: int) -> str:
         raise NotImplementedError
 
-    def _summary(self) -> batch.Summary:
+    def _overview(self) -> Overview:
         raise NotImplementedError
 
     def _extra(self) -> dict[str, Floats]:
@@ -66,8 +64,8 @@ class _Batch:
 
     def _columns(self, wide: bool, level: float = 0.95) -> dict[str, Any]:
         if wide:
-            return batch.wide_columns(self._estimates, self._key_columns(), self._extra())
-        return batch.long_columns(self._estimates, self._key_columns(), level, self._extra())
+            return wide_columns(self._estimates, self._key_columns(), self._extra())
+        return long_columns(self._estimates, self._key_columns(), level, self._extra())
 
     def _tidy(self, wide: bool, level: float) -> Any:
         return self._table(self._columns(wide, level), 1 if wide else self._estimates.coef[0].size)
@@ -144,7 +142,7 @@ class _Batch:
 
     def to_dict(self) -> dict[str, Any]:
         """The results as plain values that are valid JSON, with None for NaN."""
-        keys = {name: batch.json_key(values) for name, values in self._key_columns().items()}
+        keys = {name: json_key(values) for name, values in self._key_columns().items()}
         figures = {name: getattr(self, name) for name in ("coef", "se", "t", "p")}
         figures |= {name: self._shaped(values) for name, values in self._extra().items()}
         stats = {name: getattr(self, name) for name in ("nobs", "df_resid", "r2", "sigma")}
@@ -158,10 +156,10 @@ class _Batch:
         return type(self), (self._model, None)
 
     def __repr__(self) -> str:
-        return self._summary().as_text()
+        return self._overview().as_text()
 
     def _repr_html_(self) -> str:
-        return self._summary().as_html()
+        return self._overview().as_html()
 
 
 class GroupedFit(_Batch):
@@ -180,14 +178,12 @@ class GroupedFit(_Batch):
         return {n: key_values(column, types[n]) for n, column in zip(self.by, columns, strict=True)}
 
     def _name(self, fit: int) -> str:
-        return "/".join(_level(column, fit) for column in self._model.groups.keys.columns)
+        return "/".join(level_at(column, fit) for column in self._model.groups.keys.columns)
 
-    def _summary(self) -> batch.Summary:
+    def _overview(self) -> Overview:
         title = f"{self.formula}, for {count(len(self), 'group')} by {listing(self.by)}"
         every = np.arange(len(self))
-        return batch.Summary(
-            self._estimates, title, "/".join(self.by), self._name, every, self.notes
-        )
+        return Overview(self._estimates, title, "/".join(self.by), self._name, every, self.notes)
 
     @property
     def notes(self) -> list[str]:
@@ -218,22 +214,22 @@ class GroupedFit(_Batch):
 
     @cached_property
     def _positions(self) -> dict[tuple[str, ...], int]:
-        names = (np.array(c.names(), object)[c.codes] for c in self._model.groups.keys.columns)
-        return {key: position for position, key in enumerate(zip(*names, strict=True))}
+        keys = spelt_keys(self._model.groups.keys.columns)
+        return {key: position for position, key in enumerate(keys)}
 
     def __contains__(self, key: Any) -> bool:
         return spelt_key(key) in self._positions
 
     def __getitem__(self, key: Any) -> Any:
         """The full fit of the group with this key: a value, or a tuple for several columns."""
-        if key not in self:
-            hint = suggestion(
-                "/".join(spelt_key(key)), map(self._name, range(min(len(self), 10_000)))
-            )
-            if len(spelt_key(key)) != len(self.by):
+        spelt = spelt_key(key)
+        if spelt not in self._positions:
+            if len(spelt) == len(self.by):
+                hint = suggestion("/".join(spelt), map(self._name, range(min(len(self), 10_000))))
+            else:
                 hint = f"Give one value for each of {listing(self.by)}."
             raise UnknownNameError(f"There is no group {key!r}. {hint}")
-        model, source = self._model.one(self._positions[spelt_key(key)], self._source)
+        model, source = self._model.one(self._positions[spelt], self._source)
         return result(model, Covariance(), source)
 
     def __iter__(self) -> Iterator[Any]:
@@ -262,10 +258,12 @@ class RollingFit(_Batch):
     def _key_columns(self) -> dict[str, Any]:
         types, model = self._estimates.design.types, self._model
         keys = {name: key_values(column, types[name]) for name, column in model.by.items()}
-        return keys | (
-            {name: values.copy() for name, values in model.on.items()}
-            or {"row": np.arange(len(self))}
-        )
+        if model.on:
+            return keys | {name: values.copy() for name, values in model.on.items()}
+        counter = "row"
+        while counter in keys:
+            counter += "_"
+        return keys | {counter: np.arange(len(self))}
 
     def _table(self, columns: dict[str, Any], each: int = 1) -> Any:
         if self._source is None:
@@ -275,28 +273,28 @@ class RollingFit(_Batch):
         )
 
     def _name(self, fit: int) -> str:
-        groups = [_level(column, fit) for column in self._model.by.values()]
+        groups = [level_at(column, fit) for column in self._model.by.values()]
         when = [str(spell(values[fit])) for values in self._model.on.values()]
         return "/".join(groups + (when or [f"row {fit}"]))
 
-    def _summary(self) -> batch.Summary:
+    def _overview(self) -> Overview:
         model = self._model
         listed = model.order[self._estimates.fitted[model.order]]
         title = f"{self.formula}, for {count(len(listed), 'window')} of {model.window.label}"
-        title += "".join(
-            f", {w} {listing(names)}" for w, names in (("on", model.on), ("by", model.by)) if names
-        )
-        return batch.Summary(self._estimates, title, "Ending at", self._name, listed, self.notes)
+        if model.on:
+            title += f", on {listing(model.on)}"
+        if model.by:
+            title += f", by {listing(model.by)}"
+        return Overview(self._estimates, title, "Ending at", self._name, listed, self.notes)
 
     @property
     def notes(self) -> list[str]:
         """Plain sentences on what was dropped or is undefined, and where."""
         notes, model = super().notes, self._model
         if without := len(model.order) - int(self._estimates.fitted.sum()):
-            why = (
-                "is not yet full, or " * model.waits
-                + f"has fewer than {count(model.min_rows, 'usable row')}"
-            )
+            why = f"has fewer than {count(model.min_rows, 'usable row')}"
+            if model.waits:
+                why = f"is not yet full, or {why}"
             notes.append(
                 f"There is no fit at {count(without, 'row')}, where the window {why}; see min_rows."
             )

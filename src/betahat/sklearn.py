@@ -90,25 +90,24 @@ class LinearRegression(linear_model.LinearRegression):  # type: ignore[misc]
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows to the fit. Its parameters are those of `fit`."""
-        earlier = self._summary() if "coef_" in vars(self) else None
+        earlier = self._summed() if "coef_" in vars(self) else None
         return self._learn(X, y, sample_weight, earlier, whole=False)
 
     def _learn(
         self, X: Any, y: Any, sample_weight: Any, earlier: Tally | None, whole: bool
     ) -> Self:
-        flags = type(self.fit_intercept) is type(self.positive) is type(self.copy_X) is bool
-        if not flags or self.n_jobs is not None or getattr(self, "tol", 1e-6) != 1e-6:
-            self._validate_params()
         # scikit-learn's checks take longer than the fit, so they run only if something is amiss.
-        if (quick := self._unchecked(X, y, sample_weight, reset=earlier is None)) is not None:
+        are_bools = type(self.fit_intercept) is type(self.positive) is type(self.copy_X) is bool
+        if not are_bools or self.n_jobs is not None or getattr(self, "tol", 1e-6) != 1e-6:
+            self._validate_params()
+        reset = earlier is None
+        if (quick := self._unchecked(X, y, sample_weight, reset)) is not None:
             try:
                 return self._solve(*quick, earlier, whole)
             except BetahatError:
-                self._checked(X, y, sample_weight, reset=earlier is None)
+                self._checked(X, y, sample_weight, reset)  # to refuse in scikit-learn's words
                 raise
-        return self._solve(
-            *self._checked(X, y, sample_weight, reset=earlier is None), earlier, whole
-        )
+        return self._solve(*self._checked(X, y, sample_weight, reset), earlier, whole)
 
     def _unchecked(
         self, X: Any, y: Any, sample_weight: Any, reset: bool
@@ -119,7 +118,8 @@ class LinearRegression(linear_model.LinearRegression):  # type: ignore[misc]
         weights = None if sample_weight is None else plain_numbers(sample_weight, (1,))
         if sample_weight is not None and (weights is None or len(weights) != len(target)):
             return None
-        if not (self._matches(X, array) if not reset else names or array is X):
+        has_plain_names = (names is not None or array is X) if reset else self._matches(X, array)
+        if not has_plain_names:
             return None
         return self._matrix(X, y, array, target, weights, names), target.ndim
 
@@ -202,7 +202,8 @@ class LinearRegression(linear_model.LinearRegression):  # type: ignore[misc]
                     return values
         return super().predict(X)
 
-    def _summary(self) -> Tally:
+    def _summed(self) -> Tally:
+        """The tally of the rows so far; after a wide fit, it is made on first use."""
         if self._tally is None:
             if self._rows is None:
                 raise _Unavailable(
@@ -215,7 +216,7 @@ class LinearRegression(linear_model.LinearRegression):  # type: ignore[misc]
     def _model(self) -> Model:
         check_is_fitted(self)
         try:
-            return solve_model(design_of(self._layout), self._summary())
+            return solve_model(design_of(self._layout), self._summed())
         except BetahatError as error:
             raise _Unavailable(str(error)) from None
 
@@ -249,7 +250,7 @@ class LinearRegression(linear_model.LinearRegression):  # type: ignore[misc]
 
     def __getstate__(self) -> dict[str, Any]:
         if vars(self).get("_rows") and self.n_features_in_ <= MOST_WIDE_COLUMNS:
-            self._summary()
+            self._summed()
         state = {name: v for name, v in super().__getstate__().items() if name != "_result"}
         return state | {"_rows": None} if "_rows" in state else state
 

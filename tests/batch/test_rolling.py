@@ -175,6 +175,17 @@ def test_the_table_has_a_row_for_each_input_row(houses):
     assert "102 windows of 10 rows" in str(result) and "<table" in result._repr_html_()
 
 
+def test_a_key_named_row_is_kept_beside_the_row_numbers(houses):
+    table = bh.rolling("price ~ area", houses.assign(row=houses.kind), 10, by="row").table()
+    assert table["row"].tolist() == houses.kind.tolist()
+    assert table["row_"].tolist() == list(range(len(houses)))
+
+
+def test_a_plot_of_no_groups_is_refused(houses):
+    with pytest.raises(bh.BetahatError, match="groups= is empty"):
+        bh.rolling("price ~ area", houses, 10, by="kind").plot(groups=[])
+
+
 def test_the_plot_draws_each_path_in_the_order_of_time(houses):
     result = bh.rolling("price ~ area", houses, 10, on="age", by="kind")
     [ax] = result.plot("area", groups=["house"]).axes

@@ -53,14 +53,12 @@ class Plan(NamedTuple):
         every = sorted(frozenset().union(*names), key=str)
         shared = every if len(every) < sum(map(len, names)) else []
         uses = np.array([[name in own for own in names] for name in shared], bool)
-        rounding = np.concatenate(
-            [rounding[:p], rounding[p:].clip(max=2.0**-53)]
-        )  # see solve_coded
+        of_responses = rounding[p:].clip(max=2.0**-53)  # as in `solve_coded`
+        rounding = np.concatenate([rounding[:p], of_responses])
         noise = Noise.of(rounding, np.ones(len(rounding)), inputs).squares
         floor = np.where(np.arange(len(noise)) < p, ROUNDINGS**2 * blur, 0.0)
-        return Plan(
-            p, len(rounding) - p, int(intercept), noise, floor, uses.reshape(len(shared), p)
-        )
+        m = len(of_responses)
+        return Plan(p, m, int(intercept), noise, floor, uses.reshape(len(shared), p))
 
     @property
     def k(self) -> int:
@@ -80,6 +78,9 @@ class Figures(NamedTuple):
 
     rows: Floats
     plan: Plan
+
+    def take(self, fits: Indices | list[int] | slice) -> Figures:
+        return Figures(self.rows[fits], self.plan)
 
     def _by_response(self) -> Floats:
         shape = len(self.rows), self.plan.m, 2 * self.plan.k + 3

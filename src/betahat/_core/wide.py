@@ -9,6 +9,7 @@ from betahat._core.dd import Floats
 from betahat._errors import BetahatError
 
 _EPSILON = np.finfo(np.float64).eps
+_OUT_OF_STEPS = 7  # among LSQR's reasons to stop
 
 
 class Answer(NamedTuple):
@@ -111,7 +112,8 @@ class Centred:
         found = lsqr(
             operator, y, atol=tolerance, btol=tolerance, conlim=0, iter_lim=steps, x0=start
         )
-        return _Trial(found[0] * scale, converged=found[1] != 7, condition=found[6])
+        slopes, stop, condition = found[0], found[1], found[6]
+        return _Trial(slopes * scale, stop != _OUT_OF_STEPS, condition)
 
     def by_few_steps(self, steps: int) -> Answer | None:
         """The shortest slopes of sparse columns; None unless they are easy enough for 10 digits."""

@@ -41,10 +41,10 @@ class Baselines:
 
     def _contrast(self, node: Node, factor: Factor) -> _Contrast:
         formula, predictors = self.design.formula, self.coding.predictors
-        crossed = (self.design.factor_sets[key.block].factors for key in self.cells)
-        own = [
-            dict(zip(c, k.cell, strict=True)).get(node)
-            for c, k in zip(crossed, self.cells, strict=True)
+        sets = self.design.factor_sets
+        own = [  # this factor's level in each cell; None in a cell of other factors
+            dict(zip(sets[key.block].factors, key.cell, strict=True)).get(node)
+            for key in self.cells
         ]
         others = [j for j, level in enumerate(factor.levels) if level != factor.reference]
         columns = np.zeros((len(factor.levels), len(predictors)), bool)

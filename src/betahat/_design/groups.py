@@ -9,7 +9,6 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from betahat._core import batch_moments as batches
 from betahat._core.batch_moments import Indices
@@ -23,8 +22,7 @@ from betahat._design.rows import Omitted, Rows
 from betahat._design.sheet import Sheet, in_key_order
 from betahat._design.tally import Tally, merge_tallies
 from betahat._errors import BetahatError
-from betahat._sources.chunk import Chunk, ColumnType, Labels
-from betahat._sources.numpy_columns import spell
+from betahat._sources.chunk import Chunk, Labels, level_name
 
 _READ, _WEIGHTLESS, _INCOMPLETE, _LOG_WEIGHTS = range(4)
 
@@ -88,6 +86,10 @@ def group_codes(columns: Sequence[Labels]) -> tuple[Codes, Keys]:
     keyless = np.logical_or.reduce([column.codes < 0 for column in columns])
     codes, keys = Keys.of(columns, keyless)
     return np.where(keyless, -1, codes), keys
+
+
+def level_at(column: Labels, index: int) -> str:
+    return level_name(column.values.item(column.codes[index]))
 
 
 def _require_room(groups: int, width: int) -> None:
@@ -165,26 +167,3 @@ def merge_groups(design: Design, a: Groups, b: Groups) -> Groups:
         for name, values in part.sums.items():
             sums[name][place] += values
     return Groups(keys, moments, levels, sums, tally)
-
-
-def key_values(column: Labels, kind: ColumnType) -> Any:
-    """A key as a column of a table: with dates and whole numbers as such, and None if missing."""
-    values: NDArray[Any] = column.values
-    if values.dtype == object and kind.kind != "text":
-        with suppress(ValueError, OverflowError):
-            if kind.kind == "time":
-                times = values.astype(str).astype("M8")
-                coarse = np.datetime_data(times.dtype)[0] in ("h", "m", "s")
-                return np.append(
-                    times.astype("M8[us]") if coarse else times, np.array("NaT", "M8[D]")
-                )[column.codes]
-            if ((whole := values.astype(np.int64)).astype(str) == values).all():
-                values = whole
-    if values.dtype == object or (column.codes < 0).any():
-        return np.append(values.astype(object), np.array([None]))[column.codes].tolist()
-    return values[column.codes]
-
-
-def spelt_key(key: Any) -> tuple[str, ...]:
-    """A user's key, or tuple of keys, in the one spelling that levels have."""
-    return tuple(spell(part) or "" for part in (key if isinstance(key, tuple | list) else (key,)))

@@ -121,12 +121,11 @@ class Sheet(NamedTuple):
         """For each block, the place of each row's cell among the indicators in `keys`, or -1."""
         indicators = (key for key in keys if key.multiplier == INDICATOR)
         place = {(key.block, key.cell): index for index, key in enumerate(indicators)}
-        return [
-            np.array([*(place.get((number, c), -1) for c in block.cells), -1], np.int32)[
-                block.codes
-            ]
-            for number, block in enumerate(self.blocks)
-        ]
+        cells = []
+        for number, block in enumerate(self.blocks):
+            by_code = [place.get((number, cell), -1) for cell in block.cells]
+            cells.append(np.array([*by_code, -1], np.int32)[block.codes])
+        return cells
 
     def columns(self, keys: Sequence[LevelKey]) -> list[Column]:
         """The numeric columns, and then those of `keys`."""

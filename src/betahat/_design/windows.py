@@ -96,6 +96,15 @@ def as_times(days: Floats, remainders: Floats | float) -> NDArray[np.datetime64]
     return times
 
 
+def _days_in(months: int, times: NDArray[np.datetime64]) -> NDArray[np.int64]:
+    """The days since the same date some months earlier, or since the end of a shorter month."""
+    day = times.astype("M8[D]")
+    month = day.astype("M8[M]")
+    then = month - np.timedelta64(months, "M")
+    last = (then + np.timedelta64(1, "M")).astype("M8[D]") - np.timedelta64(1, "D")
+    return (day - np.minimum(then + (day - month), last)).astype(np.int64)
+
+
 def _earlier(values: NDArray[Any], window: Window) -> NDArray[Any]:
     """The last value before each window: a window holds what is later than this."""
     if values.dtype.kind == "f":
@@ -105,14 +114,10 @@ def _earlier(values: NDArray[Any], window: Window) -> NDArray[Any]:
         tick = {"ns": 1, "us": 1000, "D": DAY}[np.datetime_data(values.dtype)[0]]
         ticks, span = values.view(np.int64), -(-window.nanoseconds // tick)
         if window.months:
-            day = values.astype("M8[D]")
-            month = day.astype("M8[M]")
-            then = month - np.timedelta64(window.months, "M")
-            last = (then + np.timedelta64(1, "M")).astype("M8[D]") - np.timedelta64(1, "D")
-            back = (day - np.minimum(then + (day - month), last)).astype(np.int64)
-            ticks = _less(
-                ticks, back.clip(max=_LONGEST * tick // DAY if tick < DAY else None) * (DAY // tick)
-            )
+            days = _days_in(window.months, values)
+            if tick < DAY:
+                days = days.clip(max=_LONGEST * tick // DAY)
+            ticks = _less(ticks, days * (DAY // tick))
         values = ticks
     return _less(values, min(span, 2 * _LONGEST - 1))
 
@@ -166,6 +171,7 @@ def runs(window: Window, size: int, groups: Codes | None, on: NDArray[Any] | Non
     full = covered > 0
     if by_group is not None:
         full = covered[by_group] > ranks[by_group][firsts]
+        # Lifting each group's ranks above the last one's lets one search serve them all.
         ranks, lowest = firsts * size + ranks[by_group], firsts * size + lowest[by_group]
     ties = np.flatnonzero(np.diff(ranks, prepend=-1, append=-1))
     lengths = np.diff(ties)

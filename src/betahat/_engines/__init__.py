@@ -1,6 +1,5 @@
 """The fold: map a function over a source's chunks and merge the results. No statistics here."""
 
-import sys
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
 from typing import Any, NamedTuple, TypeVar
@@ -14,6 +13,7 @@ from betahat._engines.threads import merge_in_order, ordered_map
 from betahat._errors import BetahatError
 from betahat._sources import open_source
 from betahat._sources.chunk import Chunk, Part, Request, Source
+from betahat._sources.frames import is_a
 
 __all__ = ["OnWorkers", "fold", "map_chunks", "open_data", "row_outputs", "side_by_side"]
 
@@ -28,27 +28,23 @@ class OnWorkers(NamedTuple):
     files: Any
 
 
-def _is_a(data: object, module: str) -> bool:
-    """Whether this is the module's DataFrame, which it cannot be if nobody has imported that."""
-    return isinstance(data, getattr(sys.modules.get(module), "DataFrame", ()))
-
-
 def _open(data: Any, hints: Sequence[str]) -> Source:
     if isinstance(data, OnWorkers):
         from betahat._engines.on_dask import DaskFiles
 
         return DaskFiles(data.files, hints)
-    if _is_a(data, "dask.dataframe"):
+    if is_a(data, "dask.dataframe", "DataFrame"):
         from betahat._engines.on_dask import DaskFrame
 
         return DaskFrame(data)
-    if _is_a(data, "pyspark.pandas"):
+    if is_a(data, "pyspark.pandas", "DataFrame"):
         data = data.to_spark()
-    if _is_a(data, "pyspark.sql"):
+    if is_a(data, "pyspark.sql", "DataFrame"):
         from betahat._engines.on_spark import SparkFrame
 
         return SparkFrame(data)
-    if isinstance(data, list | tuple) and data and any(_is_a(data[0], m) for m in _DISTRIBUTED):
+    is_list = isinstance(data, list | tuple) and len(data) > 0
+    if is_list and any(is_a(data[0], library, "DataFrame") for library in _DISTRIBUTED):
         raise BetahatError("Join the frames first, with concat in Dask or unionByName in Spark.")
     return open_source(data, hints)
 

@@ -84,6 +84,7 @@ class _OnDask(Partitioned):
             try:
                 if (client := _client()) is not None:
                     return _reduce_on_cluster(client, root, receipts, note)
+                # Dask's callbacks are (start, start_state, pretask, posttask, finish).
                 after_task = (None, None, None, lambda key, result, *_: note(result), None)
                 return dask.compute(root, *receipts, callbacks=[after_task])[0]
             except _Stopped as stop:

@@ -17,7 +17,7 @@ from betahat._core.dd import Floats, bands
 from betahat._design.baselines import Baselines
 from betahat._design.coding import Coding
 from betahat._design.design import Design, require_columns
-from betahat._design.groups import Groups, groups_of_chunk, merge_groups
+from betahat._design.groups import Groups, groups_of_chunk, level_at, merge_groups
 from betahat._design.keys import Keys
 from betahat._design.rows import Rows
 from betahat._design.sheet import Sheet, coding_for
@@ -27,11 +27,7 @@ from betahat._engines.threads import ordered_map
 from betahat._errors import BetahatError
 from betahat._inference.batch import Estimates, plan_for
 from betahat._inference.model import Model, require_rows, solve_model
-from betahat._sources.chunk import Chunk, Source, level_name
-
-
-def _is_large(rows: int | None, width: int) -> bool:
-    return (rows or 0) * width >= 1 << 21
+from betahat._sources.chunk import Chunk, Source
 
 
 def _sum_groups(design: Design, source: Source) -> Groups:
@@ -58,7 +54,8 @@ def _solve(design: Design, coding: Coding, groups: Groups, present: Mask) -> Fig
         else:
             batch = batches.take_columns(batch, [*coding.selection, *coding.responses])
         if (cleared := baselines.cleared(present[band])).any():
-            batches.clear_columns(batch := batch.copy(), cleared)
+            batch = batch.copy()  # it may be a view of the groups' own moments
+            batches.clear_columns(batch, cleared)
         return solve_batch(batch, plan, compiled).rows
 
     parts = bands(len(present), groups.moments.shape[1], cells=1 << 18)
@@ -74,7 +71,7 @@ class _Applier:
     keys: Keys
     figures: Figures
     present: Mask
-    large: bool
+    compiled: bool
 
     def _groups(self, chunk: Chunk) -> Indices:
         return self.keys.find([chunk.labels[name] for name in self.design.required]).astype(np.intp)
@@ -84,44 +81,39 @@ class _Applier:
         sheet, groups = Sheet.of(Rows(self.design, chunk, False)), self._groups(chunk)
         rows = np.flatnonzero((groups >= 0) & ~sheet.skip)
         table = sheet.table(sheet.coded(self.coding))
-        fitted = predict_rows(self.figures, groups[rows], table, rows, self.large)
+        fitted = predict_rows(self.figures, groups[rows], table, rows, self.compiled)
         squares = (table.values(rows)[self.figures.plan.p :] - fitted).hi ** 2
         squares *= table.cells[rows, batches.WEIGHT]
         return np.column_stack([np.bincount(groups[rows], s, len(self.keys)) for s in squares])
 
     def predict(self, chunk: Chunk) -> Floats:
         """Responses x rows."""
-        sheet, groups = (
-            Sheet.of(Rows(self.design, chunk, False, fitting=False)),
-            self._groups(chunk),
-        )
-        keys = {name: chunk.labels[name] for name in self.design.required}
-        known = ~sheet.skip & np.logical_and.reduce([key.codes >= 0 for key in keys.values()])
+        sheet = Sheet.of(Rows(self.design, chunk, False, fitting=False))
+        groups = self._groups(chunk)
+        has_key = [chunk.labels[name].codes >= 0 for name in self.design.required]
+        known = ~sheet.skip & np.logical_and.reduce(has_key)
         if (unseen := known & (groups < 0)).any():
             row = int(unseen.argmax())
-            which = ", ".join(
-                f"{n} = {level_name(values.item(codes[row]))!r}"
-                for n, (codes, values) in keys.items()
-            )
-            raise _never_saw(f"the group {which}", chunk.place(row))
-        for number, cells in enumerate(sheet.cells(self.coding.keys)):
+            raise _never_saw(self._group_in_words(chunk, row), chunk.place(row))
+        for block, cells in enumerate(sheet.cells(self.coding.keys)):
             if (unseen := ~sheet.skip & (cells < 0)).any():
-                row, block = int(unseen.argmax()), sheet.blocks[number]
-                pairs = zip(
-                    self.design.factor_sets[number].factors,
-                    block.cells[block.codes[row]],
-                    strict=True,
-                )
-                which = " with ".join(
-                    f"{self.coding.factors[n].name} = {level!r}" for n, level in pairs
-                )
-                raise _never_saw(which, chunk.place(row))
+                row = int(unseen.argmax())
+                raise _never_saw(self._cell_in_words(sheet, block, row), chunk.place(row))
             known &= self.present[groups, cells]
         rows = np.flatnonzero(known & (self.figures.nobs[groups] > 0))
         table = sheet.table(sheet.coded(self.coding))
         values = np.full((self.figures.plan.m, chunk.size), np.nan)
-        values[:, rows] = predict_rows(self.figures, groups[rows], table, rows, self.large).hi
+        values[:, rows] = predict_rows(self.figures, groups[rows], table, rows, self.compiled).hi
         return values + sheet.offset
+
+    def _group_in_words(self, chunk: Chunk, row: int) -> str:
+        keys = (f"{name} = {level_at(chunk.labels[name], row)!r}" for name in self.design.required)
+        return f"the group {', '.join(keys)}"
+
+    def _cell_in_words(self, sheet: Sheet, block: int, row: int) -> str:
+        own, nodes = sheet.blocks[block], self.design.factor_sets[block].factors
+        pairs = zip(nodes, own.cells[own.codes[row]], strict=True)
+        return " with ".join(f"{self.coding.factors[n].name} = {level!r}" for n, level in pairs)
 
 
 def _never_saw(what: str, place: str) -> BetahatError:
@@ -142,9 +134,9 @@ class GroupedModel(NamedTuple):
             estimates.design,
             estimates.coding,
             self.groups.keys.take(chosen),
-            figures._replace(rows=figures.rows[chosen]),
+            figures.take(chosen),
             estimates.present[chosen],
-            _is_large(source.rows, figures.plan.k),
+            compiled=(source.rows or 0) * figures.plan.k >= 1 << 21,
         )
 
     def predict(self, source: Source) -> Floats:
@@ -170,7 +162,7 @@ class GroupedModel(NamedTuple):
         with np.errstate(all="ignore"):
             model = solve_model(replace(design, required=()), tally)
         figures = self.estimates.figures
-        if len(figures._replace(rows=figures.rows[[group]]).tight()):
+        if len(figures.take([group]).tight()):
             sse = figures.sigma[group] ** 2 * self.estimates.df[group]
             model = replace(model, solution=model.solution._replace(sse=sse))
         key = self.groups.keys.take([group])

@@ -1,14 +1,13 @@
-"""Grouped and rolling fits as tables, as JSON values and as a summary."""
+"""Grouped and rolling fits in brief, as text and as HTML."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from betahat._core.batch_moments import Indices
-from betahat._core.dd import Floats
 from betahat._inference.batch import Estimates
 from betahat._report import text
 from betahat._report.summary import html_block, html_table, html_text
@@ -17,59 +16,16 @@ from betahat._report.text import number
 _MOST_FITS, _MOST_TERMS = 10, 20  # in a summary
 
 
-def _per_fit(estimates: Estimates) -> dict[str, Floats]:
-    return {"r2": estimates.figures.r2, "sigma": estimates.figures.sigma}
+def _within_width(header: list[str], rows: list[list[str]]) -> tuple[list[str], list[list[str]]]:
+    """A table of fits without the last coefficients, if the page has no room for them."""
+    columns = zip(header, *rows, strict=True)
+    widths = [max(text.width(text.plain(cell)) for cell in column) + 2 for column in columns]
+    widths[0] = min(widths[0], 24)
+    room = max(int((np.cumsum(widths) <= text.WIDTH).sum()), 3)
+    return header[:room], [row[:room] for row in rows if any(row[:room])]
 
 
-def _beside(keys: Mapping[str, Any], figures: dict[str, Any]) -> dict[str, Any]:
-    """Keys and then figures; a key with the name of a figure gets an underscore."""
-    columns = {}
-    for name, values in keys.items():
-        while name in figures or name in columns:
-            name += "_"
-        columns[name] = values
-    return columns | figures
-
-
-def _repeated(values: Any, times: int) -> Any:
-    if isinstance(values, list):
-        return np.array(values, object).repeat(times).tolist()
-    return values.repeat(times)
-
-
-def long_columns(
-    estimates: Estimates, keys: Mapping[str, Any], level: float, extra: Mapping[str, Floats]
-) -> dict[str, Any]:
-    """A row for each fit, response and coefficient. `extra` figures are fits x responses."""
-    (fits, m, k), coef, margin = estimates.coef.shape, estimates.coef, estimates.margin(level)
-    columns: dict[str, Any] = {}
-    if m > 1:
-        columns["response"] = _repeated(list(estimates.responses), k) * fits
-    columns["term"] = list(estimates.names) * (fits * m)
-    columns |= {name: getattr(estimates, name).ravel() for name in ("coef", "se", "t", "p")}
-    columns |= {"conf_lo": (coef - margin).ravel(), "conf_hi": (coef + margin).ravel()}
-    columns["nobs"] = estimates.figures.nobs.astype(np.int64).repeat(m * k)
-    columns |= {name: values.repeat(k) for name, values in {**_per_fit(estimates), **extra}.items()}
-    return _beside({name: _repeated(values, m * k) for name, values in keys.items()}, columns)
-
-
-def wide_columns(
-    estimates: Estimates, keys: Mapping[str, Any], extra: Mapping[str, Floats]
-) -> dict[str, Any]:
-    """A row for each fit."""
-    columns: dict[str, Any] = {"nobs": estimates.figures.nobs.astype(np.int64)}
-    for y, response in enumerate(estimates.responses):
-        prefix = f"{response}_" if estimates.responses[1:] else ""
-        columns |= {prefix + name: v[:, y] for name, v in {**_per_fit(estimates), **extra}.items()}
-        for figure in "coef", "se", "t", "p":
-            values = getattr(estimates, figure)[:, y]
-            columns |= {
-                f"{prefix}{figure}_{n}": values[:, j] for j, n in enumerate(estimates.names)
-            }
-    return _beside(keys, columns)
-
-
-class Summary(NamedTuple):
+class Overview(NamedTuple):
     estimates: Estimates
     title: str
     heading: str  # of the fits' names
@@ -78,7 +34,7 @@ class Summary(NamedTuple):
     notes: Sequence[str]
 
     def _fits(self, y: int, terms: int) -> tuple[list[str], list[list[str]]]:
-        """The first and last fits, with as many `terms` of them as there is room for."""
+        """The first and last fits, each with its first `terms` coefficients."""
         estimates, figures, rows = self.estimates, self.estimates.figures, []
         fits = (
             self.listed.tolist()
@@ -113,13 +69,7 @@ class Summary(NamedTuple):
         for y, response in enumerate(self.estimates.responses if len(self.listed) else ()):
             header, rows = self._fits(y, min(k, _MOST_TERMS))
             if narrow:
-                widths = [
-                    max(text.width(text.plain(c)) for c in column) + 2
-                    for column in zip(header, *rows, strict=True)
-                ]
-                widths[0] = min(widths[0], 24)
-                room = max(int((np.cumsum(widths) <= text.WIDTH).sum()), 3)
-                header, rows = header[:room], [row[:room] for row in rows if any(row[:room])]
+                header, rows = _within_width(header, rows)
             hidden = k - (len(header) - 3)
             more = f"; table() has {hidden} more" * bool(hidden)
             yield f"Coefficients for {response} (standard errors){more}"
@@ -128,23 +78,15 @@ class Summary(NamedTuple):
                 yield self._spread(y)
 
     def as_text(self) -> str:
-        parts = [
-            text.paragraph(b) if isinstance(b, str) else text.table(*b) for b in self._blocks(True)
-        ]
+        blocks = self._blocks(narrow=True)
+        parts = [text.paragraph(b) if isinstance(b, str) else text.table(*b) for b in blocks]
         return "\n".join(["\n\n".join(map("\n".join, parts)), *text.notes_section(self.notes)])
 
     def as_html(self) -> str:
-        blocks = self._blocks(False)
+        blocks = self._blocks(narrow=False)
         parts = [f"<p>{html_text(b)}</p>" if isinstance(b, str) else html_table(*b) for b in blocks]
         if self.notes:
             parts.append(
                 f"<ul>{''.join(f'<li>{html_text(note)}</li>' for note in self.notes)}</ul>"
             )
         return html_block("".join(parts))
-
-
-def json_key(values: Any) -> Any:
-    """A column of keys with its times in ISO 8601."""
-    if isinstance(values, list) or values.dtype.kind != "M":
-        return values
-    return np.where(np.isnat(values), np.array(None), np.datetime_as_string(values).astype(object))

@@ -10,9 +10,10 @@ import numpy as np
 
 from betahat._core.batch_moments import Indices
 from betahat._core.dd import Floats
-from betahat._design.groups import group_codes, spelt_key
+from betahat._design.groups import group_codes
 from betahat._errors import BetahatError, listing, suggestion
 from betahat._inference.rolling import RollingModel
+from betahat._report.group_keys import spelt_key, spelt_keys
 from betahat._report.labelled import position
 from betahat._report.plots import canvas, marks
 
@@ -29,11 +30,13 @@ def _series(model: RollingModel, groups: Any) -> tuple[list[tuple[str, Indices]]
     columns = list(model.by.values())
     codes = group_codes(columns)[0][model.order]
     rows = np.split(model.order, np.flatnonzero(np.diff(codes)) + 1)
-    names = [np.array(c.names(), object)[c.codes[[own[0] for own in rows]]] for c in columns]
-    by_key = dict(zip(zip(*names, strict=True), rows, strict=True))
+    keys = spelt_keys(columns, np.array([own[0] for own in rows]))
+    by_key = dict(zip(keys, rows, strict=True))
     chosen = sorted(by_key)[: len(canvas.PALETTE)]
     if groups is not None:
         chosen = [spelt_key(key) for key in (groups if isinstance(groups, list) else [groups])]
+    if not chosen:
+        raise BetahatError("groups= is empty. List the groups to draw, or leave it out.")
     for key in chosen:
         if key not in by_key:
             name = "/".join(key)

@@ -36,7 +36,7 @@ def require_not_read(result: Any, *paths: str | None) -> None:
         require_not_input(path, result._source.paths)
 
 
-def emit(result: Any, wide: bool, output: str | None, json: bool) -> None:
+def emit(result: Any, output: str | None, json: bool, *, wide: bool) -> None:
     """Write the table of all fits if asked, and print JSON or the summary."""
     if output:
         write_tables([polars_table(result._columns(wide))], output)
@@ -64,4 +64,4 @@ def fit_by(
     require_one_output(output, json)
     result = bh.grouped(formula, data, by, weights=weights, freq=freq)
     require_not_read(result, output)
-    emit(result, False, output, json)
+    emit(result, output, json, wide=False)

@@ -54,4 +54,4 @@ def rolling(
         from betahat._report.plots.canvas import save_figure
 
         save_figure(result.plot(), plot)
-    grouped.emit(result, True, output, json)
+    grouped.emit(result, output, json, wide=True)
