@@ -7,3 +7,6 @@ NESTING = 40  # of brackets, calls, signs and powers
 DEGREE = 20  # of poly()
 MODEL_BYTES = 1 << 30  # of a model file
 MODEL_ITEMS = 5_000_000  # JSON values in a model file
+BATCH_COLUMNS = 500  # grouped or rolling: each fit holds a number for every two of them
+ABSORBED_SUMS = 200_000_000  # absorbed levels x columns
+CLUSTER_COLUMNS = 6  # the sums of every subset of them are needed

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from betahat import _limits
 from betahat._core.columns import Codes, Columns
 from betahat._core.dd import DD, Floats, bands, rounded
 from betahat._core.levels import INDICATOR, LevelKey
@@ -20,8 +21,6 @@ from betahat._design.rows import Rows
 from betahat._design.tally import Tally, merge_tallies, tally_rows
 from betahat._errors import BetahatError
 from betahat._sources.chunk import Chunk
-
-MOST_SUMS = 200_000_000  # absorbed levels x columns
 
 
 class EffectSums(NamedTuple):
@@ -46,10 +45,10 @@ class AbsorbedTally(NamedTuple):
 
 
 def _check_size(levels: int, columns: int) -> None:
-    if levels * columns > MOST_SUMS:
+    if levels * columns > _limits.ABSORBED_SUMS:
         raise BetahatError(
             f"{levels:,} absorbed levels times {columns:,} columns is past the limit of "
-            f"{MOST_SUMS:,} sums. Absorb the largest factors too, by moving them after the '|'."
+            f"{_limits.ABSORBED_SUMS:,} sums. Absorb the largest factors too, by moving them after the '|'."
         )
 
 

@@ -206,6 +206,8 @@ def _code(design: Design, keys: tuple[LevelKey, ...], sum_contrasts: bool) -> Co
             what = f"{term_label(term)} has {prod(map(len, choices)):,} columns"
             raise too_many_columns(what, "Leave it out, or absorb it after a '|'.")
         predictors += _term_predictors(design, index, choices, place)
+    if not predictors and not design.formula.intercept:
+        raise BetahatError("The model has no intercept and no predictors: there is nothing to fit.")
     terms = tuple(map(term_label, design.formula.terms))
     responses = tuple(range(len(design.products), width))
     inputs = [p.columns for p in predictors] + [design.inputs[y] for y in responses]

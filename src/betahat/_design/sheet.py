@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from betahat import _limits
 from betahat._core.batch_moments import RowTable
 from betahat._core.columns import Codes, Column, Mask
 from betahat._core.dd import DD, Floats, rounded
@@ -20,27 +21,23 @@ from betahat._design.rows import Rows
 from betahat._design.tally import Tally
 from betahat._errors import BetahatError
 
-MOST_COLUMNS = 500  # each fit holds a number for every two of them
 _NO_SUMMARY = Summary(Moments.empty(0))
 
 
 def in_key_order(design: Design, keys: Iterable[LevelKey]) -> tuple[LevelKey, ...]:
     """The distinct columns that factors make, if there are not too many."""
     ordered = tuple(sorted(set(keys)))
-    if (width := len(design.numeric) + len(ordered)) > MOST_COLUMNS:
+    if (width := len(design.numeric) + len(ordered)) > _limits.BATCH_COLUMNS:
         raise BetahatError(
             f"The formula has {width:,} columns or more, counting each level of its factors; "
-            f"grouped and rolling fits take {MOST_COLUMNS}. Use fewer, or move a factor to by=."
+            f"grouped and rolling fits take {_limits.BATCH_COLUMNS}. Use fewer, or move a factor to by=."
         )
     return ordered
 
 
 def coding_for(design: Design, keys: tuple[LevelKey, ...]) -> Coding:
     levels = LevelSums.empty(0)._replace(keys=keys) if keys else None
-    coding = code(design, _NO_SUMMARY._replace(levels=levels))
-    if not coding.predictors and not design.formula.intercept:
-        raise BetahatError("The model has no intercept and no predictors: there is nothing to fit.")
-    return coding
+    return code(design, _NO_SUMMARY._replace(levels=levels))
 
 
 def _values(rows: Rows) -> list[Column]:

@@ -19,7 +19,15 @@ from betahat._sources.dates import NANOSECONDS_PER_DAY as DAY
 _NANOSECONDS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9, "min": DAY // 1440}
 _NANOSECONDS |= {"h": DAY // 24, "d": DAY, "w": 7 * DAY}
 _MONTHS = {"mo": 1, "q": 3, "y": 12}
-_WORDS = {"second": "s", "minute": "min", "hour": "h", "day": "d", "week": "w", "month": "mo"}
+_WORDS = {
+    "second": "s",
+    "minute": "min",
+    "min": "min",
+    "hour": "h",
+    "day": "d",
+    "week": "w",
+    "month": "mo",
+}
 _WORDS |= {"quarter": "q", "year": "y", "sec": "s"}
 _PART = r" *(\d{1,18}) *([a-zA-Z]+)"
 _LONGEST = 2**62

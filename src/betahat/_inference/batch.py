@@ -19,7 +19,7 @@ from betahat._engines.threads import ordered_map
 from betahat._errors import count, listing
 from betahat._inference import distributions
 from betahat._inference.model import INTERCEPT
-from betahat._inference.notes import row_notes
+from betahat._inference.notes import factor_notes, row_notes
 
 
 def plan_for(design: Design, coding: Coding, tally: Tally) -> Plan:
@@ -102,9 +102,7 @@ class Estimates:
         yield from row_notes(design, self.tally)
         if learnt := [node.label for node in design.learnt]:
             yield f"Learnt once from all the rows, not for each {noun}: {listing(learnt)}."
-        for node, factor in self.coding.factors.items():
-            if len(factor.levels) == 1 and node in self.coding.contrasted:
-                yield f"Dropped {factor.name}: it has only one level, {factor.levels[0]!r}."
+        yield from factor_notes(self.coding)
         for factor, movable, lacking in Baselines(design, self.coding).lacking(self.present):
             if where := some(lacking):
                 result = (

@@ -251,8 +251,6 @@ def solve_model(design: Design, tally: Tally, sum_contrasts: bool = False) -> Mo
     """Solve a design from its tally; no rows are needed."""
     require_rows(tally)
     coding = code(design, tally.summary, sum_contrasts)
-    if not coding.predictors and not design.formula.intercept:
-        raise BetahatError("The model has no intercept and no predictors: there is nothing to fit.")
     return solve_coded(design, tally, coding, coding.moments(tally.summary))
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from betahat._core.solver import Dependency
+from betahat._design.coding import Coding
 from betahat._design.design import Design
 from betahat._design.tally import Tally
 from betahat._errors import count, listing
@@ -72,17 +73,21 @@ def _folded(level: str) -> str:
     return " ".join(level.casefold().translate(_TYPOGRAPHY).split())
 
 
-def model_notes(model: Model) -> Iterator[str]:
-    yield from row_notes(model.design, model.tally)
-    if model.singletons:
-        yield f"Left out {count(model.singletons, 'singleton row')}, alone in an absorbed level."
-    for node, factor in model.coding.factors.items():
-        if len(factor.levels) == 1 and node in model.coding.contrasted:
+def factor_notes(coding: Coding) -> Iterator[str]:
+    for node, factor in coding.factors.items():
+        if len(factor.levels) == 1 and node in coding.contrasted:
             yield f"Dropped {factor.name}: it has only one level, {factor.levels[0]!r}."
         by_case = {_folded(level): level for level in factor.levels}
         if twins := [f"{a!r} and {b!r}" for a in factor.levels if (b := by_case[_folded(a)]) != a]:
             pairs = "; ".join(twins[:3])
             yield f"Levels of {factor.name} differ only in case or punctuation: {pairs}."
+
+
+def model_notes(model: Model) -> Iterator[str]:
+    yield from row_notes(model.design, model.tally)
+    if model.singletons:
+        yield f"Left out {count(model.singletons, 'singleton row')}, alone in an absorbed level."
+    yield from factor_notes(model.coding)
     names, dependencies = model.names[model.intercept :], model.solution.dependencies
     for dependency in dependencies[:_MOST_DROPS]:
         yield f"Dropped {names[dependency.column]}: {_why_dropped(model, dependency)}."

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, TypeAlias
 
+from betahat import _limits
 from betahat._errors import BetahatError
 
-MOST_CLUSTER_COLUMNS = 6  # the sums of every subset of them are needed
 _NAMES = {"iid": "iid", "classical": "iid", **{f"hc{k}": f"HC{k}" for k in range(4)}}
 
 
@@ -38,9 +38,9 @@ def cluster(*columns: Any) -> Cluster:
     >>> round(bh.ols("y ~ x", data, vcov=bh.cluster("firm")).se["x"], 3)
     0.141
     """
-    if not 1 <= len(columns) <= MOST_CLUSTER_COLUMNS:
+    if not 1 <= len(columns) <= _limits.CLUSTER_COLUMNS:
         raise BetahatError(
-            f"cluster() takes from 1 to {MOST_CLUSTER_COLUMNS} columns, as in cluster('firm')."
+            f"cluster() takes from 1 to {_limits.CLUSTER_COLUMNS} columns, as in cluster('firm')."
         )
     named = all(isinstance(column, str) for column in columns)
     return Cluster(tuple(dict.fromkeys(columns)) if named else columns)
