@@ -171,3 +171,9 @@ def test_a_factor_with_one_level_is_dropped_unless_it_is_the_constant(houses):
     fit = bh.ols("price ~ town + area", oslo)
     assert fit.notes == ["Dropped town: it has only one level, 'Oslo'."]
     np.testing.assert_allclose(bh.ols("price ~ 0 + town + area", oslo).coef, fit.coef)
+
+
+@pytest.mark.parametrize("twin", ["OSLO", "Oslo.", "Oslo ", "Ｏｓｌｏ"])
+def test_levels_that_look_alike_get_a_note(houses, twin):
+    houses.loc[:5, "town"] = twin
+    assert "differ only in case or punctuation" in bh.ols("price ~ town", houses).notes[0]

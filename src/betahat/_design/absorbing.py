@@ -48,7 +48,8 @@ def _check_size(levels: int, columns: int) -> None:
     if levels * columns > _limits.ABSORBED_SUMS:
         raise BetahatError(
             f"{levels:,} absorbed levels times {columns:,} columns is past the limit of "
-            f"{_limits.ABSORBED_SUMS:,} sums. Absorb the largest factors too, by moving them after the '|'."
+            f"{_limits.ABSORBED_SUMS:,} sums. Absorb the largest factors too, by moving "
+            "them after the '|'."
         )
 
 

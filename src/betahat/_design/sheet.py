@@ -30,7 +30,8 @@ def in_key_order(design: Design, keys: Iterable[LevelKey]) -> tuple[LevelKey, ..
     if (width := len(design.numeric) + len(ordered)) > _limits.BATCH_COLUMNS:
         raise BetahatError(
             f"The formula has {width:,} columns or more, counting each level of its factors; "
-            f"grouped and rolling fits take {_limits.BATCH_COLUMNS}. Use fewer, or move a factor to by=."
+            f"grouped and rolling fits take {_limits.BATCH_COLUMNS}. Use fewer, or move a factor "
+            "to by=."
         )
     return ordered
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from unicodedata import normalize
 
 import numpy as np
 
@@ -70,7 +71,8 @@ def _why_dropped(model: Model, dependency: Dependency) -> str:
 
 
 def _folded(level: str) -> str:
-    return " ".join(level.casefold().translate(_TYPOGRAPHY).split())
+    plain = normalize("NFKC", level).casefold().translate(_TYPOGRAPHY)
+    return " ".join(plain.rstrip(".\0").split())
 
 
 def factor_notes(coding: Coding) -> Iterator[str]:
