@@ -74,7 +74,8 @@ def mllib():
 
 
 def races():
-    yield Race("Spark, Parquet 5M x 10, with errors", lambda: ours(spark_frame()), {"MLlib": mllib})
+    name = "Spark, Parquet 5M x 10, with errors"
+    yield Race(name, lambda: ours(spark_frame()), {"MLlib": mllib}, budget=10)
 
 
 def dask_seconds(workers: int, *jobs) -> list[float]:

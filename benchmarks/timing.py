@@ -20,6 +20,7 @@ class Race:
     peers: dict[str, Contender] = field(default_factory=dict)
     goal: float = 2.0
     rtol: float = 1e-6  # of the largest figure; peers are not held to our accuracy
+    budget: float = 0.5  # seconds of warm runs for each side
 
 
 @dataclass
@@ -72,7 +73,7 @@ def best_time(contender: Contender, budget: float = 0.3) -> tuple[float, Any]:
     gc.collect()
     time.sleep(0.1)  # the last contender's threads spin for a while
     first, answer = once()
-    if first > 8:  # warming up cannot matter
+    if first > 8 > budget:  # too slow to repeat, and too slow for warming up to matter
         return first, answer
     deadline = time.perf_counter() + budget
     times = [once()[0]]
@@ -92,11 +93,11 @@ def _agree(ours: Any, theirs: Any, rtol: float) -> bool:
 
 
 def run(race: Race) -> Outcome:
-    ours, answer = best_time(race.ours)
+    ours, answer = best_time(race.ours, race.budget)
     outcome = Outcome(race.name, race.goal, ours, {}, [], {})
     for name, contender in race.peers.items():
         try:
-            outcome.peers[name], theirs = best_time(contender)
+            outcome.peers[name], theirs = best_time(contender, race.budget)
         except (KeyboardInterrupt, SystemExit):
             raise
         except BaseException as error:  # a Rust panic is not an Exception

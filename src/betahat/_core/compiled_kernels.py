@@ -36,8 +36,8 @@ def _tile(z: Any, i: int, j: int, sums: Any, size: int, ahead: tuple[int, int]) 
     """The 3 x 3 products of columns i.. and j..: nine multiply-adds for six loads."""
     s00 = s01 = s02 = s10 = s11 = s12 = s20 = s21 = s22 = splat(0.0)
     for row in range(0, BLOCK, LANES):
-        prefetch(ahead[0] + 8 * row)
-        prefetch(ahead[1] + 8 * row)
+        prefetch(ahead[0] + 4 * (BLOCK + row))
+        prefetch(ahead[1] + 4 * (BLOCK + row))
         a, b = i * PITCH + row, j * PITCH + row
         a0, a1, a2 = load(z, a), load(z, a + PITCH), load(z, a + 2 * PITCH)
         b0, b1, b2 = load(z, b), load(z, b + PITCH), load(z, b + 2 * PITCH)
@@ -101,7 +101,7 @@ def _exact_tile(high: Any, low: Any, norms: Any, i: int, j: int, sums: Any, ahea
     t00, t01, t10, t11 = c00, c01, c10, c11
     r00 = r01 = r10 = r11 = splat(0.0)
     for row in range(0, BLOCK, LANES):
-        prefetch(ahead + 8 * row)
+        prefetch(ahead + 4 * (BLOCK + row))
         a, b = i * PITCH + row, j * PITCH + row
         a0, a0_low, a1, a1_low = (
             load(high, a),
@@ -190,8 +190,8 @@ def _rough_combine(table: Any, shift: Any, skip: Any, z: Any, matrix: Any, out: 
                 a = b = c = d = splat(0.0)
                 for j in range(len(table)):
                     weight, at = splat(matrix[k, j]), j * PITCH + row
-                    for line in range(0, 4 * LANES if k == 0 else 0, 8):
-                        prefetch(ahead[j] + start * table[j, 0, 1] + 8 * (row + line))
+                    for line in range(0, 4 * LANES if k == 0 else 0, 16):
+                        prefetch(ahead[j] + start * table[j, 0, 1] + 4 * (BLOCK + row + line))
                     a, b = fma(load(z, at), weight, a), fma(load(z, at + LANES), weight, b)
                     c = fma(load(z, at + 2 * LANES), weight, c)
                     d = fma(load(z, at + 3 * LANES), weight, d)

@@ -18,6 +18,7 @@ from betahat._core.simd import (
     helper,
     kernel,
     load,
+    prefetch,
     read,
     read_lanes,
     splat,
@@ -99,7 +100,8 @@ def _copy(out: Any, table: Any, j: int, part: int, start: int, rows: int) -> Non
 def upcoming(table: Any, j: int, start: int) -> int:
     """Where column j's share of the next block's memory begins; a share is BLOCK float64s.
 
-    Columns that are interleaved in one array get consecutive shares of it.
+    Columns that are interleaved in one array get consecutive shares of it. Packing fetches the
+    first half of each share and the sums the second, so that memory is never idle.
     """
     j = min(j, len(table) - 1)
     address, stride = table[j, 0, 0], table[j, 0, 1]
@@ -130,7 +132,9 @@ def pack(table: Any, shift: Any, skip: Any, start: int, high: Any, low: Any, exa
         if j == 0:
             continue
         minus_shift, probe, at = splat(-shift[j - 1]), zero, j * PITCH
+        ahead = upcoming(table, j, start)
         for row in range(0, BLOCK, LANES):
+            prefetch(ahead + 4 * row)
             x, scale = load(high, at + row), load(high, row)
             probe = probe + x * zero  # zero times anything finite is zero
             if exact:

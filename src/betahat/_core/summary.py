@@ -81,7 +81,7 @@ def _first_sums(kernels: Kernels, columns: Columns, grouped: bool) -> tuple[Mome
     """
     size, width = len(columns.skip), len(columns.values)
     rows = slice(max(1024, 4 * width))
-    if size * width >= (_LONG if grouped else 8 * _LONG) and size > 16 * rows.stop:
+    if size * width >= (_LONG if grouped else 8 * _LONG) and size > 40 * rows.stop:
         scale = None if columns.scale is None else columns.scale[rows]
         head = Columns([column[rows] for column in columns.values], columns.skip[rows], scale)
         pilot, squares = kernels.rough_moments(head)
