@@ -80,7 +80,8 @@ def damaged(content, rng):
 def fuzz(inputs, seed, folder):
     rng, rows, path = random.Random(seed), version_1_rows(), Path(folder) / "model.json"
     originals, outcomes = [VERSION_1.read_bytes()], Counter()
-    for formula, vcov in ("y ~ scale(x) + z", "iid"), ("y ~ 0 + town:C(f) + x", bh.hac(1)):
+    models = {"y ~ scale(x) + z": "iid", "y ~ 0 + town:C(f) + x": bh.hac(1)}
+    for formula, vcov in (models | {"y ~ x | firm + town:w": "HC1"}).items():
         bh.ols(formula, rows, vcov=vcov).save(path)
         originals.append(path.read_bytes())
     for _ in range(inputs):

@@ -259,7 +259,8 @@ def _rounding(design: Design, tally: Tally, coding: Coding) -> Floats:
     if not tally.blur:
         return coding.rounding
     squares = tally.summary.numeric.squares()
-    measured = np.sqrt(tally.blur_of(design) / np.where(squares > 0, squares, np.inf))
+    blur = np.minimum(tally.blur_of(design), squares)  # rounding accounts for all of it at most
+    measured = np.sqrt(blur.clip(0) / np.where(squares > 0, squares, np.inf))
     return np.maximum(coding.rounding, coding.of_numeric(measured))
 
 
