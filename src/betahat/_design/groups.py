@@ -113,8 +113,7 @@ def _sums(rows: Rows, codes: Codes, count: int) -> dict[int | str, Floats]:
         logs = np.log(rows.analytic) * (1 if rows.freq is None else rows.freq)
         sums[_LOG_WEIGHTS] = by_group(slice(None), rows.without_skipped(logs))
     if len(left_out := np.flatnonzero(rows.skip)):
-        gaps = {name: np.isnan(rows.chunk.numbers[name][left_out]) for name in rows.request.numbers}
-        gaps |= {name: rows.chunk.labels[name].codes[left_out] < 0 for name in rows.request.labels}
+        gaps = rows.gaps(left_out)
         incomplete = np.logical_or.reduce(list(gaps.values()))
         sums |= {name: by_group(left_out[gap]) for name, gap in gaps.items() if gap.any()}
         sums[_INCOMPLETE] = by_group(left_out[incomplete])

@@ -159,6 +159,18 @@ class Rows:
     def _sample(self) -> Sample:
         return Sample(self.design, self.chunk)
 
+    def gaps(self, rows: NDArray[np.intp]) -> dict[str, Mask]:
+        """For each column that is read, which of these rows lack a value."""
+        chunk, request = self.chunk, self.request
+        gaps = {name: np.isnan(chunk.numbers[name][rows]) for name in request.numbers}
+        return gaps | {name: chunk.labels[name].codes[rows] < 0 for name in request.labels}
+
+    @property
+    def spellings(self) -> frozenset[tuple[str, str]]:
+        """Each column with each way in which it wrote a missing value."""
+        written = self.chunk.spellings.items()
+        return frozenset((name, word) for name, words in written for word in words)
+
     def omitted(self) -> Omitted:
         """Account for the skipped rows, refusing any that is not just missing or weightless."""
         missing: Counter[str] = Counter()
@@ -167,11 +179,8 @@ class Rows:
         rows = np.flatnonzero(
             self.skip if self.singletons is None else self.skip & ~self.singletons
         )
-        numbers = {name: self.chunk.numbers[name][rows] for name in self.request.numbers}
-        gaps = {name: np.isnan(values) for name, values in numbers.items()}
-        gaps.update((name, self.chunk.labels[name].codes[rows] < 0) for name in self.request.labels)
         incomplete, weightless = np.zeros((2, len(rows)), bool)
-        for name, gap in gaps.items():
+        for name, gap in self.gaps(rows).items():
             missing[name] = int(np.count_nonzero(gap))
             incomplete |= gap
         if self.weights is not None:

@@ -96,9 +96,8 @@ class Sheet(NamedTuple):
             blocks = view.blocks
         blocks = [block._replace(codes=np.where(view.skip, -1, block.codes)) for block in blocks]
         used = chunk.size - omitted.incomplete - omitted.weightless
-        spellings = frozenset((name, w) for name, words in chunk.spellings.items() for w in words)
         tally = Tally(
-            _NO_SUMMARY, used, used, 0.0, omitted, spellings, chunk.notes, blur=rows.blur(used)
+            _NO_SUMMARY, used, used, 0.0, omitted, rows.spellings, chunk.notes, blur=rows.blur(used)
         )
         return Sheet(values, blocks, rows.skip, rows.weights, rows.freq, offset, tally)
 

@@ -74,11 +74,10 @@ def tally_rows(rows: Rows, summariser: Callable[..., Summary] = summarise) -> Ta
     if rows.analytic is not None:
         logs = np.log(rows.analytic[kept])
         log_weights = float((logs if rows.freq is None else logs * rows.freq[kept]).sum())
-    spellings = frozenset((name, word) for name, words in chunk.spellings.items() for word in words)
     files = (chunk_record(design, chunk, count, summary.numeric),) if chunk.origin else ()
     blur = {} if all(design.plain) else rows.blur(float(summary.numeric.weight.hi))
     return Tally(
-        summary, count, nobs, log_weights, omitted, spellings, chunk.notes, files, (), blur
+        summary, count, nobs, log_weights, omitted, rows.spellings, chunk.notes, files, (), blur
     )
 
 

@@ -128,7 +128,7 @@ def _moments(design: Design, tally: Tally) -> dict[str, Any]:
         "width": len(design.numeric) + (len(summary.levels.keys) if summary.levels else 0),
         "columns": list(map(label, design.numeric)),
         **{name: extended_value(part) for name, part in summary.numeric._asdict().items()},
-        "blur": array_value([tally.blur.get(frozenset(column), 0.0) for column in design.numeric]),
+        "blur": array_value(tally.blur_of(design)),
         "levels": summary.levels and _levels(summary.levels),
     }
 
