@@ -7,13 +7,16 @@ that extended precision depends on.
 import operator
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numba
 from llvmlite import ir
 from numba.core import cgutils, types
+from numba.core.caching import FunctionCache
 from numba.core.codegen import get_host_cpu_features
+from numba.core.runtime import rtsys
 from numba.extending import intrinsic, models, overload, register_model
 
 from betahat._core import dd
@@ -42,16 +45,24 @@ def _checksum(folder: Path) -> str:
 _CORE_VERSION = _checksum(Path(__file__).parent)
 
 
+class _Cache(FunctionCache):
+    """Loads machine code without first preparing the compiler, which takes a third of a second."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        rtsys.initialize(context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
+
+
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile an entry point, once per installation if any cache folder can be written."""
     # Numba watches only the kernel's own file, not those of the helpers that it inlines. It names
     # the cached code after the function, so a new name is what makes it compile again.
     function.__qualname__ = f"{function.__name__}_{_CORE_VERSION}"
-    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-    try:
-        return numba.njit(cache=True, **options)(function)
-    except RuntimeError:
-        return numba.njit(**options)(function)
+    compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
+    with suppress(RuntimeError):  # there is no folder to write to
+        compiled._cache = _Cache(function)
+    return compiled
 
 
 def helper(function: Callable[..., Any]) -> Any:
