@@ -163,7 +163,8 @@ def test_comparisons_use_the_precision_of_the_column():
     data = {"id": 2**60 + np.arange(12) % 3, "y": y}
     with pytest.raises(bh.BetahatError, match="quotes"):
         bh.ols(f"y ~ I(id == {2**60 + 1})", data)
-    assert bh.ols(f"y ~ I(id == '{2**60 + 1}')", data).coef[0] == y[data["id"] != 2**60 + 1].mean()
+    matched = bh.ols(f"y ~ I(id == '{2**60 + 1}')", data)
+    np.testing.assert_array_equal(matched.coef, bh.ols_arrays(data["id"] == 2**60 + 1, y).coef)
 
 
 def test_a_factor_with_one_level_is_dropped_unless_it_is_the_constant(houses):

@@ -1,6 +1,7 @@
 """What the kernels are given, and what they must do."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -44,6 +45,7 @@ class Kernels(Protocol):
         """`matrix @ z` for every row (outputs x rows), in the matrix's precision; 0 if skipped."""
 
 
+@cache
 def kernels(compiled: bool) -> Kernels:
     """Numba's kernels cost a third of a second to load, so small jobs get NumPy's."""
     if compiled:

@@ -188,7 +188,7 @@ def _rough_combine(table: Any, shift: Any, skip: Any, z: Any, matrix: Any, out: 
         for k in range(len(out)):
             for row in range(0, BLOCK, 4 * LANES):
                 a = b = c = d = splat(0.0)
-                for j in range(len(table)):
+                for j in range(len(table) - 1, -1, -1):  # a large constant is then rounded once
                     weight, at = splat(matrix[k, j]), j * PITCH + row
                     for line in range(0, 4 * LANES if k == 0 else 0, 16):
                         prefetch(ahead[j] + start * table[j, 0, 1] + 4 * (BLOCK + row + line))

@@ -71,7 +71,7 @@ class DD:
 
     def __init__(self, hi: Any, lo: Any = None) -> None:
         self.hi = hi
-        self.lo = np.zeros(np.shape(hi)) if lo is None else lo
+        self.lo = np.zeros(getattr(hi, "shape", ())) if lo is None else lo
 
     @staticmethod
     def of(value: Operand) -> DD:
@@ -90,7 +90,7 @@ class DD:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return np.shape(self.hi)
+        return getattr(self.hi, "shape", ())
 
     @property
     def T(self) -> DD:

@@ -1,5 +1,6 @@
 """The kernels in plain NumPy, for small jobs. `Kernels` documents them."""
 
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -26,16 +27,14 @@ LARGEST_NOISE = 1e-13
 
 def _stack(columns: Columns, rows: slice = slice(None)) -> Floats:
     """The rows (1, x), with zeros in place of those to skip."""
-    skip = columns.skip[rows]
-    block = np.empty((len(columns.values) + 1, len(skip)))
-    block[0] = 1
-    for j, column in enumerate(columns.values, 1):
-        block[j] = rounded(column)[rows]
+    skip, values = columns.skip[rows], map(rounded, columns.values)
+    is_part = len(skip) < len(columns.skip)
+    block = np.array([~skip, *((x[rows] for x in values) if is_part else values)], np.float64)
     finite = np.isfinite(block)
-    if not finite.all():
+    if np.count_nonzero(finite) < finite.size:
         skip |= ~finite.all(axis=0)
-    if skip.any():
-        block[:, skip] = 0
+    if np.count_nonzero(skip):
+        block[:, np.flatnonzero(skip)] = 0
     return block
 
 
@@ -62,21 +61,34 @@ def _bands(columns: Columns) -> list[slice]:
     return bands(len(columns.skip), min(max(len(columns.values) + 1, 8), 32), 8 * EXACT_TERMS)
 
 
+def _products(block: Floats) -> tuple[Floats, Floats]:
+    """The products of the later rows with the first, and with each other."""
+    width, rows = block.shape
+    if width > 20 or rows < 256:
+        products = block.dot(block.T)
+        return products[1:, 0], products[1:, 1:]
+    # BLAS is up to ten times as quick on short general products as on thin symmetric ones.
+    runs = (block[:, band] for band in bands(rows, width * width, 1 << 19))
+    products = reduce(np.add, (run[1:] @ run.T for run in runs))
+    return products[:, 0], (products[:, 1:] + products[:, 1:].T) * 0.5
+
+
 def rough_moments(columns: Columns) -> tuple[Moments, Floats]:
-    block = _stack(columns)
+    block, scale = _stack(columns), _scale(columns)
     used, x = block[0], block[1:]
-    scale = _scale(columns)
     weights = used if scale is None else scale.hi**2
-    weight = weights.sum()
+    weight = np.add.reduce(weights)
     if weight == 0:
         return Moments.empty(len(x)), np.zeros(len(x))
-    shift = x @ weights / weight
+    shift = x.dot(weights) / weight
     x -= shift[:, None]
-    if scale is not None or weight < len(used):
-        used = used if scale is None else scale.hi
+    if scale is not None:
+        block *= scale.hi
+    elif weight < len(used):
         x *= used
-    products, offset = x @ x.T, x @ used / weight
-    cross = products - weight * offset[:, None] * offset
+    sums, products = _products(block)
+    offset = sums / weight
+    cross = products - sums[:, None] * offset
     return Moments(DD(weight, 0.0), DD(*two_sum(shift, offset)), DD(cross)), products.diagonal()
 
 
@@ -115,9 +127,13 @@ def combine(columns: Columns, shift: Floats, matrix: Floats | DD) -> Floats | DD
             size = power_of_two(np.abs(z.hi).max(axis=1))
             exact[:, rows] = matrix.rescaled(size) @ z.rescaled(1 / size[:, None])
         return exact
-    result = np.empty(shape)
+    result, constant = np.empty(shape), matrix[:, :1]
     for rows in _bands(columns):
-        block, scale = _stack(columns, rows), _scale(columns, rows)
-        block[1:] -= shift[:, None] * (block[0] if columns.skip[rows].any() else 1.0)
-        result[:, rows] = matrix @ (block if scale is None else block * scale.hi)
+        block, scale, out = _stack(columns, rows), _scale(columns, rows), result[:, rows]
+        used, x = block[0], block[1:]
+        x -= shift[:, None]
+        np.matmul(matrix[:, 1:], x, out=out)
+        out += constant  # last, so that a large one causes a single rounding
+        if scale is not None or np.count_nonzero(columns.skip[rows]):
+            out *= used if scale is None else scale.hi
     return result

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from betahat._core.dd import DD, Floats, power_of_two, rounded
+from betahat._core.dd import DD, Floats, power_of_two, rounded, two_sum
 
 # Moments carry 31 digits, so a smaller share of unexplained variance would leave fewer than 10.
 SMALLEST_SHARE = 1e-21
@@ -63,27 +63,33 @@ class Solution(NamedTuple):
 
 def solve(cross: DD, predictors: int, noise: Noise, rows: float, exact: bool = False) -> Solution:
     """Regress the last columns of a cross-product matrix on its first `predictors`."""
-    p, squares = predictors, cross.hi.diagonal()
-    scale = 1 / power_of_two(np.sqrt(np.abs(squares)))
-    noise = noise._replace(squares=noise.squares * scale**2)
-    unit = cross.rescaled(scale[:, None] * scale)
-    solved = None if exact else _solve_in_float64(unit, p, noise, rows)
-    solved = solved or _solve_in_extended(unit, p, noise, exact)
+    solved = None if exact else _solve_in_float64(cross, predictors, noise, rows)
+    if solved and solved.rough:
+        return solved
+    # Extended products are exact only relative to their largest terms, so units must not differ.
+    p, scale = predictors, 1 / power_of_two(np.sqrt(np.abs(cross.hi.diagonal())))
+    unit, to_units, y_scale = cross.rescaled(scale[:, None] * scale), scale[:p], scale[p:]
+    if solved:
+        slopes, sse = _refined(unit, rounded(solved.whitener) / to_units, solved.effects * y_scale)
+    else:
+        solved = _solve_in_extended(unit, p, Noise(noise.squares * scale**2, noise.inputs), exact)
+        slopes, sse, solved = solved.slopes, solved.sse, _in_units(solved, to_units, y_scale)
+    is_resolved = sse > EXACT_FIT_SHARE * (1 + np.vecdot(slopes.hi.T, slopes.hi.T))
+    return solved._replace(
+        slopes=slopes.rescaled(to_units[:, None] / y_scale),
+        sse=np.where(is_resolved, sse / y_scale**2, 0.0),
+    )
 
-    to_units, y_scale = scale[:p], scale[p:]
-    reach = 1 + (solved.slopes.hi**2).sum(axis=0)
-    sse = np.where(solved.sse > EXACT_FIT_SHARE * reach, solved.sse, 0.0)
+
+def _in_units(solved: Solution, scale: Floats, y_scale: Floats) -> Solution:
+    """Undo the scaling of the whitener, the effects and the dependencies."""
     whitener = solved.whitener
-    return Solution(
-        solved.kept,
-        solved.slopes.rescaled(to_units[:, None] / y_scale),
-        whitener.rescaled(to_units) if isinstance(whitener, DD) else whitener * to_units,
-        solved.effects / y_scale,
-        sse / y_scale**2,
-        tuple(
-            d._replace(weights=d.weights * to_units / scale[d.column]) for d in solved.dependencies
+    return solved._replace(
+        whitener=whitener.rescaled(scale) if isinstance(whitener, DD) else whitener * scale,
+        effects=solved.effects / y_scale,
+        dependencies=tuple(
+            d._replace(weights=d.weights * scale / scale[d.column]) for d in solved.dependencies
         ),
-        solved.rough,
     )
 
 
@@ -98,31 +104,36 @@ def _invert_lower(matrix: Floats) -> Floats:
     return matrix
 
 
-def _solve_in_float64(unit: DD, p: int, noise: Noise, rows: float) -> Solution | None:
-    """None if float64 would lose digits, or if a predictor may have to go."""
+def _solve_in_float64(cross: DD, p: int, noise: Noise, rows: float) -> Solution | None:
+    """None if a predictor may have to go, or if one refinement would not restore the digits."""
+    matrix = cross.hi
     try:
-        whitener = _invert_lower(np.linalg.cholesky(unit.hi[:p, :p]))
+        whitener = _invert_lower(np.linalg.cholesky(matrix[:p, :p]))
     except np.linalg.LinAlgError:
         return None
-    inflation = np.einsum("ij,ij->j", whitener, whitener)
-    condition = inflation.sum()
+    squares, sensitivity = matrix.diagonal(), np.vecdot(whitener.T, whitener.T)
+    inflation = float(sensitivity.dot(squares[:p]))  # the sum of the variance inflation factors
     # Extended precision is cheap for few predictors, so they get it sooner.
-    if (
-        not condition < (500 if p <= 16 else 3e5)
-        or np.sqrt(inflation * noise.squares[:p]).sum() > 0.7
-    ):
+    if not inflation < (300 if p <= 16 else 2e5):
         return None
-    effects = whitener @ unit.hi[:p, p:]
-    rough = whitener.T @ effects
-    sse = unit.hi.diagonal()[p:] - (effects * effects).sum(axis=0)
-    slopes, is_enough = DD(rough), (1 + condition) * (1 + rows / 1e4) <= 1000 * sse.min()
-    if not is_enough:
-        gap = unit[:p, p:] - unit[:p, :p] @ rough
-        step = whitener @ gap.hi
-        slopes += whitener.T @ step
-        explained = ((unit[:p, p:] + gap) * rough).sum()
-        sse = (unit.diagonal()[p:] - explained).hi - (step * step).sum(axis=0)
-    return Solution(np.ones(p, bool), slopes, whitener, effects, sse, (), bool(is_enough))
+    if np.sqrt(sensitivity).dot(np.sqrt(noise.squares[:p])) > 0.7:
+        return None
+    effects = whitener.dot(matrix[:p, p:])
+    sse = squares[p:] - np.vecdot(effects.T, effects.T)
+    least_share = (1 + inflation) * (1 + rows / 1e4) / 500
+    is_enough = all((sse > least_share * squares[p:]).tolist())
+    slopes = DD(whitener.T.dot(effects))
+    return Solution(np.ones(p, bool), slopes, whitener, effects, sse, (), is_enough)
+
+
+def _refined(unit: DD, whitener: Floats, effects: Floats) -> tuple[DD, Floats]:
+    """The slopes and SSE after one step against the moments' full precision."""
+    p, rough = len(whitener), whitener.T @ effects
+    fitted = unit[:, :p] @ rough
+    gap, rest = (unit[:p, p:] - fitted[:p]).hi, (unit[p:, p:].diagonal() - fitted[p:].diagonal()).hi
+    step = whitener @ gap
+    sse = rest - np.vecdot(rough.T, gap.T) - np.vecdot(step.T, step.T)
+    return DD(*two_sum(rough, whitener.T @ step)), sse
 
 
 def _eliminate(work: DD, pivots: DD, start: int, stop: int, settle: Callable[[int], bool]) -> None:

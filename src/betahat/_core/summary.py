@@ -53,24 +53,25 @@ class Rounding(NamedTuple):
 
 def exceeds(cross: Floats, floor: Floats) -> bool:
     """Whether every combination of the varying columns has a sum of squares above its floor."""
-    varying = floor > 0
-    margin = cross - np.diag(floor)
+    margin = cross.copy()
+    margin.flat[:: len(floor) + 1] -= floor
+    if not all((varying := floor > 0).tolist()):
+        margin = margin[np.ix_(varying, varying)]
     try:
-        np.linalg.cholesky(margin if varying.all() else margin[np.ix_(varying, varying)])
+        np.linalg.cholesky(margin)
     except np.linalg.LinAlgError:
         return False
     return True
 
 
 def _check_range(columns: Columns, moments: Moments) -> None:
-    mean_square = moments.squares() / moments.weight.hi
-    ordinary = (mean_square > SMALLEST**2) & (mean_square < LARGEST**1.5)
-    if ordinary.all():
-        return
-    for index in np.flatnonzero(~ordinary).tolist():
-        size = float(np.abs(rounded(columns.values[index])[~columns.skip]).max())
-        if size > LARGEST or 0 < size < SMALLEST:
-            raise OutOfRangeError(int(index))
+    weight = float(moments.weight.hi)
+    low, high = weight * SMALLEST**2, weight * LARGEST**1.5
+    for index, squares in enumerate(moments.squares().tolist()):
+        if not low < squares < high:
+            size = float(np.abs(rounded(columns.values[index])[~columns.skip]).max())
+            if size > LARGEST or 0 < size < SMALLEST:
+                raise OutOfRangeError(index)
 
 
 def _first_sums(kernels: Kernels, columns: Columns, grouped: bool) -> tuple[Moments, Floats, bool]:

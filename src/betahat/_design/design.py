@@ -204,7 +204,7 @@ class Design:
         if source.in_memory and source.rows and source.rows * width >= 1 << 21:
             rows = min(rows, -(-source.rows // 2))
         # A chunk with too few rows for its columns looks collinear, and is summed the slow way.
-        return request._replace(rows=max(rows, 4 * width))
+        return Request(request.numbers, request.labels, max(rows, 4 * width))
 
     def is_large(self, source: Source) -> bool:
         """Whether compiled kernels repay loading them; reading a file hides NumPy's slowness."""

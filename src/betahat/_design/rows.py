@@ -174,7 +174,7 @@ class Rows:
     def omitted(self) -> Omitted:
         """Account for the skipped rows, refusing any that is not just missing or weightless."""
         missing: Counter[str] = Counter()
-        if not self.skip.any():
+        if not np.count_nonzero(self.skip):
             return Omitted(missing)
         rows = np.flatnonzero(
             self.skip if self.singletons is None else self.skip & ~self.singletons

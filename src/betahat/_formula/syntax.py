@@ -12,6 +12,7 @@ from betahat._errors import BetahatError
 
 COMPARISONS = frozenset({"==", "!=", "<", "<=", ">", ">="})
 _NAME = r"(?:[^\W\d]|\.(?!\d))(?:[\w.]|[^\x00-\x7f\s\u2010-\u206f\u2200-\u22ff\xd7])*"
+_is_name = re.compile(_NAME).fullmatch
 _TOKEN = re.compile(
     rf"""\s*(?:
       (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)
@@ -66,7 +67,7 @@ class Node:
 
 def quote(column: str) -> str:
     """A column's name as a formula spells it."""
-    plain = re.fullmatch(_NAME, column) and column != "." and column not in _TRUTHS
+    plain = _is_name(column) and column != "." and column not in _TRUTHS
     return column if plain else "`" + column.replace("`", "``") + "`"
 
 

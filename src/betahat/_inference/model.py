@@ -81,9 +81,7 @@ class Model:
     @cached_property
     def kept(self) -> NDArray[np.bool_]:
         """Which coefficients are estimated."""
-        return (
-            np.concatenate([[True], self.solution.kept]) if self.intercept else self.solution.kept
-        )
+        return np.array([True] * self.intercept + self.solution.kept.tolist(), bool)
 
     @cached_property
     def rank(self) -> int:
@@ -96,12 +94,12 @@ class Model:
     @cached_property
     def fitted_at_mean(self) -> DD:
         """Each response's fitted value, less any offset, where every predictor is at its mean."""
-        return self.moments.mean[self.p :] if self.centred else self._slopes_times_means
+        return self.moments.mean[self.p :] if self.centred else DD.of(self._slopes_times_means)
 
     @property
-    def _slopes_times_means(self) -> DD:
+    def _slopes_times_means(self) -> DD | Floats:
         if self.solution.rough:
-            return DD(self.moments.mean.hi[: self.p] @ self.solution.slopes.hi)
+            return self.moments.mean.hi[: self.p].dot(self.solution.slopes.hi)
         return (self.solution.slopes * self.moments.mean[: self.p, None]).sum()
 
     @property
@@ -136,7 +134,7 @@ class Model:
     @cached_property
     def unscaled_variances(self) -> Floats:
         """The diagonal of the inverse of X'X."""
-        return np.einsum("ij,ij->i", self.basis, self.basis)
+        return np.vecdot(self.basis, self.basis)
 
     def project(
         self, matrix: DD, at_mean: DD, size: Floats, effects: Iterable[DD] = ()
@@ -277,7 +275,7 @@ def solve_coded(
         noise, jitter = noise._replace(squares=noise.squares + floor), jitter + floor[p:]
         cross = absorbed.within
     flat = cross.hi.diagonal()[p:] <= jitter
-    if flat.any():
+    if np.count_nonzero(flat):
         cross, columns = cross.copy(), p + np.flatnonzero(flat)
         cross[columns] = cross[:, columns] = 0.0
     solution = solve(cross, p, noise, tally.nobs)

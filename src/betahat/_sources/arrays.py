@@ -65,7 +65,7 @@ def split_columns(what: str, data: Any) -> tuple[list[Any], list[str] | None]:
         return [data], [data.name] if data.name and isinstance(data.name, str) else None
     if hasattr(data, "toarray"):
         raise BetahatError(f"{what} is sparse. Pass {what}.toarray(), or use factors in a formula.")
-    if isinstance(data, np.ma.MaskedArray):
+    if type(data) is not np.ndarray and isinstance(data, np.ma.MaskedArray):  # np.ma loads slowly
         data = np.ma.filled(data.astype(np.float64), np.nan)
     try:
         array = np.asarray(data)

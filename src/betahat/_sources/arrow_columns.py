@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
@@ -12,12 +13,10 @@ from betahat._sources.text_column import FactorColumn, TextColumn
 
 
 def arrow_column(array: Any) -> Column:
-    kind, types = array.type, pa.types
-    if types.is_nested(kind) or isinstance(kind, pa.BaseExtensionType):
-        raise Unusable(kind)
+    kind, types, whole = array.type, pa.types, slice(0, len(array))
 
     def piece(rows: slice) -> Any:
-        cells = array[rows]
+        cells = array if rows == whole else array[rows]
         if isinstance(cells, pa.Array):
             return cells
         return cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
@@ -39,6 +38,10 @@ def arrow_column(array: Any) -> Column:
         codes = codes.fill_null(-1) if codes.null_count else codes
         return spelt_labels(codes.to_numpy(), coded.dictionary.to_pylist())
 
+    if types.is_float64(kind):  # the usual case, without the tests below
+        return ArrayColumn(np.dtype(np.float64), fetch)
+    if types.is_nested(kind) or isinstance(kind, pa.BaseExtensionType):
+        raise Unusable(kind)
     if types.is_dictionary(kind):
         chunks = getattr(array, "chunks", [array]) if kind.ordered else []
         levels = (spell(level) for chunk in chunks for level in chunk.dictionary.to_pylist())

@@ -27,11 +27,13 @@ from betahat._sources.numpy_columns import ObjectColumn, array_of, remembered
 from betahat._sources.style import Dialect, Style, Unreadable
 from betahat._sources.text_column import IN_MEMORY, FactorColumn, TextColumn, past_float64
 
+_FLOAT64 = np.dtype(np.float64)
+
 
 def polars_column(series: pl.Series) -> Column:
     kind = series.dtype
     if isinstance(kind, pl.Float64):  # the usual case, without the tests below
-        return ArrayColumn(np.dtype(float), lambda rows: (_piece(series, rows).to_numpy(), None))
+        return ArrayColumn(_FLOAT64, lambda rows: (_floats(_piece(series, rows)), None))
     if kind in (pl.String, pl.Null):
         return StringColumn(series)
     if isinstance(kind, pl.Enum):
@@ -50,8 +52,14 @@ def polars_column(series: pl.Series) -> Column:
 
 
 def _piece(series: pl.Series, rows: slice) -> pl.Series:
-    start, stop, _ = rows.indices(len(series))
-    return series.slice(start, stop - start)
+    start, stop, _ = rows.indices(size := len(series))
+    return series if stop - start == size else series.slice(start, stop - start)
+
+
+def _floats(series: pl.Series) -> NDArray[Any]:
+    if series.null_count() and len(series) > 10_000:  # `to_numpy` fills gaps 8 times as slowly
+        series = series.zip_with(series.is_not_null(), pl.Series([np.nan], dtype=series.dtype))
+    return series.to_numpy()
 
 
 def _fetch(series: pl.Series) -> tuple[NDArray[Any], Mask]:
@@ -62,7 +70,7 @@ def _fetch(series: pl.Series) -> tuple[NDArray[Any], Mask]:
     if series.dtype.is_integer() and series.has_nulls():
         filled = series.to_numpy(masked=True)
         return np.asarray(filled.data), np.ma.getmaskarray(filled)
-    return series.to_numpy(), None
+    return _floats(series) if series.dtype == pl.Float32 else series.to_numpy(), None
 
 
 def _coded(series: pl.Series, levels: list[str]) -> Labels:
