@@ -32,7 +32,8 @@ def _identity(file: PathLike | int) -> tuple[int, int] | None:
 
 def require_not_input(output: PathLike | int, inputs: Iterable[PathLike | int]) -> None:
     """Refuse to write over a file that is read, under any name. Numbers are file descriptors."""
-    if (target := _identity(output)) and target in map(_identity, inputs):
+    read = set(filter(None, map(_identity, inputs)))
+    if read and _identity(output) in read:
         name = "The output" if isinstance(output, int) else output
         raise BetahatError(f"{name} is also an input, which would be lost. Write elsewhere.")
 
@@ -54,7 +55,10 @@ def _writing(path: PathLike) -> Iterator[Path]:
 
 def _is_device(path: PathLike) -> bool:
     """Whether it is a pipe or the like, which must be written to and never replaced."""
-    return Path(path).exists() and not Path(path).is_file()
+    try:
+        return not stat.S_ISREG(Path(path).stat().st_mode)
+    except OSError:
+        return False
 
 
 def _sync(path: Path, flags: int) -> None:

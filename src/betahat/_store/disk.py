@@ -6,7 +6,6 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -21,33 +20,31 @@ from betahat._store.reading import damaged, foreign, from_document
 from betahat._store.writing import FORMAT, State, to_document
 
 _HEAD = 1 << 24  # bytes; a longer file must name its format within these
+_as_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
 _CHECKSUM = re.compile(rb'"checksum":\s*"(\w+)"')
 
 
-def _with_tally(state: State, tally: Tally) -> State:
-    return state._replace(model=replace(state.model, tally=tally))
-
-
-def _all_rows_recorded(tally: Tally) -> Tally:
+def _unnamed_rows(tally: Tally) -> tuple[FileRecord, ...]:
     """Rows that came from no file get a record too, so that this model is merged only once."""
     rest = tally.rows - sum(record.used for record in tally.files if record.digest)
     if rest <= 0:
-        return tally
+        return ()
     _, mean, cross = tally.summary.numeric
     levels = tally.summary.levels and sorted(tally.summary.levels.keys)
     digest = sha256(mean.hi.tobytes() + cross.hi.tobytes() + ascii(levels).encode()).hexdigest()
-    return tally._replace(files=(*tally.files, FileRecord(UNNAMED, rest, rest, 0, digest[:32])))
+    return (FileRecord(UNNAMED, rest, rest, 0, digest[:32]),)
 
 
-def _pieces(value: Any, indent: str = "") -> Iterator[str]:
+def _pieces(members: dict[str, Any], indent: str = "") -> Iterator[str]:
     """JSON with a line for each member of an object, and lists kept on one line."""
-    if not isinstance(value, dict):
-        yield json.dumps(value, ensure_ascii=False, allow_nan=False)
-        return
-    for position, (key, member) in enumerate(value.items()):
+    for position, (key, member) in enumerate(members.items()):
         yield f'{"," if position else "{"}\n{indent}  "{key}": '
-        is_packed = key in ("hi", "lo") and isinstance(member, str)  # it needs no escapes
-        yield from ('"', member, '"') if is_packed else _pieces(member, indent + "  ")
+        if isinstance(member, dict):
+            yield from _pieces(member, indent + "  ")
+        elif key in ("hi", "lo") and isinstance(member, str):  # packed, so it needs no escapes
+            yield from ('"', member, '"')
+        else:
+            yield _as_json(member)
     yield f"\n{indent}}}"
 
 
@@ -91,7 +88,7 @@ def save(state: State, path: PathLike) -> None:
     tally, target = state.model.tally, real_path(path)
     require_not_input(path, (record.title for record in tally.files if record.size))
     _require_no_table(target, path)
-    document = to_document(_with_tally(state, _all_rows_recorded(tally)))
+    document = to_document(state, _unnamed_rows(tally))
     # A lone surrogate becomes the escape that JSON has for it.
     content = "".join([*_pieces(document), "\n"]).encode(errors="backslashreplace")
     _require_size(len(content), _items(content), "The model")
@@ -131,8 +128,4 @@ def _parsed(content: bytes, title: str) -> Any:
 
 def read(path: PathLike) -> State:
     target, title = real_path(path), str(path)
-    document = _parsed(_content(path, title), title)
-    state = from_document(document, title)
-    tally = state.model.tally
-    origin = ModelFile(target, document["checksum"], tally.rows_read)
-    return _with_tally(state, tally._replace(model_files=(origin,)))
+    return from_document(_parsed(_content(path, title), title), title, target)

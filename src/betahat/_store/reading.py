@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from betahat._core.summary import Summary
 from betahat._design.basis import Basis
 from betahat._design.coding import code
 from betahat._design.design import Design, design_for, pieces
-from betahat._design.provenance import FileRecord
+from betahat._design.provenance import FileRecord, ModelFile
 from betahat._design.rows import Omitted, label
 from betahat._design.tally import Tally
 from betahat._errors import BetahatError
@@ -44,8 +45,8 @@ def damaged(title: str, reason: object) -> BetahatError:
     )
 
 
-def from_document(document: Any, title: str = "The model") -> State:
-    """Check a document, and solve the model again from its moments."""
+def from_document(document: Any, title: str = "The model", path: Path | None = None) -> State:
+    """Check a document, which may come from `path`, and solve the model again from its moments."""
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise foreign(title)
     root = Field(document)
@@ -69,17 +70,20 @@ def from_document(document: Any, title: str = "The model") -> State:
         raise damaged(title, fault) from None
     try:
         with np.errstate(all="ignore"):
-            return _state(root)
+            return _state(root, path)
     except (Damaged, BetahatError) as fault:
         raise damaged(title, fault) from None
 
 
-def _state(root: Field) -> State:
+def _state(root: Field, path: Path | None) -> State:
     design = _design(root["design"])
     tally = _tally(root["rows"], _summary(root["moments"], design))
     if blur := root["moments"]["blur"]:
         pairs = zip(design.numeric, blur.array(len(design.numeric)).tolist(), strict=True)
         tally = tally._replace(blur={frozenset(c): squares for c, squares in pairs if squares > 0})
+    if path is not None:
+        origin = ModelFile(path, root["checksum"].text(), tally.rows_read)
+        tally = tally._replace(model_files=(origin,))
     solution = root["solution"]
     model = _checked(solution, _solved(root["absorbed"], design, tally))
     shown = tuple(item.whole(0, len(model.responses) - 1) for item in solution["shown"])
@@ -222,6 +226,8 @@ def _checked(field: Field, model: Model) -> Model:
     field["sse"].require(
         (agrees & (sse >= 0) & np.isfinite(scale)).all(), "follow from the moments"
     )
+    if np.array_equal(sse, model.solution.sse):
+        return model  # with all that was worked out above
     return replace(model, solution=model.solution._replace(sse=sse))
 
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import struct
 from base64 import b64decode, b64encode
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 from hashlib import sha256
+from itertools import chain, count, repeat
 from math import prod
 from typing import Any
 
@@ -16,6 +17,8 @@ from betahat._errors import BetahatError
 
 _MOST_LISTED = 1024  # numbers; longer arrays are packed, which is 20 times quicker
 _LARGEST_COUNT = 1e150  # rows times the largest frequency
+_NUMBERS = (int, float)
+_tagged = struct.Struct("<cd").pack
 
 
 class Damaged(Exception):
@@ -23,7 +26,7 @@ class Damaged(Exception):
 
 
 def array_value(array: Any) -> list[float] | str:
-    flat = np.ravel(array)
+    flat = np.asarray(array).ravel()
     if not np.isfinite(flat).all():
         raise BetahatError(
             "The sums of this model overflow, so it cannot be saved. Rescale the data."
@@ -40,62 +43,79 @@ def extended_value(array: DD) -> dict[str, Any]:
 def checksum(document: dict[str, Any]) -> str:
     """Of the values and not of their spelling, so that other programs may reformat a file."""
     digest = sha256()
+    update = digest.update
 
-    def add(value: Any) -> None:
-        if isinstance(value, str):
-            text = value.encode(errors="surrogatepass")
-            digest.update(b"s%d:" % len(text))
-            digest.update(text)
-        elif isinstance(value, list):
-            digest.update(b"a%d:" % len(value))
-            for item in value:
-                add(item)
-        elif isinstance(value, dict):
-            digest.update(b"o%d:" % len(value))
-            for key in sorted(value):
-                add(key)
-                add(value[key])
-        else:
-            digest.update(b"z" if value is None else struct.pack("<cd", b"n", value + 0.0))
+    def add(values: Iterable[Any]) -> None:
+        for value in values:
+            if type(value) is float:  # by far the commonest, so it is tested first
+                update(_tagged(b"n", value + 0.0))
+            elif isinstance(value, str):
+                text = value.encode("utf-8", "surrogatepass")
+                update(b"s%d:" % len(text))
+                update(text)
+            elif isinstance(value, list):
+                update(b"a%d:" % len(value))
+                add(value)
+            elif isinstance(value, dict):
+                update(b"o%d:" % len(value))
+                add(chain.from_iterable(sorted(value.items())))
+            else:
+                update(b"z" if value is None else _tagged(b"n", value + 0.0))
 
-    add({key: value for key, value in document.items() if key != "checksum"})
+    add([{key: value for key, value in document.items() if key != "checksum"}])
     return digest.hexdigest()
 
 
 class Field:
     """A value in a document, which knows its place so that a complaint can name it."""
 
-    def __init__(self, value: Any, place: str = "") -> None:
-        self.value, self.place = value, place
+    __slots__ = ("_key", "_parent", "value")
+
+    def __init__(self, value: Any, parent: Field | None = None, key: str | int = "") -> None:
+        self.value, self._parent, self._key = value, parent, key
+
+    @property
+    def place(self) -> str:
+        if self._parent is None:
+            return ""
+        step = f".{self._key}" if isinstance(self._key, str) else f"[{self._key}]"
+        return (self._parent.place + step).removeprefix(".")
+
+    def _should(self, wanted: str) -> Damaged:
+        return Damaged(f"{self.place} should {wanted}")
 
     def require(self, holds: object, wanted: str) -> None:
         if not holds:
-            raise Damaged(f"{self.place} should {wanted}")
+            raise self._should(wanted)
 
     def __getitem__(self, key: str) -> Field:
-        self.require(isinstance(self.value, dict), "be an object")
-        return Field(self.value.get(key), f"{self.place}.{key}".removeprefix("."))
+        if not isinstance(self.value, dict):
+            raise self._should("be an object")
+        return Field(self.value.get(key), self, key)
 
     def __iter__(self) -> Iterator[Field]:
-        self.require(isinstance(self.value, list), "be a list")
-        return (Field(item, f"{self.place}[{at}]") for at, item in enumerate(self.value))
+        if not isinstance(self.value, list):
+            raise self._should("be a list")
+        return map(Field, self.value, repeat(self), count())
 
     def __bool__(self) -> bool:
         return self.value is not None
 
     def text(self, choices: Container[str] | None = None) -> str:
-        self.require(isinstance(self.value, str), "be text")
-        self.require(choices is None or self.value in choices, f"not be {self.value[:60]!r}")
+        if not isinstance(self.value, str):
+            raise self._should("be text")
+        if choices is not None and self.value not in choices:
+            raise self._should(f"not be {self.value[:60]!r}")
         return self.value
 
     def texts(self) -> tuple[str, ...]:
-        return tuple(item.text() for item in self)
+        return tuple(map(Field.text, self))
 
     def number(self, least: float = -1.7e308, most: float = 1.7e308) -> float:
-        is_number = isinstance(self.value, int | float) and not isinstance(self.value, bool)
-        wanted = f"be a number from {least:g} to {most:g}"
-        self.require(is_number and least <= self.value <= most, wanted)
-        return float(self.value)
+        value = self.value
+        if isinstance(value, bool) or not (isinstance(value, _NUMBERS) and least <= value <= most):
+            raise self._should(f"be a number from {least:g} to {most:g}")
+        return float(value)
 
     def whole(self, least: float = 0, most: float = _LARGEST_COUNT) -> int:
         self.require(self.number(least, most).is_integer(), "be a whole number")

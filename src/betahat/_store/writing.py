@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from betahat._core.levels import LevelSums
 from betahat._design.design import Design, factor_input
+from betahat._design.provenance import FileRecord
 from betahat._design.rows import label
 from betahat._design.tally import Tally
 from betahat._inference.estimate import Covariance
@@ -26,12 +27,12 @@ class State(NamedTuple):
     several: bool  # whether it is a MultiFit
 
 
-def to_document(state: State) -> dict[str, Any]:
+def to_document(state: State, more_files: tuple[FileRecord, ...] = ()) -> dict[str, Any]:
     """Plain values that are valid JSON."""
     model = state.model
     sections = {
         "design": _design(model.design),
-        "rows": _rows(model.tally),
+        "rows": _rows(model.tally._replace(files=model.tally.files + more_files)),
         "solution": _solution(state),
         "covariance": _covariance(state.covariance),
         "moments": _moments(model.design, model.tally),
@@ -52,7 +53,7 @@ def _design(design: Design) -> dict[str, Any]:
     ]
     learnt = [
         {"term": node.label, "centre": centre, "scale": scale, "alphas": [*a], "norms": [*n]}
-        for node in replace(design, learnt={}).unlearnt
+        for node in (replace(design, learnt={}) if design.learnt else design).unlearnt
         for centre, scale, a, n in [design.learnt[node]]
     ]
     return {
