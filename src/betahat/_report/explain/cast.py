@@ -14,7 +14,7 @@ from betahat._inference.derivation import Derivation
 from betahat._inference.measured import Measured
 from betahat._inference.partial import Known, known_of
 from betahat._report.explain.document import Block, Step, Table
-from betahat._report.explain.formula import Expr, call, figure, standing_for, symbol
+from betahat._report.explain.formula import Expr, call, figure_text, standing_for, symbol
 from betahat._report.text import plain, width
 
 Y = -1  # the response's place, after the predictors
@@ -128,7 +128,7 @@ class Cast(Derivation):
         """A row for each variable that is shown."""
 
         def cell(value: float | str) -> str:
-            return value if isinstance(value, str) else figure(value).text
+            return value if isinstance(value, str) else figure_text(value)
 
         cells = (
             [self.titled(j), *(cell(column[j]) for column in columns.values())]

@@ -17,6 +17,7 @@ from betahat._report.explain.formula import (
     call,
     equation,
     figure,
+    figure_text,
     root,
     standing_for,
     symbol,
@@ -47,7 +48,7 @@ def _model_blocks(casts: Sequence[Cast]) -> Iterator[Block]:
         yield (
             f"Each row counts in proportion to its weight w, from {design.weights}"
             f"{f' times {design.freq}' * bool(design.freq)}. So every mean is weighted, and the "
-            f"total weight W = {figure(cast.weight).text} takes the place of n as its divisor."
+            f"total weight W = {figure_text(cast.weight)} takes the place of n as its divisor."
         )
     elif design.freq:
         yield f"Each row counts {design.freq} times, so n is the sum of {design.freq}."

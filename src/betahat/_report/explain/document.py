@@ -60,16 +60,17 @@ class Step:
 def _equation_text(equation: Equation) -> Iterator[str]:
     if equation.label:
         yield from text.paragraph(f"{equation.label}:", "  ")
-    left, *rights = (write(side, TEXT) for side in equation.chain)
+    sides = [pieces(side, TEXT) for side in equation.chain]
+    left, *rights = map(" ".join, sides)
     if len(line := "    " + " = ".join([left, *rights])) <= text.WIDTH:
         yield line
     else:
         indent = " " * (4 + min(len(left), 14))
         if len(left) > 14:
-            yield from _wrapped(pieces(equation.chain[0], TEXT), "   ", " " * 5)
-        for position, side in enumerate(equation.chain[1:]):
+            yield from _wrapped(sides[0], "   ", " " * 5)
+        for position, side in enumerate(sides[1:]):
             start = indent if position or len(left) > 14 else f"    {left}"
-            yield from _wrapped(pieces(side, TEXT), f"{start} =", f"{indent}  ")
+            yield from _wrapped(side, f"{start} =", f"{indent}  ")
     if equation.cancels:
         yield from text.paragraph(_CANCELS, "    ")
 

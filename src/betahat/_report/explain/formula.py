@@ -16,7 +16,7 @@ _MOST_DIGITS = 15
 _MOST_TERMS = 6  # of a sum that is written out
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)  # never changed; freezing would make each of thousands slower to build
 class Expr:
     """A symbol, a number, or an operation on `args`. `notation` lists the operations."""
 
@@ -62,15 +62,23 @@ class Expr:
 
 
 def symbol(name: str, index: str = "", value: float | None = None) -> Expr:
-    return Expr("symbol", text=name, index=index, value=value)
+    return Expr("symbol", (), name, index, value)
+
+
+def figure_text(value: float, digits: int = DIGITS) -> str:
+    """A number as it is shown; counts, and other short whole numbers, are exact."""
+    if isinstance(value, int):
+        return str(int(value))
+    value = float(value)  # NumPy's scalars are slow
+    if abs(value) < 1e4 and value.is_integer():
+        return str(int(value))
+    if 1e-13 < 1 - abs(value) < 1e-4:  # a fit that is nearly perfect must not look perfect
+        digits = max(digits, 1 - floor(log10(1 - abs(value))))
+    return number(value, digits)
 
 
 def figure(value: float, digits: int = DIGITS) -> Expr:
-    """A number as it is shown; counts, and other short whole numbers, are exact."""
-    if 1e-13 < 1 - abs(value) < 1e-4:  # a fit that is nearly perfect must not look perfect
-        digits = max(digits, 1 - floor(log10(1 - abs(value))))
-    exact = isinstance(value, int) or (abs(value) < 1e4 and float(value).is_integer())
-    return Expr("number", text=str(int(value)) if exact else number(value, digits))
+    return Expr("number", (), figure_text(value, digits))
 
 
 def _expr(value: Expr | int) -> Expr:
@@ -141,7 +149,8 @@ def filled(expr: Expr, digits: int) -> Expr:
         return added(_filled_terms(expr.terms, digits))
     if expr.kind == "minus" and (terms := expr.args[1].terms):
         return reduce(operator.sub, _filled_terms(terms, digits), filled(expr.args[0], digits))
-    return replace(expr, args=tuple(filled(arg, digits) for arg in expr.args))
+    args = tuple([filled(arg, digits) for arg in expr.args])
+    return Expr(expr.kind, args, expr.text, expr.index)
 
 
 @dataclass(frozen=True)
@@ -160,12 +169,12 @@ class Equation:
         """The last side in numbers; None if no digits of a float64 would lead to the value."""
         if self.value is None or not isfinite(self.value) or not isfinite(evaluate(self.sides[-1])):
             return None
-        printed = Decimal(figure(self.value).text)
+        printed = Decimal(figure_text(self.value))
         place = min(int(printed.as_tuple().exponent), printed.adjusted() - DIGITS + 1)
-        shown, last_digit = float(printed), 10.0**place * bool(printed)
+        target, last_digit = float(printed), 10.0**place * bool(printed)
         for digits in range(DIGITS, _MOST_DIGITS + 1):
             working = filled(self.sides[-1], digits)
-            if abs(evaluate(working) - shown) <= last_digit:
+            if abs(evaluate(working) - target) <= last_digit:
                 return working
         return None
 

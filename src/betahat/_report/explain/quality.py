@@ -15,7 +15,7 @@ from betahat._report.explain.formula import (
     Equation,
     call,
     equation,
-    figure,
+    figure_text,
     root,
     standing_for,
     symbol,
@@ -45,7 +45,7 @@ def _r_equations(cast: Cast) -> Iterator[Equation]:
 
 def multiple_correlation(cast: Cast) -> Step:
     stats, y = cast.estimate.stats, cast.names[Y]
-    share = f"R-squared, {figure(stats.r2).text}, is the share of the"
+    share = f"R-squared, {figure_text(stats.r2)}, is the share of the"
     reason = (
         f"R is the correlation of {y} with its fitted values, and {share} variance of {y} that "
         "they account for."
@@ -158,8 +158,8 @@ def _measurements(cast: Cast, measured: Measured) -> tuple[Table, dict[str, obje
     cells = [
         [
             what,
-            figure(got, 2 if want == 0 else 6).text,
-            "any" if want is None else figure(want, 6).text,
+            figure_text(got, 2 if want == 0 else 6),
+            "any" if want is None else figure_text(want, 6),
         ]
         for what, got, want in rows
         if not isnan(got)

@@ -11,7 +11,15 @@ from betahat._errors import listing
 from betahat._report import summary
 from betahat._report.explain.cast import Cast, Y
 from betahat._report.explain.document import Block, Step, Words
-from betahat._report.explain.formula import Equation, Expr, equation, figure, symbol, total
+from betahat._report.explain.formula import (
+    Equation,
+    Expr,
+    equation,
+    figure,
+    figure_text,
+    symbol,
+    total,
+)
 
 _MOST_WRITTEN = 5  # predictors whose equations are all written out
 
@@ -65,7 +73,7 @@ def _one_slope(cast: Cast) -> Iterator[Block]:
     beta, (x, y) = cast.beta_of(0), cast.names
     yield (
         f"The slope is the {cast.correlation} put back into the data's units: where {x} is 1 "
-        f"higher, the fitted {y} is {figure(abs(cast.slopes[0])).text} "
+        f"higher, the fitted {y} is {figure_text(abs(cast.slopes[0]))} "
         f"{'lower' if cast.slopes[0] < 0 else 'higher'}."
     )
     yield equation(beta, cast.r_of(Y, 0) * cast.sd_of(Y) / cast.sd_of(0))
@@ -129,7 +137,7 @@ def regression_to_the_mean(cast: Cast) -> Step:
     pull = "nearer to average" if left else "with no pull to the mean, as r is perfect"
     blocks: list[Block] = [
         f"In z-scores the slope is r itself: 1 SD above average in {x} predicts "
-        f"{figure(abs(r)).text} SD {'below' if r < 0 else 'above'} average in {y}, {pull}.",
+        f"{figure_text(abs(r))} SD {'below' if r < 0 else 'above'} average in {y}, {pull}.",
         equation(symbol("z", "fitted"), symbol("r") * z, figure(r) * z),
         f"That is a statement about averages, and does not mean that the spread of {y} shrinks. "
         "Individuals scatter about their predictions by just enough to restore it:",
