@@ -59,6 +59,18 @@ def test_any_split_order_and_merge_tree_keeps_the_promise(kind, cuts, weights, r
     assert_promise(figures.loc[names], exact_fit(X, rows.y, weights and rows.w))
 
 
+@pytest.mark.parametrize("weights", [None, "w"])
+@pytest.mark.parametrize("kind", ["near-collinear", "timestamps", "outlier", "constant at first"])
+def test_many_parts_merged_at_once_keep_the_promise(kind, weights):
+    rows = awkward_rows(kind, np.random.default_rng(0)).assign(same=7)
+    rows.loc[:20, "w"] *= 1e-9
+    parts = (rows[start:stop] for start, stop in pairwise([0, 1, 20, 25, 40, 44, 89, 90]))
+    fit = bh.merge(bh.ols("y ~ a + b + same", part, weights=weights) for part in parts)
+    figures = pd.DataFrame({"coef": np.asarray(fit.coef), "se": np.asarray(fit.se)}, fit.names)
+    assert np.isnan(fit.coef["same"])
+    assert_promise(figures[:3], exact_fit(np.c_[rows.a, rows.b], rows.y, weights and rows.w))
+
+
 @pytest.mark.parametrize(
     ("formula", "respelt"),
     [

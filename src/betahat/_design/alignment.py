@@ -35,6 +35,8 @@ def _parts(design: Design) -> dict[object, str]:
 
 def differences(a: Design, b: Design, titles: tuple[str, str]) -> Iterator[str]:
     """The reasons why two designs are not the same model."""
+    if a == b:
+        return
     parts = _parts(a), _parts(b)
     for title, own, other in zip(titles, parts, parts[::-1], strict=True):
         if only := [text for part, text in own.items() if part not in other]:
@@ -53,6 +55,9 @@ def differences(a: Design, b: Design, titles: tuple[str, str]) -> Iterator[str]:
 
 def widened(design: Design, others: Sequence[Mapping[str, ColumnType]]) -> Design:
     """The design with the coarsest rounding of each column, and all of its declared levels."""
+    others = [other for other in others if other != design.types]
+    if not others:
+        return design
     types = dict(design.types)
     for name, own in design.types.items():
         found = list(dict.fromkeys([own, *(other.get(name, own) for other in others)]))

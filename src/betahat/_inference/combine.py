@@ -13,6 +13,7 @@ import numpy as np
 from betahat._design import rebasing
 from betahat._design.alignment import KINDS, differences, reordered, widened
 from betahat._design.design import Design, require_columns
+from betahat._design.pooling import with_pooled_moments
 from betahat._design.provenance import repeats, require_new
 from betahat._design.tally import Tally, merge_tallies
 from betahat._engines import open_data
@@ -118,7 +119,7 @@ def _measured(model: Model, source: Source) -> Model:
 def _combined(design: Design, parts: Sequence[Part], kind: Any, progress: bool | None) -> Combined:
     with np.errstate(all="ignore"):
         design, tallies = _on_one_basis(design, parts)
-        tally = merge_in_order(tallies, partial(merge_tallies, design))
+        tally = merge_in_order(with_pooled_moments(tallies), partial(merge_tallies, design))
     assert tally is not None
     model, source = solve_model(design, tally), _all_rows(parts, kind != "iid")
     if source is not None:
@@ -128,7 +129,9 @@ def _combined(design: Design, parts: Sequence[Part], kind: Any, progress: bool |
 
 def _dropping(design: Design, tally: Tally) -> set[str]:
     """The cluster columns that cost the fit some rows, which it would otherwise have used."""
-    used = replace(design, required=()).request if design.required else design.request
+    if not design.required:
+        return set()
+    used = replace(design, required=()).request
     return {*design.required} & {*tally.omitted.missing} - {*used.numbers, *used.labels}
 
 
