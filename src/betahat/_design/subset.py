@@ -18,6 +18,17 @@ def _place(chunk: Chunk, rows: Indices, row: int) -> str:
     return chunk.place(int(rows[row]))
 
 
+def some_rows(chunk: Chunk, rows: Indices) -> Chunk:
+    """A copy of these rows, which still names their places in the whole."""
+    return Chunk(
+        len(rows),
+        {name: values[rows] for name, values in chunk.numbers.items()},
+        {name: each._replace(codes=each.codes[rows]) for name, each in chunk.labels.items()},
+        {name: values[rows] for name, values in chunk.remainders.items()},
+        locate=partial(_place, chunk, rows),
+    )
+
+
 class Subset(Source):
     """The rows of `whole` whose columns `by` hold the one group in `key`."""
 

@@ -82,8 +82,8 @@ class Moments:
 
     def corr(self) -> Labelled:
         """The correlations; NaN for a constant column."""
-        cross = self._patterns.complete.summary.numeric.cross
-        return Labelled(correlations(cross), self.names, self.names)
+        cross, names = self._patterns.complete.summary.numeric.cross, self.names
+        return Labelled(correlations(cross), names, names)
 
     def zscores(self, data: Any, ddof: int = 1) -> Any:
         """A table of `(value - mean) / sd(ddof)` for any data that has these columns."""
@@ -213,9 +213,11 @@ def _held_design(
     halves = (
         tuple(node for node in term if design.is_factor(node) == factors)
         for term in terms
+        if len(term) > 1
         for factors in (False, True)
     )
-    design = replace(design, formula=terms_alone([*terms, *filter(None, halves)]))
+    if offered := list(filter(None, halves)):
+        design = replace(design, formula=terms_alone(terms + offered))
     if not design.numeric:
         raise BetahatError("Moments need a numeric column, and none of these is.")
     return learn(design, source)

@@ -244,4 +244,4 @@ def from_summary(
     roundings = (_RESOLUTION * spreads / np.hypot(spreads, means)).tolist()
     types = {name: ColumnType("number", each) for name, each in zip(names, roundings, strict=True)}
     design = Design(terms_alone([plain_term(name) for name in names]), types)
-    return Published(design, Patterns(tally, {}), tuple(names), _known=known, _precision=precision)
+    return Published(design, Patterns(tally), tuple(names), _known=known, _precision=precision)
