@@ -5,13 +5,16 @@ from typing import Any
 import numpy as np
 
 from betahat._core.columns import Codes, Columns
-from betahat._core.dd import DD, Floats, rounded
+from betahat._core.dd import DD, Floats, bands, rounded
 from betahat._core.moments import Moments
 from betahat._core.packing import BLOCK, PITCH, Layout, aligned_zeros, buffer, pack, upcoming
 from betahat._core.simd import (
     LANES,
+    TILE,
+    add_to_tile,
     dd_add,
     dd_multiply,
+    empty_tile,
     fma,
     helper,
     kernel,
@@ -20,6 +23,7 @@ from betahat._core.simd import (
     read_lanes,
     splat,
     store,
+    tile_totals,
     total,
     two_sum,
 )
@@ -31,48 +35,30 @@ LARGEST_NOISE = 3e-12
 _PANEL = 12  # columns that stay in the first-level cache while the others stream past
 
 
-@helper
-def _tile(z: Any, i: int, j: int, sums: Any, size: int, ahead: tuple[int, int]) -> None:
-    """The 3 x 3 products of columns i.. and j..: nine multiply-adds for six loads."""
-    s00 = s01 = s02 = s10 = s11 = s12 = s20 = s21 = s22 = splat(0.0)
-    for row in range(0, BLOCK, LANES):
-        prefetch(ahead[0] + 4 * (BLOCK + row))
-        prefetch(ahead[1] + 4 * (BLOCK + row))
-        a, b = i * PITCH + row, j * PITCH + row
-        a0, a1, a2 = load(z, a), load(z, a + PITCH), load(z, a + 2 * PITCH)
-        b0, b1, b2 = load(z, b), load(z, b + PITCH), load(z, b + 2 * PITCH)
-        s00, s01, s02 = fma(a0, b0, s00), fma(a0, b1, s01), fma(a0, b2, s02)
-        s10, s11, s12 = fma(a1, b0, s10), fma(a1, b1, s11), fma(a1, b2, s12)
-        s20, s21, s22 = fma(a2, b0, s20), fma(a2, b1, s21), fma(a2, b2, s22)
-    at = i * size + j
-    sums[at], sums[at + 1], sums[at + 2] = total(s00), total(s01), total(s02)
-    at += size
-    sums[at], sums[at + 1], sums[at + 2] = total(s10), total(s11), total(s12)
-    at += size
-    sums[at], sums[at + 1], sums[at + 2] = total(s20), total(s21), total(s22)
-
-
 @kernel
 def _rough_products(table: Any, shift: Any, skip: Any, z: Any, high: Any, low: Any) -> None:
+    """`high` and `low` hold each band of TILE rows tile by tile."""
     width, size = len(table), high.shape[1]
-    block, spacing = np.zeros(_PANEL * size), max(1, width // 9)
+    spacing = max(1, width // TILE**2)
     for start in range(0, len(skip), BLOCK):
         pack(table, shift, skip, start, z, z, np.bool_(False))
-        tile = 0
+        done = 0
         for first in range(0, width, _PANEL):
-            last = min(first + _PANEL, width)
-            for j in range(first, width, 3):
-                for i in range(first, min(last, j + 1), 3):
+            for j in range(first, width, TILE):
+                for i in range(first, min(first + _PANEL, j + 1), TILE):
                     # Fetching the next block between the sums hides the wait for memory.
-                    column, tile = 1 + tile // spacing * 2, tile + 1
-                    ahead = upcoming(table, column, start), upcoming(table, column + 1, start)
-                    _tile(z[first * PITCH :], i - first, j - first, block[first:], size, ahead)
-            for i in range(first, last):
-                for j in range(i - i % LANES, width, LANES):
-                    at = i * size + j
-                    value, error = two_sum(load(high, at), load(block, at - first * size))
-                    store(high, at, value)
-                    store(low, at, load(low, at) + error)
+                    column, done, tile = 1 + done // spacing * 2, done + 1, empty_tile()
+                    near, far = upcoming(table, column, start), upcoming(table, column + 1, start)
+                    for row in range(0, BLOCK, LANES):
+                        prefetch(near + 4 * (BLOCK + row))
+                        prefetch(far + 4 * (BLOCK + row))
+                        tile = add_to_tile(tile, z, i * PITCH + row, j * PITCH + row, PITCH)
+                    at = i * size + j * TILE
+                    for totals in tile_totals(tile):
+                        value, error = two_sum(load(high, at), totals)
+                        store(high, at, value)
+                        store(low, at, load(low, at) + error)
+                        at += LANES
 
 
 @helper
@@ -255,8 +241,12 @@ def _symmetric(parts: Floats, width: int) -> DD:
 
 def rough_moments(columns: Columns) -> tuple[Moments, Floats]:
     layout, shift, width = Layout(columns), _typical_values(columns), len(columns.values) + 1
-    sums = np.zeros((2, width, -(-(width + 2) // LANES) * LANES))
-    _rough_products(layout.table, shift, columns.skip, buffer(width + 2), *sums)
+    tiles = -(-width // TILE)
+    sums = aligned_zeros(2, (tiles + 1) * TILE, tiles * TILE)  # the last vector may run over
+    _rough_products(layout.table, shift, columns.skip, buffer(tiles * TILE), *sums)
+    by_tile, by_row = sums.reshape(-1, tiles, TILE, TILE), sums.reshape(-1, TILE, tiles, TILE)
+    for band in bands(len(by_row), width):
+        by_row[band] = by_tile[band].swapaxes(1, 2)
     products = _symmetric(sums, width)
     squares = products.hi.diagonal()[1:].copy()
     return Moments.from_products(products, shift), squares

@@ -8,6 +8,7 @@ import operator
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -45,7 +46,7 @@ def _checksum(folder: Path) -> str:
 _CORE_VERSION = _checksum(Path(__file__).parent)
 
 
-class _Cache(FunctionCache):
+class _Cache(FunctionCache):  # type: ignore[misc]
     """Loads machine code without first preparing the compiler, which takes a third of a second."""
 
     def load_overload(self, signature: Any, context: Any) -> Any:
@@ -76,9 +77,8 @@ def _call(builder: Any, name: str, result: Any, args: list[Any]) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
 
 
-def _lanes_at(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    data = context.make_array(signature.args[0])(context, builder, args[0]).data
-    return builder.bitcast(builder.gep(data, [args[1]]), _VECTOR.as_pointer())
+def _lanes_at(builder: Any, data: Any, index: Any) -> Any:
+    return builder.bitcast(builder.gep(data, [index]), _VECTOR.as_pointer())
 
 
 @intrinsic
@@ -86,7 +86,8 @@ def load(_: Any, array: Any, index: Any) -> Any:
     """The lanes that start at a flat index of a contiguous float64 array."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_lanes_at(context, builder, signature, args), align=8)
+        data = context.make_array(array)(context, builder, args[0]).data
+        return builder.load(_lanes_at(builder, data, args[1]), align=8)
 
     return _vector(array, types.intp), emit
 
@@ -94,7 +95,8 @@ def load(_: Any, array: Any, index: Any) -> Any:
 @intrinsic
 def store(_: Any, array: Any, index: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        builder.store(args[2], _lanes_at(context, builder, signature, args), align=8)
+        data = context.make_array(array)(context, builder, args[0]).data
+        builder.store(args[2], _lanes_at(builder, data, args[1]), align=8)
 
     return types.void(array, types.intp, _vector), emit
 
@@ -163,15 +165,15 @@ def splat(_: Any, value: Any) -> Any:
     return _vector(types.float64), emit
 
 
+def _fma(builder: Any, *args: Any) -> Any:
+    name = f"llvm.fma.v{LANES}f64" if args[0].type == _VECTOR else "llvm.fma.f64"
+    return _call(builder, name, args[0].type, list(args))
+
+
 @intrinsic
 def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
     """`a * b + c` with one rounding, for vectors or numbers."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        name = f"llvm.fma.v{LANES}f64" if a == _vector else "llvm.fma.f64"
-        return _call(builder, name, args[0].type, list(args))
-
-    return a(a, a, a), emit
+    return a(a, a, a), lambda context, builder, signature, args: _fma(builder, *args)
 
 
 @intrinsic
@@ -188,6 +190,55 @@ def total(_: Any, value: Any) -> Any:
         return builder.extract_element(lanes, _INT32(0))
 
     return types.float64(_vector), emit
+
+
+# A tile is the running products of TILE columns with as many others. It must fit the registers.
+TILE = 4 if LANES == 8 else 3
+_tile = types.UniTuple(_vector, TILE * TILE)
+
+
+@intrinsic
+def empty_tile(_: Any) -> Any:
+    return _tile(), lambda context, *_: context.get_constant_null(_tile)
+
+
+@intrinsic
+def add_to_tile(_: Any, tile: Any, array: Any, down: Any, across: Any, pitch: Any) -> Any:
+    """Add the products of the lanes from `down` with those from `across`, each `pitch` apart."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        sums, columns, first, second, step = args
+        data = context.make_array(array)(context, builder, columns).data
+
+        def lanes(start: Any) -> list[Any]:
+            places = [builder.add(start, builder.mul(step, step.type(j))) for j in range(TILE)]
+            return [builder.load(_lanes_at(builder, data, at), align=8) for at in places]
+
+        pairs = product(lanes(first), lanes(second))
+        terms = zip(pairs, cgutils.unpack_tuple(builder, sums), strict=True)
+        return cgutils.pack_array(builder, [_fma(builder, a, b, c) for (a, b), c in terms])
+
+    return _tile(_tile, array, types.intp, types.intp, types.intp), emit
+
+
+@intrinsic
+def tile_totals(_: Any, tile: Any) -> Any:
+    """The `total` of each product, row by row, in vectors that end with zeros."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vectors, step = cgutils.unpack_tuple(builder, args[0]), 1
+        vectors += [_VECTOR(None)] * (-len(vectors) % LANES)
+        while step < LANES:  # each step halves the vectors, which is half the work of one by one
+            even = [i + (LANES - step if i & step else 0) for i in range(LANES)]
+            picks = [ir.VectorType(_INT32, LANES)([i + odd for i in even]) for odd in (0, step)]
+            vectors = [
+                builder.fadd(*(builder.shuffle_vector(a, b, pick) for pick in picks))
+                for a, b in zip(vectors[::2], vectors[1::2], strict=True)
+            ]
+            step *= 2
+        return cgutils.pack_array(builder, vectors)
+
+    return types.UniTuple(_vector, -(-len(_tile) // LANES))(_tile), emit
 
 
 def _define_operator(function: Callable[..., Any], instruction: str) -> None:
