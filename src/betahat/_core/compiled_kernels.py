@@ -11,6 +11,7 @@ from betahat._core.packing import BLOCK, PITCH, Layout, aligned_zeros, buffer, p
 from betahat._core.simd import (
     LANES,
     TILE,
+    add_product,
     add_to_tile,
     dd_add,
     dd_multiply,
@@ -62,13 +63,6 @@ def _rough_products(table: Any, shift: Any, skip: Any, z: Any, high: Any, low: A
 
 
 @helper
-def _add_product(top: Any, rest: Any, a: Any, a_low: Any, b: Any, b_low: Any) -> Any:
-    # `top` is larger than the product, so `top - moved` is exact.
-    moved = fma(a, b, top)
-    return moved, rest + fma(a, b_low, fma(a_low, b, fma(a, b, top - moved)))
-
-
-@helper
 def _bank(sums: Any, i: int, j: int, top: Any, rest: Any, anchor: Any) -> None:
     """Add a block's product to three-part totals, whose own rounding is then negligible."""
     sums[0, i, j], carry = two_sum(sums[0, i, j], total(top - anchor))
@@ -101,10 +95,10 @@ def _exact_tile(high: Any, low: Any, norms: Any, i: int, j: int, sums: Any, ahea
             load(high, b + PITCH),
             load(low, b + PITCH),
         )
-        t00, r00 = _add_product(t00, r00, a0, a0_low, b0, b0_low)
-        t01, r01 = _add_product(t01, r01, a0, a0_low, b1, b1_low)
-        t10, r10 = _add_product(t10, r10, a1, a1_low, b0, b0_low)
-        t11, r11 = _add_product(t11, r11, a1, a1_low, b1, b1_low)
+        t00, r00 = add_product(t00, r00, a0, a0_low, b0, b0_low)
+        t01, r01 = add_product(t01, r01, a0, a0_low, b1, b1_low)
+        t10, r10 = add_product(t10, r10, a1, a1_low, b0, b0_low)
+        t11, r11 = add_product(t11, r11, a1, a1_low, b1, b1_low)
     _bank(sums, i, j, t00, r00, c00)
     _bank(sums, i, j + 1, t01, r01, c01)
     _bank(sums, i + 1, j, t10, r10, c10)

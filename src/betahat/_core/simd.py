@@ -273,3 +273,10 @@ def dd_multiply(a: Any, a_low: Any, b: Any, b_low: Any) -> Any:
     """The product of two double-doubles, of vectors or numbers; not renormalised."""
     high = a * b
     return high, fma(a, b_low, fma(a_low, b, fma(a, b, (high - high) - high)))
+
+
+@helper
+def add_product(top: Any, rest: Any, a: Any, a_low: Any, b: Any, b_low: Any) -> Any:
+    """Add a product of double-doubles to `top`, which is larger, and what falls off to `rest`."""
+    moved = fma(a, b, top)
+    return moved, rest + fma(a, b_low, fma(a_low, b, fma(a, b, top - moved)))
