@@ -104,10 +104,12 @@ class Separate(NamedTuple):
 
 def _refuse_extremes(design: Design, large: bool, runs: Runs, values: list[Column]) -> None:
     """A run with an infinite or extreme value is judged, and refused, as a fit on it would be."""
-    sizes = np.abs([rounded(column) for column in values], dtype=np.float64)
-    extreme = (sizes > LARGEST) | ((sizes < SMALLEST) & (sizes > 0))
+    extreme = np.zeros(runs.chunk.size, bool)
+    for column in values:
+        sizes = np.abs(rounded(column), dtype=np.float64)
+        extreme |= (sizes > LARGEST) | ((sizes < SMALLEST) & (sizes > 0))
     if extreme.any():
-        found = np.logical_or.reduceat(extreme.max(axis=0)[runs.order], runs.edges[:-1])
+        found = np.logical_or.reduceat(extreme[runs.order], runs.edges[:-1])
         for run in np.flatnonzero(found).tolist():
             runs.tally(design, large, run)
 

@@ -43,13 +43,22 @@ def _room(design: Design) -> int:
     return min(_MOST_PATTERNS, _MOST_CELLS // len(design.numeric) ** 2)
 
 
-def _runs(design: Design, chunk: Chunk) -> Runs:
+class _SortingRows(Rows):
+    """Keeps the copy of the skipped rows that accounts for them: fetching it twice is slow."""
+
+    skipped: Chunk
+    lacking: Mask  # inputs x skipped rows
+
+    def gaps(self, rows: Indices) -> dict[str, Mask]:
+        self.skipped = chunk = some_rows(self.chunk, rows)
+        gaps = {name: np.isnan(values) for name, values in chunk.numbers.items()}
+        gaps |= {name: labels.codes < 0 for name, labels in chunk.labels.items()}
+        self.lacking = np.array([gaps[name] for name in inputs(self.design)])
+        return gaps
+
+
+def _runs(chunk: Chunk, gaps: Mask) -> Runs:
     """Sort rows by their gaps. Those with none, which were skipped for their weight, are left."""
-    names = inputs(design)
-    gaps = np.empty((len(names), chunk.size), bool)
-    for gap, name in zip(gaps, names, strict=True):
-        labels = chunk.labels.get(name)
-        gap[:] = np.isnan(chunk.numbers[name]) if labels is None else labels.codes < 0
     some = np.flatnonzero(gaps.any(axis=1))
     words = np.zeros((-(-len(some) // 16), chunk.size), np.uint16)  # which NumPy sorts by radix
     for bit, column in enumerate(some.tolist()):
@@ -60,11 +69,11 @@ def _runs(design: Design, chunk: Chunk) -> Runs:
 
 
 def _tally_patterns(design: Design, large: bool, listwise: bool, chunk: Chunk) -> Patterns:
-    rows = Rows(design, chunk, large)
+    rows = _SortingRows(design, chunk, large)
     complete = tally_rows(rows)
     if listwise or not complete.omitted.incomplete:
         return Patterns(complete)
-    runs = _runs(design, some_rows(chunk, np.flatnonzero(rows.skip)))
+    runs = _runs(rows.skipped, rows.lacking)
     if len(runs.lacks) > _room(design):
         return Patterns(complete)
     form = Stacked if all(design.plain) and not design.factor_sets else Separate
