@@ -17,10 +17,10 @@ _NOISE = 2e-15  # of a standard deviation: what is left of a mean or correlation
 
 def correlations(cross: DD) -> Floats:
     """Cross-products scaled to a unit diagonal; NaN for a column that does not vary."""
-    length = np.sqrt(cross.hi.diagonal().clip(0))
-    length = np.where(length > 0, length, nan)
-    matrix = (cross.hi / length / length[:, None]).clip(-1, 1)
-    np.fill_diagonal(matrix, length / length)
+    squares = cross.hi.diagonal()
+    length = np.sqrt(np.where(squares > 0, squares, nan))
+    matrix = (cross.hi / length / length[:, None]).clip(-1.0, 1.0)
+    matrix.flat[:: len(length) + 1] = length / length
     return matrix
 
 
@@ -38,7 +38,7 @@ class Derivation:
     def kept(self) -> NDArray[np.intp]:
         return np.flatnonzero(self.estimate.model.solution.kept)
 
-    @property
+    @cached_property
     def p(self) -> int:
         return len(self.kept)
 
