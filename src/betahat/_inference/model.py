@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -17,10 +18,12 @@ from betahat._design.design import Design
 from betahat._design.effects import Absorbed, Lookups
 from betahat._design.projection import Projection
 from betahat._design.tally import Tally
+from betahat._engines.threads import serial_blas
 from betahat._errors import BetahatError, count, listing
 from betahat._sources.chunk import FLOAT64_ROUNDING
 
 INTERCEPT = "Intercept"
+_SERIAL_SOLVE = range(48, 800)  # predictors; BLAS would wake threads for these and gain little
 
 
 def not_with_absorbed(what: str) -> BetahatError:
@@ -278,5 +281,6 @@ def solve_coded(
     if np.count_nonzero(flat):
         cross, columns = cross.copy(), p + np.flatnonzero(flat)
         cross[columns] = cross[:, columns] = 0.0
-    solution = solve(cross, p, noise, tally.nobs)
+    with serial_blas() if p in _SERIAL_SOLVE else nullcontext():
+        solution = solve(cross, p, noise, tally.nobs)
     return Model(design, tally, coding, moments, cross, noise, solution, absorbed)
