@@ -74,6 +74,14 @@ def polars_ds_se(rows, kind):
     return np.roll(table[f"{kind}_se"], 1)
 
 
+def polars_ds_residuals(rows):
+    import polars_ds
+
+    names = [f"x{j}" for j in range(1, 11)]
+    fit = polars_ds.lin_reg(*names, target="y", add_bias=True, return_pred=True)
+    return polars_frame(rows, 10).select(fit.alias("fit")).unnest("fit")["resid"]
+
+
 def ours(rows):
     return bh.ols_arrays(*arrays(rows, 10))
 
@@ -148,6 +156,14 @@ def diagnostics(rows, size, goal):
         }[name]()
 
     yield Race(
+        f"residuals, {size}",
+        lambda: ours(rows).residuals(),
+        {
+            "statsmodels": lambda: statsmodels_fit(rows).resid,
+            "polars-ds": partial(polars_ds_residuals, rows),
+        },
+    )
+    yield Race(
         f"influence table, {size}",
         lambda: ours(rows).diagnostics.influence()["leverage"],
         {"statsmodels": influence},
@@ -205,6 +221,9 @@ def races():
     yield from covariances(MILLION, "1M x 10", {"HC1": 2, "HC3": 3, "cluster": 3})
     yield from diagnostics(MILLION, "1M x 10", goal=3)
     yield from anova(MILLION, "1M rows")
+    for rows in 100_000, 10_000:
+        yield from covariances(rows, f"{rows:,} x 10", {"HC1": 2, "HC3": 2, "cluster": 2})
+        yield from diagnostics(rows, f"{rows:,} x 10", goal=2)
     yield from covariances(1000, "1,000 x 10", {"HC1": 2, "HC3": 2, "cluster": 2})
     yield from diagnostics(1000, "1,000 x 10", goal=2)
     yield from anova(1000, "1,000 rows")

@@ -123,6 +123,13 @@ class Projection:
 
     def __call__(self, rows: Rows) -> Floats:
         """The outputs (outputs x rows), NaN in skipped rows."""
+        result = rounded(self.unrounded(rows))
+        if np.count_nonzero(rows.skip):
+            result[:, rows.skip] = np.nan
+        return result
+
+    def unrounded(self, rows: Rows) -> Any:
+        """The outputs, in extended precision if it is `exact`, and arbitrary in skipped rows."""
         blocks, columns = rows.blocks, rows.columns(self.exact)
         numeric = self.numeric[:, : rows.width + 1]
         shift = self.shift[: rows.width]
@@ -136,10 +143,7 @@ class Projection:
                 _add_lookups(total, table, block.codes, times)
         for table, codes in zip(self.effects.tables if self.effects else (), absorbed, strict=True):
             _add_lookups(total, table, codes, None)
-        result = rounded(total)
-        if rows.skip.any():
-            result[:, rows.skip] = np.nan
-        return result
+        return total
 
 
 def _add_lookups(total: Any, table: DD, codes: Codes, times: Column | None) -> None:

@@ -81,7 +81,7 @@ def _fit(
         require_rows_for_sandwich(source)  # before the first pass uses up a stream
     design = learn(bind(formula, source, weights, freq, clusters, not_in_dot), source)
     model = fit_design(design, source)
-    return result(model, covariance(model, kind, source), source, several)
+    return result(*covariance(model, kind, source), source, several)
 
 
 def ols_arrays(

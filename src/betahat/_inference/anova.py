@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat._core.dd import Floats
+from betahat._core.dd import DD
 from betahat._errors import BetahatError, listing
 from betahat._inference import distributions
+from betahat._inference.directions import whitened
 from betahat._inference.estimate import Estimate
 from betahat._inference.model import Model, solve_model
-from betahat._inference.restrictions import Restrictions, complement, removal, whitened
+from betahat._inference.restrictions import Restrictions, complement, effects_of, removal
 
 
 class _Line(NamedTuple):
@@ -23,9 +24,8 @@ class _Line(NamedTuple):
     f: float
 
     @staticmethod
-    def of(estimate: Estimate, lost: Restrictions, tested: Restrictions | None = None) -> _Line:
-        df = len(lost.gaps)
-        return _Line(df, float(lost.gaps @ lost.gaps) if df else nan, (tested or lost).f(estimate))
+    def of(estimate: Estimate, lost: Restrictions, given: Restrictions | None = None) -> _Line:
+        return _Line(lost.df, lost.sum_sq if lost.df else nan, lost.f(estimate, given))
 
 
 def term_columns(model: Model) -> list[list[int]]:
@@ -37,13 +37,10 @@ def term_columns(model: Model) -> list[list[int]]:
 
 
 def _sequential(estimate: Estimate) -> Iterator[_Line]:
-    """The orthonormal coordinates are built in the terms' order, so each term owns some."""
+    """Each term after those before it."""
     model = estimate.model
     for columns in term_columns(model):
-        kept = [j for j in columns if model.solution.kept[j]]
-        directions = np.equal.outer(np.add(kept, model.intercept), np.arange(len(model.names)))
-        effects = model.solution.effects[kept, estimate.response]
-        yield _Line.of(estimate, Restrictions(directions.astype(float), effects))
+        yield _Line.of(estimate, effects_of(model, estimate.response, columns))
 
 
 def _marginal(estimate: Estimate) -> Iterator[_Line]:
@@ -61,23 +58,20 @@ def _marginal(estimate: Estimate) -> Iterator[_Line]:
         if not above:
             yield _Line.of(estimate, both)
             continue
-        higher = removal(model, response, above).directions
-        lost = tested = both.combined(complement(higher @ both.directions.T))
-        if estimate.covariance.meat is not None:
-            # As in car: test what is uncorrelated with the higher terms under this covariance.
-            tested = both.combined(complement(estimate.times_meat(higher) @ both.directions.T))
-        yield _Line.of(estimate, lost, tested)
+        higher = removal(model, response, above)
+        lost = both.combined(complement(higher.directions.hi @ both.directions.hi.T))
+        yield _Line.of(estimate, lost, higher)
 
 
-def _rotation(model: Model, recoded: Model) -> Floats:
+def _rotation(model: Model, recoded: Model) -> DD:
     """From one coding's orthonormal coordinates to another's."""
     joint = replace(model.coding, predictors=model.coding.predictors + recoded.coding.predictors)
     moments = joint.moments(model.tally.summary)
     cross = moments.cross if model.intercept else moments.about_zero()
     between = cross[: model.p, model.p : model.p + recoded.p]
-    rotation = np.eye(len(recoded.names), len(model.names))
+    rotation = DD(np.eye(len(recoded.names), len(model.names)))
     slopes = slice(model.intercept, None)
-    rotation[slopes, slopes] = recoded.solution.whiten(whitened(model, between).T)
+    rotation[slopes, slopes] = whitened(recoded, whitened(model, between).T)
     return rotation
 
 
@@ -109,11 +103,13 @@ def _partial(estimate: Estimate) -> Iterator[_Line]:
     """Each term after all the others."""
     model, rotation = _sum_coded(estimate.model), None
     if model is not estimate.model and estimate.covariance.meat is not None:
+        if estimate.covariance.meat_low is not None:
+            model = model.in_extended_precision()
         rotation = _rotation(estimate.model, model)
     for columns in term_columns(model):
         lost = removal(model, estimate.response, columns)
         if rotation is not None:
-            lost = lost._replace(directions=lost.directions @ rotation)
+            lost = Restrictions(lost.directions @ rotation, lost.gaps)
         yield _Line.of(estimate, lost)
 
 

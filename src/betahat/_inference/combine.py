@@ -124,7 +124,7 @@ def _combined(design: Design, parts: Sequence[Part], kind: Any, progress: bool |
     model, source = solve_model(design, tally), _all_rows(parts, kind != "iid")
     if source is not None:
         model = _measured(model, open_data(source, progress=progress))
-    return model, covariance(model, kind, source), source
+    return *covariance(model, kind, source), source
 
 
 def _dropping(design: Design, tally: Tally) -> set[str]:

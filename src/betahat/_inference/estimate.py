@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat._core.dd import Floats
+from betahat._core.dd import DD, Floats
 from betahat._inference import distributions
 from betahat._inference.model import Model
+from betahat._inference.restrictions import effects_of
 
 
 class Covariance(NamedTuple):
@@ -23,6 +24,12 @@ class Covariance(NamedTuple):
     df: int | None = None  # of t and F, if not the residual degrees of freedom
     notes: tuple[str, ...] = ()
     matrix: Floats | None = None  # B M B' itself, where there is a meat, with all of its digits
+    meat_low: Floats | None = None  # the meat's low parts where they matter; never saved
+
+    def exact_meat(self, response: int) -> DD | None:
+        if self.meat is None or self.meat_low is None or not self.meat_low[response].any():
+            return None
+        return DD(self.meat[response], self.meat_low[response])
 
 
 class Stats(NamedTuple):
@@ -54,17 +61,6 @@ class Stats(NamedTuple):
 
 def _ratio(top: float, bottom: float) -> float:
     return top / bottom if bottom > 0 else nan
-
-
-def wald_f(gap: Floats, variance: Floats) -> float:
-    """`gap' inverse(variance) gap / len(gap)`; NaN if the variance is singular."""
-    spread = np.sqrt(variance.diagonal().clip(0))
-    if not len(gap) or not (spread > 0).all():
-        return nan
-    values, vectors = np.linalg.eigh(variance / np.outer(spread, spread))
-    if values[0] <= 1e-12 * values[-1]:
-        return nan
-    return float(((gap / spread) @ vectors) ** 2 @ (1 / values)) / len(gap)
 
 
 @dataclass(frozen=True)
@@ -141,11 +137,9 @@ class Estimate:
         return np.column_stack([self.coef - margin, self.coef + margin])
 
     def _overall_f(self, effects: Floats) -> float:
-        model, meat = self.model, self.covariance.meat
-        if meat is None:
+        if self.covariance.meat is None:
             return _ratio(float(effects @ effects), len(effects) * self.variance)
-        slopes = model.intercept + np.flatnonzero(model.solution.kept)
-        return wald_f(effects, meat[self.response][np.ix_(slopes, slopes)])
+        return effects_of(self.model, self.response, range(self.model.p)).f(self)
 
     @cached_property
     def stats(self) -> Stats:

@@ -28,11 +28,11 @@ def with_covariance(model: Model, vcov: Any, source: Source | None) -> tuple[Mod
     """Another covariance. Rows without a cluster id leave, as if it had been asked for at first."""
     kind = kind_of(vcov)
     try:
-        return model, covariance(model, kind, source)
+        return covariance(model, kind, source)
     except MissingIdsError:
         assert isinstance(kind, Cluster)
         assert source is not None
         required = tuple(dict.fromkeys(model.design.required + kind.columns))
         types = {**model.design.types, **{name: source.column_type(name) for name in required}}
         model = fit_design(replace(model.design, required=required, types=types), source)
-        return model, covariance(model, kind, source)
+        return covariance(model, kind, source)

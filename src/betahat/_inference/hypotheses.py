@@ -101,7 +101,7 @@ def _independent(matrix: Floats, values: Floats) -> tuple[Floats, Floats]:
 
 def _tested(name: str, estimate: Estimate, restrictions: Restrictions) -> Significance:
     stat = restrictions.f(estimate)
-    result = Significance.f(name, stat, len(restrictions.gaps), estimate.df)
+    result = Significance.f(name, stat, restrictions.df, estimate.df)
     if not isnan(stat):
         robust = estimate.covariance.meat is not None
         return result._replace(note=f"Errors: {estimate.covariance.label}." * robust)

@@ -2,27 +2,66 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat._core.dd import Floats
+from betahat._core.dd import DD, Floats
 from betahat._design.design import require_columns
 from betahat._design.projection import Projection
 from betahat._design.rows import Rows
 from betahat._engines import row_outputs
 from betahat._errors import BetahatError
+from betahat._inference.directions import along
 from betahat._inference.estimate import Estimate
 from betahat._inference.extrapolation import Extrapolation
 from betahat._inference.leverage import Leverage
 from betahat._inference.passes import open_new
 from betahat._inference.prediction import Predictor
+from betahat._inference.wald import LEAST_SHARE
 from betahat._sources.chunk import Request, Source
 
 COLUMNS = ("fit", "se_fit", "conf_lo", "conf_hi", "pred_lo", "pred_hi", "extrapolates")
+
+
+class _Form(NamedTuple):
+    """A robust covariance, and the coordinates of the rows that it applies to."""
+
+    coordinates: Projection
+    matrix: Floats
+
+
+def _forms(estimate: Estimate) -> list[_Form]:
+    """One form, or two if each cancels for some rows."""
+    model, covariance, j = estimate.model, estimate.covariance, estimate.response
+    if covariance.meat is None or covariance.matrix is None:
+        return []
+    if (meat := covariance.exact_meat(j)) is not None:
+        # Along its eigenvectors, nothing cancels. They are orthogonal only to float64.
+        axes = DD(np.linalg.eigh(meat.hi)[1].T)
+        inverse = axes + (np.eye(len(meat.hi)) - axes @ axes.T).hi @ axes.hi
+        return [_Form(along(replace(model, exact=True), inverse), (axes @ meat @ axes.T).hi)]
+    forms, matrix = [_Form(model.whitener, covariance.meat[j])], covariance.matrix[j]
+    terms = (model.basis * model.basis).dot(covariance.meat[j].diagonal())
+    if np.count_nonzero(matrix.diagonal() < LEAST_SHARE * terms):
+        # A model file has no low parts, but its matrix has all the digits of each coefficient.
+        columns = np.eye(len(matrix), model.p + len(model.responses), -model.intercept)
+        means = DD.concatenate([DD(np.ones(int(model.intercept))), model.moments.mean[: model.p]])
+        forms.append(_Form(model.project(DD(columns), means, np.zeros(len(matrix))), matrix))
+    return forms
+
+
+def _robust_variance(forms: list[_Form], rows: Rows) -> Floats:
+    """Each row's variance, by the form whose terms are the smallest."""
+    coordinates = [(form.coordinates(rows), form.matrix) for form in forms]
+    variances = [np.einsum("ij,ij->j", matrix @ z, z) for z, matrix in coordinates]
+    if len(forms) > 1:
+        terms = [matrix.diagonal() @ (z * z) for z, matrix in coordinates]
+        variances[0] = np.where(terms[1] < terms[0], variances[1], variances[0])
+    return np.maximum(variances[0], 0)
 
 
 @dataclass(frozen=True)
@@ -30,7 +69,7 @@ class _Intervals:
     """A chunk and its predictions -> `COLUMNS` x rows."""
 
     leverage: Leverage
-    sandwich: tuple[Projection, Floats] | None  # a robust covariance's coordinates and meat
+    sandwich: list[_Form]  # none for classical errors
     extrapolation: Extrapolation
     variance: float
     critical: float
@@ -52,12 +91,9 @@ class _Intervals:
 
     def __call__(self, rows: Rows, predictions: Floats) -> Floats:
         leverage = self.leverage(rows)
-        if self.sandwich is None:
-            spread = leverage * self.variance
-        else:
-            whitener, meat = self.sandwich
-            z = whitener(rows)
-            spread = np.einsum("ij,ij->j", meat @ z, z).clip(0)
+        spread = (
+            _robust_variance(self.sandwich, rows) if self.sandwich else leverage * self.variance
+        )
         result = np.empty((len(COLUMNS), len(spread)))
         result[0] = fit = predictions[0]
         np.sqrt(spread, out=result[1])
@@ -92,7 +128,7 @@ def interval_predictor(
     leverage = Leverage.of(model)
     intervals = _Intervals(
         leverage,
-        None if meat is None else (model.whitener, meat[estimate.response]),
+        _forms(estimate),
         Extrapolation.of(model),
         estimate.variance,
         estimate.critical_t(level),

@@ -156,7 +156,7 @@ class Model:
     def _rms(self, squares: Floats) -> Floats:
         return np.sqrt(squares / self.moments.weight.hi)
 
-    def _effects_of(self, matrix: DD) -> Iterator[DD]:
+    def effects_of(self, matrix: DD) -> Iterator[DD]:
         """The absorbed effects of combinations of the predictors and responses."""
         if not self.absorbed:
             return
@@ -179,7 +179,7 @@ class Model:
     def effects(self) -> tuple[DD, ...]:
         """For each absorbed factor, responses x levels."""
         saved = self.absorbed.saved_effects if self.absorbed else ()
-        return saved or tuple(self._effects_of(self._residual_matrix))
+        return saved or tuple(self.effects_of(self._residual_matrix))
 
     @cached_property
     def predictor(self) -> Projection:
@@ -206,27 +206,11 @@ class Model:
             at_mean[0] = self.basis[0, 0]
         elif not self.centred:
             at_mean[:] = self.solution.whiten(self.moments.mean[: self.p, None])[:, 0]
-        return self.project(matrix, DD(at_mean), self._rms(np.ones(k)), self._effects_of(-matrix))
+        return self.project(matrix, DD(at_mean), self._rms(np.ones(k)), self.effects_of(-matrix))
 
     def in_extended_precision(self) -> Model:
         solution = solve(self.cross, self.p, self.noise, self.nobs, exact=True)
         return replace(self, solution=solution._replace(sse=self.solution.sse), exact=True)
-
-    def influence(self, coefficients: NDArray[np.intp]) -> Projection:
-        """Rows -> some rows of inverse(X'WX) x: how a row's score moves those coefficients."""
-        whitener, p = DD.of(self.solution.whitener), self.p
-        size = power_of_two(np.abs(whitener.hi).max(axis=0, initial=0))
-        whitener = whitener.rescaled(1 / size)
-        mean = (whitener @ self.moments.mean[:p, None].rescaled(size[:, None])).T
-        basis = DD.concatenate([-mean, whitener.T.rescaled(size[:, None])])  # intercept first
-        basis = basis[coefficients if self.intercept else coefficients + 1]
-        matrix = DD.zeros(len(coefficients), p + len(self.responses))
-        matrix[:, :p] = (basis @ whitener).rescaled(size)
-        if self.centred:
-            at_mean = (1 / self.moments.weight) * (1.0 * (coefficients < self.intercept))
-        else:
-            at_mean = (basis @ mean.T)[:, 0]
-        return self.project(matrix, at_mean, np.ones(len(coefficients)), self._effects_of(-matrix))
 
     @property
     def explained_scale(self) -> Floats:

@@ -8,7 +8,7 @@ from operator import add
 
 import numpy as np
 
-from betahat._core.dd import Floats
+from betahat._core.dd import DD, Floats
 from betahat._core.moments import Moments
 from betahat._design.design import Design
 from betahat._design.projection import Projection
@@ -170,7 +170,7 @@ def _from_rows(large: Estimate, small: Estimate, source: Source | None) -> Restr
         raise _different_rows("their columns of the same name hold different values")
     if ((inner * inner).sum(axis=0) < 1 - _CLOSE).any() or abs(rise - gaps @ gaps) > slack:
         raise _not_nested()
-    everything = Restrictions(np.eye(len(large.model.names))[large.model.kept], gaps)
+    everything = Restrictions(DD(np.eye(len(large.model.names))[large.model.kept]), DD(gaps))
     return everything.combined(complement(inner.T))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from betahat._errors import BetahatError
@@ -31,11 +32,11 @@ def require_rows_for_sandwich(source: Source | None) -> Source:
     return require_source(source, "A robust covariance")
 
 
-def covariance(model: Model, vcov: Any, source: Source | None) -> Covariance:
-    """The covariance that `vcov` names."""
+def covariance(model: Model, vcov: Any, source: Source | None) -> tuple[Model, Covariance]:
+    """The covariance that `vcov` names, and the model, with more digits if that needs them."""
     kind = kind_of(vcov)
     if kind == "iid":
-        return Covariance()
+        return model, Covariance()
     source = require_rows_for_sandwich(source)
     if model.absorbed and (isinstance(kind, Hac) or kind in ("HC2", "HC3")):
         raise BetahatError(
@@ -45,6 +46,4 @@ def covariance(model: Model, vcov: Any, source: Source | None) -> Covariance:
     if model.df_resid <= 0:
         raise BetahatError("Robust errors need more rows than coefficients.")
     family: Any = _FAMILIES.get(type(kind), heteroskedastic)
-    return assemble(
-        model, lambda model, coordinates: family.covariance(model, kind, source, coordinates)
-    )
+    return assemble(model, source, partial(family.summed, kind))

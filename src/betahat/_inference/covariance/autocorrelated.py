@@ -15,10 +15,8 @@ from betahat._design.projection import Projection
 from betahat._design.rows import Rows
 from betahat._errors import BetahatError, count
 from betahat._inference.covariance.kinds import Hac
+from betahat._inference.covariance.scores import Scores, Summed
 from betahat._inference.estimate import Covariance
-from betahat._inference.model import Model
-from betahat._inference.passes import fold_rows
-from betahat._sources.chunk import Source
 
 
 class _Run(NamedTuple):
@@ -64,18 +62,18 @@ def _join(lags: int, a: _Run, b: _Run) -> _Run:
     )
 
 
-def covariance(model: Model, kind: Hac, source: Source, whitener: Projection) -> Covariance:
-    n = model.nobs
+def summed(kind: Hac, scores: Scores) -> Summed:
+    model, whitener, n = scores.model, scores.coordinates, scores.model.nobs
     lags = int(4 * (n / 100) ** (2 / 9) + 1e-9) if kind.lags is None else kind.lags
     if lags >= n:
         raise BetahatError(
             f"{count(lags, 'lag')} need more than the {count(n, 'row')} of this fit."
         )
     copies = min(lags + 1, -(-n // model.tally.rows))
-    width = 3 * whitener.outputs * len(model.responses) * copies
+    width = 3 * whitener.outputs * len(scores.sse) * copies
     join = partial(_join, lags)
-    run = fold_rows(model, source, partial(_run, whitener, lags), join, width=width)
+    run, peak = scores.fold(partial(_run, whitener, lags), join, width=width)
     silence = _Run(np.zeros_like(run.inside), np.zeros_like(run.head), np.zeros_like(run.head))
     meat = join(join(silence, run), silence).inside / (lags + 1)
     label = f"Newey-West (HAC), {count(lags, 'lag')}, in row order"
-    return Covariance(kind, label, meat * (model.solution.sse > 0)[:, None, None])
+    return Summed(meat, peak, Covariance(kind, label))

@@ -17,10 +17,9 @@ from betahat._design.projection import Projection
 from betahat._design.rows import Rows
 from betahat._errors import BetahatError, listing
 from betahat._inference.covariance.kinds import Cluster
+from betahat._inference.covariance.scores import Scores, Summed
 from betahat._inference.estimate import Covariance
-from betahat._inference.model import Model
-from betahat._inference.passes import fold_rows
-from betahat._sources.chunk import Labels, Source
+from betahat._sources.chunk import Labels
 
 FEW_CLUSTERS = 30
 
@@ -29,21 +28,19 @@ class MissingIdsError(BetahatError):
     """A fitted row has no cluster id, so the model must be fitted again without it."""
 
 
-class _Scores(NamedTuple):
+class _Sums(NamedTuple):
     """Scores summed by group. The factors' columns are sparse, as a group meets few levels."""
 
     ids: Sequence[Labels]
     dense: Floats  # (responses x columns) x groups
     sparse: Any  # groups x (responses x the factors' columns), or None
 
-    def regrouped(self, columns: Sequence[int]) -> _Scores:
+    def regrouped(self, columns: Sequence[int]) -> _Sums:
         ids = [self.ids[column] for column in columns]
         return _sum_by(ids, None, self.dense, len(self.dense), self.sparse)
 
 
-def _sum_by(
-    ids: Sequence[Labels], skip: Mask | None, dense: Any, width: int, sparse: Any
-) -> _Scores:
+def _sum_by(ids: Sequence[Labels], skip: Mask | None, dense: Any, width: int, sparse: Any) -> _Sums:
     """Add up the `width` vectors of `dense`, and the rows of `sparse`, by the ids."""
     codes, keys = Keys.of(ids, skip)
     size, codes = len(keys), codes.astype(np.intp)
@@ -60,16 +57,16 @@ def _sum_by(
         membership = csc_array((np.ones(len(codes)), codes, rows), shape).tocsr()
         sparse = (membership @ sparse)[np.flatnonzero(used)]
     if used.all():
-        return _Scores(keys.columns, sums, sparse)
-    return _Scores(keys.take(used).columns, sums[:, used], sparse)
+        return _Sums(keys.columns, sums, sparse)
+    return _Sums(keys.take(used).columns, sums[:, used], sparse)
 
 
 class _State(NamedTuple):
-    parts: list[_Scores]
+    parts: list[_Sums]
     nesting: Nesting | None
 
 
-def _compacted(parts: Sequence[_Scores]) -> _Scores:
+def _compacted(parts: Sequence[_Sums]) -> _Sums:
     if len(parts) == 1:
         return parts[0]
     ids = [stack(column) for column in zip(*(part.ids for part in parts), strict=True)]
@@ -143,7 +140,7 @@ class _Gather:
             (values.ravel(), places.ravel(), np.arange(size + 1) * values.shape[1]), shape
         )
 
-    def meat(self, scores: _Scores, responses: int) -> Floats:
+    def meat(self, scores: _Sums, responses: int) -> Floats:
         size, groups = self.whitener.outputs, scores.dense.shape[1]
         count, meat = len(self.whitener.coding.keys), np.zeros((responses, size, size))
         for j, dense in enumerate(np.split(scores.dense, responses)):
@@ -160,18 +157,19 @@ class _Gather:
         return meat
 
 
-def covariance(model: Model, kind: Cluster, source: Source, whitener: Projection) -> Covariance:
-    names, responses = kind.columns, len(model.responses)
+def summed(kind: Cluster, scores: Scores) -> Summed:
+    model, whitener = scores.model, scores.coordinates
+    names, responses = kind.columns, len(scores.sse)
     gather = _Gather(names, whitener, whitener.exact or model.absorbed is not None)
     width = whitener.outputs if gather.whiten_first else 0
-    state = fold_rows(model, source, gather, _merge, labels=names, width=width)
+    state, peak = scores.fold(gather, _merge, labels=names, width=width)
     finest, sizes = _compacted(state.parts), []
     meat = np.zeros((responses, whitener.outputs, whitener.outputs))
     for ways in range(1, len(names) + 1):
         for subset in combinations(range(len(names)), ways):
-            scores = finest if ways == len(names) else finest.regrouped(subset)
-            meat -= (-1) ** ways * gather.meat(scores, responses)  # inclusion and exclusion
-            sizes.append(scores.dense.shape[1])
+            sums = finest if ways == len(names) else finest.regrouped(subset)
+            meat -= (-1) ** ways * gather.meat(sums, responses)  # inclusion and exclusion
+            sizes.append(sums.dense.shape[1])
     sizes = sizes[: len(names)]
     clusters, n = min(sizes), model.nobs
     if clusters < 2:
@@ -183,10 +181,11 @@ def covariance(model: Model, kind: Cluster, source: Source, whitener: Projection
     if model.absorbed and state.nesting:
         parameters = model.rank + model.absorbed.df_outside(state.nesting.nested())
     meat *= clusters / (clusters - 1) * (n - 1) / (n - parameters)
-    meat *= (model.solution.sse > 0)[:, None, None]
 
     notes = []
     if clusters < FEW_CLUSTERS:
         notes.append(f"With only {clusters} clusters, clustered errors tend to be too small.")
     by = listing(f"{name} ({size:,} clusters)" for name, size in zip(names, sizes, strict=True))
-    return Covariance(kind, f"clustered by {by}", meat, clusters - 1, tuple(notes))
+    return Summed(
+        meat, peak, Covariance(kind, f"clustered by {by}", None, clusters - 1, tuple(notes))
+    )

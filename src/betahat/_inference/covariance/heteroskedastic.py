@@ -3,71 +3,108 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from math import inf
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from betahat._core.columns import Columns
 from betahat._core.dd import DD, Floats, congruence
 from betahat._core.levels import LevelSums
-from betahat._core.summary import Summary, summarise
+from betahat._core.summary import Summary, exceeds, summarise
 from betahat._design.projection import Projection
 from betahat._design.rows import Rows
 from betahat._errors import BetahatError
+from betahat._inference.covariance.scores import Scores, Summed
+from betahat._inference.directions import along
 from betahat._inference.estimate import Covariance
 from betahat._inference.leverage import Leverage
 from betahat._inference.model import Model
-from betahat._inference.passes import fold_rows
-from betahat._sources.chunk import Source
+from betahat._inference.wald import LEAST_SHARE
 
-_ALL_BUT_ONE = 1 - 1e-9  # a leverage above this leaves only rounding in the residual
+# Of 1 - leverage.
+_NO_ROOM = 1e-9  # below this, only rounding is left in the residual
+_LITTLE_ROOM = 1e-3  # below this, float64 leaves it too few digits
+
+
+class _Part(NamedTuple):
+    sums: Any  # for each response, the meat or a `Summary` to make it from
+    least_room: float
+
+    def merge(self, other: _Part) -> _Part:
+        room = min(self.least_room, other.least_room)
+        if isinstance(self.sums, np.ndarray):
+            return _Part(self.sums + other.sums, room)
+        return _Part(list(map(Summary.merge, self.sums, other.sums)), room)
+
+
+@dataclass(frozen=True)
+class _Room:
+    """Rows -> 1 - leverage."""
+
+    kind: str
+    leverage: Leverage
+    exact: Projection | None  # the orthonormal coordinates, for rows whose leverage is near 1
+
+    def __call__(self, rows: Rows) -> Floats:
+        hat = self.leverage(rows)
+        room = 1 - (hat if rows.analytic is None else hat * rows.analytic)
+        if not len(near := np.flatnonzero(room < _LITTLE_ROOM)):
+            return room
+        if self.exact is not None:
+            z = self.exact.unrounded(rows)[:, near]
+            weights = 1.0 if rows.analytic is None else rows.analytic[near]
+            room[near] = (1 - (z * z).sum() * weights).hi
+        elif len(alone := near[room[near] < _NO_ROOM]):
+            raise BetahatError(
+                f"{self.kind} is undefined, because {rows.chunk.place(int(alone[0]))} has a "
+                "leverage of 1: it alone decides a coefficient, as the only row of a level does. "
+                "Use 'HC1', or merge or leave out such levels."
+            )
+        return room
 
 
 @dataclass(frozen=True)
 class _Reweigh:
     units: Floats  # of the residuals, so that the new weights are near 1
-    leverage: Leverage | None
-    kind: str
-    within: Projection | None  # with absorbed effects, the columns to use in place of the design's
+    room: _Room | None
+    coordinates: Projection | None  # to multiply out, in place of summarising the design's columns
 
-    def __call__(self, rows: Rows, residuals: Floats) -> list[Summary]:
-        scores = residuals / self.units[:, None]
+    def __call__(self, rows: Rows, residuals: Floats) -> _Part:
+        roots, least_room = residuals / self.units[:, None], 1.0
         if rows.analytic is not None:
-            scores *= rows.analytic
+            roots *= rows.analytic
         if rows.freq is not None:
-            scores *= np.sqrt(rows.freq)
-        if self.leverage is not None:
-            scores /= self._room(rows, self.leverage)
-        if self.within is not None:
-            values = list(self.within(rows))
-            return [summarise(rows.kernels, Columns(values, rows.skip, root)) for root in scores]
+            roots *= np.sqrt(rows.freq)
+        if self.room is not None:
+            room = self.room(rows)
+            roots /= room if self.room.kind == "HC3" else np.sqrt(room)
+            least_room = float(np.fmin.reduce(room, initial=1))
+        if self.coordinates is not None:
+            z = self.coordinates(rows)
+            scores = (rows.without_skipped(z * root) for root in roots)
+            return _Part(np.array([score.dot(score.T) for score in scores]), least_room)
         predictors = rows.without_responses()
         values, rounding = predictors.values(), predictors.rounding()
-        return [
+        summaries = [
             summarise(rows.kernels, Columns(values, rows.skip, root), rows.blocks, rounding)
-            for root in scores
+            for root in roots
         ]
-
-    def _room(self, rows: Rows, leverage: Leverage) -> Floats:
-        hat = leverage(rows)
-        if rows.analytic is not None:
-            hat *= rows.analytic
-        if (alone := hat > _ALL_BUT_ONE).any():
-            raise BetahatError(
-                f"{self.kind} is undefined, because {rows.chunk.place(int(alone.argmax()))} has a "
-                "leverage of 1: it alone decides a coefficient, as the only row of a level does. "
-                "Use 'HC1', or merge or leave out such levels."
-            )
-        return 1 - hat if self.kind == "HC3" else np.sqrt(1 - hat)
+        return _Part(summaries, least_room)
 
 
-def _merge(a: list[Summary], b: list[Summary]) -> list[Summary]:
-    return [first.merge(second) for first, second in zip(a, b, strict=True)]
+def _cancels(product: Floats, terms: Floats) -> bool:
+    """Whether an eigenvalue that is not simply 0 is small beside the terms that leave it."""
+    if terms.max(initial=0) < 10 * product.diagonal().max(initial=0):
+        return False
+    if exceeds(product, LEAST_SHARE * terms):
+        return False
+    shares = np.linalg.eigvalsh(product) / terms.max()
+    return bool(((shares > 1e-14) & (shares < LEAST_SHARE)).any())
 
 
 def _meat(model: Model, whitener: Projection, summary: Summary) -> Floats:
     """The weighted sum of z z', for z the whitener's outputs."""
-    if model.absorbed:
-        return summary.numeric.about_zero().hi
     width = len(model.design.products)
     levels = summary.levels or LevelSums.empty(width)
     if levels.keys:
@@ -79,24 +116,35 @@ def _meat(model: Model, whitener: Projection, summary: Summary) -> Floats:
     )
     gap = mean - np.concatenate([whitener.shift[:width], np.zeros(len(levels.keys))])
     centre = (whitener.numeric[:, 0] + (matrix * gap).T.sum()).hi
-    spread = (
-        congruence(matrix, cross).hi
-        if whitener.cancellation > 100
-        else matrix.hi @ cross.hi @ matrix.hi.T
-    )
-    return spread + weight.hi * np.outer(centre, centre)
+    between = weight.hi * np.outer(centre, centre)
+    meat = matrix.hi @ cross.hi @ matrix.hi.T + between
+    if whitener.cancellation > 100 or _cancels(meat, matrix.hi**2 @ cross.hi.diagonal()):
+        return congruence(matrix, cross).hi + between
+    return meat
 
 
-def covariance(model: Model, kind: str, source: Source, whitener: Projection) -> Covariance:
-    n, sse = model.nobs, model.solution.sse
+def _needs_coordinates(scores: Scores) -> bool:
+    """Summarising the design's own columns pays for factors and for many rows, if it is sound."""
+    model, design = scores.model, scores.model.design
+    # The meat squares the weights, and with them any cancellation that they cause.
+    if model.absorbed or scores.coordinates.cancellation > (1e4 if design.weights else 1e9):
+        return True
+    is_plain = not design.factor_sets and not design.is_large(scores.source)
+    return is_plain or scores.coordinates.outputs == 1
+
+
+def summed(kind: str, scores: Scores) -> Summed:
+    model, coordinates, n, sse = scores.model, scores.coordinates, scores.model.nobs, scores.sse
     units = np.sqrt(np.where(sse > 0, sse, 1) * model.moments.weight.hi) / n
-    leverage = Leverage.of(model) if kind in ("HC2", "HC3") else None
-    reweigh = _Reweigh(units, leverage, kind, whitener if model.absorbed else None)
-    width = whitener.outputs if model.absorbed else 0
-    if leverage:
-        width = leverage.width
-    summaries = fold_rows(model, source, reweigh, _merge, width=width)
-    factors = units**2 * (sse > 0) * (n / model.df_resid if kind == "HC1" else 1)
-    meat = np.array([_meat(model, whitener, summary) for summary in summaries])
-    meat *= factors[:, None, None]
-    return Covariance(kind, f"heteroskedasticity-robust ({kind})", meat)
+    room, is_direct = None, _needs_coordinates(scores)
+    width = 2 * coordinates.outputs if is_direct else 0
+    if kind in ("HC2", "HC3"):
+        exact = along(model, DD(np.eye(len(model.names)))) if model.exact else None
+        room = _Room(kind, Leverage.of(replace(model, exact=False) if exact else model), exact)
+        width += room.leverage.width
+    reweigh = _Reweigh(units, room, coordinates if is_direct else None)
+    (sums, least_room), peak = scores.fold(reweigh, _Part.merge, width=width)
+    meat = sums if is_direct else np.array([_meat(model, coordinates, part) for part in sums])
+    meat *= (units * units * (n / model.df_resid if kind == "HC1" else 1))[:, None, None]
+    peak = inf if least_room < _LITTLE_ROOM else peak / least_room**0.5
+    return Summed(meat, peak, Covariance(kind, f"heteroskedasticity-robust ({kind})"))

@@ -1,0 +1,59 @@
+"""A multi-way covariance can be indefinite. Its negative eigenvalues are then set to 0."""
+
+from __future__ import annotations
+
+from itertools import combinations
+
+import numpy as np
+
+from betahat._core.dd import Floats
+from betahat._inference.model import Model
+
+_MOST_FOR_JACOBI = 50
+
+
+def _jacobi(matrix: Floats) -> tuple[Floats, Floats]:
+    work, vectors = matrix.copy(), np.eye(len(matrix))
+    for _ in range(15):
+        is_diagonal = True
+        for i, j in combinations(range(len(matrix)), 2):
+            if abs(work[i, j]) > 1e-17 * np.sqrt(abs(work[i, i])) * np.sqrt(abs(work[j, j])):
+                gap, is_diagonal = work[j, j] - work[i, i], False
+                angle = np.arctan2(2 * work[i, j] * np.copysign(1, gap), abs(gap)) / 2
+                turn = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
+                for part in work, work.T, vectors:
+                    part[:, [i, j]] = part[:, [i, j]] @ turn
+                work[i, j] = work[j, i] = 0
+        if is_diagonal:
+            break
+    return work.diagonal(), vectors
+
+
+def _eigen(matrix: Floats) -> tuple[Floats, Floats]:
+    """Eigenvalues and vectors that keep the small entries' digits when units differ widely.
+
+    LAPACK's mostly do if the largest entries come first. Jacobi's always do, but slowly.
+    """
+    sizes = np.abs(matrix.diagonal())
+    order = np.argsort(-sizes)
+    values, vectors = np.linalg.eigh(matrix[order][:, order])
+    vectors[order] = vectors.copy()
+    spread = np.sqrt((vectors * vectors).dot(np.abs(values)))
+    errors = np.abs((vectors * values).dot(vectors.T) - matrix)
+    if len(matrix) > _MOST_FOR_JACOBI or (errors <= 1e-13 * spread[:, None] * spread).all():
+        return values, vectors
+    return _jacobi(matrix)
+
+
+def is_indefinite(meat: Floats) -> bool:
+    values = np.linalg.eigvalsh(meat)
+    return len(values) > 0 and values[0] < -1e-12 * values[-1]
+
+
+def repair(model: Model, meat: Floats, matrix: Floats) -> None:
+    """Change one response's meat and covariance in place."""
+    kept = np.ix_(model.kept, model.kept)
+    values, vectors = _eigen(matrix[kept])
+    roots = vectors * np.sqrt(np.maximum(values, 0))
+    whitened = np.linalg.solve(model.basis[kept], roots)
+    matrix[kept], meat[kept] = roots.dot(roots.T), whitened.dot(whitened.T)
