@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from itertools import accumulate, pairwise
+from math import inf, sqrt
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from betahat._core.columns import Codes, Column
-from betahat._core.dd import DD, Floats, bands, rounded
+from betahat._core.columns import Codes, Column, Mask
+from betahat._core.dd import DD, Floats, bands, rounded, two_sum
 from betahat._core.levels import INDICATOR, Block, LevelKey
 from betahat._core.summary import Summary
 from betahat._design.coding import Coding
@@ -21,6 +23,15 @@ from betahat._design.rows import Rows
 from betahat._errors import BetahatError, suggestion
 
 _MOST_CANCELLATION = 1e4  # in float64, which then leaves 12 digits
+
+
+def rounded_whole(design: Design, means: Floats) -> Mask:
+    """Which numeric columns float64 rounds. The others are inputs, which it holds exactly."""
+    if "computed" not in design.memo:
+        design.memo["computed"] = np.array(
+            [name is None or design.types[name].kind == "time" for name in design.plain]
+        )
+    return design.memo["computed"] | (np.abs(means) > 2.0**52)
 
 
 @dataclass(frozen=True)
@@ -36,7 +47,7 @@ class Projection:
 
     @property
     def outputs(self) -> int:
-        return self.numeric.shape[0]
+        return len(self.numeric.hi)
 
     @property
     def exact(self) -> bool:
@@ -51,23 +62,20 @@ class Projection:
 
         `size` is the magnitude of each output that its error should be small beside.
         """
-        numeric, weights = summary.numeric, coding.on_summary(matrix)
-        width, shift = len(design.numeric), numeric.mean.hi
-        # An input is exact, so only its spread counts; a computed column is rounded whole.
-        whole = [name is None or design.types[name].kind == "time" for name in design.plain]
-        squares = np.where(
-            np.array(whole) | (np.abs(shift) > 2**52),
-            numeric.squares(),
-            numeric.cross.hi.diagonal(),
-        )
-        constant = at_mean - weights.hi[:, :width] @ numeric.mean.lo
-        if summary.levels is not None:
-            constant -= (weights[:, width:] * (summary.levels.sums / numeric.weight)).T.sum()
-            squares = np.concatenate([squares, summary.levels.squares()])
-        reach = np.sqrt(weights.hi**2 @ squares / numeric.weight.hi)
-        ratios = np.divide(reach, size, out=np.where(reach > 0, np.inf, 0.0), where=size > 0)
-        dense = DD.concatenate([constant[:, None], weights[:, :width]], axis=1)
-        return Projection(coding, shift, dense, weights[:, width:], float(ratios.max(initial=0)))
+        numeric, levels, width = summary.numeric, summary.levels, len(design.numeric)
+        is_recoded = levels is not None or coding.selection != [*range(len(design.products))]
+        weights = coding.on_summary(matrix) if is_recoded else matrix
+        shift, squares, dense = numeric.mean.hi, numeric.cross.hi.diagonal(), weights[:, :width]
+        if np.count_nonzero(whole := rounded_whole(design, shift)):
+            squares = np.where(whole, numeric.squares(), squares)
+        constant = DD(*two_sum(at_mean.hi, at_mean.lo - dense.hi.dot(numeric.mean.lo)))
+        if levels is not None:
+            constant -= (weights[:, width:] * (levels.sums / numeric.weight)).T.sum()
+            squares = np.concatenate([squares, levels.squares()])
+        reach = zip((weights.hi * weights.hi).dot(squares).tolist(), size.tolist(), strict=True)
+        most = max((terms / s / s if s > 0 else inf for terms, s in reach if terms > 0), default=0)
+        dense = DD.concatenate([constant[:, None], dense], axis=1)
+        return Projection(coding, shift, dense, weights[:, width:], sqrt(most / numeric.weight.hi))
 
     def take(self, outputs: Sequence[int]) -> Projection:
         if len(outputs) == self.outputs:
@@ -131,9 +139,8 @@ class Projection:
     def unrounded(self, rows: Rows) -> Any:
         """The outputs, in extended precision if it is `exact`, and arbitrary in skipped rows."""
         blocks, columns = rows.blocks, rows.columns(self.exact)
-        numeric = self.numeric[:, : rows.width + 1]
-        shift = self.shift[: rows.width]
-        total = rows.kernels.combine(columns, shift, numeric if self.exact else numeric.hi)
+        numeric = (self.numeric if self.exact else self.numeric.hi)[:, : rows.width + 1]
+        total = rows.kernels.combine(columns, self.shift[: rows.width], numeric)
         # Only now is it known which rows are incomplete, and so may have unknown levels.
         absorbed = self.effects.codes(rows) if self.effects else []
         for number, block in enumerate(blocks):
@@ -144,6 +151,28 @@ class Projection:
         for table, codes in zip(self.effects.tables if self.effects else (), absorbed, strict=True):
             _add_lookups(total, table, codes, None)
         return total
+
+
+class Joint(NamedTuple):
+    """Several projections of one model. Where it can, it reads the columns once for them all."""
+
+    parts: Sequence[Projection]
+    outputs: Sequence[slice] | None = None  # of each, if they have been made into one
+
+    @staticmethod
+    def of(first: Projection, *others: Projection) -> Joint:
+        parts = first, *others
+        if not others or first.effects or any(other.exact != first.exact for other in others):
+            return Joint(parts)
+        numeric = DD.concatenate([part.numeric for part in parts])
+        levels = DD.concatenate([part.levels for part in parts])
+        ends = pairwise(accumulate((part.outputs for part in parts), initial=0))
+        whole = Projection(first.coding, first.shift, numeric, levels, first.cancellation)
+        return Joint([whole], [slice(*pair) for pair in ends])
+
+    def __call__(self, rows: Rows) -> list[Floats]:
+        values = [part(rows) for part in self.parts]
+        return values if self.outputs is None else [values[0][own] for own in self.outputs]
 
 
 def _add_lookups(total: Any, table: DD, codes: Codes, times: Column | None) -> None:

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from math import nan, sqrt
+from itertools import pairwise
+from math import frexp, isnan, nan, sqrt
 from operator import add
 from typing import NamedTuple
 
@@ -22,7 +23,7 @@ from betahat._errors import BetahatError
 from betahat._inference import auxiliary
 from betahat._inference.auxiliary import Explained
 from betahat._inference.estimate import Estimate
-from betahat._inference.influence import Pearson, total
+from betahat._inference.influence import Pearson
 from betahat._inference.passes import fold_rows
 from betahat._inference.serial import Lagged
 from betahat._inference.significance import Significance
@@ -35,13 +36,14 @@ _MOST_LAGS = 1_000
 
 
 def standard_fitted(estimate: Estimate) -> Projection:
-    """Rows -> fitted values less offsets, of size 1, and centred if the model holds a constant.
+    """Rows -> fitted values less offsets, near 1 in size, and centred if there is a constant.
 
     Powers of these add the same to the model as powers of the raw values, and keep their digits.
     """
     model, j = estimate.model, estimate.response
     weight, slopes = float(model.moments.weight.hi), model.solution.slopes[:, j]
-    squares, at_mean = estimate.stats.ssm, DD.zeros(1)
+    effects = model.solution.effects[:, j]
+    squares, at_mean = float(effects.dot(effects)), DD.zeros(1)
     if not model.intercept:
         constant = model.solution.whiten(model.moments.mean[: model.p, None])
         if 1 - weight * (constant**2).sum() > 1e-13:
@@ -49,9 +51,9 @@ def standard_fitted(estimate: Estimate) -> Projection:
         else:
             cross = model.moments.cross[: model.p, : model.p]
             squares = float((slopes[None] @ cross @ slopes[:, None]).hi[0, 0])
-    scale = sqrt(weight / squares) if squares > 1e-24 * estimate.sse else 0.0
+    scale = 2.0 ** -frexp(sqrt(squares / weight))[1] if squares > 1e-24 * estimate.sse else 0.0
     matrix = DD.concatenate([slopes, DD.zeros(len(model.responses))])[None]
-    return model.project(matrix * scale, at_mean * scale, np.ones(1))
+    return model.project(matrix.rescaled(scale), at_mean.rescaled(scale), np.ones(1))
 
 
 @dataclass(frozen=True)
@@ -67,11 +69,9 @@ class _BreuschPagan:
 @dataclass(frozen=True)
 class _White:
     pearson: Pearson
-    coordinates: Projection
     scale: float
 
-    def __call__(self, rows: Rows, residuals: Floats) -> Summary:
-        z = self.coordinates(rows)
+    def __call__(self, rows: Rows, residuals: Floats, z: Floats) -> Summary:
         z *= self.scale
         products = [product for j in range(len(z)) for product in z[j] * z[j:]]
         return auxiliary.summarise_alone(rows, [*z, *products, self.pearson(rows, residuals) ** 2])
@@ -91,7 +91,7 @@ def breusch_pagan(estimate: Estimate, source: Source) -> Significance:
     name, model = "Breusch-Pagan test", estimate.model
     if estimate.is_exact:
         return Significance.undefined(name, EXACT)
-    visit = _BreuschPagan(Pearson.of(estimate), model.whitener.exact)
+    visit = _BreuschPagan(Pearson.of(estimate), auxiliary.needs_exact_columns(model))
     summary = fold_rows(model, source, visit, Summary.merge, width=2)
     return spread_test(name, estimate, auxiliary.regress_beside(model, summary, added_only=False))
 
@@ -109,12 +109,9 @@ def white(estimate: Estimate, source: Source, fitted: bool = False) -> Significa
         return Significance.undefined(name, EXACT)
     if not slopes:
         return spread_test(name, estimate, Explained(0, nan, nan))
-    if fitted:
-        visit = _White(Pearson.of(estimate), standard_fitted(estimate), 1.0)
-    else:
-        scale = sqrt(model.moments.weight.hi)
-        visit = _White(Pearson.of(estimate), model.whitener.take(slopes), scale)
-    summary = fold_rows(model, source, visit, Summary.merge, width=size + 2)
+    visit = _White(Pearson.of(estimate), 1.0 if fitted else sqrt(model.moments.weight.hi))
+    beside = [standard_fitted(estimate) if fitted else model.whitener.take(slopes)]
+    summary = fold_rows(model, source, visit, Summary.merge, width=size + 2, beside=beside)
     return spread_test(name, estimate, auxiliary.regress_alone(summary))
 
 
@@ -123,21 +120,19 @@ class Curvature:
     """Rows -> the summary for regressing the residuals on the square and cube of the fit."""
 
     pearson: Pearson
-    fitted: Projection
     exact: bool
 
     @staticmethod
     def of(estimate: Estimate) -> Curvature:
-        exact = estimate.model.whitener.exact
-        return Curvature(Pearson.of(estimate), standard_fitted(estimate), exact)
+        return Curvature(Pearson.of(estimate), auxiliary.needs_exact_columns(estimate.model))
 
-    def extras(self, rows: Rows, residuals: Floats) -> list[Floats]:
-        [fitted] = self.fitted(rows)
-        square = fitted * fitted
-        return [square, square * fitted, residuals[self.pearson.response] * self.pearson.scale]
+    def extras(self, residuals: Floats, fitted: Floats) -> list[Floats]:
+        """`fitted` is the output of `standard_fitted`."""
+        square = fitted[0] * fitted[0]
+        return [square, square * fitted[0], residuals[self.pearson.response] * self.pearson.scale]
 
-    def __call__(self, rows: Rows, residuals: Floats) -> Summary:
-        return auxiliary.summarise_beside(rows, self.extras(rows, residuals), True, self.exact)
+    def __call__(self, rows: Rows, residuals: Floats, fitted: Floats) -> Summary:
+        return auxiliary.summarise_beside(rows, self.extras(residuals, fitted), True, self.exact)
 
 
 def curvature_test(estimate: Estimate, found: Explained) -> Significance:
@@ -153,8 +148,8 @@ def curvature_test(estimate: Estimate, found: Explained) -> Significance:
 def reset(estimate: Estimate, source: Source) -> Significance:
     if estimate.is_exact:
         return Significance.undefined("RESET", EXACT)
-    model = estimate.model
-    summary = fold_rows(model, source, Curvature.of(estimate), Summary.merge, width=4)
+    model, visit, beside = estimate.model, Curvature.of(estimate), [standard_fitted(estimate)]
+    summary = fold_rows(model, source, visit, Summary.merge, width=4, beside=beside)
     return curvature_test(estimate, auxiliary.regress_beside(model, summary, added_only=True))
 
 
@@ -164,14 +159,13 @@ class Neighbours:
 
     pearson: Pearson
     order: int = 1
-    coordinates: Projection | None = None
 
-    def __call__(self, rows: Rows, residuals: Floats) -> Lagged:
+    def __call__(self, rows: Rows, residuals: Floats, z: Floats | None = None) -> Lagged:
         series = self.pearson(rows, residuals)[None]
-        if self.coordinates is not None:
-            z = self.coordinates(rows)
-            series = np.vstack([series, z if rows.analytic is None else z * np.sqrt(rows.analytic)])
-        used = series.compress(~rows.skip, axis=1) if rows.skip.any() else series
+        if z is not None:
+            z = z if rows.analytic is None else z * np.sqrt(rows.analytic)
+            series = np.concatenate([series, z])
+        used = series.compress(~rows.skip, axis=1) if np.count_nonzero(rows.skip) else series
         return Lagged.of(used, self.order)
 
 
@@ -203,8 +197,10 @@ def breusch_godfrey(estimate: Estimate, source: Source, order: int = 1) -> Signi
         raise BetahatError(f"order must be a whole number from 1 to {_MOST_LAGS:,}; got {order!r}.")
     if estimate.is_exact or order >= model.df_resid:
         return undefined(EXACT if estimate.is_exact else _TOO_FEW)
-    visit = Neighbours(Pearson.of(estimate), int(order), model.whitener)
-    sums = fold_rows(model, source, visit, Lagged.merge, width=2 * len(model.names))
+    visit = Neighbours(Pearson.of(estimate), int(order))
+    sums = fold_rows(
+        model, source, visit, Lagged.merge, width=2 * len(model.names), beside=[model.whitener]
+    )
     # The coordinates are orthonormal, so taking them out of the lags is a subtraction.
     with_residuals, with_model = sums.products[0, 1:], sums.products[1:, 1:]
     sizes, directions = np.linalg.eigh(sums.lag_products() - with_model.T @ with_model)
@@ -216,11 +212,13 @@ def breusch_godfrey(estimate: Estimate, source: Source, order: int = 1) -> Signi
 
 def power_sums(rows: Rows, values: Floats, chosen: Floats | None = None) -> Floats:
     """The sums of powers 0 to 4 over the used rows, or over those where `chosen` is 1."""
-    power, sums = np.ones(len(values)) if chosen is None else chosen, []
-    for _ in range(5):
-        sums.append(total(rows, power))
-        power = power * values
-    return np.array(sums)
+    powers = np.empty((5, len(values)))
+    powers[0] = 1.0 if chosen is None else chosen
+    if rows.freq is not None:
+        powers[0] *= rows.freq
+    for lower, higher in pairwise(powers):
+        np.multiply(lower, values, out=higher)
+    return np.add.reduce(rows.without_skipped(powers), axis=1)
 
 
 class Shape(NamedTuple):
@@ -240,7 +238,7 @@ class Shape(NamedTuple):
 
     def test(self) -> Significance:
         name = "Jarque-Bera test"
-        if np.isnan(self.skew):
+        if isnan(self.skew):
             return Significance.undefined(name, "The residuals are all equal.")
         stat = self.nobs / 6 * (self.skew**2 + self.excess_kurtosis**2 / 4)
         note = f"Skewness {self.skew:.3g}, excess kurtosis {self.excess_kurtosis:.3g}."
@@ -261,6 +259,8 @@ def jarque_bera(estimate: Estimate, source: Source) -> Significance:
         return Significance.undefined("Jarque-Bera test", EXACT)
     model, pearson = estimate.model, Pearson.of(estimate)
     # Without an intercept the residuals' mean may be far from 0, and the powers would cancel.
-    mean = (model.moments.mean[model.p :] - model.fitted_at_mean).hi[estimate.response]
-    visit = _Powers(pearson, 0.0 if model.design.weights else mean * pearson.scale)
-    return Shape.of(fold_rows(model, source, visit, add, width=3)).test()
+    mean = 0.0
+    if not model.centred and not model.design.weights:
+        mean = (model.moments.mean[model.p :] - model.fitted_at_mean).hi[estimate.response]
+    visit = _Powers(pearson, mean * pearson.scale)
+    return Shape.of(fold_rows(model, source, visit, add, width=6)).test()

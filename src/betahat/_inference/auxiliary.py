@@ -16,6 +16,7 @@ from betahat._core.solver import Noise, solve
 from betahat._core.summary import Summary, summarise
 from betahat._design.coding import code
 from betahat._design.design import Design
+from betahat._design.projection import rounded_whole
 from betahat._design.rows import Rows
 from betahat._formula import Node
 from betahat._inference.model import Model
@@ -34,6 +35,12 @@ class Explained(NamedTuple):
     @property
     def share(self) -> float:
         return self.explained / (self.explained + self.left) if self.df else nan
+
+
+def needs_exact_columns(model: Model) -> bool:
+    """Whether rounding the computed columns to float64 would matter beside their collinearity."""
+    whole = rounded_whole(model.design, model.tally.summary.numeric.mean.hi)
+    return bool(np.count_nonzero(whole)) and model.whitener.exact
 
 
 def summarise_alone(rows: Rows, extras: Sequence[Floats]) -> Summary:
@@ -60,19 +67,19 @@ def _regress(
 ) -> Explained:
     """Regress the last column on the others, and test all but the first `given` of them."""
     p = len(moments.mean.hi) - 1
-    rounding = np.concatenate([rounding, np.full(p + 1 - len(rounding), _ROUNDING)])
+    rounding = np.concatenate([rounding, [_ROUNDING] * (p + 1 - len(rounding))])
     inputs = [*inputs, *(frozenset([j]) for j in range(len(inputs), p))]
     noise = Noise.of(rounding, moments.squares(), inputs)
     cross = moments.cross if centred else moments.about_zero()
     if not cross.hi[p, p] > noise.squares[p]:
         return Explained(0, nan, nan)
     solution = solve(cross, p, noise, float(moments.weight.hi))
-    tested = given + np.flatnonzero(solution.kept[given:])
+    tested = given + solution.kept[given:].nonzero()[0]
     effects, singly = solution.effects[tested, 0], np.zeros(p - given)
     if each:  # the rows of this factor are the tested columns, less what the given ones explain
-        columns = np.linalg.inv(rounded(solution.whitener)[np.ix_(tested, tested)])
-        singly[tested - given] = (columns @ effects) ** 2 / (columns * columns).sum(axis=1)
-    return Explained(len(effects), float(effects @ effects), float(solution.sse[0]), singly)
+        columns = np.linalg.inv(rounded(solution.whitener)[tested[:, None], tested])
+        singly[tested - given] = columns.dot(effects) ** 2 / np.vecdot(columns, columns)
+    return Explained(len(effects), float(effects.dot(effects)), float(solution.sse[0]), singly)
 
 
 def regress_alone(summary: Summary) -> Explained:
@@ -90,16 +97,17 @@ def _with_responses(design: Design, count: int) -> Design:
 
 
 def regress_beside(
-    model: Model, summary: Summary, added_only: bool, skip: Sequence[int] = ()
+    model: Model, summary: Summary, added_only: bool, skip: Sequence[int] = (), each: bool = False
 ) -> Explained:
     """The last column of `summarise_beside` on the others.
 
     With `added_only`, the extra columns are tested given the model. Otherwise all columns are,
     given a constant. `skip` lists extra columns to leave out, counting back from the last, -1.
+    `each` asks for `singly` too.
     """
     design = model.design
     extras = len(summary.numeric.mean.hi) - len(design.products)
-    kept = np.flatnonzero(model.solution.kept).tolist()
+    kept = model.solution.kept.nonzero()[0].tolist()
     moments = code(_with_responses(design, extras), summary).moments(summary)
     return _regress(
         moments.take([*kept, *(model.p + j for j in range(extras) if j - extras not in skip)]),
@@ -107,5 +115,5 @@ def regress_beside(
         [model.coding.inputs[j] for j in kept],
         model.intercept or not added_only,
         len(kept) * added_only,
-        added_only,
+        each,
     )

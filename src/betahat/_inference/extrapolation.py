@@ -18,15 +18,19 @@ _MARGIN = 4  # standard deviations beyond a typical row's distance from the mean
 _MOST_LEVERAGE = 2  # no fitted row has more than 1
 
 
-def _standardiser(model: Model) -> Floats:
+def _standardiser(model: Model) -> Floats | None:
     """(1, numeric columns - mean) -> coordinates whose length is the Mahalanobis distance.
 
     Factors stay out, and a 0/1 column is measured from 1/2, because rare is not the same as far.
+    None if the distance follows from the leverage, as the model has just those columns.
     """
     design, numeric = model.design, model.tally.summary.numeric
     width, weight = len(design.products), float(numeric.weight.hi)
     mean, squares = numeric.mean.hi[:width], numeric.squares()[:width]
     is_binary = np.abs(squares / weight - mean) <= 1e-12 * mean
+    is_plain = model.intercept and not design.factor_sets and model.rank == width + 1
+    if is_plain and not np.count_nonzero(is_binary):
+        return None
     binary, others = np.flatnonzero(is_binary), np.flatnonzero(~is_binary)
     chosen = [*others.tolist(), width]
     inputs = [design.inputs[j] for j in chosen]
@@ -57,18 +61,21 @@ class Extrapolation:
     """Flags rows far from the mean, of extreme leverage, or off a dependency among the columns."""
 
     shift: Floats
-    standardiser: Floats
+    standardiser: Floats | None
+    nobs: int
     departures: Projection | None
 
     @staticmethod
     def of(model: Model) -> Extrapolation:
         shift = model.tally.summary.numeric.mean.hi[: len(model.design.products)]
-        return Extrapolation(shift, _standardiser(model), _departures(model))
+        return Extrapolation(shift, _standardiser(model), model.nobs, _departures(model))
 
     def __call__(self, rows: Rows, leverage: Floats) -> Mask:
         """`leverage` is what each row would have at the average weight."""
         far = leverage > _MOST_LEVERAGE
-        if dimensions := len(self.standardiser):
+        if self.standardiser is None:
+            far |= leverage > (1 + (sqrt(len(self.shift)) + _MARGIN) ** 2) / self.nobs
+        elif dimensions := len(self.standardiser):
             z = rounded(rows.kernels.combine(rows.columns(), self.shift, self.standardiser))
             far |= np.einsum("ij,ij->j", z, z) > (sqrt(dimensions) + _MARGIN) ** 2
         if self.departures is not None:

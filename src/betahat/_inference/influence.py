@@ -7,19 +7,22 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from math import nan
 from operator import add
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from betahat._core.columns import Mask
 from betahat._core.dd import Floats
 from betahat._design.projection import Projection
 from betahat._design.rows import Rows
 from betahat._engines import side_by_side
 from betahat._inference.estimate import Estimate
 from betahat._inference.leverage import Leverage
+from betahat._inference.model import Model
 from betahat._inference.passes import fold_rows, map_rows
 from betahat._sources.chunk import Source
 
@@ -69,12 +72,19 @@ class Influence:
     def width(self) -> int:
         return self.leverage.width + 2 * len(COLUMNS)
 
-    def __call__(self, rows: Rows, residuals: Floats) -> Deletions:
-        hat = self.leverage(rows)
+    @property
+    def beside(self) -> list[Projection]:
+        """What a pass should compute with the residuals, and hand over as `coordinates`."""
+        return [self.leverage.projection]
+
+    def __call__(
+        self, rows: Rows, residuals: Floats, coordinates: Floats | None = None
+    ) -> Deletions:
+        hat = self.leverage(rows, coordinates)
         if rows.analytic is not None:
             hat *= rows.analytic
         free = 1 - hat
-        if (alone := free < _ROUNDING).any():
+        if np.count_nonzero(alone := free < _ROUNDING):
             hat[alone], free[alone] = 1, nan
         standard = self.pearson(rows, residuals) / np.sqrt(free)
         squares, odds = standard * standard, hat / free
@@ -91,53 +101,53 @@ class Influence:
 @dataclass(frozen=True)
 class _Dfbetas:
     influence: Influence
-    whitener: Projection
+    whitener: Projection | None  # None if the leverage's coordinates are its outputs
     basis: Floats  # with rows of length 1
 
-    def __call__(self, rows: Rows, residuals: Floats) -> Floats:
-        deletions = self.influence(rows, residuals)
+    def __call__(self, rows: Rows, residuals: Floats, coordinates: Floats) -> Floats:
+        deletions = self.influence(rows, residuals, coordinates)
         weights = 1.0 if rows.analytic is None else rows.analytic
-        shifts = self.basis @ self.whitener(rows)
+        shifts = self.basis @ (coordinates if self.whitener is None else self.whitener(rows))
         shifts *= deletions.student_resid * np.sqrt(weights / (1 - deletions.leverage))
         return shifts
 
 
-@dataclass(frozen=True)
-class _UsedRows:
-    function: Callable[[Rows, Floats], Floats | Deletions]
-
-    def __call__(self, rows: Rows, residuals: Floats) -> tuple[Floats, NDArray[np.bool_]]:
-        values, used = np.asarray(self.function(rows, residuals)), ~rows.skip
-        return values if used.all() else values.compress(used, axis=1), used
+def _in_used_rows(
+    function: Callable[..., Floats | Deletions], rows: Rows, *outputs: Floats
+) -> tuple[Floats, Mask]:
+    values = np.asarray(function(rows, *outputs))
+    return values.compress(~rows.skip, axis=1) if np.count_nonzero(rows.skip) else values, rows.skip
 
 
 def _per_used_row(
-    estimate: Estimate, source: Source, function: _UsedRows, outputs: int, width: int
+    model: Model, source: Source, influence: Influence, function: Callable[..., Any], outputs: int
 ) -> tuple[NDArray[np.intp], Floats]:
     """The positions of the rows used, and outputs x those rows."""
-    masks = [np.zeros(0, bool)]
+    skips = [np.zeros(0, bool)]
 
-    def values(part: tuple[Floats, NDArray[np.bool_]]) -> Floats:
-        masks.append(part[1])
+    def values(part: tuple[Floats, Mask]) -> Floats:
+        skips.append(part[1])
         return part[0]
 
-    parts = map(values, map_rows(estimate.model, source, function, width))
-    table = side_by_side(parts, outputs, estimate.model.tally.rows)
-    return np.flatnonzero(np.concatenate(masks)), table
+    visit, width = partial(_in_used_rows, function), influence.width + 2 * outputs
+    parts = map(values, map_rows(model, source, visit, width, influence.beside))
+    table = side_by_side(parts, outputs, model.tally.rows)
+    return (~np.concatenate(skips)).nonzero()[0], table
 
 
 def influence(estimate: Estimate, source: Source) -> tuple[NDArray[np.intp], Floats]:
     """The positions of the rows used, and `COLUMNS` x those rows."""
     measure = Influence.of(estimate)
-    return _per_used_row(estimate, source, _UsedRows(measure), len(COLUMNS), measure.width)
+    return _per_used_row(estimate.model, source, measure, measure, len(COLUMNS))
 
 
 def dfbetas(estimate: Estimate, source: Source) -> tuple[NDArray[np.intp], Floats]:
     """The positions of the rows used, and coefficients x those rows."""
-    model, k = estimate.model, len(estimate.model.names)
+    model, influence = estimate.model, Influence.of(estimate)
     lengths = np.where(model.kept, np.sqrt(model.unscaled_variances), nan)
-    measure = _Dfbetas(Influence.of(estimate), model.whitener, model.basis / lengths[:, None])
-    return _per_used_row(estimate, source, _UsedRows(measure), k, 3 * k + measure.influence.width)
+    whitener = None if influence.leverage.projection is model.whitener else model.whitener
+    measure = _Dfbetas(influence, whitener, model.basis / lengths[:, None])
+    return _per_used_row(model, source, influence, measure, len(model.names))
 
 
 def total(rows: Rows, values: Floats) -> float:
@@ -154,8 +164,8 @@ def left_out_squares(rows: Rows, deletions: Deletions) -> float:
 class _Press:
     influence: Influence
 
-    def __call__(self, rows: Rows, residuals: Floats) -> float:
-        return left_out_squares(rows, self.influence(rows, residuals))
+    def __call__(self, rows: Rows, *outputs: Floats) -> float:
+        return left_out_squares(rows, self.influence(rows, *outputs))
 
 
 def press(estimate: Estimate, source: Source) -> float:
@@ -164,4 +174,6 @@ def press(estimate: Estimate, source: Source) -> float:
     unscaled = Influence(
         Pearson(estimate.response, 1), Leverage.of(model), model.rank, model.df_resid
     )
-    return fold_rows(model, source, _Press(unscaled), add, width=unscaled.width)
+    return fold_rows(
+        model, source, _Press(unscaled), add, width=unscaled.width, beside=unscaled.beside
+    )

@@ -11,7 +11,7 @@ import numpy as np
 
 from betahat._core.dd import DD, Floats
 from betahat._design.design import require_columns
-from betahat._design.projection import Projection
+from betahat._design.projection import Joint, Projection
 from betahat._design.rows import Rows
 from betahat._engines import row_outputs
 from betahat._errors import BetahatError
@@ -89,8 +89,8 @@ class _Intervals:
             )
         return self.variance / np.where(weights > 0, weights, np.nan)
 
-    def __call__(self, rows: Rows, predictions: Floats) -> Floats:
-        leverage = self.leverage(rows)
+    def __call__(self, rows: Rows, predictions: Floats, coordinates: Floats) -> Floats:
+        leverage = self.leverage(rows, coordinates)
         spread = (
             _robust_variance(self.sandwich, rows) if self.sandwich else leverage * self.variance
         )
@@ -136,7 +136,7 @@ def interval_predictor(
         average,
     )
     width = len(COLUMNS) + (leverage.width if meat is None else 2 * len(model.names))
-    projection = model.predictor.take([estimate.response])
+    projection = Joint.of(model.predictor.take([estimate.response]), leverage.projection)
     predictor = Predictor(design, projection, design.is_large(source), intervals)
     return design.sized(request, source, outputs=width), predictor
 

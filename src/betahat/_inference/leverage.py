@@ -45,10 +45,13 @@ class Leverage:
         """The numbers that it holds for each row."""
         return self.projection.outputs
 
-    def __call__(self, rows: Rows) -> Floats:
-        """NaN in skipped rows. Multiply by a row's analytic weight for its hat value."""
-        coordinates = self.projection(rows)
-        squares = np.einsum("ij,ij->j", coordinates, coordinates)
+    def __call__(self, rows: Rows, coordinates: Floats | None = None) -> Floats:
+        """NaN in skipped rows. Multiply by a row's analytic weight for its hat value.
+
+        `coordinates` are the outputs of `projection`, if they are at hand.
+        """
+        z = self.projection(rows) if coordinates is None else coordinates
+        squares = np.einsum("ij,ij->j", z, z)
         if self.cell_products is None:
             return squares
         entries = list(self.projection.level_entries(rows))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -12,7 +12,7 @@ import numpy as np
 from betahat._core.dd import Floats
 from betahat._core.solver import SMALLEST_SHARE
 from betahat._design.design import Design, require_columns
-from betahat._design.projection import Projection
+from betahat._design.projection import Joint, Projection
 from betahat._design.rows import Rows
 from betahat._engines import fold, map_chunks, open_data
 from betahat._errors import BetahatError
@@ -21,7 +21,8 @@ from betahat._sources.arrays import by_position, is_positional
 from betahat._sources.chunk import Chunk, Request, Source
 
 T = TypeVar("T")
-RowFunction = Callable[[Rows, Floats], T]  # of a chunk and its residuals (responses x rows)
+# Of a chunk, its residuals (responses x rows), and the outputs of any projections beside them.
+RowFunction = Callable[..., T]
 
 
 def require_source(source: Source | None, what: str) -> Source:
@@ -47,40 +48,46 @@ class _Checked(NamedTuple, Generic[T]):
 @dataclass(frozen=True)
 class _Visit(Generic[T]):
     design: Design
-    residualiser: Projection
+    projections: Joint
     large: bool
     function: RowFunction[T]
 
     def __call__(self, chunk: Chunk) -> _Checked[T]:
         rows = Rows(self.design, chunk, self.large)
-        residuals = self.residualiser(rows)
-        rows.omitted()
-        used = rows.without_skipped(residuals)
-        weighted = used if rows.weights is None else used * rows.without_skipped(rows.weights)
-        sse = np.einsum("ij,ij->i", weighted, used)
-        return _Checked(
-            self.function(rows, residuals), chunk.size - int(np.count_nonzero(rows.skip)), sse
-        )
+        residuals, *others = self.projections(rows)
+        used, weights = residuals, rows.weights
+        if skipped := int(np.count_nonzero(rows.skip)):
+            rows.omitted()
+            used = rows.without_skipped(residuals)
+            weights = None if weights is None else rows.without_skipped(weights)
+        sse = np.einsum("ij,ij->i", used if weights is None else used * weights, used)
+        return _Checked(self.function(rows, residuals, *others), chunk.size - skipped, sse)
 
 
 def _plan(
-    model: Model, source: Source, function: RowFunction[T], labels: Iterable[str], width: int
+    model: Model,
+    source: Source,
+    function: RowFunction[T],
+    labels: Sequence[str] = (),
+    width: int = 0,
+    beside: Sequence[Projection] = (),
 ) -> tuple[Request, _Visit[T]]:
-    design = model.design
-    require_columns(source, labels)
-    request = design.request._replace(
-        labels=tuple(dict.fromkeys((*design.request.labels, *labels)))
-    )
-    visit = _Visit(design, model.residualiser, design.is_large(source), function)
+    design, request = model.design, model.design.request
+    if labels:
+        require_columns(source, labels)
+        request = request._replace(labels=tuple(dict.fromkeys((*request.labels, *labels))))
+    projections = Joint.of(model.residualiser, *beside)
+    visit = _Visit(design, projections, design.is_large(source), function)
     return design.sized(request, source, outputs=width + len(model.responses)), visit
 
 
 def _require_same_rows(model: Model, rows: int, sse: Floats) -> None:
-    expected, is_flat = model.solution.sse, model.cross.hi.diagonal()[model.p :] == 0
-    slack = (
-        2e-9 * expected + 1e-27 * model.explained_scale + is_flat * model.noise.squares[model.p :]
-    )
-    if rows != model.tally.rows - model.singletons or (abs(sse - expected) > slack).any():
+    expected = model.solution.sse
+    excess = np.abs(sse - expected) - 2e-9 * expected
+    if np.count_nonzero(excess > 0):  # a tight fit's residuals may be no more than rounding
+        is_flat = model.cross.hi.diagonal()[model.p :] == 0
+        excess -= 1e-27 * model.explained_scale + is_flat * model.noise.squares[model.p :]
+    if rows != model.tally.rows - model.singletons or np.count_nonzero(excess > 0):
         raise BetahatError("The data has changed since the model was fitted. Fit it again.")
 
 
@@ -93,24 +100,32 @@ def fold_rows(
     source: Source,
     function: RowFunction[T],
     merge: Callable[[T, T], T],
-    labels: Iterable[str] = (),
+    labels: Sequence[str] = (),
     width: int = 0,
+    beside: Sequence[Projection] = (),
 ) -> T:
     """Fold a function of the fitted rows and their residuals, which are NaN in skipped rows.
 
     `labels` are further columns to read, and `width` is how many numbers the function holds for
-    each row. Both functions may be sent to workers, so they must pickle, and small.
+    each row. The function also gets the outputs of the projections `beside`, which costs less
+    than calling them. Both functions may be sent to workers, so they must pickle, and small.
     """
-    request, visit = _plan(model, source, function, labels, width)
+    request, visit = _plan(model, source, function, labels, width, beside)
     result = fold(source, request, visit, partial(_merge_checked, merge))
     _require_same_rows(model, result.rows, result.sse)
     return result.value
 
 
-def map_rows(model: Model, source: Source, function: RowFunction[T], width: int = 0) -> Iterator[T]:
+def map_rows(
+    model: Model,
+    source: Source,
+    function: RowFunction[T],
+    width: int = 0,
+    beside: Sequence[Projection] = (),
+) -> Iterator[T]:
     """Like `fold_rows`, but each chunk's value in order. The check comes after the last."""
     rows, sse = 0, np.zeros(len(model.responses))
-    for result in map_chunks(source, *_plan(model, source, function, (), width)):
+    for result in map_chunks(source, *_plan(model, source, function, (), width, beside)):
         rows, sse = rows + result.rows, sse + result.sse
         yield result.value
     _require_same_rows(model, rows, sse)
@@ -123,12 +138,14 @@ def _nothing(*_: object) -> None:
 def with_measured_sse(model: Model, source: Source) -> Model:
     """Sum the residuals themselves if the fit is so tight that the moments cannot resolve them."""
     sse = model.solution.sse
+    if model.solution.rough and not model.absorbed:
+        return model
     if not ((sse > 0) & (sse < 100 * SMALLEST_SHARE * model.explained_scale)).any():
         return model
     if not source.rereadable:
         note = "The fit is so tight that one pass gives its standard errors fewer than 10 digits."
         return replace(model, tally=model.tally._replace(notes=(*model.tally.notes, note)))
-    request, visit = _plan(model, source, _nothing, (), 0)
+    request, visit = _plan(model, source, _nothing)
     measured = fold(source, request, visit, partial(_merge_checked, _nothing)).sse
     return replace(model, solution=model.solution._replace(sse=np.where(sse > 0, measured, 0)))
 

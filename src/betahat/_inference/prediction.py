@@ -11,7 +11,7 @@ import numpy as np
 
 from betahat._core.dd import Floats
 from betahat._design.design import Design
-from betahat._design.projection import Projection
+from betahat._design.projection import Joint, Projection
 from betahat._design.rows import Rows
 from betahat._engines import row_outputs, side_by_side
 from betahat._inference.model import Model
@@ -19,13 +19,15 @@ from betahat._inference.passes import map_rows, require_source
 from betahat._sources.chunk import Chunk, Source
 
 
-def _fitted(predictor: Projection, rows: Rows, _: object = None) -> Floats:
-    """Fitted values with their offsets."""
-    values = predictor(rows)
+def _with_offsets(rows: Rows, values: Floats) -> Floats:
     for offset in rows.design.formula.offsets:
         values += rows.evaluator.value(offset)
         rows.skip |= ~np.isfinite(values[0])
     return values
+
+
+def _fitted(rows: Rows, _: Floats, predictions: Floats) -> Floats:
+    return _with_offsets(rows, predictions)
 
 
 def _residuals(responses: list[int], _: Rows, residuals: Floats) -> Floats:
@@ -40,9 +42,8 @@ def residuals(model: Model, source: Source | None, responses: Sequence[int]) -> 
 
 
 def fitted(model: Model, source: Source | None, responses: Sequence[int]) -> Floats:
-    parts = map_rows(
-        model, require_source(source, "fitted()"), partial(_fitted, model.predictor.take(responses))
-    )
+    source = require_source(source, "fitted()")
+    parts = map_rows(model, source, _fitted, len(responses), [model.predictor.take(responses)])
     return side_by_side(parts, len(responses), model.tally.rows_read)
 
 
@@ -51,15 +52,18 @@ class Predictor:
     """Chunk -> predictions (responses x rows). Small enough to send to a worker."""
 
     design: Design
-    projection: Projection
+    projection: Projection | Joint  # the predictor, and then any that `finish` needs
     large: bool
-    finish: Callable[[Rows, Floats], Floats] | None = None  # turns them into other outputs
+    finish: Callable[..., Floats] | None = None  # of the rows and those outputs
 
     def __call__(self, chunk: Chunk) -> Floats:
         rows = Rows(self.design, chunk, self.large, fitting=False)
-        values = _fitted(self.projection, rows)
-        rows.omitted()
-        return values if self.finish is None else self.finish(rows, values)
+        outputs = self.projection(rows)
+        values, *others = outputs if isinstance(outputs, list) else [outputs]
+        _with_offsets(rows, values)
+        if np.count_nonzero(rows.skip):
+            rows.omitted()
+        return values if self.finish is None else self.finish(rows, values, *others)
 
 
 def predict(model: Model, source: Source, responses: Sequence[int]) -> Any:

@@ -30,10 +30,10 @@ class Lagged(NamedTuple):
 
     @staticmethod
     def of(series: Floats, order: int) -> Lagged:
-        steps = np.diff(series[0])
+        steps = series[0, 1:] - series[0, :-1]
         products = _lagged_products(series, series[0], order)
         head, tail = series[:, :order].copy(), series[0, -order:].copy()
-        return Lagged(products, float(steps @ steps), head, tail)
+        return Lagged(products, float(steps.dot(steps)), head, tail)
 
     def merge(self, later: Lagged) -> Lagged:
         order = self.products.shape[1] - 1
@@ -50,5 +50,5 @@ class Lagged(NamedTuple):
         """The cross-products of the residuals' lags from 1, with zeros before the first row."""
         order = len(self.tail)
         apart = np.subtract.outer(np.arange(order), np.arange(order))
-        past_the_end = np.triu(self.tail[::-1][np.abs(apart)])
+        past_the_end = self.tail[::-1][np.abs(apart)] * (apart <= 0)
         return self.products[0, np.abs(apart)] - past_the_end.T @ past_the_end

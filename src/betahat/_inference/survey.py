@@ -12,7 +12,7 @@ from betahat._core.dd import Floats, rounded
 from betahat._core.summary import Summary
 from betahat._design.rows import Rows, label
 from betahat._inference import distributions
-from betahat._inference.assumptions import Curvature, Neighbours, power_sums
+from betahat._inference.assumptions import Curvature, Neighbours, power_sums, standard_fitted
 from betahat._inference.auxiliary import Explained, regress_beside, summarise_beside
 from betahat._inference.estimate import Estimate
 from betahat._inference.influence import Influence, left_out_squares, total
@@ -90,7 +90,7 @@ class Survey(NamedTuple):
 
     def curve(self, model: Model) -> Explained:
         """The residuals on the squares and the cube, given the model."""
-        return regress_beside(model, self.weighted, added_only=True, skip=[-1])
+        return regress_beside(model, self.weighted, added_only=True, skip=[-1], each=True)
 
     def spread(self, model: Model) -> Explained:
         """The squared residuals on the predictors and the squares, which catch a bow-tie shape."""
@@ -119,13 +119,15 @@ class _Surveyor:
     straight: list[Straight]
     outlier_limit: float
 
-    def __call__(self, rows: Rows, residuals: Floats) -> Survey:
+    def __call__(
+        self, rows: Rows, residuals: Floats, coordinates: Floats, fitted: Floats
+    ) -> Survey:
         pearson, curvature = self.influence.pearson, self.curvature
-        scaled, deletions = pearson(rows, residuals), self.influence(rows, residuals)
+        scaled, deletions = pearson(rows, residuals), self.influence(rows, residuals, coordinates)
         squares, outlying = scaled * scaled, np.abs(deletions.student_resid) > self.outlier_limit
         values = [np.asarray(rounded(column), np.float64) for column in rows.values()]
         extras = [((values[s.column] - s.mean) / s.sd) ** 2 for s in self.straight]
-        extras += [*curvature.extras(rows, residuals), squares]
+        extras += [*curvature.extras(residuals, fitted), squares]
         ordinary = ~outlying & (deletions.leverage < 1)
         return Survey(
             rows.chunk.size,
@@ -149,6 +151,8 @@ def survey(estimate: Estimate, source: Source) -> Survey:
     limit = distributions.t_critical(1 - max(LEVEL / model.tally.nobs, 1e-15), model.df_resid - 1)
     straight = straight_columns(model)
     surveyor = _Surveyor(influence, Curvature.of(estimate), straight, float(limit))
-    return fold_rows(
-        model, source, surveyor, Survey.merge, width=influence.width + len(straight) + 10
+    width, beside = (
+        influence.width + len(straight) + 10,
+        [*influence.beside, standard_fitted(estimate)],
     )
+    return fold_rows(model, source, surveyor, Survey.merge, width=width, beside=beside)

@@ -1,6 +1,6 @@
 """Newey-West. With Bartlett's kernel the meat is the mean square of moving sums of the scores.
 
-That takes time that does not depend on the lags, and a chunk need only pass on its two ends.
+That takes little longer for many lags than for few, and a chunk need only pass on its two ends.
 """
 
 from __future__ import annotations
@@ -11,11 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat._core.dd import Floats
-from betahat._design.projection import Projection
 from betahat._design.rows import Rows
 from betahat._errors import BetahatError, count
 from betahat._inference.covariance.kinds import Hac
-from betahat._inference.covariance.scores import Scores, Summed
+from betahat._inference.covariance.scores import Scores, Summed, products
 from betahat._inference.estimate import Covariance
 
 
@@ -27,21 +26,40 @@ class _Run(NamedTuple):
     tail: Floats
 
 
+def _moving_sums(values: Floats, length: int) -> Floats:
+    """Along the last axis. Doubling the windows is quicker than running totals, which cancel."""
+    if length == 1:
+        return values
+    half = length // 2
+    sums = _moving_sums(values, half)
+    sums = sums[..., :-half] + sums[..., half:]
+    if length % 2:
+        sums = sums[..., :-1]
+        sums += values[..., length - 1 :]
+    return sums
+
+
 def _window_squares(scores: Floats, lags: int) -> Floats:
-    totals = np.cumsum(scores, axis=2)
-    windows = totals[:, :, lags:].copy()
-    windows[:, :, 1:] -= totals[:, :, : -lags - 1]
-    return windows @ windows.transpose(0, 2, 1)
+    responses, width, rows = scores.shape
+    squares, step = (
+        np.zeros((responses, width, width)),
+        max((1 << 15) // max(width, 1), 8 * lags, 8 * width),
+    )
+    for start in range(0, rows - lags, step):  # a cache's worth at a time
+        windows = _moving_sums(scores[:, :, start : start + step + lags], lags + 1)
+        squares += [products(own) for own in windows]
+    return squares
 
 
 def _last(scores: Floats, lags: int) -> Floats:
     return scores[:, :, max(scores.shape[2] - lags, 0) :].copy()
 
 
-def _run(whitener: Projection, lags: int, rows: Rows, residuals: Floats) -> _Run:
+def _run(lags: int, rows: Rows, residuals: Floats, coordinates: Floats) -> _Run:
     weighted = residuals if rows.analytic is None else residuals * rows.analytic
-    scores, freq = weighted[:, None] * whitener(rows), rows.freq
-    if rows.skip.any():
+    spare = coordinates[None] if len(weighted) == 1 else None
+    scores, freq = np.multiply(weighted[:, None], coordinates, out=spare), rows.freq
+    if np.count_nonzero(rows.skip):
         scores, freq = scores[:, :, ~rows.skip], None if freq is None else freq[~rows.skip]
     repeated: Floats | float = 0.0
     if freq is not None:
@@ -71,9 +89,8 @@ def summed(kind: Hac, scores: Scores) -> Summed:
         )
     copies = min(lags + 1, -(-n // model.tally.rows))
     width = 3 * whitener.outputs * len(scores.sse) * copies
-    join = partial(_join, lags)
-    run, peak = scores.fold(partial(_run, whitener, lags), join, width=width)
-    silence = _Run(np.zeros_like(run.inside), np.zeros_like(run.head), np.zeros_like(run.head))
-    meat = join(join(silence, run), silence).inside / (lags + 1)
+    run, peak = scores.fold(partial(_run, lags), partial(_join, lags), (), width, [whitener])
+    overhanging = np.concatenate([run.tail, np.zeros_like(run.tail), run.head], axis=2)
+    meat = (run.inside + _window_squares(overhanging, lags)) / (lags + 1)
     label = f"Newey-West (HAC), {count(lags, 'lag')}, in row order"
     return Summed(meat, peak, Covariance(kind, label))

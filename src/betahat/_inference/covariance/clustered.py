@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import chain, combinations
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ from betahat._design.projection import Projection
 from betahat._design.rows import Rows
 from betahat._errors import BetahatError, listing
 from betahat._inference.covariance.kinds import Cluster
-from betahat._inference.covariance.scores import Scores, Summed
+from betahat._inference.covariance.scores import Scores, Summed, products, weighted_by_each
 from betahat._inference.estimate import Covariance
 from betahat._sources.chunk import Labels
 
@@ -46,19 +46,19 @@ def _sum_by(ids: Sequence[Labels], skip: Mask | None, dense: Any, width: int, sp
     size, codes = len(keys), codes.astype(np.intp)
     if skip is not None:
         codes[skip] = size  # a bin to throw away
-    sums = np.empty((width, size))
-    for total, values in zip(sums, dense, strict=True):
-        total[:] = np.bincount(codes, values, size + 1)[:size]
-    used = np.bincount(codes, minlength=size + 1)[:size] > 0
+    sums = np.empty((width, size + 1))
+    for j, values in enumerate(dense):
+        sums[j] = np.bincount(codes, values, size + 1)
+    used = np.bincount(codes, minlength=size + 1)[:size].nonzero()[0]
     if sparse is not None:
         from scipy.sparse import csc_array
 
         shape, rows = (size + 1, len(codes)), np.arange(len(codes) + 1)
         membership = csc_array((np.ones(len(codes)), codes, rows), shape).tocsr()
-        sparse = (membership @ sparse)[np.flatnonzero(used)]
-    if used.all():
-        return _Sums(keys.columns, sums, sparse)
-    return _Sums(keys.take(used).columns, sums[:, used], sparse)
+        sparse = (membership @ sparse)[used]
+    if len(used) == size:
+        return _Sums(keys.columns, sums[:, :size], sparse)
+    return _Sums(keys.take(used).columns, sums.take(used, axis=1), sparse)
 
 
 class _State(NamedTuple):
@@ -95,24 +95,24 @@ def _merge(a: _State, b: _State) -> _State:
 class _Gather:
     columns: tuple[str, ...]
     whitener: Projection
-    whiten_first: bool  # else the sums are of centred columns, which is cheaper, and whitened later
+    whiten_first: bool  # else the sums are of centred columns, and are whitened later
 
-    def __call__(self, rows: Rows, residuals: Floats) -> _State:
+    def __call__(self, rows: Rows, residuals: Floats, coordinates: Floats | None = None) -> _State:
         ids = [rows.chunk.labels[name] for name in self.columns]
         for name, labels in zip(self.columns, ids, strict=True):
             if name not in rows.design.required and ((labels.codes < 0) & ~rows.skip).any():
                 raise MissingIdsError(f"Some of the fitted rows have no {name!r} to cluster by.")
         weighted = residuals if rows.weights is None else residuals * rows.weights
-        if self.whiten_first:
-            coordinates, sparse = self.whitener(rows), None
-            dense: Iterator[Floats] = (e * z for e in weighted for z in coordinates)
+        if coordinates is not None:
+            dense: Iterable[Floats] = chain.from_iterable(weighted_by_each(coordinates, weighted))
+            sparse = None
             width = len(weighted) * len(coordinates)
         else:
             dense, sparse = self._centred(rows, weighted), self._level_scores(rows, weighted)
             width = len(weighted) * (len(rows.design.products) + 1)
-        effects = self.whitener.effects
+        effects, skip = self.whitener.effects, rows.skip if np.count_nonzero(rows.skip) else None
         nesting = effects and Nesting.of(effects, rows, self.columns)
-        return _State([_sum_by(ids, rows.skip, dense, width, sparse)], nesting)
+        return _State([_sum_by(ids, skip, dense, width, sparse)], nesting)
 
     def _centred(self, rows: Rows, weighted: Floats) -> Iterator[Floats]:
         values, scratch = rows.without_responses().values(), np.empty(rows.chunk.size)
@@ -143,7 +143,7 @@ class _Gather:
     def meat(self, scores: _Sums, responses: int) -> Floats:
         size, groups = self.whitener.outputs, scores.dense.shape[1]
         count, meat = len(self.whitener.coding.keys), np.zeros((responses, size, size))
-        for j, dense in enumerate(np.split(scores.dense, responses)):
+        for j, dense in enumerate(scores.dense.reshape(responses, -1, groups)):
             sparse = (
                 None if scores.sparse is None else scores.sparse[:, j * count : (j + 1) * count]
             )
@@ -153,16 +153,18 @@ class _Gather:
                     sums = self.whitener.numeric.hi[:, : len(dense)] @ sums
                 if sparse is not None:
                     sums += (sparse[band] @ self.whitener.levels.hi.T).T
-                meat[j] += sums @ sums.T
+                meat[j] += products(sums)
         return meat
 
 
 def summed(kind: Cluster, scores: Scores) -> Summed:
     model, whitener = scores.model, scores.coordinates
     names, responses = kind.columns, len(scores.sse)
-    gather = _Gather(names, whitener, whitener.exact or model.absorbed is not None)
-    width = whitener.outputs if gather.whiten_first else 0
-    state, peak = scores.fold(gather, _merge, labels=names, width=width)
+    # Whitening each row costs a multiplication for every two columns, so it suits a few.
+    is_narrow = whitener.outputs <= 32 and not model.design.factor_sets
+    gather = _Gather(names, whitener, is_narrow or whitener.exact or model.absorbed is not None)
+    width, beside = (whitener.outputs, [whitener]) if gather.whiten_first else (0, [])
+    state, peak = scores.fold(gather, _merge, names, width, beside)
     finest, sizes = _compacted(state.parts), []
     meat = np.zeros((responses, whitener.outputs, whitener.outputs))
     for ways in range(1, len(names) + 1):

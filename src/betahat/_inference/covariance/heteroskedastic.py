@@ -15,7 +15,7 @@ from betahat._core.summary import Summary, exceeds, summarise
 from betahat._design.projection import Projection
 from betahat._design.rows import Rows
 from betahat._errors import BetahatError
-from betahat._inference.covariance.scores import Scores, Summed
+from betahat._inference.covariance.scores import Scores, Summed, products, weighted_by_each
 from betahat._inference.directions import along
 from betahat._inference.estimate import Covariance
 from betahat._inference.leverage import Leverage
@@ -46,10 +46,10 @@ class _Room:
     leverage: Leverage
     exact: Projection | None  # the orthonormal coordinates, for rows whose leverage is near 1
 
-    def __call__(self, rows: Rows) -> Floats:
-        hat = self.leverage(rows)
+    def __call__(self, rows: Rows, coordinates: Floats) -> Floats:
+        hat = self.leverage(rows, coordinates)
         room = 1 - (hat if rows.analytic is None else hat * rows.analytic)
-        if not len(near := np.flatnonzero(room < _LITTLE_ROOM)):
+        if not len(near := (room < _LITTLE_ROOM).nonzero()[0]):
             return room
         if self.exact is not None:
             z = self.exact.unrounded(rows)[:, near]
@@ -68,22 +68,22 @@ class _Room:
 class _Reweigh:
     units: Floats  # of the residuals, so that the new weights are near 1
     room: _Room | None
-    coordinates: Projection | None  # to multiply out, in place of summarising the design's columns
+    is_direct: bool  # whether to multiply out coordinates, or to summarise the design's columns
 
-    def __call__(self, rows: Rows, residuals: Floats) -> _Part:
+    def __call__(self, rows: Rows, residuals: Floats, *coordinates: Floats) -> _Part:
+        """The first `coordinates` are the leverage's, and the last those of the meat."""
         roots, least_room = residuals / self.units[:, None], 1.0
         if rows.analytic is not None:
             roots *= rows.analytic
         if rows.freq is not None:
             roots *= np.sqrt(rows.freq)
         if self.room is not None:
-            room = self.room(rows)
+            room = self.room(rows, coordinates[0])
             roots /= room if self.room.kind == "HC3" else np.sqrt(room)
             least_room = float(np.fmin.reduce(room, initial=1))
-        if self.coordinates is not None:
-            z = self.coordinates(rows)
-            scores = (rows.without_skipped(z * root) for root in roots)
-            return _Part(np.array([score.dot(score.T) for score in scores]), least_room)
+        if self.is_direct:
+            scores = weighted_by_each(coordinates[-1], roots)
+            return _Part(np.array([products(rows.without_skipped(s)) for s in scores]), least_room)
         predictors = rows.without_responses()
         values, rounding = predictors.values(), predictors.rounding()
         summaries = [
@@ -123,27 +123,29 @@ def _meat(model: Model, whitener: Projection, summary: Summary) -> Floats:
     return meat
 
 
-def _needs_coordinates(scores: Scores) -> bool:
+def _needs_coordinates(scores: Scores, are_at_hand: bool) -> bool:
     """Summarising the design's own columns pays for factors and for many rows, if it is sound."""
     model, design = scores.model, scores.model.design
     # The meat squares the weights, and with them any cancellation that they cause.
     if model.absorbed or scores.coordinates.cancellation > (1e4 if design.weights else 1e9):
         return True
-    is_plain = not design.factor_sets and not design.is_large(scores.source)
+    is_plain = not design.factor_sets and (are_at_hand or not design.is_large(scores.source))
     return is_plain or scores.coordinates.outputs == 1
 
 
 def summed(kind: str, scores: Scores) -> Summed:
     model, coordinates, n, sse = scores.model, scores.coordinates, scores.model.nobs, scores.sse
     units = np.sqrt(np.where(sse > 0, sse, 1) * model.moments.weight.hi) / n
-    room, is_direct = None, _needs_coordinates(scores)
-    width = 2 * coordinates.outputs if is_direct else 0
+    room, beside = None, []
     if kind in ("HC2", "HC3"):
         exact = along(model, DD(np.eye(len(model.names)))) if model.exact else None
         room = _Room(kind, Leverage.of(replace(model, exact=False) if exact else model), exact)
-        width += room.leverage.width
-    reweigh = _Reweigh(units, room, coordinates if is_direct else None)
-    (sums, least_room), peak = scores.fold(reweigh, _Part.merge, width=width)
+        beside.append(room.leverage.projection)
+    are_at_hand = bool(beside) and beside[0] is coordinates
+    if (is_direct := _needs_coordinates(scores, are_at_hand)) and not are_at_hand:
+        beside.append(coordinates)
+    reweigh, width = _Reweigh(units, room, is_direct), sum(part.outputs for part in beside)
+    (sums, least_room), peak = scores.fold(reweigh, _Part.merge, width=width, beside=beside)
     meat = sums if is_direct else np.array([_meat(model, coordinates, part) for part in sums])
     meat *= (units * units * (n / model.df_resid if kind == "HC1" else 1))[:, None, None]
     peak = inf if least_room < _LITTLE_ROOM else peak / least_room**0.5

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from math import sqrt
@@ -10,7 +10,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from betahat._core.dd import Floats, rounded
+from betahat._core.dd import Floats, bands, rounded
 from betahat._design.projection import Projection
 from betahat._design.rows import Rows
 from betahat._inference.estimate import Covariance
@@ -29,6 +29,24 @@ class Summed(NamedTuple):
     covariance: Covariance  # all but the matrices
 
 
+def weighted_by_each(coordinates: Floats, weights: Floats) -> Iterator[Floats]:
+    """`coordinates * weight` for each in turn. The last overwrites them, which spares memory."""
+    for weight in weights[:-1]:
+        yield coordinates * weight
+    yield np.multiply(coordinates, weights[-1], out=coordinates)
+
+
+def products(vectors: Floats) -> Floats:
+    """`vectors @ vectors.T`. For a few long ones, BLAS is quicker on short general products."""
+    count, length = vectors.shape
+    if not 1 < count <= 20 or length < 2000:
+        return vectors.dot(vectors.T)
+    sums, runs = np.empty((count, count)), bands(length, count * count, 1 << 19)
+    sums[1:] = sum(vectors[1:, run] @ vectors[:, run].T for run in runs)
+    sums[0] = np.einsum("i,i->", vectors[0], vectors[0]), *sums[1:, 0]
+    return sums
+
+
 @dataclass(frozen=True)
 class _WithPeak(Generic[T]):
     function: RowFunction[T]
@@ -36,13 +54,13 @@ class _WithPeak(Generic[T]):
     means: list[float]
     variances: list[float]
 
-    def __call__(self, rows: Rows, residuals: Floats) -> tuple[T, float]:
+    def __call__(self, rows: Rows, residuals: Floats, *others: Floats) -> tuple[T, float]:
         peak, columns = 1.0, rows.design.numeric[len(rows.design.products) :]
         for column, mean, variance in zip(columns, self.means, self.variances, strict=True):
             gaps = rounded(rows.evaluator.column(column)) - mean
             gaps *= gaps if rows.analytic is None else gaps * rows.analytic
             peak = max(peak, np.fmax.reduce(gaps, initial=0) / variance if variance > 0 else 0)
-        return self.function(rows, residuals[self.responses]), peak
+        return self.function(rows, residuals[self.responses], *others), peak
 
 
 def _merge(merge: Callable[[T, T], T], a: tuple[T, float], b: tuple[T, float]) -> tuple[T, float]:
@@ -65,13 +83,15 @@ class Scores(NamedTuple):
         self,
         function: RowFunction[T],
         merge: Callable[[T, T], T],
-        labels: Iterable[str] = (),
+        labels: Sequence[str] = (),
         width: int = 0,
+        beside: Sequence[Projection] = (),
     ) -> tuple[T, float]:
         """`fold_rows`, and how many standard deviations the furthest response is from its mean."""
         model, moments = self.model, self.model.moments
         variances = moments.cross.hi.diagonal()[model.p :] / model.nobs
         means = moments.mean.hi[model.p :]
         visit = _WithPeak(function, self.responses, means.tolist(), variances.tolist())
-        value, peak = fold_rows(model, self.source, visit, partial(_merge, merge), labels, width)
+        merge_both = partial(_merge, merge)
+        value, peak = fold_rows(model, self.source, visit, merge_both, labels, width, beside)
         return value, sqrt(peak)
