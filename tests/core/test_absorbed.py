@@ -4,15 +4,18 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
-from exact import assert_promise, exact_fit
+from exact import assert_promise, digits, exact_fit, fractions
 from hypothesis import assume, given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import splu
 
 import betahat as bh
-from betahat._core import absorb
+from betahat._core import gradients, graphs
+from betahat._core.dd import DD
+from betahat._core.dummies import Dummies
 
 
 def panel(seed, n=150, islands=1):
@@ -108,6 +111,84 @@ def test_huge_effects_cost_no_digits(effects):
     assert_promise(fit, exact._replace(coef=exact.coef[1:3], se=exact.se[1:3]))
 
 
+def unevenly_weighted(kind, span, n=60):
+    rng = np.random.default_rng(0)
+    a, b, c = np.arange(n) % 6, rng.integers(0, 4, n), rng.integers(0, 2, n)
+    (x, noise), w = rng.normal(size=(2, n)), rng.uniform(1, 2, n)
+    if kind == "spread":
+        w = span ** rng.random(n)
+    elif kind == "few heavy":
+        w[:7] *= span
+    else:  # two heavy blocks, which only three light rows link
+        b = b % 2 + 2 * ((a >= 3) ^ (np.arange(n) < 3))
+        w[3:] *= span
+        if kind == "noisy links":  # as noisy as their weights say
+            x[:3], noise[:3] = x[:3] * span**0.5, noise[:3] * span**0.5
+    return pd.DataFrame({"a": a, "b": b, "c": c, "w": w, "x": x, "y": x + noise + (a - b) / 9})
+
+
+@pytest.mark.parametrize("effects", ["a + b", "a + b + c"])
+@pytest.mark.parametrize("span", [1e4, 1e7, 1e12, 1e16, 1e20])
+@pytest.mark.parametrize("kind", ["spread", "few heavy", "light links", "noisy links"])
+def test_uneven_weights_cost_no_digits(kind, span, effects):
+    data = unevenly_weighted(kind, span)
+    dummies = pd.get_dummies(data[effects.split(" + ")].astype(str), drop_first=True)
+    X = np.column_stack([data.x, dummies])
+    exact = exact_fit(X, data.y, data.w)
+    fit = bh.ols(f"y ~ x | {effects}", data, weights="w")
+    assert_promise(fit, exact._replace(coef=exact.coef[1:2], se=exact.se[1:2]))
+    fitted = (fractions(np.c_[np.ones(len(X)), X]) @ exact.rational_coef).astype(float)
+    assert digits(fit.fitted(), fitted, np.abs(fitted).max()) >= 10
+
+
+@pytest.mark.parametrize("span", [1e30, 1e60])
+@pytest.mark.parametrize("kind", ["few heavy", "noisy links"])
+def test_weights_too_uneven_to_resolve_are_refused(kind, span):
+    with pytest.raises(bh.BetahatError, match="weights are so uneven"):
+        bh.ols("y ~ x | a + b", unevenly_weighted(kind, span), weights="w")
+
+
+def test_negligible_links_leave_the_slope_alone_and_are_noted():
+    data = unevenly_weighted("light links", 1e40)
+    fit, want = (bh.ols("y ~ x | a + b", d, weights="w") for d in (data, data[3:]))
+    assert fit.coef["x"] == pytest.approx(want.coef["x"], 1e-12)
+    assert any("lightest rows" in note for note in fit.notes)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("exact", [False, True])
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("sizes", [(20, 3), (600, 40), (20, 3, 2), (30, 40, 20)])
+def test_a_sweep_equals_rational_arithmetic(sizes, weighted, exact, compiled):
+    rng, n, width = np.random.default_rng(0), max(sizes) + 60, 9
+    codes = [rng.permutation(n).astype(np.int32) % size for size in sizes]
+    w = rng.integers(1, 99, n) / 8 if weighted else np.ones(n)
+    totals = [np.bincount(own, w) for own in codes]
+    dummies = Dummies(codes, DD(w) if weighted else None, list(map(DD, totals)), compiled)
+    sums, rest = rng.normal(size=(sizes[0], width)), rng.normal(size=(sum(sizes[1:]), width))
+    places = [own + start for own, start in zip(codes[1:], dummies.starts, strict=False)]
+    rows, weights = sum(fractions(rest)[at] for at in places), fractions(w)[:, None]
+    first, fitted = fractions(sums), fractions(0 * rest)
+    np.subtract.at(first, codes[0], weights * rows)
+    first /= fractions(totals[0])[:, None]
+    for at in places:
+        np.add.at(fitted, at, weights * (rows + first[codes[0]]))
+    got = dummies.sweep(DD(rest), DD(sums)) if exact else dummies.sweep(rest, sums)
+    for table, want in zip(map(DD.of, got), (first, fitted), strict=True):
+        error = fractions(table.hi) + fractions(table.lo) - want
+        assert np.abs(error).max() <= (1e-30 if exact else 1e-14) * np.abs(want).max()
+
+
+@pytest.mark.parametrize("rows", [30, 50_000, 400_000])
+def test_components_are_those_of_the_graph(rows):
+    rng, sizes = np.random.default_rng(rows), (min(rows // 2, 30_000), min(rows // 2, 20_000))
+    first, second = (rng.permutation(rows).astype(np.int32) % size for size in sizes)
+    links = sparse.coo_array((np.ones(rows), (first, second + sizes[0])), (sum(sizes),) * 2)
+    count, want = connected_components(links, directed=False)
+    roots = graphs.components(first, second, sizes)
+    assert len(set(roots)) == len(set(zip(roots, want, strict=True))) == count
+
+
 def test_a_predictor_that_the_effects_explain_is_dropped_by_name():
     data = panel(4).assign(fixed=lambda d: np.sqrt(d.a) + 0.1 * d.c, twin=lambda d: d.x + d.a)
     fit = bh.ols("y ~ fixed + x + twin | a + c", data)
@@ -143,7 +224,7 @@ def test_poorly_connected_data_converges(firms):
 
 
 def test_not_converging_is_an_error(monkeypatch):
-    monkeypatch.setattr(absorb, "MOST_ITERATIONS", 1)
+    monkeypatch.setattr(gradients, "MOST_ITERATIONS", 1)
     with pytest.raises(bh.BetahatError, match="did not converge"):
         bh.ols("y ~ x | worker + firm", chain_of_firms(5000))
 

@@ -1,229 +1,96 @@
 """Project columns onto several sets of dummies, given only the columns' sums by level.
 
-The first factor is eliminated exactly. The system that is left for the other levels is solved by
-conjugate gradients: with a diagonal preconditioner while that works, as it does on well-mixed
-data, and then with an approximate factorisation, which poor connections do not slow.
+An iteration sees the *gaps*: each level's sum, less the sum of its fitted values. A wrong effect
+leaves a gap in proportion to the weight of the rows that show it to be wrong, so the lighter the
+lightest row, the smaller the gaps must be before the effects can be trusted.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, reduce
-from operator import add
-from typing import Any
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from betahat._core import numpy_kernels
-from betahat._core.columns import Columns
 from betahat._core.dd import DD, Floats
-from betahat._core.levels import combine_codes
+from betahat._core.dummies import Dummies
+from betahat._core.gradients import NotConvergedError, ReducedSystem
+from betahat._core.moments import Moments
+from betahat._core.solver import SMALLEST_SHARE
+from betahat._core.summary import exceeds
 
-TOLERANCE = 1e-12  # of the error left in a column, relative to its spread
-MOST_ITERATIONS = 20_000
-_WINDOW = 8  # the last steps' gains estimate the error that is left (Hestenes and Stiefel)
+UNEVEN = 1e8  # weights that span more than this need extended precision throughout
+_MOST_ROUNDS = 5  # of refinement; each gains up to 12 digits
 
 
-class NotConvergedError(Exception):
-    pass
+class Projected(NamedTuple):
+    within: DD  # the cross-products of what the effects leave
+    effects: list[DD]  # by factor, levels x columns
+    cancels: bool = False  # whether a row's effects are far larger than their sum
 
 
-@dataclass(frozen=True)
-class Dummies:
-    """The dummy columns D of some factors, and the rows' weights W."""
+class Unevenness(NamedTuple):
+    """How much a light row could hide."""
 
-    codes: Sequence[NDArray[np.int32]]  # by factor; unused if there is only one
-    weights: DD | None
-    totals: Sequence[DD]  # each level's weight
-    compiled: bool
-    parallel_map: Callable[..., Iterable[Any]] = map
+    ratio: float = 1.0  # the greatest weight over the least
+    largest: Floats | float = 0.0  # each column's greatest magnitude
 
-    def localised(self) -> Dummies:
-        """The rows in buckets of the first factor's levels, so that its tables stay in cache."""
-        levels = len(self.totals[0].hi)
-        if not self.codes or levels < 20_000:
-            return self
-        buckets = (self.codes[0] >> (levels.bit_length() - 8)).astype(np.uint8)
-        order = np.argsort(buckets, kind="stable")
-        codes = list(self.parallel_map(lambda column: column.take(order), self.codes))
-        return replace(self, codes=codes, weights=self.weights and self.weights[order])
 
-    def transfer(self, values: Any, source: int, target: int) -> Any:
-        """`D_target' W D_source @ values`, in the precision of the values."""
-        sources, targets, size = self.codes[source], self.codes[target], len(self.totals[target].hi)
-        if self.compiled:
-            from betahat._core.graph_kernels import transfer
+def project_on_one(sums: DD, totals: DD, moments: Moments) -> Projected:
+    """`sums` are by level, about the overall mean."""
+    means = sums / totals[:, None]
+    return Projected(_symmetric(moments.cross - means.T @ sums), [means])
 
-            def part(rows: slice) -> Any:
-                weights = None if self.weights is None else self.weights[rows]
-                return transfer(values, sources[rows], targets[rows], weights, size)
 
-            half = len(sources) // 2
-            if half < 1 << 17 or size > half // 32:
-                return part(slice(None))
-            return reduce(add, self.parallel_map(part, [slice(half), slice(half, None)]))
-        if isinstance(values, DD):
-            gathered = values.T[:, sources]
-            columns = Columns(
-                [gathered[j] for j in range(values.shape[1])],
-                np.zeros(len(sources), bool),
-                self.weights,
-            )
-            sums = numpy_kernels.sums_by_code(columns, np.zeros(values.shape[1]), targets, size)
-            return sums[:, 1:]
-        weights = 1.0 if self.weights is None else self.weights.hi
-        return np.column_stack([np.bincount(targets, v[sources] * weights, size) for v in values.T])
+def project_on_several(
+    dummies: Dummies, sums: Sequence[DD], moments: Moments, uneven: Unevenness
+) -> Projected:
+    system, squares = ReducedSystem(dummies, uneven.ratio > UNEVEN), moments.cross.hi.diagonal()
+    first_sums, rest_sums = sums[0], DD.concatenate(sums[1:])
+    wanted = rest_sums.hi - dummies.sweep(np.zeros(rest_sums.shape), first_sums.hi)[1]
+    rest = system.solve(wanted, squares)
+    first, fitted = dummies.sweep(rest, first_sums.hi)
+    # Adding the gaps makes the result's error the square of the effects' error.
+    explained = first.T @ first_sums.hi + rest.T @ (2 * rest_sums.hi - fitted)
+    within = _symmetric(moments.cross - explained)
+    # Float64 is not enough if little is left, if rows are light, or if large effects cancel.
+    floor = max(1e-3, 1e-6 * uneven.ratio) * squares + 1e-5 * (dummies.rest_totals @ rest**2)
+    if exceeds(within.hi, floor):
+        return Projected(within, _by_factor(dummies, DD(first), DD(rest)))
 
-    def gaps(self, sums: Sequence[DD], effects: Sequence[DD], exact: bool) -> list[DD]:
-        """`sums - D'WD @ effects`. In float64 the first factor's are 0, as `solve` leaves them."""
-        factors, result = range(len(effects)), []
-        values = [effect if exact else effect.hi for effect in effects]
-        for f in factors:
-            if f == 0 and not exact:
-                result.append(DD.zeros(*sums[f].shape))
-                continue
-            shared = (self.transfer(values[g], g, f) for g in factors if g != f)
-            result.append(sums[f] - reduce(add, shared, effects[f] * self.totals[f][:, None]))
-        return result
+    effects, rounding = DD(rest), 1e-32 * moments.squares()  # the sums were taken about 0
+    enough = np.maximum(1e-44 * squares / uneven.ratio, 1e-24 * rounding)
+    for left in reversed(range(_MOST_ROUNDS + 1)):
+        first, fitted = dummies.sweep(effects, first_sums)
+        gaps = (rest_sums - fitted).hi
+        size = (1 / dummies.rest_totals) @ gaps**2
+        if not left or (size <= enough).all():
+            break
+        effects += system.solve(gaps, size + rounding)
+    explained = DD.concatenate([first, effects]).T @ DD.concatenate([first_sums, rest_sums])
+    within = _symmetric(moments.cross - explained - gaps.T @ effects.hi)
+    if uneven.ratio > UNEVEN or not left:
+        # The squares still to be explained are the gaps times the errors in the effects. Those
+        # are at most the gaps over the least weight, and not far beyond the values themselves.
+        hidden = np.minimum(size * uneven.ratio, np.abs(gaps).sum(axis=0) * uneven.largest)
+        _require_resolved(within.hi, squares, hidden, uneven.ratio)
+    cancels = (dummies.rest_totals @ effects.hi**2 > 1e4 * squares).any()
+    return Projected(within, _by_factor(dummies, first, effects), bool(cancels))
 
-    def solve(self, sums: Sequence[DD], squares: Floats) -> list[DD]:
-        """Effects with `D'WD @ effects = sums`; `squares` sets each column's scale for errors."""
-        first = sums[0] / self.totals[0][:, None]
-        if len(sums) == 1:
-            return [first]
-        others = range(1, len(sums))
-        wanted = np.concatenate([sums[f].hi - self.transfer(first.hi, 0, f) for f in others])
-        rest = self._split(self._solve_rest(wanted, TOLERANCE**2 * squares))
-        return [first - self._first_means(rest), *map(DD, rest)]
 
-    def _split(self, stacked: Floats) -> list[Floats]:
-        return np.split(
-            stacked, np.cumsum([len(total.hi) for total in self.totals[1:-1]], dtype=int)
-        )
-
-    def _first_means(self, rest: Sequence[Floats]) -> Floats:
-        sums = reduce(add, (self.transfer(values, f, 0) for f, values in enumerate(rest, 1)))
-        return sums / self.totals[0].hi[:, None]
-
-    def _reduced(self, stacked: Floats) -> Floats:
-        """The system for the other factors, once the first is eliminated, times a matrix."""
-        rest = self._split(stacked)
-        means, result = self._first_means(rest), []
-        for f, values in enumerate(rest, 1):
-            shared = (self.transfer(other, g, f) for g, other in enumerate(rest, 1) if g != f)
-            own = values * self.totals[f].hi[:, None] - self.transfer(means, 0, f)
-            result.append(reduce(add, shared, own))
-        return np.concatenate(result)
-
-    @cached_property
-    def _diagonal(self) -> Floats:
-        return np.concatenate([total.hi for total in self.totals[1:]])[:, None]
-
-    def _by_diagonal(self, residual: Floats) -> Floats:
-        return residual / self._diagonal
-
-    def _solve_rest(self, wanted: Floats, allowed: Floats) -> Floats:
-        solution, residual = np.zeros_like(wanted), wanted.copy()
-        # The factorisation needs Numba, so the diagonal gets longer where that is not yet loaded.
-        trial = 60 if self.compiled else 1000
-        if self._iterate(
-            solution, residual, self._by_diagonal, allowed, trial, hasty=self.compiled
-        ):
-            return solution
-        movers = self._movers()
-        if movers._iterate(solution, residual, movers._preconditioner(), allowed, MOST_ITERATIONS):
-            return solution
+def _require_resolved(within: Floats, squares: Floats, hidden: Floats, ratio: float) -> None:
+    left, resolution = within.diagonal(), SMALLEST_SHARE * squares
+    vanishes = left <= resolution
+    # Such a column will count as explained by the effects, though it may vary in the light rows.
+    too_light = vanishes & (np.maximum(left, 1e-30 * squares) * ratio > 1e-6 * squares)
+    if too_light.any() or not exceeds(within, np.where(vanishes, 0, 1e13 * hidden - resolution)):
         raise NotConvergedError
 
-    def _iterate(
-        self,
-        x: Floats,
-        residual: Floats,
-        precondition: Callable[[Floats], Floats],
-        allowed: Floats,
-        most: int,
-        hasty: bool = False,
-    ) -> bool:
-        """Conjugate gradients for all columns at once, in place; whether they converged.
 
-        If `hasty`, give up as soon as the early rate shows that `most` steps will not do.
-        """
-        direction, previous = np.zeros_like(x), np.ones(len(allowed))
-        active, gains = np.ones(len(allowed), bool), list[Floats]()
-        least = np.full(len(allowed), np.inf)
-        for done in range(most):
-            step = precondition(residual)
-            size = np.einsum("ij,ij->j", residual, step)
-            # Near the floor that rounding sets, further steps would only run off along it.
-            least = np.minimum(least, size)
-            active &= (size > 1e-4 * allowed) & ((least > allowed) | (size < 10 * least))
-            if len(gains) >= _WINDOW:
-                active &= np.sum(gains[-_WINDOW:], axis=0) > allowed
-            if not active.any():
-                return True
-            if done == _WINDOW // 2:
-                early = size
-            elif hasty and done == _WINDOW + 4:
-                forecast = size * (size / early) ** (most / _WINDOW)
-                if (forecast > allowed)[active].any():
-                    return False
-            direction = (step + direction * (size / previous)) * active
-            image = self._reduced(direction)
-            curvature = np.einsum("ij,ij->j", direction, image)
-            length = np.divide(size, curvature, out=np.zeros_like(size), where=curvature > 0)
-            x += length * direction
-            residual -= length * image
-            previous = np.where(active, size, 1)
-            gains.append(length * size)
-        return False
+def _symmetric(matrix: DD) -> DD:
+    return (matrix + matrix.T).rescaled(0.5)
 
-    def _movers(self) -> Dummies:
-        """The same reduced system from one row per cell, of the first levels that link others."""
-        sizes, skip = [len(total.hi) for total in self.totals], np.zeros(len(self.codes[0]), bool)
-        moves = np.zeros(sizes[0], bool)
-        for other in self.codes[1:]:
-            last = np.zeros(sizes[0], np.int32)
-            last[self.codes[0]] = other
-            moves[self.codes[0][last[self.codes[0]] != other]] = True
-        rows = np.flatnonzero(moves[self.codes[0]])
-        cells, parts = combine_codes([c[rows] for c in self.codes], sizes, skip[: len(rows)])
-        weights = np.bincount(
-            cells, None if self.weights is None else self.weights.hi[rows], len(parts[0])
-        )
-        used = weights > 0
-        codes = [part[used].astype(np.int32) for part in parts]
-        codes[0] = (moves.cumsum(dtype=np.int32) - 1)[codes[0]]
-        weights, sizes[0] = weights[used].astype(np.float64), int(moves.sum())
-        totals = [DD(np.bincount(c, weights, size)) for c, size in zip(codes, sizes, strict=True)]
-        return replace(self, codes=codes, weights=DD(weights), totals=totals, compiled=True)
 
-    def _preconditioner(self) -> Callable[[Floats], Floats]:
-        solvers = [self._pair_solver(f) for f in range(1, len(self.totals))]
-
-        def precondition(residual: Floats) -> Floats:
-            parts = zip(solvers, self._split(residual), strict=True)
-            return np.concatenate([solver(part) for solver, part in parts])
-
-        return precondition
-
-    def _pair_solver(self, factor: int) -> Callable[[Floats], Floats]:
-        """With the first factor's signs flipped, it and any other form a graph's Laplacian."""
-        from betahat._core.graph_kernels import solve_factored, sparse_factor
-
-        assert self.weights is not None
-        offset, first, second = len(self.totals[0].hi), self.codes[0], self.codes[factor]
-        nodes = offset + len(self.totals[factor].hi)
-        degrees = np.bincount(np.concatenate([first, second + offset]), minlength=nodes)
-        rng = np.random.default_rng(0)  # one input must give one result
-        turns = np.argsort(np.argsort(degrees + rng.random(nodes)))
-        factored = sparse_factor(first, second + offset, self.weights.hi, turns, rng.random(65_537))
-
-        def solve(residual: Floats) -> Floats:
-            x = np.zeros((nodes, residual.shape[1]))
-            x[turns[offset:]] = residual
-            solve_factored(*factored, x)
-            return x[turns[offset:]]
-
-        return solve
+def _by_factor(dummies: Dummies, first: DD, rest: DD) -> list[DD]:
+    return [first, *(rest[a:b] for a, b in pairwise(dummies.starts))]

@@ -36,6 +36,7 @@ class HeldRows(NamedTuple):
     codes: list[NDArray[np.int32]]
     weights: Floats | None
     responses: list[Floats]  # to take singletons out of the total sum of squares
+    largest: Floats  # with weights, each numeric column's greatest magnitude
 
 
 class AbsorbedTally(NamedTuple):
@@ -112,12 +113,13 @@ def absorbed_chunk(design: Design, large: bool, chunk: Chunk) -> AbsorbedTally:
         held.append(codes.astype(np.int32, copy=False))
     if len(effects) == 1:
         return AbsorbedTally(tally, effects, [])
-    responses = [rounded(y)[kept] for y in rows.values()[len(design.products) :]]
-    return AbsorbedTally(
-        tally,
-        effects,
-        [HeldRows(held, None if rows.weights is None else rows.weights[kept], responses)],
-    )
+    values = rows.values()
+    responses = [rounded(y)[kept] for y in values[len(design.products) :]]
+    weights, largest = None, np.zeros(len(values))
+    if rows.weights is not None:
+        weights = rows.weights[kept]
+        largest[:] = [np.abs(rounded(column)[kept], dtype=float).max() for column in values]
+    return AbsorbedTally(tally, effects, [HeldRows(held, weights, responses, largest)])
 
 
 def _merge_sums(parts: Sequence[EffectSums]) -> tuple[EffectSums, list[Codes]]:

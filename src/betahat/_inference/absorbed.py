@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import accumulate, combinations
 from typing import Any
@@ -11,11 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from betahat._core import graphs
-from betahat._core.absorb import MOST_ITERATIONS, Dummies, NotConvergedError
+from betahat._core.absorb import UNEVEN, Projected, Unevenness, project_on_one, project_on_several
 from betahat._core.columns import Columns, Mask, kernels
-from betahat._core.dd import DD, Floats
+from betahat._core.dd import DD, Floats, bands
+from betahat._core.dummies import Dummies
+from betahat._core.gradients import MOST_ITERATIONS, NotConvergedError
 from betahat._core.moments import Moments
-from betahat._core.summary import exceeds
 from betahat._design.absorbing import (
     AbsorbedTally,
     EffectSums,
@@ -33,13 +35,10 @@ from betahat._errors import BetahatError
 from betahat._inference.model import Model, require_rows, solve_coded
 from betahat._sources.chunk import Source
 
-
-def _loops(compiled: bool) -> Any:
-    if compiled:
-        from betahat._core import graph_kernels
-
-        return graph_kernels
-    return graphs
+_LIGHT_LINKS = (
+    "The least weight is lost beside the total. The slopes are accurate, but effects that only "
+    "the lightest rows determine, and those rows' fitted values, may not be."
+)
 
 
 def _joined(parts: Sequence[HeldRows]) -> HeldRows:
@@ -48,7 +47,8 @@ def _joined(parts: Sequence[HeldRows]) -> HeldRows:
 
     weights = [part.weights for part in parts if part.weights is not None]
     codes, responses = columns(p.codes for p in parts), columns(p.responses for p in parts)
-    return HeldRows(codes, np.concatenate(weights) if weights else None, responses)
+    largest = np.max([part.largest for part in parts], axis=0)
+    return HeldRows(codes, np.concatenate(weights) if weights else None, responses, largest)
 
 
 def _singletons(
@@ -67,7 +67,10 @@ def _singletons(
         numbered = np.array(
             [codes + np.int32(start) for codes, start in zip(rows.codes, starts, strict=False)]
         )
-        _loops(compiled).peel_singletons(numbered, counts, dropped)
+        left, numbers = np.zeros(len(counts), np.int64), np.arange(len(dropped))
+        for codes in numbered:
+            np.add.at(left, codes, numbers)
+        graphs.loops(compiled).peel_singletons(numbered, counts, left, dropped)
     which = np.flatnonzero(dropped)
     weights = np.ones(len(which)) if rows.weights is None else rows.weights[which]
     return (
@@ -90,7 +93,7 @@ def _total_squares(responses: Moments, weights: Floats, singletons: Floats) -> F
 
 
 def _connections(
-    rows: HeldRows | None, counts: Sequence[NDArray[np.int64]], dropped: Mask, compiled: bool
+    rows: HeldRows | None, counts: Sequence[NDArray[np.int64]], dropped: Mask
 ) -> tuple[int, list[NDArray[np.int32]]]:
     """The effects' degrees of freedom, and each later factor's components with the first.
 
@@ -100,17 +103,13 @@ def _connections(
     redundant, components = [0] * len(counts), []
     for a, b in combinations(range(len(counts)), 2):
         assert rows is not None
-        size, join = len(counts[a]), _loops(compiled).join_components
-        roots = np.arange(size + len(counts[b]), dtype=np.int32)
-        ends = rows.codes[a], rows.codes[b] + np.int32(size)
-        join(*ends, dropped, roots)
-        redundant[b] = max(
-            redundant[b], int(((roots[:size] == np.arange(size)) & (counts[a] > 0)).sum())
-        )
+        ends, sizes = (rows.codes[a], rows.codes[b]), (len(counts[a]), len(counts[b]))
+        roots = graphs.components(*ends, sizes)
         if a == 0:
-            if dropped.any():
-                join(*ends, ~dropped, roots)
             components.append(roots)
+        if len(counts) > 2 and dropped.any():  # a third factor's singleton may be the only link
+            roots = graphs.components(ends[0][~dropped], ends[1][~dropped], sizes)
+        redundant[b] = max(redundant[b], len(np.unique(roots[sizes[0] :][counts[b] > 0])))
     return sum(int(np.count_nonzero(c)) for c in counts) - sum(redundant), components
 
 
@@ -118,34 +117,37 @@ def _centred_sums(effect: EffectSums, coding: Coding, mean: DD) -> DD:
     """Levels x (predictors, responses): the weighted sums about the overall mean."""
     numeric = effect.sums.shape[1] - len(effect.cells)
     place = {key: numeric + j for j, key in enumerate(effect.cells)}
-    sums = effect.sums.T[[*range(1, numeric), *(place[key] for key in coding.keys)]]
-    return (coding.from_summary(sums) - mean[:, None] * effect.sums[:, 0]).T
+    columns = [*range(1, numeric), *(place[key] for key in coding.keys)]
+    centred = DD.zeros(len(effect.keys), len(mean.hi))
+
+    def centre(levels: slice) -> None:
+        sums = effect.sums[levels].T
+        centred[levels] = (coding.from_summary(sums[columns]) - mean[:, None] * sums[0].copy()).T
+
+    list(ordered_map(centre, bands(*centred.shape)))
+    return centred
 
 
-def _inner(left: Sequence[DD], right: Sequence[DD]) -> DD:
-    return DD.concatenate(left).T @ DD.concatenate(right)
+def _unevenness(rows: HeldRows | None, coding: Coding) -> Unevenness:
+    if rows is None or rows.weights is None:
+        return Unevenness()
+    is_numeric = coding.of_numeric(np.ones(len(rows.largest)))
+    largest = np.where(is_numeric, coding.of_numeric(rows.largest), 1)
+    return Unevenness(float(rows.weights.max() / rows.weights.min()), largest)
 
 
-def _within(dummies: Dummies, sums: Sequence[DD], moments: Moments) -> tuple[DD, list[DD]]:
-    """The cross-products of what the effects leave, and each column's effects."""
-    total, squares = moments.cross, moments.cross.hi.diagonal()
-    means = dummies.solve(sums, squares)
-    if len(sums) > 1:
-        rough = total.hi - sum(a.hi.T @ b.hi for a, b in zip(means, sums, strict=True))
-        # Where little is left, the effects must be finer than float64, so they are refined once.
-        exact = not exceeds((rough + rough.T) / 2, 1e-3 * squares)
-        if exact:
-            gaps = dummies.gaps(sums, means, exact)
-            pairs = zip(gaps, dummies.totals, strict=True)
-            size = sum((gap.hi**2 / weight.hi[:, None]).sum(axis=0) for gap, weight in pairs)
-            # The sums were taken about 0, so below this floor the factors' sums disagree.
-            steps = dummies.solve(gaps, size + 1e-32 * moments.squares())
-            means = [a + step for a, step in zip(means, steps, strict=True)]
-        # Adding the gaps makes the result's error the square of the effects' error.
-        gaps = dummies.gaps(sums, means, exact)
-        total = total - sum(gap.hi.T @ a.hi for gap, a in zip(gaps, means, strict=True))
-    within = total - _inner(means, sums)
-    return (within + within.T).rescaled(0.5), means
+def _not_resolved(uneven: Unevenness) -> BetahatError:
+    if uneven.ratio > UNEVEN:
+        return BetahatError(
+            "The absorbed effects cannot be found to full accuracy, because the weights are so "
+            f"uneven: the least is {1 / uneven.ratio:.0e} of the greatest. Narrow their range, "
+            "give negligible rows a weight of 0, or absorb one factor and write the others as "
+            "C(name)."
+        )
+    return BetahatError(
+        f"The absorbed effects did not converge in {MOST_ITERATIONS:,} iterations. "
+        "Absorb fewer factors, or check the weights for extreme values."
+    )
 
 
 def _project(
@@ -153,27 +155,23 @@ def _project(
     rows: HeldRows | None,
     coding: Coding,
     moments: Moments,
+    uneven: Unevenness,
     compiled: bool,
-) -> tuple[DD, list[DD]]:
+) -> Projected:
     """The first factor is eliminated exactly, so the largest goes first."""
     order = sorted(range(len(effects)), key=lambda f: -len(effects[f].keys))
-    roots = None if rows is None or rows.weights is None else np.sqrt(rows.weights)
-    dummies = Dummies(
-        [rows.codes[f] for f in order] if rows else [],
-        None if roots is None else DD(roots) * roots,  # rounded as they were for the sums
-        [effects[f].sums[:, 0] for f in order],
-        compiled,
-        ordered_map,
-    )
     sums = [_centred_sums(effects[f], coding, moments.mean) for f in order]
+    totals = [effects[f].sums[:, 0] for f in order]
+    if rows is None:
+        return project_on_one(sums[0], totals[0], moments)
+    roots = None if rows.weights is None else np.sqrt(rows.weights)
+    weights = None if roots is None else DD(roots) * roots  # rounded as they were for the sums
+    dummies = Dummies([rows.codes[f] for f in order], weights, totals, compiled, ordered_map)
     try:
-        within, means = _within(dummies.localised(), sums, moments)
+        projected = project_on_several(dummies, sums, moments, uneven)
     except NotConvergedError:
-        raise BetahatError(
-            f"The absorbed effects did not converge in {MOST_ITERATIONS:,} iterations. "
-            "Absorb fewer factors, or check the weights for extreme values."
-        ) from None
-    return within, [means[order.index(f)] for f in range(len(effects))]
+        raise _not_resolved(uneven) from None
+    return projected._replace(effects=[projected.effects[f] for f in np.argsort(order)])
 
 
 def _solve(design: Design, state: AbsorbedTally, compiled: bool) -> Model:
@@ -187,9 +185,12 @@ def _solve(design: Design, state: AbsorbedTally, compiled: bool) -> Model:
             "No rows are left: each is a singleton, alone in a level of the absorbed effects. "
             "Absorb only factors whose levels repeat."
         )
-    df, components = _connections(rows, counts, dropped, compiled)
+    df, components = _connections(rows, counts, dropped)
+    uneven = _unevenness(rows, coding)
+    if uneven.ratio * tally.rows * graphs.WEAKEST_LINK > 1:
+        tally = tally._replace(notes=(*tally.notes, _LIGHT_LINKS))
     # Singletons stay in the projection: their own effects fit them, so they change nothing else.
-    within, means = _project(effects, rows, coding, moments, compiled)
+    within, means, cancels = _project(effects, rows, coding, moments, uneven, compiled)
     p = len(coding.predictors)
     absorbed = Absorbed(
         tuple(map(Effect, design.absorbed, (e.keys for e in effects), counts)),
@@ -201,7 +202,8 @@ def _solve(design: Design, state: AbsorbedTally, compiled: bool) -> Model:
         within,
         tuple(means),
     )
-    return solve_coded(design, tally, coding, moments, absorbed)
+    model = solve_coded(design, tally, coding, moments, absorbed)
+    return replace(model, exact=True) if cancels else model
 
 
 def absorbed_model(design: Design, source: Source) -> Model:

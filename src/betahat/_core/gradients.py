@@ -1,0 +1,132 @@
+"""Solve for the effects of all factors but the first, by conjugate gradients.
+
+The preconditioner is the diagonal while that works, as it does on well-mixed data, and then an
+approximate factorisation, which neither poor connections nor uneven weights slow.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from betahat._core.dd import DD, Floats
+from betahat._core.dummies import Dummies
+from betahat._core.graphs import loops
+
+TOLERANCE = 1e-12  # of the error left in a column, relative to its spread
+MOST_ITERATIONS = 20_000
+_WINDOW = 8  # the last steps' gains estimate the error that is left (Hestenes and Stiefel)
+
+Operator = Callable[[Floats], Floats]
+
+
+class NotConvergedError(Exception):
+    pass
+
+
+class ReducedSystem:
+    """What is left of D'WD once the first factor is eliminated."""
+
+    def __init__(self, dummies: Dummies, uneven: bool) -> None:
+        """With `uneven` weights, float64 would lose the light rows beside the heavy ones."""
+        self._dummies, self._uneven, self._is_hard = dummies, uneven, uneven
+
+    def solve(self, wanted: Floats, squares: Floats) -> Floats:
+        """`squares` sets each column's scale for errors."""
+        dummies, allowed = self._dummies, TOLERANCE**2 * squares
+        state = np.zeros(wanted.shape), wanted.copy(), allowed
+        if not self._is_hard:
+            # The factorisation may need Numba, so small jobs give the diagonal longer.
+            trial, diagonal = 60 if dummies.compiled else 1000, dummies.rest_totals[:, None]
+            by_diagonal = (lambda x: dummies.sweep(x)[1], lambda residual: residual / diagonal)
+            self._is_hard = not _iterate(*by_diagonal, *state, trial, hasty=dummies.compiled)
+        if self._is_hard and not _iterate(self._times, self._by_factors, *state, MOST_ITERATIONS):
+            raise NotConvergedError
+        return state[0]
+
+    @cached_property
+    def _movers(self) -> Dummies:
+        return self._dummies.movers()
+
+    @cached_property
+    def _pair_solvers(self) -> list[Operator]:
+        return [self._pair_solver(f) for f in range(1, len(self._dummies.sizes))]
+
+    def _times(self, x: Floats) -> Floats:
+        return self._movers.sweep(DD(x))[1].hi if self._uneven else self._movers.sweep(x)[1]
+
+    def _by_factors(self, residual: Floats) -> Floats:
+        parts = zip(self._pair_solvers, np.split(residual, self._movers.starts[1:-1]), strict=True)
+        return np.concatenate([solver(part) for solver, part in parts])
+
+    def _pair_solver(self, factor: int) -> Operator:
+        """With the first factor's signs flipped, it and any other form a graph's Laplacian."""
+        movers = self._movers
+        assert movers.weights is not None
+        offset, graph = movers.sizes[0], loops(movers.compiled)
+        ends = movers.codes[0], movers.codes[factor] + offset
+        # The rows that link nothing count too: their rounding is in the sums.
+        masses = np.concatenate([np.zeros(offset), self._dummies.totals[factor].hi])
+        degrees = np.bincount(np.concatenate(ends), minlength=len(masses)).astype(np.float64)
+        degrees[masses.argmax()] = np.inf  # the last node takes up that rounding
+        rng = np.random.default_rng(0)  # one input must give one result
+        order = np.argsort(degrees + rng.random(len(masses)))
+        turns = np.argsort(order)
+        factored = graph.sparse_factor(
+            *ends, movers.weights.hi, turns, masses[order], rng.random(65_537)
+        )
+
+        def solve(residual: Floats) -> Floats:
+            x = np.zeros((len(turns), residual.shape[1]))
+            x[turns[offset:]] = residual
+            graph.solve_factored(*factored, x)
+            return x[turns[offset:]]
+
+        return solve
+
+
+def _iterate(
+    times: Operator,
+    precondition: Operator,
+    x: Floats,
+    residual: Floats,
+    allowed: Floats,
+    most: int,
+    hasty: bool = False,
+) -> bool:
+    """Conjugate gradients for all columns at once, in place; whether they converged.
+
+    If `hasty`, give up as soon as the early rate shows that `most` steps will not do.
+    """
+    direction, previous = np.zeros_like(x), np.ones(len(allowed))
+    active, gains = np.ones(len(allowed), bool), list[Floats]()
+    least = np.full(len(allowed), np.inf)
+    for done in range(most):
+        step = precondition(residual)
+        size = np.einsum("ij,ij->j", residual, step)
+        if not done:
+            allowed = np.maximum(allowed, TOLERANCE**2 * size)
+        # Near the floor that rounding sets, further steps would only run off along it.
+        least = np.minimum(least, size)
+        active &= (size > 1e-4 * allowed) & ((least > allowed) | (size < 10 * least))
+        if len(gains) >= _WINDOW:
+            active &= np.sum(gains[-_WINDOW:], axis=0) > allowed
+        if not active.any():
+            return True
+        if done == _WINDOW // 2:
+            early = size
+        elif hasty and done == _WINDOW + 4:
+            forecast = size * (size / early) ** (most / _WINDOW)
+            if (forecast > allowed)[active].any():
+                return False
+        direction = (step + direction * (size / previous)) * active
+        image = times(direction)
+        curvature = np.einsum("ij,ij->j", direction, image)
+        length = np.divide(size, curvature, out=np.zeros_like(size), where=curvature > 0)
+        x += length * direction
+        residual -= length * image
+        previous = np.where(active, size, 1)
+        gains.append(length * size)
+    return False
