@@ -1,6 +1,5 @@
 """The kernels in plain NumPy, for small jobs. `Kernels` documents them."""
 
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -23,6 +22,7 @@ from betahat._core.moments import Moments
 # Stricter than the promise needs: small data gets 13 digits.
 SMALLEST_EIGENVALUE = 5e-3
 LARGEST_NOISE = 1e-13
+_RUN = 128  # rows
 
 
 def _stack(columns: Columns, rows: slice = slice(None)) -> Floats:
@@ -64,12 +64,14 @@ def _bands(columns: Columns) -> list[slice]:
 def _products(block: Floats) -> tuple[Floats, Floats]:
     """The products of the later rows with the first, and with each other."""
     width, rows = block.shape
-    if width > 20 or rows < 256:
+    if width > 20 or rows <= _RUN:
         products = block.dot(block.T)
         return products[1:, 0], products[1:, 1:]
-    # BLAS is up to ten times as quick on short general products as on thin symmetric ones.
-    runs = (block[:, band] for band in bands(rows, width * width, 1 << 19))
-    products = reduce(np.add, (run[1:] @ run.T for run in runs))
+    # On thin columns BLAS's general product is up to ten times as quick as its symmetric one, but
+    # may add all rows in one run, in which the roundings of repeated values pile up.
+    rest = block[:, : rows % _RUN]
+    runs = block[:, rows % _RUN :].reshape(width, -1, _RUN).swapaxes(0, 1)
+    products = np.add.reduce(runs[:, 1:] @ runs.mT) + rest[1:] @ rest.T
     return products[:, 0], (products[:, 1:] + products[:, 1:].T) * 0.5
 
 
