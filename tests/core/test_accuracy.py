@@ -213,3 +213,17 @@ def test_float32_shares_that_add_to_one_are_collinear(count):
     X = rng.uniform(0, 1, (200, count)).astype("f4")
     fit = bh.ols_arrays(X / X.sum(axis=1, keepdims=True), rng.normal(size=200))
     assert np.flatnonzero(np.isnan(fit.coef)).tolist() == [count]
+
+
+@pytest.mark.parametrize(("n", "noise"), [(30_000, 0.2), (6_000_000, 0.06)])
+@pytest.mark.parametrize("seed", range(3))
+def test_the_roundings_of_repeated_values_do_not_pile_up(n, noise, seed):
+    rng = np.random.default_rng(seed)
+    a, b, e = np.indices((2, 2, 2)).reshape(3, 8) * rng.uniform(1.9, 2.1, (3, 1))
+    X, y = np.column_stack([a, a + noise * b]), 1.3 * a + noise * e
+    rows = rng.permutation(np.arange(n) % 8)
+    fit, exact = bh.ols_arrays(X[rows], y[rows]), exact_fit(X, y)
+    # The second slope is 0, so it is judged by its standard error, which shrinks with the rows.
+    se = exact.se * np.sqrt((8 - 3) / (n - 3))
+    assert digits(fit.coef, exact.coef, np.maximum(np.abs(exact.coef), se)) > 10
+    assert digits(fit.se, se) > 10

@@ -1,11 +1,13 @@
 """What the compiled kernels need beyond accuracy: empty input, and a cache that follows edits."""
 
 import importlib
+import subprocess
 import sys
 
 import numpy as np
 import pytest
 
+import betahat as bh
 from betahat._core import simd
 from betahat._core.columns import Columns, kernels
 from betahat._core.summary import summarise
@@ -41,3 +43,12 @@ def test_editing_an_inlined_helper_recompiles_the_kernel(tmp_path, monkeypatch):
         return result
 
     assert [run(1), run(1), run(2)] == [(1, 0), (1, 1), (2, 0)]
+
+
+def test_cached_kernels_load_without_the_compiler():
+    bh.ols_arrays(np.arange(1e5), np.arange(1e5) % 7)
+    code = (
+        "import sys, numpy as np, betahat as bh; bh.ols_arrays(np.arange(1e5), np.arange(1e5) % 7);"
+        "assert 'numba' in sys.modules and 'numba.np.linalg' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -7,7 +7,16 @@ import numpy as np
 from betahat._core.columns import Codes, Columns
 from betahat._core.dd import DD, Floats, bands, rounded
 from betahat._core.moments import Moments
-from betahat._core.packing import BLOCK, PITCH, Layout, aligned_zeros, buffer, pack, upcoming
+from betahat._core.packing import (
+    BLOCK,
+    PITCH,
+    Layout,
+    aligned_zeros,
+    buffer,
+    pack,
+    pack_rounded,
+    upcoming,
+)
 from betahat._core.simd import (
     LANES,
     TILE,
@@ -36,14 +45,25 @@ LARGEST_NOISE = 3e-12
 _PANEL = 12  # columns that stay in the first-level cache while the others stream past
 
 
+@helper
+def _next_gain(gain: float, entropy: float) -> float:
+    """A number from 1 to 2 that follows no pattern, and is so short that its square is exact.
+
+    Values that repeat would be rounded the same way in every block. Scaled anew for each block,
+    their errors average out like those of any other data.
+    """
+    mixed = (np.int64(gain * 2**20) + np.float64(entropy).view(np.int64)) * 0x5851F42D4C957F2D
+    return 1 + (mixed >> 40 & 0xFFFFF) / 2**20
+
+
 @kernel
 def _rough_products(table: Any, shift: Any, skip: Any, z: Any, high: Any, low: Any) -> None:
     """`high` and `low` hold each band of TILE rows tile by tile."""
     width, size = len(table), high.shape[1]
-    spacing = max(1, width // TILE**2)
+    spacing, gain = max(1, width // TILE**2), 1.0
     for start in range(0, len(skip), BLOCK):
-        pack(table, shift, skip, start, z, z, np.bool_(False))
-        done = 0
+        pack_rounded(table, shift, skip, start, z, gain)
+        done, square = 0, splat(gain * gain)
         for first in range(0, width, _PANEL):
             for j in range(first, width, TILE):
                 for i in range(first, min(first + _PANEL, j + 1), TILE):
@@ -56,10 +76,11 @@ def _rough_products(table: Any, shift: Any, skip: Any, z: Any, high: Any, low: A
                         tile = add_to_tile(tile, z, i * PITCH + row, j * PITCH + row, PITCH)
                     at = i * size + j * TILE
                     for totals in tile_totals(tile):
-                        value, error = two_sum(load(high, at), totals)
+                        value, error = two_sum(load(high, at), totals / square)
                         store(high, at, value)
                         store(low, at, load(low, at) + error)
                         at += LANES
+        gain = _next_gain(gain, high[0, 1])
 
 
 @helper
@@ -110,7 +131,7 @@ def _exact_products(table: Any, shift: Any, skip: Any, high: Any, low: Any, sums
     width = len(table)
     norms, spacing = np.zeros(width + 1), max(1, width // 8)
     for start in range(0, len(skip), BLOCK):
-        pack(table, shift, skip, start, high, low, np.bool_(True))
+        pack(table, shift, skip, start, high, low)
         for j in range(width):
             squares = splat(0.0)
             for at in range(j * PITCH, j * PITCH + BLOCK, LANES):
@@ -135,7 +156,7 @@ def _sums_by_code(
         np.intp(sums.ctypes.data),
     )
     for start in range(0, len(skip), BLOCK):
-        pack(table, shift, skip, start, high, low, np.bool_(True))
+        pack(table, shift, skip, start, high, low)
         for row in range(min(BLOCK, len(skip) - start)):
             later = sums_at + codes[min(start + row + 24, len(skip) - 1)] * 16 * width
             prefetch(later)
@@ -164,7 +185,7 @@ def _rough_combine(table: Any, shift: Any, skip: Any, z: Any, matrix: Any, out: 
     for j in range(len(table)):
         ahead[j] = upcoming(table, max(j, 1), 0)
     for start in range(0, len(skip), BLOCK):
-        pack(table, shift, skip, start, z, z, np.bool_(False))
+        pack_rounded(table, shift, skip, start, z, 1.0)
         for k in range(len(out)):
             for row in range(0, BLOCK, 4 * LANES):
                 a = b = c = d = splat(0.0)
@@ -188,7 +209,7 @@ def _exact_combine(
 ) -> None:
     """`matrix` and `out` hold their high parts and then their low parts."""
     for start in range(0, len(skip), BLOCK):
-        pack(table, shift, skip, start, high, low, np.bool_(True))
+        pack(table, shift, skip, start, high, low)
         for k in range(out.shape[1]):
             for row in range(0, BLOCK, LANES):
                 a = a_low = splat(0.0)

@@ -120,8 +120,9 @@ def _clear_row(high: Any, low: Any, width: int, row: int, exact: bool) -> None:
 
 
 @kernel
-def pack(table: Any, shift: Any, skip: Any, start: int, high: Any, low: Any, exact: bool) -> None:
-    """Fill `high`, and `low` if `exact`, with the block of z that begins at row `start`."""
+def _pack(
+    table: Any, shift: Any, skip: Any, start: int, high: Any, low: Any, exact: bool, gain: float
+) -> None:
     width, rows, zero = len(table), min(BLOCK, len(skip) - start), splat(0.0)
     is_finite, is_scaled = True, table[0, 0, 1] != 0 or read(table[0, 0, 0], np.float64) != 1
     for j in range(width):
@@ -130,6 +131,8 @@ def pack(table: Any, shift: Any, skip: Any, start: int, high: Any, low: Any, exa
         if has_low:
             _copy(low, table, j, 1, start, rows)
         if j == 0:
+            for row in range(0, BLOCK if gain != 1 else 0, LANES):
+                store(high, row, load(high, row) * splat(gain))
             continue
         minus_shift, probe, at = splat(-shift[j - 1]), zero, j * PITCH
         ahead = upcoming(table, j, start)
@@ -162,3 +165,15 @@ def pack(table: Any, shift: Any, skip: Any, start: int, high: Any, low: Any, exa
                 _clear_row(high, low, width, row, exact)
     for row in range(rows, BLOCK):
         _clear_row(high, low, width, row, exact)
+
+
+@helper
+def pack(table: Any, shift: Any, skip: Any, start: int, high: Any, low: Any) -> None:
+    """Fill `high` and `low` with the block of z that begins at row `start`."""
+    _pack(table, shift, skip, start, high, low, np.bool_(True), np.float64(1))
+
+
+@helper
+def pack_rounded(table: Any, shift: Any, skip: Any, start: int, z: Any, gain: float) -> None:
+    """Fill `z` with that block times `gain`, in float64."""
+    _pack(table, shift, skip, start, z, z, np.bool_(False), gain)
