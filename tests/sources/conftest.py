@@ -1,6 +1,6 @@
 import pytest
 
-from betahat._sources import blocks, delimited
+from betahat._sources import blocks, fields
 
 
 @pytest.fixture
@@ -25,6 +25,6 @@ def small_blocks(monkeypatch):
 @pytest.fixture(params=["short", "long", "huge"])
 def every_reader(request, monkeypatch):
     if request.param == "huge":
-        monkeypatch.setattr(delimited, "_COMPILED_BYTES", 0)
+        monkeypatch.setattr(fields, "_COMPILED_BYTES", 0)
     if request.param != "short":
         request.getfixturevalue("small_blocks")

@@ -9,20 +9,25 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from hashlib import sha256
+from io import SEEK_END, FileIO
+from itertools import accumulate, chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from betahat._core.dd import Floats
 from betahat._core.moments import Moments
 from betahat._design.design import Design
+from betahat._design.rows import Rows
 from betahat._errors import BetahatError
-from betahat._sources.chunk import Chunk, level_name
+from betahat._sources.chunk import level_name
+from betahat._sources.paths import SMALL_BYTES
+from betahat._sources.stream import read_ahead
 
 UNNAMED = ""  # the title of saved rows that came from no file
-_WHOLE = 1 << 19  # bytes; a file up to this size is hashed whole
 _EDGE, _SPOT, _SPOTS = 1 << 15, 1 << 10, 64
+_BATCH = 32  # files that a thread hashes at a time
 _SAME_BALANCE = 2e-13  # well above the rounding of a mean
 
 
@@ -33,7 +38,7 @@ class FileRecord(NamedTuple):
     size: int = 0  # in bytes
     digest: str = ""  # of the bytes; empty if they cannot be read again
     reading: str = ""  # of those and the first row; empty if that depends on a model yet to come
-    balance: float = 0.0  # the columns' means over their root mean squares, averaged
+    balance: float = 0.0  # the columns' means over their root mean squares, averaged; 0 if unknown
     first_row: str = ""  # tells apart a workbook's sheets, and partitions; never saved
     sums: Floats | None = None  # of 1, each column and each square, while the file is being read
 
@@ -51,18 +56,31 @@ class ModelFile:
     rows: int  # read, when it was loaded
 
 
-def chunk_record(design: Design, chunk: Chunk, used: int, moments: Moments) -> FileRecord:
+def chunk_records(rows: Rows, used: int, moments: Moments) -> tuple[FileRecord, ...]:
+    """Of the files that a summed chunk is from. Several small ones have no sums of their own."""
+    design, chunk = rows.design, rows.chunk
+    if not chunk.origins:
+        return ()
+    titles, sizes = zip(*chunk.origins, strict=True)
+    starts = list(accumulate(sizes[:-1], initial=0))
     numbers, labels, _ = design.request
-    cells: list[object] = []
+    cells: list[list[Any]] = []
     if chunk.size:
-        cells += (float(chunk.numbers[name][0]) for name in sorted(numbers))
-        for codes, values in (
-            chunk.labels[name] for name in sorted({*labels} - {*design.required})
-        ):
-            cells += map(level_name, values[codes[:1][codes[:1] >= 0]].tolist())
+        cells += (chunk.numbers[name][starts].astype(float).tolist() for name in sorted(numbers))
+        for name in sorted({*labels} - {*design.required}):
+            codes, values = chunk.labels[name]
+            cells.append([level_name(values.item(at)) if at >= 0 else None for at in codes[starts]])
+    firsts = (
+        repr([each[at] for each in cells if each[at] is not None]) for at in range(len(sizes))
+    )
     weight = moments.weight.hi
-    sums = np.concatenate([[weight], weight * moments.mean.hi, moments.squares()])
-    return FileRecord(chunk.origin, chunk.size, used, first_row=repr(cells), sums=sums)
+    sums, counts = np.concatenate([[weight], weight * moments.mean.hi, moments.squares()]), [used]
+    if len(sizes) > 1:
+        sums, counts = sums * np.nan, np.add.reduceat(~rows.skip, starts, dtype=int).tolist()
+    return tuple(
+        FileRecord(title, size, count, first_row=first, sums=sums)
+        for title, size, count, first in zip(titles, sizes, counts, firsts, strict=True)
+    )
 
 
 def joined(before: tuple[FileRecord, ...], after: tuple[FileRecord, ...]) -> tuple[FileRecord, ...]:
@@ -76,26 +94,31 @@ def joined(before: tuple[FileRecord, ...], after: tuple[FileRecord, ...]) -> tup
     return before + after
 
 
-def _digests(path: Path, size: int, first_row: str) -> tuple[str, str]:
-    """Of the first `size` bytes of a file, without and with its first row; empty if it is gone."""
-    spans = [(0, size)]
-    if size > _WHOLE:
-        spots = ((size * at // _SPOTS, _SPOT) for at in range(1, _SPOTS))
-        spans = [(0, _EDGE), *spots, (size - _EDGE, _EDGE)]
-    digest = sha256(b"%d " % size)
+def _digests(path: str, size: int | None, first_row: str) -> tuple[int, str, str]:
+    """Of a file's first `size` bytes or all: their number, and their hash without and with the
+    first row. Those are empty if it is gone.
+    """
     try:
-        with path.open("rb", buffering=0) as file:
+        with FileIO(path) as file:
+            size = file.seek(0, SEEK_END) if size is None else size
+            spans = [(0, size)]
+            if size > SMALL_BYTES:
+                spots = ((size * at // _SPOTS, _SPOT) for at in range(1, _SPOTS))
+                spans = [(0, _EDGE), *spots, (size - _EDGE, _EDGE)]
+            digest = sha256(b"%d " % size)
             for start, length in spans:
                 file.seek(start)
                 digest.update(file.read(length))
     except OSError:
-        return "", ""
+        return 0, "", ""
     of_bytes = digest.hexdigest()[:32]
     digest.update(first_row.encode())
-    return of_bytes, digest.hexdigest()[:32]
+    return size, of_bytes, digest.hexdigest()[:32]
 
 
 def _balance(design: Design, sums: Floats) -> float:
+    if np.isnan(sums[0]):
+        return 0.0
     totals, squares = sums[1:].reshape(2, -1)
     fixed = squares > 0
     if design.learnt:  # such columns depend on the other rows
@@ -106,25 +129,29 @@ def _balance(design: Design, sums: Floats) -> float:
 
 
 def identified(
-    design: Design, records: Iterable[FileRecord], paths: Collection[str]
+    design: Design, records: Sequence[FileRecord], paths: Collection[str]
 ) -> Iterator[FileRecord]:
     """The records of a finished pass over `paths`, with their digests."""
-    for record in records:
-        path = Path(record.title).absolute()
-        if record.sums is not None and record.used and str(path) in paths and path.exists():
-            size = path.stat().st_size
-            digest, reading = _digests(path, size, record.first_row)
-            if design.formula.responses:
-                record = record._replace(reading=reading, balance=_balance(design, record.sums))
-            record = record._replace(size=size, digest=digest)
-        yield record._replace(sums=None)
+
+    def finished(record: FileRecord) -> FileRecord:
+        path = record.title if record.title in paths else str(Path(record.title).absolute())
+        if record.sums is None or not record.used or path not in paths:
+            return record._replace(sums=None)
+        size, digest, reading = _digests(path, None, record.first_row)
+        if digest and design.formula.responses:
+            record = record._replace(reading=reading, balance=_balance(design, record.sums))
+        return record._replace(size=size, digest=digest, sums=None)
+
+    batches = (records[at : at + _BATCH] for at in range(0, len(records), _BATCH))
+    return chain.from_iterable(read_ahead(lambda batch: list(map(finished, batch)), batches))
 
 
 def _is_same(a: FileRecord, b: FileRecord) -> bool:
     """Given equal digests. Other rows are used if the missing values were spelt otherwise."""
     if not (a.reading and b.reading):
         return a.rows == b.rows
-    is_alike = a.used != b.used or abs(a.balance - b.balance) <= _SAME_BALANCE
+    is_unknown = a.size <= SMALL_BYTES and not (a.balance and b.balance)
+    is_alike = is_unknown or a.used != b.used or abs(a.balance - b.balance) <= _SAME_BALANCE
     return a.rows == b.rows and a.reading == b.reading and is_alike
 
 
@@ -159,7 +186,7 @@ def require_new(held: Sequence[FileRecord], added: Sequence[FileRecord]) -> None
         earlier = latest.get(new.name)
         if not earlier or earlier.size >= new.size:
             continue
-        digest, reading = _digests(Path(new.title), earlier.size, new.first_row)
+        _, digest, reading = _digests(new.title, earlier.size, new.first_row)
         if earlier.digest == digest and earlier.reading in (reading, ""):
             raise BetahatError(
                 f"The first {earlier.rows:,} rows of {new.title} were already added to this model, "

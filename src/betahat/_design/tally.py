@@ -16,7 +16,7 @@ from betahat._design.design import Design, Piece
 from betahat._design.provenance import (
     FileRecord,
     ModelFile,
-    chunk_record,
+    chunk_records,
     identified,
     joined,
     repeats,
@@ -74,7 +74,7 @@ def tally_rows(rows: Rows, summariser: Callable[..., Summary] = summarise) -> Ta
     if rows.analytic is not None:
         logs = np.log(rows.analytic[kept])
         log_weights = float((logs if rows.freq is None else logs * rows.freq[kept]).sum())
-    files = (chunk_record(design, chunk, count, summary.numeric),) if chunk.origin else ()
+    files = chunk_records(rows, count, summary.numeric)
     blur = {} if all(design.plain) else rows.blur(float(summary.numeric.weight.hi))
     return Tally(
         summary, count, nobs, log_weights, omitted, rows.spellings, chunk.notes, files, (), blur

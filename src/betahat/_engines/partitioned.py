@@ -29,7 +29,7 @@ def _values(share: Share) -> tuple[Any, ...]:
 
 
 def _portable(chunk: Chunk) -> Chunk:
-    kept = ("size", "numbers", "labels", "remainders", "origin", "spellings", "notes")
+    kept = ("size", "numbers", "labels", "remainders", "origins", "spellings", "notes")
     return Chunk(**{name: getattr(chunk, name) for name in kept})
 
 

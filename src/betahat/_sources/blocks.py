@@ -1,8 +1,9 @@
 """A stream of text as blocks of whole records, and Polars' reading of a regular block."""
 
 from collections.abc import Iterator, Mapping
-from io import SEEK_END, BufferedReader
-from typing import IO, TYPE_CHECKING
+from io import BufferedReader
+from os import fstat
+from typing import IO, TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,39 +22,57 @@ _NEWLINE, _QUOTE = ord("\n"), ord('"')
 _MAGIC = (b"x^", b"x\x01", b"x\xda", b"\xef\xbb\xbf")
 
 
-def blocks(stream: IO[bytes]) -> Iterator[bytes]:
-    """Runs of whole records: a short one for judging the file by, and then long ones."""
+class Block(NamedTuple):
+    text: bytes
+    is_last: bool
+
+
+def blocks(stream: IO[bytes], skip: int | None = None) -> Iterator[Block]:
+    """Runs of whole records: a short one for judging the file by, and then long ones.
+
+    With `skip`, the long ones alone, from that many bytes into the short one.
+    """
     head = b"".join([stream.read(HEAD_BYTES), *(stream.readline() for _ in range(_HEAD_LINES))])
-    block = _completed(head, stream)
+    block, begun = _completed(head, stream)
+    if skip is None:
+        yield Block(block, not begun)
+    else:
+        begun = block[skip:] + begun
     # Each pair of columns has a fixed cost in each block, so long lines get longer blocks.
     line = len(head) - head.rfind(b"\n", 0, -1)
     size = BLOCK_BYTES * min(1 + max(line // 1024, line * line >> 23), 64 if line < 1 << 18 else 8)
-    while block:
-        following = _completed(_lines(stream, size), stream)
-        if 0 < len(following) < LAST_BYTES:
-            block, following = block + following, b""
-        yield block
-        block = following
+    if is_plain_file := type(stream) is BufferedReader and stream.seekable():
+        left = fstat(stream.fileno()).st_size - stream.tell() + len(begun)
+        if left > size // 4:  # an even number of equal blocks keeps two cores busy to the end
+            size = left // (2 * -(-left // (2 * size)))
+    while begun:
+        if is_plain_file:
+            lines = _reread(stream, stream.tell() - len(begun), size)
+        else:
+            lines = b"".join([begun, stream.read(size), stream.readline()])
+        block, begun = _completed(lines, stream)
+        yield Block(block, not begun)
 
 
-def _lines(stream: IO[bytes], least: int) -> bytes:
-    if type(stream) is not BufferedReader or not stream.seekable():
-        return stream.read(least) + stream.readline()
-    start, end = stream.tell(), stream.seek(0, SEEK_END)
-    stream.seek(min(start + least, end))  # finding the last line first saves a copy
+def _reread(stream: IO[bytes], start: int, least: int) -> bytes:
+    """Whole lines from `start`. Finding the last one first saves a copy."""
+    stream.seek(start + least)
     stream.readline()
     size = stream.tell() - start
     stream.seek(start)
     return stream.read(size)
 
 
-def _completed(block: bytes, stream: IO[bytes]) -> bytes:
-    """Add lines until the block no longer ends inside quotes."""
+def _completed(block: bytes, stream: IO[bytes]) -> tuple[bytes, bytes]:
+    """A block that does not end inside quotes nor just before the end, and the next one's start."""
     pieces, quotes = [block], occurrences(block, _QUOTE) if b'"' in block else 0
     while quotes % 2 and len(pieces) < _LONGEST_RECORD and (line := stream.readline()):
         pieces.append(line)
         quotes += line.count(b'"')
-    return b"".join(pieces)
+    following = stream.read(LAST_BYTES)
+    if len(following) == LAST_BYTES:
+        return b"".join(pieces), following
+    return b"".join([*pieces, following] if following else pieces), b""
 
 
 def _matches(block: bytes, byte: int) -> Iterator[NDArray[np.bool_]]:

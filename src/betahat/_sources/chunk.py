@@ -72,7 +72,7 @@ class Chunk:
     labels: Mapping[str, Labels] = field(default_factory=dict)
     remainders: Mapping[str, NDArray[np.float64]] = field(default_factory=dict)
     start: int = 0  # rows of the whole source before this chunk
-    origin: str = ""  # the file that it came from
+    origins: Sequence[tuple[str, int]] = ()  # the files that it came from, and their rows in it
     locate: Callable[[int], str] | None = None  # row of the chunk -> "line 7 of a.csv"
     spellings: Mapping[str, frozenset[str]] = field(default_factory=dict)  # of missing values
     notes: tuple[str, ...] = ()

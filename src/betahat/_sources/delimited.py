@@ -4,47 +4,37 @@ Each block goes to the quickest reader that can take it, and all give the same r
 for plain cells, Polars for any regular block, and Python for short files and all the rest.
 """
 
-import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from itertools import chain
-from typing import Any, NamedTuple, cast
+from operator import itemgetter
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from betahat._errors import BetahatError, count
 from betahat._sources import footer
-from betahat._sources.blocks import HEAD_BYTES, occurrences, read_regular
-from betahat._sources.chunk import ColumnType, Labels, Request
-from betahat._sources.columns import Column, ParsedColumn, objects
-from betahat._sources.forks import polars_runs
+from betahat._sources.blocks import Block
+from betahat._sources.chunk import ColumnType, Request
+from betahat._sources.columns import Column
+from betahat._sources.fields import FieldReader, Fields
 from betahat._sources.header import resolve_names
 from betahat._sources.numerals import shown_mark
 from betahat._sources.options import File
 from betahat._sources.records import Malformed
 from betahat._sources.stream import Stream, read_ahead
 from betahat._sources.style import Dialect, Style, Unreadable, judge
-from betahat._sources.table import Table, distinct_names, require_columns
-from betahat._sources.text_column import TextColumn, listed_column, past_float64, type_of
-from betahat._sources.text_file import Block, TextFile
-
-_COMPILED_BYTES = 1 << 25  # as many repay loading Numba for the compiled reader
-_TINY_BYTES = 1 << 14  # Python has read these by the time that Polars starts
-
-
-class _Fields(NamedTuple):
-    """What the kernel or Polars made of a block."""
-
-    size: int
-    columns: dict[int, Column]  # by position
-    frame: Any = None  # if Polars read it
+from betahat._sources.table import Table, require_columns
+from betahat._sources.text_column import TextColumn, listed_column, type_of
+from betahat._sources.text_file import TextFile
+from betahat._sources.written import Written
 
 
 class _Parsed(NamedTuple):
     rows: bytes
-    fields: _Fields | None  # None where Python must read the rows
+    fields: Fields | None  # None where Python must read the rows
     lines: int
     notes: list[tuple[int, str]]  # on lines below the rows, counted from the first of those
 
@@ -63,7 +53,6 @@ class Delimited(Stream):
         self.names = list(filter(None, times))
         if size or not text.is_long:
             self.rows = text.head_rows * size // len(text.head) if text.is_long else text.head_rows
-        self._bulk = max(size, bulk)
         self.dialect = Dialect(
             in_file=True,
             missing=options.na,
@@ -72,58 +61,65 @@ class Delimited(Stream):
             point_likely=text.layout.sep != ";",
             other_columns_mark=cache(partial(_shared_mark, text.sample)),
         )
+        self.fields = FieldReader(
+            text.layout.sep,
+            text.width,
+            self.dialect,
+            max(size, bulk),
+            text.is_long,
+            is_piped=not text.rereadable,
+        )
         self._styles: dict[int, Style] = {}
         self._ending: tuple[int, list[tuple[int, str]]] | None = None
 
-    def _position(self, name: str) -> int:
+    def position(self, name: str) -> int:
         if name not in self._positions:
             require_columns([name], self._header, self.text.title)
         return self._positions[name]
 
-    def _style(self, position: int) -> Style:
+    def style(self, position: int) -> Style:
         if position not in self._styles:
             pieces = self._pieces(position, Style("blank"))
             batches = (cast(TextColumn, column).cells(slice(0, size)) for size, column in pieces)
-            sample = [row[position] for row in self.text.sample]
+            sample = list(map(itemgetter(position), self.text.sample))
             self._styles[position] = judge(chain([sample], batches), self.dialect)
         return self._styles[position]
 
     def _pieces(self, position: int, style: Style) -> Iterator[tuple[int, Column]]:
         """One column of each block and its length, whatever faults the rows have."""
         for block in self.text.look_ahead():
-            if fields := self._fields(block, {position: style}, [position] * style.is_float):
+            if fields := self.fields.read(block, {position: style}, [position] * style.is_float):
                 yield fields.size, fields.columns[position]
             else:
                 cells = [row[position] for row in self.text.full_records(block)]
                 yield len(cells), listed_column(cells, self.dialect, style)
 
     def known_type(self, name: str) -> ColumnType | None:
-        style = self._style(self._position(name))
+        style = self.style(self.position(name))
         return None if style.kind == "blank" else type_of(style)
 
     def tables(self, request: Request, all_cells: bool) -> Iterator[Table]:
         text, names = self.text, list(dict.fromkeys(request.numbers + request.labels))
-        positions = list(map(self._position, names))
-        styles = {position: self._style(position) for position in positions}
-        labelled = set(map(self._position, request.labels))
+        positions = list(map(self.position, names))
+        styles = {position: self.style(position) for position in positions}
+        if all_cells:  # a copy need not search the columns that are read as numbers for formulas
+            sampled = enumerate(zip(*text.sample, strict=True))
+            others = (
+                (at, judge([cells], self.dialect)) for at, cells in sampled if at not in styles
+            )
+            styles |= {at: style for at, style in others if style.is_float}
+        labelled = set(map(self.position, request.labels))
         floats = [at for at, style in styles.items() if style.is_float and at not in labelled]
 
         def read(block: Block) -> _Parsed:
             rows, below = self._without_footer(block.text) if block.is_last else (block.text, [])
-            fields = (
-                self._all_text(rows, styles) if all_cells else self._fields(rows, styles, floats)
-            )
-            if fields is None:
-                lines = len(rows.splitlines())
-            elif fields.frame is not None and b'"' in rows:
-                lines = occurrences(rows, ord("\n")) + (rows[-1] != ord("\n"))
-            else:
-                lines = fields.size
+            fields = self.fields.read(rows, styles, floats)
+            lines = fields.lines(rows) if fields else len(rows.splitlines())
             return _Parsed(rows, fields, lines, below)
 
         line, above, gap = text.layout.body_line + 1, text.layout.title_lines, 0
-        for parsed in (read_ahead if text.is_long else map)(read, text.body()):
-            table = self._table(parsed, line, names, positions)
+        for parsed in read_ahead(read, text.body()):
+            table = self._table(parsed, line, names, positions, all_cells)
             if above:
                 skipped, above = count(above, text.line_word), 0
                 table.notes = (f"Skipped {skipped} above the header of {text.title}.",)
@@ -139,81 +135,18 @@ class Delimited(Stream):
                 table.notes += (note.replace("{}", text.place(line + at), 1),)
             yield table
 
-    def _fields(self, rows: bytes, styles: dict[int, Style], floats: list[int]) -> _Fields | None:
-        """The columns of `styles`; `floats` go straight to numbers if they can."""
-        mark = "," if any(styles[at].mark == "," for at in floats) else "."
-        if self.dialect.has_numeric_spelling:
-            floats = []
-        elif mark == "," or (not self.dialect.point_likely and b"." in rows):
-            floats = [at for at in floats if styles[at].mark == mark]
-        as_text = dict.fromkeys(styles, False)
-        if not floats:
-            return self._by_polars(rows, styles, as_text)
-        typed = as_text | dict.fromkeys(floats, True)
-        return (
-            self._by_kernel(rows, styles, typed, mark)
-            or self._by_polars(rows, styles, typed, mark)
-            or self._by_polars(rows, styles, as_text)
-        )
-
-    def _all_text(self, rows: bytes, styles: dict[int, Style]) -> _Fields | None:
-        return self._by_polars(rows, styles, dict.fromkeys(range(self.text.width), False))
-
-    def _by_kernel(
-        self, rows: bytes, styles: dict[int, Style], typed: dict[int, bool], mark: str
-    ) -> _Fields | None:
-        if not self.rereadable:  # a pipe shows its length only as it goes
-            self._bulk += len(rows)
-        least = _COMPILED_BYTES // 8 if "betahat._core.simd" in sys.modules else _COMPILED_BYTES
-        is_loaded = "betahat._sources.decimals" in sys.modules and len(rows) > _TINY_BYTES
-        if not rows or not (is_loaded or self._bulk >= least):
-            return None
-        from betahat._sources.decimals import read_decimals
-
-        if not (found := read_decimals(rows, self.text.layout.sep, mark, self.text.width, typed)):
-            return None
-        columns: dict[int, Column] = {}
-        is_missing = self.dialect.missing_words(any_case=True)
-        for at, values, words in zip(typed, *found, strict=True):
-            if not words:
-                columns[at] = ParsedColumn(values)
-            elif not typed[at]:
-                columns[at] = _coded_column(values, words, self.dialect, styles[at])
-            elif all(map(is_missing, spellings := frozenset(filter(None, map(str.strip, words))))):
-                columns[at] = ParsedColumn(values, spellings)
-            else:
-                return None
-        return _Fields(found[0].shape[1], columns)
-
-    def _by_polars(
-        self, rows: bytes, styles: dict[int, Style], typed: dict[int, bool], mark: str = "."
-    ) -> _Fields | None:
-        text, is_loaded = self.text, "polars" in sys.modules or self._bulk > 4 * HEAD_BYTES
-        if not (text.is_long or (is_loaded and len(rows) > _TINY_BYTES)) or not polars_runs():
-            return None
-        if (frame := read_regular(rows, text.layout.sep, text.width, typed, mark == ",")) is None:
-            return None
-        from betahat._sources.polars_columns import StringColumn
-
-        columns: dict[int, Column] = {}
-        for series in frame:
-            if typed.get(at := int(series.name)):
-                values = series.to_numpy()
-                if np.isnan(values).sum() > series.null_count():
-                    return None  # a note names the spelling
-                if styles[at].whole and past_float64(values).any():
-                    return None  # it was rounded
-                columns[at] = ParsedColumn(values)
-            elif at in styles:
-                columns[at] = StringColumn(series, self.dialect, styles[at])
-        return _Fields(len(frame), columns, frame)
-
     def _table(
-        self, parsed: _Parsed, first_line: int, names: list[str], positions: list[int]
+        self,
+        parsed: _Parsed,
+        first_line: int,
+        names: list[str],
+        positions: list[int],
+        all_cells: bool,
     ) -> Table:
         text, (rows, fields, lines, _) = self.text, parsed
         is_line_each = fields is not None and lines == fields.size
-        found = cache(partial(text.rows, b"" if is_line_each else rows, first_line))
+        block = rows if all_cells or not is_line_each else b""
+        found = cache(partial(text.rows, block, first_line, keep_blank=bool(fields)))
 
         def column(which: int) -> Column:
             at = positions[which]
@@ -221,20 +154,17 @@ class Delimited(Stream):
                 return fields.columns[at]
             return listed_column([row.cells[at] for row in found()], self.dialect, self._styles[at])
 
-        def cells(wanted: slice) -> Any:
-            import polars as pl
-
-            header = distinct_names(text.layout.header)
-            if fields:
-                return fields.frame[wanted].rename(lambda at: header[int(at)])
-            written = [[cell or None for cell in row.cells] for row in found()[wanted]]
-            return pl.DataFrame(written, dict.fromkeys(header, pl.String), orient="row")
-
+        cells = Written(block, text.layout.sep, text.layout.header, fields, found)
         table = Table(names, fields.size if fields else len(found()), column, cells)
         table.locate = lambda row: text.place(
             first_line + row if is_line_each else found()[row].line
         )
         return table
+
+    def has_remarks(self) -> bool:
+        """Whether the last lines are, or look like, something other than rows."""
+        *_, last = self.text.body()
+        return bool(self._without_footer(last.text)[1])
 
     def _without_footer(self, block: bytes) -> tuple[bytes, list[tuple[int, str]]]:
         """The rows of the last block, and notes on what follows, by lines from their end."""
@@ -281,17 +211,12 @@ class Delimited(Stream):
             return None
         total, present = 0.0, 0
         try:
-            for size, column in self._pieces(position, self._style(position)):
+            for size, column in self._pieces(position, self.style(position)):
                 values = column.numbers(slice(0, size)).values
                 total, present = total + np.nansum(values), present + (values == values).sum()
         except Unreadable:
             return np.nan, 0
         return total, present
-
-
-def _coded_column(codes: Any, words: list[str], dialect: Dialect, style: Style) -> TextColumn:
-    codes, values = codes.astype(np.int32), objects(words)
-    return TextColumn(len(codes), lambda rows: Labels(codes[rows], values), dialect, style)
 
 
 def _shared_mark(rows: list[list[str]]) -> str:

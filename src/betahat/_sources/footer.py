@@ -24,6 +24,7 @@ _STATISTIC = re.compile(  # also names and codes, so they count only beside a su
 _ROW_COUNT = re.compile(r"\(\d+ rows?( affected)?\)").fullmatch  # from a database's shell
 _START_OF_VALUE = re.compile(r"\W*\d[\d\W]*|[-+.]").fullmatch
 _NEIGHBOURS = 12  # rows that a last row is compared with before whole columns are summed
+BARE_SLACK = 1e-5  # between a total without a label and the sum of its column
 
 
 class Unclear(Exception):
@@ -68,6 +69,18 @@ def _may_be_note(row: Record, width: int) -> bool:
     return len(row.cells) != width or len(row.filled()) == 1 or is_captioned
 
 
+def may_not_be_data(row: Record) -> bool:
+    """False if a first or last row can only be data, or else totals without a label."""
+    words = (cell.lower() for cell in row.filled() if not _is_digits(cell))
+    is_labelled = any(_SUMMARY(word) or _STATISTIC(word) for word in words)
+    return is_labelled or row.is_blank() or _may_be_note(row, len(row.cells))
+
+
+def _is_digits(cell: str) -> bool:
+    """Whether a cell is one word that ends in a digit, as no label of a summary is."""
+    return cell[-1].isdigit() and len(cell.split()) == 1
+
+
 def summary_label(row: Record) -> str:
     """A word such as `Total`, if the row has one."""
     return next((cell for cell in row.filled() if _SUMMARY(cell.lower())), "")
@@ -76,7 +89,7 @@ def summary_label(row: Record) -> str:
 def labelled_rows(rows: Sequence[Record]) -> int:
     """How many of the last rows have labels such as `Total` and `SD` that no row above has."""
     for position, cell in enumerate(rows[-1].cells):
-        if not cell.strip() or (cell[-1].isdigit() and len(cell.split()) == 1):
+        if not cell.strip() or _is_digits(cell):
             continue
         labels = [row.cells[position].strip().lower() for row in rows]
         run = []
@@ -145,7 +158,7 @@ def _is_bare_total(columns: list[list[float | None]], is_long: bool, column_sum:
         return False
     for position in large[:_NEIGHBOURS]:
         found, total = column_sum(position), columns[position][-1] or 0
-        needed -= found is None or abs(found[0] - 2 * total) <= 1e-5 * abs(total)
+        needed -= found is None or abs(found[0] - 2 * total) <= BARE_SLACK * abs(total)
         if not needed:
             return True
     return False

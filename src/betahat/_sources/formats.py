@@ -6,11 +6,12 @@ import sys
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from importlib import import_module
-from typing import Any
+from typing import IO, Any
 
 from betahat._errors import BetahatError
-from betahat._sources.blocks import blocks
+from betahat._sources.blocks import Block, blocks
 from betahat._sources.delimited import Delimited
 from betahat._sources.options import File
 from betahat._sources.paths import Entry
@@ -46,10 +47,12 @@ def open_file(entry: Entry, options: File, hints: Sequence[str], bulk: int) -> S
                 source = str(entry.path) if entry.state else raw.read()
                 return Scan(source, entry.size, start, title, hints)
     if entry.state is None:
-        once = Once(_text_blocks(entry, options, raw), len, _PIPE_LOOK_AHEAD)
+        once = Once(
+            _text_blocks(entry, options, None, raw), lambda b: len(b.text), _PIPE_LOOK_AHEAD
+        )
         return Delimited(TextFile(once, title, options.sep, hints), options, hints)
     raw.close()
-    text = TextFile(lambda: _text_blocks(entry, options), title, options.sep, hints)
+    text = TextFile(partial(_text_blocks, entry, options), title, options.sep, hints)
     size = 0 if start.startswith(tuple(_COMPRESSED)) else entry.size
     return Delimited(text, options, hints, size, bulk)
 
@@ -73,20 +76,37 @@ def _reading(entry: Entry) -> Iterator[None]:
         raise BetahatError(f"Could not read {entry.title}: {reason}.") from error
 
 
-def _text_blocks(entry: Entry, options: File, raw: Any = None) -> Iterator[bytes]:
-    """Blocks of a text file in UTF-8, with lines that end in a line feed."""
+@contextmanager
+def _text_stream(entry: Entry, options: File, raw: Any = None) -> Iterator[IO[bytes]]:
+    """A text file in UTF-8, with lines that end in a line feed."""
     with _reading(entry), raw or _open(entry) as stream:
-        for magic, module in _COMPRESSED.items():
-            if stream.peek(8).startswith(magic):
-                stream = import_module(module).open(stream)
         start = stream.peek(1 << 12)
+        for magic, module in _COMPRESSED.items():
+            if start.startswith(magic):
+                stream = import_module(module).open(stream)
+                start = stream.peek(1 << 12)
         if options.encoding != "utf-8" or (b"\n" not in start and b"\r" in start[:-1]):
             is_utf8 = options.encoding == "utf-8"  # then a bad byte is reported later, by line
             errors = "surrogateescape" if is_utf8 else "strict"
             text = io.TextIOWrapper(stream, options.encoding, errors)
             pieces = iter(lambda: text.read(1 << 20).encode(errors=errors), b"")
             stream = io.BufferedReader(_Pieces(pieces))
-        yield from blocks(stream)
+        yield stream
+
+
+def whole_text(entry: Entry, options: File, most: int) -> bytes:
+    """The text of a small file, up to `most` bytes of it."""
+    with _reading(entry), io.FileIO(str(entry.path)) as file:
+        stored = file.read(entry.size + 1)
+    if options.encoding == "utf-8" and not stored.startswith(tuple(_COMPRESSED)):
+        return stored
+    with _text_stream(entry, options, io.BufferedReader(io.BytesIO(stored))) as stream:
+        return stream.read(most)
+
+
+def _text_blocks(entry: Entry, options: File, skip: int | None, raw: Any = None) -> Iterator[Block]:
+    with _text_stream(entry, options, raw) as stream:
+        yield from blocks(stream, skip)
 
 
 class _Pieces(io.RawIOBase):

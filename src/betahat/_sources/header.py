@@ -12,6 +12,7 @@ from betahat._sources.records import Record, column_edges, records
 
 _SEPARATORS = "\t;|, "  # rarest in ordinary text first, which settles a tie
 _GLANCE, _LINES = 6, 120
+_LINE_END = re.compile(r"\r\n|\r|\n")
 _INDEX_NAME = re.compile(r"Unnamed: \d+|__index_level_\d+__").fullmatch  # as pandas saves it
 
 
@@ -50,7 +51,7 @@ def resolve_names(header: Sequence[str], hints: Sequence[str], title: str) -> li
 
 def find_layout(text: str, sep: str, hints: Sequence[str]) -> Layout | None:
     """The separator and the header line that best explain the start of a file."""
-    lines = re.split(r"\r\n|\r|\n", text, maxsplit=_LINES)[:_LINES]
+    lines = (_LINE_END.split(text, _LINES) if "\r" in text else text.split("\n", _LINES))[:_LINES]
     wanted = set(map(fold, hints))
     layout = _layout(lines[:_GLANCE], sep, wanted)
     if (

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import accumulate
+from typing import Any
 
 import polars as pl
 
@@ -16,6 +17,7 @@ from betahat._sources.stream import Stream, read_ahead
 from betahat._sources.table import Table, require_columns
 
 _SAMPLE_ROWS = 1000
+_PATH = "betahat: path"
 _WINDOW_CELLS = 1 << 21
 # One query for all of a small file costs less than planning several.
 _SMALL_BYTES, _SMALL_ROWS = 1 << 18, 1 << 15
@@ -81,15 +83,11 @@ class Scan(Lazy):
     def __init__(
         self, source: str | bytes, size: int, start: bytes, title: str, hints: Sequence[str]
     ) -> None:
-        is_parquet = start.startswith(b"PAR1")
-        self.title = title
-        self._parquet_path = source if is_parquet and isinstance(source, str) else ""
+        self.title, self._is_parquet = title, start.startswith(b"PAR1")
+        self._is_stream = not start.startswith((b"PAR1", b"ARROW1"))
+        self._parquet_path = source if self._is_parquet and isinstance(source, str) else ""
         with self._refusing():
-            if is_parquet or start.startswith(b"ARROW1"):
-                scan = pl.scan_parquet if is_parquet else pl.scan_ipc
-                query = scan(source, glob=False, hive_partitioning=False)
-            else:
-                query = pl.read_ipc_stream(source).lazy()
+            query = pl.read_ipc_stream(source).lazy() if self._is_stream else self._scan(source)
             first = query.head(_SMALL_ROWS).collect() if 0 < size <= _SMALL_BYTES else None
             self._whole = first if first is not None and len(first) < _SMALL_ROWS else None
             if self._whole is None:
@@ -99,6 +97,33 @@ class Scan(Lazy):
         super().__init__(query)
         self._header = resolve_names(self._header, hints, title)
         self.names = list(filter(None, self._header))
+
+    def _scan(self, source: Any, **options: Any) -> pl.LazyFrame:
+        scan: Any = pl.scan_parquet if self._is_parquet else pl.scan_ipc
+        return scan(source, glob=False, hive_partitioning=False, **options)
+
+    def together(self, paths: list[str], request: Request) -> tuple[Table, list[int]] | None:
+        """Not if they are many, nor if text holds numbers, in a style of each file's own."""
+        names = list(dict.fromkeys(request.numbers + request.labels))
+        require_columns(names, self._header, self.title)
+        kinds = (self._kinds[self._header.index(name)] for name in request.numbers)
+        if (
+            self._is_stream
+            or not names
+            or not all(
+                kind.is_numeric() or kind.is_temporal() or kind == pl.Boolean for kind in kinds
+            )
+        ):
+            return None
+        most = 2 * _WINDOW_CELLS // (len(names) + 2)
+        with self._refusing():
+            query = self._scan(paths, include_file_paths=_PATH)
+            chosen = pl.nth([self._header.index(name) for name in names])
+            frame = query.select(chosen, _PATH).head(most).collect()
+        sizes = {run["value"]: run["len"] for run in frame.drop_in_place(_PATH).rle().to_list()}
+        if len(frame) == most or not sizes.keys() <= set(paths):
+            return None
+        return from_polars(frame, names), [sizes.get(path, 0) for path in paths]
 
     def tables(self, request: Request, all_cells: bool) -> Iterator[Table]:
         if self._whole is None:

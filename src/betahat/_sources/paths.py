@@ -11,6 +11,9 @@ from urllib.parse import unquote
 from betahat._errors import BetahatError, suggestion
 
 STANDARD_INPUT = "-"
+# Files up to this size may share a chunk. Model files know them by a hash of all their bytes, and
+# larger ones by their columns' means, so it cannot change.
+SMALL_BYTES = 1 << 19
 is_table_name = re.compile(
     r"\.((csv|tsv|tab|txt|dat|psv)(\.(gz|bz2|xz))?|parquet|pq|arrows?|ipc|feather|xls[xmb]?|ods"
     r"|dta|z?sav|por|sas7bdat|xpt)$",
@@ -51,24 +54,23 @@ def expand(pattern: str) -> list[Entry]:
         return [Entry("standard input", None, {}, None)]
     try:
         path = root = Path(pattern).expanduser()
-        if not pattern or not path.exists():
-            found = [Path(name) for name in glob.glob(str(path), recursive=True)]  # noqa: PTH207
+        names = [str(path)] * bool(pattern)
+        if pattern and not path.exists():
+            names = glob.glob(names[0], recursive=True)  # noqa: PTH207
             root = next(
                 folder for folder in (*path.parents, path) if not glob.has_magic(str(folder))
             )
-        else:
-            found = [path]
-        files = [
-            file
-            for each in found
-            if pattern
-            for file in (_inside(each) if each.is_dir() else [each])
-        ]
-        if not files:
+        states: dict[Path, tuple[int, int, int] | None] = {}
+        for found in map(Path, names):
+            if (state := _state(found)) is None and found.is_dir():
+                states.update({file: _state(file) for file in _inside(found)})
+            else:
+                states[found] = state
+        if not states:
             raise _nothing_at(pattern, path)
         return [
-            Entry(str(file), file.absolute(), _partitions(file, root), _state(file))
-            for file in sorted(set(files), key=_natural_order)
+            Entry(str(file), file.absolute(), _partitions(file, root), states[file])
+            for file in sorted(states, key=_natural_order)
         ]
     except BetahatError:
         raise

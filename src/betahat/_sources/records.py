@@ -14,6 +14,8 @@ class Record(NamedTuple):
     cells: list[str]
 
     def is_blank(self) -> bool:
+        if self.cells and self.cells[0][-1:].isalnum():  # as most rows show at once
+            return False
         text = "".join(self.cells).strip()
         return not text or (text[0] in "-=+:" and all(_RULE(c) for c in self.cells if c.strip()))
 

@@ -3,12 +3,14 @@
 from abc import abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Generic, TypeVar
+from itertools import chain, islice
+from typing import Any, Generic, TypeVar, cast
 
 from betahat._errors import BetahatError
 from betahat._sources.chunk import Chunk, ColumnType, Part, Request, Rows, Source
 from betahat._sources.columns import NUMBER
 from betahat._sources.table import Table, pandas_table
+from betahat._sources.written import Lines, Written
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -23,23 +25,31 @@ class Stream(Source):
     def tables(self, request: Request, all_cells: bool) -> Iterator[Table]:
         """Tables with the requested columns, and with every other if `all_cells` is set."""
 
+    def together(self, paths: list[str], request: Request) -> tuple[Table, list[int]] | None:
+        """The rows of files of which this is the first, and the number in each; if it can."""
+        return None
+
     def column_type(self, name: str) -> ColumnType:
         return self.known_type(name) or NUMBER
 
     def parts(self, request: Request) -> Iterator[Part]:
         return (part for table in self._placed(request, False) for part in table.parts(request))
 
-    def with_cells(self, request: Request) -> Iterator[tuple[Chunk, Any]]:
+    def with_cells(self, request: Request, as_lines: bool = False) -> Iterator[tuple[Chunk, Any]]:
+        """With `as_lines`, text files give `Lines` in place of frames."""
         columns: list[str] = []
         for table in self._placed(request, True):
-            for chunk, cells in table.with_cells(request):
+            for rows in table.slices(request):
+                chunk, written = table.chunk(request, rows), table.cells
+                is_lines = as_lines and isinstance(written, Written)
+                cells = Lines(cast(Written, written), rows) if is_lines else written(rows)
                 columns = columns or cells.columns
                 if odd := set(columns) ^ set(cells.columns):
                     raise BetahatError(
                         f"Column {min(odd)!r} is in only some of the inputs (see {table.title}), "
                         "so their rows do not make one table. Pass them one at a time."
                     )
-                yield chunk, cells[columns]
+                yield chunk, cells if cells.columns == columns else written(rows)[columns]
 
     def _placed(self, request: Request, all_cells: bool) -> Iterator[Table]:
         start, title, kinds = 0, "", dict[str, str]()
@@ -95,8 +105,14 @@ class Once(Generic[T]):
 
 def read_ahead(read: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """`map`, with the next two results being worked out while the caller uses this one."""
+    items = iter(items)
+    if len(first := list(islice(items, 2))) < 2:
+        yield from map(read, first)
+        return
     from concurrent.futures import Future, ThreadPoolExecutor
 
+    items = chain(iter(first), items)
+    del first
     pending: deque[Future[R]] = deque()
     pool = ThreadPoolExecutor(2, "betahat-read")
     try:

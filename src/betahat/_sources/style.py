@@ -98,13 +98,14 @@ def judge(batches: Iterable[Sequence[str]], dialect: Dialect) -> Style:
     style = Style("blank")
     for batch in batches:
         cells = [*sample, *batch]
-        if dialect.has_numeric_spelling or not _PLAIN("\n".join([*cells, ""])):
+        plain = not dialect.has_numeric_spelling and bool(_PLAIN("\n".join([*cells, ""])))
+        if not plain:
             cells = list(filterfalse(dialect.missing_words(any_case=True), map(str.strip, cells)))
             if not _FILLERS.isdisjoint(map(str.lower, spread(cells))):
                 style = Style("text")  # unless there are other cells
                 cells = [cell for cell in cells if cell.lower() not in _FILLERS]
         if sample := spread(cells):
-            style = _style(sample, cells, dialect)
+            style = _style(sample, cells, dialect, plain)
         if len(sample) >= _FEW and not style.ambiguous:
             break
     if style.kind in ("number", "blank") and not style.mark:
@@ -115,9 +116,10 @@ def judge(batches: Iterable[Sequence[str]], dialect: Dialect) -> Style:
     return style
 
 
-def _style(sample: list[str], cells: list[str], dialect: Dialect) -> Style:
+def _style(sample: list[str], cells: list[str], dialect: Dialect, plain: bool) -> Style:
+    """`plain` says that all the cells are known to be."""
     lines = "\n".join([*sample, ""])
-    plain, unit = bool(_PLAIN(lines)), ""
+    plain, unit = plain or bool(_PLAIN(lines)), ""
     counts = {} if plain and not dialect.date_format else Counter(sample)
 
     def mostly(test: Callable[[str], object]) -> bool:

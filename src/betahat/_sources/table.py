@@ -28,7 +28,7 @@ class Table(Source):
     # A table that is a piece of a larger source says where it belongs.
     start = 0
     title = "the data"
-    origin = ""
+    origins: Sequence[tuple[str, int]] = ()
     notes: tuple[str, ...] = ()
     locate: Callable[[int], str] | None = None
     index: Any = None  # of a pandas frame
@@ -73,7 +73,9 @@ class Table(Source):
     def chunk(self, request: Request, rows: slice) -> Chunk:
         numbers, labels, remainders, spellings = {}, {}, {}, {}
         notes = () if rows.start else self.notes
-        chunk = Chunk(rows.stop - rows.start, {}, start=self.start + rows.start, origin=self.origin)
+        chunk = Chunk(rows.stop - rows.start, {}, start=self.start + rows.start)
+        if self.origins:
+            chunk.origins = list(_within(self.origins, rows)) or self.origins[:1]
         if locate := self.locate:
             chunk.locate = lambda row: locate(rows.start + row)
         try:
@@ -106,6 +108,14 @@ class Table(Source):
         if self.index is None:
             return polars_table(columns)
         return pandas_table(columns, None if rows is None else self.index[rows])
+
+
+def _within(origins: Iterable[tuple[str, int]], rows: slice) -> Iterator[tuple[str, int]]:
+    start = 0
+    for title, size in origins:
+        if (shared := min(start + size, rows.stop) - max(start, rows.start)) > 0:
+            yield title, shared
+        start += size
 
 
 def pandas_table(columns: Mapping[str, Any], index: Any) -> Any:

@@ -3,9 +3,9 @@
 import codecs
 from collections.abc import Callable, Iterator, Sequence
 from itertools import dropwhile, islice
-from typing import NamedTuple
 
 from betahat._errors import BetahatError, count
+from betahat._sources.blocks import Block
 from betahat._sources.header import find_layout
 from betahat._sources.records import Malformed, Record, decode, records
 from betahat._sources.stream import Once
@@ -14,17 +14,12 @@ from betahat._sources.style import spread
 _TOP_LINES, _TAIL_LINES = 8, 60
 
 
-class Block(NamedTuple):
-    text: bytes
-    is_last: bool
-
-
 class TextFile:
     """Text that arrives as blocks of whole records, in UTF-8."""
 
     def __init__(
         self,
-        blocks: Callable[[], Iterator[bytes]] | Once[bytes],
+        blocks: Callable[[int | None], Iterator[Block]] | Once[Block],
         title: str,
         sep: str,
         hints: Sequence[str],
@@ -32,10 +27,9 @@ class TextFile:
     ) -> None:
         self.title, self.line_word = title, line_word
         self.rereadable = not isinstance(blocks, Once)
-        self._all = blocks.__iter__ if isinstance(blocks, Once) else blocks
-        self._early = blocks.peek if isinstance(blocks, Once) else blocks
-        self.head, *more = [*islice(self._early(), 2)] or [b""]
-        self.is_long = bool(more)
+        self._blocks = blocks
+        self.head, is_last = next(self._early())
+        self.is_long = not is_last
         try:
             layout = find_layout(decode(self.head.removeprefix(codecs.BOM_UTF8), 1), sep, hints)
         except Malformed as fault:
@@ -49,7 +43,7 @@ class TextFile:
             )
         self.layout, self.width = layout, len(layout.header)
         lines = self.head.splitlines(keepends=True)
-        self._offset = sum(map(len, lines[: layout.body_line]))
+        self.offset = sum(map(len, lines[: layout.body_line]))
         lines = lines[layout.body_line :]
         self.head_rows, self._first_lines = len(lines), b"".join(lines[:_TOP_LINES])
         whole = (line for line in spread(lines) if line.count(b'"') % 2 == 0)
@@ -62,20 +56,27 @@ class TextFile:
         place = self.place(fault.line)
         return BetahatError(f"{place[0].upper()}{place[1:]} {fault.complaint}")
 
+    def _early(self) -> Iterator[Block]:
+        return self._blocks.peek() if isinstance(self._blocks, Once) else self._blocks(None)
+
     def body(self) -> Iterator[Block]:
         """The blocks below the header, for a pass over the rows."""
-        blocks = iter(self._all() if self.is_long or not self.rereadable else [self.head])
-        block = next(blocks, b"")[self._offset :] + next(blocks, b"")
-        for following in blocks:
-            yield Block(block, False)
-            block = following
-        yield Block(block, True)
+        if isinstance(self._blocks, Once):
+            blocks = iter(self._blocks)
+            first = list(islice(blocks, 2))
+            yield Block(b"".join(each.text for each in first)[self.offset :], first[-1].is_last)
+            del first
+            yield from blocks
+        elif self.is_long:
+            yield from self._blocks(self.offset)
+        else:
+            yield Block(self.head[self.offset :], True)
 
     def look_ahead(self) -> Iterator[bytes]:
         """The blocks below the header, as far as they can be read without using them up."""
-        yield self.head[self._offset :]
+        yield self.head[self.offset :]
         if self.is_long:
-            yield from islice(self._early(), 1, None)
+            yield from (block.text for block in islice(self._early(), 1, None))
 
     def loose_records(self, block: bytes) -> Iterator[Record]:
         """Records, whatever faults they have; a pass over the rows reports those."""
@@ -88,7 +89,7 @@ class TextFile:
     def full_records(self, block: bytes) -> list[list[str]]:
         return [row.cells for row in self.loose_records(block) if len(row.cells) == self.width]
 
-    def rows(self, block: bytes, first_line: int) -> list[Record]:
+    def rows(self, block: bytes, first_line: int, keep_blank: bool = False) -> list[Record]:
         """The rows of a block, each with as many fields as the header."""
         sep, edges = self.layout.sep, self.layout.edges
         try:
@@ -97,7 +98,7 @@ class TextFile:
             raise self.refusal(fault) from None
         if self.width == 1:  # here a blank line is how a missing value looks
             found = [Record(row.line, row.cells or [""]) for row in found]
-        else:
+        elif not keep_blank:
             found = [row for row in found if not row.is_blank()]
         for line, cells in found:
             if len(cells) != self.width:

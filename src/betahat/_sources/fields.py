@@ -1,0 +1,137 @@
+"""The quick readers of a block of text: a kernel for plain cells, and Polars for regular rows.
+
+Both give what Python's own reader would, or give up.
+"""
+
+import sys
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from betahat._sources.blocks import HEAD_BYTES, occurrences, read_regular
+from betahat._sources.chunk import Labels
+from betahat._sources.columns import Column, ParsedColumn, objects
+from betahat._sources.forks import polars_runs
+from betahat._sources.style import Dialect, Style
+from betahat._sources.text_column import TextColumn, past_float64
+
+POLARS_BYTES = 4 * HEAD_BYTES  # as many in short files repay importing Polars
+_COMPILED_BYTES = 1 << 25  # as many repay loading Numba for the compiled reader
+_TINY_BYTES = 1 << 14  # Python has read these by the time that Polars starts
+
+
+class Fields(NamedTuple):
+    size: int
+    columns: dict[int, Column]  # by position
+    frame: Any = None  # if Polars read it
+
+    def lines(self, rows: bytes) -> int:
+        """Of the block that was read; more than `size` if quotes hold line breaks."""
+        if self.frame is None or b'"' not in rows:
+            return self.size
+        return occurrences(rows, ord("\n")) + (rows[-1] != ord("\n"))
+
+
+@dataclass
+class FieldReader:
+    sep: str
+    width: int
+    dialect: Dialect
+    bulk: int  # bytes, of this text and all that goes with it
+    is_long: bool
+    is_piped: bool
+
+    def read(self, rows: bytes, styles: dict[int, Style], floats: list[int]) -> Fields | None:
+        """The columns of `styles`; `floats` go straight to numbers if they can."""
+        mark = "," if any(styles[at].mark == "," for at in floats) else "."
+        if self.dialect.has_numeric_spelling:
+            floats = []
+        elif mark == "," or (not self.dialect.point_likely and b"." in rows):
+            floats = [at for at in floats if styles[at].mark == mark]
+        typed = dict.fromkeys(styles, False) | dict.fromkeys(floats, True)
+        if floats and (
+            fields := self._by_kernel(rows, styles, typed, mark)
+            or self._by_polars(rows, styles, typed, mark, direct=True)
+        ):
+            return fields
+        return self._by_polars(rows, styles, typed, mark)
+
+    def _spellings(self, words: list[str]) -> frozenset[str] | None:
+        """Of the words among numbers; None unless they are all missing values."""
+        spellings = frozenset(filter(None, map(str.strip, words)))
+        if spellings and not all(map(self.dialect.missing_words(any_case=True), spellings)):
+            return None
+        return spellings
+
+    def _by_kernel(
+        self, rows: bytes, styles: dict[int, Style], typed: dict[int, bool], mark: str
+    ) -> Fields | None:
+        if self.is_piped:  # a pipe shows its length only as it goes
+            self.bulk += len(rows)
+        least = _COMPILED_BYTES // 8 if "betahat._core.simd" in sys.modules else _COMPILED_BYTES
+        is_loaded = "betahat._sources.decimals" in sys.modules and len(rows) > _TINY_BYTES
+        if not rows or not (is_loaded or self.bulk >= least):
+            return None
+        from betahat._sources.decimals import read_decimals
+
+        if not (found := read_decimals(rows, self.sep, mark, self.width, typed)):
+            return None
+        columns: dict[int, Column] = {}
+        for at, values, words in zip(typed, *found, strict=True):
+            if not typed[at]:
+                columns[at] = _coded_column(values, words, self.dialect, styles[at])
+            elif (spellings := self._spellings(words)) is not None:
+                columns[at] = ParsedColumn(values, spellings)
+            else:
+                return None
+        return Fields(found[0].shape[1], columns)
+
+    def _by_polars(
+        self,
+        rows: bytes,
+        styles: dict[int, Style],
+        typed: dict[int, bool],
+        mark: str,
+        direct: bool = False,
+    ) -> Fields | None:
+        """Reading floats `direct` is quicker than by way of text, but fails at any word."""
+        is_loaded = "polars" in sys.modules or self.bulk > POLARS_BYTES
+        if not (self.is_long or (is_loaded and len(rows) > _TINY_BYTES)) or not polars_runs():
+            return None
+        wanted = typed if direct else dict.fromkeys(typed, False)
+        frame = read_regular(rows, self.sep, self.width, wanted, direct and mark == ",")
+        if frame is None:
+            return None
+        from betahat._sources.polars_columns import StringColumn
+
+        columns: dict[int, Column] = {}
+        for series in frame:
+            if (at := int(series.name)) in styles:
+                parsed = self._floats(series, styles[at], mark) if typed[at] else None
+                if wanted[at] and not parsed:
+                    return None
+                columns[at] = parsed or StringColumn(series, self.dialect, styles[at])
+        return Fields(len(frame), columns, frame)
+
+    def _floats(self, cells: Any, style: Style, mark: str) -> ParsedColumn | None:
+        """None unless each cell is a plain number, or missing in a way that a note can name."""
+        import polars as pl
+
+        numbers, words = cells, []
+        if is_text := cells.dtype == pl.String:
+            pointed = cells.str.replace_many({".": "?", ",": "."}) if mark == "," else cells
+            numbers = pointed.cast(pl.Float64, strict=False)
+        values = numbers.to_numpy()
+        if np.count_nonzero(gaps := np.isnan(values)) > cells.null_count():
+            if not is_text:
+                return None
+            words = cells.filter(pl.Series(gaps)).drop_nulls().unique().to_list()
+        spellings = self._spellings(words)
+        is_rounded = style.whole and past_float64(values).any()
+        return None if spellings is None or is_rounded else ParsedColumn(values, spellings)
+
+
+def _coded_column(codes: Any, words: list[str], dialect: Dialect, style: Style) -> TextColumn:
+    codes, values = codes.astype(np.int32), objects(words)
+    return TextColumn(len(codes), lambda rows: Labels(codes[rows], values), dialect, style)
