@@ -21,6 +21,7 @@ from betahat._inference.prediction import Predictor
 from betahat._report.table_files import is_parquet, write_tables
 from betahat._sources.chunk import Chunk, Request, Source
 from betahat._sources.retyping import Retyper, TooNarrow
+from betahat._sources.stream import Stream
 from betahat.cli import options
 from betahat.cli.show import ModelFile
 
@@ -59,14 +60,14 @@ def _beside(cells: Any, names: Sequence[str], outputs: Sequence[Floats]) -> Any:
 
 
 def _tables(
-    source: Source, plan: _Plan, retyper: Retyper | None, gaps: list[int]
+    source: Stream, plan: _Plan, retyper: Retyper | None, gaps: list[int]
 ) -> Generator[Any, None, None]:
     def predicted(item: tuple[Chunk, Any]) -> tuple[Chunk, Any, list[Floats]]:
         chunk, cells = item
         outputs = [values for predictor in plan.predictors for values in predictor(chunk)]
         return chunk, cells, outputs
 
-    results = ordered_map(predicted, source.with_cells(plan.request))
+    results = ordered_map(predicted, source.with_cells(plan.request, as_lines=not retyper))
     with closing(results), Bar(source) as bar:
         for chunk, cells, outputs in results:
             gaps.append(int(np.isnan(outputs[0]).sum()))
@@ -105,6 +106,7 @@ def predict(
     shares_terminal = output is None and sys.stdout.isatty()
     data = open_data(read(files), numbers + labels, False if shares_terminal else None)
     source = open_new(fit._model.design, data)
+    assert isinstance(source, Stream)
     # A shell may have redirected standard input and output to files.
     require_not_input(output or 1, [model, *source.paths, *[0] * ("-" in files)])
     if level is None and (intervals or weights):
