@@ -127,9 +127,10 @@ def _exact_tile(high: Any, low: Any, norms: Any, i: int, j: int, sums: Any, ahea
 
 
 @kernel
-def _exact_products(table: Any, shift: Any, skip: Any, high: Any, low: Any, sums: Any) -> None:
-    width = len(table)
-    norms, spacing = np.zeros(width + 1), max(1, width // 8)
+def _exact_products(
+    table: Any, shift: Any, skip: Any, high: Any, low: Any, norms: Any, sums: Any
+) -> None:
+    width, spacing = len(table), max(1, len(table) // 8)
     for start in range(0, len(skip), BLOCK):
         pack(table, shift, skip, start, high, low)
         for j in range(width):
@@ -180,8 +181,9 @@ def _sums_by_code(
 
 
 @kernel
-def _rough_combine(table: Any, shift: Any, skip: Any, z: Any, matrix: Any, out: Any) -> None:
-    ahead = np.empty(len(table), np.int64)
+def _rough_combine(
+    table: Any, shift: Any, skip: Any, z: Any, ahead: Any, matrix: Any, out: Any
+) -> None:
     for j in range(len(table)):
         ahead[j] = upcoming(table, max(j, 1), 0)
     for start in range(0, len(skip), BLOCK):
@@ -270,7 +272,8 @@ def rough_moments(columns: Columns) -> tuple[Moments, Floats]:
 def exact_products(columns: Columns, shift: Floats) -> DD:
     layout, width = Layout(columns), len(shift) + 1
     sums = np.zeros((3, width + 1, width + 1))
-    _exact_products(layout.table, shift, columns.skip, buffer(width + 1), buffer(width + 1), sums)
+    room = buffer(width + 1), buffer(width + 1), np.zeros(width + 1)
+    _exact_products(layout.table, shift, columns.skip, *room, sums)
     return _symmetric(sums, width)
 
 
@@ -292,5 +295,5 @@ def combine(columns: Columns, shift: Floats, matrix: Floats | DD) -> Floats | DD
         _exact_combine(*given, buffer(width), np.array([matrix.hi, matrix.lo], order="C"), out)
         return DD(*out[:, :, :rows])
     out = np.empty(shape)
-    _rough_combine(*given, np.array(matrix, order="C"), out)
+    _rough_combine(*given, np.empty(width, np.int64), np.array(matrix, order="C"), out)
     return out[:, :rows]

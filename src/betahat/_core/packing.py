@@ -21,6 +21,7 @@ from betahat._core.simd import (
     prefetch,
     read,
     read_lanes,
+    shorthand,
     splat,
     store,
     total,
@@ -112,11 +113,9 @@ def upcoming(table: Any, j: int, start: int) -> int:
 
 
 @helper
-def _clear_row(high: Any, low: Any, width: int, row: int, exact: bool) -> None:
+def _clear_row(high: Any, low: Any, width: int, row: int) -> None:
     for j in range(width):
-        high[j * PITCH + row] = 0.0
-        if exact:
-            low[j * PITCH + row] = 0.0
+        high[j * PITCH + row] = low[j * PITCH + row] = 0.0
 
 
 @kernel
@@ -127,9 +126,8 @@ def _pack(
     is_finite, is_scaled = True, table[0, 0, 1] != 0 or read(table[0, 0, 0], np.float64) != 1
     for j in range(width):
         has_low = exact and (j == 0 or is_scaled or table[j, 1, 1] != 0)
-        _copy(high, table, j, 0, start, rows)
-        if has_low:
-            _copy(low, table, j, 1, start, rows)
+        for part in range(1 + has_low):
+            _copy(low if part else high, table, j, part, start, rows)
         if j == 0:
             for row in range(0, BLOCK if gain != 1 else 0, LANES):
                 store(high, row, load(high, row) * splat(gain))
@@ -159,21 +157,18 @@ def _pack(
     skipped = 0
     for flag in skip[start : start + rows]:
         skipped |= flag
-    if skipped:
-        for row in range(rows):
-            if skip[start + row]:
-                _clear_row(high, low, width, row, exact)
-    for row in range(rows, BLOCK):
-        _clear_row(high, low, width, row, exact)
+    for row in range(0 if skipped else rows, BLOCK):
+        if row >= rows or skip[start + row]:
+            _clear_row(high, low, width, row)
 
 
-@helper
+@shorthand
 def pack(table: Any, shift: Any, skip: Any, start: int, high: Any, low: Any) -> None:
     """Fill `high` and `low` with the block of z that begins at row `start`."""
     _pack(table, shift, skip, start, high, low, np.bool_(True), np.float64(1))
 
 
-@helper
+@shorthand
 def pack_rounded(table: Any, shift: Any, skip: Any, start: int, z: Any, gain: float) -> None:
     """Fill `z` with that block times `gain`, in float64."""
-    _pack(table, shift, skip, start, z, z, np.bool_(False), gain)
+    _pack(table, shift, skip, start, z, z, np.bool_(False), np.float64(gain))

@@ -72,6 +72,10 @@ def helper(function: Callable[..., Any]) -> Any:
     return numba.njit(error_model="numpy", forceinline=True, _nrt=False, **wrappers)(function)
 
 
+# A one-line function that Numba pastes in, as compiling it would optimise all that it calls again.
+shorthand = numba.njit(inline="always")
+
+
 def _call(builder: Any, name: str, result: Any, args: list[Any]) -> Any:
     signature = ir.FunctionType(result, [arg.type for arg in args])
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)

@@ -115,7 +115,8 @@ def as_numbers(values: NDArray[Any], missing: Mask = None) -> Numbers:
     elif dtype.kind in "mM":
         missing = _either(missing, np.isnat(values))
         ticks, per_day = dates.ticks_of(values)
-        values, remainders = dates.split_days(*np.divmod(ticks, per_day), per_day)
+        days = ticks // per_day  # five times as quick as divmod
+        values, remainders = dates.split_days(days, ticks - days * per_day, per_day)
     elif dtype.itemsize == 8 and missing is not None and missing.any() and _past_float64(values):
         low = values & 0xFFFFFFFF
         high = (values - low).astype(np.float64)
