@@ -191,11 +191,16 @@ class Design:
         numbers, labels, _ = self.needs((*self.variables, *self.formula.offsets))
         return Request(numbers, tuple(dict.fromkeys(chain(labels, *self.absorbed))))
 
+    @cached_property
+    def _reads_views(self) -> bool:
+        """Whether the kernels can take every column as it is stored."""
+        is_computed = (name is None or self.types[name].kind == "time" for name in self.plain)
+        return not (self.weights or self.freq or any(is_computed))
+
     def sized(self, request: Request, source: Source, outputs: int = 0) -> Request:
         """Choose the chunk size: long if all columns are views, else short enough for the cache."""
         width = len(self.numeric) + 1
-        computes = outputs or request.labels or self.weights or self.freq or not all(self.plain)
-        if source.in_memory and not computes:
+        if source.in_memory and self._reads_views and not (outputs or request.labels):
             rows = max((1 << 24) // width, 100 * width)
         elif source.in_memory and self.absorbed:  # each chunk pays for every level that it meets
             rows = min(1 << (19 if outputs else 20), (1 << 24) // (width + outputs))

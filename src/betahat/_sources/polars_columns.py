@@ -40,7 +40,7 @@ def polars_column(series: pl.Series) -> Column:
         levels = kind.categories.to_list()
         return FactorColumn(len(series), lambda rows: _coded(_piece(series, rows), levels), levels)
     if kind == pl.Categorical:
-        return FactorColumn(len(series), remembered(lambda rows: _code(_piece(series, rows))), ())
+        return FactorColumn(len(series), lambda rows: _categories(_piece(series, rows)), ())
     if kind in (pl.Decimal, pl.Int128, pl.UInt128):  # text keeps every digit
         return StringColumn(series, style=Style("number", "."))
     if kind in (pl.Object, pl.Binary):
@@ -76,6 +76,13 @@ def _fetch(series: pl.Series) -> tuple[NDArray[Any], Mask]:
 def _coded(series: pl.Series, levels: list[str]) -> Labels:
     codes, missing = _fetch(series.to_physical())
     return relabel(codes if missing is None else np.where(missing, np.int32(-1), codes), levels)
+
+
+def _categories(series: pl.Series) -> Labels:
+    """The codes may be a few of very many, since columns share their categories."""
+    codes, used = as_labels(*_fetch(series.to_physical()))
+    kind: Any = series.dtype
+    return relabel(codes, [kind.categories[code] for code in used.tolist()])
 
 
 def _code(series: pl.Series) -> Labels:
