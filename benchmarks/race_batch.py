@@ -82,7 +82,12 @@ def statsmodels_windows(rows, p, window):
 
 
 def races():
-    for rows, p, groups, goal in (2_000_000, 5, 40_000, 5), (2_000_000, 5, 20, 1), (2000, 2, 40, 1):
+    for rows, p, groups, goal in (
+        (2_000_000, 5, 40_000, 5),
+        (2_000_000, 5, 20, 2),
+        (50_000, 3, 500, 2),
+        (2000, 2, 40, 1),
+    ):
         shape = rows, p, groups
         peers = {"polars-ds": partial(ds_groups, *shape), "polars-ols": partial(ols_groups, *shape)}
         name = f"grouped, {groups:,} shuffled groups of {rows // groups:,} x {p}"
@@ -92,7 +97,8 @@ def races():
         (1_000_000, 5, 50_000, 3),
         (1_000_000, 5, None, 3),
         (1_000_000, 1, 250, 3),
-        (2500, 1, 250, 1),
+        (15_000, 3, 120, 2),
+        (2500, 1, 250, 2),
     ):
         shape = rows, p, window
         peers = {"polars-ds": partial(ds_windows, *shape)}

@@ -118,7 +118,7 @@ def test_files_give_what_frames_do(houses, tmp_path):
     got = bh.grouped("price ~ .", tmp_path / "*.csv", by="agent")
     assert got.keys.equals(want.keys)
     np.testing.assert_allclose(got.se, want.se, 1e-12)
-    np.testing.assert_allclose(got[4].residuals(), want[4].residuals(), 1e-9)
+    np.testing.assert_allclose(got[7].residuals(), want[7].residuals(), 1e-9)
 
 
 def test_dask_gives_what_pandas_does(houses):

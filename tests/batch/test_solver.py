@@ -3,7 +3,9 @@ import pytest
 from exact import digits, exact_fit
 
 from betahat._core import batch_moments as batches
-from betahat._core.batch_solver import Plan, predict_rows, solve_batch
+from betahat._core.batch_figures import Plan
+from betahat._core.batch_solver import predict_rows, solve_batch
+from betahat._core.batch_sums import window_moments
 from betahat._core.dd import DD
 from betahat._core.solver import Noise, solve
 
@@ -18,12 +20,13 @@ def quiet():
 
 def table_of(columns, weights=None):
     skip = np.zeros(len(columns[0]), bool) if weights is None else weights == 0
-    return batches.RowTable.blank(len(skip), len(columns), False).fill(0, columns, skip, weights)
+    rows = batches.Weighted(columns, skip, weights)
+    return batches.RowTable.blank(len(skip), len(columns), False).fill(0, rows)
 
 
-def moments_of(table, starts, stops, compiled, step=7):
+def moments_of(table, starts, stops, compiled):
     order = np.arange(len(table.cells))
-    tiles = batches.run_moments(table, order, np.array(starts), np.array(stops), compiled, step)
+    tiles = window_moments(table, order, np.array(starts), np.array(stops), compiled)
     return np.concatenate([batch for _, batch in tiles])
 
 
@@ -31,18 +34,21 @@ def plan_of(p, intercept=True):
     return Plan.of(np.full(p + 1, 2.0**-53), [frozenset([j]) for j in range(p)], intercept)
 
 
-@pytest.mark.parametrize("width", [1, 4, 9])
-def test_the_scan_and_the_tree_agree_on_any_runs(width):
+@pytest.mark.parametrize("width", [2, 4, 9])
+@pytest.mark.parametrize("twins", [False, True])
+def test_numpy_and_the_scan_agree_on_any_windows_to_the_digits_that_they_need(width, twins):
     rng, n = np.random.default_rng(width), 10_000
     columns, weights = rng.normal(5, size=(width, n)), rng.integers(0, 3, n).astype(float)
+    if twins:
+        columns[1] = columns[0] + 1e-5 * columns[1]
     columns[:, weights == 0] = np.nan
     stops = np.sort(rng.integers(1, n, 150))
     starts = (stops - rng.choice([1, 2, 255, 256, 257, 700, 9000], 150)).clip(0)
     table = table_of(list(columns), weights)
     for runs in starts, np.sort(starts), stops * 0:
-        tree, scan = (moments_of(table, runs, stops, compiled) for compiled in (False, True))
-        gap = (DD(*tree.T) - DD(*scan.T)).hi
-        assert (np.abs(gap) <= 1e-29 * np.abs(tree.T[0]).max(axis=0)).all()
+        plain, scan = (moments_of(table, runs, stops, compiled) for compiled in (False, True))
+        gap, size = (DD(*plain.T) - DD(*scan.T)).hi, np.abs(plain.T[0]).max(axis=0)
+        assert (np.abs(gap) <= (1e-29 if twins else 1e-14) * size).all()
 
 
 @pytest.mark.parametrize("groups", [3, 20_000])
@@ -50,7 +56,7 @@ def test_merged_moments_are_those_of_all_the_rows(groups):
     table = table_of(list(np.random.default_rng(0).normal(9, size=(4, 5 * groups))))
     first = 5 * np.arange(groups)
     head, tail, whole = (
-        moments_of(table, first + a, first + b, True, groups) for a, b in [(0, 2), (2, 5), (0, 5)]
+        moments_of(table, first + a, first + b, True) for a, b in [(0, 2), (2, 5), (0, 5)]
     )
     batches.merge_into(head, np.arange(groups)[::-1], tail[::-1].copy())
     assert np.abs((DD(*head.T) - DD(*whole.T)).hi).max() < 1e-28

@@ -8,16 +8,9 @@ from llvmlite import ir
 from numba.extending import intrinsic, overload, register_jitable
 
 from betahat._core import batch_lanes as lanes
+from betahat._core.batch_elimination import STEPS, get_pair, scratch, solve_lanes
+from betahat._core.batch_figures import FIRST, Figures, Plan
 from betahat._core.batch_moments import MEAN, Indices, RowTable
-from betahat._core.batch_solver import (
-    FIRST,
-    STEPS,
-    Figures,
-    Plan,
-    get_pair,
-    scratch,
-    solve_lanes,
-)
 from betahat._core.dd import DD, Floats
 from betahat._core.simd import LANES, dd_add, dd_multiply, kernel, load, splat, store
 
@@ -97,10 +90,12 @@ def _solve_all(
                 figures[np.uint64(first + lane), slot] = out[slot, lane]
 
 
-def solve_all(batch: Floats, plan: Plan, figures: Floats) -> None:
-    flat = batch.reshape(len(batch), 2 * batch.shape[1])
+def solve_all(batch: Floats, plan: Plan, slots: int) -> Floats:
+    flat = np.ascontiguousarray(batch).reshape(len(batch), 2 * batch.shape[1])
+    figures = np.empty((len(batch), slots))
     moments, out = (np.empty((array.shape[1], LANES)) for array in (flat, figures))
     _solve_all(flat, plan, moments, *scratch(plan, LANES), out, figures)
+    return figures
 
 
 @kernel
@@ -126,5 +121,5 @@ def _predict_all(
 
 def predict_all(figures: Figures, fits: Indices, table: RowTable, rows: Indices) -> DD:
     out = np.empty((2, figures.plan.m, len(rows)))
-    _predict_all(*figures, fits, *table, rows, out)
+    _predict_all(np.ascontiguousarray(figures.rows), figures.plan, fits, *table, rows, out)
     return DD(*out)

@@ -1,16 +1,16 @@
-"""The moments of many runs of rows at once: groups, or windows that overlap.
+"""The moments of many sets of rows at once: groups, or windows that overlap.
 
 A batch is an array of fits x entries x (high, low). The entries are the count, the weight, the
 means, and the upper triangle of the centred cross-products. Moments are only ever merged, so a row
-leaves no trace in a run that does not hold it.
+leaves no trace in a set that does not hold it.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from math import isqrt
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,12 +39,22 @@ def triangle(width: int) -> tuple[Indices, ...]:
     return np.triu_indices(width)
 
 
+@cache
 def cross_entries(width: int) -> Indices:
     """The entry that holds the cross-product of each two columns."""
     first, second = triangle(width)
     place = np.empty((width, width), np.intp)
     place[first, second] = place[second, first] = MEAN + width + np.arange(len(first))
     return place
+
+
+class Weighted(NamedTuple):
+    """Columns of equal length, which are finite in the rows that are not skipped."""
+
+    values: Sequence[Column]
+    skip: Mask
+    weights: Floats | None = None  # frequencies included
+    freq: Floats | None = None
 
 
 class RowTable(NamedTuple):
@@ -60,15 +70,9 @@ class RowTable(NamedTuple):
         space[-SPARE:] = 0
         return RowTable(space[:-SPARE].reshape(rows, size), width)
 
-    def fill(
-        self,
-        start: int,
-        values: Sequence[Column],
-        skip: Mask,
-        weights: Floats | None = None,
-        freq: Floats | None = None,
-    ) -> RowTable:
+    def fill(self, start: int, rows: Weighted) -> RowTable:
         """Write rows from `start` on. A skipped one keeps its values, and gets a weight of 0."""
+        values, skip, weights, freq = rows
         cells = self.cells[start : start + len(skip)]
         columns = [1.0 if column is None else column for column in (freq, weights)]
         columns += map(rounded, values)
@@ -79,26 +83,31 @@ class RowTable(NamedTuple):
         cells[np.flatnonzero(skip), :MEAN] = 0
         return self
 
-    def values(self, rows: Indices) -> DD:
-        """Columns x rows."""
-        high, low = np.split(self.cells[rows, MEAN:].T.copy(), [self.width])
-        return DD(high, low if len(low) else None)
+    def values(self, rows: Indices) -> Any:
+        """Columns x rows; a DD if there are low parts."""
+        parts = self.cells.take(rows, axis=0)[:, MEAN:].T.copy()
+        return DD(parts[: self.width], parts[self.width :]) if len(parts) > self.width else parts
 
 
-def _by_entry(batch: Floats) -> DD:
+def by_entry(batch: Floats) -> DD:
     return DD(*batch.T.copy())
 
 
-def _by_fit(moments: DD) -> Floats:
-    return np.stack([moments.hi.T, moments.lo.T], axis=-1).copy(order="C")
+def by_fit(moments: DD) -> Floats:
+    """The batch of entries x fits. Its memory keeps that order, which suits NumPy's arithmetic."""
+    return np.array([moments.hi, moments.lo]).T
 
 
-def _merged(a: DD, b: DD, width: int) -> DD:
-    """`Moments.merge` for entries x fits."""
+def share_of(part: Any, weight: Any) -> Any:
+    """`part / weight`, and 0 of no weight."""
+    return part / (weight + (rounded(weight) == 0))
+
+
+def merged(a: Any, b: Any, width: int) -> Any:
+    """`Moments.merge` for entries x fits, in the precision that they have."""
     total, means = a + b, slice(MEAN, MEAN + width)
-    weight = total[WEIGHT]
     gap = b[means] - a[means]
-    step = gap * (b[WEIGHT] / DD(weight.hi + (weight.hi == 0), weight.lo))
+    step = gap * share_of(b[WEIGHT], total[WEIGHT])
     first, second = triangle(width)
     total[means] = a[means] + step
     total[means.stop :] += (step * a[WEIGHT])[first] * gap[second]
@@ -109,44 +118,11 @@ def merge_into(batch: Floats, places: Indices, other: Floats) -> None:
     """Merge each fit of `other` into its own place in `batch`."""
     width = width_of(batch)
     if other.size >= 1 << 19:
-        from betahat._core.batch_scan import merge_at
+        from betahat._core.batch_records import merge_at
 
         merge_at(batch, places, other, width)
     else:
-        batch[places] = _by_fit(_merged(_by_entry(batch[places]), _by_entry(other), width))
-
-
-def _by_tree(table: RowTable, order: Indices, starts: Indices, stops: Indices) -> Floats:
-    """Cover each run with aligned blocks of 1, 2, 4... rows, which takes NumPy few steps."""
-    width = table.width
-    blocks, total = DD.zeros(entries(width), len(order)), DD.zeros(entries(width), len(starts))
-    blocks.hi[:MEAN] = table.cells[order, :MEAN].T
-    used = np.flatnonzero(blocks.hi[WEIGHT])
-    blocks[MEAN : MEAN + width, used] = table.values(order[used])
-    while (starts < stops).any():
-        for edge, inside in (starts, 0), (stops, -1):
-            if len(odd := np.flatnonzero((starts < stops) & (edge % 2 == 1))):
-                total[:, odd] = _merged(total[:, odd], blocks[:, edge[odd] + inside], width)
-        starts, stops = (starts + 1) // 2, stops // 2
-        blocks = _merged(blocks[:, :-1:2], blocks[:, 1::2], width)
-    return _by_fit(total)
-
-
-def run_moments(
-    table: RowTable, order: Indices, starts: Indices, stops: Indices, compiled: bool, step: int
-) -> Iterator[tuple[slice, Floats]]:
-    """The moments of each run of rows `order[start:stop]`, `step` runs at a time.
-
-    `stops` never fall. The cost is linear in the rows if `starts` seldom do.
-    """
-    tiles = [slice(at, min(at + step, len(starts))) for at in range(0, len(starts), step)]
-    if compiled and tiles:
-        from betahat._core.batch_scan import Scan
-
-        scan = Scan(table, order, int((stops - starts).max()))
-        return ((tile, scan(starts[tile], stops[tile])) for tile in tiles)
-    batch = _by_tree(table, order, starts, stops)
-    return ((tile, batch[tile]) for tile in tiles)
+        batch[places] = by_fit(merged(by_entry(batch[places]), by_entry(other), width))
 
 
 def take_columns(batch: Floats, columns: Sequence[int]) -> Floats:
@@ -165,11 +141,11 @@ def combine_columns(batch: Floats, combine: Callable[[DD], DD]) -> Floats:
     """The moments of new columns; `combine` makes their rows of an array from the old ones'."""
     width, results = width_of(batch), []
     for band in bands(len(batch), width * width, cells=1 << 20):
-        moments = _by_entry(batch[band])
+        moments = by_entry(batch[band])
         means, half = combine(moments[MEAN : MEAN + width]), combine(moments[cross_entries(width)])
         cross = combine(DD(half.hi.swapaxes(0, 1), half.lo.swapaxes(0, 1)))
         parts = [moments[:MEAN], means, cross[triangle(len(means.hi))]]
-        results.append(_by_fit(DD.concatenate(parts)))
+        results.append(by_fit(DD.concatenate(parts)))
     return np.concatenate(results)
 
 
@@ -181,7 +157,7 @@ def clear_columns(batch: Floats, cleared: Mask) -> None:
 
 
 def one_fit(batch: Floats, index: int) -> Moments:
-    width, moments = width_of(batch), _by_entry(batch[index])
+    width, moments = width_of(batch), by_entry(batch[index])
     return Moments(moments[WEIGHT], moments[MEAN : MEAN + width], moments[cross_entries(width)])
 
 
@@ -193,3 +169,12 @@ def sorted_by_code(codes: NDArray[np.signedinteger], count: int) -> tuple[Indice
     edges = np.searchsorted(tagged, np.arange(count + 1) << 32)
     tagged &= 0xFFFFFFFF
     return tagged[edges[0] :], edges - edges[0]
+
+
+def team_leaders(starts: Indices, stops: Indices) -> Indices:
+    """The first window of each team: a window and the next ones that begin before it ends."""
+    following = np.maximum.accumulate(starts).searchsorted(stops)
+    leaders = [0]
+    while (after := following.item(leaders[-1])) < len(starts):
+        leaders.append(after)
+    return np.array(leaders)

@@ -1,302 +1,99 @@
-"""Solve many small least-squares problems side by side, in extended precision.
-
-The elimination, and the rules for collinear columns and exact fits, are those of `solver`. They are
-written without branches on the data, so the same code runs in NumPy and, compiled, on vectors.
-"""
+"""Solve many small least-squares problems: in float64 where that is enough, else exactly."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from math import nan
-from typing import Any, NamedTuple
-
 import numpy as np
 
-from betahat._core.batch_lanes import (
-    add_multiple,
-    constant,
-    get,
-    if_above,
-    power_of_two,
-    put,
-    root,
-    times,
-)
-from betahat._core.batch_moments import COUNT, MEAN, WEIGHT, Indices, RowTable
+from betahat._core.batch_elimination import scratch, solve_lanes
+from betahat._core.batch_figures import FIRST, NOBS, RANK, Figures, Plan
+from betahat._core.batch_moments import COUNT, MEAN, WEIGHT, Indices, RowTable, cross_entries
 from betahat._core.columns import Mask
-from betahat._core.dd import DD, Floats, bands
-from betahat._core.solver import EXACT_FIT_SHARE, ROUNDINGS, SMALLEST_SHARE, Noise
-
-# What is noted about each column, in units that bring its sum of squares near 1.
-_SCALE, _SQUARES, _NOISE, _LIVE, _INVERSE_PIVOT, _EXPLAINED, NOTES = range(7)
-NOBS, RANK, FIRST = range(3)  # of a fit's figures; `Figures` describes the rest
+from betahat._core.dd import DD, Floats, bands, two_product, two_sum
 
 
-class Plan(NamedTuple):
-    """What all the fits share: p predictors, m responses, and the rounding in them."""
+def _sweep(work: Floats, p: int) -> Mask:
+    """Sweep the first p columns of matrices x fits, and say which had only positive pivots.
 
-    p: int
-    m: int
-    intercept: int
-    noise: Floats  # each column's share of its uncentred squares that rounding could account for
-    floor: Floats  # and, for transforms, the mean square that it could whatever their size
-    uses: Mask  # inputs x predictors; no rows unless two predictors share an input
-
-    @staticmethod
-    def of(
-        rounding: Floats,
-        inputs: Sequence[frozenset[object]],
-        intercept: bool,
-        blur: Floats | float = 0.0,
-    ) -> Plan:
-        p, names = len(inputs), [own or {j} for j, own in enumerate(inputs)]
-        every = sorted(frozenset().union(*names), key=str)
-        shared = every if len(every) < sum(map(len, names)) else []
-        uses = np.array([[name in own for own in names] for name in shared], bool)
-        of_responses = rounding[p:].clip(max=2.0**-53)  # as in `solve_coded`
-        rounding = np.concatenate([rounding[:p], of_responses])
-        noise = Noise.of(rounding, np.ones(len(rounding)), inputs).squares
-        floor = np.where(np.arange(len(noise)) < p, ROUNDINGS**2 * blur, 0.0)
-        m = len(of_responses)
-        return Plan(p, m, int(intercept), noise, floor, uses.reshape(len(shared), p))
-
-    @property
-    def k(self) -> int:
-        return self.p + self.intercept
-
-    @property
-    def shown(self) -> int:
-        """The number of figures of a fit, without the low parts of its coefficients."""
-        return FIRST + self.m * (2 * self.k + 3)
-
-
-class Figures(NamedTuple):
-    """A row for each fit: the count, the rank, and for each response coef, se, sigma, r2, share.
-
-    The low parts of the coefficients may follow. Properties are views, fits x responses (x k).
+    That leaves minus their inverse, the slopes beside it, and the residual products below those.
     """
-
-    rows: Floats
-    plan: Plan
-
-    def take(self, fits: Indices | list[int] | slice) -> Figures:
-        return Figures(self.rows[fits], self.plan)
-
-    def _by_response(self) -> Floats:
-        shape = len(self.rows), self.plan.m, 2 * self.plan.k + 3
-        return self.rows[:, FIRST : self.plan.shown].reshape(shape)
-
-    @property
-    def nobs(self) -> Floats:
-        return self.rows[:, NOBS]
-
-    @property
-    def rank(self) -> Floats:
-        return self.rows[:, RANK]
-
-    @property
-    def coef(self) -> Floats:
-        return self._by_response()[..., : self.plan.k]
-
-    @property
-    def se(self) -> Floats:
-        return self._by_response()[..., self.plan.k : -3]
-
-    @property
-    def sigma(self) -> Floats:
-        return self._by_response()[..., -3]
-
-    @property
-    def r2(self) -> Floats:
-        return self._by_response()[..., -2]
-
-    @property
-    def share(self) -> Floats:
-        """The SSE, over the squares that cancel to leave it."""
-        return self._by_response()[..., -1]
-
-    def tight(self) -> Indices:
-        """The fits whose SSE is too small for moments to resolve, as in `with_measured_sse`."""
-        return np.flatnonzero(((self.share > 0) & (self.share < 100 * SMALLEST_SHARE)).any(axis=1))
-
-    def set_sigma(self, fits: Indices, sigma: Floats) -> None:
-        old = self.sigma[fits]
-        self.se[fits] *= np.where(old > 0, sigma / old, 1)[..., None]
-        self.sigma[fits] = np.where(old > 0, sigma, old)
+    inverses = np.empty((p, work.shape[2]))
+    for j in range(p):
+        inverses[j] = 1 / work[j, j]
+        multiples = work[j] * inverses[j]
+        work -= work[j, :, None] * multiples
+        multiples[j] = -inverses[j]
+        work[j] = work[:, j] = multiples
+    return np.logical_and.reduce(inverses > 0)
 
 
-def get_pair(array: Any, index: int) -> Any:
-    return get(array, 2 * index), get(array, 2 * index + 1)
+def _intercepts(means: DD, slopes: Floats) -> DD:
+    """Exact for these slopes, so that predictions keep their digits far from the origin."""
+    p = len(slopes)
+    high, low = means.hi[p:], means.lo[p:]
+    products, errors = two_product(means.hi[:p, None], slopes)
+    low = low - (errors + means.lo[:p, None] * slopes).sum(axis=0)
+    for product in products:
+        high, error = two_sum(high, -product)
+        low += error
+    return DD(*two_sum(high, low))
 
 
-def put_pair(array: Any, index: int, pair: Any, factor: Any) -> None:
-    """Store a pair times a signed power of two, or times 0."""
-    put(array, 2 * index, pair[0] * factor)
-    put(array, 2 * index + 1, pair[1] * factor)
+def _solve_in_float64(moments: DD, plan: Plan, out: Floats) -> Mask:
+    """Fill slots x fits, and say which fits can be trusted: the test is that of `solver`."""
+    p, m, k, q = plan.p, plan.m, plan.k, plan.p + plan.m
+    nobs, weight, means = moments.hi[COUNT], moments.hi[WEIGHT], moments[MEAN : MEAN + q]
+    work, sums = moments.hi[cross_entries(q)], weight * means.hi
+    diagonal = work.reshape(q * q, -1)[:: q + 1]
+    noise = (diagonal + sums * means.hi) * plan.noise[:, None] + weight * plan.floor[:, None]
+    if not plan.intercept:
+        work += sums[:, None] * means.hi
+    squares, shared = diagonal.copy(), work[:p, p:].copy()
+    is_definite = _sweep(work, p)
+    slopes, variances, sse = work[:p, p:], -diagonal[:p], diagonal[p:]
+
+    shown = out[FIRST : plan.shown].reshape(m, 2 * k + 3, -1).swapaxes(0, 1)
+    coef, se, (sigma, r2, share) = shown[:k], shown[k:-3], shown[-3:]
+    ssm = (slopes * shared).sum(axis=0)
+    out[NOBS], out[RANK], out[plan.shown :] = nobs, k, 0
+    sigma[:], r2[:] = np.sqrt(sse / (nobs - k)), ssm / (ssm + sse)
+    share[:] = sse / (squares[p:] + (slopes * slopes * squares[:p, None]).sum(axis=0))
+    coef[k - p :], se[k - p :] = slopes, np.sqrt(variances)[:, None] * sigma
+    if plan.intercept:
+        intercepts, centre = _intercepts(means, slopes), means.hi[:p]
+        coef[0], out[plan.shown :: k] = intercepts.hi, intercepts.lo
+        se[0] = (
+            np.sqrt(1 / weight - np.einsum("if,ijf,jf->f", centre, work[:p, :p], centre)) * sigma
+        )
+
+    loss = (1 + (variances * squares[:p]).sum(axis=0)) * (1 + nobs / 1e4)
+    is_resolved = (loss * squares[p:] <= 500 * sse) & (squares[p:] > 2 * noise[p:])
+    is_clear = np.sqrt(variances * noise[:p]).sum(axis=0) <= 0.7  # of the rule for collinearity
+    return is_definite & is_clear & is_resolved.all(axis=0)
 
 
-def _set_up(moments: Any, work: Any, notes: Any, plan: Plan) -> None:
-    """Give row i of `work` the scaled cross-products from column i on, and then the mean."""
-    q, zero, one = plan.p + plan.m, constant(0.0), constant(1.0)
-    means, entry, weight = q * (q + 1), MEAN + q, get_pair(moments, WEIGHT)
-    for i in range(q):
-        put_pair(work, means + i, get_pair(moments, MEAN + i), one)
-    for i in range(q):
-        diagonal, mean = i * (q + 2), get_pair(work, means + i)
-        for j in range(q - i):
-            put_pair(work, diagonal + j, get_pair(moments, entry + j), one)
-        entry += q - i
-        uncentred = get(work, 2 * diagonal) + weight[0] * mean[0] * mean[0]
-        if not plan.intercept:
-            add_multiple(work, diagonal, means + i, q - i, times(weight, mean))
-        squares, noise = get(work, 2 * diagonal), uncentred * constant(plan.noise[i])
-        noise = noise + weight[0] * constant(plan.floor[i])
-        scale, live = one / power_of_two(root(squares)), if_above(squares, noise, one, zero)
-        put(notes, i * NOTES + _SCALE, scale)
-        put(notes, i * NOTES + _SQUARES, squares * scale * scale * live)
-        put(notes, i * NOTES + _NOISE, noise * scale * scale)
-        put(notes, i * NOTES + _LIVE, live)  # a column that varies by rounding alone is constant
-        put(notes, i * NOTES + _EXPLAINED, zero)
-        put_pair(work, i * (q + 1) + q, mean, scale)
-        for j in range(i + 1):
-            factor = scale * live * get(notes, j * NOTES + _SCALE)
-            put_pair(work, j * (q + 1) + i, get_pair(work, j * (q + 1) + i), factor)
-            if len(plan.uses):  # after the notes, a copy that elimination leaves alone
-                put(notes, (q + 1) * NOTES + j * q + i, get(work, 2 * (j * (q + 1) + i)))
+def solve_batch(
+    batch: Floats, plan: Plan, compiled: bool = False, wanted: Mask | bool = True
+) -> Figures:
+    """Regress the last columns of each fit on its first. Call it with warnings off.
 
-
-def _input_noise(work: Any, notes: Any, plan: Plan, j: int) -> Any:
-    """`solver._input_noise`: where functions of one input cancel, so does its rounding."""
-    q, zero, one = plan.p + plan.m, constant(0.0), constant(1.0)
-    total = zero
-    for name in range(len(plan.uses)):
-        apart = together = share = zero
-        for a in range(j + 1):
-            if plan.uses[name, a]:
-                weight = get(work, 2 * (j * (q + 1) + a)) if a < j else one
-                noise, squares = get(notes, a * NOTES + _NOISE), get(notes, a * NOTES + _SQUARES)
-                own = if_above(weight * weight, zero, noise / squares, zero)
-                apart, share = apart + weight * weight * noise, if_above(own, share, own, share)
-                reach = weight * squares
-                for b in range(a):
-                    if plan.uses[name, b]:
-                        cross = get(notes, (q + 1) * NOTES + b * q + a)
-                        reach = reach + (cross + cross) * get(work, 2 * (j * (q + 1) + b))
-                together = together + weight * reach
-        together = share * if_above(together, zero, together, zero)
-        total = total + root(if_above(apart, together, together, apart))
-    return total * total
-
-
-def _is_kept(work: Any, notes: Any, plan: Plan, j: int) -> Any:
-    """1 where the earlier predictors leave more of j unexplained than rounding could, else 0."""
-    row, zero = j * (plan.p + plan.m + 1), constant(0.0)
-    parts, blur = get(notes, j * NOTES + _SQUARES), root(get(notes, j * NOTES + _NOISE))
-    for i in range(j):
-        weight = get(work, 2 * (row + i))
-        parts = parts + weight * weight * get(notes, i * NOTES + _SQUARES)
-        blur = blur + root(weight * weight * get(notes, i * NOTES + _NOISE))
-    blur = blur * blur
-    if len(plan.uses):
-        noise = _input_noise(work, notes, plan, j)
-        blur = if_above(blur, noise, noise, blur)
-    pivot = get(work, 2 * (row + j))
-    kept = if_above(pivot, blur, get(notes, j * NOTES + _LIVE), zero)
-    return if_above(pivot, parts * constant(SMALLEST_SHARE), kept, zero)
-
-
-def _eliminate(work: Any, notes: Any, plan: Plan) -> None:
-    """Leave a row of inverse(L) before each diagonal.
-
-    A response's row then holds minus its slopes, its SSE, and in place of its mean the intercept.
+    A fit that is not `wanted` has its count, but its other figures may be anything.
     """
-    q, zero, one = plan.p + plan.m, constant(0.0), constant(1.0)
-    for j in range(plan.p):
-        source, kept = j * (q + 1), _is_kept(work, notes, plan, j)
-        high, low = get_pair(work, source + j)
-        inverse = if_above(kept, zero, one / high, zero)
-        back, back_low = times((high, low), (inverse, zero))
-        minus_inverse = zero - inverse, ((back - one) + back_low) * inverse
-        put(notes, j * NOTES + _LIVE, kept)
-        put(notes, j * NOTES + _INVERSE_PIVOT, inverse)
-        for i in range(j + 1, q):
-            target, shared = i * (q + 1), get_pair(work, source + i)
-            factor, explained = times(shared, minus_inverse), i * NOTES + _EXPLAINED
-            put(notes, explained, get(notes, explained) - factor[0] * shared[0])
-            add_multiple(work, target, source, j, factor)
-            put_pair(work, target + j, factor, one)
-            add_multiple(work, target + i, source + i, q + 1 - i, factor)
-
-
-def _read_response(work: Any, notes: Any, plan: Plan, y: int, df: Any, out: Any) -> None:
-    p, q, k = plan.p, plan.p + plan.m, plan.p + plan.intercept
-    zero, one, undefined = constant(0.0), constant(1.0), constant(nan)
-    row, at = (p + y) * (q + 1), FIRST + y * (2 * k + 3)
-    unit, reach = one / get(notes, (p + y) * NOTES + _SCALE), one
-    cancelled = get(notes, (p + y) * NOTES + _SQUARES)
-    for i in range(p):
-        slope = get(work, 2 * (row + i))
-        reach = reach + slope * slope
-        cancelled = cancelled + slope * slope * get(notes, i * NOTES + _SQUARES)
-    sse, ssm = get(work, 2 * (row + p + y)), get(notes, (p + y) * NOTES + _EXPLAINED)
-    sse = if_above(df, zero, if_above(sse, reach * constant(EXACT_FIT_SHARE), sse, zero), zero)
-    sigma = root(sse / df) * unit
-    put(out, at + 2 * k, sigma)
-    put(out, at + 2 * k + 1, ssm / (ssm + sse))
-    put(out, at + 2 * k + 2, sse / cancelled)
-    for place in range(k):
-        i = place - plan.intercept
-        if i < 0:
-            column, kept, scale = q, get(out, NOBS), one
-            variance, factor = get(notes, q * NOTES), unit
-        else:
-            column, kept, scale = i, get(notes, i * NOTES + _LIVE), get(notes, i * NOTES + _SCALE)
-            variance, factor = get(notes, i * NOTES + _INVERSE_PIVOT), zero - scale * unit
-        for j in range(i + 1, p):
-            weight = get(work, 2 * (j * (q + 1) + column))
-            variance = variance + weight * weight * get(notes, j * NOTES + _INVERSE_PIVOT)
-        high, low = get_pair(work, row + column)
-        coef = high + low
-        put(out, at + place, if_above(kept, zero, coef * factor + zero, undefined))
-        put(out, at + k + place, if_above(kept, zero, root(variance) * scale * sigma, undefined))
-        put(out, FIRST + plan.m * (2 * k + 3) + y * k + place, (low - (coef - high)) * factor)
-
-
-def solve_lanes(moments: Any, work: Any, notes: Any, plan: Plan, out: Any) -> None:
-    """Fill `out` with the figures. Every array is slots x lanes; `scratch` makes two of them."""
-    _set_up(moments, work, notes, plan)
-    _eliminate(work, notes, plan)
-    nobs, zero = get(moments, 2 * COUNT), constant(0.0)
-    rank = if_above(nobs, zero, constant(float(plan.intercept)), zero)
-    for j in range(plan.p):
-        rank = rank + get(notes, j * NOTES + _LIVE)
-    put(out, NOBS, nobs)
-    put(out, RANK, rank)
-    put(notes, (plan.p + plan.m) * NOTES, constant(1.0) / get(moments, 2 * WEIGHT))
-    for y in range(plan.m):
-        _read_response(work, notes, plan, y, nobs - rank, out)
-
-
-STEPS = get_pair, put_pair, _set_up, _input_noise, _is_kept, _eliminate, _read_response, solve_lanes
-
-
-def scratch(plan: Plan, lanes: int) -> tuple[Floats, Floats]:
-    q = plan.p + plan.m
-    return np.empty((2 * q * (q + 2), lanes)), np.empty(((q + 1) * NOTES + q * q, lanes))
-
-
-def solve_batch(batch: Floats, plan: Plan, compiled: bool = False) -> Figures:
-    """Regress the last columns of each fit on its first. Call it with warnings off."""
-    figures, q = np.empty((len(batch), plan.shown + plan.m * plan.k)), plan.p + plan.m
+    slots, q = plan.shown + plan.m * plan.k, plan.p + plan.m
     if compiled or (len(batch) + 10) * q**3 >= 1 << 23:
         from betahat._core.batch_compiled import solve_all
 
-        solve_all(batch, plan, figures)
-    else:
-        for band in bands(len(batch), q):
-            moments = batch[band].reshape(-1, 2 * batch.shape[1]).T
-            solve_lanes(moments, *scratch(plan, moments.shape[1]), plan, figures[band].T)
-    return Figures(figures, plan)
+        return Figures(solve_all(batch, plan, slots), plan)
+    moments, out = DD(*batch.T), np.empty((slots, len(batch)))
+    trusted = np.empty(len(batch), bool)
+    for band in bands(len(batch), q * q, cells=1 << 16):
+        trusted[band] = _solve_in_float64(moments[:, band], plan, out[:, band])
+    hard = np.flatnonzero(wanted & ~trusted)
+    for band in bands(len(hard), q):
+        fits = hard[band]
+        pairs, exact = batch[fits].reshape(len(fits), -1).T, np.empty((slots, len(fits)))
+        solve_lanes(pairs, *scratch(plan, len(fits)), plan, exact)
+        out[:, fits] = exact
+    return Figures(out.T, plan)
 
 
 def predict_rows(
@@ -308,9 +105,9 @@ def predict_rows(
         from betahat._core.batch_compiled import predict_all
 
         return predict_all(figures, fits, table, rows)
-    high = figures.coef[fits].T
-    low = figures.rows[fits, plan.shown :].reshape(len(fits), plan.m, plan.k).T
-    coef, values = DD(*np.where(np.isnan(high), 0, [high, low])), table.values(rows)
+    lows = figures.rows[:, plan.shown :].reshape(len(figures.rows), plan.m, plan.k)
+    coef = DD(figures.coef.T.take(fits, axis=-1), lows.T.take(fits, axis=-1))
+    coef[np.isnan(coef.hi)], values = 0.0, table.values(rows)
     total = coef[0] if plan.intercept else DD.zeros(plan.m, len(rows))
     for j in range(plan.p):
         total += coef[plan.intercept + j] * values[j]

@@ -12,6 +12,7 @@ import numpy as np
 
 from betahat._core import batch_moments as batches
 from betahat._core.batch_moments import Indices
+from betahat._core.batch_sums import code_sizes, group_moments
 from betahat._core.columns import Codes, Mask
 from betahat._core.dd import Floats
 from betahat._core.levels import INDICATOR, LevelKey, LevelSums
@@ -121,23 +122,28 @@ def _sums(rows: Rows, codes: Codes, count: int) -> dict[int | str, Floats]:
     return sums
 
 
+def is_large(rows: int, width: int) -> bool:
+    """Whether compiled sums repay loading them."""
+    return rows * batches.entries(width) >= 1 << 20
+
+
 def groups_of_chunk(design: Design, source_rows: int, chunk: Chunk) -> Groups:
     """The keys are the design's `required` columns. `source_rows` is 0 if it is not known."""
     rows = Rows(design, chunk, False)
     sheet = Sheet.of(rows)
     codes, keys = group_codes([chunk.labels[name] for name in design.required])
-    order, edges = batches.sorted_by_code(codes, len(keys))
-    used = np.flatnonzero(sizes := np.diff(edges))
-    sums = {_READ: sizes.astype(float)} | _sums(rows, codes, len(keys))
     levels = in_key_order(design, sheet.level_keys())
-    _require_room(len(used), width := len(design.numeric) + len(levels))
-    compiled = max(source_rows, chunk.size) * batches.entries(width) >= 1 << 20
-    table, moments = sheet.table(sheet.columns(levels)), np.empty((0, batches.entries(width), 2))
-    if len(used):
-        runs = order, edges[used], edges[used + 1]
-        [(_, moments)] = batches.run_moments(table, *runs, compiled, len(used))
-    sums = {name: values[used] for name, values in sums.items()}
-    return Groups(keys.take(used), moments, levels, sums, sheet.tally)
+    width = len(design.numeric) + len(levels)
+    compiled = is_large(max(source_rows, chunk.size), width)
+    sizes = code_sizes(codes, len(keys), compiled)
+    if not (used := sizes > 0).all():
+        codes = np.append(used.cumsum() - 1, -1).astype(np.int32).take(codes)
+        keys, sizes = keys.take(used), sizes[used]
+    _require_room(len(keys), width)
+    sums = {_READ: sizes.astype(float)} | _sums(rows, codes, len(keys))
+    columns = sheet.weighted(sheet.columns(levels))
+    moments = group_moments(columns, codes, len(keys), compiled, exact=bool(levels))
+    return Groups(keys, moments, levels, sums, sheet.tally)
 
 
 def merge_groups(design: Design, a: Groups, b: Groups) -> Groups:

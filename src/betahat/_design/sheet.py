@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from betahat import _limits
-from betahat._core.batch_moments import RowTable
+from betahat._core.batch_moments import RowTable, Weighted
 from betahat._core.columns import Codes, Column, Mask
 from betahat._core.dd import DD, Floats, rounded
 from betahat._core.levels import INDICATOR, Block, LevelKey, LevelSums
@@ -41,6 +42,13 @@ def coding_for(design: Design, keys: tuple[LevelKey, ...]) -> Coding:
     return code(design, _NO_SUMMARY._replace(levels=levels))
 
 
+def _is_ordinary(column: NDArray[Any]) -> bool:
+    """Whether one reading shows that a column is finite, with its largest value in range."""
+    if column.dtype.kind != "f":
+        return True
+    return len(column) * SMALLEST**2 <= float(np.einsum("i,i", column, column)) <= LARGEST**2
+
+
 def _values(rows: Rows) -> list[Column]:
     """The numeric columns; it marks the rows that are not finite.
 
@@ -54,16 +62,13 @@ def _values(rows: Rows) -> list[Column]:
     exact = Evaluator(design, rows.chunk, exact=True)
     pairs = zip(views, design.numeric, strict=False)
     values = [exact.column(product) if name is None else numbers[name] for name, product in pairs]
-    columns = [rounded(column) for column in values]
-    sizes = [max(float(c.max(initial=0)), -float(c.min(initial=0))) for c in columns]
-    for column, size in zip(columns, sizes, strict=True):
-        if not np.isfinite(size):
-            rows.skip |= ~np.isfinite(column)
-    for j, size in enumerate(sizes if rows.fitting else ()):
+    doubtful = {j: rounded(v) for j, v in enumerate(values) if not _is_ordinary(rounded(v))}
+    for column in doubtful.values():
+        rows.skip |= ~np.isfinite(column)
+    for j, column in doubtful.items() if rows.fitting else ():
+        size = float(np.abs(column).max(where=~rows.skip, initial=0))
         if size and not SMALLEST <= size <= LARGEST:
-            size = float(np.abs(columns[j]).max(where=~rows.skip, initial=0))
-            if size and not SMALLEST <= size <= LARGEST:
-                raise rows.out_of_range(j)
+            raise rows.out_of_range(j)
     return values
 
 
@@ -144,6 +149,9 @@ class Sheet(NamedTuple):
         coded = coding.from_summary(DD.concatenate([DD.of(column)[None] for column in columns]))
         return [coded[j] if self.is_exact else coded.hi[j] for j in range(coded.shape[0])]
 
+    def weighted(self, columns: Sequence[Column]) -> Weighted:
+        return Weighted(columns, self.skip, self.weights, self.freq)
+
     def table(self, columns: Sequence[Column]) -> RowTable:
         table = RowTable.blank(len(self.skip), len(columns), self.is_exact)
-        return table.fill(0, columns, self.skip, self.weights, self.freq)
+        return table.fill(0, self.weighted(columns))

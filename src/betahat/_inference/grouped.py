@@ -10,14 +10,15 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat._core import batch_moments as batches
+from betahat._core.batch_figures import Figures
 from betahat._core.batch_moments import Indices
-from betahat._core.batch_solver import Figures, predict_rows, solve_batch
+from betahat._core.batch_solver import predict_rows, solve_batch
 from betahat._core.columns import Mask
 from betahat._core.dd import Floats, bands
 from betahat._design.baselines import Baselines
 from betahat._design.coding import Coding
 from betahat._design.design import Design, require_columns
-from betahat._design.groups import Groups, groups_of_chunk, level_at, merge_groups
+from betahat._design.groups import Groups, groups_of_chunk, is_large, level_at, merge_groups
 from betahat._design.keys import Keys
 from betahat._design.rows import Rows
 from betahat._design.sheet import Sheet, coding_for
@@ -43,9 +44,10 @@ def _sum_groups(design: Design, source: Source) -> Groups:
     return groups if (np.diff(order) == 1).all() else groups.take(order)
 
 
-def _solve(design: Design, coding: Coding, groups: Groups, present: Mask) -> Figures:
+def _solve(design: Design, coding: Coding, groups: Groups, present: Mask, rows: int) -> Figures:
     plan, baselines = plan_for(design, coding, groups.tally), Baselines(design, coding)
-    compiled = len(groups.keys) * (plan.p + plan.m) ** 3 >= 1 << 21
+    width = plan.p + plan.m
+    compiled = is_large(rows, width) or len(groups.keys) * width**3 >= 1 << 21
 
     def solve(band: slice) -> Floats:
         batch = groups.moments[band]
@@ -173,7 +175,7 @@ def fit_groups(design: Design, source: Source) -> GroupedModel:
     with np.errstate(all="ignore"):
         groups = _sum_groups(design, source)
         coding, present = coding_for(design, groups.levels), groups.present()
-        figures = _solve(design, coding, groups, present)
+        figures = _solve(design, coding, groups, present, source.rows or 0)
         model = GroupedModel(groups, Estimates(design, coding, groups.tally, figures, present))
         model.measure_tight_fits(source)
     return model

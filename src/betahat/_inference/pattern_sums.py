@@ -13,7 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from betahat._core import batch_moments
-from betahat._core.batch_moments import COUNT, MEAN, WEIGHT, Indices, RowTable
+from betahat._core.batch_moments import COUNT, MEAN, WEIGHT, Indices, Weighted
+from betahat._core.batch_sums import group_moments
 from betahat._core.columns import Column, Mask
 from betahat._core.dd import DD, Floats, rounded
 from betahat._core.moments import Moments
@@ -130,9 +131,10 @@ class Stacked(NamedTuple):
         exact = any(exceeds_float64(chunk, name) for name in chunk.numbers)
         values = rows.values(exact)
         _refuse_extremes(design, large, runs, values)
-        table = RowTable.blank(chunk.size, len(values), exact)
-        table.fill(0, values, rows.skip, rows.weights, rows.freq)
-        [(_, batch)] = batch_moments.run_moments(table, order, starts, stops, large, len(starts))
+        codes = np.zeros(chunk.size, np.int32)
+        codes[order[starts[0] :]] = np.arange(len(starts)).repeat(stops - starts)
+        columns = Weighted(values, rows.skip, rows.weights, rows.freq)
+        batch = group_moments(columns, codes, len(starts), large, exact=True)
         weightless, log_weights = np.zeros((2, len(starts)))
         if rows.weights is not None:
             weightless = np.add.reduceat(rows.skip[order], starts, dtype=np.float64)

@@ -87,7 +87,7 @@ def _table(sheets: Sequence[Sheet], coding: Coding) -> RowTable:
 
     def fill(index: int) -> None:
         sheet = sheets[index]
-        table.fill(starts[index], sheet.coded(coding), sheet.skip, sheet.weights, sheet.freq)
+        table.fill(starts[index], sheet.weighted(sheet.coded(coding)))
 
     list(ordered_map(fill, range(len(sheets))))
     return table
@@ -128,10 +128,10 @@ def fit_windows(
     present = _presence(cells, len(baselines.cells), used, windows)
 
     waits = min_rows is None and not windows.full.all()
-    is_due = windows.full | (not waits)
     least = min_rows or min(plan.k, window.rows or plan.k)
     solver = WindowSolver(plan, baselines, compiled=size * batches.entries(table.width) >= 1 << 18)
-    figures, predicted = solve_windows(solver, table, windows, present, is_due, least)
+    needs = np.where(windows.full | (not waits), least, np.inf)
+    figures, predicted = solve_windows(solver, table, windows, present, needs)
     for codes in cells:  # a level that the window never saw has no estimate
         predicted[order[(codes < 0) | ~present[windows.previous, codes]]] = np.nan
     if design.formula.offsets:

@@ -8,10 +8,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from betahat._core import batch_moments as batches
-from betahat._core.batch_moments import MEAN, Indices, RowTable
-from betahat._core.batch_solver import NOBS, RANK, Figures, Plan, predict_rows, solve_batch
+from betahat._core.batch_figures import NOBS, RANK, Figures, Plan
+from betahat._core.batch_moments import COUNT, MEAN, Indices, RowTable, Weighted
+from betahat._core.batch_solver import predict_rows, solve_batch
+from betahat._core.batch_sums import window_moments
 from betahat._core.columns import Mask
-from betahat._core.dd import Floats
+from betahat._core.dd import DD, Floats
 from betahat._design.baselines import Baselines
 from betahat._design.windows import Runs
 from betahat._engines.threads import ordered_map
@@ -27,35 +29,34 @@ class WindowSolver:
     compiled: bool
 
     def __call__(
-        self, table: RowTable, order: Indices, starts: Indices, stops: Indices, present: Mask
+        self,
+        table: RowTable,
+        order: Indices,
+        starts: Indices,
+        stops: Indices,
+        present: Mask,
+        least: Floats,
     ) -> Iterator[tuple[slice, Figures]]:
-        """The windows' figures, as many at a time as stay in the cache."""
-        step = max((1 << 17) // batches.entries(table.width), 16) if self.compiled else len(starts)
-        for tile, batch in batches.run_moments(table, order, starts, stops, self.compiled, step):
+        """The windows' figures, some at a time. One with fewer than its `least` rows has no fit."""
+        for tile, batch in window_moments(table, order, starts, stops, self.compiled, least):
             if present.size:
                 batches.clear_columns(batch, self.baselines.cleared(present[tile]))
-            yield tile, solve_batch(batch, self.plan, self.compiled)
+            has_fit = batch[:, COUNT, 0] >= least[tile]
+            figures = solve_batch(batch, self.plan, self.compiled, has_fit)
+            figures.rows[(~has_fit).nonzero()[0], RANK:] = np.nan
+            yield tile, figures
 
 
 def _residual_table(
     table: RowTable, rows: Indices, figures: Figures, fits: Indices, compiled: bool
 ) -> RowTable:
     """Some rows, with each response replaced by its residual under the row's one of `fits`."""
-    values, p = table.values(rows), figures.plan.p
+    values, p = DD.of(table.values(rows)), figures.plan.p
     values[p:] -= predict_rows(figures, fits, table, rows, compiled)
     freq, weights = table.cells[rows, :MEAN].T
     columns = [values[j] for j in range(table.width)]
     residuals = RowTable.blank(len(rows), table.width, exact=True)
-    return residuals.fill(0, columns, weights == 0, weights, freq)
-
-
-def _leaders(starts: Indices, stops: Indices) -> list[int]:
-    """The first window of each team: a window and the next ones that begin before it ends."""
-    following = np.searchsorted(np.maximum.accumulate(starts), stops).tolist()
-    leaders = [0]
-    while (after := following[leaders[-1]]) < len(starts):
-        leaders.append(after)
-    return leaders
+    return residuals.fill(0, Weighted(columns, weights == 0, weights, freq))
 
 
 def _measure_tight_fits(
@@ -76,7 +77,7 @@ def _measure_tight_fits(
     solver = replace(solver, plan=plan._replace(noise=noise))
     for _ in range(_MOST_ROUNDS):
         starts, stops = windows.starts[tight], windows.stops[tight]
-        leaders = _leaders(starts, stops)
+        leaders = batches.team_leaders(starts, stops)
         # Teams may overlap, so each gets a copy of its rows, `moves` away from where they were.
         lows, highs = np.minimum.reduceat(starts, leaders), np.maximum.reduceat(stops, leaders)
         moves = np.cumsum(highs - lows) - highs
@@ -86,10 +87,8 @@ def _measure_tight_fits(
         leading = Figures(np.pad(shown, ((0, 0), (0, plan.m * plan.k))), plan)  # low parts of 0
         residuals = _residual_table(table, rows, leading, teams, solver.compiled)
         move, unresolved = moves.repeat(np.diff(leaders, append=len(tight))), []
-        refits = solver(
-            residuals, np.arange(len(rows)), starts + move, stops + move, present[tight]
-        )
-        for tile, again in refits:
+        runs = np.arange(len(rows)), starts + move, stops + move
+        for tile, again in solver(residuals, *runs, present[tight], np.ones(len(tight))):
             figures.set_sigma(windows.order[tight[tile]], again.sigma)
             unresolved.append(tight[tile][again.tight()])
         if not len(tight := np.concatenate(unresolved)):
@@ -97,9 +96,9 @@ def _measure_tight_fits(
 
 
 def solve_windows(
-    solver: WindowSolver, table: RowTable, windows: Runs, present: Mask, is_due: Mask, least: int
+    solver: WindowSolver, table: RowTable, windows: Runs, present: Mask, least: Floats
 ) -> tuple[Figures, Floats]:
-    """The figures and predictions of all rows. A window has a fit if due and with `least` rows."""
+    """The figures and predictions of all rows. A window with its `least` rows has a fit."""
     order, starts, stops, firsts, previous, _ = windows
     plan, size = solver.plan, len(table.cells)
     rows, predicted = np.empty((size, plan.shown)), np.full((size, plan.m), np.nan)
@@ -109,16 +108,15 @@ def solve_windows(
 
     def fit(share: slice) -> Indices:
         tight = []
-        for tile, figures in solver(table, order, starts[share], stops[share], present[share]):
+        own = starts[share], stops[share], present[share], least[share]
+        for tile, figures in solver(table, order, *own):
             at = slice(share.start + tile.start, share.start + tile.stop)
-            has_fit = is_due[at] & (figures.nobs >= least)
-            figures.rows[np.flatnonzero(~has_fit), RANK:] = np.nan
             rows[at if in_place else order[at]] = figures.rows[:, : plan.shown]
             tight.append(at.start + figures.tight())
             later = slice(*np.searchsorted(previous, [at.start, at.stop]))
             fits = previous[later] - at.start
             values = predict_rows(figures, fits, table, order[later], solver.compiled).hi
-            values[:, ~has_fit[fits] | (previous[later] < firsts[later])] = np.nan
+            values[:, np.isnan(figures.rank)[fits] | (previous[later] < firsts[later])] = np.nan
             predicted[later if in_place else order[later]] = values.T
         return np.concatenate(tight)
 

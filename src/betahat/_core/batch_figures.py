@@ -1,0 +1,108 @@
+"""What the batch solvers are told about their fits, and what they give back."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat._core.batch_moments import Indices
+from betahat._core.columns import Mask
+from betahat._core.dd import Floats
+from betahat._core.solver import ROUNDINGS, SMALLEST_SHARE, Noise
+
+NOBS, RANK, FIRST = range(3)  # of a fit's figures; `Figures` describes the rest
+
+
+class Plan(NamedTuple):
+    """What all the fits share: p predictors, m responses, and the rounding in them."""
+
+    p: int
+    m: int
+    intercept: int
+    noise: Floats  # each column's share of its uncentred squares that rounding could account for
+    floor: Floats  # and, for transforms, the mean square that it could whatever their size
+    uses: Mask  # inputs x predictors; no rows unless two predictors share an input
+
+    @staticmethod
+    def of(
+        rounding: Floats,
+        inputs: Sequence[frozenset[object]],
+        intercept: bool,
+        blur: Floats | float = 0.0,
+    ) -> Plan:
+        p, names = len(inputs), [own or {j} for j, own in enumerate(inputs)]
+        every = sorted(frozenset().union(*names), key=str)
+        shared = every if len(every) < sum(map(len, names)) else []
+        uses = np.array([[name in own for own in names] for name in shared], bool)
+        of_responses = rounding[p:].clip(max=2.0**-53)  # as in `solve_coded`
+        rounding = np.concatenate([rounding[:p], of_responses])
+        noise = Noise.of(rounding, np.ones(len(rounding)), inputs).squares
+        floor = np.where(np.arange(len(noise)) < p, ROUNDINGS**2 * blur, 0.0)
+        m = len(of_responses)
+        return Plan(p, m, int(intercept), noise, floor, uses.reshape(len(shared), p))
+
+    @property
+    def k(self) -> int:
+        return self.p + self.intercept
+
+    @property
+    def shown(self) -> int:
+        """The number of figures of a fit, without the low parts of its coefficients."""
+        return FIRST + self.m * (2 * self.k + 3)
+
+
+class Figures(NamedTuple):
+    """A row for each fit: the count, the rank, and for each response coef, se, sigma, r2, share.
+
+    The low parts of the coefficients may follow. Properties are views, fits x responses (x k).
+    """
+
+    rows: Floats
+    plan: Plan
+
+    def take(self, fits: Indices | list[int] | slice) -> Figures:
+        return Figures(self.rows[fits], self.plan)
+
+    def _by_response(self) -> Floats:
+        shape = len(self.rows), self.plan.m, 2 * self.plan.k + 3
+        return self.rows[:, FIRST : self.plan.shown].reshape(shape)
+
+    @property
+    def nobs(self) -> Floats:
+        return self.rows[:, NOBS]
+
+    @property
+    def rank(self) -> Floats:
+        return self.rows[:, RANK]
+
+    @property
+    def coef(self) -> Floats:
+        return self._by_response()[..., : self.plan.k]
+
+    @property
+    def se(self) -> Floats:
+        return self._by_response()[..., self.plan.k : -3]
+
+    @property
+    def sigma(self) -> Floats:
+        return self._by_response()[..., -3]
+
+    @property
+    def r2(self) -> Floats:
+        return self._by_response()[..., -2]
+
+    @property
+    def share(self) -> Floats:
+        """The SSE, over the squares that cancel to leave it."""
+        return self._by_response()[..., -1]
+
+    def tight(self) -> Indices:
+        """The fits whose SSE is too small for moments to resolve, as in `with_measured_sse`."""
+        return np.flatnonzero(((self.share > 0) & (self.share < 100 * SMALLEST_SHARE)).any(axis=1))
+
+    def set_sigma(self, fits: Indices, sigma: Floats) -> None:
+        old = self.sigma[fits]
+        self.se[fits] *= np.where(old > 0, sigma / old, 1)[..., None]
+        self.sigma[fits] = np.where(old > 0, sigma, old)
