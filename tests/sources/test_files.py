@@ -13,7 +13,7 @@ import pyreadstat
 import pytest
 from sources.reading import chunks, kind, levels, notes_in, numbers, refused
 
-from betahat._sources import file, lazy, open_source, stats_files
+from betahat._sources import file, formats, lazy, open_source, stats_files
 from betahat._sources.chunk import Request
 from betahat._sources.row_groups import group_sizes
 
@@ -56,6 +56,7 @@ def test_a_file_that_was_cut_short_is_refused(tmp_path, name):
 def test_parquet_row_groups_of_any_size(tmp_path, group, monkeypatch):
     monkeypatch.setattr(lazy, "_WINDOW_CELLS", 400)
     monkeypatch.setattr(lazy, "_SMALL_ROWS", 10)
+    monkeypatch.setattr(formats, "SMALL_BYTES", 0)
     monkeypatch.setattr(lazy, "_CELLS_PER_FOOTER_BYTE", 0.001)
     pl.DataFrame({"x": range(1000)}).write_parquet(tmp_path / "a.pq", row_group_size=group)
     assert numbers(tmp_path / "a.pq", rows=64) == list(range(1000))

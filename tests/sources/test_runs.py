@@ -74,6 +74,7 @@ UNLIKE = {
     "unit": with_x("${}".format),
     "quoted comma": with_x(lambda x: str(x).replace(".", ",")),
     "long integers": with_x(lambda x: 2**60 + int(100 * x)),
+    "booleans as levels": day(7).with_columns(g=pl.col("x") > 5).write_csv(),
     "numbers as levels": day(7).with_columns(g=pl.lit("1.50")).write_csv(),
 }
 
@@ -83,7 +84,7 @@ def test_files_give_together_what_they_give_alone(days, form, monkeypatch):
     paths = days((ALIKE | UNLIKE)[form])
     together = read(paths)
     assert (len(together) == 1) == (form in ALIKE)
-    monkeypatch.setattr(files, "_MANY_FILES", DAYS)
+    monkeypatch.setattr(files, "_FILE_BYTES", 0)
     assert contents(together) == contents(apart := read(paths))
     assert len(apart) >= DAYS - 1
 

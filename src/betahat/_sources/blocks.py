@@ -43,7 +43,7 @@ def blocks(stream: IO[bytes], skip: int | None = None) -> Iterator[Block]:
     size = BLOCK_BYTES * min(1 + max(line // 1024, line * line >> 23), 64 if line < 1 << 18 else 8)
     if is_plain_file := type(stream) is BufferedReader and stream.seekable():
         left = fstat(stream.fileno()).st_size - stream.tell() + len(begun)
-        if left > size // 4:  # an even number of equal blocks keeps two cores busy to the end
+        if left > size // 2:  # an even number of equal blocks keeps two cores busy to the end
             size = left // (2 * -(-left // (2 * size)))
     while begun:
         if is_plain_file:

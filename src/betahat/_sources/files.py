@@ -28,7 +28,7 @@ from betahat._sources.table import Table
 from betahat._sources.text_column import TextColumn, type_of
 
 _FOLDER_NAMES = Dialect(in_file=True)
-_MANY_FILES = 16  # more, however small, repay importing Polars to read them together
+_FILE_BYTES = 1 << 16  # a slower reader loses as much on each file as on this many bytes
 
 
 class Files(Stream):
@@ -46,7 +46,8 @@ class Files(Stream):
         _require_distinct(entries)
         self.paths = [str(entry.path) for entry in entries if entry.path and entry.state]
         self.rereadable = len(self.paths) == len(entries)
-        self._bulk = total = sum(entry.size for entry in entries)
+        self._size = total = sum(entry.size for entry in entries)
+        self._bulk = total + _FILE_BYTES * (len(entries) - 1)
         first = open_file(*self._entries[0], hints, self._bulk)
         if first.rows == 0 and len(entries) == 1:
             raise _no_rows(entries[0])
@@ -85,7 +86,7 @@ class Files(Stream):
 
     def tables(self, request: Request, all_cells: bool) -> Iterator[Table]:
         total, files = 0, len(self._entries)
-        gathers = not all_cells and (files > _MANY_FILES or self._bulk > POLARS_BYTES)
+        gathers = not all_cells and self._bulk > POLARS_BYTES
         runs = _runs(self._entries) if gathers else [range(at, at + 1) for at in range(files)]
         each = read_ahead if gathers and self.rereadable else map
         for tables in each(partial(self._run_tables, request, all_cells), runs):
@@ -112,7 +113,9 @@ class Files(Stream):
         entries, options = [self._entries[at][0] for at in run], self._entries[run[0]][1]
         if isinstance(first, Delimited):
             texts = (partial(whole_text, entry, options) for entry in entries)
-            found = text_runs.together(first, texts, lambda at: self._reader(run[at]), request)
+            found = text_runs.together(
+                first, texts, lambda at: self._reader(run[at]), request, self._size
+            )
             place = partial(_line_of, first.text.layout.body_line + 1)
         else:
             found = first.together([str(entry.path) for entry in entries], request)

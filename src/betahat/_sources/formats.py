@@ -14,7 +14,7 @@ from betahat._errors import BetahatError
 from betahat._sources.blocks import Block, blocks
 from betahat._sources.delimited import Delimited
 from betahat._sources.options import File
-from betahat._sources.paths import Entry
+from betahat._sources.paths import SMALL_BYTES, Entry
 from betahat._sources.stats_files import READERS, StatsFile
 from betahat._sources.stream import Once, Stream
 from betahat._sources.text_file import TextFile
@@ -44,7 +44,7 @@ def open_file(entry: Entry, options: File, hints: Sequence[str], bulk: int) -> S
             from betahat._sources.lazy import Scan
 
             with raw:
-                source = str(entry.path) if entry.state else raw.read()
+                source = str(entry.path) if entry.size > SMALL_BYTES else raw.read()
                 return Scan(source, entry.size, start, title, hints)
     if entry.state is None:
         once = Once(

@@ -155,6 +155,13 @@ def _style(sample: list[str], cells: list[str], dialect: Dialect, plain: bool) -
     return Style("number", mark, unit, "", plain, whole, huge, ambiguous)
 
 
+def are_words(cells: Sequence[str]) -> bool:
+    """Whether any choice from these cells would be judged to be text, or else blank."""
+    words = {cell.strip().lower() for cell in cells}
+    is_telling = words >= {"t", "f"} or words & {"true", "false", "inf", "-inf"}
+    return not (is_telling or _HAS_DIGIT("".join(words)))
+
+
 def _are_measurements(units: dict[str, str]) -> bool:
     """Whether cells with units are like 12.5 kg. Doses have few values; 7A and 7B are codes."""
     kinds = len(set(units.values()))

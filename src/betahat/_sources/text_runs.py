@@ -20,7 +20,7 @@ from betahat._sources.columns import Column, ParsedColumn
 from betahat._sources.delimited import Delimited
 from betahat._sources.numerals import numeral, shown_mark
 from betahat._sources.records import Record
-from betahat._sources.style import Style, Unreadable, judge, spread
+from betahat._sources.style import Style, Unreadable, are_words, judge, spread
 from betahat._sources.table import Table
 from betahat._sources.text_column import TextColumn
 
@@ -38,10 +38,12 @@ def together(
     readers: Iterable[Callable[[int], bytes]],
     reopen: Callable[[int], Any],
     request: Request,
+    bulk: int,
 ) -> tuple[Table, list[int]] | None:
     """The rows of some files and the number in each, or None if they must be read one by one.
 
     Each of `readers` gives the text of a file, up to a length; `reopen` opens one by its position.
+    `bulk` is the length of all the source's files.
     """
     text = first.text
     header = text.head[: text.offset]
@@ -64,7 +66,7 @@ def together(
     styles = {at: first.style(at) for at in (*positions, *summed)}
     labelled = set(map(first.position, request.labels))
     floats = [at for at, style in styles.items() if style.is_float and at not in labelled]
-    fields = replace(first.fields, is_long=True).read(rows, styles, floats)
+    fields = replace(first.fields, bulk=bulk, is_long=True).read(rows, styles, floats)
     if not fields or fields.size != sum(sizes):
         return None
     size = fields.size
@@ -146,6 +148,8 @@ def _may_differ(column: Column, style: Style, spans: list[slice]) -> Any:
         return max(np.fmax.reduce(column.values), -np.fmin.reduce(column.values)) >= 2.0**53
     assert isinstance(column, TextColumn)
     codes, values = column.code(slice(0, column.size))
+    if style.kind == "text" and are_words(values.tolist()):
+        return False
     cells = np.append(values, "")[codes]
 
     def batches(span: slice) -> Iterator[list[str]]:
