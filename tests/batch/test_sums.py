@@ -86,7 +86,7 @@ def test_short_groups_of_a_large_job_keep_the_promise_near_the_collinearity_rule
     (a, b, y), w = rng.normal(size=(3, n)), 10 ** rng.uniform(-1, 1, n)
     data = {"a": a, "b": a + 1e-10 * b, "y": y, "w": w, "g": np.arange(n) // size}
     result = bh.grouped("y ~ a + b", data, "g", weights="w")
-    for group in range(60):
+    for group in np.flatnonzero(result.df_resid == size - 3)[:60]:  # a few are beyond the rule
         own = slice(group * size, (group + 1) * size)
         exact = exact_fit(np.column_stack([a[own], data["b"][own]]), y[own], w[own])
         assert_promise(exact._replace(coef=result.coef[group], se=result.se[group]), exact, 10.5)

@@ -15,7 +15,7 @@ from betahat._core.batch_records import FREE, merge, scratch, sizes, transfer
 from betahat._core.columns import Codes, Columns
 from betahat._core.dd import DD, Floats
 from betahat._core.numpy_kernels import SMALLEST_EIGENVALUE  # a group of a large job may be small
-from betahat._core.packing import BLOCK, PITCH, Layout, buffer, pack, upcoming
+from betahat._core.packing import BLOCK, PITCH, Layout, buffer, pack, pack_rounded, upcoming
 from betahat._core.simd import LANES, fma, helper, kernel, load, prefetch, splat, store
 
 _PIECE, _BUCKET, _EARLIER, _RECORDS = range(FREE, FREE + 4)
@@ -99,7 +99,10 @@ def _sum_groups(
         last = min(first + block, len(skip))
         beyond = _find_starts(skip, codes, first, last, edges)  # where skipped rows go
         for start in range(first, last, BLOCK):
-            pack(table, no_shift, skip, start, high, low, form.lows > 0)
+            if form.lows:
+                pack(table, no_shift, skip, start, high, low)
+            else:
+                pack_rounded(table, no_shift, skip, start, high, 1.0)
             for row in range(BLOCK):
                 at, place = np.uint64(start + row), beyond
                 if start + row < last and not skip[at]:
