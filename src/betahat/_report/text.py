@@ -42,11 +42,10 @@ def number(value: float, digits: int = 4, error: float = 0.0) -> str:
         return "0"
     if error > 0 and isfinite(error):
         digits = min(max(digits, floor(log10(abs(value))) - floor(log10(error)) + 2), 10)
-    scientific = f"{value:.{digits - 1}e}"
-    exponent = int(scientific.partition("e")[2])
-    if -4 <= exponent < max(7, digits):
-        return f"{value:.{max(digits - 1 - exponent, 0)}f}"
-    return scientific
+    shown = f"{value:#.{digits}g}"
+    if "e" not in shown:
+        return shown.removesuffix(".")
+    return f"{value:.0f}" if 1 <= abs(float(shown)) < 1e7 else f"{value:.{digits - 1}e}"
 
 
 def fixed(value: float, decimals: int) -> str:
