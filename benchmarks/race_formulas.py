@@ -181,7 +181,7 @@ def whole_process():
 def races():
     yield formula_race("formula, pandas 100 x 3", "y ~ x1 + x2 + x3", frame_of(100, 3), goal=10)
     yield from frames()
-    for rows in 100, 10_000, 2_000_000:
+    for rows in 100, 10_000, 100_000, 2_000_000:
         yield from real_data(rows)
     yield formula_race(
         "pandas 50k, 1,000 levels",
