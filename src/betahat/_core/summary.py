@@ -74,15 +74,18 @@ def _check_range(columns: Columns, moments: Moments) -> None:
                 raise OutOfRangeError(index)
 
 
-def _first_sums(kernels: Kernels, columns: Columns, grouped: bool) -> tuple[Moments, Floats, bool]:
+def _first_sums(
+    kernels: Kernels, columns: Columns, grouped: bool, computed: bool
+) -> tuple[Moments, Floats, bool]:
     """Moments, the squares that their errors are relative to, and whether they are exact.
 
     A long chunk goes straight to exact sums if float64 ones would be in vain: when it is
-    `grouped` by factors or absorbed effects, or when its head fails the check.
+    `grouped` by factors or absorbed effects, or when its head fails the check. `computed` columns,
+    such as powers, often fail it, so shorter chunks of them are tried.
     """
     size, width = len(columns.skip), len(columns.values)
     rows = slice(max(1024, 4 * width))
-    if size * width >= (_LONG if grouped else 8 * _LONG) and size > 40 * rows.stop:
+    if size * width >= (_LONG if grouped or computed else 8 * _LONG) and size > 40 * rows.stop:
         scale = None if columns.scale is None else columns.scale[rows]
         head = Columns([column[rows] for column in columns.values], columns.skip[rows], scale)
         pilot, squares = kernels.rough_moments(head)
@@ -111,7 +114,7 @@ def summarise(
     cross-products that are left within its groups.
     """
     grouped = bool(blocks or sum_groups)
-    rough, squares, is_exact = _first_sums(kernels, columns, grouped)
+    rough, squares, is_exact = _first_sums(kernels, columns, grouped, rounding is not None)
     if rough.weight.hi == 0:
         return Summary(rough)
     _check_range(columns, rough)
