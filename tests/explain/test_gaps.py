@@ -22,7 +22,9 @@ def in_pieces(frame, pieces=3):
 
 
 @pytest.mark.parametrize("options", [{}, {"weights": "w"}, {"weights": "w", "freq": "f"}])
-@pytest.mark.parametrize(("rows", "spare", "share"), [(200, 3, 0.4), (300, 40, 0.01)])
+@pytest.mark.parametrize(
+    ("rows", "spare", "share"), [(200, 3, 0.4), (300, 40, 0.01), (20_000, 6, 0.1)]
+)
 def test_rows_are_accounted_for_as_in_a_fit_on_them(rows, spare, share, options):
     rng, data = np.random.default_rng(1), rows_with_gaps(rows, spare, share)
     data["w"] = rng.choice([0, 0.3, 1, 7, np.nan], rows)

@@ -134,7 +134,7 @@ class Stacked(NamedTuple):
         codes = np.zeros(chunk.size, np.int32)
         codes[order[starts[0] :]] = np.arange(len(starts)).repeat(stops - starts)
         columns = Weighted(values, rows.skip, rows.weights, rows.freq)
-        batch = group_moments(columns, codes, len(starts), large, exact=True)
+        batch = group_moments(columns, codes, len(starts), large, exact)
         weightless, log_weights = np.zeros((2, len(starts)))
         if rows.weights is not None:
             weightless = np.add.reduceat(rows.skip[order], starts, dtype=np.float64)
