@@ -114,3 +114,14 @@ def test_many_rows_keep_their_digits_beside_a_noisy_level(formula):
     data = {"y": y, "g": np.array(list("abc"))[level], "b": level == 1, "c": level == 2}
     found = bh.ols(f"y ~ {formula}", data, vcov="HC0").predict_interval(data)["se_fit"][:3]
     assert digits(found, [y[level == j].std() / 50_000**0.5 for j in range(3)]) > 10
+
+
+def test_two_way_errors_keep_their_digits_beside_a_noisy_level():
+    rng, rows = np.random.default_rng(3), np.arange(900)
+    firm, year, level = rows // 30, rows % 30, rng.integers(3, size=900)
+    noise = rng.normal(size=900) + rng.normal(size=(30, 3))[firm, level]
+    data = {"y": noise * np.where(level == 0, 1e7, 1), "g": level, "firm": firm, "year": year}
+    fit = bh.ols("y ~ C(g)", data, vcov=bh.cluster("firm", "year"))
+    alone = {name: values[level == 1] for name, values in data.items()}
+    want = bh.ols("y ~ 1", alone, vcov=bh.cluster("firm", "year")).se[0] * (899 / 897) ** 0.5
+    assert digits(fit.predict_interval({"g": [1]})["se_fit"][0], want) > 10

@@ -27,14 +27,31 @@ from betahat._sources.chunk import Source
 
 Family = Callable[[Scores], Summed]
 
+QUIET = 1e-9  # of the classical variance: float64 residuals are too coarse below this
 _UNSEEN = 1e-11  # of the largest eigenvalue: one below this may be 0 and some rounding
 
 
-def _residual_floors(model: Model, peak: float) -> Floats:
+def _residual_floors(model: Model, peak: float) -> list[float]:
     """For each response, the least eigenvalue that the residuals' rounding leaves 11 digits in."""
     residualiser = model.residualiser
     cancellation = 100 if residualiser.exact else residualiser.cancellation
-    return model.solution.sse / model.df_resid * min(5e-6 * cancellation * peak, 1e20) ** 2
+    share = max(min(5e-6 * cancellation * peak, 1e20) ** 2, QUIET) / model.df_resid
+    return [sse * share for sse in model.solution.sse.tolist()]
+
+
+def _kept(model: Model, meat: Floats) -> Floats:
+    return meat if model.rank == len(meat) else meat[np.ix_(model.kept, model.kept)]
+
+
+def unsound(model: Model, found: Summed) -> list[int]:
+    """The responses whose meat has a small eigenvalue, or a negative one."""
+    responses = []
+    for j, floor in enumerate(_residual_floors(model, found.peak)):
+        meat = _kept(model, found.meat[j])
+        largest = max(np.add.reduce(np.abs(meat)).tolist(), default=0)  # no eigenvalue exceeds it
+        if not floor or not exceeds(meat, np.full(len(meat), max(LEAST_SHARE * largest, floor))):
+            responses.append(j)
+    return responses
 
 
 def _are_null(scores: Scores, family: Family, directions: Floats, largest: float) -> bool:
@@ -44,29 +61,23 @@ def _are_null(scores: Scores, family: Family, directions: Floats, largest: float
     return abs(variance.item()) <= LEAST_REFINED_SHARE * largest
 
 
-def doubtful_directions(scores: Scores, family: Family, found: Summed) -> dict[int, Floats]:
-    """For each response that has any, the orthonormal directions (rows) to sum again."""
-    model, doubtful = scores.model, {}
-    for j, floor in enumerate(_residual_floors(model, found.peak).tolist()):
-        meat = found.meat[j]
-        if model.rank < len(meat):
-            meat = meat[np.ix_(model.kept, model.kept)]
-        bound = max(LEAST_SHARE * np.abs(meat).sum(axis=0).max(initial=0), floor)
-        if not floor or exceeds(meat, np.full(len(meat), bound)):
-            continue
-        values, vectors = np.linalg.eigh(meat)
-        sizes, directions = np.abs(values), np.zeros((len(meat), len(model.names)))
-        directions[:, model.kept] = vectors.T
-        largest = max(sizes.max(), model.solution.sse[j] / model.df_resid)
-        least, unseen = sizes.min(), sizes < _UNSEEN * largest
-        one = scores._replace(responses=slice(j, j + 1))
-        if unseen.any() and _are_null(one, family, directions[unseen], largest):
-            least = sizes[~unseen].min(initial=np.inf)
-        if least < max(LEAST_SHARE * sizes.max(), floor):
-            # The covariance of two directions is needed relative to the root of both variances.
-            chosen = (sizes * least < 1e-7 * largest**2) | (sizes < 100 * floor)
-            doubtful[j] = directions[chosen]
-    return doubtful
+def doubtful_directions(scores: Scores, family: Family, found: Summed, response: int) -> Floats:
+    """The orthonormal directions (rows) in which a response's meat must be summed again."""
+    model, floor = scores.model, _residual_floors(scores.model, found.peak)[response]
+    if not floor:
+        return np.zeros((0, len(model.names)))
+    values, vectors = np.linalg.eigh(_kept(model, found.meat[response]))
+    sizes, directions = np.abs(values), np.zeros((model.rank, len(model.names)))
+    directions[:, model.kept] = vectors.T
+    largest = max(sizes.max(), model.solution.sse[response] / model.df_resid)
+    least, unseen = sizes.min(), sizes < _UNSEEN * largest
+    alone = scores._replace(responses=slice(response, response + 1))
+    if unseen.any() and _are_null(alone, family, directions[unseen], largest):
+        least = sizes[~unseen].min(initial=np.inf)
+    if least >= max(LEAST_SHARE * sizes.max(), floor):
+        return directions[:0]
+    # The covariance of two directions is needed relative to the root of both their variances.
+    return directions[(sizes * least < 1e-7 * largest**2) | (sizes < 100 * floor)]
 
 
 def _exact_summary(shift: Floats, rows: Rows, _: Floats) -> Summary:

@@ -38,7 +38,7 @@ def _eigen(matrix: Floats) -> tuple[Floats, Floats]:
     order = np.argsort(-sizes)
     values, vectors = np.linalg.eigh(matrix[order][:, order])
     vectors[order] = vectors.copy()
-    spread = np.sqrt((vectors * vectors).dot(np.abs(values)))
+    spread = np.sqrt(sizes)
     errors = np.abs((vectors * values).dot(vectors.T) - matrix)
     if len(matrix) > _MOST_FOR_JACOBI or (errors <= 1e-13 * spread[:, None] * spread).all():
         return values, vectors

@@ -10,27 +10,110 @@ import numpy as np
 from betahat._core.dd import DD, Floats
 from betahat._errors import listing
 from betahat._inference.covariance.kinds import Cluster
-from betahat._inference.covariance.refining import Family, corrected, doubtful_directions, refitted
+from betahat._inference.covariance.refining import (
+    QUIET,
+    Family,
+    corrected,
+    doubtful_directions,
+    refitted,
+    unsound,
+)
 from betahat._inference.covariance.repair import is_indefinite, repair
-from betahat._inference.covariance.scores import Scores
+from betahat._inference.covariance.scores import Scores, Summed
 from betahat._inference.directions import along, directions_of
 from betahat._inference.estimate import Covariance
 from betahat._inference.model import Model
 from betahat._inference.wald import LEAST_SHARE
 from betahat._sources.chunk import Source
 
-_QUIET = 1e-9  # of the classical variance: float64 residuals are too coarse below this
-_NEGLIGIBLE = 1e-24  # of the same: no more than the coefficients' own rounding
+_NEGLIGIBLE = 1e-24  # of the classical variance: no more than the coefficients' own rounding
 
 
 def _diagonal(matrices: Floats) -> Floats:
     return matrices.diagonal(axis1=1, axis2=2)
 
 
+def _symmetric(matrices: Floats) -> Floats:
+    return (matrices + matrices.mT) * 0.5
+
+
 def _zero_where(matrices: Floats, negligible: Floats) -> None:
     """Clear the rows and columns whose variance is only rounding."""
     if np.count_nonzero(rounding := np.abs(_diagonal(matrices)) <= negligible):
-        matrices[rounding] = matrices.transpose(0, 2, 1)[rounding] = 0
+        matrices[rounding] = matrices.mT[rounding] = 0
+
+
+class _Mending:
+    """A covariance that float64 may not have served, and the steps that put it right in place."""
+
+    def __init__(self, scores: Scores, family: Family, found: Summed) -> None:
+        self.scores, self.family, self.found = scores, family, found
+        model, basis = scores.model, scores.model.basis
+        self.model, self.meat, self.low = model, found.meat, np.zeros_like(found.meat)
+        self.meat[model.solution.sse == 0] = 0
+        self.matrix = basis @ self.meat @ basis.T
+        self.variance = model.solution.sse[:, None] / model.df_resid
+        self.classical = self.variance * model.unscaled_variances
+        terms = np.abs(_diagonal(self.meat)) @ (basis * basis).T
+        self.least = np.maximum(LEAST_SHARE * terms, QUIET * self.classical)  # for full digits
+
+    def _exact_model(self) -> Model:
+        if not self.model.exact:
+            self.model = refitted(self.model, self.scores.source)
+        return self.model
+
+    def _summed(self, directions: DD, responses: slice = slice(None)) -> Floats:
+        model = self._exact_model()
+        scores = Scores(model, self.scores.source, along(model, directions), responses)
+        return self.family(scores).meat
+
+    def refine(self, j: int) -> Floats:
+        """Give a response's meat low parts if it needs them; return what was summed, rescaled."""
+        directions = doubtful_directions(self.scores, self.family, self.found, j)
+        if not len(directions):
+            return np.zeros((0, 0))
+        [part] = self._summed(DD(directions), slice(j, j + 1))
+        exact = corrected(self.meat[j], directions, part)
+        basis = directions_of(self.model, np.eye(len(self.model.names)))
+        self.meat[j], self.low[j], self.matrix[j] = exact.hi, exact.lo, (basis @ exact @ basis.T).hi
+        self.least[j] = 1e-14 * np.maximum(self.least[j], LEAST_SHARE * self.classical[j])
+        spread = np.sqrt(np.maximum(np.abs(part.diagonal()), 1e10 * _NEGLIGIBLE * self.variance[j]))
+        return part / spread / spread[:, None]
+
+    def sum_weak_coefficients(self) -> None:
+        """Those whose variance cancels even so are summed in their own right."""
+        if len(weak := np.flatnonzero((np.abs(_diagonal(self.matrix)) < self.least).any(axis=0))):
+            directions = directions_of(self._exact_model(), np.eye(len(self.model.names))[weak])
+            self.matrix[:, weak[:, None], weak] = self._summed(directions)
+            self.matrix[self.model.solution.sse == 0] = 0
+
+    def mended(self, responses: list[int]) -> tuple[Model, Covariance]:
+        covariance, indefinite = self.found.covariance, []
+        multiway = isinstance(covariance.spec, Cluster) and len(covariance.spec.columns) > 1
+        for j in responses:
+            fine_part = self.refine(j)
+            if multiway and (is_indefinite(self.meat[j]) or is_indefinite(fine_part)):
+                indefinite.append(j)
+        self.sum_weak_coefficients()
+        is_rough = np.array([[not low.any()] for low in self.low])
+        _zero_where(self.meat, _NEGLIGIBLE * self.variance * is_rough)
+        _zero_where(self.matrix, _NEGLIGIBLE * self.classical)
+        notes = list(covariance.notes)
+        for j in indefinite:
+            repair(self.model, self.meat[j], self.matrix[j])
+            self.low[j] = 0
+        if indefinite:
+            notes.append(
+                "The clustered covariance was indefinite; its negative eigenvalues were set to 0."
+            )
+        if (zero := ((_diagonal(self.matrix) == 0) & (self.classical > 0)).any(axis=0)).any():
+            names = listing(compress(self.model.names, zero))
+            notes.append(f"These errors are 0 for {names}, so t and p are undefined there.")
+        model = replace(self.model, exact=False) if self.model.exact else self.model
+        low = self.low if self.low.any() else None
+        return model, covariance._replace(
+            meat=self.meat, matrix=_symmetric(self.matrix), notes=tuple(notes), meat_low=low
+        )
 
 
 def assemble(model: Model, source: Source, family: Family) -> tuple[Model, Covariance]:
@@ -40,50 +123,8 @@ def assemble(model: Model, source: Source, family: Family) -> tuple[Model, Covar
     the meat, or the coefficients' variances, that cancel are summed directly.
     """
     scores = Scores(model, source, model.whitener)
-    found, variance = family(scores), model.solution.sse[:, None] / model.df_resid
-    meat, low, basis = found.meat, None, model.basis
-    meat[model.solution.sse == 0] = 0
-    classical, matrix = variance * model.unscaled_variances, basis @ meat @ basis.T
-    terms = np.abs(_diagonal(meat)) @ (basis * basis).T
-    least = np.maximum(LEAST_SHARE * terms, _QUIET * classical)
-    multiway = isinstance(found.covariance.spec, Cluster) and len(found.covariance.spec.columns) > 1
-    indefinite = {j for j in range(len(meat)) if multiway and is_indefinite(meat[j])}
-
-    if doubtful := doubtful_directions(scores, family, found):
-        model, low = refitted(model, source), np.zeros_like(meat)
-        exact_basis = directions_of(model, np.eye(len(basis)))
-    for j, directions in doubtful.items():
-        [part] = family(Scores(model, source, along(model, DD(directions)), slice(j, j + 1))).meat
-        exact = corrected(meat[j], directions, part)
-        meat[j], low[j] = exact.hi, exact.lo  # type: ignore[index]
-        matrix[j] = (exact_basis @ exact @ exact_basis.T).hi
-        least[j] = 1e-14 * np.maximum(least[j], LEAST_SHARE * classical[j])
-        spread = np.sqrt(np.maximum(np.abs(part.diagonal()), 1e10 * _NEGLIGIBLE * variance[j]))
-        if multiway and is_indefinite(part / spread / spread[:, None]):
-            indefinite.add(j)
-    if len(weak := np.flatnonzero((np.abs(_diagonal(matrix)) < least).any(axis=0))):
-        model = model if doubtful else refitted(model, source)
-        coefficients = along(model, directions_of(model, np.eye(len(basis))[weak]))
-        matrix[:, weak[:, None], weak] = family(Scores(model, source, coefficients)).meat
-        matrix[model.solution.sse == 0] = 0
-
-    if low is None:
-        _zero_where(meat, _NEGLIGIBLE * variance)
-    _zero_where(matrix, _NEGLIGIBLE * classical)
-    notes = list(found.covariance.notes)
-    for j in indefinite:
-        repair(model, meat[j], matrix[j])
-        if low is not None:
-            low[j] = 0
-    if indefinite:
-        notes.append(
-            "The clustered covariance was indefinite; its negative eigenvalues were set to 0."
-        )
-    if np.count_nonzero(zero := (_diagonal(matrix) == 0) & (classical > 0)):
-        names = listing(compress(model.names, zero.any(axis=0)))
-        notes.append(f"These errors are 0 for {names}, so t and p are undefined there.")
-    matrix = (matrix + matrix.transpose(0, 2, 1)) * 0.5
-    covariance = found.covariance._replace(
-        meat=meat, matrix=matrix, notes=tuple(notes), meat_low=low
-    )
-    return replace(model, exact=False) if model.exact else model, covariance
+    found = family(scores)
+    if responses := unsound(model, found):
+        return _Mending(scores, family, found).mended(responses)
+    matrix = _symmetric(model.basis @ found.meat @ model.basis.T)
+    return model, found.covariance._replace(meat=found.meat, matrix=matrix)

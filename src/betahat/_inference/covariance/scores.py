@@ -10,7 +10,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from betahat._core.dd import Floats, bands, rounded
+from betahat._core.dd import Floats, rounded
 from betahat._design.projection import Projection
 from betahat._design.rows import Rows
 from betahat._inference.estimate import Covariance
@@ -19,6 +19,9 @@ from betahat._inference.passes import RowFunction, fold_rows
 from betahat._sources.chunk import Source
 
 T = TypeVar("T")
+
+_RUN = 256  # terms that are added in one run
+_HARMLESS = 600  # times the rounding of a typical residual; up to this, the worst case is assumed
 
 
 class Summed(NamedTuple):
@@ -39,11 +42,12 @@ def weighted_by_each(coordinates: Floats, weights: Floats) -> Iterator[Floats]:
 def products(vectors: Floats) -> Floats:
     """`vectors @ vectors.T`. For a few long ones, BLAS is quicker on short general products."""
     count, length = vectors.shape
-    if not 1 < count <= 20 or length < 2000:
+    if not 1 < count <= 20 or length <= _RUN:
         return vectors.dot(vectors.T)
-    sums, runs = np.empty((count, count)), bands(length, count * count, 1 << 19)
-    sums[1:] = sum(vectors[1:, run] @ vectors[:, run].T for run in runs)
-    sums[0] = np.einsum("i,i->", vectors[0], vectors[0]), *sums[1:, 0]
+    sums, rest = np.empty((count, count)), vectors[:, : length % _RUN]
+    runs = vectors[:, length % _RUN :].reshape(count, -1, _RUN).swapaxes(0, 1)
+    sums[1:] = np.add.reduce(runs[:, 1:] @ runs.mT) + rest[1:] @ rest.T
+    sums[0, 0], sums[0, 1:] = np.add.reduce(vectors[0] * vectors[0]), sums[1:, 0]
     return sums
 
 
@@ -51,12 +55,12 @@ def products(vectors: Floats) -> Floats:
 class _WithPeak(Generic[T]):
     function: RowFunction[T]
     responses: slice
-    means: list[float]
+    means: list[float]  # of the responses to look at
     variances: list[float]
 
     def __call__(self, rows: Rows, residuals: Floats, *others: Floats) -> tuple[T, float]:
         peak, columns = 1.0, rows.design.numeric[len(rows.design.products) :]
-        for column, mean, variance in zip(columns, self.means, self.variances, strict=True):
+        for column, mean, variance in zip(columns, self.means, self.variances, strict=False):
             gaps = rounded(rows.evaluator.column(column)) - mean
             gaps *= gaps if rows.analytic is None else gaps * rows.analytic
             peak = max(peak, np.fmax.reduce(gaps, initial=0) / variance if variance > 0 else 0)
@@ -87,11 +91,13 @@ class Scores(NamedTuple):
         width: int = 0,
         beside: Sequence[Projection] = (),
     ) -> tuple[T, float]:
-        """`fold_rows`, and how many standard deviations the furthest response is from its mean."""
+        """`fold_rows`, and a bound on any response's distance from its mean, in SDs."""
         model, moments = self.model, self.model.moments
-        variances = moments.cross.hi.diagonal()[model.p :] / model.nobs
-        means = moments.mean.hi[model.p :]
-        visit = _WithPeak(function, self.responses, means.tolist(), variances.tolist())
+        furthest, means, variances = float(model.nobs), [], []
+        if model.residualiser.cancellation * sqrt(furthest) > _HARMLESS and not model.exact:
+            furthest, means = 1.0, moments.mean.hi[model.p :].tolist()
+            variances = (moments.cross.hi.diagonal()[model.p :] / model.nobs).tolist()
+        visit = _WithPeak(function, self.responses, means, variances)
         merge_both = partial(_merge, merge)
         value, peak = fold_rows(model, self.source, visit, merge_both, labels, width, beside)
-        return value, sqrt(peak)
+        return value, sqrt(max(peak, furthest))
