@@ -72,7 +72,9 @@ def solve(cross: DD, predictors: int, noise: Noise, rows: float, exact: bool = F
     if solved:
         slopes, sse = _refined(unit, rounded(solved.whitener) / to_units, solved.effects * y_scale)
     else:
-        solved = _solve_in_extended(unit, p, Noise(noise.squares * scale**2, noise.inputs), exact)
+        noise = Noise(noise.squares * scale**2, noise.inputs)
+        solved = None if exact else _solve_without_redundant(unit, p, noise)
+        solved = solved or _solve_in_extended(unit, p, noise, exact)
         slopes, sse, solved = solved.slopes, solved.sse, _in_units(solved, to_units, y_scale)
     is_resolved = sse > EXACT_FIT_SHARE * (1 + np.vecdot(slopes.hi.T, slopes.hi.T))
     return solved._replace(
@@ -126,14 +128,53 @@ def _solve_in_float64(cross: DD, p: int, noise: Noise, rows: float) -> Solution 
     return Solution(np.ones(p, bool), slopes, whitener, effects, sse, (), is_enough)
 
 
-def _refined(unit: DD, whitener: Floats, effects: Floats) -> tuple[DD, Floats]:
-    """The slopes and SSE after one step against the moments' full precision."""
-    p, rough = len(whitener), whitener.T @ effects
+def _refined(
+    unit: DD, whitener: Floats, effects: Floats, allowed: NDArray[np.bool_] | bool = True
+) -> tuple[DD, Floats]:
+    """The slopes and SSE after one step against the moments' full precision.
+
+    `allowed` (p x m) may limit each response to some leading predictors.
+    """
+    p, rough = len(whitener), whitener.T @ (effects * allowed)
     fitted = unit[:, :p] @ rough
     gap, rest = (unit[:p, p:] - fitted[:p]).hi, (unit[p:, p:].diagonal() - fitted[p:].diagonal()).hi
-    step = whitener @ gap
+    step = whitener @ gap * allowed
     sse = rest - np.vecdot(rough.T, gap.T) - np.vecdot(step.T, step.T)
     return DD(*two_sum(rough, whitener.T @ step)), sse
+
+
+def _solve_without_redundant(unit: DD, p: int, noise: Noise) -> Solution | None:
+    """None unless some predictors plainly go, and float64 suits the others.
+
+    The suspects become further responses, so that refinement measures what is left of them.
+    """
+    try:  # the ridge carries the factorisation past pivots of 0
+        factor = np.linalg.cholesky(unit.hi[:p, :p] + 1e-11 * np.eye(p))
+    except np.linalg.LinAlgError:
+        return None
+    kept = (factor.diagonal() > 1e-3) & (unit.hi.diagonal()[:p] > noise.squares[:p])
+    order = np.concatenate([(~kept).argsort(kind="stable"), np.arange(p, len(unit.hi))])
+    if not 0 < (rank := int(np.count_nonzero(kept))) < p:
+        return None
+    moved, free = (
+        DD(*(part.take(order, 0).take(order, 1) for part in (unit.hi, unit.lo))),
+        order[:rank],
+    )
+    solved = _solve_in_float64(moved, rank, Noise(noise.squares[order], ()), 0)
+    if solved is None:
+        return None
+    inverse = rounded(solved.whitener)
+    found, left = _refined(moved, inverse, solved.effects, free[:, None] < order[rank:])
+    slopes, dependencies = DD.zeros(p, len(left)), []
+    slopes[free] = found
+    for k, j in enumerate(order[rank:p].tolist()):
+        dependency = _dependency(unit.hi, p, noise, np.append(-slopes.hi[:j, k], 1.0), left[k])
+        if dependency is None:
+            return None
+        dependencies.append(dependency)
+    whitener, effects, own = np.zeros((p, p)), np.zeros((p, len(order) - p)), slice(p - rank, None)
+    whitener[free[:, None], free], effects[free] = inverse, solved.effects[:, own]
+    return Solution(kept, slopes[:, own], whitener, effects, left[own], tuple(dependencies))
 
 
 def _eliminate(work: DD, pivots: DD, start: int, stop: int, settle: Callable[[int], bool]) -> None:
@@ -169,6 +210,9 @@ def _input_noise(noise: Noise, cross: Floats, weights: Floats) -> float:
             groups.setdefault(name, []).append(column)
     total = 0.0
     for group in groups.values():
+        if len(group) == 1:
+            total += abs(weights.item(group[0])) * noise.squares.item(group[0]) ** 0.5
+            continue
         own, squares, block = weights[group], noise.squares[group], cross[np.ix_(group, group)]
         # x, x**2 and x**3 all see the same rounded x: where they cancel, so does its rounding.
         shared = (squares / block.diagonal()).max() * max(own @ block @ own, 0)
@@ -176,31 +220,36 @@ def _input_noise(noise: Noise, cross: Floats, weights: Floats) -> float:
     return total**2  # roundings may all point one way, as in shares of a rounded total
 
 
+def _dependency(
+    unit: Floats, p: int, noise: Noise, weights: Floats, left: float
+) -> Dependency | None:
+    """None if the last of the columns in a combination must stay; `left` is its sum of squares."""
+    j, squares = len(weights) - 1, unit.diagonal()
+    parts = weights**2 * squares[: j + 1]
+    blur = (np.abs(weights) @ np.sqrt(noise.squares[: j + 1])) ** 2
+    constant = squares[j] <= noise.squares[j]
+    explained = constant or (left <= blur and left <= _input_noise(noise, unit, weights))
+    if not explained and left > SMALLEST_SHARE * parts.sum():
+        return None
+    matters = (parts[:j] > max(1e3 * left, 1e-18 * parts.max())) & (not constant)
+    combination = np.concatenate([-weights[:j] * (not constant), np.zeros(p - j)])
+    is_exact = bool(explained or left <= 1e-28 * parts.sum())
+    return Dependency(j, combination, tuple(matters.nonzero()[0].tolist()), is_exact)
+
+
 def _solve_in_extended(unit: DD, p: int, noise: Noise, exact: bool) -> Solution:
     work, pivots, kept = unit[:p].copy(), DD(np.ones(p)), np.ones(p, bool)
-    squares, dependencies = unit.hi.diagonal(), []
+    dependencies = []
 
     def settle(j: int) -> bool:
         pivot = work[j, j]
         work[j, j] = 1.0
-        weights = work.hi[j, : j + 1]
-        parts = weights**2 * squares[: j + 1]
-        blur = (np.abs(weights) @ np.sqrt(noise.squares[: j + 1])) ** 2
-        constant = squares[j] <= noise.squares[j]
-        explained = constant or (
-            pivot.hi <= blur and pivot.hi <= _input_noise(noise, unit.hi, weights)
-        )
-        if not explained and pivot.hi > SMALLEST_SHARE * parts.sum():
+        if dependency := _dependency(unit.hi, p, noise, work.hi[j, : j + 1], pivot.hi):
+            dependencies.append(dependency)
+            kept[j], work[j] = False, 0.0
+        else:
             pivots[j] = pivot
-            return True
-        matters = (parts[:j] > max(1e3 * pivot.hi, 1e-18 * parts.max())) & (not constant)
-        combination = np.concatenate([-weights[:j] * (not constant), np.zeros(p - j)])
-        is_exact = bool(explained or pivot.hi <= 1e-28 * parts.sum())
-        dependencies.append(
-            Dependency(j, combination, tuple(np.flatnonzero(matters).tolist()), is_exact)
-        )
-        kept[j], work[j] = False, 0.0
-        return False
+        return dependency is None
 
     if p:
         _eliminate(work, pivots, 0, p, settle)
