@@ -1,8 +1,8 @@
 """The kernels in plain NumPy, for small jobs. `Kernels` documents them."""
 
-from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from betahat._core.columns import Codes, Columns
 from betahat._core.dd import (
@@ -10,11 +10,9 @@ from betahat._core.dd import (
     EXACT_TERMS,
     Floats,
     bands,
-    from_levels,
     gram,
     power_of_two,
     rounded,
-    slices,
     two_sum,
 )
 from betahat._core.moments import Moments
@@ -47,9 +45,9 @@ def _scale(columns: Columns, rows: slice = slice(None)) -> DD | None:
 
 def _exact_rows(columns: Columns, shift: Floats, rows: slice) -> DD:
     block = _stack(columns, rows)
-    block[1:], low = two_sum(block[1:], -shift[:, None] * block[0])
     z = DD(block)
-    z.lo[1:] = low
+    if np.count_nonzero(shift):
+        block[1:], z.lo[1:] = two_sum(block[1:], -shift[:, None] * block[0])
     for j, column in enumerate(columns.values, 1):
         if isinstance(column, DD):
             z[j] += np.where(block[0], column.lo[rows], 0)
@@ -103,20 +101,35 @@ def exact_products(columns: Columns, shift: Floats) -> DD:
     return DD.zeros(len(shift) + 1, len(shift) + 1) if total is None else total
 
 
+def _band_sums(z: DD, codes: NDArray[np.intp], count: int) -> DD:
+    """Uses up z. Slices of 40 bits on a common grid sum exactly over EXACT_TERMS rows."""
+    members = np.eye(count).take(codes, axis=0) if count <= 32 else None
+
+    def summed(part: Floats) -> Floats:
+        if members is not None:
+            return part @ members
+        return np.array([np.bincount(codes, column, count) for column in part])
+
+    rest, part, levels = z.hi, np.abs(z.hi), []
+    magic = power_of_two(part.max(axis=1, keepdims=True)) * (1.5 * 2.0**52)
+    for _ in range(2):
+        magic *= 2.0**-40
+        np.add(rest, magic, out=part)
+        part -= magic
+        rest -= part
+        levels.append(summed(part))
+    rest += z.lo
+    total = DD(*two_sum(*levels))
+    return total + DD(summed(rest)) if rest.any() else total
+
+
 def sums_by_code(columns: Columns, shift: Floats, codes: Codes, count: int) -> DD:
-    width = len(shift) + 1
-    first_bins = count * np.arange(4 * width)[:, None]
     total = None
     for rows in _bands(columns):
-        parts = slices(_exact_rows(columns, shift, rows))
-        if count <= 32:
-            sums: Any = parts.reshape(4 * width, -1) @ (codes[rows, None] == np.arange(count))
-        else:
-            bins = first_bins + np.where(columns.skip[rows], 0, codes[rows])
-            sums = np.bincount(bins.ravel(), parts.ravel(), 4 * width * count)
-        part = from_levels(sums.reshape(4, width, count)).T
+        z = _exact_rows(columns, shift, rows)
+        part = _band_sums(z, np.where(columns.skip[rows], np.intp(0), codes[rows]), count)
         total = part if total is None else total + part
-    return DD.zeros(count, width) if total is None else total
+    return DD.zeros(count, len(shift) + 1) if total is None else total.T
 
 
 def combine(columns: Columns, shift: Floats, matrix: Floats | DD) -> Floats | DD:
