@@ -46,6 +46,12 @@ def predictions(estimator, *shape):
     return fitted(estimator, *shape).predict(data(*shape)[0])
 
 
+SPARSE = [
+    (200_000, 200, "sparse"),
+    (200_000, 200, "one-hot"),
+    (200_000, 1000, "one-hot"),
+    (100_000, 5000, "sparse"),
+]
 FITS = [
     *((rows, 10, kind) for kind in ("array", "pandas") for rows in (100, 10_000, 100_000)),
     (100, 3, "array"),
@@ -57,10 +63,7 @@ FITS = [
         for rows in (100, 100_000)
     ),
     (200, 5000, "array"),
-    (200_000, 200, "sparse"),
-    (200_000, 200, "one-hot"),
-    (200_000, 1000, "one-hot"),
-    (100_000, 5000, "sparse"),
+    *SPARSE,
 ]
 PREDICTIONS = [(100, 10, "array"), (100, 10, "pandas"), (2_000_000, 10, "array")]
 
@@ -74,3 +77,14 @@ def races():
             )
             name = f"estimator {verb} {rows:,} x {columns:,} {kind}"
             yield Race(name, ours, {"scikit-learn": theirs}, rtol=1e-4)
+    if "tol" not in LinearRegression().get_params():
+        return
+    # By default its iteration stops at 4 to 6 digits. With this tolerance it gets 10 or 11.
+    exacting = partial(linear_model.LinearRegression, tol=1e-13)
+    for rows, columns, kind in SPARSE:
+        ours, theirs = (
+            partial(slopes, estimator, rows, columns, kind)
+            for estimator in (LinearRegression, exacting)
+        )
+        name = f"estimator fit {rows:,} x {columns:,} {kind}, to 10 digits"
+        yield Race(name, ours, {"scikit-learn": theirs}, rtol=1e-10)

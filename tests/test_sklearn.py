@@ -148,6 +148,43 @@ def test_sparse_input_keeps_the_accuracy_promise():
     np.testing.assert_allclose(model.result_.fitted(), model.predict(X[:, :-1]), atol=1e-5)
 
 
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("noise", [1, 1e-7])
+@pytest.mark.parametrize("values", ["counts", "tenths", "nearly collinear"])
+def test_sparse_sums_keep_their_digits_whatever_the_values(values, noise, weighted):
+    rng, rows = np.random.default_rng(9), 30_000
+    X = rng.integers(1, 3, (rows, 5)) * (rng.random((rows, 5)) < 0.25)
+    if values != "counts":
+        X = X / 10
+    if values == "nearly collinear":
+        X[:, 1] = X[:, 0] * (1 + 1e-6 * rng.normal(size=rows))
+    y = X @ [1, 2, 0, 3, 0] + noise * rng.choice([-0.1, 0.1], rows)
+    w = rng.choice([0.1, 0.3], rows) if weighted else None
+    assert_exact(LinearRegression().fit(sparse.csr_array(X), y, w), exact_fit(X, y, w))
+
+
+@pytest.mark.parametrize("value", [1e80, 1e-200])
+def test_a_sparse_column_out_of_range_is_refused(value):
+    X, y, _ = sparse_problem()
+    X[:, 1] *= value
+    with pytest.raises(bh.BetahatError, match="Rescale"):
+        LinearRegression().fit(sparse.csr_array(X), y)
+
+
+@pytest.mark.parametrize("fit_intercept", [False, True])
+def test_iterating_on_many_sparse_rows_equals_the_moments(fit_intercept, monkeypatch):
+    rng, rows = np.random.default_rng(10), 70_000
+    X = sparse.random_array((rows, 320), density=0.03, format="csr", rng=rng)
+    y = (X @ rng.normal(size=320))[:, None] + rng.normal(size=(rows, 2))
+    data, fits = (X, y, rng.integers(0, 9, rows) / 3), []
+    for threads in "1", "3":
+        monkeypatch.setenv("BETAHAT_THREADS", threads)
+        fits.append(LinearRegression(fit_intercept=fit_intercept).fit(*data))
+    assert not hasattr(fits[0], "rank_")  # so it iterated
+    assert_same(*fits, atol=0)
+    assert_same(fits[0], LinearRegression(fit_intercept=fit_intercept).partial_fit(*data), 1e-12)
+
+
 def test_sparse_input_equals_dense_with_collinear_constant_and_weightless_parts():
     X, y, w = sparse_problem()
     X, w[::7] = np.c_[X[:, 1:], np.full(len(X), 0.1), np.zeros(len(X))], 0

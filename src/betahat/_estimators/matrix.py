@@ -11,13 +11,13 @@ import numpy as np
 
 from betahat._core import variants
 from betahat._core.dd import Floats, bands
-from betahat._core.moments import Moments
-from betahat._core.summary import LARGEST, SMALLEST, Summary
+from betahat._core.sparse import SparseProblem
+from betahat._core.summary import Summary
 from betahat._core.wide import Answer, Centred
 from betahat._design.design import Design, design_for
 from betahat._design.rows import Omitted
-from betahat._design.tally import Tally, merge_tallies, tally_chunk
-from betahat._engines.threads import merge_in_order, ordered_map
+from betahat._design.tally import Tally, tally_chunk
+from betahat._engines.threads import ordered_map, serial_blas
 from betahat._errors import BetahatError
 from betahat._formula import quote
 from betahat._inference.model import INTERCEPT, Model
@@ -70,14 +70,6 @@ def design_of(layout: Layout) -> Design:
     return design_for(formula + ".", ordered[:p], tuple(types), weights, None, ())
 
 
-def _run_of_rows(X: Any, rows: slice) -> Any:
-    """Rows of a CSR matrix as views; slicing it would copy them."""
-    bounds = X.indptr[rows.start : rows.stop + 1]
-    entries = slice(bounds[0], bounds[-1])
-    parts = X.data[entries], X.indices[entries], bounds - bounds[0]
-    return type(X)(parts, (len(bounds) - 1, X.shape[1]))
-
-
 class Matrix(Source):
     """X (an array, or canonical CSR), y (rows x responses) and weights, none of them copied."""
 
@@ -121,39 +113,26 @@ class Matrix(Source):
         if self.rows * len(design.numeric) <= _SMALL_CELLS:
             with np.errstate(all="ignore"):
                 return tally_chunk(design, False, self._chunk(design, slice(0, self.rows)))
-        if not self.is_sparse or not self._suits_sparse_kernel():
-            return tally_source(design, self)
-        work = self.X.nnz**2 // self.rows  # products, each as dear as merging one cell
-        pieces = min(16, max(1, work // max(40 * len(design.types) ** 2, 1 << 18)))
-        tallies = ordered_map(self._sparse_tally, even_slices(self.rows, -(-self.rows // pieces)))
-        total = merge_in_order(tallies, partial(merge_tallies, design))
-        assert total is not None
-        return total
+        return (self.is_sparse and self._sparse_tally()) or tally_source(design, self)
 
-    def _suits_sparse_kernel(self) -> bool:
-        """It checks nothing, so values that may have to be refused go the dense way."""
-        if self.X.nnz > 0.3 * self.rows * self.X.shape[1]:
-            return False
-        for values in self.X.data, self.y, *([] if self.weights is None else [self.weights]):
-            size = np.abs(values, dtype=np.float64)
-            if (
-                not size.max(initial=0) < LARGEST**0.5
-                or ((size < SMALLEST**0.5) & (size > 0)).any()
-            ):
-                return False
-        return self.weights is None or self.weights.min() >= 0
+    def _weighed(self) -> tuple[Any, Floats, Floats | None]:
+        """X, y and the weights, without the rows that weigh nothing."""
+        X, y, weights = self.X, self.y.astype(np.float64, copy=False), self.weights
+        if weights is None or (used := weights > 0).all():
+            return X, y, weights
+        return X[used], y[used], weights[used]
 
-    def _sparse_tally(self, rows: slice) -> Tally:
+    def _sparse_tally(self) -> Tally | None:
+        """None if the dense way is quicker, or if it may have values to refuse."""
+        X, y, weights = self._weighed()
+        if not X.nnz < 0.3 * len(y) * X.shape[1]:
+            return None
         from betahat._core.sparse_kernel import sparse_moments
 
-        X, y = _run_of_rows(self.X, rows), self.y[rows]
-        weights = np.ones(len(y)) if self.weights is None else self.weights[rows]
-        if not (used := weights > 0).all():
-            X, y, weights = X[used], y[used], weights[used]
-        n = len(y)
-        moments = sparse_moments(X, y, weights) if n else Moments.empty(X.shape[1] + y.shape[1])
-        logs = 0.0 if self.weights is None else float(np.log(weights).sum())
-        return Tally(Summary(moments), n, n, logs, Omitted(Counter(), 0, len(used) - n))
+        if (moments := sparse_moments(X, y, weights, ordered_map)) is None:
+            return None
+        n, logs = len(y), 0.0 if weights is None else float(np.log(weights).sum())
+        return Tally(Summary(moments), n, n, logs, Omitted(Counter(), 0, self.rows - n))
 
     @property
     def is_wide(self) -> bool:
@@ -165,26 +144,36 @@ class Matrix(Source):
         return Matrix(self.X.copy(), self.y.copy(), weights, self.layout, self._index)
 
     def centred(self) -> Centred:
-        return Centred(self.X, self.y.astype(np.float64), self.weights, self.layout.intercept)
+        return Centred(*self._weighed(), self.layout.intercept)
 
     def solve_wide(self, positive: bool) -> tuple[Answer, Floats] | None:
         """Slopes and intercepts straight from the rows; None if the moments would do better."""
         weights = np.ones(1) if self.weights is None else self.weights
-        finite = np.isfinite(self.X.sum() + self.y.sum() + weights.sum())
+        # Sparse input has always been through scikit-learn's checks.
+        finite = self.is_sparse or np.isfinite(self.X.sum() + self.y.sum() + weights.sum())
         if not finite or weights.min() < 0 or not weights.any():
             raise BetahatError("The inputs must be finite, and the weights must be 0 or more.")
-        problem, answer, p = self.centred(), None, self.X.shape[1]
-        if self.is_sparse and p > _MOST_SPARSE_COLUMNS:
-            answer = problem.by_iteration()
-        elif self.is_sparse:  # for no longer than about half of what the moments would take
-            answer = problem.by_few_steps(min(300, 20 + p**3 // (20 * (self.X.nnz + self.rows))))
-        elif not positive:
-            answer = problem.through_rows()
-        if answer is None:
-            if self.is_sparse or p <= MOST_WIDE_COLUMNS:
+        if self.is_sparse:
+            return self._solve_sparse()
+        problem = self.centred()
+        if (answer := None if positive else problem.through_rows()) is None:
+            if self.X.shape[1] <= MOST_WIDE_COLUMNS:
                 return None
             answer = problem.non_negative() if positive else problem.by_singular_values()
         return answer, problem.y_mean - problem.x_mean @ answer.slopes
+
+    def _solve_sparse(self) -> tuple[Answer, Floats] | None:
+        p = self.X.shape[1]
+        # For no longer than about half of what the moments would take.
+        steps = min(300, 20 + p**3 // (20 * (self.X.nnz + self.rows)))
+        with serial_blas():
+            problem = SparseProblem(*self._weighed(), self.layout.intercept, ordered_map)
+            slopes = (
+                problem.by_iteration() if p > _MOST_SPARSE_COLUMNS else problem.by_few_steps(steps)
+            )
+        if slopes is None:
+            return None
+        return Answer(slopes), problem.y_mean - problem.x_mean @ slopes
 
 
 def solve_moments(model: Model, positive: bool) -> tuple[Answer, Floats]:
