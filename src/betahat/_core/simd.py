@@ -18,6 +18,7 @@ from numba.core import cgutils, types
 from numba.core.caching import FunctionCache
 from numba.core.codegen import get_host_cpu_features
 from numba.core.runtime import rtsys
+from numba.core.types.containers import UniTuple
 from numba.extending import intrinsic, models, overload, register_model
 
 from betahat._core import dd
@@ -198,7 +199,7 @@ def total(_: Any, value: Any) -> Any:
 
 # A tile is the running products of TILE columns with as many others. It must fit the registers.
 TILE = 4 if LANES == 8 else 3
-_tile = types.UniTuple(_vector, TILE * TILE)
+_tile = UniTuple(_vector, TILE * TILE)
 
 
 @intrinsic
@@ -242,7 +243,7 @@ def tile_totals(_: Any, tile: Any) -> Any:
             step *= 2
         return cgutils.pack_array(builder, vectors)
 
-    return types.UniTuple(_vector, -(-len(_tile) // LANES))(_tile), emit
+    return UniTuple(_vector, -(-len(_tile) // LANES))(_tile), emit
 
 
 def _define_operator(function: Callable[..., Any], instruction: str) -> None:
