@@ -125,3 +125,11 @@ def test_two_way_errors_keep_their_digits_beside_a_noisy_level():
     alone = {name: values[level == 1] for name, values in data.items()}
     want = bh.ols("y ~ 1", alone, vcov=bh.cluster("firm", "year")).se[0] * (899 / 897) ** 0.5
     assert digits(fit.predict_interval({"g": [1]})["se_fit"][0], want) > 10
+
+
+def test_a_far_predictor_among_many_rows_costs_no_digits():
+    """Rounding is small beside the typical residual here, but not beside the far row's."""
+    rng = np.random.default_rng(4)
+    x = np.append(rng.normal(size=3000), 3e3)
+    y, X = 3000 * x + rng.normal(size=len(x)), np.column_stack([np.ones(len(x)), x])
+    assert digits(bh.ols_arrays(x, y, vcov="HC0").se, Sandwich(X, y, "HC0").se(np.eye(2))) > 10

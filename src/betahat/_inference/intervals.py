@@ -19,7 +19,7 @@ from betahat._inference.directions import along
 from betahat._inference.estimate import Estimate
 from betahat._inference.extrapolation import Extrapolation
 from betahat._inference.leverage import Leverage
-from betahat._inference.passes import open_new
+from betahat._inference.passes import open_new, sized_for
 from betahat._inference.prediction import Predictor
 from betahat._inference.wald import LEAST_SHARE
 from betahat._sources.chunk import Request, Source
@@ -138,7 +138,7 @@ def interval_predictor(
     width = len(COLUMNS) + (leverage.width if meat is None else 2 * len(model.names))
     projection = Joint.of(model.predictor.take([estimate.response]), leverage.projection)
     predictor = Predictor(design, projection, design.is_large(source), intervals)
-    return design.sized(request, source, outputs=width), predictor
+    return sized_for(design, request, source, width), predictor
 
 
 def predict_interval(

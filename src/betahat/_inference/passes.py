@@ -20,6 +20,9 @@ from betahat._inference.model import Model
 from betahat._sources.arrays import by_position, is_positional
 from betahat._sources.chunk import Chunk, Request, Source
 
+# Of a chunk. Larger arrays leave the cache, and the allocator maps them afresh each time.
+_MOST_OUTPUTS = 1 << 20
+
 T = TypeVar("T")
 # Of a chunk, its residuals (responses x rows), and the outputs of any projections beside them.
 RowFunction = Callable[..., T]
@@ -64,6 +67,16 @@ class _Visit(Generic[T]):
         return _Checked(self.function(rows, residuals, *others), chunk.size - skipped, sse)
 
 
+def sized_for(design: Design, request: Request, source: Source, outputs: int) -> Request:
+    """The request with chunks that suit a function which holds `outputs` numbers for each row."""
+    request = design.sized(request, source, outputs)
+    most = max(_MOST_OUTPUTS // outputs, 4 * outputs)
+    # With labels, each chunk pays for every level or cluster that it meets.
+    if source.in_memory and not request.labels and request.rows > most:
+        return request._replace(rows=most)
+    return request
+
+
 def _plan(
     model: Model,
     source: Source,
@@ -78,7 +91,7 @@ def _plan(
         request = request._replace(labels=tuple(dict.fromkeys((*request.labels, *labels))))
     projections = Joint.of(model.residualiser, *beside)
     visit = _Visit(design, projections, design.is_large(source), function)
-    return design.sized(request, source, outputs=width + len(model.responses)), visit
+    return sized_for(design, request, source, width + len(model.responses)), visit
 
 
 def _require_same_rows(model: Model, rows: int, sse: Floats) -> None:

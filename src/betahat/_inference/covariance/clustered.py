@@ -17,7 +17,7 @@ from betahat._design.projection import Projection
 from betahat._design.rows import Rows
 from betahat._errors import BetahatError, listing
 from betahat._inference.covariance.kinds import Cluster
-from betahat._inference.covariance.scores import Scores, Summed, products, weighted_by_each
+from betahat._inference.covariance.scores import NARROW, Scores, Summed, products, weighted_by_each
 from betahat._inference.estimate import Covariance
 from betahat._sources.chunk import Labels
 
@@ -161,7 +161,7 @@ def summed(kind: Cluster, scores: Scores) -> Summed:
     model, whitener = scores.model, scores.coordinates
     names, responses = kind.columns, len(scores.sse)
     # Whitening each row costs a multiplication for every two columns, so it suits a few.
-    is_narrow = whitener.outputs <= 32 and not model.design.factor_sets
+    is_narrow = whitener.outputs <= NARROW and not model.design.factor_sets
     gather = _Gather(names, whitener, is_narrow or whitener.exact or model.absorbed is not None)
     width, beside = (whitener.outputs, [whitener]) if gather.whiten_first else (0, [])
     state, peak = scores.fold(gather, _merge, names, width, beside)

@@ -15,7 +15,7 @@ from betahat._core.summary import Summary, exceeds, summarise
 from betahat._design.projection import Projection
 from betahat._design.rows import Rows
 from betahat._errors import BetahatError
-from betahat._inference.covariance.scores import Scores, Summed, products, weighted_by_each
+from betahat._inference.covariance.scores import NARROW, Scores, Summed, products, weighted_by_each
 from betahat._inference.directions import along
 from betahat._inference.estimate import Covariance
 from betahat._inference.leverage import Leverage
@@ -24,7 +24,7 @@ from betahat._inference.wald import LEAST_SHARE
 
 # Of 1 - leverage.
 _NO_ROOM = 1e-9  # below this, only rounding is left in the residual
-_LITTLE_ROOM = 1e-3  # below this, float64 leaves it too few digits
+_LITTLE_ROOM = 0.02  # below this, float64 leaves it too few digits
 
 
 class _Part(NamedTuple):
@@ -129,7 +129,8 @@ def _needs_coordinates(scores: Scores, are_at_hand: bool) -> bool:
     # The meat squares the weights, and with them any cancellation that they cause.
     if model.absorbed or scores.coordinates.cancellation > (1e4 if design.weights else 1e9):
         return True
-    is_plain = not design.factor_sets and (are_at_hand or not design.is_large(scores.source))
+    are_cheap = are_at_hand and scores.coordinates.outputs <= NARROW
+    is_plain = not design.factor_sets and (are_cheap or not design.is_large(scores.source))
     return is_plain or scores.coordinates.outputs == 1
 
 
@@ -148,5 +149,5 @@ def summed(kind: str, scores: Scores) -> Summed:
     (sums, least_room), peak = scores.fold(reweigh, _Part.merge, width=width, beside=beside)
     meat = sums if is_direct else np.array([_meat(model, coordinates, part) for part in sums])
     meat *= (units * units * (n / model.df_resid if kind == "HC1" else 1))[:, None, None]
-    peak = inf if least_room < _LITTLE_ROOM else peak / least_room**0.5
+    peak = inf if least_room < _LITTLE_ROOM else peak / least_room
     return Summed(meat, peak, Covariance(kind, f"heteroskedasticity-robust ({kind})"))

@@ -20,6 +20,7 @@ from betahat._sources.chunk import Source
 
 T = TypeVar("T")
 
+NARROW = 20  # up to so many coordinates, it is quickest to work with each row's
 _RUN = 256  # terms that are added in one run
 _HARMLESS = 600  # times the rounding of a typical residual; up to this, the worst case is assumed
 
@@ -42,7 +43,7 @@ def weighted_by_each(coordinates: Floats, weights: Floats) -> Iterator[Floats]:
 def products(vectors: Floats) -> Floats:
     """`vectors @ vectors.T`. For a few long ones, BLAS is quicker on short general products."""
     count, length = vectors.shape
-    if not 1 < count <= 20 or length <= _RUN:
+    if not 1 < count <= NARROW or length <= _RUN:
         return vectors.dot(vectors.T)
     sums, rest = np.empty((count, count)), vectors[:, : length % _RUN]
     runs = vectors[:, length % _RUN :].reshape(count, -1, _RUN).swapaxes(0, 1)
