@@ -82,8 +82,10 @@ def test_robust_anova_keeps_its_digits_beside_a_noisy_level(data, level):
 
 
 def test_a_saved_fit_keeps_the_digits_of_its_quiet_coefficients(data):
-    data["y"], X = data["x"] + data["e"] * np.where(data["c"], 1e4, 1), matrix(data, "1 b c")
-    fit = pickle.loads(pickle.dumps(bh.ols("y ~ g", data, vcov="HC0")))
+    data["y"], X = data["x"] + data["e"] * np.where(data["c"], 1e8, 1), matrix(data, "1 b c")
+    saved = bh.ols("y ~ g", data, vcov="HC0")
+    fit = pickle.loads(pickle.dumps(saved))
+    assert [*fit.coef, *fit.se] == [*saved.coef, *saved.se]
     exact, rows = Sandwich(X, data["y"], "HC0"), np.eye(3)[[1]]
     assert digits(fit.test(rows).stat, exact.f(rows)) > 10
     assert digits(fit.stats.f, exact.f(np.eye(3)[1:])) > 10

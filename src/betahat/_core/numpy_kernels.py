@@ -1,6 +1,5 @@
 """The kernels in plain NumPy, for small jobs. `Kernels` documents them."""
 
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -59,7 +58,7 @@ def _bands(columns: Columns) -> list[slice]:
     return bands(len(columns.skip), min(max(len(columns.values) + 1, 8), 32), 8 * EXACT_TERMS)
 
 
-def _products(block: Floats) -> tuple[Floats, Floats]:
+def later_products(block: Floats) -> tuple[Floats, Floats]:
     """The products of the later rows with the first, and with each other."""
     width, rows = block.shape
     if width > 20 or rows <= _RUN:
@@ -86,7 +85,7 @@ def rough_moments(columns: Columns) -> tuple[Moments, Floats]:
         block *= scale.hi
     elif weight < len(used):
         x *= used
-    sums, products = _products(block)
+    sums, products = later_products(block)
     offset = sums / weight
     cross = products - sums[:, None] * offset
     return Moments(DD(weight, 0.0), DD(*two_sum(shift, offset)), DD(cross)), products.diagonal()

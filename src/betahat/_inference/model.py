@@ -173,7 +173,10 @@ class Model:
 
     @cached_property
     def _residual_matrix(self) -> DD:
-        return DD.concatenate([-self.solution.slopes.T, DD(np.eye(len(self.responses)))], axis=1)
+        m = len(self.responses)
+        matrix = DD(np.eye(m, self.p + m, self.p), np.zeros((m, self.p + m)))
+        matrix[:, : self.p] = -self.solution.slopes.T
+        return matrix
 
     @cached_property
     def effects(self) -> tuple[DD, ...]:
@@ -192,7 +195,9 @@ class Model:
     @cached_property
     def residualiser(self) -> Projection:
         """Rows -> each response's residual."""
-        at_mean = self.moments.mean[self.p :] - self.fitted_at_mean
+        at_mean = DD.zeros(len(self.responses))
+        if not self.centred:
+            at_mean = self.moments.mean[self.p :] - self.fitted_at_mean
         effects = (-table for table in self.effects)
         return self.project(self._residual_matrix, at_mean, self._rms(self.solution.sse), effects)
 
@@ -206,7 +211,8 @@ class Model:
             at_mean[0] = self.basis[0, 0]
         elif not self.centred:
             at_mean[:] = self.solution.whiten(self.moments.mean[: self.p, None])[:, 0]
-        return self.project(matrix, DD(at_mean), self._rms(np.ones(k)), self.effects_of(-matrix))
+        effects = self.effects_of(-matrix) if self.absorbed else ()
+        return self.project(matrix, DD(at_mean), self._rms(np.ones(k)), effects)
 
     def in_extended_precision(self) -> Model:
         solution = solve(self.cross, self.p, self.noise, self.nobs, exact=True)

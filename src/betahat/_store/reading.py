@@ -85,7 +85,9 @@ def _state(root: Field, path: Path | None) -> State:
         origin = ModelFile(path, root["checksum"].text(), tally.rows_read)
         tally = tally._replace(model_files=(origin,))
     solution = root["solution"]
-    model = _checked(solution, _solved(root["absorbed"], design, tally))
+    model = _checked(
+        solution, _solved(root["absorbed"], design, tally), bool(root["covariance"]["meat"])
+    )
     shown = tuple(item.whole(0, len(model.responses) - 1) for item in solution["shown"])
     several = solution["several"].value is True
     is_whole = shown == tuple(range(len(model.responses)))
@@ -210,7 +212,7 @@ def _solved(field: Field, design: Design, tally: Tally) -> Model:
     return solve_coded(design, tally, coding, coding.moments(tally.summary), absorbed)
 
 
-def _checked(field: Field, model: Model) -> Model:
+def _checked(field: Field, model: Model, is_robust: bool) -> Model:
     """The solved model, which must be the one that was saved."""
     field["names"].require(field["names"].texts() == model.names, "match the formula and levels")
     saved = [[item.number() if item else np.nan for item in column] for column in field["coef"]]
@@ -226,6 +228,11 @@ def _checked(field: Field, model: Model) -> Model:
     field["sse"].require(
         (agrees & (sse >= 0) & np.isfinite(scale)).all(), "follow from the moments"
     )
+    if is_robust and not np.array_equal(coef, model.coef, equal_nan=True):
+        # The fit may have been solved again, for the sake of its smallest errors.
+        exact = replace(model.in_extended_precision(), exact=False)
+        if np.array_equal(coef, exact.coef, equal_nan=True):
+            model = exact
     if np.array_equal(sse, model.solution.sse):
         return model  # with all that was worked out above
     return replace(model, solution=model.solution._replace(sse=sse))

@@ -11,6 +11,7 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 
 from betahat._core.dd import Floats, rounded
+from betahat._core.numpy_kernels import later_products
 from betahat._design.projection import Projection
 from betahat._design.rows import Rows
 from betahat._inference.estimate import Covariance
@@ -20,8 +21,7 @@ from betahat._sources.chunk import Source
 
 T = TypeVar("T")
 
-NARROW = 20  # up to so many coordinates, it is quickest to work with each row's
-_RUN = 256  # terms that are added in one run
+NARROW = 20  # coordinates; for so few, it is quickest to compute them for every row
 _HARMLESS = 600  # times the rounding of a typical residual; up to this, the worst case is assumed
 
 
@@ -41,14 +41,11 @@ def weighted_by_each(coordinates: Floats, weights: Floats) -> Iterator[Floats]:
 
 
 def products(vectors: Floats) -> Floats:
-    """`vectors @ vectors.T`. For a few long ones, BLAS is quicker on short general products."""
-    count, length = vectors.shape
-    if not 1 < count <= NARROW or length <= _RUN:
-        return vectors.dot(vectors.T)
-    sums, rest = np.empty((count, count)), vectors[:, : length % _RUN]
-    runs = vectors[:, length % _RUN :].reshape(count, -1, _RUN).swapaxes(0, 1)
-    sums[1:] = np.add.reduce(runs[:, 1:] @ runs.mT) + rest[1:] @ rest.T
-    sums[0, 0], sums[0, 1:] = np.add.reduce(vectors[0] * vectors[0]), sums[1:, 0]
+    """`vectors @ vectors.T`."""
+    sums = np.empty((len(vectors), len(vectors)))
+    if len(vectors):
+        sums[0, 1:], sums[1:, 1:] = later_products(vectors)
+        sums[0, 0], sums[1:, 0] = np.add.reduce(vectors[0] * vectors[0]), sums[0, 1:]
     return sums
 
 
