@@ -154,28 +154,29 @@ def sum_windows(
     """
     width, leaders = table.width, team_leaders(starts, stops)
     teams, pivots = len(leaders), stops[leaders] - 1
-    team = leaders.searchsorted(np.arange(len(stops)), "right") - 1
-    behind, ahead = pivots[team] + 1 - starts, stops - 1 - pivots[team]
-    lengths = 1 + np.maximum.reduceat([behind, ahead], leaders, axis=1).ravel()
+    members = np.append(leaders[1:], len(stops)) - leaders
+    after = (pivots + 1).repeat(members)
+    reaches = np.array([after - starts, stops - after])
+    lengths = 1 + np.maximum.reduceat(reaches, leaders, axis=1).ravel()
     sets = [(arms, int(lengths[arms[0]])) for arms in _alike(lengths, _PADDING // entries(width))]
 
-    columns, places, at = table.cells.take(order, axis=0).T.copy(), np.empty_like(lengths), 0
+    places, at = np.empty_like(lengths), 0
     prefixes = _empty((entries(width), sum(len(arms) * length for arms, length in sets)), exact)
     for arms, length in sets:
         steps, end = np.arange(length), at + len(arms) * length
         moves = np.where((arms < teams)[:, None], np.minimum(1 - steps, 0), steps)
-        cells = columns.take(pivots[arms % teams, None] + moves, axis=1, mode="clip")
+        rows = order.take(pivots[arms % teams, None] + moves, mode="clip")
+        cells = table.cells.take(rows, axis=0).transpose(2, 0, 1).copy()
         shape = entries(width), len(arms), length
         _prefixes(cells, width, _each(methodcaller("reshape", shape), prefixes[:, at:end]))
         places[arms], at = np.arange(at, end, length), end
 
-    halves = (
-        _each(methodcaller("take", slots, axis=1), prefixes)
-        for slots in (places[team] + behind, places[teams + team] + ahead)
-    )
-    moments = merged(next(halves), next(halves), width)
+    slots = places.reshape(2, teams).repeat(members, axis=1) + reaches
+    behind, ahead = (_each(methodcaller("take", own, axis=1), prefixes) for own in slots)
+    moments = merged(behind, ahead, width)
     rough = rounded(moments)
     centred, offsets = rough[cross_entries(width).diagonal()], rough[MEAN : MEAN + width]
     # Values and means are rounded at their distance from the pivot, and then multiply the gaps.
     squares = np.sqrt(centred) * np.sqrt(centred + rough[WEIGHT] * offsets * offsets)
-    return _shifted_back(moments, columns[MEAN : MEAN + width].take(pivots[team], axis=1)), squares
+    shift = table.cells[order[pivots], MEAN : MEAN + width].T.repeat(members, axis=1)
+    return _shifted_back(moments, shift), squares

@@ -85,7 +85,7 @@ def solve_batch(
         return Figures(solve_all(batch, plan, slots), plan)
     moments, out = DD(*batch.T), np.empty((slots, len(batch)))
     trusted = np.empty(len(batch), bool)
-    for band in bands(len(batch), q * q, cells=1 << 16):
+    for band in bands(len(batch), q * q):
         trusted[band] = _solve_in_float64(moments[:, band], plan, out[:, band])
     hard = np.flatnonzero(wanted & ~trusted)
     for band in bands(len(hard), q):

@@ -7,61 +7,69 @@ precision if it fails. Only the compiled scan of windows always works in extende
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
 from betahat._core import batch_numpy
 from betahat._core.batch_moments import (
     COUNT,
+    MEAN,
     WEIGHT,
     Indices,
     RowTable,
     Weighted,
-    by_fit,
     cross_entries,
     entries,
     sorted_by_code,
 )
 from betahat._core.columns import Codes, Mask
-from betahat._core.dd import DD, Floats, bands
+from betahat._core.dd import DD, Floats
 from betahat._core.numpy_kernels import SMALLEST_EIGENVALUE
+
+_BAND = 1 << 15  # numbers in an array; NumPy is twice as quick while its temporaries stay in cache
 
 
 def _exceed(moments: Floats, floor: Floats) -> Mask:
     """`summary.exceeds` for each of entries x fits."""
-    width, passed = len(floor), np.empty(floor.shape[1], bool)
-    for band in bands(len(passed), width * width, cells=1 << 16):
-        work = moments[:, band][cross_entries(width)]
-        pivots = work.reshape(width * width, work.shape[2])[:: width + 1]
-        pivots += (floor[:, band] == 0) - floor[:, band]
-        for j in range(width - 1):
-            row = work[j, j + 1 :]
-            work[j + 1 :, j + 1 :] -= (row / pivots[j])[:, None] * row
-        passed[band] = (pivots > 0).all(axis=0)
-    return passed
+    width, work = len(floor), moments[cross_entries(len(floor))]
+    pivots = work.reshape(width * width, work.shape[2])[:: width + 1]
+    pivots += (floor == 0) - floor
+    for j in range(width - 1):
+        row = work[j, j + 1 :]
+        work[j + 1 :, j + 1 :] -= (row / pivots[j])[:, None] * row
+    return np.logical_and.reduce(pivots > 0)
+
+
+def _bands(fits: Indices, sizes: Indices, stops: Indices, step: int) -> list[Indices]:
+    """Cut some fits into sets that each bring about `step` rows that the earlier ones did not."""
+    if not len(fits) or stops[-1] <= step:
+        return [fits] if len(fits) else []
+    rows = np.minimum(sizes[fits], np.diff(stops[fits], prepend=0)).cumsum()
+    cuts = rows.searchsorted(np.linspace(0, rows[-1], -(-rows[-1] // step), endpoint=False)[1:])
+    return [band for band in np.split(fits, cuts) if len(band)]
 
 
 def _checked(
     sum_fits: Callable[[Indices, bool], tuple[DD, Floats]],
+    cut: Callable[[Indices], list[Indices]],
     sizes: Indices,
     width: int,
     exact: bool = False,
-    least: Floats | None = None,
+    least: Floats | float = 0.0,
 ) -> Floats:
     """The batch of fits that have these numbers of rows, perhaps 0."""
-    if not len(fits := sizes.nonzero()[0]):
-        return np.zeros((len(sizes), entries(width), 2))
-    moments, squares = sum_fits(fits, exact)
-    if not exact:
-        fails = ~_exceed(moments.hi, SMALLEST_EIGENVALUE * squares)
-        if least is not None:
-            fails &= moments.hi[COUNT] >= least[fits]
-        if len(failed := fails.nonzero()[0]):
-            moments[:, failed] = sum_fits(fits[failed], True)[0]
-    if len(fits) < len(sizes):
-        some, moments = moments, DD.zeros(entries(width), len(sizes))
-        moments[:, fits] = some
-    return by_fit(moments)
+    high, low = parts = np.zeros((2, entries(width), len(sizes)))
+    means, fails = slice(MEAN, MEAN + width), sizes > 0
+    for fits in [] if exact else cut(fails.nonzero()[0]):
+        moments, squares = sum_fits(fits, False)
+        at = slice(fits[0], fits[-1] + 1) if fits[-1] - fits[0] < len(fits) else fits
+        high[:, at], low[means, at] = moments.hi, moments.lo[means]
+        fails[at] = ~_exceed(moments.hi, SMALLEST_EIGENVALUE * squares)
+    for fits in cut((fails & (high[COUNT] >= least)).nonzero()[0]):
+        moments, _ = sum_fits(fits, True)
+        high[:, fits], low[:, fits] = moments.hi, moments.lo
+    return parts.T
 
 
 def code_sizes(codes: Codes, count: int, compiled: bool) -> Indices:
@@ -85,14 +93,17 @@ def group_moments(
 
         return sum_groups(rows, codes, count, exact)
     order, edges = sorted_by_code(np.where(rows.skip, -1, codes), count)
-    sizes = edges[1:] - edges[:-1]
+    sizes, width = edges[1:] - edges[:-1], len(rows.values)
 
     def sum_fits(fits: Indices, exact: bool) -> tuple[DD, Floats]:
-        chosen = np.zeros(count, bool)
-        chosen[fits] = True
-        return batch_numpy.sum_groups(rows, order[chosen.repeat(sizes)], sizes[fits], exact)
+        own, first, end = sizes[fits], fits[0], fits[-1] + 1
+        members = order[edges[first] : edges[end]]
+        if len(fits) < end - first:
+            members = members[np.isin(np.arange(first, end), fits).repeat(sizes[first:end])]
+        return batch_numpy.sum_groups(rows, members, own, exact)
 
-    return _checked(sum_fits, sizes, len(rows.values), exact)
+    cut = partial(_bands, sizes=sizes, stops=edges[1:], step=max(2 * _BAND // width, 4096))
+    return _checked(sum_fits, cut, sizes, width, exact)
 
 
 def window_moments(
@@ -101,7 +112,7 @@ def window_moments(
     starts: Indices,
     stops: Indices,
     compiled: bool,
-    least: Floats | None = None,
+    least: Floats | float = 0.0,
 ) -> Iterator[tuple[slice, Floats]]:
     """The moments of each window `order[start:stop]`, as many at a time as stay in the cache.
 
@@ -123,4 +134,7 @@ def window_moments(
     def sum_fits(fits: Indices, exact: bool) -> tuple[DD, Floats]:
         return batch_numpy.sum_windows(table, order, starts[fits], stops[fits], exact)
 
-    yield slice(0, len(starts)), _checked(sum_fits, stops - starts, table.width, least=least)
+    sizes = stops - starts  # each band sums one window afresh, so it should be no shorter
+    step = max(_BAND // entries(table.width), int(sizes.max()), 256)
+    cut = partial(_bands, sizes=sizes, stops=stops, step=step)
+    yield slice(0, len(starts)), _checked(sum_fits, cut, sizes, table.width, least=least)
