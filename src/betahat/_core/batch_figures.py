@@ -30,17 +30,17 @@ class Plan(NamedTuple):
         rounding: Floats,
         inputs: Sequence[frozenset[object]],
         intercept: bool,
-        blur: Floats | float = 0.0,
+        blur: Floats | None = None,
     ) -> Plan:
         p, names = len(inputs), [own or {j} for j, own in enumerate(inputs)]
         every = sorted(frozenset().union(*names), key=str)
         shared = every if len(every) < sum(map(len, names)) else []
         uses = np.array([[name in own for own in names] for name in shared], bool)
-        of_responses = rounding[p:].clip(max=2.0**-53)  # as in `solve_coded`
-        rounding = np.concatenate([rounding[:p], of_responses])
-        noise = Noise.of(rounding, np.ones(len(rounding)), inputs).squares
-        floor = np.where(np.arange(len(noise)) < p, ROUNDINGS**2 * blur, 0.0)
-        m = len(of_responses)
+        rounding, floor, m = rounding.copy(), np.zeros(len(rounding)), len(rounding) - p
+        rounding[p:] = np.minimum(rounding[p:], 2.0**-53)  # as in `solve_coded`
+        noise = Noise.of(rounding, np.ones(p + m), inputs).squares
+        if blur is not None:
+            floor[:p] = ROUNDINGS**2 * blur[:p]
         return Plan(p, m, int(intercept), noise, floor, uses.reshape(len(shared), p))
 
     @property
@@ -100,7 +100,8 @@ class Figures(NamedTuple):
 
     def tight(self) -> Indices:
         """The fits whose SSE is too small for moments to resolve, as in `with_measured_sse`."""
-        return np.flatnonzero(((self.share > 0) & (self.share < 100 * SMALLEST_SHARE)).any(axis=1))
+        share = self.share.T.copy()
+        return np.logical_or.reduce((share > 0) & (share < 100 * SMALLEST_SHARE)).nonzero()[0]
 
     def set_sigma(self, fits: Indices, sigma: Floats) -> None:
         old = self.sigma[fits]

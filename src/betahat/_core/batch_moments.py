@@ -127,9 +127,9 @@ def merge_into(batch: Floats, places: Indices, other: Floats) -> None:
 
 def take_columns(batch: Floats, columns: Sequence[int]) -> Floats:
     """The moments of some columns; -1 stands for a column of zeros."""
-    width, chosen = width_of(batch), np.asarray(columns, np.intp)
-    if np.array_equal(chosen, np.arange(width)):
+    if list(columns) == list(range(width := width_of(batch))):
         return batch
+    chosen = np.asarray(columns, np.intp)
     first, second = (chosen[side] for side in triangle(len(chosen)))
     wanted = [COUNT, WEIGHT, *(MEAN + chosen), *cross_entries(width)[first, second]]
     taken = batch.take(wanted, axis=1)
@@ -166,7 +166,7 @@ def sorted_by_code(codes: NDArray[np.signedinteger], count: int) -> tuple[Indice
     tagged = np.left_shift(codes, 32, dtype=np.int64)
     tagged |= np.arange(len(codes))
     tagged.sort()  # NumPy sorts values several times faster than it sorts indices
-    edges = np.searchsorted(tagged, np.arange(count + 1) << 32)
+    edges = tagged.searchsorted(np.arange(count + 1) << 32)
     tagged &= 0xFFFFFFFF
     return tagged[edges[0] :], edges - edges[0]
 

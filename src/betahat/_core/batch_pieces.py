@@ -33,7 +33,7 @@ class Form(NamedTuple):
 
 def workspace(width: int) -> Floats:
     pitch = sizes.py_func(width)[0]
-    return aligned_zeros(max(2 * (ROUGH_ROWS + 1), width) * pitch)
+    return aligned_zeros(max(2 * (ROUGH_ROWS + 2), width) * pitch)
 
 
 @helper

@@ -87,7 +87,7 @@ def solve_batch(
     trusted = np.empty(len(batch), bool)
     for band in bands(len(batch), q * q):
         trusted[band] = _solve_in_float64(moments[:, band], plan, out[:, band])
-    hard = np.flatnonzero(wanted & ~trusted)
+    hard = (wanted & ~trusted).nonzero()[0]
     for band in bands(len(hard), q):
         fits = hard[band]
         pairs, exact = batch[fits].reshape(len(fits), -1).T, np.empty((slots, len(fits)))

@@ -113,7 +113,7 @@ def _sums(rows: Rows, codes: Codes, count: int) -> dict[int | str, Floats]:
     if rows.analytic is not None:
         logs = np.log(rows.analytic) * (1 if rows.freq is None else rows.freq)
         sums[_LOG_WEIGHTS] = by_group(slice(None), rows.without_skipped(logs))
-    if len(left_out := np.flatnonzero(rows.skip)):
+    if len(left_out := rows.skip.nonzero()[0]):
         gaps = rows.gaps(left_out)
         incomplete = np.logical_or.reduce(list(gaps.values()))
         sums |= {name: by_group(left_out[gap]) for name, gap in gaps.items() if gap.any()}

@@ -23,7 +23,7 @@ from betahat._inference.notes import factor_notes, row_notes
 
 
 def plan_for(design: Design, coding: Coding, tally: Tally) -> Plan:
-    blur = coding.of_numeric(tally.blur_of(design)) / tally.rows
+    blur = coding.of_numeric(tally.blur_of(design)) / tally.rows if tally.blur else None
     return Plan.of(coding.rounding, coding.inputs, design.formula.intercept, blur)
 
 

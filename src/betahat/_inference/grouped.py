@@ -41,7 +41,7 @@ def _sum_groups(design: Design, source: Source) -> Groups:
     groups = fold(source, request, sum_chunk, partial(merge_groups, design))
     require_rows(groups.tally)
     order = groups.keys.order([design.types[name] for name in design.required])
-    return groups if (np.diff(order) == 1).all() else groups.take(order)
+    return groups.take(order) if np.count_nonzero(order[1:] < order[:-1]) else groups
 
 
 def _solve(design: Design, coding: Coding, groups: Groups, present: Mask, rows: int) -> Figures:
@@ -55,7 +55,7 @@ def _solve(design: Design, coding: Coding, groups: Groups, present: Mask, rows: 
             batch = batches.combine_columns(batch, coding.from_summary)
         else:
             batch = batches.take_columns(batch, [*coding.selection, *coding.responses])
-        if (cleared := baselines.cleared(present[band])).any():
+        if present.size and (cleared := baselines.cleared(present[band])).any():
             batch = batch.copy()  # it may be a view of the groups' own moments
             batches.clear_columns(batch, cleared)
         return solve_batch(batch, plan, compiled).rows
