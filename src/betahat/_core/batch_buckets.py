@@ -1,8 +1,8 @@
 """The moments of groups in Numba, for large jobs.
 
 A block of rows is dealt into a bucket for each group. With few groups a block stays in the cache;
-with many it grows, to keep the buckets long. Each bucket is summed in float64, checks itself, and
-is summed again in extended precision if it fails.
+with many it grows, to keep the buckets long. Each span of a bucket is summed in float64, checks
+itself, and is summed again in extended precision if it fails.
 """
 
 from typing import Any
@@ -16,9 +16,10 @@ from betahat._core.columns import Codes, Columns
 from betahat._core.dd import DD, Floats
 from betahat._core.numpy_kernels import SMALLEST_EIGENVALUE  # a group of a large job may be small
 from betahat._core.packing import BLOCK, PITCH, Layout, buffer, pack, pack_rounded, upcoming
-from betahat._core.simd import LANES, fma, helper, kernel, load, prefetch, splat, store
+from betahat._core.simd import LANES, fma, helper, kernel, load, prefetch, shorthand, splat, store
 
-_PIECE, _BUCKET, _EARLIER, _RECORDS = range(FREE, FREE + 4)
+_PIECE, _SPAN, _EARLIER, _RECORDS = range(FREE, FREE + 4)
+_SPAN_ROWS = 4096  # merging in two stages keeps the rounding of long buckets small
 
 
 @helper
@@ -42,30 +43,29 @@ def _exceeds(space: Any, at: int, width: int, work: Any) -> bool:
     return True
 
 
-@helper
-def _sum_buckets(
-    cells: Any, ends: Any, form: Form, only_exact: bool, work: Any, space: Any, batch: Any
-) -> None:
-    """Merge the rows of each bucket into its group's moments."""
-    piece, bucket, earlier = np.intp(_PIECE), np.intp(_BUCKET), np.intp(_EARLIER)
+@shorthand
+def _add_span(
+    cells: Any, start: int, stop: int, form: Form, exact: bool, work: Any, space: Any, batch: Any,
+    group: int,
+) -> None:  # fmt: skip
+    """Merge some rows of a bucket into their group's moments."""
+    piece, span, earlier = np.intp(_PIECE), np.intp(_SPAN), np.intp(_EARLIER)
     width, size = form.width, sizes(form.width)[1]
-    for group in range(len(batch)):
-        start, stop = ends[group - 1] if group else 0, ends[group]
-        if start == stop:
-            continue
-        for exact in only_exact or stop - start <= width, True:
-            step = EXACT_ROWS if exact else ROUGH_ROWS
-            for first in range(start, stop, step):
-                to = (piece if first > start else bucket) * size
-                sum_piece(cells, first, min(first + step, stop), form, exact, work, space, to)
-                if first > start:
-                    merge(space, bucket, bucket, piece, width)
-            if exact or _exceeds(space, bucket * size, width, work):
-                break
-        if batch[group, COUNT, 0]:
-            transfer(space, earlier, batch, group, width, np.bool_(False))
-            merge(space, bucket, earlier, bucket, width)
-        transfer(space, bucket, batch, group, width, np.bool_(True))
+    is_exact = exact or stop - start <= width  # so few rows are sure to fail
+    while True:
+        step = EXACT_ROWS if is_exact else ROUGH_ROWS
+        for first in range(start, stop, step):
+            to = (piece if first > start else span) * size
+            sum_piece(cells, first, min(first + step, stop), form, is_exact, work, space, to)
+            if first > start:
+                merge(space, span, span, piece, width)
+        if is_exact or _exceeds(space, span * size, width, work):
+            break
+        is_exact = True
+    if batch[group, COUNT, 0]:
+        transfer(space, earlier, batch, group, width, np.bool_(False))
+        merge(space, span, earlier, span, width)
+    transfer(space, span, batch, group, width, np.bool_(True))
 
 
 @helper
@@ -92,9 +92,9 @@ def _scatter(packed: Any, j: int, places: Any, cells: Any, to: int, ahead: int) 
 
 @kernel
 def _sum_groups(
-    table: Any, skip: Any, codes: Any, block: int, form: Form, exact: bool, buffers: Any, batch: Any
+    table: Any, skip: Any, codes: Any, block: int, form: Form, exact: bool, room: Any, batch: Any
 ) -> None:
-    high, low, no_shift, cells, work, space, edges, places = buffers
+    high, low, no_shift, cells, work, space, edges, places = room
     for first in range(0, len(skip), block):
         last = min(first + block, len(skip))
         beyond = _find_starts(skip, codes, first, last, edges)  # where skipped rows go
@@ -115,7 +115,10 @@ def _sum_groups(
                 _scatter(high, j, places, cells, j - 1, ahead)
                 if form.lows:
                     _scatter(low, j, places, cells, form.lows + j - 1, ahead)
-        _sum_buckets(cells, edges, form, exact, work, space, batch)
+        for group in range(len(batch)):
+            for start in range(edges[group - 1] if group else 0, edges[group], _SPAN_ROWS):
+                stop = min(start + _SPAN_ROWS, edges[group])
+                _add_span(cells, start, stop, form, exact, work, space, batch, group)
 
 
 def sum_groups(rows: Weighted, codes: Codes, count: int, exact: bool) -> Floats:
@@ -127,19 +130,11 @@ def sum_groups(rows: Weighted, codes: Codes, count: int, exact: bool) -> Floats:
     layout, block = Layout(Columns(values, skip)), BLOCK * max(count, 16)
     cells = np.zeros((min(block, len(skip)) + LANES) * form.length)
     high, low = buffer(len(values) + 1), buffer(len(values) + 1)
-    buffers = high, low, np.zeros(len(values)), cells, workspace(width), scratch(_RECORDS, width)
-    indices = np.empty(count, np.intp), np.empty(BLOCK, np.uint64)
+    floats = high, low, np.zeros(len(values)), cells, workspace(width), scratch(_RECORDS, width)
+    room = *floats, np.empty(count, np.intp), np.empty(BLOCK, np.uint64)
     batch = np.zeros((count, entries(width), 2))
-    _sum_groups(
-        layout.table,
-        skip,
-        _one_type(codes),
-        block,
-        form,
-        exact or has_lows,
-        buffers + indices,
-        batch,
-    )
+    exact |= has_lows  # which the float64 sums would not read
+    _sum_groups(layout.table, skip, _one_type(codes), block, form, exact, room, batch)
     return batch
 
 

@@ -14,6 +14,7 @@ from betahat._core.simd import (
     fma,
     helper,
     load,
+    shorthand,
     splat,
     store,
     two_sum,
@@ -143,7 +144,7 @@ def _exact_products(work: Any, rows: int, width: int, space: Any, to: int) -> No
             _put(space, to + LANES + 2 * pitch * (i + 1) + j, pitch, total, rest)
 
 
-@helper
+@shorthand
 def sum_piece(
     cells: Any, first: int, end: int, form: Form, exact: bool, work: Any, space: Any, to: int
 ) -> None:
