@@ -9,6 +9,7 @@ from betahat._core.batch_figures import FIRST, NOBS, RANK, Figures, Plan
 from betahat._core.batch_moments import COUNT, MEAN, WEIGHT, Indices, RowTable, cross_entries
 from betahat._core.columns import Mask
 from betahat._core.dd import DD, Floats, bands, two_product, two_sum
+from betahat._core.solver import SAFE_BLUR, least_share
 
 
 def _sweep(work: Floats, p: int) -> Mask:
@@ -61,13 +62,12 @@ def _solve_in_float64(moments: DD, plan: Plan, out: Floats) -> Mask:
     if plan.intercept:
         intercepts, centre = _intercepts(means, slopes), means.hi[:p]
         coef[0], out[plan.shown :: k] = intercepts.hi, intercepts.lo
-        se[0] = (
-            np.sqrt(1 / weight - np.einsum("if,ijf,jf->f", centre, work[:p, :p], centre)) * sigma
-        )
+        leverage = 1 / weight - np.einsum("if,ijf,jf->f", centre, work[:p, :p], centre)
+        se[0] = np.sqrt(leverage) * sigma
 
-    loss = (1 + (variances * squares[:p]).sum(axis=0)) * (1 + nobs / 1e4)
-    is_resolved = (loss * squares[p:] <= 500 * sse) & (squares[p:] > 2 * noise[p:])
-    is_clear = np.sqrt(variances * noise[:p]).sum(axis=0) <= 0.7  # of the rule for collinearity
+    least = least_share((variances * squares[:p]).sum(axis=0), nobs)
+    is_resolved = (sse > least * squares[p:]) & (squares[p:] > 2 * noise[p:])
+    is_clear = np.sqrt(variances * noise[:p]).sum(axis=0) <= SAFE_BLUR
     return is_definite & is_clear & is_resolved.all(axis=0)
 
 

@@ -17,6 +17,8 @@ EXACT_FIT_SHARE = 1e-29
 # A value that was computed elsewhere has been rounded several times. Twice the largest error
 # of one rounding is about what a dozen typical ones come to.
 ROUNDINGS = 2
+# No column is near the collinearity rule while the relative rounding of all, magnified, is less.
+SAFE_BLUR = 0.7
 
 
 class Noise(NamedTuple):
@@ -106,6 +108,11 @@ def _invert_lower(matrix: Floats) -> Floats:
     return matrix
 
 
+def least_share(inflation: Floats | float, rows: Floats | float) -> Floats | float:
+    """The share of a response that must stay unexplained for float64 alone to be enough."""
+    return (1 + inflation) * (1 + rows / 1e4) / 500
+
+
 def _solve_in_float64(cross: DD, p: int, noise: Noise, rows: float) -> Solution | None:
     """None if a predictor may have to go, or if one refinement would not restore the digits."""
     matrix = cross.hi
@@ -118,12 +125,11 @@ def _solve_in_float64(cross: DD, p: int, noise: Noise, rows: float) -> Solution 
     # Extended precision is cheap for few predictors, so they get it sooner.
     if not inflation < (300 if p <= 16 else 2e5):
         return None
-    if np.sqrt(sensitivity).dot(np.sqrt(noise.squares[:p])) > 0.7:
+    if np.sqrt(sensitivity).dot(np.sqrt(noise.squares[:p])) > SAFE_BLUR:
         return None
     effects = whitener.dot(matrix[:p, p:])
     sse = squares[p:] - np.vecdot(effects.T, effects.T)
-    least_share = (1 + inflation) * (1 + rows / 1e4) / 500
-    is_enough = all((sse > least_share * squares[p:]).tolist())
+    is_enough = all((sse > least_share(inflation, rows) * squares[p:]).tolist())
     slopes = DD(whitener.T.dot(effects))
     return Solution(np.ones(p, bool), slopes, whitener, effects, sse, (), is_enough)
 
