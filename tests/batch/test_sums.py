@@ -98,6 +98,17 @@ def test_a_long_window_of_repeated_values_keeps_the_promise():
     assert_promise(exact._replace(coef=result.coef[-1], se=result.se[-1]), exact, 12)
 
 
+def test_a_long_group_of_repeated_values_keeps_the_promise():
+    signs, repeats = np.array([[1, -1] * 4, [1, 1, -1, -1] * 2, [1] * 4 + [-1] * 4]), 60_000
+    a = 0.37 * signs[0] + 0.81
+    b, y = a + 0.059 * signs[1], a + 0.11 * signs[2]
+    data = {name: np.tile(values, repeats) for name, values in {"a": a, "b": b, "y": y}.items()}
+    result = bh.grouped("y ~ a + b", {**data, "g": np.zeros(8 * repeats, int)}, "g")
+    exact = exact_fit(np.column_stack([a, b]), y)
+    exact = exact._replace(se=exact.se * np.sqrt(5 / (8 * repeats - 3)))
+    assert_promise(exact._replace(coef=result.coef[0], se=result.se[0]), exact, 11.5)
+
+
 def test_few_long_groups_keep_the_promise_across_blocks():
     rng, n = np.random.default_rng(1), 80_000
     g, t, x = rng.integers(0, 3, n), 1.7e9 + np.arange(n), rng.normal(size=n)

@@ -46,17 +46,17 @@ def _exceeds(space: Any, at: int, width: int, work: Any) -> bool:
 @shorthand
 def _add_span(
     cells: Any, start: int, stop: int, form: Form, exact: bool, work: Any, space: Any, batch: Any,
-    group: int,
+    group: int, block: int,
 ) -> None:  # fmt: skip
-    """Merge some rows of a bucket into their group's moments."""
+    """Merge some rows of a bucket into their group's moments. `block` is the first row dealt."""
     piece, span, earlier = np.intp(_PIECE), np.intp(_SPAN), np.intp(_EARLIER)
     width, size = form.width, sizes(form.width)[1]
     is_exact = exact or stop - start <= width  # so few rows are sure to fail
     while True:
         step = EXACT_ROWS if is_exact else ROUGH_ROWS
         for first in range(start, stop, step):
-            to = (piece if first > start else span) * size
-            sum_piece(cells, first, min(first + step, stop), form, is_exact, work, space, to)
+            end, to = min(first + step, stop), (piece if first > start else span) * size
+            sum_piece(cells, first, end, form, is_exact, work, space, to, block + first)
             if first > start:
                 merge(space, span, span, piece, width)
         if is_exact or _exceeds(space, span * size, width, work):
@@ -118,7 +118,7 @@ def _sum_groups(
         for group in range(len(batch)):
             for start in range(edges[group - 1] if group else 0, edges[group], _SPAN_ROWS):
                 stop = min(start + _SPAN_ROWS, edges[group])
-                _add_span(cells, start, stop, form, exact, work, space, batch, group)
+                _add_span(cells, start, stop, form, exact, work, space, batch, group, first)
 
 
 def sum_groups(rows: Weighted, codes: Codes, count: int, exact: bool) -> Floats:

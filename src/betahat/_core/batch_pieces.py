@@ -63,8 +63,9 @@ def _put(work: Any, at: int, pitch: int, z: Any, pull: Any) -> None:
 
 @helper
 def _centre(
-    cells: Any, first: int, end: int, form: Form, exact: bool, work: Any, space: Any, to: int
-) -> None:
+    cells: Any, first: int, end: int, form: Form, exact: bool, work: Any, space: Any, to: int,
+    serial: int,
+) -> None:  # fmt: skip
     """Give the record at `to` its header and means, and `work` the rows whose products it needs.
 
     A row of `work` is z, the values less a shift, and its pull, z times the weight; if `exact`,
@@ -74,13 +75,15 @@ def _centre(
     pitch, zero, heaviest = sizes(width)[0], splat(0.0), _weigh(cells, first, end, form, space, to)
     inverse = 1 / space[to + 1]
     inverse_low = (fma(-inverse, space[to + 1], 1.0) - inverse * space[to + 2]) * inverse
+    # Values that repeat would be rounded alike in every piece. With each piece's shift a little off
+    # its mean, their errors average out like any others, and still hardly anything cancels.
+    reach = inverse * (1 + (serial * 0x5851F42D4C957F2D >> 40 & 0xFFFFF) / 2**28)
     for j in range(0, pitch, LANES):
         origin, moved = load(cells, heaviest + j), zero
         for at in range(first, end, length):
             gap = load(cells, at + j) - origin
             moved = moved + (gap * splat(cells[np.uint64(at + width)]) if is_weighted else gap)
-        # No value is much nearer the mean than this is, so hardly anything cancels in centring.
-        shift, row = fma(moved, splat(inverse), origin), j
+        shift, row = fma(moved, splat(reach), origin), j  # exact for a constant
         total = total_low = zero
         for at in range(first, end, length):
             weight = splat(cells[np.uint64(at + width)] if is_weighted else 1.0)
@@ -146,10 +149,14 @@ def _exact_products(work: Any, rows: int, width: int, space: Any, to: int) -> No
 
 @shorthand
 def sum_piece(
-    cells: Any, first: int, end: int, form: Form, exact: bool, work: Any, space: Any, to: int
-) -> None:
-    """Put the moments of the rows from `first` to `end` in the record that begins at `to`."""
-    _centre(cells, first * form.length, end * form.length, form, exact, work, space, to)
+    cells: Any, first: int, end: int, form: Form, exact: bool, work: Any, space: Any, to: int,
+    serial: int,
+) -> None:  # fmt: skip
+    """Put the moments of the rows from `first` to `end` in the record that begins at `to`.
+
+    `serial` is any number that differs between pieces.
+    """
+    _centre(cells, first * form.length, end * form.length, form, exact, work, space, to, serial)
     if exact:
         _exact_products(work, end - first + 1, form.width, space, to)
     else:
