@@ -44,20 +44,20 @@ def non_negative(cross: DD, noise: Noise, rows: int, solution: Solution) -> Floa
     from scipy.optimize import nnls
 
     slopes, p = solution.slopes.hi.copy(), len(solution.kept)
-    if not len(bound := np.flatnonzero((slopes < 0).any(axis=0))):
+    if not len(bound := (slopes.min(axis=0) < 0).nonzero()[0]):
         return slopes
     columns = root(cross, solution)
     columns[:, cross.hi.diagonal()[:p] <= noise.squares[:p]] = 0  # constant but for rounding
-    size = power_of_two(np.linalg.norm(columns, axis=0))
+    size = power_of_two(np.sqrt(np.vecdot(columns.T, columns.T)))
     for response in bound.tolist():
         target = solution.effects[solution.kept, response]
         rough = nnls(columns / size, target / np.abs(target).max(), maxiter=30 * p)[0]
         # That found which slopes are free. Their values come from the moments, with all digits.
-        free = np.flatnonzero(rough).tolist()
+        free = rough.nonzero()[0].tolist()
         slopes[:, response] = 0
         while free:
-            chosen = np.ix_(*[[*free, p + response]] * 2)
-            values = solve(cross[chosen], len(free), noise.take(free, [p + response]), rows).slopes
+            chosen, own = np.array([*free, p + response]), noise.take(free, [p + response])
+            values = solve(cross[chosen[:, None], chosen], len(free), own, rows).slopes
             if values.hi.min() >= 0:
                 slopes[free, response] = values.hi[:, 0]
                 break
