@@ -141,6 +141,22 @@ def test_uneven_weights_cost_no_digits(kind, span, effects):
     assert digits(fit.fitted(), fitted, np.abs(fitted).max()) >= 10
 
 
+@pytest.mark.parametrize("span", [1e4, 1e6, 1e10, 1e14])
+def test_a_factor_that_only_light_rows_tell_from_another_converges(span):
+    rng, n = np.random.default_rng(1), 1500
+    a, b, (x, noise) = rng.integers(0, 250, n), rng.integers(0, 30, n), rng.normal(size=(2, n))
+    is_light = np.arange(n) < 9
+    c = np.where(is_light, rng.integers(0, 8, n), b % 8)
+    w = rng.uniform(1, 2, n) * np.where(is_light, 1, span)
+    data = {"a": a, "b": b, "c": c, "w": w, "x": x / w**0.5, "y": (x + noise) / w**0.5}
+    fit, want = (
+        bh.ols(formula, data, weights="w")
+        for formula in ("y ~ x | a + b + c", "y ~ C(b) + C(c) + x | a")
+    )
+    assert fit.coef["x"] == pytest.approx(want.coef["x"], 1e-11)
+    assert fit.stats.sse == pytest.approx(want.stats.sse, 1e-11)
+
+
 @pytest.mark.parametrize("span", [1e30, 1e60])
 @pytest.mark.parametrize("kind", ["few heavy", "noisy links"])
 def test_weights_too_uneven_to_resolve_are_refused(kind, span):

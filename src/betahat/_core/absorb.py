@@ -20,8 +20,8 @@ from betahat._core.moments import Moments
 from betahat._core.solver import SMALLEST_SHARE
 from betahat._core.summary import exceeds
 
-UNEVEN = 1e8  # weights that span more than this need extended precision throughout
-_MOST_ROUNDS = 5  # of refinement; each gains up to 12 digits
+UNEVEN = 1e8  # weights that span more than this could hide errors from float64
+_MOST_ROUNDS = 7  # of refinement; each gains up to 12 digits
 
 
 class Projected(NamedTuple):
@@ -46,7 +46,8 @@ def project_on_one(sums: DD, totals: DD, moments: Moments) -> Projected:
 def project_on_several(
     dummies: Dummies, sums: Sequence[DD], moments: Moments, uneven: Unevenness
 ) -> Projected:
-    system, squares = ReducedSystem(dummies, uneven.ratio > UNEVEN), moments.cross.hi.diagonal()
+    is_uneven = uneven.ratio > UNEVEN
+    system, squares = ReducedSystem(dummies, is_uneven), moments.cross.hi.diagonal()
     first_sums, rest_sums = sums[0], DD.concatenate(sums[1:])
     wanted = rest_sums.hi - dummies.sweep(np.zeros(rest_sums.shape), first_sums.hi)[1]
     rest = system.solve(wanted, squares)
@@ -60,22 +61,26 @@ def project_on_several(
         return Projected(within, _by_factor(dummies, DD(first), DD(rest)))
 
     effects, rounding = DD(rest), 1e-32 * moments.squares()  # the sums were taken about 0
-    enough = np.maximum(1e-44 * squares / uneven.ratio, 1e-24 * rounding)
+    wanted_size = np.maximum(1e-44 * squares / uneven.ratio, 1e-24 * rounding)
+    expected = np.full(len(squares), np.inf)
     for left in reversed(range(_MOST_ROUNDS + 1)):
         first, fitted = dummies.sweep(effects, first_sums)
-        gaps = (rest_sums - fitted).hi
+        gaps, reach = (rest_sums - fitted).hi, dummies.rest_totals @ effects.hi**2
         size = (1 / dummies.rest_totals) @ gaps**2
-        if not left or (size <= enough).all():
+        unmet = size > np.maximum(wanted_size, 1e-60 * reach)
+        if not left or not unmet.any():
             break
-        effects += system.solve(gaps, size + rounding)
+        # Slow progress is the sign of weak links, which the diagonal cannot see.
+        system.is_hard |= is_uneven and bool((size > expected)[unmet].any())
+        effects, expected = effects + system.solve(gaps, size + rounding), 1e-18 * size
     explained = DD.concatenate([first, effects]).T @ DD.concatenate([first_sums, rest_sums])
     within = _symmetric(moments.cross - explained - gaps.T @ effects.hi)
-    if uneven.ratio > UNEVEN or not left:
+    if is_uneven or not left:
         # The squares still to be explained are the gaps times the errors in the effects. Those
         # are at most the gaps over the least weight, and not far beyond the values themselves.
         hidden = np.minimum(size * uneven.ratio, np.abs(gaps).sum(axis=0) * uneven.largest)
         _require_resolved(within.hi, squares, hidden, uneven.ratio)
-    cancels = (dummies.rest_totals @ effects.hi**2 > 1e4 * squares).any()
+    cancels = (reach > 1e4 * squares).any()
     return Projected(within, _by_factor(dummies, first, effects), bool(cancels))
 
 

@@ -7,11 +7,11 @@ approximate factorisation, which neither poor connections nor uneven weights slo
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
-from betahat._core.dd import DD, Floats
+from betahat._core.dd import DD, Floats, rounded
 from betahat._core.dummies import Dummies
 from betahat._core.graphs import loops
 
@@ -31,20 +31,23 @@ class ReducedSystem:
 
     def __init__(self, dummies: Dummies, uneven: bool) -> None:
         """With `uneven` weights, float64 would lose the light rows beside the heavy ones."""
-        self._dummies, self._uneven, self._is_hard = dummies, uneven, uneven
+        self._dummies, self._uneven = dummies, uneven
+        self.is_hard = False  # whether the diagonal has failed
 
     def solve(self, wanted: Floats, squares: Floats) -> Floats:
         """`squares` sets each column's scale for errors."""
         dummies, allowed = self._dummies, TOLERANCE**2 * squares
-        state = np.zeros(wanted.shape), wanted.copy(), allowed
-        if not self._is_hard:
+        x, exact = np.zeros(wanted.shape), self._uneven
+        iterate = partial(_iterate, x, wanted.copy(), allowed, exact)
+        if not self.is_hard:
             # The factorisation may need Numba, so small jobs give the diagonal longer.
-            trial, diagonal = 60 if dummies.compiled else 1000, dummies.rest_totals[:, None]
-            by_diagonal = (lambda x: dummies.sweep(x)[1], lambda residual: residual / diagonal)
-            self._is_hard = not _iterate(*by_diagonal, *state, trial, hasty=dummies.compiled)
-        if self._is_hard and not _iterate(self._times, self._by_factors, *state, MOST_ITERATIONS):
+            hasty = dummies.compiled or exact
+            if iterate(self._times(dummies), self._by_diagonal, 60 if hasty else 1000, hasty):
+                return x
+            self.is_hard = True
+        if not iterate(self._times(self._movers), self._by_factors, MOST_ITERATIONS):
             raise NotConvergedError
-        return state[0]
+        return x
 
     @cached_property
     def _movers(self) -> Dummies:
@@ -54,8 +57,11 @@ class ReducedSystem:
     def _pair_solvers(self) -> list[Operator]:
         return [self._pair_solver(f) for f in range(1, len(self._dummies.sizes))]
 
-    def _times(self, x: Floats) -> Floats:
-        return self._movers.sweep(DD(x))[1].hi if self._uneven else self._movers.sweep(x)[1]
+    def _times(self, dummies: Dummies) -> Operator:
+        return lambda x: rounded(dummies.sweep(DD(x) if self._uneven else x)[1])
+
+    def _by_diagonal(self, residual: Floats) -> Floats:
+        return residual / self._dummies.rest_totals[:, None]
 
     def _by_factors(self, residual: Floats) -> Floats:
         parts = zip(self._pair_solvers, np.split(residual, self._movers.starts[1:-1]), strict=True)
@@ -88,21 +94,23 @@ class ReducedSystem:
 
 
 def _iterate(
-    times: Operator,
-    precondition: Operator,
     x: Floats,
     residual: Floats,
     allowed: Floats,
+    exact: bool,
+    times: Operator,
+    precondition: Operator,
     most: int,
     hasty: bool = False,
 ) -> bool:
     """Conjugate gradients for all columns at once, in place; whether they converged.
 
-    If `hasty`, give up as soon as the early rate shows that `most` steps will not do.
+    If `hasty`, give up as soon as the early rate shows that `most` steps will not do. `exact`
+    says that `times` rounds only its result.
     """
     direction, previous = np.zeros_like(x), np.ones(len(allowed))
     active, gains = np.ones(len(allowed), bool), list[Floats]()
-    least = np.full(len(allowed), np.inf)
+    least, reach = np.full(len(allowed), np.inf), np.zeros(len(allowed))
     for done in range(most):
         step = precondition(residual)
         size = np.einsum("ij,ij->j", residual, step)
@@ -118,8 +126,8 @@ def _iterate(
         if done == _WINDOW // 2:
             early = size
         elif hasty and done == _WINDOW + 4:
-            forecast = size * (size / early) ** (most / _WINDOW)
-            if (forecast > allowed)[active].any():
+            rate = np.minimum(size[active] / early[active], 1)
+            if (size[active] * rate ** (most / _WINDOW) > allowed[active]).any():
                 return False
         direction = (step + direction * (size / previous)) * active
         image = times(direction)
@@ -127,6 +135,9 @@ def _iterate(
         length = np.divide(size, curvature, out=np.zeros_like(size), where=curvature > 0)
         x += length * direction
         residual -= length * image
+        # The step's squared size sets that floor; weak links make it far exceed the residual's.
+        reach = (size + reach * (size / previous) ** 2) * active
+        allowed = np.maximum(allowed, 1e-29 * (size if exact else length**2 * reach))
         previous = np.where(active, size, 1)
         gains.append(length * size)
     return False

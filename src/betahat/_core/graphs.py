@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from betahat._core.dd import bands
 
 # Rounding in the sums on either side of a weaker link would swamp what the link itself says.
-WEAKEST_LINK = 1e-24
+_WEAKEST_LINK = 1e-24
 
 
 def loops(compiled: bool) -> Any:
@@ -115,7 +115,7 @@ def sparse_factor(
                 weight[edge] = summed[a] * heavier / pivots[node]
             summed[a] = 0.0
             masses[a] += shares[start + i] * masses[node]
-        if pivots[node] < WEAKEST_LINK * masses[node]:
+        if pivots[node] < _WEAKEST_LINK * masses[node]:
             pivots[node] = 0.0
     return starts, others, shares, pivots
 

@@ -182,7 +182,7 @@ class Buckets(NamedTuple):
         for own, start in zip(new_codes[2:], starts[1:], strict=False):
             own += start
         # Each task has its own sums for the rest, which must be few beside its rows.
-        count = 1 << min(3, (rows // max(1 << 18, 16 * starts[-1]) >> 1).bit_length())
+        count = 1 << min(3, (rows // max(1 << 17, 16 * starts[-1]) >> 1).bit_length())
         cuts = np.searchsorted(bounds[:, 0], np.arange(count) * rows / count)
         tasks = [bounds[a : b + 1] for a, b in pairwise([*cuts, len(bounds)])]
         return Buckets(tasks, new_codes, new_weights, np.array([totals.hi, totals.lo]), 1 << shift)

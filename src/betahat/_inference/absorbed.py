@@ -18,6 +18,7 @@ from betahat._core.dd import DD, Floats, bands
 from betahat._core.dummies import Dummies
 from betahat._core.gradients import MOST_ITERATIONS, NotConvergedError
 from betahat._core.moments import Moments
+from betahat._core.solver import SMALLEST_SHARE
 from betahat._design.absorbing import (
     AbsorbedTally,
     EffectSums,
@@ -187,7 +188,7 @@ def _solve(design: Design, state: AbsorbedTally, compiled: bool) -> Model:
         )
     df, components = _connections(rows, counts, dropped)
     uneven = _unevenness(rows, coding)
-    if uneven.ratio * tally.rows * graphs.WEAKEST_LINK > 1:
+    if uneven.ratio * tally.rows * SMALLEST_SHARE > 1:
         tally = tally._replace(notes=(*tally.notes, _LIGHT_LINKS))
     # Singletons stay in the projection: their own effects fit them, so they change nothing else.
     within, means, cancels = _project(effects, rows, coding, moments, uneven, compiled)
