@@ -164,6 +164,17 @@ def test_weights_too_uneven_to_resolve_are_refused(kind, span):
         bh.ols("y ~ x | a + b", unevenly_weighted(kind, span), weights="w")
 
 
+@pytest.mark.parametrize("unit", [1e-60, 1, 1e45])
+@pytest.mark.parametrize("kind", ["spread", "light links"])
+def test_uneven_weights_allow_redundant_columns_in_any_unit(kind, unit):
+    data = unevenly_weighted(kind, 1e14)
+    want = bh.ols("y ~ x | a + b", data, weights="w")
+    data[["x", "y", "w"]] *= unit
+    data = data.assign(constant=0.1, fixed=data.a / 7 + 100, twin=data.x / 3)
+    fit = bh.ols("y ~ constant + x + fixed + twin | a + b", data, weights="w")
+    assert_allclose(fit.coef, [np.nan, want.coef["x"], np.nan, np.nan], rtol=1e-12)
+
+
 def test_negligible_links_leave_the_slope_alone_and_are_noted():
     data = unevenly_weighted("light links", 1e40)
     fit, want = (bh.ols("y ~ x | a + b", d, weights="w") for d in (data, data[3:]))

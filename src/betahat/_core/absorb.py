@@ -66,7 +66,7 @@ def project_on_several(
     for left in reversed(range(_MOST_ROUNDS + 1)):
         first, fitted = dummies.sweep(effects, first_sums)
         gaps, reach = (rest_sums - fitted).hi, dummies.rest_totals @ effects.hi**2
-        size = (1 / dummies.rest_totals) @ gaps**2
+        size = np.einsum("ij,ij->j", gaps, gaps / dummies.rest_totals[:, None])
         unmet = size > np.maximum(wanted_size, 1e-60 * reach)
         if not left or not unmet.any():
             break
@@ -79,17 +79,18 @@ def project_on_several(
         # The squares still to be explained are the gaps times the errors in the effects. Those
         # are at most the gaps over the least weight, and not far beyond the values themselves.
         hidden = np.minimum(size * uneven.ratio, np.abs(gaps).sum(axis=0) * uneven.largest)
-        _require_resolved(within.hi, squares, hidden, uneven.ratio)
+        _require_resolved(within.hi, moments, hidden, uneven.ratio)
     cancels = (reach > 1e4 * squares).any()
     return Projected(within, _by_factor(dummies, first, effects), bool(cancels))
 
 
-def _require_resolved(within: Floats, squares: Floats, hidden: Floats, ratio: float) -> None:
-    left, resolution = within.diagonal(), SMALLEST_SHARE * squares
-    vanishes = left <= resolution
-    # Such a column will count as explained by the effects, though it may vary in the light rows.
-    too_light = vanishes & (np.maximum(left, 1e-30 * squares) * ratio > 1e-6 * squares)
-    if too_light.any() or not exceeds(within, np.where(vanishes, 0, 1e13 * hidden - resolution)):
+def _require_resolved(within: Floats, moments: Moments, hidden: Floats, ratio: float) -> None:
+    left, squares = within.diagonal(), moments.cross.hi.diagonal()
+    varies, resolution = squares > 1e-46 * moments.squares(), SMALLEST_SHARE * squares
+    stays = varies & (left > resolution)
+    # The others will count as explained by the effects, though they may vary in the light rows.
+    too_light = varies & ~stays & (np.maximum(left, 1e-30 * squares) * ratio > 1e-6 * squares)
+    if too_light.any() or not exceeds(within, stays * (1e13 * hidden - resolution)):
         raise NotConvergedError
 
 
