@@ -144,6 +144,24 @@ def _alike(lengths: Indices, padding: int) -> Iterator[Indices]:
         arms = arms[taken:]
 
 
+def _sum_arms(
+    table: RowTable, order: Indices, pivots: Indices, lengths: Indices, exact: bool
+) -> tuple[Any, Indices]:
+    """The prefixes of the arms behind and then ahead of the pivots, and where each arm's begin."""
+    size, teams, places, at = entries(table.width), len(pivots), np.empty_like(lengths), 0
+    sets = [(arms, int(lengths[arms[0]])) for arms in _alike(lengths, _PADDING // size)]
+    prefixes = _empty((size, sum(len(arms) * length for arms, length in sets)), exact)
+    for arms, length in sets:
+        steps, end = np.arange(length), at + len(arms) * length
+        moves = np.where((arms < teams)[:, None], np.minimum(1 - steps, 0), steps)
+        rows = order.take(pivots[arms % teams, None] + moves, mode="clip")
+        cells = table.cells.take(rows, axis=0).transpose(2, 0, 1).copy()
+        room = _each(methodcaller("reshape", size, len(arms), length), prefixes[:, at:end])
+        _prefixes(cells, table.width, room)
+        places[arms], at = np.arange(at, end, length), end
+    return prefixes, places
+
+
 def sum_windows(
     table: RowTable, order: Indices, starts: Indices, stops: Indices, exact: bool
 ) -> tuple[DD, Floats]:
@@ -153,26 +171,13 @@ def sum_windows(
     from the pivot, merged with a prefix of the arm that follows it.
     """
     width, leaders = table.width, team_leaders(starts, stops)
-    teams, pivots = len(leaders), stops[leaders] - 1
-    members = np.append(leaders[1:], len(stops)) - leaders
+    pivots, members = stops[leaders] - 1, np.append(leaders[1:], len(stops)) - leaders
     after = (pivots + 1).repeat(members)
     reaches = np.array([after - starts, stops - after])
     lengths = 1 + np.maximum.reduceat(reaches, leaders, axis=1).ravel()
-    sets = [(arms, int(lengths[arms[0]])) for arms in _alike(lengths, _PADDING // entries(width))]
-
-    places, at = np.empty_like(lengths), 0
-    prefixes = _empty((entries(width), sum(len(arms) * length for arms, length in sets)), exact)
-    for arms, length in sets:
-        steps, end = np.arange(length), at + len(arms) * length
-        moves = np.where((arms < teams)[:, None], np.minimum(1 - steps, 0), steps)
-        rows = order.take(pivots[arms % teams, None] + moves, mode="clip")
-        cells = table.cells.take(rows, axis=0).transpose(2, 0, 1).copy()
-        shape = entries(width), len(arms), length
-        _prefixes(cells, width, _each(methodcaller("reshape", shape), prefixes[:, at:end]))
-        places[arms], at = np.arange(at, end, length), end
-
-    slots = places.reshape(2, teams).repeat(members, axis=1) + reaches
-    behind, ahead = (_each(methodcaller("take", own, axis=1), prefixes) for own in slots)
+    prefixes, places = _sum_arms(table, order, pivots, lengths, exact)
+    slots = places.reshape(2, -1).repeat(members, axis=1) + reaches
+    behind, ahead = [_each(methodcaller("take", own, axis=1), prefixes) for own in slots]
     moments = merged(behind, ahead, width)
     rough = rounded(moments)
     centred, offsets = rough[cross_entries(width).diagonal()], rough[MEAN : MEAN + width]
