@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from exact import digits, exact_fit
 
-from betahat._core import batch_moments as batches
-from betahat._core.batch_figures import Plan
-from betahat._core.batch_solver import predict_rows, solve_batch
-from betahat._core.batch_sums import window_moments
+from betahat._core.batch import moments as batches
+from betahat._core.batch.figures import Plan
+from betahat._core.batch.solver import predict_rows, solve_batch
+from betahat._core.batch.sums import window_moments
 from betahat._core.dd import DD
 from betahat._core.solver import Noise, solve
 

@@ -3,8 +3,8 @@ import pytest
 from exact import assert_promise, exact_fit, fractions
 
 import betahat as bh
-from betahat._core.batch_moments import Weighted, one_fit
-from betahat._core.batch_sums import group_moments
+from betahat._core.batch.moments import Weighted, one_fit
+from betahat._core.batch.sums import group_moments
 from betahat._core.dd import DD
 
 

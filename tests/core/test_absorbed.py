@@ -13,9 +13,9 @@ from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import splu
 
 import betahat as bh
-from betahat._core import gradients, graphs
+from betahat._core.absorbing import gradients, graphs
+from betahat._core.absorbing.dummies import Dummies
 from betahat._core.dd import DD
-from betahat._core.dummies import Dummies
 
 
 def panel(seed, n=150, islands=1):

@@ -38,6 +38,10 @@ def two_product(a: Any, b: Any) -> tuple[Any, Any]:
     return product, ((a1 * b1 - product) + a1 * b2 + a2 * b1) + a2 * b2
 
 
+# Until it has freed a block this large, glibc hands back the memory of temporaries as they go, and
+# the page faults nearly double the time of extended arithmetic. The block is never touched.
+np.empty(1 << 20)
+
 _CACHED = 1 << 14  # numbers; the temporaries of arithmetic on this many stay in cache
 
 

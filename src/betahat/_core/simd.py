@@ -39,8 +39,8 @@ register_model(_VectorType)(lambda manager, kind: models.PrimitiveModel(manager,
 
 
 def _checksum(folder: Path) -> str:
-    """Of the source files in a folder."""
-    sources = sorted(folder.glob("[a-z]*.py"))
+    """Of the source files in a folder and below it."""
+    sources = sorted(folder.rglob("[a-z]*.py"))
     return f"{zlib.crc32(b''.join(path.read_bytes() for path in sources)):08x}"
 
 

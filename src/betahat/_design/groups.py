@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat._core import batch_moments as batches
-from betahat._core.batch_moments import Indices
-from betahat._core.batch_sums import code_sizes, group_moments
+from betahat._core.batch import moments as batches
+from betahat._core.batch.moments import Indices
+from betahat._core.batch.sums import code_sizes, group_moments
 from betahat._core.columns import Codes, Mask
 from betahat._core.dd import Floats
 from betahat._core.levels import INDICATOR, LevelKey, LevelSums

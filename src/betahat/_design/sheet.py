@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from betahat import _limits
-from betahat._core.batch_moments import RowTable, Weighted
+from betahat._core.batch.moments import RowTable, Weighted
 from betahat._core.columns import Codes, Column, Mask
 from betahat._core.dd import DD, Floats, rounded
 from betahat._core.levels import INDICATOR, Block, LevelKey, LevelSums

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from betahat._core.batch_moments import Indices
+from betahat._core.batch.moments import Indices
 from betahat._design.keys import Keys
 from betahat._sources.chunk import Chunk, ColumnType, Part, Request, Rows, Source
 

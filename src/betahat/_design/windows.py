@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from betahat._core.batch_moments import Indices, sorted_by_code
+from betahat._core.batch.moments import Indices, sorted_by_code
 from betahat._core.columns import Codes, Mask
 from betahat._core.dd import Floats
 from betahat._errors import BetahatError, count

@@ -11,12 +11,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from betahat._core import graphs
-from betahat._core.absorb import UNEVEN, Projected, Unevenness, project_on_one, project_on_several
+from betahat._core.absorbing import graphs
+from betahat._core.absorbing.dummies import Dummies
+from betahat._core.absorbing.gradients import MOST_ITERATIONS, NotConvergedError
+from betahat._core.absorbing.projecting import (
+    UNEVEN,
+    Projected,
+    Unevenness,
+    project_on_one,
+    project_on_several,
+)
 from betahat._core.columns import Columns, Mask, kernels
 from betahat._core.dd import DD, Floats, bands
-from betahat._core.dummies import Dummies
-from betahat._core.gradients import MOST_ITERATIONS, NotConvergedError
 from betahat._core.moments import Moments
 from betahat._core.solver import SMALLEST_SHARE
 from betahat._design.absorbing import (

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from betahat._core.batch_figures import Figures, Plan
+from betahat._core.batch.figures import Figures, Plan
 from betahat._core.columns import Mask
 from betahat._core.dd import Floats, bands
 from betahat._design.baselines import Baselines

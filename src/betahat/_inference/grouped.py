@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat._core import batch_moments as batches
-from betahat._core.batch_figures import Figures
-from betahat._core.batch_moments import Indices
-from betahat._core.batch_solver import predict_rows, solve_batch
+from betahat._core.batch import moments as batches
+from betahat._core.batch.figures import Figures
+from betahat._core.batch.moments import Indices
+from betahat._core.batch.solver import predict_rows, solve_batch
 from betahat._core.columns import Mask
 from betahat._core.dd import Floats, bands
 from betahat._design.baselines import Baselines

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from betahat._core import batch_moments
-from betahat._core.batch_moments import COUNT, MEAN, WEIGHT, Indices, Weighted
-from betahat._core.batch_sums import group_moments
+from betahat._core.batch import moments as batches
+from betahat._core.batch.moments import COUNT, MEAN, WEIGHT, Indices, Weighted
+from betahat._core.batch.sums import group_moments
 from betahat._core.columns import Column, Mask
 from betahat._core.dd import DD, Floats, rounded
 from betahat._core.moments import Moments
@@ -145,7 +145,7 @@ class Stacked(NamedTuple):
 
     def merge(self, other: Stacked, places: Indices, design: Design, lacks: Mask) -> Stacked:
         batch, accounts = (lengthened(array, len(lacks)) for array in self)
-        batch_moments.merge_into(batch, places, other.batch)
+        batches.merge_into(batch, places, other.batch)
         accounts[places] += other.accounts
         return Stacked(batch, accounts)
 
@@ -162,7 +162,7 @@ class Stacked(NamedTuple):
         part = pooled(
             stacked(weight, np.array(WEIGHT)),
             stacked(mean[columns], MEAN + columns),
-            stacked(cross[square], batch_moments.cross_entries(width)[square]),
+            stacked(cross[square], batches.cross_entries(width)[square]),
         )
         whole = Moments.empty(width)._replace(weight=part.weight)
         whole.mean[columns], whole.cross[square] = part.mean, part.cross

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat._core.batch_moments import Indices
+from betahat._core.batch.moments import Indices
 from betahat._core.columns import Mask
 from betahat._design.design import Design
 from betahat._design.rows import Omitted, Rows

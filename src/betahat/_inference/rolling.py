@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from betahat._core import batch_moments as batches
-from betahat._core.batch_moments import Indices, RowTable
+from betahat._core.batch import moments as batches
+from betahat._core.batch.moments import Indices, RowTable
 from betahat._core.columns import Codes, Mask
 from betahat._core.dd import DD, Floats
 from betahat._design.baselines import Baselines

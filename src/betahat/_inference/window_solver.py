@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from betahat._core import batch_moments as batches
-from betahat._core.batch_figures import NOBS, RANK, Figures, Plan
-from betahat._core.batch_moments import COUNT, MEAN, Indices, RowTable, Weighted
-from betahat._core.batch_solver import predict_rows, solve_batch
-from betahat._core.batch_sums import window_moments
+from betahat._core.batch import moments as batches
+from betahat._core.batch.figures import NOBS, RANK, Figures, Plan
+from betahat._core.batch.moments import COUNT, MEAN, Indices, RowTable, Weighted
+from betahat._core.batch.solver import predict_rows, solve_batch
+from betahat._core.batch.sums import window_moments
 from betahat._core.columns import Mask
 from betahat._core.dd import DD, Floats
 from betahat._design.baselines import Baselines

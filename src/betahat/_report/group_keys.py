@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from betahat._core.batch_moments import Indices
+from betahat._core.batch.moments import Indices
 from betahat._sources.chunk import ColumnType, Labels
 from betahat._sources.numpy_columns import spell
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from betahat._core.batch_moments import Indices
+from betahat._core.batch.moments import Indices
 from betahat._core.dd import Floats
 from betahat._design.groups import group_codes
 from betahat._errors import BetahatError, listing, suggestion

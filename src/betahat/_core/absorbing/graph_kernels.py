@@ -1,6 +1,6 @@
 """The loops of `graphs`, compiled."""
 
-from betahat._core import graphs
+from betahat._core.absorbing import graphs
 from betahat._core.simd import kernel
 
 peel_singletons = kernel(graphs.peel_singletons)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from betahat._core.batch_moments import COUNT, MEAN, WEIGHT, Indices
+from betahat._core.batch.moments import COUNT, MEAN, WEIGHT, Indices
 from betahat._core.dd import Floats
 from betahat._core.packing import aligned_zeros
 from betahat._core.simd import LANES, dd_add, dd_multiply, helper, kernel, load, splat, store

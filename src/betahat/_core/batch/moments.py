@@ -118,7 +118,7 @@ def merge_into(batch: Floats, places: Indices, other: Floats) -> None:
     """Merge each fit of `other` into its own place in `batch`."""
     width = width_of(batch)
     if other.size >= 1 << 19:
-        from betahat._core.batch_records import merge_at
+        from betahat._core.batch.records import merge_at
 
         merge_at(batch, places, other, width)
     else:

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from betahat._core.batch_moments import COUNT, Indices, Weighted, entries
-from betahat._core.batch_pieces import EXACT_ROWS, ROUGH_ROWS, Form, sum_piece, workspace
-from betahat._core.batch_records import FREE, merge, scratch, sizes, transfer
+from betahat._core.batch.moments import COUNT, Indices, Weighted, entries
+from betahat._core.batch.pieces import EXACT_ROWS, ROUGH_ROWS, Form, sum_piece, workspace
+from betahat._core.batch.records import FREE, merge, scratch, sizes, transfer
 from betahat._core.columns import Codes, Columns
 from betahat._core.dd import DD, Floats
 from betahat._core.numpy_kernels import SMALLEST_EIGENVALUE  # a group of a large job may be small

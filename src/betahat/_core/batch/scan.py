@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from betahat._core.batch_moments import COUNT, MEAN, WEIGHT, Indices, RowTable, entries
-from betahat._core.batch_records import FREE, ROW, clear, merge, scratch, sizes, transfer
+from betahat._core.batch.moments import COUNT, MEAN, WEIGHT, Indices, RowTable, entries
+from betahat._core.batch.records import FREE, ROW, clear, merge, scratch, sizes, transfer
 from betahat._core.dd import Floats
 from betahat._core.simd import LANES, helper, kernel, load, prefetch, splat, store
 

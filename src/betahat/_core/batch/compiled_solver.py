@@ -7,10 +7,10 @@ import numpy as np
 from llvmlite import ir
 from numba.extending import intrinsic, overload, register_jitable
 
-from betahat._core import batch_lanes as lanes
-from betahat._core.batch_elimination import STEPS, get_pair, scratch, solve_lanes
-from betahat._core.batch_figures import FIRST, Figures, Plan
-from betahat._core.batch_moments import MEAN, Indices, RowTable
+from betahat._core.batch import lanes
+from betahat._core.batch.elimination import STEPS, get_pair, scratch, solve_lanes
+from betahat._core.batch.figures import FIRST, Figures, Plan
+from betahat._core.batch.moments import MEAN, Indices, RowTable
 from betahat._core.dd import DD, Floats
 from betahat._core.simd import LANES, dd_add, dd_multiply, kernel, load, splat, store
 

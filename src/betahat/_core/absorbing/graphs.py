@@ -17,7 +17,7 @@ _WEAKEST_LINK = 1e-24
 
 def loops(compiled: bool) -> Any:
     if compiled:
-        from betahat._core import graph_kernels
+        from betahat._core.absorbing import graph_kernels
 
         return graph_kernels
     return sys.modules[__name__]

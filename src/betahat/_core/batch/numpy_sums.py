@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from betahat._core.batch_moments import (
+from betahat._core.batch.moments import (
     COUNT,
     MEAN,
     WEIGHT,

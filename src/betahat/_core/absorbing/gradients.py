@@ -11,9 +11,9 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from betahat._core.absorbing.dummies import Dummies
+from betahat._core.absorbing.graphs import loops
 from betahat._core.dd import DD, Floats, rounded
-from betahat._core.dummies import Dummies
-from betahat._core.graphs import loops
 
 TOLERANCE = 1e-12  # of the error left in a column, relative to its spread
 MOST_ITERATIONS = 20_000

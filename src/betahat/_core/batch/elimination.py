@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from betahat._core.batch_figures import FIRST, NOBS, RANK, Plan
-from betahat._core.batch_lanes import (
+from betahat._core.batch.figures import FIRST, NOBS, RANK, Plan
+from betahat._core.batch.lanes import (
     add_multiple,
     constant,
     get,
@@ -22,7 +22,7 @@ from betahat._core.batch_lanes import (
     root,
     times,
 )
-from betahat._core.batch_moments import COUNT, MEAN, WEIGHT
+from betahat._core.batch.moments import COUNT, MEAN, WEIGHT
 from betahat._core.dd import Floats
 from betahat._core.solver import EXACT_FIT_SHARE, SMALLEST_SHARE
 

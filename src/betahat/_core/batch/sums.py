@@ -11,8 +11,8 @@ from functools import partial
 
 import numpy as np
 
-from betahat._core import batch_numpy
-from betahat._core.batch_moments import (
+from betahat._core.batch import numpy_sums
+from betahat._core.batch.moments import (
     COUNT,
     MEAN,
     WEIGHT,
@@ -75,7 +75,7 @@ def _checked(
 def code_sizes(codes: Codes, count: int, compiled: bool) -> Indices:
     """The number of rows that have each code; -1 is none."""
     if compiled:
-        from betahat._core.batch_buckets import count_codes
+        from betahat._core.batch.buckets import count_codes
 
         return count_codes(codes, count)
     return np.bincount(codes + 1, minlength=count + 1)[1:]
@@ -89,7 +89,7 @@ def group_moments(
     Ask for `exact` if the check would fail, as it does on the indicators of a factor.
     """
     if compiled:
-        from betahat._core.batch_buckets import sum_groups
+        from betahat._core.batch.buckets import sum_groups
 
         return sum_groups(rows, codes, count, exact)
     order, edges = sorted_by_code(np.where(rows.skip, -1, codes), count)
@@ -100,7 +100,7 @@ def group_moments(
         members = order[edges[first] : edges[end]]
         if len(fits) < end - first:
             members = members[np.isin(np.arange(first, end), fits).repeat(sizes[first:end])]
-        return batch_numpy.sum_groups(rows, members, own, exact)
+        return numpy_sums.sum_groups(rows, members, own, exact)
 
     cut = partial(_bands, sizes=sizes, stops=edges[1:], step=max(2 * _BAND // width, 4096))
     return _checked(sum_fits, cut, sizes, width, exact)
@@ -120,7 +120,7 @@ def window_moments(
     counts fewer rows than its `least`, only that count need be right.
     """
     if compiled:
-        from betahat._core.batch_scan import Scan
+        from betahat._core.batch.scan import Scan
 
         scan = Scan(table, order, int((stops - starts).max()))
         for at in range(0, len(starts), step := max((1 << 17) // entries(table.width), 16)):
@@ -132,7 +132,7 @@ def window_moments(
         order, starts, stops = order[used], before[starts], before[stops]
 
     def sum_fits(fits: Indices, exact: bool) -> tuple[DD, Floats]:
-        return batch_numpy.sum_windows(table, order, starts[fits], stops[fits], exact)
+        return numpy_sums.sum_windows(table, order, starts[fits], stops[fits], exact)
 
     sizes = stops - starts  # each band sums one window afresh, so it should be no shorter
     step = max(_BAND // entries(table.width), int(sizes.max()), 256)

@@ -68,7 +68,7 @@ class Dummies:
 
     @cached_property
     def _buckets(self) -> Any:
-        from betahat._core.sweep_kernels import Buckets
+        from betahat._core.absorbing.sweep_kernels import Buckets
 
         return Buckets.of(self.codes, self.starts, self.weights, self.totals[0], self.parallel_map)
 

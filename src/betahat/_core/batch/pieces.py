@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat._core.batch_records import sizes
+from betahat._core.batch.records import sizes
 from betahat._core.dd import Floats
 from betahat._core.packing import aligned_zeros
 from betahat._core.simd import (

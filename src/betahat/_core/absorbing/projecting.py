@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from betahat._core.absorbing.dummies import Dummies
+from betahat._core.absorbing.gradients import NotConvergedError, ReducedSystem
 from betahat._core.dd import DD, Floats
-from betahat._core.dummies import Dummies
-from betahat._core.gradients import NotConvergedError, ReducedSystem
 from betahat._core.moments import Moments
 from betahat._core.solver import SMALLEST_SHARE
 from betahat._core.summary import exceeds

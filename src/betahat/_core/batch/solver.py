@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from betahat._core.batch_elimination import scratch, solve_lanes
-from betahat._core.batch_figures import FIRST, NOBS, RANK, Figures, Plan
-from betahat._core.batch_moments import COUNT, MEAN, WEIGHT, Indices, RowTable, cross_entries
+from betahat._core.batch.elimination import scratch, solve_lanes
+from betahat._core.batch.figures import FIRST, NOBS, RANK, Figures, Plan
+from betahat._core.batch.moments import COUNT, MEAN, WEIGHT, Indices, RowTable, cross_entries
 from betahat._core.columns import Mask
 from betahat._core.dd import DD, Floats, bands, two_product, two_sum
 from betahat._core.solver import SAFE_BLUR, least_share
@@ -80,7 +80,7 @@ def solve_batch(
     """
     slots, q = plan.shown + plan.m * plan.k, plan.p + plan.m
     if compiled or (len(batch) + 10) * q**3 >= 1 << 23:
-        from betahat._core.batch_compiled import solve_all
+        from betahat._core.batch.compiled_solver import solve_all
 
         return Figures(solve_all(batch, plan, slots), plan)
     moments, out = DD(*batch.T), np.empty((slots, len(batch)))
@@ -102,7 +102,7 @@ def predict_rows(
     """Responses x rows: each of `rows` by its own one of `fits`. A dropped column counts as 0."""
     plan = figures.plan
     if compiled:
-        from betahat._core.batch_compiled import predict_all
+        from betahat._core.batch.compiled_solver import predict_all
 
         return predict_all(figures, fits, table, rows)
     lows = figures.rows[:, plan.shown :].reshape(len(figures.rows), plan.m, plan.k)

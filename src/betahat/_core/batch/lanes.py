@@ -1,6 +1,6 @@
 """The steps that the batch solver is written in. A value holds one number for each of many fits.
 
-Here it is a NumPy array; `batch_compiled` gives each step a meaning for vectors too. A pair is a
+Here it is a NumPy array; `compiled_solver` gives each step a meaning for vectors too. A pair is a
 double-double, and takes two neighbouring slots of an array of slots x lanes.
 """
 

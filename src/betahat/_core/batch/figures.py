@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat._core.batch_moments import Indices
+from betahat._core.batch.moments import Indices
 from betahat._core.columns import Mask
 from betahat._core.dd import Floats
 from betahat._core.solver import ROUNDINGS, SMALLEST_SHARE, Noise

@@ -1,0 +1,1 @@
+"""Absorbed effects: projecting columns onto dummies that are never formed."""
