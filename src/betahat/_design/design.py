@@ -183,13 +183,13 @@ class Design:
         """What fitting reads."""
         responses = (Node("group", None, (y,)) for y in self.formula.responses)  # never factors
         nodes = (*responses, *self.variables, *self.formula.offsets)
-        numbers, labels, _ = self.needs(nodes, (self.weights, self.freq))
-        return Request(numbers, tuple(dict.fromkeys(chain(labels, self.required, *self.absorbed))))
+        needed = self.needs(nodes, (self.weights, self.freq))
+        return needed.plus(labels=chain(self.required, *self.absorbed))
 
     @cached_property
     def prediction_request(self) -> Request:
-        numbers, labels, _ = self.needs((*self.variables, *self.formula.offsets))
-        return Request(numbers, tuple(dict.fromkeys(chain(labels, *self.absorbed))))
+        needed = self.needs((*self.variables, *self.formula.offsets))
+        return needed.plus(labels=chain(*self.absorbed))
 
     @cached_property
     def _reads_views(self) -> bool:

@@ -146,7 +146,7 @@ class GroupedModel(NamedTuple):
         design, names = self.estimates.design, self.estimates.responses
         require_columns(source, design.required)
         request = design.prediction_request
-        request = request._replace(labels=tuple(dict.fromkeys(request.labels + design.required)))
+        request = request.plus(labels=design.required)
         request = design.sized(request, source, outputs=len(self.estimates.names))
         return row_outputs(source, request, self._applier(source, slice(None)).predict, names)
 

@@ -122,7 +122,7 @@ def interval_predictor(
         weights = design.weights if design.weights and design.weights in source.names else average
     if isinstance(weights, str):
         require_columns(source, [weights])
-        request = request._replace(numbers=tuple(dict.fromkeys((*request.numbers, weights))))
+        request = request.plus(numbers=[weights])
     elif not isinstance(weights, Real) or not 0 < float(weights) < inf:
         raise BetahatError("weights= is a positive number, or names a column of the new data.")
     leverage = Leverage.of(model)

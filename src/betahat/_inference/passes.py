@@ -88,7 +88,7 @@ def _plan(
     design, request = model.design, model.design.request
     if labels:
         require_columns(source, labels)
-        request = request._replace(labels=tuple(dict.fromkeys((*request.labels, *labels))))
+        request = request.plus(labels=labels)
     projections = Joint.of(model.residualiser, *beside)
     visit = _Visit(design, projections, design.is_large(source), function)
     return sized_for(design, request, source, width + len(model.responses)), visit

@@ -56,7 +56,7 @@ def _request(design: Design, on: str | None) -> Request:
     request = design.request
     if on is None or on in request.numbers:
         return request
-    return request._replace(numbers=(*request.numbers, on))
+    return request.plus(numbers=[on])
 
 
 def _read(design: Design, on: str | None, chunk: Chunk) -> tuple[_Piece]:

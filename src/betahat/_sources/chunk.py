@@ -1,7 +1,7 @@
 """What every source offers: typed columns, a chunk of rows at a time."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -37,6 +37,11 @@ class Request(NamedTuple):
     numbers: tuple[str, ...]
     labels: tuple[str, ...] = ()
     rows: int = 1 << 18  # the most rows in a chunk
+
+    def plus(self, numbers: Iterable[str] = (), labels: Iterable[str] = ()) -> "Request":
+        """With further columns, unless it has them already."""
+        both = (*self.numbers, *numbers), (*self.labels, *labels)
+        return Request(tuple(dict.fromkeys(both[0])), tuple(dict.fromkeys(both[1])), self.rows)
 
 
 def level_name(value: object) -> str:
