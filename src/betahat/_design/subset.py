@@ -41,8 +41,7 @@ class Subset(Source):
         return self.whole.column_type(name)
 
     def _chosen(self, request: Request) -> Iterator[tuple[Chunk, Indices]]:
-        labels = tuple(dict.fromkeys(request.labels + self.by))
-        for part in self.whole.parts(request._replace(labels=labels)):
+        for part in self.whole.parts(request.plus(labels=self.by)):
             chunk = part()
             yield chunk, np.flatnonzero(self.key.find([chunk.labels[n] for n in self.by]) == 0)
 

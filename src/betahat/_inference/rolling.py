@@ -53,10 +53,7 @@ class _Piece(NamedTuple):
 
 
 def _request(design: Design, on: str | None) -> Request:
-    request = design.request
-    if on is None or on in request.numbers:
-        return request
-    return request.plus(numbers=[on])
+    return design.request.plus(numbers=[] if on is None else [on])
 
 
 def _read(design: Design, on: str | None, chunk: Chunk) -> tuple[_Piece]:
