@@ -47,7 +47,7 @@ class Kernels(Protocol):
 
 @cache
 def kernels(compiled: bool) -> Kernels:
-    """Numba's kernels cost a third of a second to load, so small jobs get NumPy's."""
+    """Numba's kernels cost a quarter of a second to load, so small jobs get NumPy's."""
     if compiled:
         from betahat._core import compiled_kernels
 
