@@ -163,6 +163,16 @@ def test_sparse_sums_keep_their_digits_whatever_the_values(values, noise, weight
     assert_exact(LinearRegression().fit(sparse.csr_array(X), y, w), exact_fit(X, y, w))
 
 
+def test_roundings_of_repeating_sparse_values_do_not_pile_up():
+    X = np.zeros((12, 3))
+    X[:3, 0], X[:3, 1], X[3, 1], X[4:6, 2] = 1.7, 1.2, 1.2 * 0.2, 0.6
+    X = np.vstack([X, X])
+    y = X[:, 0] / X[:, 0].std() + np.repeat([0.15, -0.15], 12) + 0.3
+    exact, rows = exact_fit(X, y), np.tile(np.arange(24), 100_000)
+    model = LinearRegression().fit(sparse.csr_array(X)[rows], y[rows])
+    assert_exact(model, exact._replace(se=exact.se * np.sqrt((24 - 4) / (len(rows) - 4))))
+
+
 @pytest.mark.parametrize("value", [1e80, 1e-200])
 def test_a_sparse_column_out_of_range_is_refused(value):
     X, y, _ = sparse_problem()

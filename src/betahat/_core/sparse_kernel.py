@@ -15,6 +15,7 @@ from betahat._core.summary import LARGEST, SMALLEST, exceeds
 
 # Float64 sums join the extended totals after this many terms, before their roundings pile up.
 _RUN = 64
+_MIXER = 0x5851F42D4C957F2D  # its multiples pass for random
 _SMALLEST_EIGENVALUE = 5e-3
 _LARGEST, _SMALLEST = LARGEST**0.5, SMALLEST**0.5
 _LARGEST_WHOLE = 2.0**22  # a run's products of differences of such numbers sum exactly
@@ -35,9 +36,11 @@ def _survey(values: Any) -> tuple[int, int]:
 
 
 @helper
-def _bank(rough: Any, sums: Any, start: Any, stop: Any) -> None:
-    for cell in range(np.uint64(start), np.uint64(stop)):
-        sums[0, cell], error = two_sum(sums[0, cell], rough[cell])
+def _bank(rough: Any, sums: Any, line: int, factor: float) -> None:
+    """Move a line of the triangle, whose terms were multiplied by `factor`, to the totals."""
+    start, inverse = line * (line + 1) >> 1, 1 / factor
+    for cell in range(np.uint64(start), np.uint64(start + line + 1)):
+        sums[0, cell], error = two_sum(sums[0, cell], rough[cell] * inverse)
         sums[1, cell], rough[cell] = sums[1, cell] + error, 0.0
 
 
@@ -49,6 +52,7 @@ def _products(
     width, responses = len(shift) + 1, y.shape[1]
     rough, terms = np.zeros(1 if exact == _ALL else sums.shape[1]), np.zeros(width, np.intp)
     at, high, low = np.zeros(width, np.uint64), np.ones(width), np.zeros(width)
+    factors = np.ones(width)
     for row in range(len(y)):
         weight, first = weights[row] if len(weights) else 1.0, np.intp(bounds[row])
         stored = bounds[row + 1] - first
@@ -64,19 +68,23 @@ def _products(
             a, line = np.uint64(k + 1), np.uint64((column + 1) * (column + 2) >> 1)
             at[a], origin = column + 1, shift[np.uint64(column)]
             if exact == _NONE or (exact == _RESPONSES and k < stored):
-                high[a], low[a], left = value - origin, 0.0, (value - origin) * weight
+                high[a], low[a], factor = value - origin, 0.0, factors[at[a]]
+                left = (value - origin) * (weight * factor)
                 for b in range(np.uint64(k + 2)):
                     rough[line + at[b]] = fma(left, high[b], rough[line + at[b]])
                 terms[at[a]] += 1
                 if terms[at[a]] % _RUN == 0:
-                    _bank(rough, sums, line, line + at[a] + np.uint64(1))
+                    _bank(rough, sums, column + 1, factor)
+                    if exact == _NONE:  # or values that repeat would be rounded alike in every run
+                        factors[at[a]] = 1 + ((first + row + k) * _MIXER >> 11 & 2**52 - 1) / 2**52
                 continue
             high[a], low[a] = two_sum(value, -origin)
             left, left_low = dd_multiply(high[a], low[a], weight, 0.0)
             for b in range(np.uint64(k + 2)):
                 (product, error), to = dd_multiply(left, left_low, high[b], low[b]), line + at[b]
                 sums[0, to], sums[1, to] = dd_add(sums[0, to], sums[1, to], product, error)
-    _bank(rough, sums, 0, len(rough))
+    for j in range(1 if exact == _ALL else width):
+        _bank(rough, sums, j, factors[j])
 
 
 def sparse_moments(
