@@ -111,6 +111,21 @@ def test_huge_effects_cost_no_digits(effects):
     assert_promise(fit, exact._replace(coef=exact.coef[1:3], se=exact.se[1:3]))
 
 
+@pytest.mark.parametrize(("copies", "freq"), [(20_000, 1), (200, 10**6)])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_long_balanced_panel_of_repeating_values_keeps_its_digits(seed, copies, freq):
+    rng, row = np.random.default_rng(seed), np.arange(24)
+    a, c = row // 12, row // 2 % 2
+    x, z = rng.integers(0, 9, (2, 12)).repeat(2, axis=1) / 10 + [[1.1], [0.7]] * a + 0.3 * c
+    y = 3 * x + 1.8 * a + 0.7 * c + 0.2 * (-1.0) ** row
+    exact, rows = exact_fit(np.column_stack([x, z, a, c]), y), np.tile(row, copies)
+    data = {"x": x[rows], "z": z[rows], "y": y[rows], "c": c[rows], "a": np.arange(len(rows)) // 12}
+    data["f"] = np.full(len(rows), freq)
+    fit = bh.ols("y ~ x + z | a + c", data, freq="f" if freq > 1 else None)
+    se = exact.se[1:3] * np.sqrt((24 - 5) / fit.stats.df_resid)
+    assert_promise(fit, exact._replace(coef=exact.coef[1:3], se=se))
+
+
 def unevenly_weighted(kind, span, n=60):
     rng = np.random.default_rng(0)
     a, b, c = np.arange(n) % 6, rng.integers(0, 4, n), rng.integers(0, 2, n)

@@ -174,8 +174,10 @@ def _project(
     roots = None if rows.weights is None else np.sqrt(rows.weights)
     weights = None if roots is None else DD(roots) * roots  # rounded as they were for the sums
     dummies = Dummies([rows.codes[f] for f in order], weights, totals, compiled, ordered_map)
+    longest = max(*dummies.sizes, *(int(e.counts.max()) for e in effects))
+    drift = longest * float(effects[0].counts.sum()) ** 0.5
     try:
-        projected = project_on_several(dummies, sums, moments, uneven)
+        projected = project_on_several(dummies, sums, moments, uneven, drift)
     except NotConvergedError:
         raise _not_resolved(uneven) from None
     return projected._replace(effects=[projected.effects[f] for f in np.argsort(order)])

@@ -8,14 +8,16 @@ lightest row, the smaller the gaps must be before the effects can be trusted.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
 from itertools import pairwise
+from operator import add
 from typing import NamedTuple
 
 import numpy as np
 
 from betahat._core.absorbing.dummies import Dummies
 from betahat._core.absorbing.gradients import NotConvergedError, ReducedSystem
-from betahat._core.dd import DD, Floats
+from betahat._core.dd import DD, Floats, bands
 from betahat._core.moments import Moments
 from betahat._core.solver import SMALLEST_SHARE
 from betahat._core.summary import exceeds
@@ -44,8 +46,13 @@ def project_on_one(sums: DD, totals: DD, moments: Moments) -> Projected:
 
 
 def project_on_several(
-    dummies: Dummies, sums: Sequence[DD], moments: Moments, uneven: Unevenness
+    dummies: Dummies, sums: Sequence[DD], moments: Moments, uneven: Unevenness, drift: float
 ) -> Projected:
+    """`drift` is the most terms in a sum by or over levels, times the root of the row count.
+
+    Where values repeat, the roundings in such a sum all point one way, and standard errors shrink
+    beside them as the rows grow.
+    """
     is_uneven = uneven.ratio > UNEVEN
     system, squares = ReducedSystem(dummies, is_uneven), moments.cross.hi.diagonal()
     first_sums, rest_sums = sums[0], DD.concatenate(sums[1:])
@@ -56,11 +63,16 @@ def project_on_several(
     explained = first.T @ first_sums.hi + rest.T @ (2 * rest_sums.hi - fitted)
     within = _symmetric(moments.cross - explained)
     # Float64 is not enough if little is left, if rows are light, or if large effects cancel.
-    floor = max(1e-3, 1e-6 * uneven.ratio) * squares + 1e-5 * (dummies.rest_totals @ rest**2)
-    if exceeds(within.hi, floor):
-        return Projected(within, _by_factor(dummies, DD(first), DD(rest)))
+    effects, reach = DD(rest), dummies.rest_totals @ rest**2
+    floor = max(1e-3, 1e-6 * uneven.ratio) * squares + 1e-5 * reach
+    if exceeds(within.hi, floor + 5e-7 * drift * (np.abs(explained.diagonal()) + reach)):
+        return Projected(within, _by_factor(dummies, DD(first), effects))
+    if exceeds(within.hi, floor):  # the effects will do, but not those sums
+        first, fitted = dummies.sweep(effects, first_sums)
+        pairs = (first, first_sums), (effects, rest_sums + (rest_sums - fitted))
+        return Projected(_left(dummies, moments, pairs), _by_factor(dummies, first, effects))
 
-    effects, rounding = DD(rest), 1e-32 * moments.squares()  # the sums were taken about 0
+    rounding = 1e-32 * moments.squares()  # the sums were taken about 0
     wanted_size = np.maximum(1e-44 * squares / uneven.ratio, 1e-24 * rounding)
     expected = np.full(len(squares), np.inf)
     for left in reversed(range(_MOST_ROUNDS + 1)):
@@ -73,8 +85,7 @@ def project_on_several(
         # Slow progress is the sign of weak links, which the diagonal cannot see.
         system.is_hard |= is_uneven and bool((size > expected)[unmet].any())
         effects, expected = effects + system.solve(gaps, size + rounding), 1e-18 * size
-    explained = DD.concatenate([first, effects]).T @ DD.concatenate([first_sums, rest_sums])
-    within = _symmetric(moments.cross - explained - gaps.T @ effects.hi)
+    within = _left(dummies, moments, [(first, first_sums), (effects, rest_sums + gaps)])
     if is_uneven or not left:
         # The squares still to be explained are the gaps times the errors in the effects. Those
         # are at most the gaps over the least weight, and not far beyond the values themselves.
@@ -82,6 +93,14 @@ def project_on_several(
         _require_resolved(within.hi, moments, hidden, uneven.ratio)
     cancels = (reach > 1e4 * squares).any()
     return Projected(within, _by_factor(dummies, first, effects), bool(cancels))
+
+
+def _left(dummies: Dummies, moments: Moments, pairs: Sequence[tuple[DD, DD]]) -> DD:
+    """The cross-products, less those of each pair of effects and sums."""
+    width = len(moments.mean.hi)
+    parts = [(a[band], b[band]) for a, b in pairs for band in bands(len(a.hi), width, 1 << 16)]
+    products = dummies.parallel_map(lambda part: part[0].T @ part[1], parts)
+    return _symmetric(moments.cross - reduce(add, products))
 
 
 def _require_resolved(within: Floats, moments: Moments, hidden: Floats, ratio: float) -> None:
