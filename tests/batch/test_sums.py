@@ -118,3 +118,17 @@ def test_few_long_groups_keep_the_promise_across_blocks():
     own = (g == 2) & ~np.isnan(y)
     exact = exact_fit(np.column_stack([t, x, twin])[own], y[own])
     assert_promise(exact._replace(coef=result.coef[2], se=result.se[2]), exact, 11)
+
+
+@pytest.mark.parametrize("copies", [1, 40, 5000])
+def test_huge_frequencies_keep_the_promise(copies):
+    rng, times = np.random.default_rng(copies), 10**10
+    x = rng.normal(size=(12, 2)).repeat(2, axis=0)
+    y = x[:, 0] + 0.2 * (-1.0) ** np.arange(24)
+    exact, rows = exact_fit(x, y), np.tile(np.arange(24), copies)
+    exact = exact._replace(se=exact.se * np.sqrt((24 - 3) / (len(rows) * times - 3)))
+    data = {"a": x[rows, 0], "b": x[rows, 1], "y": y[rows], "f": np.full(len(rows), times)}
+    groups = bh.grouped("y ~ a + b", data, by="f", freq="f")
+    windows = bh.rolling("y ~ a + b", data, window=None, freq="f")
+    for result in groups, windows:
+        assert_promise(exact._replace(coef=result.coef[-1], se=result.se[-1]), exact)

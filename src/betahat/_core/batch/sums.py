@@ -1,7 +1,8 @@
 """Sum the moments of groups or of windows.
 
 Each fit is summed in float64, checked as `summarise` checks a chunk, and summed again in extended
-precision if it fails. Only the compiled scan of windows always works in extended precision.
+precision if it fails. The compiled scan of windows always works in extended precision. So do rows
+with frequencies, which shrink the standard errors but do not average the roundings.
 """
 
 from __future__ import annotations
@@ -66,7 +67,7 @@ def _checked(
         at = slice(fits[0], fits[-1] + 1) if fits[-1] - fits[0] < len(fits) else fits
         high[:, at], low[means, at] = moments.hi, moments.lo[means]
         fails[at] = ~_exceed(moments.hi, SMALLEST_EIGENVALUE * squares)
-    for fits in cut((fails & (high[COUNT] >= least)).nonzero()[0]):
+    for fits in cut((fails if exact else fails & (high[COUNT] >= least)).nonzero()[0]):
         moments, _ = sum_fits(fits, True)
         high[:, fits], low[:, fits] = moments.hi, moments.lo
     return parts.T
@@ -88,6 +89,7 @@ def group_moments(
 
     Ask for `exact` if the check would fail, as it does on the indicators of a factor.
     """
+    exact |= rows.freq is not None
     if compiled:
         from betahat._core.batch.buckets import sum_groups
 
@@ -137,4 +139,5 @@ def window_moments(
     sizes = stops - starts  # each band sums one window afresh, so it should be no shorter
     step = max(_BAND // entries(table.width), int(sizes.max()), 256)
     cut = partial(_bands, sizes=sizes, stops=stops, step=step)
-    yield slice(0, len(starts)), _checked(sum_fits, cut, sizes, table.width, least=least)
+    has_freq = bool(table.cells[:, COUNT].max() > 1)
+    yield slice(0, len(starts)), _checked(sum_fits, cut, sizes, table.width, has_freq, least)
