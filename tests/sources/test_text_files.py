@@ -129,6 +129,23 @@ def test_what_was_assumed_is_noted(write, form, words):
     assert not notes_in(read(write(TEXT)))
 
 
+@pytest.mark.parametrize("at", [0, 1, 250])
+@pytest.mark.parametrize(
+    "line", [" , , , \n", '"","","",""\n', "\xa0,,,\r\n", " " * 50 + ",,,\n", "---,---,---,---\n"]
+)
+def test_every_reader_skips_a_row_of_padding(write, line, at):
+    path = write(inserted(line, at))
+    assert_is_the_table(read(path))
+    assert levels(path, "town") == list(DATA["town"])
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("first", ["1", "-inf"])
+def test_the_search_for_totals_is_quiet_about_infinities(write, first):
+    path = write(f"x,y\n1,{first}\n" + "2,3\n" * 20 + "4,inf\n")
+    assert len(numbers(path)) == 22
+
+
 def test_a_last_row_that_is_no_sum_is_kept(write):
     found = read(write(TEXT + "900,900,9,Total\n"))
     assert levels_in(found, "town")[-1] == "Total"

@@ -1,5 +1,6 @@
 """A stream of text as blocks of whole records, and Polars' reading of a regular block."""
 
+import re
 from collections.abc import Iterator, Mapping
 from io import BufferedReader
 from os import fstat
@@ -18,6 +19,8 @@ _STEP = 1 << 18  # bytes that stay in the cache while they are searched
 _HEAD_LINES = 30
 _LONGEST_RECORD = 2000  # lines; past this, an open quote is taken for an inch mark
 _NEWLINE, _QUOTE = ord("\n"), ord('"')
+IS_ALNUM = np.array([bytes([byte]).isalnum() for byte in range(256)])
+_GLANCE = 32  # bytes at the start of a line, in which most show a letter or a digit
 # Polars takes bytes that start like this for compressed, or drops them.
 _MAGIC = (b"x^", b"x\x01", b"x\xda", b"\xef\xbb\xbf")
 
@@ -87,6 +90,19 @@ def _places(block: bytes, byte: int) -> NDArray[np.intp]:
 
 def occurrences(block: bytes, byte: int) -> int:
     return int(sum(map(np.count_nonzero, _matches(block, byte))))
+
+
+def wordless_lines(block: bytes) -> list[bytes]:
+    """The lines with no ASCII letter or digit."""
+    codes, places = np.frombuffer(block, np.uint8), np.append(0, _places(block, _NEWLINE) + 1)
+    places = places[places < len(block)]
+    for _ in range(_GLANCE):
+        found = codes.take(places, mode="clip")
+        if (found == _NEWLINE).any():
+            break
+        if not len(places := places[~IS_ALNUM.take(found)] + 1):
+            return []
+    return re.findall(rb"\n([^0-9A-Za-z\n]++)(?![^\n])", b"\n" + block)
 
 
 def read_regular(

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from betahat._core.simd import helper, kernel
-from betahat._sources.blocks import occurrences
+from betahat._sources.blocks import IS_ALNUM, occurrences
 
 _POWERS = np.array([float(10**power) for power in range(23)])
 _FEED, _RETURN, _QUOTE, _PLUS, _MINUS, _ZERO, _E = b'\n\r"+-0e'
@@ -67,7 +67,7 @@ def _parse(
     at, width, found, skipped_bits = np.uint64(0), len(targets), 0, 0
     slots, counts = np.full(1 << _SLOT_BITS, -1, np.int16), np.zeros(width, np.int64)
     for row in range(out.shape[1]):
-        line_start = at
+        wordless = 0  # fields that may be padding
         for field in range(width):
             target, value = targets[field], np.nan
             if numeric[field]:
@@ -76,6 +76,7 @@ def _parse(
                     return -1, 0
             if value != value:
                 start, end, at, bits = _word(text, at, sep)
+                wordless += not IS_ALNUM[text[start]]
                 if target < 0:
                     skipped_bits |= bits
                 else:
@@ -95,9 +96,8 @@ def _parse(
                 if text[at] != sep:
                     return -1, 0
                 at += _ONE
-        is_blank = at - line_start < width
         at += np.uint64(text[at] == _RETURN)
-        if is_blank or text[at] != _FEED:
+        if wordless == width or text[at] != _FEED:
             return -1, 0
         at += _ONE
     return found, skipped_bits

@@ -213,7 +213,9 @@ class Delimited(Stream):
         try:
             for size, column in self._pieces(position, self.style(position)):
                 values = column.numbers(slice(0, size)).values
-                total, present = total + np.nansum(values), present + (values == values).sum()
+                with np.errstate(all="ignore"):
+                    total += float(np.nansum(values))
+                present += int(np.count_nonzero(values == values))
         except Unreadable:
             return np.nan, 0
         return total, present

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat._sources.blocks import HEAD_BYTES, occurrences, read_regular
+from betahat._sources.blocks import HEAD_BYTES, occurrences, read_regular, wordless_lines
 from betahat._sources.chunk import Labels
 from betahat._sources.columns import Column, ParsedColumn, objects
 from betahat._sources.forks import polars_runs
+from betahat._sources.records import records
 from betahat._sources.style import Dialect, Style
 from betahat._sources.text_column import TextColumn, past_float64
 
@@ -50,12 +51,25 @@ class FieldReader:
         elif mark == "," or (not self.dialect.point_likely and b"." in rows):
             floats = [at for at in floats if styles[at].mark == mark]
         typed = dict.fromkeys(styles, False) | dict.fromkeys(floats, True)
-        if floats and (
-            fields := self._by_kernel(rows, styles, typed, mark)
-            or self._by_polars(rows, styles, typed, mark, direct=True)
-        ):
+        if floats and (fields := self._by_kernel(rows, styles, typed, mark)):
             return fields
-        return self._by_polars(rows, styles, typed, mark)
+        fields = self._by_polars(rows, styles, typed, mark, direct=True) if floats else None
+        fields = fields or self._by_polars(rows, styles, typed, mark)
+        return None if fields and self._has_blank_row(rows, fields) else fields
+
+    def _has_blank_row(self, rows: bytes, fields: Fields) -> bool:
+        """Polars takes a row of padding or a rule for cells, where Python skips it."""
+        if self.width == 1:
+            return False
+        gaps = np.ones(fields.size, bool)
+        for column in fields.columns.values():
+            if isinstance(column, ParsedColumn):
+                gaps &= np.isnan(column.values)
+                if not gaps.any():
+                    return False
+        lines = {line.decode(errors="replace") for line in wordless_lines(rows)}
+        found = (row for line in lines for row in records(line, self.sep))
+        return any(len(row.cells) == self.width and row.is_blank() for row in found)
 
     def _spellings(self, words: list[str]) -> frozenset[str] | None:
         """Of the words among numbers; None unless they are all missing values."""

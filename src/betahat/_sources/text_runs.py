@@ -4,7 +4,6 @@ They must mean just what they would alone. So a file is opened and judged by its
 its first and last rows leave any doubt, and the run is given up if that file is unlike the first.
 """
 
-import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from io import BytesIO
@@ -78,8 +77,6 @@ def together(
         ]
     except Unreadable:
         return None
-    if _has_blank_row(rows, text.layout.sep, numbers):
-        return None
 
     spans = [slice(*span) for span in pairwise(accumulate(filter(None, sizes), initial=0))]
     doubts = _may_end_in_totals(numbers, spans)
@@ -119,14 +116,6 @@ def _joined(
 
 def _has_numeral(cells: Iterable[str]) -> bool:
     return any(map(numeral, map(str.strip, set(cells))))
-
-
-def _has_blank_row(rows: bytes, sep: str, numbers: list[Any]) -> bool:
-    """The quick readers take a row of padding for missing values, where Python skips it."""
-    gaps = np.flatnonzero(np.isnan(numbers[0])) if numbers else np.zeros(1, int)
-    for values in numbers[1:]:
-        gaps = gaps[np.isnan(values[gaps])]
-    return bool(len(gaps) and re.search(rb'\n[ \t\r"%s]+\n' % re.escape(sep).encode(), rows))
 
 
 def _may_end_in_totals(numbers: list[Any], spans: list[slice]) -> Any:
