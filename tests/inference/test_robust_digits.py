@@ -68,6 +68,17 @@ def test_a_far_predictor_costs_no_digits(data, kind, slope, far):
     assert_all_digits(fit, Sandwich(X, data["y"], kind, ids=data["id"]), data, X)
 
 
+@pytest.mark.parametrize("far", [1e3, 1e4, 3e4])
+def test_a_far_predictor_in_a_noisy_level_leaves_errors_and_their_tests_whole(data, far):
+    data["y"] = data["x"] + data["e"] * (data["a"] + 1e4 * data["b"] + 1e8 * data["c"])
+    data["x"][5] = far
+    fit = bh.ols("y ~ g * x", data, vcov="HC3")
+    exact, unit = Sandwich(matrix(data, "1 b c x b*x c*x"), data["y"], "HC3"), np.eye(6)
+    assert digits(fit.se, exact.se(unit)) > 10
+    for rows in *unit[:, None], unit[[0, 3]]:
+        assert digits(fit.test(rows).stat, exact.f(rows)) > 10
+
+
 @pytest.mark.parametrize("level", ["a", "c"])
 def test_robust_anova_keeps_its_digits_beside_a_noisy_level(data, level):
     data["y"] = data["x"] + data["e"] * np.where(data[level], 1e7, 1)

@@ -59,11 +59,12 @@ class Restrictions(NamedTuple):
         assert covariance.matrix is not None
         meat, largest = covariance.meat[j], float(covariance.meat[j].diagonal().max())
         if (exact := covariance.exact_meat(j)) is not None:
-            return wald.in_extended(self.gaps, directions @ exact @ directions.T, largest)
-        found = wald.in_float64(self.gaps.hi, directions.hi @ meat @ directions.hi.T, largest)
-        if found.share > wald.LEAST_SHARE or self.stated is None:
+            found = wald.in_extended(self.gaps, directions @ exact @ directions.T, largest)
+        else:
+            found = wald.in_float64(self.gaps.hi, directions.hi @ meat @ directions.hi.T, largest)
+        if self.stated is None or (exact is None and found.share > wald.LEAST_SHARE):
             return found
-        # A model file has no low parts, but its matrix has all the digits of each coefficient.
+        # The matrix has all the digits of each coefficient, also where the meat has not.
         (rows, gaps), matrix = self.stated, covariance.matrix[j]
         terms = (rows * rows) @ matrix.diagonal()
         return max(

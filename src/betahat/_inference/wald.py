@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from math import inf, nan
+from math import nan
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from betahat._core.solver import Noise, solve
 LEAST_SHARE = 1e-5  # which leaves it 11 digits in float64
 LEAST_REFINED_SHARE = 1e-22  # below this it is taken for 0 in extended precision...
 _ROUNDING_SHARE = 1e-13  # ...and below this in float64
+_EXTENDED_SHARE = 1e-3  # a float64 form that leaves more is surer than extended precision
 
 
 class Whitened(NamedTuple):
@@ -44,4 +45,5 @@ def in_extended(gaps: DD, variance: DD, terms: float) -> Whitened:
     padded[:count, :count] = variance
     floor = np.full(count + 1, LEAST_REFINED_SHARE * terms / count)
     solution = solve(padded, count, Noise(floor, [frozenset()] * count), 0, exact=True)
-    return Whitened(np.where(solution.kept, solution.whiten(gaps[:, None])[:, 0], nan), inf)
+    whitened = np.where(solution.kept, solution.whiten(gaps[:, None])[:, 0], nan)
+    return Whitened(whitened, _EXTENDED_SHARE)

@@ -76,7 +76,10 @@ class _Mending:
         exact = corrected(self.meat[j], directions, part)
         basis = directions_of(self.model, np.eye(len(self.model.names)))
         self.meat[j], self.low[j], self.matrix[j] = exact.hi, exact.lo, (basis @ exact @ basis.T).hi
-        self.least[j] = 1e-14 * np.maximum(self.least[j], LEAST_SHARE * self.classical[j])
+        # The large directions' covariances with the refined ones are still in float64, and cost a
+        # variance the root of what they did.
+        largest = np.abs(exact.hi.diagonal()).max() * self.model.unscaled_variances
+        self.least[j] = np.maximum(LEAST_SHARE**2 * largest, 1e-19 * self.classical[j])
         spread = np.sqrt(np.maximum(np.abs(part.diagonal()), 1e10 * _NEGLIGIBLE * self.variance[j]))
         return part / spread / spread[:, None]
 
