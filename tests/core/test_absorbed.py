@@ -231,6 +231,31 @@ def test_components_are_those_of_the_graph(rows):
     assert len(set(roots)) == len(set(zip(roots, want, strict=True))) == count
 
 
+def sorted_panel(seed, levels, nested):
+    """Runs of rows, so that levels of `b` share no level of `a`, or one at most."""
+    rng, n = np.random.default_rng(seed), 210_000
+    a, b = np.sort(rng.integers(0, n // 4, n)), np.sort(rng.integers(0, levels, n))
+    b = a * levels // (n // 4) if nested else b
+    data = {name: rng.normal(size=n) for name in "xzuv"}
+    y = data["x"] + 1000 * rng.normal(size=levels)[b] + rng.normal(size=n)
+    return data | {"y": y, "a": a, "b": b, "w": np.exp(2.6 * rng.normal(size=n))}
+
+
+@pytest.mark.parametrize("seed", [1, 2, 4])
+def test_a_nested_factor_changes_nothing_under_uneven_weights(seed):
+    data = sorted_panel(seed, 2, nested=True)
+    both, one = (bh.ols(f"y ~ x + z + u + v | {e}", data, weights="w") for e in ("a + b", "a"))
+    assert_allclose(np.array([both.coef, both.se]), np.array([one.coef, one.se]), 0, 1e-13)
+
+
+@pytest.mark.parametrize("seed", [0, 3, 14])
+def test_many_weakly_linked_components_converge_under_uneven_weights(seed):
+    data, right = sorted_panel(seed, 50, nested=False), "x + z + u + v"
+    both = bh.ols(f"y ~ {right} | a + b", data, weights="w")
+    explicit = bh.ols(f"y ~ {right} + C(b) | a", data, weights="w")
+    assert_allclose(np.array(both.coef), np.array(explicit.coef)[:4], rtol=0, atol=1e-12)
+
+
 def test_a_predictor_that_the_effects_explain_is_dropped_by_name():
     data = panel(4).assign(fixed=lambda d: np.sqrt(d.a) + 0.1 * d.c, twin=lambda d: d.x + d.a)
     fit = bh.ols("y ~ fixed + x + twin | a + c", data)

@@ -12,7 +12,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from betahat._core.absorbing.dummies import Dummies
-from betahat._core.absorbing.graphs import loops
+from betahat._core.absorbing.graphs import components, loops
 from betahat._core.dd import DD, Floats, rounded
 
 TOLERANCE = 1e-12  # of the error left in a column, relative to its spread
@@ -76,7 +76,11 @@ class ReducedSystem:
         # The rows that link nothing count too: their rounding is in the sums.
         masses = np.concatenate([np.zeros(offset), self._dummies.totals[factor].hi])
         degrees = np.bincount(np.concatenate(ends), minlength=len(masses)).astype(np.float64)
-        degrees[masses.argmax()] = np.inf  # the last node takes up that rounding
+        # The last node of each component takes up that rounding, so it must be the heaviest.
+        sizes = offset, movers.sizes[factor]
+        roots = components(movers.codes[0], movers.codes[factor], sizes)
+        by_mass = np.argsort(-masses[offset:], kind="stable") + offset
+        degrees[by_mass[np.unique(roots[by_mass], return_index=True)[1]]] = np.inf
         rng = np.random.default_rng(0)  # one input must give one result
         order = np.argsort(degrees + rng.random(len(masses)))
         turns = np.argsort(order)

@@ -56,7 +56,10 @@ def project_on_several(
     is_uneven = uneven.ratio > UNEVEN
     system, squares = ReducedSystem(dummies, is_uneven), moments.cross.hi.diagonal()
     first_sums, rest_sums = sums[0], DD.concatenate(sums[1:])
-    wanted = rest_sums.hi - dummies.sweep(np.zeros(rest_sums.shape), first_sums.hi)[1]
+    if is_uneven:  # exact steps would chase float64's rounding where no row holds the effects back
+        wanted = (rest_sums - dummies.sweep(DD.zeros(*rest_sums.shape), first_sums)[1]).hi
+    else:
+        wanted = rest_sums.hi - dummies.sweep(np.zeros(rest_sums.shape), first_sums.hi)[1]
     rest = system.solve(wanted, squares)
     first, fitted = dummies.sweep(rest, first_sums.hi)
     # Adding the gaps makes the result's error the square of the effects' error.
