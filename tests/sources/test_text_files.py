@@ -9,6 +9,7 @@ import polars as pl
 import pytest
 from sources.reading import chunks, levels, levels_in, notes_in, numbers, numbers_in, refused
 
+import betahat as bh
 from betahat._sources import file, open_source
 from betahat._sources.chunk import CellError, Request
 
@@ -137,6 +138,22 @@ def test_every_reader_skips_a_row_of_padding(write, line, at):
     path = write(inserted(line, at))
     assert_is_the_table(read(path))
     assert levels(path, "town") == list(DATA["town"])
+
+
+@pytest.mark.parametrize("blank", ["\n", "\r\n", ",\n", " , \n"])
+def test_lines_keep_their_numbers_between_blank_rows(write, blank):
+    days = [f"{day}.5,{row}\n" * 40 + blank for day, row in enumerate(range(10, 30))]
+    found = bh.ols("y ~ x", write("x,y\n" + "".join(days)))
+    assert (found.stats.nobs, len(found.residuals())) == (800, 800)
+    assert any("line 42 is blank" in note for note in found.notes)
+    days[12] += "1.5,many\n"
+    with pytest.raises(bh.BetahatError, match=f"line {13 * 41 + 2} "):
+        bh.ols("y ~ x", write("x,y\n" + "".join(days)))
+
+
+def test_a_blank_line_between_quotes_is_part_of_its_cell(write):
+    path = write("x,town\n" + ('1.5,"a\n\nb"\n' * 30 + "\n") * 10)
+    assert set(levels(path, "town")) == {"a\n\nb"}
 
 
 @pytest.mark.filterwarnings("error")

@@ -37,6 +37,7 @@ class _Parsed(NamedTuple):
     fields: Fields | None  # None where Python must read the rows
     lines: int
     notes: list[tuple[int, str]]  # on lines below the rows, counted from the first of those
+    skips_blanks: bool
 
 
 class Delimited(Stream):
@@ -114,8 +115,11 @@ class Delimited(Stream):
         def read(block: Block) -> _Parsed:
             rows, below = self._without_footer(block.text) if block.is_last else (block.text, [])
             fields = self.fields.read(rows, styles, floats)
-            lines = fields.lines(rows) if fields else len(rows.splitlines())
-            return _Parsed(rows, fields, lines, below)
+            if fields:
+                return _Parsed(rows, fields, fields.lines(rows), below, skips_blanks=False)
+            if not all_cells:
+                fields = self.fields.read_around_blanks(rows, styles, floats)
+            return _Parsed(rows, fields, len(rows.splitlines()), below, skips_blanks=True)
 
         line, above, gap = text.layout.body_line + 1, text.layout.title_lines, 0
         for parsed in read_ahead(read, text.body()):
@@ -124,7 +128,8 @@ class Delimited(Stream):
                 skipped, above = count(above, text.line_word), 0
                 table.notes = (f"Skipped {skipped} above the header of {text.title}.",)
             if (
-                not (gap or parsed.fields)
+                parsed.skips_blanks
+                and not gap
                 and table.rows < parsed.lines
                 and (gap := text.first_gap(parsed.rows))
             ):
@@ -143,10 +148,10 @@ class Delimited(Stream):
         positions: list[int],
         all_cells: bool,
     ) -> Table:
-        text, (rows, fields, lines, _) = self.text, parsed
+        text, (rows, fields, lines, _, skips_blanks) = self.text, parsed
         is_line_each = fields is not None and lines == fields.size
         block = rows if all_cells or not is_line_each else b""
-        found = cache(partial(text.rows, block, first_line, keep_blank=bool(fields)))
+        found = cache(partial(text.rows, block, first_line, keep_blank=not skips_blanks))
 
         def column(which: int) -> Column:
             at = positions[which]

@@ -3,6 +3,7 @@
 Both give what Python's own reader would, or give up.
 """
 
+import re
 import sys
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -56,6 +57,18 @@ class FieldReader:
         fields = self._by_polars(rows, styles, typed, mark, direct=True) if floats else None
         fields = fields or self._by_polars(rows, styles, typed, mark)
         return None if fields and self._has_blank_row(rows, fields) else fields
+
+    def read_around_blanks(
+        self, rows: bytes, styles: dict[int, Style], floats: list[int]
+    ) -> Fields | None:
+        """`read` of the lines that hold more than separators and padding, if there are others."""
+        blank = rb"\n[ \t%s]*+\r?(?=\n)" % re.escape(self.sep).encode()
+        filled = re.sub(blank, b"", b"\n" + rows)[1:]
+        if self.width == 1 or not self.sep.isascii() or len(filled) == len(rows):
+            return None
+        fields = self.read(filled, styles, floats)
+        # Between quotes, such a line would have been part of a cell.
+        return fields if fields and fields.lines(filled) == fields.size else None
 
     def _has_blank_row(self, rows: bytes, fields: Fields) -> bool:
         """Polars takes a row of padding or a rule for cells, where Python skips it."""
