@@ -227,3 +227,18 @@ def test_the_roundings_of_repeated_values_do_not_pile_up(n, noise, seed):
     se = exact.se * np.sqrt((8 - 3) / (n - 3))
     assert digits(fit.coef, exact.coef, np.maximum(np.abs(exact.coef), se)) > 10
     assert digits(fit.se, se) > 10
+
+
+@pytest.mark.parametrize("heavy", [1e4, 1e7, 1e13])
+def test_a_factor_times_a_far_number_keeps_its_digits_or_is_refused(heavy):
+    rng = np.random.default_rng(0)
+    g, x, y = np.arange(90) % 2, 1e7 + rng.normal(size=90), rng.normal(size=90)
+    data = {"y": y, "x": x, "g": g, "w": heavy**g}
+    exact = exact_fit(np.column_stack([g, x, g * x]), y, data["w"])
+    if heavy < 1e13:
+        assert_promise(bh.ols("y ~ C(g) * x", data, weights="w"), exact)
+        return
+    with pytest.raises(bh.BetahatError, match=r"g\[1\]:x is too far from 0.*center"):
+        bh.ols("y ~ C(g) * x", data, weights="w")
+    centred = bh.ols("y ~ C(g) * center(x)", data, weights="w")
+    assert digits(centred.se[2:], exact.se[2:]) > 10

@@ -5,7 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
+from betahat._core.levels import INDICATOR
+from betahat._core.solver import SMALLEST_SHARE
 from betahat._design.design import Design
+from betahat._errors import BetahatError
 from betahat._inference.absorbed import absorbed_model
 from betahat._inference.covariance import Cluster, covariance, kind_of
 from betahat._inference.covariance.clustered import MissingIdsError
@@ -16,11 +19,26 @@ from betahat._inference.tallying import tally_source
 from betahat._sources.chunk import Source
 
 
+def _require_resolved_products(model: Model) -> None:
+    """A factor times a number is summed about 0, so its digits count from its whole size."""
+    if not any(key.multiplier != INDICATOR for key in model.coding.keys):
+        return
+    spread = model.unscaled_variances[model.intercept :] * model.moments.squares()[: model.p]
+    for predictor, cancellation in zip(model.coding.predictors, spread.tolist(), strict=True):
+        is_product = predictor.numeric not in (INDICATOR, *predictor.parts)
+        if is_product and cancellation * SMALLEST_SHARE > 5:
+            raise BetahatError(
+                f"{predictor.name} is too far from 0, beside what the other terms leave of it, to "
+                "keep 10 digits. Centre its numeric part, as in center(x), or even out the weights."
+            )
+
+
 def fit_design(design: Design, source: Source) -> Model:
     if design.absorbed:
         model = absorbed_model(design, source)
     else:
         model = solve_model(design, tally_source(design, source))
+        _require_resolved_products(model)
     return with_measured_sse(model, source)
 
 
