@@ -242,3 +242,14 @@ def test_a_factor_times_a_far_number_keeps_its_digits_or_is_refused(heavy):
         bh.ols("y ~ C(g) * x", data, weights="w")
     centred = bh.ols("y ~ C(g) * center(x)", data, weights="w")
     assert digits(centred.se[2:], exact.se[2:]) > 10
+
+
+@pytest.mark.parametrize("repeats", [10, 10**4, 10**9])
+@pytest.mark.parametrize("seed", range(3))
+def test_frequencies_keep_ten_digits_of_their_small_errors(repeats, seed):
+    a, b, e = np.random.default_rng(seed).normal(size=(3, 24))
+    X, y = np.column_stack([a, a + 0.3 * b]), a + 0.3 * e
+    y -= exact_fit(X, y).coef[2] * X[:, 1]  # so that slope is judged by its standard error
+    exact = exact_fit(X, y)
+    exact = exact._replace(se=exact.se * np.sqrt((24 - 3) / (24 * repeats - 3)))
+    assert_promise(bh.ols_arrays(X, y, freq=np.full(24, repeats)), exact)

@@ -75,21 +75,21 @@ def _check_range(columns: Columns, moments: Moments) -> None:
 
 
 def _first_sums(
-    kernels: Kernels, columns: Columns, grouped: bool, computed: bool
+    kernels: Kernels, columns: Columns, needs_exact: bool, computed: bool
 ) -> tuple[Moments, Floats, bool]:
     """Moments, the squares that their errors are relative to, and whether they are exact.
 
-    A long chunk goes straight to exact sums if float64 ones would be in vain: when it is
-    `grouped` by factors or absorbed effects, or when its head fails the check. `computed` columns,
-    such as powers, often fail it, so shorter chunks of them are tried.
+    A long chunk goes straight to exact sums if float64 ones would be in vain: when it
+    `needs_exact` ones, or when its head fails the check. `computed` columns, such as powers, often
+    fail it, so shorter chunks of them are tried.
     """
     size, width = len(columns.skip), len(columns.values)
     rows = slice(max(1024, 4 * width))
-    if size * width >= (_LONG if grouped or computed else 8 * _LONG) and size > 40 * rows.stop:
+    if size * width >= (_LONG if needs_exact or computed else 8 * _LONG) and size > 40 * rows.stop:
         scale = None if columns.scale is None else columns.scale[rows]
         head = Columns([column[rows] for column in columns.values], columns.skip[rows], scale)
         pilot, squares = kernels.rough_moments(head)
-        if grouped or not exceeds(pilot.cross.hi, kernels.SMALLEST_EIGENVALUE * squares):
+        if needs_exact or not exceeds(pilot.cross.hi, kernels.SMALLEST_EIGENVALUE * squares):
             products = kernels.exact_products(columns, pilot.mean.hi)
             squares = products.hi.diagonal()[1:].copy()
             moments = Moments.from_products(products, pilot.mean.hi)
@@ -104,6 +104,7 @@ def summarise(
     blocks: Sequence[Block] = (),
     rounding: Rounding | None = None,
     sum_groups: Callable[[Columns, Moments], Iterable[Floats]] | None = None,
+    exact: bool = False,
 ) -> Summary:
     """The summary of one chunk, accurate enough for any model on its columns.
 
@@ -111,10 +112,10 @@ def summarise(
     cannot lower that eigenvalue, so each chunk can answer for itself.
 
     `sum_groups` takes further sums of the very columns that are summarised, and gives the
-    cross-products that are left within its groups.
+    cross-products that are left within its groups. `exact` forgoes float64 whatever the check says.
     """
-    grouped = bool(blocks or sum_groups)
-    rough, squares, is_exact = _first_sums(kernels, columns, grouped, rounding is not None)
+    needs_exact = bool(blocks or sum_groups or exact)
+    rough, squares, is_exact = _first_sums(kernels, columns, needs_exact, rounding is not None)
     if rough.weight.hi == 0:
         return Summary(rough)
     _check_range(columns, rough)
@@ -124,7 +125,7 @@ def summarise(
         noise = rounding.relative**2 * rough.squares() + rounding.absolute**2 * rough.weight.hi
         noise = noise / kernels.LARGEST_NOISE**2 + 1e-14 * squares
     floor = kernels.SMALLEST_EIGENVALUE * squares
-    if not grouped and exceeds(cross, floor if noise is None else floor + noise):
+    if not needs_exact and exceeds(cross, floor if noise is None else floor + noise):
         return Summary(rough)
 
     def by_level(columns: Columns) -> tuple[LevelSums | None, Iterable[Floats]]:
@@ -135,7 +136,7 @@ def summarise(
         )
         return levels, chain(*within)
 
-    resolved = noise is None or exceeds(cross, noise)
+    resolved = noise is None or (not exact and exceeds(cross, noise))
     if resolved:
         levels, within = by_level(columns)
         resolved = noise is None or all(exceeds(rest, noise) for rest in within)

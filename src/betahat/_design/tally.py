@@ -24,6 +24,8 @@ from betahat._design.provenance import (
 from betahat._design.rows import Omitted, Rows, too_many_levels
 from betahat._sources.chunk import Chunk, Source
 
+_FEW_REPEATS = 10  # of a row, on average
+
 
 class Tally(NamedTuple):
     summary: Summary
@@ -60,8 +62,11 @@ def tally_rows(rows: Rows, summariser: Callable[..., Summary] = summarise) -> Ta
     if most_columns > _limits.COLUMNS // 2:  # only then count the cells that have rows
         used = (np.count_nonzero(np.bincount(block.codes[~rows.skip])) for block in blocks)
         _check_width(design, Counter(dict(enumerate(map(int, used)))))
+    columns = rows.columns(weighted=True)
+    # Repeats shrink the standard errors, but not the rounding that is judged beside them.
+    exact = rows.freq is not None and np.nansum(rows.freq) > _FEW_REPEATS * chunk.size
     try:
-        summary = summariser(rows.kernels, rows.columns(weighted=True), blocks, rows.rounding())
+        summary = summariser(rows.kernels, columns, blocks, rows.rounding(), exact=exact)
     except OutOfRangeError as error:
         rows.omitted()
         raise rows.out_of_range(error.args[0]) from None
