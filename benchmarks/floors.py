@@ -19,16 +19,17 @@ from race_arrays import sample
 from timing import best_time
 
 import betahat as bh
-from betahat._core.simd import LANES, TILE, add_to_tile, empty_tile, tile_totals, total
+from betahat._core.simd import LANES, add_to_tile, empty_tile, tile_totals, total
+from betahat._core.simd import LARGEST_TILE as TILE
 from betahat._engines.threads import thread_count
 
-THREADS = thread_count()
+THREADS, SHAPE = thread_count(), (0,) * TILE
 POOL = ThreadPoolExecutor(THREADS)
 
 
 @numba.njit(nogil=True)
 def multiply_and_add(steps, operands):
-    tile = empty_tile()
+    tile = empty_tile(SHAPE)
     for _ in range(steps):  # the operands stay in registers
         tile = add_to_tile(tile, operands, 0, TILE * LANES, LANES)
     result = 0.0

@@ -19,7 +19,7 @@ from betahat._core.packing import (
 )
 from betahat._core.simd import (
     LANES,
-    TILE,
+    LARGEST_TILE,
     add_product,
     add_to_tile,
     dd_add,
@@ -57,30 +57,31 @@ def _next_gain(gain: float, entropy: float) -> float:
 
 
 @kernel
-def _rough_products(table: Any, shift: Any, skip: Any, z: Any, high: Any, low: Any) -> None:
-    """`high` and `low` hold each band of TILE rows tile by tile."""
-    width, size = len(table), high.shape[1]
-    spacing, gain = max(1, width // TILE**2), 1.0
+def _rough_products(
+    table: Any, shift: Any, skip: Any, z: Any, high: Any, low: Any, shape: Any
+) -> None:
+    """A tile has `len(shape)` rows. `high` and `low` hold each band of so many tile by tile."""
+    width, size, side = len(table), high.shape[1], len(shape)
+    spacing, gain = max(1, width // side**2), 1.0
     for start in range(0, len(skip), BLOCK):
         pack_rounded(table, shift, skip, start, z, gain)
-        done, square = 0, splat(gain * gain)
+        done, square, gain = 0, splat(gain * gain), _next_gain(gain, high[0, 1])
         for first in range(0, width, _PANEL):
-            for j in range(first, width, TILE):
-                for i in range(first, min(first + _PANEL, j + 1), TILE):
+            for j in range(first, width, side):
+                for i in range(first, min(first + _PANEL, j + 1), side):
                     # Fetching the next block between the sums hides the wait for memory.
-                    column, done, tile = 1 + done // spacing * 2, done + 1, empty_tile()
+                    column, done, tile = 1 + done // spacing * 2, done + 1, empty_tile(shape)
                     near, far = upcoming(table, column, start), upcoming(table, column + 1, start)
                     for row in range(0, BLOCK, LANES):
                         prefetch(near + 4 * (BLOCK + row))
                         prefetch(far + 4 * (BLOCK + row))
                         tile = add_to_tile(tile, z, i * PITCH + row, j * PITCH + row, PITCH)
-                    at = i * size + j * TILE
+                    at = i * size + j * side
                     for totals in tile_totals(tile):
                         value, error = two_sum(load(high, at), totals / square)
                         store(high, at, value)
                         store(low, at, load(low, at) + error)
                         at += LANES
-        gain = _next_gain(gain, high[0, 1])
 
 
 @helper
@@ -258,10 +259,11 @@ def _symmetric(parts: Floats, width: int) -> DD:
 
 def rough_moments(columns: Columns) -> tuple[Moments, Floats]:
     layout, shift, width = Layout(columns), _typical_values(columns), len(columns.values) + 1
-    tiles = -(-width // TILE)
-    sums = aligned_zeros(2, (tiles + 1) * TILE, tiles * TILE)  # the last vector may run over
-    _rough_products(layout.table, shift, columns.skip, buffer(tiles * TILE), *sums)
-    by_tile, by_row = sums.reshape(-1, tiles, TILE, TILE), sums.reshape(-1, TILE, tiles, TILE)
+    side = LARGEST_TILE if width > 24 else 3  # larger tiles would mostly overhang
+    tiles = -(-width // side)
+    sums = aligned_zeros(2, (tiles + 1) * side, tiles * side)  # the last vector may run over
+    _rough_products(layout.table, shift, columns.skip, buffer(tiles * side), *sums, (0,) * side)
+    by_tile, by_row = sums.reshape(-1, tiles, side, side), sums.reshape(-1, side, tiles, side)
     for band in bands(len(by_row), width):
         by_row[band] = by_tile[band].swapaxes(1, 2)
     products = _symmetric(sums, width)

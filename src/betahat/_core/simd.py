@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import product
+from math import isqrt
 from pathlib import Path
 from typing import Any
 
@@ -197,33 +198,35 @@ def total(_: Any, value: Any) -> Any:
     return types.float64(_vector), emit
 
 
-# A tile is the running products of TILE columns with as many others. It must fit the registers.
-TILE = 4 if LANES == 8 else 3
-_tile = UniTuple(_vector, TILE * TILE)
+# A tile is the running products of some columns with as many others. It must fit the registers.
+LARGEST_TILE = 4 if LANES == 8 else 3
 
 
 @intrinsic
-def empty_tile(_: Any) -> Any:
-    return _tile(), lambda context, *_: context.get_constant_null(_tile)
+def empty_tile(_: Any, columns: Any) -> Any:
+    """Its size is the length of a tuple, which Numba knows when it compiles."""
+    tile = UniTuple(_vector, len(columns) ** 2)
+    return tile(columns), lambda context, *_: context.get_constant_null(tile)
 
 
 @intrinsic
 def add_to_tile(_: Any, tile: Any, array: Any, down: Any, across: Any, pitch: Any) -> Any:
     """Add the products of the lanes from `down` with those from `across`, each `pitch` apart."""
+    size = isqrt(len(tile))
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         sums, columns, first, second, step = args
         data = context.make_array(array)(context, builder, columns).data
 
         def lanes(start: Any) -> list[Any]:
-            places = [builder.add(start, builder.mul(step, step.type(j))) for j in range(TILE)]
+            places = [builder.add(start, builder.mul(step, step.type(j))) for j in range(size)]
             return [builder.load(_lanes_at(builder, data, at), align=8) for at in places]
 
         pairs = product(lanes(first), lanes(second))
         terms = zip(pairs, cgutils.unpack_tuple(builder, sums), strict=True)
         return cgutils.pack_array(builder, [_fma(builder, a, b, c) for (a, b), c in terms])
 
-    return _tile(_tile, array, types.intp, types.intp, types.intp), emit
+    return tile(tile, array, types.intp, types.intp, types.intp), emit
 
 
 @intrinsic
@@ -243,7 +246,7 @@ def tile_totals(_: Any, tile: Any) -> Any:
             step *= 2
         return cgutils.pack_array(builder, vectors)
 
-    return UniTuple(_vector, -(-len(_tile) // LANES))(_tile), emit
+    return UniTuple(_vector, -(-len(tile) // LANES))(tile), emit
 
 
 def _define_operator(function: Callable[..., Any], instruction: str) -> None:
