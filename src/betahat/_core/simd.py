@@ -57,15 +57,21 @@ class _Cache(FunctionCache):  # type: ignore[misc]
             return self._load_overload(signature, context)
 
 
-def kernel(function: Callable[..., Any]) -> Any:
+def kernel(function: Callable[..., Any], allocates: bool = False) -> Any:
     """Compile an entry point, once per installation if any cache folder can be written."""
     # Numba watches only the kernel's own file, not those of the helpers that it inlines. It names
     # the cached code after the function, so a new name is what makes it compile again.
     function.__qualname__ = f"{function.__name__}_{_CORE_VERSION}"
-    compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
+    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    compiled = numba.njit(_nrt=allocates, **options)(function)  # counting references costs time
     with suppress(RuntimeError):  # there is no folder to write to
         compiled._cache = _Cache(function)
     return compiled
+
+
+def allocating_kernel(function: Callable[..., Any]) -> Any:
+    """A kernel that makes arrays of its own."""
+    return kernel(function, allocates=True)
 
 
 def helper(function: Callable[..., Any]) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 
 from betahat._core.dd import DD, Floats
 from betahat._core.moments import Moments
-from betahat._core.simd import dd_add, dd_multiply, fma, helper, kernel, two_sum
+from betahat._core.simd import allocating_kernel, dd_add, dd_multiply, fma, helper, kernel, two_sum
 from betahat._core.sparse import runs_of_rows, sparse_origin
 from betahat._core.summary import LARGEST, SMALLEST, exceeds
 
@@ -44,7 +44,7 @@ def _bank(rough: Any, sums: Any, line: int, factor: float) -> None:
         sums[1, cell], rough[cell] = sums[1, cell] + error, 0.0
 
 
-@kernel
+@allocating_kernel
 def _products(
     bounds: Any, columns: Any, values: Any, y: Any, weights: Any, shift: Any, exact: int, sums: Any
 ) -> None:

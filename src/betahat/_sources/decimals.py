@@ -9,7 +9,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from betahat._core.simd import helper, kernel
+from betahat._core.simd import allocating_kernel, helper
 from betahat._sources.blocks import IS_ALNUM, occurrences
 
 _POWERS = np.array([float(10**power) for power in range(23)])
@@ -50,7 +50,7 @@ def read_decimals(
     return out, words
 
 
-@kernel
+@allocating_kernel
 def _parse(
     text: NDArray[np.uint8],
     sep: int,
