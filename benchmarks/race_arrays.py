@@ -9,7 +9,7 @@ from timing import Race
 import betahat as bh
 
 
-def sample(rows, columns, order="C", dtype="f8", noise=None, shared=0.0, responses=1):
+def sample(rows, columns, order="C", dtype="f8", noise=None, shared=0.0, responses=1, dummies=0):
     """A lazy (X, y). `shared` mixes one column into all, and `noise` is the residual SD."""
 
     @cache
@@ -18,6 +18,8 @@ def sample(rows, columns, order="C", dtype="f8", noise=None, shared=0.0, respons
         X = rng.standard_normal((rows, columns))
         if shared:
             X += shared * rng.standard_normal((rows, 1))
+        if dummies:
+            X[:, -dummies:] = np.eye(dummies)[rng.integers(0, dummies, rows)]
         X = np.asarray(X * 100 if dtype[0] == "i" else X, dtype, order)
         y = 1 + X @ rng.standard_normal((columns, responses))
         y += rng.standard_normal(y.shape) * (noise or 1.0)
@@ -38,6 +40,20 @@ def race(rows, columns, goal=2.0, note="", slow=False, **options):
     return Race(name, lambda: peers.ours(bh.ols_arrays(*data())), contenders, goal, rtol)
 
 
+def redundant(rows, columns):
+    """Each tool settles a full set of dummies its own way, so only the other slopes compare."""
+    data = sample(rows, columns, dummies=10)
+    contenders = {
+        name: lambda peer=peer: np.ravel(peer())[1:-10]
+        for name, peer in peers.for_arrays(data, slow=False).items()
+    }
+
+    def ours():
+        return peers.ours(bh.ols_arrays(*data()))[1:]
+
+    return Race(f"arrays {short(rows)} x {columns}, a full set of dummies", ours, contenders)
+
+
 def races():
     yield race(10_000_000, 1, 3, slow=True)
     yield race(5_000_000, 10, 3, slow=True)
@@ -52,6 +68,11 @@ def races():
     yield race(5_000_000, 10, note="int64", dtype="i8")
     yield race(5_000_000, 10, note="correlations 0.9", shared=3)
     yield race(5_000_000, 10, note="R2 = 1 - 1e-9", noise=1e-4)
+    for rows, columns in (30_000, 60), (5000, 300), (20_000, 1000):
+        yield race(rows, columns)
+    for rows, columns in (500_000, 100), (100_000, 400):
+        yield race(rows, columns, note="a tight fit", noise=0.01)
+    yield redundant(500_000, 100)
 
     for rows, columns in (5_000_000, 10), (1_000_000, 50):
         data = sample(rows, columns, shared=1e6)

@@ -25,6 +25,12 @@ class Columns(NamedTuple):
     skip: Mask
     scale: Column | None = None  # multiplies each row after the shift: the root of its weight
 
+    def every(self, step: int) -> "Columns":
+        """Evenly spaced rows."""
+        rows = slice(step // 2, None, step)
+        scale = None if self.scale is None else self.scale[rows]
+        return Columns([column[rows] for column in self.values], self.skip[rows].copy(), scale)
+
 
 class Kernels(Protocol):
     """The loops over rows. Below, z is the row `scale * (1, x - shift)`."""
@@ -34,6 +40,9 @@ class Kernels(Protocol):
 
     def rough_moments(self, columns: Columns) -> tuple[Moments, Floats]:
         """Moments by float64 sums, and the sums of squares that their errors are relative to."""
+
+    def leading_products(self, columns: Columns, shift: Floats, count: int) -> DD:
+        """The first `count` rows of the sum of z z', as accurate as `rough_moments`."""
 
     def exact_products(self, columns: Columns, shift: Floats) -> DD:
         """The sum of z z'."""

@@ -43,6 +43,7 @@ SMALLEST_EIGENVALUE = 2e-4
 LARGEST_NOISE = 3e-12
 
 _PANEL = 12  # columns that stay in the first-level cache while the others stream past
+_GAINS = 1 << 20
 
 
 @helper
@@ -52,23 +53,27 @@ def _next_gain(gain: float, entropy: float) -> float:
     Values that repeat would be rounded the same way in every block. Scaled anew for each block,
     their errors average out like those of any other data.
     """
-    mixed = (np.int64(gain * 2**20) + np.float64(entropy).view(np.int64)) * 0x5851F42D4C957F2D
-    return 1 + (mixed >> 40 & 0xFFFFF) / 2**20
+    mixed = (np.int64(gain * _GAINS) + np.float64(entropy).view(np.int64)) * 0x5851F42D4C957F2D
+    return 1 + (mixed >> 40 & _GAINS - 1) / _GAINS
 
 
 @kernel
 def _rough_products(
     table: Any, shift: Any, skip: Any, z: Any, high: Any, low: Any, shape: Any
 ) -> None:
-    """A tile has `len(shape)` rows. `high` and `low` hold each band of so many tile by tile."""
+    """A tile has `len(shape)` rows. `high` and `low` hold each band of so many tile by tile.
+
+    As many bands are summed as they have room for, less a spare one.
+    """
     width, size, side = len(table), high.shape[1], len(shape)
-    spacing, gain = max(1, width // side**2), 1.0
+    height = min(width, len(high) - side)
+    spacing, gain = max(1, height // side**2), 1.0
     for start in range(0, len(skip), BLOCK):
         pack_rounded(table, shift, skip, start, z, gain)
         done, square, gain = 0, splat(gain * gain), _next_gain(gain, high[0, 1])
-        for first in range(0, width, _PANEL):
+        for first in range(0, height, _PANEL):
             for j in range(first, width, side):
-                for i in range(first, min(first + _PANEL, j + 1), side):
+                for i in range(first, min(first + _PANEL, j + 1, height), side):
                     # Fetching the next block between the sums hides the wait for memory.
                     column, done, tile = 1 + done // spacing * 2, done + 1, empty_tile(shape)
                     near, far = upcoming(table, column, start), upcoming(table, column + 1, start)
@@ -241,32 +246,38 @@ def _typical_values(columns: Columns) -> Floats:
 
 
 @kernel
-def _mirror(high: Any, low: Any, rest: Any, width: int) -> None:
+def _mirror(high: Any, low: Any, rest: Any, height: int, width: int) -> None:
     """Make the upper triangle's parts into pairs, and copy them to the lower by tiles."""
-    for top in range(0, width, 16):
+    for top in range(0, height, 16):
         for left in range(top, width, 16):
-            for i in range(top, min(top + 16, width)):
+            for i in range(top, min(top + 16, height)):
                 for j in range(max(left, i), min(left + 16, width)):
                     high[i, j], error = two_sum(high[i, j], low[i, j])
                     low[i, j] = error + rest[i, j] if len(rest) else error
-                    high[j, i], low[j, i] = high[i, j], low[i, j]
+                    if j < height:
+                        high[j, i], low[j, i] = high[i, j], low[i, j]
 
 
-def _symmetric(parts: Floats, width: int) -> DD:
-    _mirror(parts[0], parts[1], parts[2] if len(parts) > 2 else parts[0, :0], width)
-    return DD(*parts[:2, :width, :width])
+def _symmetric(parts: Floats, height: int, width: int) -> DD:
+    _mirror(parts[0], parts[1], parts[2] if len(parts) > 2 else parts[0, :0], height, width)
+    return DD(*parts[:2, :height, :width])
 
 
-def rough_moments(columns: Columns) -> tuple[Moments, Floats]:
-    layout, shift, width = Layout(columns), _typical_values(columns), len(columns.values) + 1
+def leading_products(columns: Columns, shift: Floats, count: int) -> DD:
+    layout, width = Layout(columns), len(shift) + 1
     side = LARGEST_TILE if width > 24 else 3  # larger tiles would mostly overhang
     tiles = -(-width // side)
-    sums = aligned_zeros(2, (tiles + 1) * side, tiles * side)  # the last vector may run over
+    sums = aligned_zeros(2, (-(-count // side) + 1) * side, tiles * side)  # a vector may run over
     _rough_products(layout.table, shift, columns.skip, buffer(tiles * side), *sums, (0,) * side)
     by_tile, by_row = sums.reshape(-1, tiles, side, side), sums.reshape(-1, side, tiles, side)
     for band in bands(len(by_row), width):
         by_row[band] = by_tile[band].swapaxes(1, 2)
-    products = _symmetric(sums, width)
+    return _symmetric(sums, count, width)
+
+
+def rough_moments(columns: Columns) -> tuple[Moments, Floats]:
+    shift = _typical_values(columns)
+    products = leading_products(columns, shift, len(shift) + 1)
     squares = products.hi.diagonal()[1:].copy()
     return Moments.from_products(products, shift), squares
 
@@ -276,7 +287,7 @@ def exact_products(columns: Columns, shift: Floats) -> DD:
     sums = np.zeros((3, width + 1, width + 1))
     room = buffer(width + 1), buffer(width + 1), np.zeros(width + 1)
     _exact_products(layout.table, shift, columns.skip, *room, sums)
-    return _symmetric(sums, width)
+    return _symmetric(sums, width, width)
 
 
 def sums_by_code(columns: Columns, shift: Floats, codes: Codes, count: int) -> DD:

@@ -17,6 +17,19 @@ def add_outer(matrix: DD, left: DD, right: DD) -> DD:
     return matrix
 
 
+def exceeds(cross: Floats, floor: Floats) -> bool:
+    """Whether every combination of the varying columns has a sum of squares above its floor."""
+    margin = cross.copy()
+    margin.flat[:: len(floor) + 1] -= floor
+    if not all((varying := floor > 0).tolist()):
+        margin = margin[np.ix_(varying, varying)]
+    try:
+        np.linalg.cholesky(margin)
+    except np.linalg.LinAlgError:
+        return False
+    return True
+
+
 class Moments(NamedTuple):
     weight: DD  # the sum of the weights, or the count
     mean: DD

@@ -91,6 +91,14 @@ def rough_moments(columns: Columns) -> tuple[Moments, Floats]:
     return Moments(DD(weight, 0.0), DD(*two_sum(shift, offset)), DD(cross)), products.diagonal()
 
 
+def leading_products(columns: Columns, shift: Floats, count: int) -> DD:
+    block, scale = _stack(columns), _scale(columns)
+    block[1:] -= shift[:, None]
+    block *= block[0] * (1 if scale is None else scale.hi)
+    runs = bands(block.shape[1], 1, _RUN)
+    return DD(np.array([block[:count, run] @ block[:, run].T for run in runs])).sum()
+
+
 def exact_products(columns: Columns, shift: Floats) -> DD:
     total = None
     for rows in _bands(columns):

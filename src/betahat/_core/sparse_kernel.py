@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from betahat._core.dd import DD, Floats
-from betahat._core.moments import Moments
+from betahat._core.moments import Moments, exceeds
 from betahat._core.simd import allocating_kernel, dd_add, dd_multiply, fma, helper, kernel, two_sum
 from betahat._core.sparse import runs_of_rows, sparse_origin
-from betahat._core.summary import LARGEST, SMALLEST, exceeds
+from betahat._core.summary import LARGEST, SMALLEST
 
 # Float64 sums join the extended totals after this many terms, before their roundings pile up.
 _RUN = 64

@@ -11,7 +11,8 @@ import numpy as np
 from betahat._core.columns import Column, Columns, Kernels
 from betahat._core.dd import DD, Floats, rounded
 from betahat._core.levels import Block, LevelSums, level_sums
-from betahat._core.moments import Moments
+from betahat._core.moments import Moments, exceeds
+from betahat._core.residualising import by_residuals
 
 # A slope is a ratio of such numbers, and its variance must stay within float64.
 LARGEST, SMALLEST = 1e70, 1e-70
@@ -51,19 +52,6 @@ class Rounding(NamedTuple):
     exact_values: Callable[[], Sequence[Column]]
 
 
-def exceeds(cross: Floats, floor: Floats) -> bool:
-    """Whether every combination of the varying columns has a sum of squares above its floor."""
-    margin = cross.copy()
-    margin.flat[:: len(floor) + 1] -= floor
-    if not all((varying := floor > 0).tolist()):
-        margin = margin[np.ix_(varying, varying)]
-    try:
-        np.linalg.cholesky(margin)
-    except np.linalg.LinAlgError:
-        return False
-    return True
-
-
 def _check_range(columns: Columns, moments: Moments) -> None:
     weight = float(moments.weight.hi)
     low, high = weight * SMALLEST**2, weight * LARGEST**1.5
@@ -77,19 +65,20 @@ def _check_range(columns: Columns, moments: Moments) -> None:
 def _first_sums(
     kernels: Kernels, columns: Columns, needs_exact: bool, computed: bool
 ) -> tuple[Moments, Floats, bool]:
-    """Moments, the squares that their errors are relative to, and whether they are exact.
+    """Moments, the squares that their errors are relative to, and whether they need no check.
 
-    A long chunk goes straight to exact sums if float64 ones would be in vain: when it
-    `needs_exact` ones, or when its head fails the check. `computed` columns, such as powers, often
+    A long chunk goes straight to better sums if plain ones would be in vain: when it
+    `needs_exact` ones, or when a sample fails the check. `computed` columns, such as powers, often
     fail it, so shorter chunks of them are tried.
     """
     size, width = len(columns.skip), len(columns.values)
-    rows = slice(max(1024, 4 * width))
-    if size * width >= (_LONG if needs_exact or computed else 8 * _LONG) and size > 40 * rows.stop:
-        scale = None if columns.scale is None else columns.scale[rows]
-        head = Columns([column[rows] for column in columns.values], columns.skip[rows], scale)
-        pilot, squares = kernels.rough_moments(head)
+    step = size // max(1024, 4 * width) | 1
+    if size * width >= (_LONG if needs_exact or computed else 8 * _LONG) and step > 40:
+        pilot, squares = kernels.rough_moments(columns.every(step))
         if needs_exact or not exceeds(pilot.cross.hi, kernels.SMALLEST_EIGENVALUE * squares):
+            moments = None if needs_exact else by_residuals(kernels, columns, pilot, squares, True)
+            if moments is not None:
+                return moments, moments.cross.hi.diagonal(), True
             products = kernels.exact_products(columns, pilot.mean.hi)
             squares = products.hi.diagonal()[1:].copy()
             moments = Moments.from_products(products, pilot.mean.hi)
@@ -115,7 +104,7 @@ def summarise(
     cross-products that are left within its groups. `exact` forgoes float64 whatever the check says.
     """
     needs_exact = bool(blocks or sum_groups or exact)
-    rough, squares, is_exact = _first_sums(kernels, columns, needs_exact, rounding is not None)
+    rough, squares, is_sound = _first_sums(kernels, columns, needs_exact, rounding is not None)
     if rough.weight.hi == 0:
         return Summary(rough)
     _check_range(columns, rough)
@@ -125,7 +114,7 @@ def summarise(
         noise = rounding.relative**2 * rough.squares() + rounding.absolute**2 * rough.weight.hi
         noise = noise / kernels.LARGEST_NOISE**2 + 1e-14 * squares
     floor = kernels.SMALLEST_EIGENVALUE * squares
-    if not needs_exact and exceeds(cross, floor if noise is None else floor + noise):
+    if not (needs_exact or is_sound) and exceeds(cross, floor if noise is None else floor + noise):
         return Summary(rough)
 
     def by_level(columns: Columns) -> tuple[LevelSums | None, Iterable[Floats]]:
@@ -143,7 +132,10 @@ def summarise(
     if rounding is not None and not resolved:
         columns = columns._replace(values=rounding.exact_values())
         levels, _ = by_level(columns)
-    numeric = rough
-    if not is_exact or not resolved:
+        resolved = not any(isinstance(column, DD) for column in columns.values)
+    numeric = rough if is_sound and resolved else None
+    if numeric is None and resolved and not needs_exact:
+        numeric = by_residuals(kernels, columns, rough, squares)
+    if numeric is None:
         numeric = Moments.from_products(kernels.exact_products(columns, shift), shift)
     return Summary(numeric, levels and levels.recentred(DD(shift), numeric.mean))

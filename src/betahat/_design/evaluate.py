@@ -90,7 +90,7 @@ class Evaluator:
         values = self.chunk.numbers[name]
         if self.exact and name in self.chunk.remainders:
             return DD(np.asarray(values, np.float64), self.chunk.remainders[name])
-        if self.exact and is_long_integer(values):
+        if self.exact and exceeds_float64(self.chunk, name):
             low = values & 0xFFFFFFFF
             return DD((values - low).astype(np.float64)) + low.astype(np.float64)
         return values

@@ -11,7 +11,8 @@ import numpy as np
 from betahat._core.columns import Columns
 from betahat._core.dd import DD, Floats, congruence
 from betahat._core.levels import LevelSums
-from betahat._core.summary import Summary, exceeds, summarise
+from betahat._core.moments import exceeds
+from betahat._core.summary import Summary, summarise
 from betahat._design.projection import Projection
 from betahat._design.rows import Rows
 from betahat._errors import BetahatError

@@ -15,8 +15,8 @@ import numpy as np
 from betahat._core.columns import Columns
 from betahat._core.dd import DD, Floats
 from betahat._core.levels import level_sums
-from betahat._core.moments import Moments
-from betahat._core.summary import Summary, exceeds
+from betahat._core.moments import Moments, exceeds
+from betahat._core.summary import Summary
 from betahat._design.rows import Rows
 from betahat._inference.covariance.scores import Scores, Summed
 from betahat._inference.directions import along
