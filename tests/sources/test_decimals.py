@@ -2,6 +2,8 @@
 
 import csv
 import io
+from decimal import Context, Decimal
+from math import ulp
 
 import numpy as np
 import pytest
@@ -20,6 +22,31 @@ def test_every_value_is_correctly_rounded():
     assert found.tobytes() == np.array(list(map(float, cells))).tobytes()
 
 
+def read_one(cell):
+    found = read_decimals(f"{cell}\n".encode(), ",", ".", 1, {0: True})
+    return None if found is None else found[0].item()
+
+
+@pytest.mark.parametrize("form", ["{!r}", "{:.15g}", "{:.17g}", "{:.18e}", '"{!r}"'])
+def test_floats_written_in_full_come_back(form):
+    rng = np.random.default_rng(5)
+    values = rng.normal(size=20_000) * 10.0 ** rng.choice([-250, -30, -4, -2, 0, 0, 3, 9], 20_000)
+    cells = list(map(form.format, values.tolist()))
+    (found,), _ = read_decimals("\n".join(cells).encode(), ",", ".", 1, {0: True})
+    assert found.tolist() == [float(cell.strip('"')) for cell in cells]
+
+
+def test_numbers_beside_a_tie_are_rounded_correctly_or_left():
+    rng, read = np.random.default_rng(6), 0
+    for value in (rng.uniform(1, 2, 500) * 2.0 ** rng.integers(-60, 53, 500)).tolist():
+        tie = Context(prec=19).add(Decimal(value), Decimal(ulp(value) / 2))
+        for cell in tie, tie.next_plus(Context(prec=19)), tie.next_minus(Context(prec=19)):
+            assert read_one(cell) in (None, float(cell))
+            read += read_one(cell) is not None
+    assert read > 1400
+    assert read_one("4503599627370497.5") is None
+
+
 def test_fields_are_picked_and_words_among_numbers_are_listed():
     found, words = read_decimals("1,5;é b;\nNA;;-3\n".encode(), ";", ",", 3, {2: True, 0: True})
     np.testing.assert_array_equal(found, [[np.nan, -3], [1.5, np.nan]])
@@ -28,7 +55,7 @@ def test_fields_are_picked_and_words_among_numbers_are_listed():
 
 def test_words_are_coded_by_column():
     rng = np.random.default_rng(4)
-    words = ["", "é", "a,b", " a", *map(str, range(1500))]
+    words = ["", "é", "a,b", " a", '"', 'a, "b" c' * 9, "long" * 20, *map(str, range(1500))]
     rows = [["x", *pair] for pair in rng.choice(words, (9000, 2)).tolist()]
     csv.writer(text := io.StringIO()).writerows(rows)
     codes, found = read_decimals(text.getvalue().encode(), ",", ".", 3, {1: False, 2: False})
@@ -45,9 +72,12 @@ def test_too_many_words_are_left_to_the_other_readers():
 @pytest.mark.parametrize(
     "line",
     [
-        *(f"{cell},a" for cell in ["-", ".", "1e", "1e-", "1e23", "1.2.3", "1 ", "1a", 2**53]),
-        *(f"1,{cell}" for cell in ['"a', '"a\nb"', '"a""b"', '"a"b', 'a"', ' "a"', "a\rb", "é"]),
-        *["0." + "1" * 30 + ",a", "1", "1,a,", ",", ""],
+        *(
+            f"{cell},a"
+            for cell in ["-", ".", "1e", "1e-", "1e23", "-1e999", "1.2.3", "1 ", "1a", 2**53]
+        ),
+        *(f"1,{cell}" for cell in ['"a', '"a\nb"', '"a""', '"a"b', 'a"', ' "a"', "a\rb", "é"]),
+        *["0." + "1" * 30 + ",a", "1." + "1" * 19 + ",a", '"1"2,a', "1", "1,a,", ",", ""],
     ],
 )
 def test_anything_else_is_left_to_the_other_readers(line, wanted):

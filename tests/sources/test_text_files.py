@@ -10,7 +10,7 @@ import pytest
 from sources.reading import chunks, levels, levels_in, notes_in, numbers, numbers_in, refused
 
 import betahat as bh
-from betahat._sources import file, open_source
+from betahat._sources import blocks, file, open_source
 from betahat._sources.chunk import CellError, Request
 
 pytestmark = pytest.mark.usefixtures("every_reader")
@@ -192,6 +192,7 @@ def test_a_last_row_that_is_no_sum_is_kept(write):
         (TEXT.encode() + b"1,2,3,\xe9\n", [f"Line {N + 2}", "encoding="]),
         (TEXT.encode("utf-16"), ["encoding="]),
         (gzip.compress(TEXT.encode())[:-40], ["cut short"]),
+        (gzip.compress(TEXT.encode())[:10] + b"\xff" * 99, ["damaged"]),
         (HEAD, ["no rows"]),
         (" \n\n", ["empty"]),
     ],
@@ -214,6 +215,17 @@ def test_a_named_encoding(write, encoding):
 
 def test_a_named_separator(write):
     assert_is_the_table(read(file(write(DATA.to_csv(index=False, sep="~")), sep="~")))
+
+
+def test_a_quote_after_a_comma_inside_a_cell_keeps_the_quick_readers():
+    block = b'"a, ""b"" c",1\n"d",2\n'
+    assert blocks.read_regular(block, ",", 2, {0: False}).rows() == [('a, "b" c', "1"), ("d", "2")]
+    assert blocks.read_regular(block + b'5" e,3\nf, "4"\n', ",", 2, {0: False}) is None
+
+
+def test_padding_goes_after_a_quoted_cell_but_not_inside_it(write):
+    path = write("g,x\n" + '"say ""a"" , b" ,1\n"c" ,2\n' * 200)
+    assert levels(path, "g")[:2] == ['say "a" , b', "c"]
 
 
 def test_quotes_keep_line_breaks_and_inch_marks_are_text(write):

@@ -144,6 +144,9 @@ def read_regular(
 def _has_padded_quote(block: bytes, sep: str) -> bool:
     """Whether a quote may open after padding. Polars would keep it as part of the text."""
     codes, quotes = np.frombuffer(block, np.uint8), _places(block, _QUOTE)
+    opening = quotes[::2][quotes[::2] > 0]  # or the second of a pair, unless a stray one came first
+    if np.isin(codes[opening - 1], list(f'{sep}"\n'.encode())).all():
+        return False
     padded = quotes[codes[quotes - 1] == ord(" ")]
     return bool(np.isin(codes[padded - 2], list(f"{sep} \n".encode())).any())
 

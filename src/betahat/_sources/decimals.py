@@ -1,7 +1,6 @@
-"""A compiled reader for the commonest large file: short plain decimals, and words that repeat.
+"""A compiled reader for the commonest large file: plain decimals, and words that repeat.
 
-It takes half of Polars' time because it gives up on anything else. Digits below 2**53 and a power
-of ten up to 22 are both exact in float64, so one product or quotient of them is correctly rounded.
+It takes half of Polars' time because it gives up on anything else.
 """
 
 from collections.abc import Mapping
@@ -9,12 +8,12 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
+from betahat._core.bytewise import SPAN, ordinary_run
+from betahat._core.number_text import ONE, read_number
 from betahat._core.simd import allocating_kernel, helper
 from betahat._sources.blocks import IS_ALNUM, occurrences
 
-_POWERS = np.array([float(10**power) for power in range(23)])
-_FEED, _RETURN, _QUOTE, _PLUS, _MINUS, _ZERO, _E = b'\n\r"+-0e'
-_ONE = np.uint64(1)  # unsigned places spare Numba its test for negative indices
+_FEED, _RETURN, _QUOTE = b'\n\r"'
 _MOST_WORDS = 1 << 12  # in a block; each costs time in Python
 _SLOT_BITS = 14
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # a product with it stirs the high bits
@@ -36,15 +35,15 @@ def read_decimals(
     out = np.empty((len(wanted), occurrences(block, _FEED)))
     spans = np.empty((_MOST_WORDS, 4), np.uint64)
     text = np.frombuffer(block, np.uint8)
-    found, skipped_bits = _parse(text, ord(sep), ord(mark), targets, numeric, out, spans)
+    found, bits = _parse(text, ord(sep), ord(mark), targets, numeric, out, spans)
     if found < 0:
         return None
     words: list[list[str]] = [[] for _ in wanted]
     try:
-        if skipped_bits > 127:
+        if bits > 127:
             block.decode()
         for start, end, target, _ in spans[:found].tolist():
-            words[target].append(block[start:end].decode())
+            words[target].append(block[start:end].decode().replace('""', '"'))
     except UnicodeDecodeError:
         return None
     return out, words
@@ -60,26 +59,24 @@ def _parse(
     out: NDArray[np.float64],
     spans: NDArray[np.uint64],
 ) -> tuple[int, int]:
-    """The number of words, or -1, and the bits that are set in any field that is not wanted.
+    """The number of words, or -1, and the bits that are set in any byte.
 
     `spans` gets the start, end, row of `out` and position of each distinct word.
     """
-    at, width, found, skipped_bits = np.uint64(0), len(targets), 0, 0
+    at, width, found, bits = np.uint64(0), len(targets), 0, np.uint8(0)
     slots, counts = np.full(1 << _SLOT_BITS, -1, np.int16), np.zeros(width, np.int64)
     for row in range(out.shape[1]):
         wordless = 0  # fields that may be padding
         for field in range(width):
             target, value = targets[field], np.nan
             if numeric[field]:
-                value, at = _number(text, at, mark)
-                if value == np.inf:
+                value, at = _numeric_cell(text, at, mark)
+                if abs(value) == np.inf:
                     return -1, 0
             if value != value:
-                start, end, at, bits = _word(text, at, sep)
+                start, end, at = _word(text, at, sep)
                 wordless += not IS_ALNUM[text[start]]
-                if target < 0:
-                    skipped_bits |= bits
-                else:
+                if target >= 0:
                     slot = _slot(text, start, end, target, slots, spans)
                     if slots[slot] < 0:
                         if found == _MOST_WORDS:
@@ -95,27 +92,51 @@ def _parse(
             if field < width - 1:
                 if text[at] != sep:
                     return -1, 0
-                at += _ONE
+                at += ONE
         at += np.uint64(text[at] == _RETURN)
         if wordless == width or text[at] != _FEED:
             return -1, 0
-        at += _ONE
-    return found, skipped_bits
+        at += ONE
+    for place in range(len(text)):
+        bits = np.uint8(bits | text[place])
+    return found, int(bits)
 
 
 @helper
-def _word(
-    text: NDArray[np.uint8], field: np.uint64, sep: int
-) -> tuple[np.uint64, np.uint64, np.uint64, int]:
-    """Where a cell starts and ends inside any quotes, where its field ends, and its bytes' bits."""
-    quoted, bits = text[field] == _QUOTE, 0
-    start = at = field + np.uint64(quoted)
-    while text[at] > _RETURN and text[at] != _QUOTE and (quoted or text[at] != sep):
-        bits |= text[at]
-        at += _ONE
-    if quoted:  # an open quote is left unread, which the caller refuses
-        return start, at, (at + _ONE if text[at] == _QUOTE else field), bits
-    return start, at, at, bits
+def _numeric_cell(text: NDArray[np.uint8], field: np.uint64, mark: int) -> tuple[float, np.uint64]:
+    """As `read_number`, but it may be in quotes."""
+    if text[field] != _QUOTE:
+        return read_number(text, field, mark)
+    value, at = read_number(text, field + ONE, mark)
+    return (value, at + ONE) if text[at] == _QUOTE and value == value else (np.nan, field)
+
+
+@helper
+def _next_stop(text: NDArray[np.uint8], at: np.uint64, sep: int) -> np.uint64:
+    """The next separator, quote or control character."""
+    while at + np.uint64(SPAN) <= np.uint64(len(text)):
+        run = ordinary_run(text, at, sep, _QUOTE, _RETURN)
+        at += run
+        if run < SPAN:
+            return at
+    while text[at] > _RETURN and text[at] != _QUOTE and text[at] != sep:
+        at += ONE
+    return at
+
+
+@helper
+def _word(text: NDArray[np.uint8], field: np.uint64, sep: int) -> tuple[np.uint64, ...]:
+    """Where a cell starts and ends inside any quotes, and where its field ends."""
+    if text[field] != _QUOTE:
+        at = _next_stop(text, field, sep)
+        return field, at, at
+    at = field
+    while text[at] == _QUOTE:  # the opening one, and then the second of each pair
+        at = _next_stop(text, at + ONE, _QUOTE)
+        if text[at] != _QUOTE:  # an open quote is left unread, which the caller refuses
+            return field, field, field
+        at += ONE
+    return field + ONE, at - ONE, at
 
 
 @helper
@@ -143,38 +164,3 @@ def _slot(
             return slot
         slot = (slot + 1) & ((1 << _SLOT_BITS) - 1)
     return slot
-
-
-@helper
-def _digits(text: NDArray[np.uint8], at: np.uint64, value: int) -> tuple[int, np.uint64]:
-    while _ZERO <= text[at] <= _ZERO + 9:
-        value = 10 * value + (text[at] - _ZERO)
-        at += _ONE
-    return value, at
-
-
-@helper
-def _number(text: NDArray[np.uint8], start: np.uint64, mark: int) -> tuple[float, np.uint64]:
-    """The number at `start` and where it ends: NaN if there is none, infinity if it is too hard."""
-    is_negative = text[start] == _MINUS
-    first = start + np.uint64(is_negative)
-    digits, at = _digits(text, first, 0)
-    length, power = int(np.int64(at - first)), 0
-    if text[at] == mark:
-        point = at + _ONE
-        digits, at = _digits(text, point, digits)
-        power = -int(np.int64(at - point))
-        length -= power
-    if length == 0:
-        return (np.nan if at == start else np.inf), at
-    if text[at] | 32 == _E:
-        sign = text[at + _ONE]
-        first = at + _ONE + np.uint64(sign in (_MINUS, _PLUS))
-        exponent, at = _digits(text, first, 0)
-        if not 0 < at - first < 4:
-            return np.inf, at
-        power += -exponent if sign == _MINUS else exponent
-    if length > 18 or digits >= 2**53 or abs(power) > 22:
-        return np.inf, at
-    value = digits / _POWERS[-power] if power <= 0 else digits * _POWERS[power]
-    return value * (1 - 2 * is_negative), at

@@ -46,7 +46,8 @@ def records(
 ) -> Iterator[Record]:
     """Every record, blank ones too. `edges` are where aligned columns start."""
     if strict and sep != " " and '" ' in text:
-        text = re.sub(rf'" +(?=[{re.escape(sep)}\r\n]|$)', '"', text)
+        ends = rf"{re.escape(sep)}\r\n"  # whole cells are matched, to leave their insides alone
+        text = re.sub(rf'(?<![^{ends}])( *+"(?:[^"]++|"")*+")(?: +(?![^{ends}]))?', r"\1", text)
     lines: Iterator[str] = io.StringIO(text, newline="")
     if sep == " ":
         lines = (_aligned(line.expandtabs().rstrip(), edges) for line in lines)
