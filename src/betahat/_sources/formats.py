@@ -3,12 +3,13 @@
 import io
 import lzma
 import sys
-import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from importlib import import_module
 from typing import IO, Any
+
+from zlib_ng import zlib_ng
 
 from betahat._errors import BetahatError
 from betahat._sources.blocks import Block, blocks
@@ -19,7 +20,7 @@ from betahat._sources.stats_files import READERS, StatsFile
 from betahat._sources.stream import Once, Stream
 from betahat._sources.text_file import TextFile
 
-_COMPRESSED = {b"\x1f\x8b": "gzip", b"BZh91AY": "bz2", b"\xfd7zXZ": "lzma"}
+_COMPRESSED = {b"\x1f\x8b": "zlib_ng.gzip_ng", b"BZh91AY": "bz2", b"\xfd7zXZ": "lzma"}
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _COLUMNAR = (b"PAR1\x15", b"PAR1\x19", b"ARROW1\0", b"\xff\xff\xff\xff")
 _PIPE_LOOK_AHEAD = 1 << 26  # bytes
@@ -71,7 +72,7 @@ def _reading(entry: Entry) -> Iterator[None]:
         yield
     except UnicodeError as error:
         raise BetahatError(f"The encoding= given does not fit {entry.title}: {error}.") from error
-    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+    except (OSError, EOFError, zlib_ng.error, lzma.LZMAError) as error:  # type: ignore[misc]
         reason = getattr(error, "strerror", None) or f"it is damaged or cut short ({error})"
         raise BetahatError(f"Could not read {entry.title}: {reason}.") from error
 
