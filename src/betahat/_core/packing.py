@@ -51,7 +51,7 @@ class Layout:
 
     def _locate(self, array: NDArray[Any]) -> tuple[int, int, int]:
         if array.dtype not in _TYPE_CODES:
-            array = array.astype(np.float64)
+            array = array.astype(np.int32 if np.can_cast(array.dtype, np.int32) else np.float64)
         self._alive.append(array)
         stride = array.strides[0] if len(array) > 1 else array.itemsize  # 0 means a constant
         return array.ctypes.data, stride, _TYPE_CODES[array.dtype]

@@ -63,6 +63,8 @@ def spell(cell: Any) -> str | None:
         return str.__str__(cell)
     if cell is None or type(cell).__name__ == "NAType" or cell != cell:
         return None
+    if type(cell) in (float, int):  # as most are, and the tests below are slow
+        return level_name(cell)
     if isinstance(cell, bytes):
         return cell.decode(errors="backslashreplace")
     if isinstance(cell, _TIMES):

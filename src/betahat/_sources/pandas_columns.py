@@ -25,6 +25,10 @@ def pandas_column(array: Any) -> Column:
         return arrow_column(array.__arrow_array__())
     if isinstance(array, _MASKED):
         dtype = array.dtype.numpy_dtype
+        if dtype.kind == "f":
+            return ArrayColumn(
+                dtype, lambda rows: (array[rows].to_numpy(dtype, na_value=np.nan), None)
+            )
         return ArrayColumn(
             dtype, lambda rows: (array[rows].to_numpy(dtype, na_value=0), array[rows].isna())
         )

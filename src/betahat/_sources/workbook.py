@@ -100,7 +100,9 @@ def _as_text(rows: list[list[Any]], above: int, decimal: str) -> bytes:
         text = spell(cell) or ""
         if isinstance(cell, date):
             return text
-        return (text + "0" if _LOOKS_GROUPED(text) else text).replace(".", decimal or ".")
+        if text[-4:-3] == "." and _LOOKS_GROUPED(text):
+            text += "0"
+        return text.replace(".", decimal) if decimal else text
 
     text = io.StringIO()
     text.write("\n" * above)
