@@ -131,8 +131,11 @@ def _band_sums(z: DD, codes: NDArray[np.intp], count: int) -> DD:
 
 
 def sums_by_code(columns: Columns, shift: Floats, codes: Codes, count: int) -> DD:
-    total = None
-    for rows in _bands(columns):
+    total, runs = None, _bands(columns)
+    # Each band pays for every code, and short ones are needless if no code is frequent.
+    if count > EXACT_TERMS // 4 and np.bincount(codes[~columns.skip]).max(initial=0) <= EXACT_TERMS:
+        runs = bands(len(codes), 1, 4 * count)
+    for rows in runs:
         z = _exact_rows(columns, shift, rows)
         part = _band_sums(z, np.where(columns.skip[rows], np.intp(0), codes[rows]), count)
         total = part if total is None else total + part
