@@ -36,6 +36,10 @@ def test_na_replaces_the_spellings(column):
     assert numbers(data)[LONG:] == levels(data)[LONG:] == [None, None]
 
 
+def test_a_numeric_spelling_is_missing_among_whole_numbers_of_unknown_mark(column):
+    assert numbers(column(["1"] * LONG + ["-999", "2"], sep=";", na=[-999]))[LONG:] == [None, 2]
+
+
 @pytest.mark.parametrize(
     ("cell", "expected"), [("a", "text"), ("2", "number"), ("2024-01-31", "time")]
 )

@@ -53,6 +53,22 @@ def test_fields_are_picked_and_words_among_numbers_are_listed():
     assert words == [[""], ["NA"]]
 
 
+@pytest.mark.parametrize(
+    ("sep", "text", "words"),
+    [
+        (",", ' 1.5 , "a" ,5" b""\n2, "a"",",c\n', [["a", 'a",'], ['5" b""', "c"]]),
+        (" ", '  1.5  "a b" c \n2 "" d\r\n', [["a b", ""], ["c", "d"]]),
+    ],
+)
+def test_padding_and_inch_marks(sep, text, words):
+    found = read_decimals(text.encode(), sep, ".", 3, {0: True, 1: False, 2: False})
+    assert (found[0][0].tolist(), found[1][1:]) == ([1.5, 2], words)
+
+
+def test_a_space_at_the_end_is_no_empty_cell():
+    assert read_decimals(b"1 2 \n", " ", ".", 3, {0: True}) is None
+
+
 def test_words_are_coded_by_column():
     rng = np.random.default_rng(4)
     words = ["", "é", "a,b", " a", '"', 'a, "b" c' * 9, "long" * 20, *map(str, range(1500))]
@@ -74,9 +90,9 @@ def test_too_many_words_are_left_to_the_other_readers():
     [
         *(
             f"{cell},a"
-            for cell in ["-", ".", "1e", "1e-", "1e23", "-1e999", "1.2.3", "1 ", "1a", 2**53]
+            for cell in ["-", ".", "1e", "1e-", "1e23", "-1e999", "1.2.3", "1 2", "1a", 2**53]
         ),
-        *(f"1,{cell}" for cell in ['"a', '"a\nb"', '"a""', '"a"b', 'a"', ' "a"', "a\rb", "é"]),
+        *(f"1,{cell}" for cell in ['"a', '"a\nb"', '"a""', '"a"b', "a\rb", "é"]),
         *["0." + "1" * 30 + ",a", "1." + "1" * 19 + ",a", '"1"2,a', "1", "1,a,", ",", ""],
     ],
 )

@@ -1,6 +1,7 @@
 """A compiled reader for the commonest large file: plain decimals, and words that repeat.
 
-It takes half of Polars' time because it gives up on anything else.
+It takes half of Polars' time because it gives up on anything else. It also takes the padding, runs
+of spaces and inch marks that Polars does not.
 """
 
 from collections.abc import Mapping
@@ -13,7 +14,7 @@ from betahat._core.number_text import ONE, read_number
 from betahat._core.simd import allocating_kernel, helper
 from betahat._sources.blocks import IS_ALNUM, occurrences
 
-_FEED, _RETURN, _QUOTE = b'\n\r"'
+_FEED, _RETURN, _QUOTE, _SPACE = b'\n\r" '
 _MOST_WORDS = 1 << 12  # in a block; each costs time in Python
 _SLOT_BITS = 14
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # a product with it stirs the high bits
@@ -26,7 +27,7 @@ def read_decimals(
 
     A marked field holds numbers, and is NaN at a word. The others hold positions among their words.
     """
-    if sep not in ",;\t|" or sep == mark:
+    if sep not in ",;\t| " or sep == mark:
         return None
     if not block.endswith(b"\n"):  # every loop below stops at a line feed
         block += b"\n"
@@ -43,7 +44,8 @@ def read_decimals(
         if bits > 127:
             block.decode()
         for start, end, target, _ in spans[:found].tolist():
-            words[target].append(block[start:end].decode().replace('""', '"'))
+            word = block[start:end].decode()
+            words[target].append(word[1:-1].replace('""', '"') if word[:1] == '"' else word)
     except UnicodeDecodeError:
         return None
     return out, words
@@ -66,16 +68,22 @@ def _parse(
     at, width, found, bits = np.uint64(0), len(targets), 0, np.uint8(0)
     slots, counts = np.full(1 << _SLOT_BITS, -1, np.int16), np.zeros(width, np.int64)
     for row in range(out.shape[1]):
+        if text[at] == _SPACE != sep and text[_unpadded(text, at)] == _QUOTE:
+            return -1, 0  # whether that quote opens a cell depends on the other lines
         wordless = 0  # fields that may be padding
         for field in range(width):
-            target, value = targets[field], np.nan
+            target, value, start, at = targets[field], np.nan, at, _unpadded(text, at)
             if numeric[field]:
                 value, at = _numeric_cell(text, at, mark)
                 if abs(value) == np.inf:
                     return -1, 0
             if value != value:
-                start, end, at = _word(text, at, sep)
-                wordless += not IS_ALNUM[text[start]]
+                is_quoted = text[at] == _QUOTE
+                wordless += not IS_ALNUM[text[at + np.uint64(is_quoted)]]
+                start = at if is_quoted or sep == _SPACE else start
+                at = end = _past_quotes(text, at) if is_quoted else _past_word(text, at, sep)
+                if sep == _SPACE and end == start:
+                    return -1, 0
                 if target >= 0:
                     slot = _slot(text, start, end, target, slots, spans)
                     if slots[slot] < 0:
@@ -91,8 +99,11 @@ def _parse(
                 out[target, row] = value
             if field < width - 1:
                 if text[at] != sep:
-                    return -1, 0
+                    at = _unpadded(text, at)
+                    if text[at] != sep:
+                        return -1, 0
                 at += ONE
+        at = _unpadded(text, at)
         at += np.uint64(text[at] == _RETURN)
         if wordless == width or text[at] != _FEED:
             return -1, 0
@@ -125,18 +136,31 @@ def _next_stop(text: NDArray[np.uint8], at: np.uint64, sep: int) -> np.uint64:
 
 
 @helper
-def _word(text: NDArray[np.uint8], field: np.uint64, sep: int) -> tuple[np.uint64, ...]:
-    """Where a cell starts and ends inside any quotes, and where its field ends."""
-    if text[field] != _QUOTE:
-        at = _next_stop(text, field, sep)
-        return field, at, at
-    at = field
+def _unpadded(text: NDArray[np.uint8], at: np.uint64) -> np.uint64:
+    while text[at] == _SPACE:
+        at += ONE
+    return at
+
+
+@helper
+def _past_word(text: NDArray[np.uint8], at: np.uint64, sep: int) -> np.uint64:
+    """The end of a cell without quotes round it. Any inside it are inch marks."""
+    at = _next_stop(text, at, sep)
+    while text[at] == _QUOTE:
+        at = _next_stop(text, at + ONE, sep)
+    return at
+
+
+@helper
+def _past_quotes(text: NDArray[np.uint8], start: np.uint64) -> np.uint64:
+    """The end of a cell in quotes. An open one is left unread, which the caller refuses."""
+    at = start
     while text[at] == _QUOTE:  # the opening one, and then the second of each pair
         at = _next_stop(text, at + ONE, _QUOTE)
-        if text[at] != _QUOTE:  # an open quote is left unread, which the caller refuses
-            return field, field, field
+        if text[at] != _QUOTE:
+            return start
         at += ONE
-    return field + ONE, at - ONE, at
+    return at
 
 
 @helper

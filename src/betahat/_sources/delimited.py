@@ -69,6 +69,7 @@ class Delimited(Stream):
             max(size, bulk),
             text.is_long,
             is_piped=not text.rereadable,
+            is_aligned=bool(text.layout.edges),
         )
         self._styles: dict[int, Style] = {}
         self._ending: tuple[int, list[tuple[int, str]]] | None = None
@@ -114,11 +115,11 @@ class Delimited(Stream):
 
         def read(block: Block) -> _Parsed:
             rows, below = self._without_footer(block.text) if block.is_last else (block.text, [])
-            fields = self.fields.read(rows, styles, floats)
-            if fields:
-                return _Parsed(rows, fields, fields.lines(rows), below, skips_blanks=False)
-            if not all_cells:
-                fields = self.fields.read_around_blanks(rows, styles, floats)
+            for reader in self.fields.and_fallback(rows):
+                if fields := reader.read(rows, styles, floats):
+                    return _Parsed(rows, fields, fields.lines(rows), below, skips_blanks=False)
+                if not all_cells and (fields := reader.read_around_blanks(rows, styles, floats)):
+                    break
             return _Parsed(rows, fields, len(rows.splitlines()), below, skips_blanks=True)
 
         line, above, gap = text.layout.body_line + 1, text.layout.title_lines, 0

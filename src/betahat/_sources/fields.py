@@ -5,7 +5,7 @@ Both give what Python's own reader would, or give up.
 
 import re
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,6 +43,13 @@ class FieldReader:
     bulk: int  # bytes, of this text and all that goes with it
     is_long: bool
     is_piped: bool
+    is_aligned: bool  # whether columns are told by their places in a line
+
+    def and_fallback(self, rows: bytes) -> list["FieldReader"]:
+        """Itself, and then one that loads the kernel if Python would take longer than that."""
+        is_long = max(self.bulk, len(rows)) >= _COMPILED_BYTES // 16
+        eager = replace(self, bulk=_COMPILED_BYTES)
+        return [self, eager] if is_long and self.bulk < _COMPILED_BYTES else [self]
 
     def read(self, rows: bytes, styles: dict[int, Style], floats: list[int]) -> Fields | None:
         """The columns of `styles`; `floats` go straight to numbers if they can."""
@@ -98,7 +105,7 @@ class FieldReader:
             self.bulk += len(rows)
         least = _COMPILED_BYTES // 8 if "betahat._core.simd" in sys.modules else _COMPILED_BYTES
         is_loaded = "betahat._sources.decimals" in sys.modules and len(rows) > _TINY_BYTES
-        if not rows or not (is_loaded or self.bulk >= least):
+        if not rows or self.is_aligned or not (is_loaded or self.bulk >= least):
             return None
         from betahat._sources.decimals import read_decimals
 
@@ -147,7 +154,8 @@ class FieldReader:
 
         numbers, words = cells, []
         if is_text := cells.dtype == pl.String:
-            pointed = cells.str.replace_many({".": "?", ",": "."}) if mark == "," else cells
+            pointed = cells.str.strip_chars(" ")
+            pointed = pointed.str.replace_many({".": "?", ",": "."}) if mark == "," else pointed
             numbers = pointed.cast(pl.Float64, strict=False)
         values = numbers.to_numpy()
         if np.count_nonzero(gaps := np.isnan(values)) > cells.null_count():

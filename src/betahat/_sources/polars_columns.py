@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from betahat._sources import dates
 from betahat._sources.chunk import Labels
 from betahat._sources.columns import (
     NO_WORDS,
@@ -28,6 +29,10 @@ from betahat._sources.style import Dialect, Style, Unreadable
 from betahat._sources.text_column import IN_MEMORY, FactorColumn, TextColumn, past_float64
 
 _FLOAT64 = np.dtype(np.float64)
+_CLOCK = (
+    r"^(?P<before>[^:]*[T ,])(?P<hour>[01]?[0-9]|2[0-3]):(?P<minute>[0-5][0-9])"
+    r"(?::(?P<second>[0-5][0-9])(?:[.,](?P<fraction>[0-9]{1,9}))?)?(?P<after>[^:.,0-9].*|)$"
+)
 
 
 def polars_column(series: pl.Series) -> Column:
@@ -122,7 +127,8 @@ class StringColumn(TextColumn):
         if quick is None:
             return super().numbers(rows)
         odd = ~np.isfinite(quick.values)
-        if self.style.kind == "number" and (self.style.whole or self.series.dtype != pl.String):
+        is_whole = self.style.whole or self.series.dtype != pl.String
+        if self.style.kind == "number" and is_whole and not self._is_long_integers:
             odd |= past_float64(quick.values)
         if self.dialect.has_numeric_spelling:
             found = filter(None, map(numeral, self.dialect.missing))
@@ -137,6 +143,8 @@ class StringColumn(TextColumn):
         except Unreadable as fault:
             fault.row = int(at[fault.row])
             raise
+        if quick.values.dtype.kind == "i":  # which cannot hold what the rest turned out to be
+            quick = as_numbers(quick.values, odd)
         values, remainders = quick.values.copy(), quick.remainders
         values[at] = rest.values
         if rest.remainders is not None:
@@ -144,18 +152,22 @@ class StringColumn(TextColumn):
             remainders[at] = rest.remainders
         return rest._replace(values=values, remainders=remainders)
 
+    @property
+    def _is_long_integers(self) -> bool:
+        return self.style.whole and self.style.huge
+
     def _quick(self, cells: pl.Series) -> Numbers | None:
         """The cells that Polars reads just as `convert` would; NaN for the rest."""
         style, dialect = self.style, self.dialect
         if style.kind == "time" and dialect.in_file and not dialect.date_format:
-            return as_numbers(_iso_times(cells).to_numpy())
+            return _times(cells, style.order)
         if style.kind != "number":
             return None
         if dialect.in_file and (not style.plain or style.mark == ","):
             cells = _bare_digits(cells, style)
         elif style.unit or style.mark == ",":
             return None
-        if not style.mark and not dialect.point_likely:
+        if self._is_long_integers or not (style.mark or dialect.point_likely):
             return as_numbers(*_fetch(cells.cast(pl.Int64, strict=False)))
         return Numbers(cells.cast(pl.Float64, strict=False).to_numpy(), unit=style.unit)
 
@@ -183,13 +195,20 @@ def _bare_digits(cells: pl.Series, style: Style) -> pl.Series:
     return cells.to_frame().select(pl.when(usable).then(cell)).to_series()
 
 
-def _iso_times(cells: pl.Series) -> pl.Series:
-    """Timestamps written in full. Bare dates repeat so much that Python reads them as fast."""
-    cell = pl.first()
-    written = r"^(1[7-9]|2[01])[0-9]{2}-[0-9]{2}-[0-9]{2}[T ][0-9:]{6}[0-5][0-9](\.[0-9]{1,9})?"
-    local = cell.str.replace("T", " ", literal=True).str.strip_suffix("Z")
-    local = pl.when(cell.str.contains(written + r"(Z|\+00:?00)?$")).then(
-        local.str.strip_suffix("+00:00").str.strip_suffix("+0000")
-    )
-    times = local.str.to_datetime("%Y-%m-%d %H:%M:%S%.f", time_unit="ns", strict=False)
-    return cells.to_frame().select(times).to_series()
+def _times(cells: pl.Series, order: str) -> Numbers:
+    """Cells with a time of day. What is left without it repeats, so Python can read that."""
+    parts = cells.str.extract_groups(_CLOCK).struct.unnest()
+    number = pl.col("hour", "minute", "second").cast(pl.Int64).fill_null(0)
+    hour, minute, second = parts.select(number).get_columns()
+    fraction = parts["fraction"].str.pad_end(9, "0").cast(pl.Int64).fill_null(0)
+    # Whether 12 is noon or midnight is for the rest to say.
+    half_day = pl.Series(["0:00", "12:00"]).gather(hour // 12)
+    codes, rests = _code(parts["before"] + half_day + parts["after"])
+    starts = [dates.written_time(rest.strip(), order) for rest in rests.tolist()]
+    pairs = [divmod(start or 0, dates.NANOSECONDS_PER_DAY) for start in (*starts, None)]
+    days, ticks = np.array(pairs, np.int64).take(codes, axis=0).T
+    clock = ((hour % 12 * 60 + minute) * 60 + second) * 10**9 + fraction
+    carry, ticks = np.divmod(ticks + clock.to_numpy(), dates.NANOSECONDS_PER_DAY)
+    values, remainders = dates.split_days(days + carry, ticks, dates.NANOSECONDS_PER_DAY)
+    values[np.array([start is None for start in (*starts, None)])[codes]] = np.nan
+    return Numbers(values, remainders if remainders.any() else None)

@@ -48,6 +48,8 @@ def together(
     header = text.head[: text.offset]
     if text.layout.title_lines or text.width == 1 or not header.endswith(b"\n"):
         return None
+    if text.layout.sep == " ":  # each file may be aligned in its own way
+        return None
     if (joined := _joined(readers, header)) is None:
         return None
     rows, bodies = joined

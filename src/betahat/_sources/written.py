@@ -69,7 +69,8 @@ class Lines(NamedTuple):
 def _all_cells(block: bytes, sep: str, width: int, fields: Fields | None) -> Any:
     if not fields or not polars_runs():
         return None
-    return read_regular(block, sep, width, dict.fromkeys(range(width), False))
+    frame = read_regular(block, sep, width, dict.fromkeys(range(width), False))
+    return frame if frame is not None and frame.height == fields.size else None
 
 
 def _unsplit(
