@@ -82,15 +82,16 @@ def races():
             {"numpy lstsq": lambda data=data: peers.lstsq(*data())},
             rtol=1e-4,
         )
-    many = sample(200_000, 10, responses=100)
-    yield Race(
-        "arrays 200k x 10, 100 responses",
-        lambda: peers.ours(bh.ols_arrays(*many())),
-        {
-            "scikit-learn-intelex": lambda: peers.intelex(*many()),
-            "scikit-learn": lambda: peers.scikit_learn(*many()),
-        },
-    )
+    for rows, columns, responses in (200_000, 10, 100), (20_000, 20, 2000):
+        many = sample(rows, columns, responses=responses)
+        yield Race(
+            f"arrays {short(rows)} x {columns}, {responses:,} responses",
+            lambda many=many: peers.ours(bh.ols_arrays(*many())),
+            {
+                "scikit-learn-intelex": lambda many=many: peers.intelex(*many()),
+                "scikit-learn": lambda many=many: peers.scikit_learn(*many()),
+            },
+        )
     for rows in 100, 10_000, 5_000_000:
         yield prediction(rows)
 

@@ -142,6 +142,37 @@ def real_data(rows):
     yield race("5 levels x slope", f"{FIVE} + g * x1", with_levels(5))
 
 
+def other_inputs(rows=1_000_000):
+    five, plain = FIVE.split(" + "), frame_of(rows)
+
+    def race(name, data, to_polars, terms="", columns=(), **options):
+        data = cache(data)
+        return Race(
+            name,
+            lambda: by_size(bh.ols(f"y ~ {FIVE}{terms}", data()).coef),
+            {
+                "polars-ds": lambda: by_size(
+                    peers.polars_ds(to_polars(data()), [*five, *columns], **options)
+                )
+            },
+        )
+
+    def with_factors():
+        rng = np.random.default_rng(0)
+        factors = {name: rng.choice(list("abcd"), rows) for name in "ghk"}
+        return pl.from_pandas(plain()).with_columns(**factors)
+
+    dummies = [(pl.col(g) == v).cast(float).alias(g + v) for g in "ghk" for v in "bcd"]
+    yield race("Polars 1M, three small factors", with_factors, lambda t: t, "+ g + h + k", dummies)
+    nullable = frame_of(rows, change=lambda f, rng: with_gaps(f, rng).astype("Float64"))
+    yield race("pandas 1M, nullable with gaps", nullable, pl.from_pandas, null_policy="skip")
+    yield race(
+        "a list of 100 pandas frames of 10k",
+        lambda: [plain().iloc[at : at + 10_000] for at in range(0, rows, 10_000)],
+        lambda frames: pl.from_pandas(pd.concat(frames)),
+    )
+
+
 def whole_process():
     compileall.compile_dir(Path(bh.__file__).parent, quiet=1)  # as installing a wheel does
     formula = "height ~ father + mother + gender"
@@ -189,4 +220,5 @@ def races():
         frame_of(50_000, change=with_levels(1000)),
         slow=False,
     )
+    yield from other_inputs()
     yield from whole_process()
