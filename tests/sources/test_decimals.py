@@ -80,6 +80,19 @@ def test_words_are_coded_by_column():
         assert [found[at][int(code)] for code in codes[at]] == [row[at + 1] for row in rows]
 
 
+@pytest.mark.parametrize("sep", ",\t")
+def test_runs_of_unwanted_fields_are_passed_but_counted(sep):
+    rng = np.random.default_rng(7)
+    words = rng.choice(["", "7", "-0.25", "x" * 70, 'a,"b'], (300, 40), p=[0.24] * 4 + [0.04])
+    words[:, 17] = range(300)
+    csv.writer(text := io.StringIO(), delimiter=sep).writerows(words.tolist())
+    block = text.getvalue().encode()
+    assert read_decimals(block, sep, ".", 40, {17: True})[0].tolist() == [list(range(300))]
+    for fields in 39, 41:
+        ragged = block + sep.join(["1"] * fields).encode() + b"\n" + block
+        assert read_decimals(ragged, sep, ".", 40, {17: True}) is None
+
+
 def test_too_many_words_are_left_to_the_other_readers():
     assert read_decimals("\n".join(map(str, range(9000))).encode(), ",", ".", 1, {0: False}) is None
 

@@ -9,12 +9,12 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from betahat._core.bytewise import SPAN, ordinary_run
-from betahat._core.number_text import ONE, read_number
 from betahat._core.simd import allocating_kernel, helper
+from betahat._core.text import cells
+from betahat._core.text.cells import FEED, QUOTE, RETURN, SPACE
+from betahat._core.text.numbers import ONE
 from betahat._sources.blocks import IS_ALNUM, occurrences
 
-_FEED, _RETURN, _QUOTE, _SPACE = b'\n\r" '
 _MOST_WORDS = 1 << 12  # in a block; each costs time in Python
 _SLOT_BITS = 14
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # a product with it stirs the high bits
@@ -33,7 +33,7 @@ def read_decimals(
         block += b"\n"
     targets, numeric = np.full(width, -1), np.zeros(width, np.bool_)
     targets[list(wanted)], numeric[list(wanted)] = range(len(wanted)), list(wanted.values())
-    out = np.empty((len(wanted), occurrences(block, _FEED)))
+    out = np.empty((len(wanted), occurrences(block, FEED)))
     spans = np.empty((_MOST_WORDS, 4), np.uint64)
     text = np.frombuffer(block, np.uint8)
     found, bits = _parse(text, ord(sep), ord(mark), targets, numeric, out, spans)
@@ -67,22 +67,34 @@ def _parse(
     """
     at, width, found, bits = np.uint64(0), len(targets), 0, np.uint8(0)
     slots, counts = np.full(1 << _SLOT_BITS, -1, np.int16), np.zeros(width, np.int64)
+    unwanted = np.zeros(width, np.int64)  # the fields in a row from each, short of the last
+    for j in range(width - 2, -1, -1):
+        unwanted[j] = unwanted[j + 1] + 1 if targets[j] < 0 and sep != SPACE else 0
     for row in range(out.shape[1]):
-        if text[at] == _SPACE != sep and text[_unpadded(text, at)] == _QUOTE:
+        if text[at] == SPACE != sep and text[cells.unpadded(text, at)] == QUOTE:
             return -1, 0  # whether that quote opens a cell depends on the other lines
-        wordless = 0  # fields that may be padding
-        for field in range(width):
-            target, value, start, at = targets[field], np.nan, at, _unpadded(text, at)
+        line, field, has_number = at, np.uint64(0), False
+        while field < np.uint64(width):
+            target, value, start = targets[field], np.nan, at
             if numeric[field]:
-                value, at = _numeric_cell(text, at, mark)
-                if abs(value) == np.inf:
-                    return -1, 0
-            if value != value:
-                is_quoted = text[at] == _QUOTE
-                wordless += not IS_ALNUM[text[at + np.uint64(is_quoted)]]
-                start = at if is_quoted or sep == _SPACE else start
-                at = end = _past_quotes(text, at) if is_quoted else _past_word(text, at, sep)
-                if sep == _SPACE and end == start:
+                value, at = cells.numeric_cell(text, at, mark)
+            elif unwanted[field] > 2:
+                at, passed = cells.pass_fields(text, at, sep, unwanted[field])
+                if passed:
+                    field += np.uint64(passed)
+                    continue
+            if abs(value) < np.inf:
+                has_number = True
+            elif value == value:
+                return -1, 0
+            else:
+                at = cells.unpadded(text, start)
+                if text[at] == QUOTE:
+                    start, end = at, cells.past_quotes(text, at)
+                else:
+                    start, end = at if sep == SPACE else start, cells.past_word(text, at, sep)
+                at = end
+                if sep == SPACE and end == start:
                     return -1, 0
                 if target >= 0:
                     slot = _slot(text, start, end, target, slots, spans)
@@ -96,71 +108,24 @@ def _parse(
                         found += 1
                     value = np.nan if numeric[field] else float(spans[slots[slot], 3])
             if target >= 0:
-                out[target, row] = value
-            if field < width - 1:
+                out[np.uint64(target), row] = value
+            field += ONE
+            if field < np.uint64(width):
                 if text[at] != sep:
-                    at = _unpadded(text, at)
+                    at = cells.unpadded(text, at)
                     if text[at] != sep:
                         return -1, 0
                 at += ONE
-        at = _unpadded(text, at)
-        at += np.uint64(text[at] == _RETURN)
-        if wordless == width or text[at] != _FEED:
+        at = cells.unpadded(text, at)
+        at += np.uint64(text[at] == RETURN)
+        while not has_number and line < at and not IS_ALNUM[text[line]]:
+            line += ONE
+        if line == at or text[at] != FEED:  # a line with no letter or digit may be blank
             return -1, 0
         at += ONE
     for place in range(len(text)):
         bits = np.uint8(bits | text[place])
     return found, int(bits)
-
-
-@helper
-def _numeric_cell(text: NDArray[np.uint8], field: np.uint64, mark: int) -> tuple[float, np.uint64]:
-    """As `read_number`, but it may be in quotes."""
-    if text[field] != _QUOTE:
-        return read_number(text, field, mark)
-    value, at = read_number(text, field + ONE, mark)
-    return (value, at + ONE) if text[at] == _QUOTE and value == value else (np.nan, field)
-
-
-@helper
-def _next_stop(text: NDArray[np.uint8], at: np.uint64, sep: int) -> np.uint64:
-    """The next separator, quote or control character."""
-    while at + np.uint64(SPAN) <= np.uint64(len(text)):
-        run = ordinary_run(text, at, sep, _QUOTE, _RETURN)
-        at += run
-        if run < SPAN:
-            return at
-    while text[at] > _RETURN and text[at] != _QUOTE and text[at] != sep:
-        at += ONE
-    return at
-
-
-@helper
-def _unpadded(text: NDArray[np.uint8], at: np.uint64) -> np.uint64:
-    while text[at] == _SPACE:
-        at += ONE
-    return at
-
-
-@helper
-def _past_word(text: NDArray[np.uint8], at: np.uint64, sep: int) -> np.uint64:
-    """The end of a cell without quotes round it. Any inside it are inch marks."""
-    at = _next_stop(text, at, sep)
-    while text[at] == _QUOTE:
-        at = _next_stop(text, at + ONE, sep)
-    return at
-
-
-@helper
-def _past_quotes(text: NDArray[np.uint8], start: np.uint64) -> np.uint64:
-    """The end of a cell in quotes. An open one is left unread, which the caller refuses."""
-    at = start
-    while text[at] == _QUOTE:  # the opening one, and then the second of each pair
-        at = _next_stop(text, at + ONE, _QUOTE)
-        if text[at] != _QUOTE:
-            return start
-        at += ONE
-    return at
 
 
 @helper

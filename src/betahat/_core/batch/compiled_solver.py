@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-import numba  # noqa: F401  # before its submodules, as in bytewise.py
+import numba  # noqa: F401  # before its submodules, as in text/bytewise.py
 import numpy as np
 from llvmlite import ir
 from numba.extending import intrinsic, overload, register_jitable

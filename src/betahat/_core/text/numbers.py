@@ -9,8 +9,8 @@ from fractions import Fraction
 import numpy as np
 from numpy.typing import NDArray
 
-from betahat._core.bytewise import eight_bytes
 from betahat._core.simd import dd_multiply, helper, ordered_two_sum
+from betahat._core.text.bytewise import eight_bytes
 
 ONE = np.uint64(1)  # unsigned places spare Numba its test for negative indices
 _PLUS, _MINUS, _ZERO, _E = b"+-0e"

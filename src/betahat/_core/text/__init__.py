@@ -1,0 +1,1 @@
+"""What the compiled reader of text does with bytes."""
