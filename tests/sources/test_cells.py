@@ -4,7 +4,7 @@ from datetime import date, timedelta
 
 import numpy as np
 import pytest
-from sources.reading import chunks, kind, levels, numbers, refused
+from sources.reading import chunks, kind, levels, notes_in, numbers, refused
 
 from betahat._sources import file
 
@@ -34,6 +34,29 @@ def test_na_replaces_the_spellings(column):
     assert levels(column(["EU", "NA", "?", ""], na="?")) == ["EU", "NA", None, None]
     data = column(["1"] * LONG + ["-999", "-999.0"], na=[-999])
     assert numbers(data)[LONG:] == levels(data)[LONG:] == [None, None]
+
+
+@pytest.mark.parametrize(
+    ("usual", "spelling"),
+    [
+        ("2024-01-31 10:00:00", "9999-12-31 23:59:59"),
+        ("31/01/2024 10:00", "01/01/1900 00:00"),
+        ("1.5", "inf"),
+        ("1.5", "-Infinity"),
+    ],
+)
+def test_a_spelling_that_could_be_read_as_a_value_is_missing(column, usual, spelling):
+    found = numbers(column([usual] * LONG + [spelling, usual], na=[spelling]))
+    assert found[LONG:] == [None, found[0]]
+
+
+def test_a_thousand_times_a_spelling_is_not_missing(column):
+    data = column(["1,234.5"] * LONG + ["999,000", "999.000"], na=[999])
+    assert numbers(data)[LONG:] == [999_000, None]
+
+
+def test_the_unit_of_whole_amounts_is_noted(column):
+    assert "€" in notes_in(chunks(column([f"{k} €" for k in range(LONG)], sep=";"), ["x"]))
 
 
 def test_a_numeric_spelling_is_missing_among_whole_numbers_of_unknown_mark(column):

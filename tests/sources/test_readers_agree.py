@@ -19,8 +19,9 @@ TIMES = [
     "%m/%d/%Y %I:%M:%S %p",
     "%d %b %Y, %I:%M%p UTC",
 ]
-STRAYS = ["", "NA", "nan", "-999", " ", "x", "1e3", "+4", "-0", "2.0", "1,5"]
+STRAYS = ["", "nan", " ", "x", "1e3", "+4", "-0", "2.0", "1,5"]
 STRAYS += ["2024-02-30 10:00", "2024-02-03 24:00", "2024-02-03 9:05", "13/01/0999 0:00:60"]
+MISSING = ["-999", "NA", "inf", "1900-01-01 00:00"]
 LONG_INTEGERS = ["9" * 17, "1" * 25]  # among fractions, readers are free to round these
 
 
@@ -49,7 +50,7 @@ def random_file(rng):
     rows = [[make() for make in makers] + [f"{rng.random():.4f}"] for _ in range(200)]
     for _ in range(rng.choice([0, 1, 3])):
         row, at = rng.choice(rows[20:]), rng.randrange(4)
-        row[at] = rng.choice(STRAYS + LONG_INTEGERS * row[at].isdecimal())
+        row[at] = rng.choice(STRAYS + MISSING + LONG_INTEGERS * row[at].isdecimal())
 
     def written(cell):
         if sep in cell or rng.random() < quoting or (sep == " " and not cell):
@@ -57,7 +58,7 @@ def random_file(rng):
         return cell
 
     lines = [(after + sep + before).join(map(written, row)) for row in [list("abcd"), *rows]]
-    return end.join(lines) + end, rng.choice([{}, {"na": ["-999", "NA"]}])
+    return end.join(lines) + end, rng.choice([{}, {"na": MISSING}, {"na": ["inf"]}])
 
 
 def outcome(data, name, as_labels):

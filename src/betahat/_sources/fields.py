@@ -158,10 +158,11 @@ class FieldReader:
             pointed = pointed.str.replace_many({".": "?", ",": "."}) if mark == "," else pointed
             numbers = pointed.cast(pl.Float64, strict=False)
         values = numbers.to_numpy()
-        if np.count_nonzero(gaps := np.isnan(values)) > cells.null_count():
+        if np.count_nonzero(gaps := ~np.isfinite(values)) > cells.null_count():
             if not is_text:
                 return None
             words = cells.filter(pl.Series(gaps)).drop_nulls().unique().to_list()
+            values = np.where(gaps, np.nan, values)  # infinity may be listed as missing
         spellings = self._spellings(words)
         is_rounded = style.whole and past_float64(values).any()
         return None if spellings is None or is_rounded else ParsedColumn(values, spellings)

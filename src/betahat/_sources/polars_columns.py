@@ -4,6 +4,8 @@ Only methods that run on the calling thread are used on series in memory, so the
 forked process. Those of the `str` namespace do not, and are kept for files.
 """
 
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -131,10 +133,7 @@ class StringColumn(TextColumn):
         if self.style.kind == "number" and is_whole and not self._is_long_integers:
             odd |= past_float64(quick.values)
         if self.dialect.has_numeric_spelling:
-            found = filter(None, map(numeral, self.dialect.missing))
-            odd |= np.isin(
-                quick.values, [float(r) for each in found for r in each.readings.values()]
-            )
+            odd |= np.isin(quick.values, list(self._suspects()))
         if not odd.any():
             return quick
         at = np.flatnonzero(odd)
@@ -152,6 +151,15 @@ class StringColumn(TextColumn):
             remainders[at] = rest.remainders
         return rest._replace(values=values, remainders=remainders)
 
+    def _suspects(self) -> Iterator[float]:
+        """What the spellings of missing values would be read as."""
+        for word in self.dialect.missing:
+            if self.style.kind == "time":
+                with suppress(Unreadable):
+                    yield self._read([word])[0].item()
+            elif found := numeral(word):
+                yield from map(float, found.readings.values())
+
     @property
     def _is_long_integers(self) -> bool:
         return self.style.whole and self.style.huge
@@ -168,7 +176,7 @@ class StringColumn(TextColumn):
         elif style.unit or style.mark == ",":
             return None
         if self._is_long_integers or not (style.mark or dialect.point_likely):
-            return as_numbers(*_fetch(cells.cast(pl.Int64, strict=False)))
+            return as_numbers(*_fetch(cells.cast(pl.Int64, strict=False)))._replace(unit=style.unit)
         return Numbers(cells.cast(pl.Float64, strict=False).to_numpy(), unit=style.unit)
 
 

@@ -31,6 +31,7 @@ _FILLERS = frozenset(
 ) | {"#div/0!", "#value!", "#ref!", "#num!", "#null!"}
 _HAS_DIGIT = re.compile(r"\d").search
 _ZERO_FRACTION = re.compile(r"(-?\d+)\.0+")
+_GROUPED = re.compile(r"-?[1-9]\d{0,2}([.,])\d{3}").fullmatch
 FACTOR_HINT = "If the column holds categories, write C() around it."
 
 
@@ -52,12 +53,19 @@ class Dialect:
     point_likely: bool = True  # 1.234 has a decimal point unless something shows otherwise
     other_columns_mark: Callable[[], str] = field(default=lambda: "")
 
-    def missing_words(self, any_case: bool) -> Callable[[str], bool]:
+    def missing_words(self, any_case: bool, mark: str = "") -> Callable[[str], bool]:
         """A test for missing cells. Among words, `Na` and `Nan` are not missing."""
         words = {"", *(form for w in self.missing for form in (w, w.lower(), w.upper()))}
         if self.has_numeric_spelling:  # -999.0 is -999
             points = {without_zero_fraction(word.replace(",", ".")) for word in words}
-            return lambda cell: without_zero_fraction(cell.lower().replace(",", ".")) in points
+
+            def is_missing(cell: str) -> bool:
+                if without_zero_fraction(cell.lower().replace(",", ".")) not in points:
+                    return False
+                is_grouped = mark and (found := _GROUPED(cell)) and found[1] != mark
+                return not is_grouped or cell in words  # 999,000 is not 999
+
+            return is_missing
         return (lambda cell: cell.lower() in words) if any_case else words.__contains__
 
     @property

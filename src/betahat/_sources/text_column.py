@@ -92,7 +92,7 @@ class TextColumn(Column):
             return labels, NO_WORDS
         style, dialect = self.style, self.dialect
         is_text = style.kind in ("text", "blank")
-        is_missing = dialect.missing_words(any_case=not is_text)
+        is_missing = dialect.missing_words(not is_text, style.mark)
         name = without_zero_fraction if is_text else lambda cell: read_level(cell, style, dialect)
         cells = list(map(dialect.tidy, cells))
         names = [None if is_missing(cell) else name(cell) for cell in cells]
@@ -103,7 +103,7 @@ class TextColumn(Column):
 
     def convert(self, labels: Labels) -> Numbers:
         """Read labels of this column as numbers."""
-        is_missing = self.dialect.missing_words(any_case=True)
+        is_missing = self.dialect.missing_words(True, self.style.mark)
         codes, written = labels.codes, labels.values.tolist()
         used = np.flatnonzero(np.bincount(codes + 1, minlength=1)[1:]).tolist()
         cells = {code: written[code].strip() for code in used}
