@@ -103,6 +103,30 @@ def test_factors_keep_digits_beside_huge_effects_and_offsets(n):
     assert_promise(fit, exact_fit(X, y, w))
 
 
+def trips(n):
+    rng = np.random.default_rng(n)
+    start = np.datetime64("2024-01-01", "ms") + rng.integers(0, 10**10, n)
+    ms = rng.integers(1, 5, n) * 250
+    return {"start": start, "end": start + ms, "ms": ms, "y": ms / 10 + rng.normal(size=n)}
+
+
+@pytest.mark.parametrize("n", [300, 60_000])
+@pytest.mark.parametrize("term", ["I(end - start)", "I(long - 17e17)", "I((x + 1e9) * 3 - 3e9)"])
+def test_later_passes_see_the_columns_that_the_fit_saw(term, n):
+    data = trips(n)
+    data["long"] = data["ms"] + 17 * 10**17
+    data["x"] = data["ms"] * 2.0**-30
+    fit, plain = (bh.ols(f"y ~ {each}", data, vcov="HC1") for each in (term, "ms"))
+    assert digits(fit.t[term], plain.t["ms"]) > 10
+    assert digits(fit.predict(data), plain.fitted(), 1) > 10
+    assert digits(fit.residuals(), plain.residuals(), 1) > 10
+
+
+def test_equal_durations_are_one_level():
+    data = trips(300)
+    assert digits(bh.ols("y ~ C(end - start)", data).coef, bh.ols("y ~ C(ms)", data).coef) > 12
+
+
 def test_integers_past_float64_are_exact():
     t = 1_800_000_000_000_000_000 + np.arange(0, 900, 7)
     y = np.random.default_rng(6).normal(size=len(t)) + np.arange(len(t))

@@ -19,6 +19,7 @@ from betahat._formula import Node
 from betahat._formula.functions import option
 from betahat._formula.syntax import COMPARISONS
 from betahat._sources.chunk import Chunk, Labels
+from betahat._sources.dates import NANOSECONDS_PER_DAY
 
 _ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
 _LOGIC: dict[str, Callable[[Any, Any], Any]] = {
@@ -145,6 +146,8 @@ class Evaluator:
                 return self._call(node, self.value(node.args[0]))
         if self.design.compares_labels(node):
             return self._same_labels(node)
+        if not self.exact and node.value[0] in ("+", "-") and self._has_long_input(node):
+            return self._rounded_once(node)
         # Truth is always judged in float64, so that both precisions split the rows alike.
         evaluator = self if node.value[0] in _ARITHMETIC else self.rough
         result, *operands = map(evaluator.value, node.args)
@@ -156,6 +159,19 @@ class Evaluator:
                 arithmetic(result, operand) if arithmetic else self._logic(symbol, result, operand)
             )
         return result
+
+    def _has_long_input(self, node: Node) -> bool:
+        names = self.chunk.numbers.keys() & node.columns()
+        return any(exceeds_float64(self.chunk, name) for name in names)
+
+    def _rounded_once(self, chain: Node) -> Any:
+        """Equal durations must come out equal, as levels and in comparisons need."""
+        value = Evaluator(self.design, self.chunk, True, stretch=self.stretch).value(chain)
+        types = self.design.types
+        if all(arg.kind == "name" and types[arg.value].kind == "time" for arg in chain.args):
+            ticks = np.rint((value * float(NANOSECONDS_PER_DAY)).hi)
+            return np.where(np.abs(ticks) < 2**52, ticks / NANOSECONDS_PER_DAY, value.hi)
+        return value.hi
 
     def _comparable(self, comparison: Node, *sides: Any) -> list[Any]:
         """Round a number as the column beside it was: float32's 0.2 equals 0.2."""

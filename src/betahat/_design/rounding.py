@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat._core.columns import Mask
-from betahat._core.dd import DD, Floats
+from betahat._core.dd import DD, Floats, rounded
 from betahat._design.design import Design, Product
 from betahat._design.evaluate import Evaluator, exceeds_float64
 from betahat._formula import Node
@@ -63,6 +63,11 @@ def _shape(product: Product) -> _Shape:
     )
 
 
+def _root_mean_square(values: Floats) -> float:
+    values = values[np.isfinite(values)]
+    return float(np.sqrt(values @ values / max(len(values), 1)))
+
+
 class Sample:
     """Evenly spaced rows of a chunk."""
 
@@ -77,18 +82,28 @@ class Sample:
         )
         self.exact = Evaluator(design, self.chunk, exact=True)
         self.rough = self.exact.rough
+        self._errors: dict[int, float] = {}
 
     def arithmetic_error(self, column: int) -> float:
         """The root mean square of what float64 loses beyond a last rounding."""
-        product, inputs = self.design.numeric[column], self.design.inputs[column]
-        shape, numbers = _shape(product), inputs & self.chunk.numbers.keys()
-        if shape.is_monomial or not (
-            shape.is_compound or any(exceeds_float64(self.chunk, n) for n in numbers)
-        ):
-            return 0.0
-        error = (DD.of(self.exact.column(product)) - self.rough.column(product)).hi
-        error = error[np.isfinite(error)]
-        return float(np.sqrt(error @ error / max(len(error), 1)))
+        if column not in self._errors:
+            product, inputs = self.design.numeric[column], self.design.inputs[column]
+            shape, numbers = _shape(product), inputs & self.chunk.numbers.keys()
+            may_lose = not shape.is_monomial and (
+                shape.is_compound or any(exceeds_float64(self.chunk, n) for n in numbers)
+            )
+            lost = (
+                DD.of(self.exact.column(product)) - self.rough.column(product) if may_lose else None
+            )
+            self._errors[column] = 0.0 if lost is None else _root_mean_square(lost.hi)
+        return self._errors[column]
+
+    def cancels(self, column: int) -> bool:
+        """Whether float64 leaves the column itself short of digits, as in `end - start`."""
+        if not (error := self.arithmetic_error(column)):
+            return False
+        size = _root_mean_square(rounded(self.exact.column(self.design.numeric[column])))
+        return error > 16 * FLOAT64_ROUNDING * size
 
     def _response_to(self, product: Product, nudged: Evaluator, rounding: float) -> Floats:
         change = np.subtract(nudged.column(product), self.rough.column(product))  # type: ignore[arg-type]

@@ -108,9 +108,19 @@ class Rows:
 
     def values(self, exact: bool = False) -> list[Column]:
         """The numeric columns; `exact` computes the derived ones in extended precision."""
-        evaluator = Evaluator(self.design, self.chunk, exact) if exact else self.evaluator
-        pairs = zip(self.design.plain[: self.width], self.design.numeric, strict=False)
-        return [evaluator.column(p) if name is None else evaluator.input(name) for name, p in pairs]
+        evaluator = self._exact if exact else self.evaluator
+
+        def computed(j: int) -> Column:
+            if not exact and self._sample.cancels(j):
+                return rounded(self._exact.column(self.design.numeric[j]))
+            return evaluator.column(self.design.numeric[j])
+
+        names = enumerate(self.design.plain[: self.width])
+        return [computed(j) if name is None else evaluator.input(name) for j, name in names]
+
+    @cached_property
+    def _exact(self) -> Evaluator:
+        return Evaluator(self.design, self.chunk, exact=True)
 
     def columns(self, exact: bool = False, weighted: bool = False) -> Columns:
         weights = self.weights if weighted else None
@@ -145,7 +155,7 @@ class Rows:
             return None
         relative, absolute = FLOAT64_ROUNDING * np.array(inexact), np.zeros(self.width)
         for j, name in enumerate(design.plain[: self.width]):
-            if name is None:
+            if name is None and not self._sample.cancels(j):
                 absolute[j] = self._sample.arithmetic_error(j)
         return Rounding(relative, absolute, lambda: self.values(exact=True))
 
