@@ -129,8 +129,8 @@ class StringColumn(TextColumn):
         if quick is None:
             return super().numbers(rows)
         odd = ~np.isfinite(quick.values)
-        is_whole = self.style.whole or self.series.dtype != pl.String
-        if self.style.kind == "number" and is_whole and not self._is_long_integers:
+        has_whole = self.style.whole or self.style.huge or self.series.dtype != pl.String
+        if self.style.kind == "number" and has_whole and not self._is_long_integers:
             odd |= past_float64(quick.values)
         if self.dialect.has_numeric_spelling:
             odd |= np.isin(quick.values, list(self._suspects()))
