@@ -127,6 +127,34 @@ def test_equal_durations_are_one_level():
     assert digits(bh.ols("y ~ C(end - start)", data).coef, bh.ols("y ~ C(ms)", data).coef) > 12
 
 
+@pytest.mark.parametrize(
+    ("term", "same"),
+    [
+        ("I((end - start) - plan > 0)", "I(k > j)"),
+        ("I(end - (start + plan) == 0)", "I(k == j)"),
+        ("I((end - start) * 1440 >= j)", "I(k >= j)"),
+        ("I(abs(end - start) * 86400e3 > 780e3)", "I(k > 13)"),
+        ("I(end - start - 15 / 1440 > 0)", "I(k > 15)"),
+        ("I(end - start >= 0.00625)", "I(k >= 9)"),
+        ("I(17e17 + k > long)", "I(k > j)"),
+        ("I(long > 1700000000000000007)", "I(j > 7)"),
+        ("I(long - 1700000000000000007)", "I(j - 7)"),
+        ("I(instant > '2024-03-01T08:00:00.000000010')", "I(j > 10)"),
+        ("I(1 / (end - start) > 200)", "I(k < 8)"),
+        ("C((end - start) - plan)", "C(k - j)"),
+        ("log(1 + plan**1.5)", "log(1 + (j / 1440)**1.5)"),
+        ("I(1 - exp(-0.01 / plan))", "I(1 - exp(-14.4 / j))"),
+    ],
+)
+def test_times_and_long_integers_tie_as_whole_minutes_do(term, same):
+    rng, morning = np.random.default_rng(0), np.datetime64("2024-03-01T08:00")
+    (k, j), start = rng.integers(0, 20, (2, 400)), morning + rng.integers(0, 9999, 400)
+    data = {"k": k, "j": j, "start": start, "end": start + k, "plan": j.astype("m8[m]")}
+    data |= {"long": 17 * 10**17 + j, "instant": morning + j.astype("m8[ns]")}
+    data["y"] = rng.normal(size=400)
+    assert digits(bh.ols(f"y ~ {term}", data).coef, bh.ols(f"y ~ {same}", data).coef) > 10
+
+
 def test_integers_past_float64_are_exact():
     t = 1_800_000_000_000_000_000 + np.arange(0, 900, 7)
     y = np.random.default_rng(6).normal(size=len(t)) + np.arange(len(t))

@@ -14,12 +14,13 @@ from betahat._core import elementary
 from betahat._core.columns import Column
 from betahat._core.dd import DD, rounded
 from betahat._design.design import Design, Piece, Product, factor_input
+from betahat._design.ties import Ties
 from betahat._errors import BetahatError
 from betahat._formula import Node
 from betahat._formula.functions import option
 from betahat._formula.syntax import COMPARISONS
 from betahat._sources.chunk import Chunk, Labels
-from betahat._sources.dates import NANOSECONDS_PER_DAY
+from betahat._sources.columns import as_numbers
 
 _ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
 _LOGIC: dict[str, Callable[[Any, Any], Any]] = {
@@ -55,15 +56,20 @@ def exceeds_float64(chunk: Chunk, name: str) -> bool:
     return name in chunk.remainders
 
 
-def _days(text: str) -> np.float64:
+def _finite_or(values: Any, others: Any) -> Any:
+    return np.where(np.isfinite(values), values, others)
+
+
+def _days(text: str) -> DD:
     try:
-        moment = np.datetime64(text, "us")
+        moment = np.datetime64(text)
     except ValueError:
         raise BetahatError(
             f"{text!r} is text: compare it with a text column by == or !=, "
             "or write a date as '2024-01-31'."
         ) from None
-    return np.float64(moment.astype(np.int64) / 86_400e6)
+    days, rest, *_ = as_numbers(np.array([moment]))
+    return DD(days[0], np.float64(0) if rest is None else rest[0])
 
 
 class Evaluator:
@@ -108,7 +114,7 @@ class Evaluator:
         inner = factor_input(factor)
         if inner.kind == "name":
             return self.chunk.labels[inner.value]
-        values = self.rough.value(inner)
+        values = self.settled(inner)
         finite = np.isfinite(values)
         levels = np.unique(values[finite])
         return Labels(np.where(finite, np.searchsorted(levels, values), -1), levels)
@@ -130,10 +136,13 @@ class Evaluator:
             case "name":
                 values = self.input(node.value)
                 return values if isinstance(values, DD) else np.asarray(values, np.float64)
+            case "number" if self.exact and isinstance(node.value, int):
+                high = np.float64(node.value)
+                return DD(high, np.float64(node.value - int(high)))
             case "number":
                 return np.float64(node.value * self.stretch if node.value % 1 else node.value)
             case "text":
-                return _days(node.value)
+                return _days(node.value) if self.exact else _days(node.value).hi
             case "group":
                 return self.value(node.args[0])
             case "unary" if node.value == "!":
@@ -146,13 +155,14 @@ class Evaluator:
                 return self._call(node, self.value(node.args[0]))
         if self.design.compares_labels(node):
             return self._same_labels(node)
-        if not self.exact and node.value[0] in ("+", "-") and self._has_long_input(node):
-            return self._rounded_once(node)
-        # Truth is always judged in float64, so that both precisions split the rows alike.
+        # Truth is judged in one way for both precisions, so that they split the rows alike.
         evaluator = self if node.value[0] in _ARITHMETIC else self.rough
         result, *operands = map(evaluator.value, node.args)
         if node.value[0] in COMPARISONS:
             result, operands[0] = self._comparable(node, result, operands[0])
+            if ties := evaluator._ties(node):
+                gap = ties.gap(*node.args[:2])  # which has no infinities
+                result, operands[0] = _finite_or(gap, result), _finite_or(0 * gap, operands[0])
         for symbol, operand in zip(node.value, operands, strict=True):
             arithmetic = _ARITHMETIC.get(symbol)
             result = (
@@ -160,18 +170,17 @@ class Evaluator:
             )
         return result
 
-    def _has_long_input(self, node: Node) -> bool:
+    def _ties(self, node: Node) -> Ties | None:
+        """None if float64 holds all that the node is computed from."""
         names = self.chunk.numbers.keys() & node.columns()
-        return any(exceeds_float64(self.chunk, name) for name in names)
+        if not any(exceeds_float64(self.chunk, name) for name in names):
+            return None
+        return Ties(Evaluator(self.design, self.chunk, exact=True).value, self.design.types)
 
-    def _rounded_once(self, chain: Node) -> Any:
-        """Equal durations must come out equal, as levels and in comparisons need."""
-        value = Evaluator(self.design, self.chunk, True, stretch=self.stretch).value(chain)
-        types = self.design.types
-        if all(arg.kind == "name" and types[arg.value].kind == "time" for arg in chain.args):
-            ticks = np.rint((value * float(NANOSECONDS_PER_DAY)).hi)
-            return np.where(np.abs(ticks) < 2**52, ticks / NANOSECONDS_PER_DAY, value.hi)
-        return value.hi
+    def settled(self, node: Node) -> Any:
+        """The value in float64, in which equal durations are equal."""
+        values, ties = self.rough.value(node), self.rough._ties(node)
+        return values if ties is None else _finite_or(ties.level(node), values)
 
     def _comparable(self, comparison: Node, *sides: Any) -> list[Any]:
         """Round a number as the column beside it was: float32's 0.2 equals 0.2."""

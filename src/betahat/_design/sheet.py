@@ -92,7 +92,7 @@ class Sheet(NamedTuple):
         """Refuses the rows that a single fit would."""
         design, chunk, blocks = rows.design, rows.chunk, rows.blocks
         values = _values(rows)
-        offset = sum((rows.evaluator.value(node) for node in design.formula.offsets), 0.0)
+        offset = sum((rows.evaluator.settled(node) for node in design.formula.offsets), 0.0)
         if design.formula.offsets:
             rows.skip |= ~np.isfinite(offset)
         omitted, view = rows.omitted(), rows

@@ -34,7 +34,7 @@ class Node:
 
     kind     value                       args
     name     the column
-    number   a float
+    number   a float, or a long int
     text     a string
     dot
     group                                what is in the brackets
@@ -172,6 +172,8 @@ class _Parser:
         if kind in ("symbol", "end"):
             raise self.fail("a column, a number or a function")
         self.take()
+        if kind == "number" and text.isdecimal() and len(text) < 30 and int(text) != float(text):
+            return self.node("number", int(text), [], start)  # float64 would lose its last digits
         if kind == "number" or text in _TRUTHS:
             return self.node("number", _TRUTHS[text] if text in _TRUTHS else float(text), [], start)
         if kind == "text":

@@ -21,7 +21,7 @@ from betahat._sources.chunk import Chunk, Source
 
 def _with_offsets(rows: Rows, values: Floats) -> Floats:
     for offset in rows.design.formula.offsets:
-        values += rows.evaluator.value(offset)
+        values += rows.evaluator.settled(offset)
         rows.skip |= ~np.isfinite(values[0])
     return values
 
