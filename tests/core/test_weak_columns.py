@@ -84,11 +84,11 @@ def test_an_exact_fit_and_a_full_set_of_dummies_are_seen_as_such(no_exact_produc
 
 def test_residuals_that_explain_each_other_are_summed_exactly(chosen):
     X, _, rng = weak_rows(700)
-    X[:, 47] = X[:, 5] + rng.integers(-1, 2, 700)
+    X[:, 47] = X[:, 5] + rng.integers(-(2**12), 2**12, 700)
     X[:, 5] += (gap := rng.integers(-(2**28), 2**28, 700))
     X[:, 47] += gap
     columns = Columns(list(X.T * 1.0), np.zeros(700, bool))
     assert residualising.by_residuals(chosen, columns, *chosen.rough_moments(columns)) is None
     cross = summary.summarise(chosen, columns).numeric.cross
     left = (cross[5, 5] + cross[47, 47] - cross[5, 47] * 2.0).hi
-    assert left == pytest.approx(np.var(X[:, 5] - X[:, 47]) * 700, rel=1e-5)
+    assert left == pytest.approx(np.var(X[:, 5] - X[:, 47]) * 700, rel=1e-10)
