@@ -70,6 +70,7 @@ def _parse(
     unwanted = np.zeros(width, np.int64)  # the fields in a row from each, short of the last
     for j in range(width - 2, -1, -1):
         unwanted[j] = unwanted[j + 1] + 1 if targets[j] < 0 and sep != SPACE else 0
+    is_long = len(text) > 13 * width * out.shape[1]
     for row in range(out.shape[1]):
         if text[at] == SPACE != sep and text[cells.unpadded(text, at)] == QUOTE:
             return -1, 0  # whether that quote opens a cell depends on the other lines
@@ -77,7 +78,7 @@ def _parse(
         while field < np.uint64(width):
             target, value, start = targets[field], np.nan, at
             if numeric[field]:
-                value, at = cells.numeric_cell(text, at, mark)
+                value, at = cells.numeric_cell(text, at, mark, is_long)
             elif unwanted[field] > 2:
                 at, passed = cells.pass_fields(text, at, sep, unwanted[field])
                 if passed:

@@ -18,14 +18,16 @@ FEED, RETURN, QUOTE, SPACE = b'\n\r" '
 
 
 @helper
-def numeric_cell(text: NDArray[np.uint8], field: np.uint64, mark: int) -> tuple[float, np.uint64]:
+def numeric_cell(
+    text: NDArray[np.uint8], field: np.uint64, mark: int, is_long: bool
+) -> tuple[float, np.uint64]:
     """As `read_number`, but it may be padded or in quotes."""
-    value, at = read_number(text, field, mark)
+    value, at = read_number(text, field, mark, is_long)
     if value == value:
         return value, at
     at = unpadded(text, field)
     is_quoted = text[at] == QUOTE
-    value, at = read_number(text, at + np.uint64(is_quoted), mark)
+    value, at = read_number(text, at + np.uint64(is_quoted), mark, is_long)
     if is_quoted:
         return (value, at + ONE) if text[at] == QUOTE else (np.nan, field)
     return value, at

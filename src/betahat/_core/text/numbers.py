@@ -60,15 +60,20 @@ def _scaled(digits: np.uint64, power: int) -> float:
 
 
 @helper
-def read_number(text: NDArray[np.uint8], start: np.uint64, mark: int) -> tuple[float, np.uint64]:
-    """The number at `start` and where it ends: NaN if there is none, infinite if it is too hard."""
+def read_number(
+    text: NDArray[np.uint8], start: np.uint64, mark: int, is_long: bool
+) -> tuple[float, np.uint64]:
+    """The number at `start` and where it ends: NaN if there is none, infinite if it is too hard.
+
+    `is_long` says that it is likely to have many decimals.
+    """
     is_negative = text[start] == _MINUS
     first = start + np.uint64(is_negative)
     digits, at = _digits(text, first, np.uint64(0))
     length, power = int(np.int64(at - first)), 0
     if text[at] == mark:
         point = at + ONE
-        digits, at = _many_digits(text, point, digits)
+        digits, at = _many_digits(text, point, digits) if is_long else _digits(text, point, digits)
         power = -int(np.int64(at - point))
         length -= power
     if length == 0:
