@@ -48,8 +48,13 @@ class _Substitution(NamedTuple):
         return Moments(weight, mean, cross)
 
 
+def _most_weak(width: int) -> int:
+    """Past this many, exact products are the quicker way."""
+    return max(width - 16, 0) // 10
+
+
 def _substitution(rough: Moments, squares: Floats, least: float) -> _Substitution | None:
-    """None unless few enough columns are weak for this to be the quicker way."""
+    """None unless a few columns are weak and the others suit float64."""
     width, scale = len(squares), np.where(squares > 0, squares, np.inf) ** -0.5
     unit = rough.cross.hi * scale
     unit *= scale[:, None]
@@ -59,7 +64,7 @@ def _substitution(rough: Moments, squares: Floats, least: float) -> _Substitutio
         weak = np.flatnonzero(np.linalg.cholesky(unit).diagonal() ** 2 < 25 * least)
     except np.linalg.LinAlgError:
         return None
-    if not 0 < len(weak) <= (width - 16) // 10:
+    if not 0 < len(weak) <= _most_weak(width):
         return None
     unit.flat[:: width + 1] -= 1e-11
     targets = unit[:, weak]
@@ -95,7 +100,8 @@ def by_residuals(
     `rough` and `squares` are from `rough_moments`, of all the rows unless they were `sampled`.
     """
     width, least = len(squares), kernels.SMALLEST_EIGENVALUE
-    if width < 26 or len(columns.skip) * width**2 < _LEAST_PRODUCTS or not rough.weight.hi:
+    is_short = len(columns.skip) * width**2 < _LEAST_PRODUCTS
+    if is_short or not _most_weak(width) or not rough.weight.hi:
         return None
     if (substitution := _substitution(rough, squares, least)) is None:
         return None

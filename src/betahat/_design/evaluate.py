@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import reduce
 from typing import Any
 
@@ -54,6 +54,11 @@ def exceeds_float64(chunk: Chunk, name: str) -> bool:
     if is_long_integer(values):
         return max(int(values.max(initial=0)), -int(values.min(initial=0))) > 2**53
     return name in chunk.remainders
+
+
+def any_exceeds_float64(chunk: Chunk, names: Iterable[str]) -> bool:
+    """Of the columns among these that are read as numbers."""
+    return any(name in chunk.numbers and exceeds_float64(chunk, name) for name in names)
 
 
 def _finite_or(values: Any, others: Any) -> Any:
@@ -172,8 +177,7 @@ class Evaluator:
 
     def _ties(self, node: Node) -> Ties | None:
         """None if float64 holds all that the node is computed from."""
-        names = self.chunk.numbers.keys() & node.columns()
-        if not any(exceeds_float64(self.chunk, name) for name in names):
+        if not any_exceeds_float64(self.chunk, node.columns()):
             return None
         return Ties(Evaluator(self.design, self.chunk, exact=True).value, self.design.types)
 

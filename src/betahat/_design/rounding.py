@@ -15,7 +15,7 @@ import numpy as np
 from betahat._core.columns import Mask
 from betahat._core.dd import DD, Floats, rounded
 from betahat._design.design import Design, Product
-from betahat._design.evaluate import Evaluator, exceeds_float64
+from betahat._design.evaluate import Evaluator, any_exceeds_float64
 from betahat._formula import Node
 from betahat._formula.functions import option
 from betahat._sources.chunk import FLOAT64_ROUNDING, Chunk
@@ -87,16 +87,17 @@ class Sample:
     def arithmetic_error(self, column: int) -> float:
         """The root mean square of what float64 loses beyond a last rounding."""
         if column not in self._errors:
-            product, inputs = self.design.numeric[column], self.design.inputs[column]
-            shape, numbers = _shape(product), inputs & self.chunk.numbers.keys()
-            may_lose = not shape.is_monomial and (
-                shape.is_compound or any(exceeds_float64(self.chunk, n) for n in numbers)
-            )
-            lost = (
-                DD.of(self.exact.column(product)) - self.rough.column(product) if may_lose else None
-            )
-            self._errors[column] = 0.0 if lost is None else _root_mean_square(lost.hi)
+            self._errors[column] = self._measured_error(column)
         return self._errors[column]
+
+    def _measured_error(self, column: int) -> float:
+        product, inputs = self.design.numeric[column], self.design.inputs[column]
+        shape = _shape(product)
+        if shape.is_monomial or not (shape.is_compound or any_exceeds_float64(self.chunk, inputs)):
+            return 0.0
+        return _root_mean_square(
+            (DD.of(self.exact.column(product)) - self.rough.column(product)).hi
+        )
 
     def cancels(self, column: int) -> bool:
         """Whether float64 leaves the column itself short of digits, as in `end - start`."""

@@ -108,18 +108,18 @@ class Rows:
 
     def values(self, exact: bool = False) -> list[Column]:
         """The numeric columns; `exact` computes the derived ones in extended precision."""
-        evaluator = self._exact if exact else self.evaluator
+        evaluator = self.exact_evaluator if exact else self.evaluator
 
         def computed(j: int) -> Column:
             if not exact and self._sample.cancels(j):
-                return rounded(self._exact.column(self.design.numeric[j]))
+                return rounded(self.exact_evaluator.column(self.design.numeric[j]))
             return evaluator.column(self.design.numeric[j])
 
         names = enumerate(self.design.plain[: self.width])
         return [computed(j) if name is None else evaluator.input(name) for j, name in names]
 
     @cached_property
-    def _exact(self) -> Evaluator:
+    def exact_evaluator(self) -> Evaluator:
         return Evaluator(self.design, self.chunk, exact=True)
 
     def columns(self, exact: bool = False, weighted: bool = False) -> Columns:

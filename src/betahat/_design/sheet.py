@@ -17,7 +17,7 @@ from betahat._core.moments import Moments
 from betahat._core.summary import LARGEST, SMALLEST, Summary
 from betahat._design.coding import Coding, code
 from betahat._design.design import Design
-from betahat._design.evaluate import Evaluator, exceeds_float64
+from betahat._design.evaluate import exceeds_float64
 from betahat._design.rows import Rows
 from betahat._design.tally import Tally
 from betahat._errors import BetahatError
@@ -59,7 +59,7 @@ def _values(rows: Rows) -> list[Column]:
         None if name and exceeds_float64(rows.chunk, name) else name
         for name in design.plain[: rows.width]
     ]
-    exact = Evaluator(design, rows.chunk, exact=True)
+    exact = rows.exact_evaluator
     pairs = zip(views, design.numeric, strict=False)
     values = [exact.column(product) if name is None else numbers[name] for name, product in pairs]
     doubtful = {j: rounded(v) for j, v in enumerate(values) if not _is_ordinary(rounded(v))}

@@ -12,7 +12,7 @@ import numpy as np
 
 from betahat._core.dd import DD, Floats, rounded
 from betahat._design.design import Design, design_for, require_columns, weight_columns
-from betahat._design.evaluate import Evaluator, exceeds_float64
+from betahat._design.evaluate import Evaluator, any_exceeds_float64
 from betahat._design.rows import label
 from betahat._engines import open_data, row_outputs
 from betahat._errors import BetahatError, count, listing, suggestion
@@ -167,9 +167,7 @@ class Moments:
 
 
 def _z_scores(design: Design, mean: DD, sd: Floats, chunk: Chunk) -> Floats:
-    evaluator = Evaluator(
-        design, chunk, exact=any(exceeds_float64(chunk, n) for n in chunk.numbers)
-    )
+    evaluator = Evaluator(design, chunk, exact=any_exceeds_float64(chunk, chunk.numbers))
     z = np.empty((len(sd), chunk.size))
     for j, product in enumerate(design.numeric):
         z[j] = (rounded(evaluator.column(product) - np.float64(mean.hi[j])) - mean.lo[j]) / sd[j]

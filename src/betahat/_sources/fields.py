@@ -47,9 +47,9 @@ class FieldReader:
 
     def and_fallback(self, rows: bytes) -> list["FieldReader"]:
         """Itself, and then one that loads the kernel if Python would take longer than that."""
-        is_long = max(self.bulk, len(rows)) >= _COMPILED_BYTES // 16
-        eager = replace(self, bulk=_COMPILED_BYTES)
-        return [self, eager] if is_long and self.bulk < _COMPILED_BYTES else [self]
+        if self.bulk >= _COMPILED_BYTES or max(self.bulk, len(rows)) < _COMPILED_BYTES // 16:
+            return [self]
+        return [self, replace(self, bulk=_COMPILED_BYTES)]
 
     def read(self, rows: bytes, styles: dict[int, Style], floats: list[int]) -> Fields | None:
         """The columns of `styles`; `floats` go straight to numbers if they can."""
