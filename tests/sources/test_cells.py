@@ -1,6 +1,6 @@
 """What the cells of a text file mean."""
 
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 
 import numpy as np
 import pytest
@@ -175,6 +175,34 @@ def test_dates_that_show_no_order_are_refused_until_it_is_named(column):
     assert levels(column(cells)) == cells
     assert numbers(column(cells, date_format="%d/%m/%Y")) == [1, 2]
     assert numbers(column(["19700105"], date_format="%Y%m%d")) == [4]
+
+
+def test_years_of_two_digits_that_may_be_of_either_century_are_refused(column):
+    cells = ["20-Mar-79"] * LONG + ["20-Mar-58"] * 30
+    refused(lambda: numbers(column(cells)), "'20-Mar-58'", "century", "%y")
+    assert (
+        numbers(column(cells, date_format="%d-%b-%y"))[-1]
+        == date(2058, 3, 20).toordinal() - 719_163
+    )
+    assert levels(column(cells))[-1] == "2058-03-20"
+
+
+@pytest.mark.parametrize("form", ["%Y-%m-%d %H:%M:%S", "%d %b %Y, %I:%M %p", "%Y%m%d%H%M"])
+def test_distinct_times_among_missing_ones(column, form):
+    hours = range(0, 7 * LONG, 7)
+    cells = [f"{datetime(1970, 1, 1) + timedelta(hours=hour):{form}}" for hour in hours]
+    data = column([*cells, "NA", "", cells[1]], date_format=form if "%Y%" in form else None)
+    assert numbers(data) == [*(hour / 24 for hour in hours), None, None, 7 / 24]
+    assert levels(data)[-3:] == [None, None, "1970-01-01T07:00:00"]
+
+
+def test_ones_and_zeros_among_true_and_false_are_booleans(column):
+    for cells in ["1", *["TRUE", "FALSE"] * LONG, "0"], ["TRUE", *["1", "0"] * 5, "FALSE"]:
+        assert numbers(column(cells)) == [1, *[1, 0] * (len(cells) // 2 - 1), 0]
+
+
+def test_a_spelling_is_missing_with_further_zeros(column):
+    assert numbers(column(["1.25", "-99.50", "-99.5"], na=[-99.5])) == [1.25, None, None]
 
 
 def test_a_date_that_does_not_exist_is_refused(column):

@@ -11,9 +11,10 @@ import pandas as pd
 import polars as pl
 import pyreadstat
 import pytest
+import xlsxwriter
 from sources.reading import chunks, kind, levels, notes_in, numbers, refused
 
-from betahat._sources import file, formats, lazy, open_source, stats_files
+from betahat._sources import file, formats, lazy, open_source, sheet_text, stats_files
 from betahat._sources.chunk import Request
 from betahat._sources.row_groups import group_sizes
 
@@ -193,3 +194,51 @@ def test_a_merged_cell_holds_for_each_row_that_it_covers(tmp_path):
         book.active.merge_cells(cells)
     book.save(path := tmp_path / "merged.xlsx")
     assert levels(path) == ["a", "a", "b", "b", None]
+
+
+def test_the_names_of_a_tall_header_are_read_once(tmp_path):
+    book = openpyxl.Workbook()
+    for row in ["x", "y", "Other"], [None, None, "g", "h"], [1, 2, "a", "b"], [3, 4, "c", "d"]:
+        book.active.append(row)
+    for cells in "A1:A2", "B1:B2", "C1:D1":
+        book.active.merge_cells(cells)
+    book.save(path := tmp_path / "tall.xlsx")
+    assert (numbers(path), levels(path, "h")) == ([1, 3], ["b", "d"])
+
+
+@pytest.mark.parametrize("beside", [7, "1,5"])
+def test_na_holds_for_a_workbooks_numbers(workbook, beside):
+    path = workbook(data=[["x", "y"], [-99.999, beside], [1.125, beside]])
+    assert numbers(file(path, na="-99.999")) == [None, 1.125]
+
+
+def test_many_numbers_of_a_workbook_keep_their_digits(workbook, monkeypatch):
+    monkeypatch.setattr(sheet_text, "_MANY", 0)
+    values = [0.1234567890123456, -1e-7, 3.0, 2.0**53, 1e22, 1.5e-20, -2.5]
+    assert numbers(workbook(data=[["x", "y"], *([v, 'a "b"\tc'] for v in values)])) == values
+
+
+@pytest.mark.parametrize(("saved", "expected"), [((0, 0), [None, None]), ((0, 6), [0, 6])])
+def test_the_zeros_that_xlsxwriter_saves_for_formulas_are_missing(tmp_path, saved, expected):
+    with xlsxwriter.Workbook(path := tmp_path / "a.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_row(0, 0, ["x", "y"])
+        sheet.write_column(1, 1, [0, 3, 4])
+        for row, value in enumerate(saved, 1):
+            sheet.write_formula(row, 0, f"=2*B{row + 1}", value=value)
+        sheet.write(3, 0, 0)
+    assert numbers(path) == [*expected, 0]
+
+
+def test_a_hidden_sheet_is_read_only_by_name(workbook):
+    book = openpyxl.load_workbook(path := workbook(front=[["a"], [1]], **{"2024": [["x"], [5]]}))
+    book["2024"].sheet_state = "hidden"
+    book.save(path)
+    refused(lambda: numbers(path), "hidden", "'2024'", "sheet=")
+    assert numbers(file(path, sheet=2024)) == [5]
+
+
+def test_a_glob_passes_over_the_lock_of_an_open_workbook(workbook, write):
+    path = workbook(data=[["x"], [5]])
+    write(b"\x05owner", "~$a.xlsx")
+    assert numbers(str(path.parent / "*.xlsx")) == [5]

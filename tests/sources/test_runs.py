@@ -65,6 +65,7 @@ UNLIKE = {
     "title": "Sales\n\n" + TEXT,
     "note": TEXT + "Source: survey,,,,\n",
     "totals": TEXT + f"{day(7)['x'].sum():.2f},,,,Total\n",
+    "totals above a note": TEXT + f"{day(7)['x'].sum():.2f},,,,Total\n,,,,in euros\n",
     "bare totals outside the model": TEXT + f"5,5,{SPARES},\n",
     "a total that is none": TEXT + "1,2,3,4,Total\n",
     "gap": HEAD + LINES[0] + "\n" + "".join(LINES),
@@ -92,6 +93,11 @@ def test_files_give_together_what_they_give_alone(days, form, monkeypatch):
 def test_compressed_files_and_decimal_commas_share_a_chunk(days):
     [found] = read(days(pack=gzip.compress, separator=";", decimal_comma=True))
     assert list(found.numbers["x"]) == [x for at in range(DAYS) for x in day(at)["x"]]
+
+
+def test_totals_above_a_row_are_refused_among_other_files(days):
+    paths = days(TEXT + f"{day(7)['x'].sum():.2f},,,,Total\n" + LINES[0])
+    refused(lambda: read(paths), "day-7.csv", "more rows after it")
 
 
 def test_a_file_must_show_its_own_decimal_mark(days):

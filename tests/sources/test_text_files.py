@@ -283,6 +283,8 @@ def statistic(label, name):
         ",,,\n" + statistic("Mean", "mean") + statistic("SD", "std") + statistic("Max", "max"),
         statistic("Count", "count") + statistic("Mean", "mean"),
         f"({N} rows)\n",
+        statistic("Total", "sum") + ",,,Source: survey\n",
+        SUMS + ",\n,,,\n,,,Figures in euros\n",
     ],
 )
 def test_statistics_below_the_rows_are_left_out(write, ending):
@@ -297,7 +299,11 @@ def test_statistics_below_the_rows_are_left_out(write, ending):
         (TEXT + "90000000,9000000,900000,Total\n", "neither the sums"),
         (TEXT + statistic("Max", "max") + statistic("Mean", "mean"), "'Mean'"),
         (TEXT + SUMS + ",North total\n" + SUMS + ",Grand total\n", "subtotals"),
+        (TEXT + statistic("Total", "sum") + "0.1,0.2,0.3,% change\n", "more rows after it"),
+        (TEXT + statistic("Summe", "sum") + statistic("Mittelwert", "mean"), "Summe"),
+        (TEXT + statistic("", "sum") + statistic("", "mean"), "sums those above it"),
         (inserted(SUMS + ",Total\n", 0), "Line 2 of"),
+        ("<html><body><table>\n<tr><td>price</td></tr>", "HTML"),
         (inserted(HEAD), "header were repeated"),
         (inserted("1,2," + "3" * 140_000 + "\n"), "starts a cell of over"),
     ],
@@ -305,6 +311,21 @@ def test_statistics_below_the_rows_are_left_out(write, ending):
 )
 def test_rows_that_may_not_be_data_are_refused(write, content, words):
     refused(lambda: read(write(content)), words)
+
+
+def test_totals_above_a_note_are_left_out_when_the_first_column_is_text(write):
+    rows = "who,x\nAl,5\nBo,7\nCy,1\n"
+    assert numbers(write(rows + "Total,13\nSource: survey,\n")) == [5, 7, 1]
+    assert numbers(write(rows + "Di,\n")) == [5, 7, 1, None]
+
+
+def test_a_firm_named_total_is_a_row(write):
+    text = "firm,rank,x\nA,1,50\nB,2,45\nC,3,30\nTotal,4,29\nE,5,11\n"
+    assert numbers(write(text)) == [50, 45, 30, 29, 11]
+
+
+def test_a_table_may_start_far_down(write):
+    assert_is_the_table(read(write("\n" * 130 + TEXT)))
 
 
 def test_a_name_above_the_totals_is_a_row(write):

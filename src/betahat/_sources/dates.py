@@ -1,7 +1,7 @@
 """Dates and times: from text to ticks, and from ticks to days."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import cache
@@ -21,9 +21,10 @@ _MONTHS = {
     for number, name in enumerate(_MONTH_NAMES.split(), 1)
     for length in (3, 4, 9)
 }
+ZONE = r"(?P<sign>[-+])(?P<east>\d\d):?(?P<east_minutes>\d\d)"
 _CLOCK = (
     r"(?:[T ,]+(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d{1,9}))?)?"
-    r" ?(?P<half>[ap]m)? ?(?:Z|UTC|GMT|(?P<east>[-+]\d\d):?(?P<east_minutes>\d\d)?)?)?"
+    rf" ?(?P<half>[ap]m)? ?(?:Z|UTC|GMT|{ZONE}?)?)?"
 )
 _DATES = (
     r"(?P<year>\d{4})([-/.])(?P<month>\d\d?)\2(?P<day>\d\d?)",
@@ -39,17 +40,19 @@ def _forms() -> list[re.Pattern[str]]:
     return [re.compile(date + _CLOCK, re.IGNORECASE | re.ASCII) for date in _DATES]
 
 
-def _fields(cell: str) -> dict[str, str]:
+def match_form(cell: str) -> re.Match[str] | None:
+    """The cell's fields under the first of the accepted forms that it has."""
     if cell.isalpha():  # spares most files the compiling
-        return {}
-    return next((found.groupdict("") for form in _forms() if (found := form.fullmatch(cell))), {})
+        return None
+    return next(filter(None, (form.fullmatch(cell) for form in _forms())), None)
 
 
 def shown_order(cells: Iterable[str]) -> str:
     """`dm` or `md` if a cell shows which comes first, `?` if that matters and none does."""
     order = ""
-    for fields in map(_fields, cells):
-        if "a" in fields:
+    by_date = {cell[:10]: cell for cell in cells}
+    for fields in filter(None, map(match_form, by_date.values())):
+        if "a" in fields.re.groupindex:
             if int(fields["b"]) > 12:
                 return "md"
             if int(fields["a"]) > 12 and len(fields["year"]) == 4:  # 24/01/31 may start with a year
@@ -68,32 +71,69 @@ def formatted_time(cell: str, date_format: str) -> int | None:
     with suppress(ValueError, re.error):
         moment = datetime.strptime(cell, date_format)
         # strptime would also take the number 202411 for 20240101.
-        if not cell.isdigit() or moment.strftime(date_format) == cell:
+        if not cell.isdigit() or len(cell) == len(datetime(2000, 1, 1).strftime(date_format)):
             return _since_1970(moment)
     return None
 
 
+def _days_since_1970(year: Any, month: Any) -> Any:
+    """Of the first of a month. Years are counted from March, so that leap days come last."""
+    year, month = year - (month < 3), (month + 9) % 12
+    return 365 * year + year // 4 - year // 100 + year // 400 + (153 * month + 2) // 5 - 719_468
+
+
+def instant(
+    fields: dict[str, str], number: Callable[[str], Any], order: str
+) -> tuple[Any, Any, Any]:
+    """Days since 1970, further nanoseconds, and whether there is such a time.
+
+    `number` gives the value of one of the `fields`: an int, or an array for cells written alike.
+    """
+
+    def value(name: str) -> Any:
+        return number(name) if fields.get(name) else 0
+
+    if "a" in fields:
+        day, month = map(value, "ba" if order == "md" else "ab")
+    elif fields["month"].isalpha():
+        day, month = value("day"), _MONTHS.get(fields["month"].lower(), 0)
+    else:
+        day, month = value("day"), value("month")
+    year, hour, minute, second = map(value, ("year", "hour", "minute", "second"))
+    if len(fields["year"]) == 2:
+        year = year + 1900 + 100 * (year < 69)
+    first, later = (
+        _days_since_1970(year, month),
+        _days_since_1970(year + month // 12, month % 12 + 1),
+    )
+    east, east_minutes = value("east"), value("east_minutes")
+    is_real = (year > 0) & (month > 0) & (month < 13) & (day > 0) & (day <= later - first)
+    is_real &= (hour < 24) & (minute < 60) & (second < 60) & (east < 24) & (east_minutes < 60)
+    if half := fields.get("half"):
+        hour = hour % 12 + 12 * (half.lower() == "pm")
+    zone = (60 * east + east_minutes) * (-1 if fields.get("sign") == "-" else 1)
+    fraction = value("fraction") * 10 ** (9 - len(fields.get("fraction", "")))
+    nanoseconds = ((60 * hour + minute - zone) * 60 + second) * 10**9 + fraction
+    return first + day - 1, nanoseconds, is_real & ("a" not in fields or order in ("dm", "md"))
+
+
+def is_of_either_century(year: Any) -> Any:
+    """Of two digits. `strptime` puts these in 2050 to 2068, but most are years of birth."""
+    return (year >= 50) & (year < 69)
+
+
+def hides_century(cell: str) -> bool:
+    found = match_form(cell)
+    return bool(found and len(found["year"]) == 2 and is_of_either_century(int(found["year"])))
+
+
 def written_time(cell: str, order: str) -> int | None:
     """Nanoseconds since 1970 (UTC, if the cell has a zone), or None if it is no date."""
-    fields = _fields(cell)
-    if "a" in fields and order in ("dm", "md"):
-        fields["day"], fields["month"] = (fields[key] for key in ("ab" if order == "dm" else "ba"))
-    if "day" not in fields:
+    if not (found := match_form(cell)):
         return None
-    year, hour = int(fields["year"]), int(fields["hour"] or 0)
-    if len(fields["year"]) == 2:
-        year += 1900 if year >= 69 else 2000
-    if fields["half"]:
-        hour = hour % 12 + 12 * (fields["half"].lower() == "pm")
-    try:
-        month = _MONTHS.get(fields["month"].lower()) or int(fields["month"])
-        clock = hour, int(fields["minute"] or 0), int(fields["second"] or 0)
-        local = _since_1970(datetime(year, month, int(fields["day"]), *clock))
-    except ValueError:
-        return None
-    east = fields["east"] or "+0"
-    minutes_east = 60 * int(east) + int(east[0] + (fields["east_minutes"] or "0"))
-    return local - minutes_east * 60 * 10**9 + int(fields["fraction"].ljust(9, "0"))
+    fields = found.groupdict("")
+    days, nanoseconds, is_real = instant(fields, lambda name: int(fields[name]), order)
+    return days * NANOSECONDS_PER_DAY + nanoseconds if is_real else None
 
 
 def time_name(nanoseconds: int) -> str:

@@ -9,34 +9,37 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from betahat._core.simd import allocating_kernel, helper
+from betahat._core.simd import allocating_kernel, helper, kernel
 from betahat._core.text import cells
 from betahat._core.text.cells import FEED, QUOTE, RETURN, SPACE
 from betahat._core.text.numbers import ONE
 from betahat._sources.blocks import IS_ALNUM, occurrences
 
+WORDS, NUMBERS, PLACES = range(3)
+_LONGEST = 256  # bytes, of a cell that is known by its place
 _MOST_WORDS = 1 << 12  # in a block; each costs time in Python
 _SLOT_BITS = 14
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # a product with it stirs the high bits
 
 
 def read_decimals(
-    block: bytes, sep: str, mark: str, width: int, wanted: Mapping[int, bool]
+    block: bytes, sep: str, mark: str, width: int, wanted: Mapping[int, int]
 ) -> tuple[NDArray[np.float64], list[list[str]]] | None:
     """A row of values, and the distinct words, of each wanted field; None if it is not that simple.
 
-    A marked field holds numbers, and is NaN at a word. The others hold positions among their words.
+    A field of NUMBERS is NaN at a word. One of WORDS holds positions among them, and one of PLACES
+    is for `cells_at`.
     """
     if sep not in ",;\t| " or sep == mark:
         return None
     if not block.endswith(b"\n"):  # every loop below stops at a line feed
         block += b"\n"
-    targets, numeric = np.full(width, -1), np.zeros(width, np.bool_)
-    targets[list(wanted)], numeric[list(wanted)] = range(len(wanted)), list(wanted.values())
+    targets, kinds = np.full(width, -1), np.zeros(width, np.uint8)
+    targets[list(wanted)], kinds[list(wanted)] = range(len(wanted)), list(wanted.values())
     out = np.empty((len(wanted), occurrences(block, FEED)))
     spans = np.empty((_MOST_WORDS, 4), np.uint64)
     text = np.frombuffer(block, np.uint8)
-    found, bits = _parse(text, ord(sep), ord(mark), targets, numeric, out, spans)
+    found, bits = _parse(text, ord(sep), ord(mark), targets, kinds, out, spans)
     if found < 0:
         return None
     words: list[list[str]] = [[] for _ in wanted]
@@ -51,13 +54,35 @@ def read_decimals(
     return out, words
 
 
+def cells_at(block: bytes, places: NDArray[np.float64]) -> bytes | None:
+    """Some cells without their quotes, joined by line feeds; None if any has quotes inside it."""
+    places = places.astype(np.int64)
+    out = np.empty(int((places % _LONGEST).sum()) + len(places), np.uint8)
+    lines = out[: _gather(np.frombuffer(block, np.uint8), places, out) - 1].tobytes()
+    return None if QUOTE in lines else lines
+
+
+@kernel
+def _gather(text: NDArray[np.uint8], places: NDArray[np.int64], out: NDArray[np.uint8]) -> int:
+    to = np.uint64(0)
+    for place in places:
+        start, size = place // _LONGEST, place % _LONGEST
+        quotes = int(size > 1 and text[start] == QUOTE)
+        for at in range(start + quotes, start + size - quotes):
+            out[to] = text[np.uint64(at)]
+            to += ONE
+        out[to] = FEED
+        to += ONE
+    return int(to)
+
+
 @allocating_kernel
 def _parse(
     text: NDArray[np.uint8],
     sep: int,
     mark: int,
     targets: NDArray[np.intp],
-    numeric: NDArray[np.bool_],
+    kinds: NDArray[np.uint8],
     out: NDArray[np.float64],
     spans: NDArray[np.uint64],
 ) -> tuple[int, int]:
@@ -77,7 +102,7 @@ def _parse(
         line, field, has_number = at, np.uint64(0), False
         while field < np.uint64(width):
             target, value, start = targets[field], np.nan, at
-            if numeric[field]:
+            if kinds[field] == NUMBERS:
                 value, at = cells.numeric_cell(text, at, mark, is_long)
             elif unwanted[field] > 2:
                 at, passed = cells.pass_fields(text, at, sep, unwanted[field])
@@ -97,7 +122,11 @@ def _parse(
                 at = end
                 if sep == SPACE and end == start:
                     return -1, 0
-                if target >= 0:
+                if kinds[field] == PLACES:
+                    if end - start >= _LONGEST:
+                        return -1, 0
+                    value = float(start) * _LONGEST + float(end - start)
+                elif target >= 0:
                     slot = _slot(text, start, end, target, slots, spans)
                     if slots[slot] < 0:
                         if found == _MOST_WORDS:
@@ -107,7 +136,7 @@ def _parse(
                         slots[slot] = found
                         counts[field] += 1
                         found += 1
-                    value = np.nan if numeric[field] else float(spans[slots[slot], 3])
+                    value = float(spans[slots[slot], 3]) if kinds[field] == WORDS else np.nan
             if target >= 0:
                 out[np.uint64(target), row] = value
             field += ONE

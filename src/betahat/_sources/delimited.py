@@ -183,10 +183,7 @@ class Delimited(Stream):
         tail, lines = text.tail(block)
         end = len(tail) - footer.trailing_notes(tail, text.width, self.dialect.missing_words(True))
         remarks = [row for row in tail[end:] if not row.is_blank()]
-        notes = [
-            (row.line, f"Left out the note at {{}}: {row.filled()[0][:60]!r}.")
-            for row in remarks[:1]
-        ]
+        notes = []
         rows = [row for row in tail[:end] if len(row.cells) == text.width and not row.is_blank()]
         column_sum = cache(self._column_sum)
         top = text.first_records()[::-1]
@@ -196,6 +193,9 @@ class Delimited(Stream):
                     complaint = "summarises the rows below it, so it is not data. Delete it."
                     raise text.refusal(Malformed(text.layout.body_line + 1, complaint))
         if rows and rows[-1] is tail[end - 1]:
+            # Below totals these are notes. Otherwise they are rows whose numbers are missing.
+            wordy = rows[len(rows) - footer.without_values(rows) :]
+            rows = rows[: len(rows) - len(wordy)]
             try:
                 summaries = footer.summary_rows(rows, text.is_long, column_sum)
             except footer.Unclear as fault:
@@ -204,11 +204,13 @@ class Delimited(Stream):
                 more = f" and {count(summaries - 1, 'row')} below it" * (summaries > 1)
                 remark = f"Left out {{}}{more}: totals or other statistics of the columns."
                 notes.append((rows[-summaries].line, remark))
-                end = tail.index(rows[-summaries])
+                end, remarks = tail.index(rows[-summaries]), wordy + remarks
             elif footer.labelled_rows(rows):
                 label = footer.summary_label(rows[-1])
                 remark = f"is labelled {label!r}. It is not the sum of the others, so it was kept."
                 notes.append((rows[-1].line, f"The last row, {{}}, {remark}"))
+        for row in remarks[:1]:
+            notes.insert(0, (row.line, f"Left out the note at {{}}: {row.filled()[0][:60]!r}."))
         cut = tail[end].line if end < len(tail) else len(lines)
         return sum(map(len, lines[cut:])), [(line - cut, note) for line, note in notes]
 

@@ -16,7 +16,7 @@ from betahat._sources.columns import Column, ParsedColumn, objects
 from betahat._sources.forks import polars_runs
 from betahat._sources.records import records
 from betahat._sources.style import Dialect, Style
-from betahat._sources.text_column import TextColumn, past_float64
+from betahat._sources.text_column import JoinedTimes, TextColumn, past_float64
 
 POLARS_BYTES = 4 * HEAD_BYTES  # as many in short files repay importing Polars
 _COMPILED_BYTES = 1 << 25  # as many repay loading Numba for the compiled reader
@@ -107,13 +107,19 @@ class FieldReader:
         is_loaded = "betahat._sources.decimals" in sys.modules and len(rows) > _TINY_BYTES
         if not rows or self.is_aligned or not (is_loaded or self.bulk >= least):
             return None
-        from betahat._sources.decimals import read_decimals
+        from betahat._sources.decimals import NUMBERS, PLACES, WORDS, cells_at, read_decimals
 
-        if not (found := read_decimals(rows, self.sep, mark, self.width, typed)):
+        times = {at: PLACES for at, style in styles.items() if style.is_distinct_times}
+        kinds = {at: NUMBERS if is_float else WORDS for at, is_float in typed.items()} | times
+        if not (found := read_decimals(rows, self.sep, mark, self.width, kinds)):
             return None
         columns: dict[int, Column] = {}
         for at, values, words in zip(typed, *found, strict=True):
-            if not typed[at]:
+            if at in times:
+                if (lines := cells_at(rows, values)) is None:
+                    return None
+                columns[at] = JoinedTimes(lines, len(values), self.dialect, styles[at])
+            elif not typed[at]:
                 columns[at] = _coded_column(values, words, self.dialect, styles[at])
             elif (spellings := self._spellings(words)) is not None:
                 columns[at] = ParsedColumn(values, spellings)

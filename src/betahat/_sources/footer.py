@@ -12,6 +12,7 @@ from betahat._sources.records import Record
 
 # The sum and the number of a whole column's values; None if it cannot be read again.
 ColumnSum = Callable[[int], tuple[float, int] | None]
+Values = list[float | None]
 
 _TOTAL = r"(grand |sub-?)?(totals?|totale|totaal|sum|summe|suma|somme|gesamt)"
 _IS_TOTAL = re.compile(rf"\W*({_TOTAL}|合计|合計|итого)\W*").fullmatch
@@ -25,6 +26,7 @@ _ROW_COUNT = re.compile(r"\(\d+ rows?( affected)?\)").fullmatch  # from a databa
 _START_OF_VALUE = re.compile(r"\W*\d[\d\W]*|[-+.]").fullmatch
 _NEIGHBOURS = 12  # rows that a last row is compared with before whole columns are summed
 BARE_SLACK = 1e-5  # between a total without a label and the sum of its column
+DEEPEST, BURIED_SLACK = 8, 1e-3  # rows from the end, and the same, for totals above other rows
 
 
 class Unclear(Exception):
@@ -61,6 +63,12 @@ def trailing_notes(rows: Sequence[Record], width: int, is_missing: Callable[[str
     return len(rows) - end
 
 
+def without_values(rows: Sequence[Record]) -> int:
+    """How many of the last rows hold no number or date."""
+    has_value = (any(map(_is_value, row.filled())) for row in reversed(rows))
+    return next((below for below, found in enumerate(has_value) if found), 0)
+
+
 def _may_be_note(row: Record, width: int) -> bool:
     first = row.cells[0].strip()
     if not first or _START_OF_VALUE(first) or (_is_value(first) and not _ROW_COUNT(first)):
@@ -73,7 +81,7 @@ def may_not_be_data(row: Record) -> bool:
     """False if a first or last row can only be data, or else totals without a label."""
     words = (cell.lower() for cell in row.filled() if not _is_digits(cell))
     is_labelled = any(_SUMMARY(word) or _STATISTIC(word) for word in words)
-    return is_labelled or row.is_blank() or _may_be_note(row, len(row.cells))
+    return is_labelled or not any(map(_is_value, row.filled())) or _may_be_note(row, len(row.cells))
 
 
 def _is_digits(cell: str) -> bool:
@@ -108,10 +116,53 @@ def summary_rows(rows: Sequence[Record], is_long: bool, column_sum: ColumnSum) -
     `column_sum` reads the whole file, so cheap tests come first.
     """
     run = labelled_rows(rows)
-    rows = rows[-_NEIGHBOURS - max(run, 1) :]
+    rows = rows[-_NEIGHBOURS - max(run, DEEPEST) :]
     columns = [_numbers(cells) for cells in zip(*(row.cells for row in rows), strict=True)]
-    if not run:
-        return int(len(rows) > 5 and _is_bare_total(columns, is_long, column_sum))
+    near = [values[-_NEIGHBOURS - max(run, 1) :] for values in columns]
+    if run:
+        found = _labelled_summaries(rows, run, near, column_sum)
+    else:
+        found = int(len(rows) > 5 and _is_bare_total(near, is_long, column_sum))
+    if not found and (row := _buried_total(rows, columns, is_long, column_sum)):
+        raise Unclear(
+            f"has a row that sums those above it ({', '.join(row.filled())[:60]!r}), and more "
+            "rows after it. Delete the rows that summarise others."
+        )
+    return found
+
+
+def _buried_total(
+    rows: Sequence[Record], columns: list[Values], is_long: bool, column_sum: ColumnSum
+) -> Record | None:
+    """A row of totals that is near the end, but not at it."""
+    largest = [_dwarfs_others(values, 3 if is_long else 2) for values in columns]
+    for at in range(max(len(rows) - DEEPEST, 3), len(rows) - 1):
+        candidates = [position for position, row in enumerate(largest) if row == at]
+        needed, slack = 2, BARE_SLACK
+        if any(_IS_TOTAL(cell.lower()) for cell in rows[at].filled() if not _is_digits(cell)):
+            candidates = [position for position, values in enumerate(columns) if values[at]]
+            needed, slack = max(1, min(-(-len(candidates) // 2), 2)), BURIED_SLACK
+        elif at < 5 or len(candidates) < needed:
+            continue
+        for position in candidates[:_NEIGHBOURS]:
+            total, *rest = (value or 0 for value in columns[position][at:])
+            if found := column_sum(position):
+                needed -= abs(found[0] - sum(rest) - 2 * total) <= slack * abs(total)
+            if not needed:
+                return rows[at]
+    return None
+
+
+def _dwarfs_others(values: Values, times: float) -> int | None:
+    sizes = [abs(value or 0) for value in values]
+    *_, second, first = sorted([0, *sizes])
+    return sizes.index(first) if first > times * second else None
+
+
+def _labelled_summaries(
+    rows: Sequence[Record], run: int, columns: list[Values], column_sum: ColumnSum
+) -> int:
+    """`summary_rows`, where the last `run` rows have the labels of summaries."""
     if len(rows) - run < 2:
         return 0
 
@@ -145,11 +196,11 @@ def summary_rows(rows: Sequence[Record], is_long: bool, column_sum: ColumnSum) -
     return 0
 
 
-def _stands_out(values: list[float | None], times: float) -> bool:
+def _stands_out(values: Values, times: float) -> bool:
     return abs(values[-1] or 0) > times * max(abs(value or 0) for value in values[:-1])
 
 
-def _is_bare_total(columns: list[list[float | None]], is_long: bool, column_sum: ColumnSum) -> bool:
+def _is_bare_total(columns: list[Values], is_long: bool, column_sum: ColumnSum) -> bool:
     # Without a label, one column in a short table could match by chance.
     numeric = sum(bool(values[-1]) for values in columns)
     needed = 1 if numeric == 1 and len(columns[0]) > _NEIGHBOURS else 2
@@ -164,7 +215,7 @@ def _is_bare_total(columns: list[list[float | None]], is_long: bool, column_sum:
     return False
 
 
-def _numbers(cells: Sequence[str]) -> list[float | None]:
+def _numbers(cells: Sequence[str]) -> Values:
     with suppress(ValueError):
         if all(map(isfinite, values := list(map(float, cells)))):
             return [*values]

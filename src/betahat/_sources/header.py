@@ -13,6 +13,7 @@ from betahat._sources.records import Record, column_edges, records
 _SEPARATORS = "\t;|, "  # rarest in ordinary text first, which settles a tie
 _GLANCE, _LINES = 6, 120
 _LINE_END = re.compile(r"\r\n|\r|\n")
+_BLANK = "\r\n" + _SEPARATORS
 _INDEX_NAME = re.compile(r"Unnamed: \d+|__index_level_\d+__").fullmatch  # as pandas saves it
 
 
@@ -51,7 +52,8 @@ def resolve_names(header: Sequence[str], hints: Sequence[str], title: str) -> li
 
 def find_layout(text: str, sep: str, hints: Sequence[str]) -> Layout | None:
     """The separator and the header line that best explain the start of a file."""
-    lines = (_LINE_END.split(text, _LINES) if "\r" in text else text.split("\n", _LINES))[:_LINES]
+    most = _LINES + text.count("\n", 0, len(text) - len(text.lstrip(_BLANK)))
+    lines = (_LINE_END.split(text, most) if "\r" in text else text.split("\n", most))[:most]
     wanted = set(map(fold, hints))
     layout = _layout(lines[:_GLANCE], sep, wanted)
     if (

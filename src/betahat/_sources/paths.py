@@ -14,6 +14,7 @@ STANDARD_INPUT = "-"
 # Files up to this size may share a chunk. Model files know them by a hash of all their bytes, and
 # larger ones by their columns' means, so it cannot change.
 SMALL_BYTES = 1 << 19
+_LOCK = "~$"  # starts the name of a file that Excel keeps beside an open workbook
 is_table_name = re.compile(
     r"\.((csv|tsv|tab|txt|dat|psv)(\.(gz|bz2|xz))?|parquet|pq|arrows?|ipc|feather|xls[xmb]?|ods"
     r"|dta|z?sav|por|sas7bdat|xpt)$",
@@ -57,6 +58,7 @@ def expand(pattern: str) -> list[Entry]:
         names = [str(path)] * bool(pattern)
         if pattern and not path.exists():
             names = glob.glob(names[0], recursive=True)  # noqa: PTH207
+            names = [name for name in names if not Path(name).name.startswith(_LOCK)]
             root = next(
                 folder for folder in (*path.parents, path) if not glob.has_magic(str(folder))
             )
@@ -87,7 +89,7 @@ def _inside(folder: Path) -> list[Path]:
         if is_table_name(file.name)
         and file.is_file()
         and not any(
-            p.startswith((".", "_", "~$")) and "=" not in p for p in file.relative_to(folder).parts
+            p.startswith((".", "_", _LOCK)) and "=" not in p for p in file.relative_to(folder).parts
         )
     ]
     kinds = sorted({file.name.lower().removesuffix(".gz").rpartition(".")[2] for file in files})

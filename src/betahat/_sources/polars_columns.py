@@ -4,15 +4,13 @@ Only methods that run on the calling thread are used on series in memory, so the
 forked process. Those of the `str` namespace do not, and are kept for files.
 """
 
-from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from betahat._sources import dates
+from betahat._sources.alike_times import read_alike
 from betahat._sources.chunk import Labels
 from betahat._sources.columns import (
     NO_WORDS,
@@ -25,16 +23,12 @@ from betahat._sources.columns import (
     as_numbers,
     relabel,
 )
-from betahat._sources.numerals import is_money, numeral
+from betahat._sources.numerals import is_money
 from betahat._sources.numpy_columns import ObjectColumn, array_of, remembered
-from betahat._sources.style import Dialect, Style, Unreadable
+from betahat._sources.style import Dialect, Style
 from betahat._sources.text_column import IN_MEMORY, FactorColumn, TextColumn, past_float64
 
 _FLOAT64 = np.dtype(np.float64)
-_CLOCK = (
-    r"^(?P<before>[^:]*[T ,])(?P<hour>[01]?[0-9]|2[0-3]):(?P<minute>[0-5][0-9])"
-    r"(?::(?P<second>[0-5][0-9])(?:[.,](?P<fraction>[0-9]{1,9}))?)?(?P<after>[^:.,0-9].*|)$"
-)
 
 
 def polars_column(series: pl.Series) -> Column:
@@ -123,52 +117,26 @@ class StringColumn(TextColumn):
             labels = relabel(labels.codes, names)
         return labels, spellings
 
-    def numbers(self, rows: slice) -> Numbers:
-        cells = _piece(self.series, rows).cast(pl.String)
-        quick = self._quick(cells)
-        if quick is None:
-            return super().numbers(rows)
-        odd = ~np.isfinite(quick.values)
+    def _doubtful(self, quick: NDArray[Any]) -> NDArray[np.bool_]:
+        odd = super()._doubtful(quick)
         has_whole = self.style.whole or self.style.huge or self.series.dtype != pl.String
         if self.style.kind == "number" and has_whole and not self._is_long_integers:
-            odd |= past_float64(quick.values)
-        if self.dialect.has_numeric_spelling:
-            odd |= np.isin(quick.values, list(self._suspects()))
-        if not odd.any():
-            return quick
-        at = np.flatnonzero(odd)
-        try:
-            rest = self.convert(_code(cells.filter(pl.Series(odd))))
-        except Unreadable as fault:
-            fault.row = int(at[fault.row])
-            raise
-        if quick.values.dtype.kind == "i":  # which cannot hold what the rest turned out to be
-            quick = as_numbers(quick.values, odd)
-        values, remainders = quick.values.copy(), quick.remainders
-        values[at] = rest.values
-        if rest.remainders is not None:
-            remainders = np.zeros(len(values)) if remainders is None else remainders
-            remainders[at] = rest.remainders
-        return rest._replace(values=values, remainders=remainders)
+            odd |= past_float64(quick)
+        return odd
 
-    def _suspects(self) -> Iterator[float]:
-        """What the spellings of missing values would be read as."""
-        for word in self.dialect.missing:
-            if self.style.kind == "time":
-                with suppress(Unreadable):
-                    yield self._read([word])[0].item()
-            elif found := numeral(word):
-                yield from map(float, found.readings.values())
+    def _code_some(self, rows: slice, chosen: NDArray[np.bool_]) -> Labels:
+        return _code(_piece(self.series, rows).filter(pl.Series(chosen)))
 
     @property
     def _is_long_integers(self) -> bool:
         return self.style.whole and self.style.huge
 
-    def _quick(self, cells: pl.Series) -> Numbers | None:
-        """The cells that Polars reads just as `convert` would; NaN for the rest."""
-        style, dialect = self.style, self.dialect
-        if style.kind == "time" and dialect.in_file and not dialect.date_format:
-            return _times(cells, style.order)
+    def _quick(self, rows: slice) -> Numbers | None:
+        style, dialect, cells = self.style, self.dialect, _piece(self.series, rows).cast(pl.String)
+        if style.kind == "time" and dialect.in_file:
+            lines = cells.fill_null("").str.join("\n").cast(pl.Binary).item()
+            values, remainders = read_alike(lines, len(cells), style.order, dialect.date_format)
+            return Numbers(values, remainders if remainders.any() else None)
         if style.kind != "number":
             return None
         if dialect.in_file and (not style.plain or style.mark == ","):
@@ -201,22 +169,3 @@ def _bare_digits(cells: pl.Series, style: Style) -> pl.Series:
     if style.mark == ",":
         cell = cell.str.replace(",", ".", literal=True)
     return cells.to_frame().select(pl.when(usable).then(cell)).to_series()
-
-
-def _times(cells: pl.Series, order: str) -> Numbers:
-    """Cells with a time of day. What is left without it repeats, so Python can read that."""
-    parts = cells.str.extract_groups(_CLOCK).struct.unnest()
-    number = pl.col("hour", "minute", "second").cast(pl.Int64).fill_null(0)
-    hour, minute, second = parts.select(number).get_columns()
-    fraction = parts["fraction"].str.pad_end(9, "0").cast(pl.Int64).fill_null(0)
-    # Whether 12 is noon or midnight is for the rest to say.
-    half_day = pl.Series(["0:00", "12:00"]).gather(hour // 12)
-    codes, rests = _code(parts["before"] + half_day + parts["after"])
-    starts = [dates.written_time(rest.strip(), order) for rest in rests.tolist()]
-    pairs = [divmod(start or 0, dates.NANOSECONDS_PER_DAY) for start in (*starts, None)]
-    days, ticks = np.array(pairs, np.int64).take(codes, axis=0).T
-    clock = ((hour % 12 * 60 + minute) * 60 + second) * 10**9 + fraction
-    carry, ticks = np.divmod(ticks + clock.to_numpy(), dates.NANOSECONDS_PER_DAY)
-    values, remainders = dates.split_days(days + carry, ticks, dates.NANOSECONDS_PER_DAY)
-    values[np.array([start is None for start in (*starts, None)])[codes]] = np.nan
-    return Numbers(values, remainders if remainders.any() else None)

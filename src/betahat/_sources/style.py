@@ -16,7 +16,7 @@ from betahat._sources.numerals import is_money, numeral, shown_mark
 T = TypeVar("T")
 
 MISSING = ("NA", "N/A", "#N/A", "NaN", "NULL")
-_BOOLEANS = {"true": "1", "t": "1", "yes": "1", "false": "0", "f": "0", "no": "0"}
+_BOOLEANS = {word: words[0] for words in ("1 true t yes", "0 false f no") for word in words.split()}
 # Where the cells that decide a column's kind are taken. Golden steps fall in with no period.
 _SPREAD = [step * 0.618033988749895 % 1 for step in range(100)]
 _FEW = 20  # with fewer cells than this, look further
@@ -31,6 +31,7 @@ _FILLERS = frozenset(
 ) | {"#div/0!", "#value!", "#ref!", "#num!", "#null!"}
 _HAS_DIGIT = re.compile(r"\d").search
 _ZERO_FRACTION = re.compile(r"(-?\d+)\.0+")
+_FRACTION = re.compile(r"-?\d+\.\d+").fullmatch
 _GROUPED = re.compile(r"-?[1-9]\d{0,2}([.,])\d{3}").fullmatch
 FACTOR_HINT = "If the column holds categories, write C() around it."
 
@@ -57,10 +58,10 @@ class Dialect:
         """A test for missing cells. Among words, `Na` and `Nan` are not missing."""
         words = {"", *(form for w in self.missing for form in (w, w.lower(), w.upper()))}
         if self.has_numeric_spelling:  # -999.0 is -999
-            points = {without_zero_fraction(word.replace(",", ".")) for word in words}
+            points = set(map(_shortest, words))
 
             def is_missing(cell: str) -> bool:
-                if without_zero_fraction(cell.lower().replace(",", ".")) not in points:
+                if _shortest(cell.lower()) not in points:
                     return False
                 is_grouped = mark and (found := _GROUPED(cell)) and found[1] != mark
                 return not is_grouped or cell in words  # 999,000 is not 999
@@ -88,6 +89,7 @@ class Style(NamedTuple):
     whole: bool = False
     huge: bool = False  # whole numbers that float64 cannot hold
     ambiguous: bool = False
+    is_distinct_times: bool = False  # as opposed to dates that repeat
 
     @property
     def is_float(self) -> bool:
@@ -135,19 +137,22 @@ def _style(sample: list[str], cells: list[str], dialect: Dialect, plain: bool) -
         passing = [times for cell, times in counts.items() if test(cell)]
         return 2 * sum(passing) > len(sample) or len(passing) > 5 * (len(counts) - len(passing))
 
+    words = {cell.lower() for cell in counts}
+    if words & {"true", "false"} and words <= {"true", "false", "0", "1"}:
+        return Style("boolean")
     if not _HAS_DIGIT(lines):
-        words = {cell.lower() for cell in counts}
         if counts.keys() == {"T", "F"} or mostly(lambda cell: cell.lower() in ("true", "false")):
             return Style("boolean")
         return Style("number" if words <= {"inf", "-inf"} else "text")
+    is_distinct = 2 * len(counts) > len(sample)
     if (form := dialect.date_format) and mostly(
         lambda cell: dates.formatted_time(cell, form) is not None
     ):
-        return Style("time")
+        return Style("time", is_distinct_times=is_distinct)
     if not plain:
         if mostly(lambda cell: any(dates.written_time(cell, o) is not None for o in ("dm", "md"))):
             order = dates.shown_order(dict.fromkeys(cells))
-            return Style("time", order=order, ambiguous=order == "?")
+            return Style("time", order=order, ambiguous=order == "?", is_distinct_times=is_distinct)
         units = {cell: found.unit for cell in counts if (found := numeral(cell))}
         known = {cell for cell, u in units.items() if u in ("", "%") or is_money(u)}
         if mostly(known.__contains__):
@@ -213,20 +218,31 @@ def read_numbers(cells: Sequence[str], style: Style, dialect: Dialect) -> list[s
     return numbers
 
 
-def read_time(cell: str, style: Style, dialect: Dialect) -> int:
+def read_time(cell: str, style: Style, dialect: Dialect, is_level: bool = False) -> int:
     """Nanoseconds since 1970."""
     time = dates.formatted_time(cell, dialect.date_format) if dialect.date_format else None
-    if time is None and (time := dates.written_time(cell, style.order)) is None:
+    if time is not None:
+        return time
+    if (time := dates.written_time(cell, style.order)) is None:
         remedy = "Give the form with date_format=, such as '%d/%m/%Y' or '%m/%d/%Y'."
         remedy = remedy if dialect.in_file else "Convert the column to dates first."
         if style.ambiguous and dates.shown_order([cell]):
             raise Unreadable(cell, f"and nothing shows the order of day and month. {remedy}")
         raise Unreadable(cell, f"which is not a date like its other cells. {remedy}")
+    if not is_level and dates.hides_century(cell):
+        remedy = " If they run up to 2068, date_format= with %y reads them so." * dialect.in_file
+        raise Unreadable(cell, f"whose century is not shown. Write years in four digits.{remedy}")
     return time
 
 
 def without_zero_fraction(cell: str) -> str:
     return found[1] if (found := _ZERO_FRACTION.fullmatch(cell)) else cell
+
+
+def _shortest(cell: str) -> str:
+    """With a point for a comma, and no zeros at the end of a fraction."""
+    cell = cell.replace(",", ".")
+    return cell.rstrip("0").removesuffix(".") if _FRACTION(cell) else cell
 
 
 def read_level(cell: str, style: Style, dialect: Dialect) -> str:
@@ -235,7 +251,7 @@ def read_level(cell: str, style: Style, dialect: Dialect) -> str:
         return _BOOLEANS.get(cell.lower(), cell)
     if style.kind == "time":
         try:
-            return dates.time_name(read_time(cell, style, dialect))
+            return dates.time_name(read_time(cell, style, dialect, is_level=True))
         except Unreadable:
             return cell
     found = None if cell.isdecimal() else numeral(cell)  # 007 and 7 may be different ids

@@ -1,14 +1,16 @@
 """Columns of text. Each distinct cell is read once, however often it occurs."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from decimal import Decimal
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from betahat._sources import dates
+from betahat._sources.alike_times import read_alike
 from betahat._sources.chunk import ColumnType, Labels
 from betahat._sources.columns import (
     NO_WORDS,
@@ -17,9 +19,11 @@ from betahat._sources.columns import (
     WHOLE,
     Column,
     Numbers,
+    as_numbers,
     code_cells,
     relabel,
 )
+from betahat._sources.numerals import numeral
 from betahat._sources.style import (
     Dialect,
     Style,
@@ -99,7 +103,48 @@ class TextColumn(Column):
         return relabel(labels.codes, names), frozenset(filter(is_missing, filter(None, cells)))
 
     def numbers(self, rows: slice) -> Numbers:
-        return self.convert(self.code(rows))
+        quick = self._quick(rows)
+        if quick is None:
+            return self.convert(self.code(rows))
+        odd = self._doubtful(quick.values)
+        if not odd.any():
+            return quick
+        at = np.flatnonzero(odd)
+        try:
+            rest = self.convert(self._code_some(rows, odd))
+        except Unreadable as fault:
+            fault.row = int(at[fault.row])
+            raise
+        if quick.values.dtype.kind == "i":  # which cannot hold what the rest turned out to be
+            quick = as_numbers(quick.values, odd)
+        values, remainders = quick.values.copy(), np.zeros(len(odd))
+        if quick.remainders is not None:
+            remainders[:] = quick.remainders
+        values[at], remainders[at] = rest.values, 0 if rest.remainders is None else rest.remainders
+        return rest._replace(values=values, remainders=remainders if remainders.any() else None)
+
+    def _quick(self, rows: slice) -> Numbers | None:
+        """The cells that can be read at once, just as `convert` would; NaN for the rest."""
+        return None
+
+    def _doubtful(self, quick: NDArray[Any]) -> NDArray[np.bool_]:
+        odd = ~np.isfinite(quick)
+        if self.dialect.has_numeric_spelling:
+            odd |= np.isin(quick, list(self._suspects()))
+        return odd
+
+    def _suspects(self) -> Iterator[float]:
+        """What the spellings of missing values would be read as."""
+        for word in self.dialect.missing:
+            if self.style.kind == "time":
+                with suppress(Unreadable):
+                    yield self._read([word])[0].item()
+            elif found := numeral(word):
+                yield from map(float, found.readings.values())
+
+    def _code_some(self, rows: slice, chosen: NDArray[np.bool_]) -> Labels:
+        codes, values = self.code(rows)
+        return Labels(codes[chosen], values)
 
     def convert(self, labels: Labels) -> Numbers:
         """Read labels of this column as numbers."""
@@ -126,16 +171,23 @@ class TextColumn(Column):
 
     def _read(self, cells: list[str]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         if self.style.kind == "time":
-            times = (read_time(cell, self.style, self.dialect) for cell in cells)
-            pairs = np.array([divmod(time, dates.NANOSECONDS_PER_DAY) for time in times], np.int64)
-            days, ticks = pairs.reshape(-1, 2).T
-            return dates.split_days(days, ticks, dates.NANOSECONDS_PER_DAY)
+            return self._read_times(cells)
         texts = _bare(cells, self.style) or read_numbers(cells, self.style, self.dialect)
         values = np.fromiter(map(float, texts), np.float64, len(texts))
         remainders = np.zeros(len(texts))
         for at in np.flatnonzero(past_float64(values)).tolist():
             if texts[at].lstrip("+-").isdecimal():
                 remainders[at] = Decimal(texts[at]) - Decimal(values[at])
+        return values, remainders
+
+    def _read_times(self, cells: list[str]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        style, dialect, per_day = self.style, self.dialect, dates.NANOSECONDS_PER_DAY
+        lines = "\n".join(cells).encode(errors="replace")
+        values, remainders = read_alike(lines, len(cells), style.order, dialect.date_format)
+        left = np.flatnonzero(np.isnan(values))
+        times = [divmod(read_time(cells[at], style, dialect), per_day) for at in left.tolist()]
+        days, ticks = np.array(times, np.int64).reshape(-1, 2).T
+        values[left], remainders[left] = dates.split_days(days, ticks, per_day)
         return values, remainders
 
 
@@ -155,6 +207,19 @@ def _bare(cells: list[str], style: Style) -> list[str] | None:
     except ValueError:
         return None
     return cells
+
+
+class JoinedTimes(TextColumn):
+    """Times in a file, as its cells joined by line feeds."""
+
+    def __init__(self, lines: bytes, size: int, dialect: Dialect, style: Style) -> None:
+        cells = cache(lambda: lines.decode().split("\n"))
+        super().__init__(size, lambda rows: relabel(*code_cells(cells()[rows])), dialect, style)
+        self._alike = cache(partial(read_alike, lines, size, style.order, dialect.date_format))
+
+    def _quick(self, rows: slice) -> Numbers:
+        values, remainders = (part[rows] for part in self._alike())
+        return Numbers(values, remainders if remainders.any() else None)
 
 
 class FactorColumn(TextColumn):

@@ -1,6 +1,7 @@
 """The structure of a text table: its header, its rows, and what lies above and below them."""
 
 import codecs
+import re
 from collections.abc import Callable, Iterator, Sequence
 from itertools import dropwhile, islice
 
@@ -12,6 +13,9 @@ from betahat._sources.stream import Once
 from betahat._sources.style import spread
 
 _TOP_LINES, _TAIL_LINES = 8, 60
+_IS_MARKUP = re.compile(
+    rb"(?:\xef\xbb\xbf)?\s*<(?:!doctype|html|table|\?xml)[ >]", re.IGNORECASE
+).match
 
 
 class TextFile:
@@ -40,6 +44,11 @@ class TextFile:
             raise BetahatError(
                 f"The header of {title} is not text in UTF-8. If the file is text at all, name its "
                 "encoding with encoding=, such as 'utf-16-le'."
+            )
+        if _IS_MARKUP(self.head):
+            raise BetahatError(
+                f"{title} is HTML or XML, whatever its name says. Open it in a spreadsheet program "
+                "and save it as a workbook or as CSV."
             )
         self.layout, self.width = layout, len(layout.header)
         lines = self.head.splitlines(keepends=True)

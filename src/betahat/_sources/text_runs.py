@@ -121,15 +121,18 @@ def _has_numeral(cells: Iterable[str]) -> bool:
 
 
 def _may_end_in_totals(numbers: list[Any], spans: list[slice]) -> Any:
-    """For each file, whether some last value is about the sum of those above it."""
+    """For each file, whether a value near its end is about the sum of those above it."""
     starts, stops = np.array([(span.start, span.stop) for span in spans]).T
-    doubts = np.zeros(len(spans), bool)
+    doubts, depths = np.zeros(len(spans), bool), np.arange(footer.DEEPEST)[:, None]
+    ends = np.maximum(stops - 1 - depths, starts)
+    slack = 2 * np.where(depths, footer.BURIED_SLACK, footer.BARE_SLACK)
     with np.errstate(all="ignore"):
         for values in numbers:
             if np.isnan(sums := np.add.reduceat(values, starts)).any():
-                sums = np.add.reduceat(np.where(np.isnan(values), 0, values), starts)
-            last = values[stops - 1]
-            doubts |= np.abs(sums - 2 * last) < 2 * footer.BARE_SLACK * np.abs(last)
+                values = np.where(np.isnan(values), 0, values)
+                sums = np.add.reduceat(values, starts)
+            last = values[ends]
+            doubts |= (np.abs(sums - last.cumsum(axis=0) - last) < slack * np.abs(last)).any(axis=0)
     return doubts
 
 

@@ -1,11 +1,11 @@
-"""The sheet of a workbook that holds the table, as delimited text."""
+"""The sheet of a workbook that holds the table."""
 
-import csv
 import io
 import re
+import zlib
 from collections.abc import Sequence
-from datetime import date
 from typing import IO, Any
+from zipfile import BadZipFile, ZipFile, is_zipfile
 
 from python_calamine import (
     CalamineError,
@@ -18,22 +18,25 @@ from python_calamine import (
 from betahat._errors import BetahatError, listing, suggestion
 from betahat._sources.blocks import blocks
 from betahat._sources.delimited import Delimited
-from betahat._sources.numpy_columns import spell
 from betahat._sources.options import File
+from betahat._sources.sheet_text import as_text
 from betahat._sources.text_file import TextFile
 
-_LOOKS_GROUPED = re.compile(r"-?[1-9]\d{0,2}\.\d{3}").fullmatch
+_INDEX = "xl/workbook.xml"
+_BY_XLSXWRITER = re.compile(rb'rupBuild="4505".*fullCalcOnLoad="1"', re.DOTALL).search
+_FORMULA_VALUES = re.compile(rb"</f><v>([^<]*)").findall
 
 
 def read_workbook(stream: IO[bytes], title: str, options: File, hints: Sequence[str]) -> Delimited:
     try:
-        book = CalamineWorkbook.from_filelike(stream)
+        book = CalamineWorkbook.from_filelike(_without_placeholders(stream))
+        chosen, hidden = _candidates(book, title, options.sheet)
         sheets = {
             name: text
-            for name in _candidates(book, title, options.sheet)
-            if (text := _as_text(*_cells(book, name), options.decimal)).strip(b'\t\n"')
+            for name in chosen
+            if (text := as_text(*_cells(book, name), options.decimal)).strip(b'\t\n"')
         }
-    except CalamineError as error:
+    except (CalamineError, BadZipFile, zlib.error) as error:
         raise BetahatError(
             f"Could not read {title} as a workbook ({error}). It may be damaged or protected by a "
             "password; if it is a zip archive, unpack it."
@@ -46,6 +49,11 @@ def read_workbook(stream: IO[bytes], title: str, options: File, hints: Sequence[
         )
 
     texts = {name: opened(name) for name in sheets}
+    if hidden and not any(text.layout.matches or not hints for text in texts.values()):
+        raise BetahatError(
+            f"No visible sheet of {title} has those columns. To read a hidden one "
+            f"({listing(map(repr, hidden))}), name it with sheet=."
+        )
     if not texts:
         raise BetahatError(f"There is no table in {title}: it is empty.")
     fit = {name: (t.layout.matches, t.width > 1 and bool(t.sample)) for name, t in texts.items()}
@@ -58,18 +66,32 @@ def read_workbook(stream: IO[bytes], title: str, options: File, hints: Sequence[
     return Delimited(texts[best[0]], options, hints, len(sheets[best[0]]))
 
 
-def _candidates(book: CalamineWorkbook, title: str, sheet: str | int | None) -> list[str]:
+def _without_placeholders(stream: IO[bytes]) -> IO[bytes]:
+    """XlsxWriter saves 0 for each formula's value, and asks Excel to work them out on opening."""
+    if is_zipfile(stream) and _INDEX in (book := ZipFile(stream)).namelist():
+        is_stale = _BY_XLSXWRITER(book.read(_INDEX))
+        parts = {name: book.read(name) for name in book.namelist()} if is_stale else {}
+        if {found for part in parts.values() for found in _FORMULA_VALUES(part)} == {b"0"}:
+            with ZipFile(stream := io.BytesIO(), "w") as copy:
+                for name, part in parts.items():
+                    copy.writestr(name, part.replace(b"</f><v>0</v>", b"</f>"))
+    stream.seek(0)
+    return stream
+
+
+def _candidates(
+    book: CalamineWorkbook, title: str, sheet: str | int | None
+) -> tuple[list[str], list[str]]:
+    """The sheets that may hold the table, and those that are passed over for being hidden."""
     names = book.sheet_names
     if sheet is None:
-        return [
-            each.name
-            for each in book.sheets_metadata
-            if each.typ == SheetTypeEnum.WorkSheet and each.visible == SheetVisibleEnum.Visible
-        ]
-    if isinstance(sheet, str) and sheet in names:
-        return [sheet]
-    if str(sheet).isdecimal() and int(sheet) < len(names):
-        return [names[int(sheet)]]
+        sheets = [each for each in book.sheets_metadata if each.typ == SheetTypeEnum.WorkSheet]
+        shown = [each.name for each in sheets if each.visible == SheetVisibleEnum.Visible]
+        return shown, [each.name for each in sheets if each.name not in shown]
+    if sheet not in names and str(sheet).isdecimal() and int(sheet) < len(names):
+        return [names[int(sheet)]], []
+    if str(sheet) in names:
+        return [str(sheet)], []
     raise BetahatError(f"There is no sheet {sheet!r} in {title}. {suggestion(str(sheet), names)}")
 
 
@@ -81,31 +103,14 @@ def _cells(book: CalamineWorkbook, name: str) -> tuple[list[list[Any]], int]:
     except MergedCellsNotSupported:
         sheet, merged = book.get_sheet_by_name(name, load_merged_cells=False), []
     rows, (top, left) = sheet.to_python(skip_empty_area=True), sheet.start or (0, 0)
+    above_numbers = next((at for at, row in enumerate(rows) if float in map(type, row)), 0)
     for (first, column), (last, _) in merged:
-        if 0 <= first - top < len(rows) and 0 <= column - left < len(rows[0]):
-            for row in rows[first - top + 1 : last - top + 1]:
-                if any(cell != "" for cell in row):  # not the lower half of a tall header
-                    row[column - left] = rows[first - top][column - left]
+        first, last, column = first - top, last - top, column - left
+        if 0 <= first < len(rows) and 0 <= column < len(rows[0]):
+            value = rows[first][column]
+            covered = [row for row in rows[first : last + 1] if any(cell != "" for cell in row)]
+            if last + 1 == above_numbers:  # a tall header, whose names are those in its lowest row
+                rows[first][column], covered = "", covered[-1:]
+            for row in covered:
+                row[column] = value
     return rows, top
-
-
-def _as_text(rows: list[list[Any]], above: int, decimal: str) -> bytes:
-    """A line for each row, so that line numbers are row numbers."""
-
-    def written(cell: Any) -> str:
-        if isinstance(cell, str):
-            return " ".join(cell.splitlines())
-        if isinstance(cell, bool):
-            return str(cell).upper()
-        text = spell(cell) or ""
-        if isinstance(cell, date):
-            return text
-        if text[-4:-3] == "." and _LOOKS_GROUPED(text):
-            text += "0"
-        return text.replace(".", decimal) if decimal else text
-
-    text = io.StringIO()
-    text.write("\n" * above)
-    writer = csv.writer(text, delimiter="\t", lineterminator="\n")
-    writer.writerows(map(written, row) for row in rows)
-    return text.getvalue().encode()
