@@ -334,3 +334,63 @@ def test_it_works_in_a_pipeline_under_a_grid_search(houses):
     ours, theirs = search(LinearRegression()), search(linear_model.LinearRegression())
     np.testing.assert_allclose(*(s.cv_results_["mean_test_score"] for s in (ours, theirs)))
     assert "LinearRegression" in ours._repr_html_()
+
+
+@pytest.mark.parametrize(("dtype", "largest"), [("f8", 12), ("f4", 7)])
+def test_sharing_slopes_among_sums_of_large_and_small_columns_keeps_the_fit(dtype, largest):
+    for seed in range(300):
+        rng = np.random.default_rng(seed)
+        sizes = 10.0 ** np.array([0, largest - 1, *rng.integers(0, largest, 2)])
+        parts = np.round(rng.random((100, 4)) * sizes, rng.choice([0, 2]))
+        X = rng.permutation(np.c_[parts, parts @ rng.integers(-1, 2, (4, 2))], axis=1).astype(dtype)
+        y = (parts / sizes).sum(axis=1) + rng.normal(0, 0.1, 100)
+        model = LinearRegression().fit(X, y)
+        assert np.std(model.predict(X) - y) < 1.05 * model.result_.stats.rmse, seed
+
+
+def test_a_start_a_short_duration_and_an_end_share_the_slope():
+    rng = np.random.default_rng(0)
+    start, duration = 1.7e12 + rng.integers(0, 3e10, 200), rng.integers(1, 30, 200)
+    model = LinearRegression().fit(np.c_[start, duration, start + duration], 3.0 * duration)
+    assert model.coef_ == pytest.approx([-1, 2, 1])
+    assert "x1 and x2" in model.result_.notes[0]
+
+
+def test_the_rank_of_very_wide_data_depends_on_neither_units_nor_float32():
+    rng = np.random.default_rng(0)
+    hidden, y = rng.normal(size=(30, 3)), rng.normal(size=30)
+    X = hidden @ rng.normal(size=(3, 400))
+    exact = np.linalg.pinv(X - X.mean(axis=0), 1e-10) @ y
+    for rounded, tolerance in (X, 1e-12), (X.astype("f4"), 1e-6):
+        model = LinearRegression().fit(rounded, y)
+        assert model.rank_ == 3
+        assert np.abs(model.coef_ - exact).max() < tolerance * np.abs(exact).max()
+    X = np.c_[rng.normal(size=(30, 400)), 1.7e18 + rng.uniform(0, 3e16, 30)]
+    model = LinearRegression().fit(X, y)
+    assert model.rank_ == 29
+    assert model.predict(X) == pytest.approx(y, abs=1e-9)
+    assert LinearRegression().fit(np.ones((30, 400)), y).rank_ == 0
+
+
+def test_changing_x_after_a_tight_fit_leaves_the_result_alone():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(40, 3))
+    y = X @ [1, 2, 3] + rng.normal(0, 1e-9, 40)
+    sigma, model = LinearRegression().fit(X, y).result_.stats.sigma, LinearRegression().fit(X, y)
+    X *= 2
+    assert model.result_.stats.sigma == pytest.approx(sigma, rel=1e-9, abs=0)
+
+
+def test_targets_that_change_places_between_batches_are_refused():
+    X, Y = np.arange(5.0)[:, None], pd.DataFrame({"u": range(5), "v": [3, 1, 4, 1, 5]})
+    with pytest.raises(ValueError, match="order u and v"):
+        LinearRegression().partial_fit(X, Y).partial_fit(X, Y[["v", "u"]])
+
+
+def test_weights_that_are_negligible_or_all_zero_in_a_batch_add_nothing():
+    X = np.linspace(0, 10, 200)[:, None]
+    y, weights = np.sin(X[:, 0]), np.exp(-((X[:, 0] - 1) ** 2) / 0.18)
+    slope = np.polyfit(X[:, 0], y, 1, w=np.sqrt(weights))[0]
+    model = LinearRegression().fit(X, y, weights)
+    assert model.coef_[0] == pytest.approx(slope, rel=1e-12)
+    assert model.partial_fit(X[:2], y[:2], [0, 0]).coef_[0] == pytest.approx(slope, rel=1e-12)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +15,7 @@ except ImportError as error:
 
 from betahat._core import variants
 from betahat._core.dd import Floats
+from betahat._core.summary import SMALLEST
 from betahat._design.tally import Tally, merge_tallies
 from betahat._errors import BetahatError
 from betahat._estimators.matrix import (
@@ -129,8 +131,10 @@ class LinearRegression(linear_model.LinearRegression):  # type: ignore[misc]
             self, X, y, reset=reset, accept_sparse=sparse, y_numeric=True, multi_output=True
         )
         if sample_weight is not None:
-            sample_weight = _check_sample_weight(
-                sample_weight, array, dtype=np.float64, ensure_non_negative=True
+            is_idle = not reset and not np.any(sample_weight)  # a batch that adds nothing
+            checked = np.add(sample_weight, 1) if is_idle else sample_weight
+            sample_weight = (not is_idle) * _check_sample_weight(
+                checked, array, dtype=np.float64, ensure_non_negative=True
             )
         if not isinstance(array, np.ndarray) and not array.has_canonical_format:
             array = array.copy()
@@ -146,7 +150,12 @@ class LinearRegression(linear_model.LinearRegression):  # type: ignore[misc]
         layout = Layout(
             names, column_names(y), *types, weights is not None, bool(self.fit_intercept)
         )
-        weights = None if weights is None else weights.astype(np.float64, copy=False)
+        if weights is not None:
+            weights = weights.astype(np.float64, copy=False)
+            if (
+                weights.min() < SMALLEST and weights.max() > SMALLEST**0.5
+            ):  # as a kernel's tails are
+                weights = np.where((weights > 0) & (weights < SMALLEST), 0.0, weights)
         return Matrix(
             array, target, weights, layout, X.index if is_a(X, "pandas", "DataFrame") else None
         )
@@ -167,8 +176,6 @@ class LinearRegression(linear_model.LinearRegression):  # type: ignore[misc]
             if tally.omitted.incomplete:
                 raise BetahatError("The input contains NaN.")
             if earlier is not None:
-                if len(layout.y_types) != (before := len(self._layout.y_types)):
-                    raise ValueError(f"y has {len(layout.y_types)} targets, but it had {before}.")
                 layout, dimensions = self._layout.joined(layout), self.coef_.ndim
                 tally = merge_tallies(design_of(layout), earlier, tally)
             solved = solve_moments(solve_model(design_of(layout), tally), self.positive)
@@ -230,7 +237,8 @@ class LinearRegression(linear_model.LinearRegression):  # type: ignore[misc]
                     "positive=True holds a slope at 0, so the usual errors and tests do not apply. "
                     "Fit with positive=False to get them."
                 )
-            model = with_measured_sse(model, self._rows) if self._rows else model
+            with suppress(BetahatError):  # X has been changed since, but its moments still hold
+                model = with_measured_sse(model, self._rows) if self._rows else model
             self._result = result(model, Covariance(), self._rows, self.coef_.ndim == 2)
         return self._result
 

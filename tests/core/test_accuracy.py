@@ -305,3 +305,11 @@ def test_frequencies_keep_ten_digits_of_their_small_errors(repeats, seed):
     exact = exact_fit(X, y)
     exact = exact._replace(se=exact.se * np.sqrt((24 - 3) / (24 * repeats - 3)))
     assert_promise(bh.ols_arrays(X, y, freq=np.full(24, repeats)), exact)
+
+
+def test_a_saturated_fit_has_no_likelihood_made_of_rounding():
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        data = {"x": 1e6 + rng.normal(size=4), "g": list("abcc"), "y": rng.normal(size=4)}
+        stats = bh.ols("y ~ x:g", data).stats
+        assert (stats.df_resid, stats.sse, np.isnan(stats.loglik)) == (0, 0, True)

@@ -41,7 +41,7 @@ class Dependency(NamedTuple):
     column: int
     weights: Floats  # of each predictor
     partners: tuple[int, ...]  # those that matter in it
-    exact: bool  # whether rounding explains all that is left
+    excess: float  # the sum of squares that is left; 0 if rounding explains all of it
 
 
 class Solution(NamedTuple):
@@ -92,7 +92,8 @@ def _in_units(solved: Solution, scale: Floats, y_scale: Floats) -> Solution:
         whitener=whitener.rescaled(scale) if isinstance(whitener, DD) else whitener * scale,
         effects=solved.effects / y_scale,
         dependencies=tuple(
-            d._replace(weights=d.weights * scale / scale[d.column]) for d in solved.dependencies
+            Dependency(j, weights * scale / scale[j], partners, excess / scale[j] ** 2)
+            for j, weights, partners, excess in solved.dependencies
         ),
     )
 
@@ -237,10 +238,10 @@ def _dependency(
     explained = constant or (left <= blur and left <= _input_noise(noise, unit, weights))
     if not explained and left > SMALLEST_SHARE * parts.sum():
         return None
-    matters = (parts[:j] > max(1e3 * left, 1e-18 * parts.max())) & (not constant)
+    matters = (parts[:j] > max(1e3 * left, 1e-26 * parts.max())) & (not constant)
     combination = np.concatenate([-weights[:j] * (not constant), np.zeros(p - j)])
-    is_exact = bool(explained or left <= 1e-28 * parts.sum())
-    return Dependency(j, combination, tuple(matters.nonzero()[0].tolist()), is_exact)
+    excess = 0.0 if explained or left <= 1e-28 * parts.sum() else float(left)
+    return Dependency(j, combination, tuple(matters.nonzero()[0].tolist()), excess)
 
 
 def _solve_in_extended(unit: DD, p: int, noise: Noise, exact: bool) -> Solution:

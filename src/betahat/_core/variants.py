@@ -1,9 +1,12 @@
 """Other answers from the same moments: the shortest slopes, and slopes that are not negative."""
 
+from collections.abc import Sequence
+from itertools import compress
+
 import numpy as np
 
 from betahat._core.dd import DD, Floats, power_of_two
-from betahat._core.solver import Noise, Solution, solve
+from betahat._core.solver import Dependency, Noise, Solution, solve
 
 
 def shortest(solution: Solution) -> Floats:
@@ -12,25 +15,33 @@ def shortest(solution: Solution) -> Floats:
     The solver has decided the rank, whatever the units. With W the dropped columns in terms of the
     kept ones, slopes v for the dropped leave b - W v for the kept.
     """
-    slopes, kept = solution.slopes.hi, solution.kept
-    if not solution.dependencies:
+    slopes, dependencies = solution.slopes.hi, solution.dependencies
+    if not dependencies:
         return slopes
-    mix = np.zeros((len(kept), len(solution.dependencies)))
-    for position, (_, weights, partners, _) in enumerate(solution.dependencies):
-        # The other weights are rounding, which a column in much smaller units would magnify.
+    shares = _shares(slopes, dependencies)
+    # A column that is only nearly a combination of others must not spoil the fit by its share.
+    harm = np.array([d.excess for d in dependencies])[:, None] * shares**2
+    explained = np.vecdot(solution.effects.T, solution.effects.T)
+    if (harmful := (harm > 1e-6 * solution.sse + 1e-20 * explained).any(axis=1)).any():
+        return shortest(solution._replace(dependencies=tuple(compress(dependencies, ~harmful))))
+    result = slopes - np.array([d.weights for d in dependencies]).T @ shares
+    result[[d.column for d in dependencies]] = shares
+    return result
+
+
+def _shares(slopes: Floats, dependencies: Sequence[Dependency]) -> Floats:
+    mix = np.zeros((len(slopes), len(dependencies)))
+    for position, (_, weights, partners, _) in enumerate(dependencies):
+        # The other weights may be rounding, which a column in much smaller units would magnify.
         mix[list(partners), position] = weights[list(partners)]
     tied = mix.any(axis=1)
     mix, basic = mix[tied], slopes[tied]
     rank, dropped = mix.shape
     if dropped <= rank:
         q, r = np.linalg.qr(np.vstack([mix, np.eye(dropped)]))
-        shares = np.linalg.solve(r, q[:rank].T @ basic)
-    else:
-        q, r = np.linalg.qr(np.vstack([mix.T, np.eye(rank)]))
-        shares = q[:dropped] @ np.linalg.solve(r.T, basic)
-    result = slopes.copy()
-    result[tied], result[~kept] = basic - mix @ shares, shares
-    return result
+        return np.linalg.solve(r, q[:rank].T @ basic)
+    q, r = np.linalg.qr(np.vstack([mix.T, np.eye(rank)]))
+    return q[:dropped] @ np.linalg.solve(r.T, basic)
 
 
 def root(cross: DD, solution: Solution) -> Floats:

@@ -5,6 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from betahat._core.dd import Floats
+from betahat._core.solver import ROUNDINGS
+
+_ARITHMETIC = 1e-14  # what centring and the SVD may add to a column, relative to its spread
 
 
 class Answer(NamedTuple):
@@ -44,9 +47,21 @@ class Centred:
         slopes += X.T @ dpotrs(factor, self.y - X @ slopes)[0]
         return Answer(slopes, len(X) - self.intercept)
 
-    def by_singular_values(self) -> Answer:
-        slopes, _, rank, _ = np.linalg.lstsq(self.X, self.y)
-        return Answer(slopes, int(rank))
+    def by_singular_values(self, rounding: Floats) -> Answer:
+        """The shortest best fit. The rank is judged with each column in units of its rounding."""
+        from scipy.linalg import qr, solve_triangular
+
+        spread = np.linalg.norm(self.X, axis=0)
+        size = np.hypot(spread, self.x_mean * np.linalg.norm(self.roots))
+        blur = ROUNDINGS * rounding * size + _ARITHMETIC * spread
+        varying = np.flatnonzero(spread > blur)
+        varying = varying[np.argsort(-spread[varying])]  # QR needs this, where units differ
+        X, slopes = self.X[:, varying], np.zeros((len(size), self.y.shape[1]))
+        left, values, _ = np.linalg.svd(X / blur[varying], full_matrices=False)
+        if rank := int(np.count_nonzero(values > np.sqrt(len(varying)))):
+            q, r, order = qr(X.T @ left[:, :rank], mode="economic", pivoting=True)
+            slopes[varying] = q @ solve_triangular(r, left[:, order].T @ self.y, trans="T")
+        return Answer(slopes, rank)
 
     def non_negative(self) -> Answer:
         from scipy.optimize import nnls

@@ -18,7 +18,7 @@ from betahat._design.design import Design, design_for
 from betahat._design.rows import Omitted
 from betahat._design.tally import Tally, tally_chunk
 from betahat._engines.threads import ordered_map, serial_blas
-from betahat._errors import BetahatError
+from betahat._errors import BetahatError, listing
 from betahat._formula import quote
 from betahat._inference.model import INTERCEPT, Model
 from betahat._inference.tallying import tally_source
@@ -43,6 +43,11 @@ class Layout(NamedTuple):
 
     def joined(self, later: Layout) -> Layout:
         """The layout of the rows of both; the coarser rounding decides what is collinear."""
+        if len(later.y_types) != len(self.y_types):
+            raise ValueError(f"y has {len(later.y_types)} targets, but it had {len(self.y_types)}.")
+        before, now = self.responses or (), later.responses or ()
+        if before != now and set(before) == set(now):
+            raise ValueError(f"The columns of y must stay in the order {listing(before)}.")
         return self._replace(
             x_types=tuple(map(max, self.x_types, later.x_types)),
             y_types=tuple(map(max, self.y_types, later.y_types)),
@@ -159,7 +164,8 @@ class Matrix(Source):
         if (answer := None if positive else problem.through_rows()) is None:
             if self.X.shape[1] <= MOST_WIDE_COLUMNS:
                 return None
-            answer = problem.non_negative() if positive else problem.by_singular_values()
+            rounding = np.array([kind.rounding for kind in self.layout.x_types])
+            answer = problem.non_negative() if positive else problem.by_singular_values(rounding)
         return answer, problem.y_mean - problem.x_mean @ answer.slopes
 
     def _solve_sparse(self) -> tuple[Answer, Floats] | None:

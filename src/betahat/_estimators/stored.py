@@ -44,7 +44,8 @@ def _titled(position: int, item: Any) -> tuple[str, Fit | MultiFit]:
     if not isinstance(item, Fit | MultiFit):
         raise BetahatError(
             f"merge() takes fits and model files, but item {position} is of type "
-            f"{type(item).__name__}. To add rows to a fit, use fit.update(data)."
+            f"{type(item).__name__}. To add rows to a fit, use fit.update(data). To join moments, "
+            "fit the model to each, and merge those fits."
         )
     return f"model {position}", item
 

@@ -80,7 +80,7 @@ class Estimate:
 
     @property
     def sse(self) -> float:
-        return float(self.model.solution.sse[self.response])
+        return float(self.model.solution.sse[self.response]) if self.model.df_resid else 0.0
 
     @property
     def variance(self) -> float:

@@ -62,7 +62,7 @@ def _why_dropped(model: Model, dependency: Dependency) -> str:
         partners.append("the absorbed effects")
     elif abs(mean[column] - terms.sum()) > 1e-5 * (np.abs(terms).sum() + spread):
         partners.append("the intercept")
-    if dependency.exact:
+    if not dependency.excess:
         return f"it is a linear combination of {listing(partners)}"
     return (
         f"it is within one part in 10^10 of a combination of {listing(partners)} "

@@ -22,6 +22,7 @@ from betahat._sources.chunk import Chunk, Request, Source
 
 # Of a chunk. Larger arrays leave the cache, and the allocator maps them afresh each time.
 _MOST_OUTPUTS = 1 << 20
+_CHANGED = "The data has changed since the model was fitted. Fit it again."
 
 T = TypeVar("T")
 # Of a chunk, its residuals (responses x rows), and the outputs of any projections beside them.
@@ -101,7 +102,7 @@ def _require_same_rows(model: Model, rows: int, sse: Floats) -> None:
         is_flat = model.cross.hi.diagonal()[model.p :] == 0
         excess -= 1e-27 * model.explained_scale + is_flat * model.noise.squares[model.p :]
     if rows != model.tally.rows - model.singletons or np.count_nonzero(excess > 0):
-        raise BetahatError("The data has changed since the model was fitted. Fit it again.")
+        raise BetahatError(_CHANGED)
 
 
 def _merge_checked(merge: Callable[[T, T], T], a: _Checked[T], b: _Checked[T]) -> _Checked[T]:
@@ -160,6 +161,8 @@ def with_measured_sse(model: Model, source: Source) -> Model:
         return replace(model, tally=model.tally._replace(notes=(*model.tally.notes, note)))
     request, visit = _plan(model, source, _nothing)
     measured = fold(source, request, visit, partial(_merge_checked, _nothing)).sse
+    if (measured > 1e4 * SMALLEST_SHARE * model.explained_scale + 2 * sse)[sse > 0].any():
+        raise BetahatError(_CHANGED)
     return replace(model, solution=model.solution._replace(sse=np.where(sse > 0, measured, 0)))
 
 
