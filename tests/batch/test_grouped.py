@@ -205,3 +205,9 @@ def test_small_jobs_do_not_load_numba(galton):
     start = "import sys, betahat as bh; f = 'height ~ father'"
     code = f"{start}; {calls}; assert 'numba' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_group_is_found_by_its_period():
+    months = pd.period_range("2020-01", periods=2, freq="M").repeat([3, 4])
+    data = pd.DataFrame({"month": months, "x": range(7), "y": [1, 3, 2, 5, 4, 7, 9]})
+    assert bh.grouped("y ~ x", data, by="month")[months[-1]].stats.nobs == 4

@@ -215,3 +215,9 @@ def test_the_plot_draws_each_path_in_the_order_of_time(houses):
 def test_bad_windows_are_refused(houses, window, options, words):
     with pytest.raises(bh.BetahatError, match=words):
         bh.rolling("price ~ area", houses, window, **options)
+
+
+def test_a_span_of_a_column_in_tenths_has_even_edges():
+    rng = np.random.default_rng(0)
+    data = {"t": np.arange(300) / 10, "x": rng.normal(size=300), "y": rng.normal(size=300)}
+    assert set(bh.rolling("y ~ x", data, "1i", on="t").nobs[9:].tolist()) == {10}

@@ -308,8 +308,8 @@ def test_frequencies_keep_ten_digits_of_their_small_errors(repeats, seed):
 
 
 def test_a_saturated_fit_has_no_likelihood_made_of_rounding():
-    for seed in range(40):
+    for seed in range(100):
         rng = np.random.default_rng(seed)
-        data = {"x": 1e6 + rng.normal(size=4), "g": list("abcc"), "y": rng.normal(size=4)}
+        data = {"x": rng.uniform(0, 3, 6), "g": list("abcdee"), "y": 1e6 + rng.normal(size=6)}
         stats = bh.ols("y ~ x:g", data).stats
         assert (stats.df_resid, stats.sse, np.isnan(stats.loglik)) == (0, 0, True)

@@ -87,6 +87,7 @@ def test_a_syntax_error_points_at_its_place(houses):
         ("price ~ log(town)", "town"),
         ("price ~ log(age - 5)", r"log\(age - 5\) has no finite value at row \d+"),
         ("price ~ poly(f, 4)", "5 clearly distinct"),
+        ("price ~ area - offset(age)", "subtract an offset"),
         ("price ~ __import__('os').getcwd()", "Expected"),
         ("price ~ poly(area, 21)", "limit of 20"),
         ("price ~ " + "(" * 100 + "area" + ")" * 100, "nested too deeply"),

@@ -143,8 +143,10 @@ def _refined(
     `allowed` (p x m) may limit each response to some leading predictors.
     """
     p, rough = len(whitener), whitener.T @ (effects * allowed)
-    fitted = unit[:, :p] @ rough
-    gap, rest = (unit[:p, p:] - fitted[:p]).hi, (unit[p:, p:].diagonal() - fitted[p:].diagonal()).hi
+    is_few = rough.shape[1] <= 64  # then one product is quicker, though most of it is unused
+    fitted = unit[: None if is_few else p, :p] @ rough
+    explained = fitted[p:].diagonal() if is_few else (unit[:p, p:] * rough).sum()
+    gap, rest = (unit[:p, p:] - fitted[:p]).hi, (unit[p:, p:].diagonal() - explained).hi
     step = whitener @ gap * allowed
     sse = rest - np.vecdot(rough.T, gap.T) - np.vecdot(step.T, step.T)
     return DD(*two_sum(rough, whitener.T @ step)), sse

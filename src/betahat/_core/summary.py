@@ -29,8 +29,8 @@ class Summary(NamedTuple):
     numeric: Moments
     levels: LevelSums | None = None
 
-    def merge(self, other: Summary) -> Summary:
-        numeric = self.numeric.merge(other.numeric)
+    def merge(self, other: Summary, apart: int = 0) -> Summary:
+        numeric = self.numeric.merge(other.numeric, apart)
         if self.levels is None or other.levels is None:
             return Summary(numeric, self.levels or other.levels)
         mine = self.levels.recentred(self.numeric.mean, numeric.mean)
@@ -51,8 +51,13 @@ class Rounding(NamedTuple):
     absolute: Floats
     exact_values: Callable[[], Sequence[Column]]
 
+    def noise(self, kernels: Kernels, rough: Moments, squares: Floats) -> Floats:
+        """The sums of squares below which a column's unexplained part needs its exact values."""
+        own = self.relative**2 * rough.squares() + self.absolute**2 * rough.weight.hi
+        return own / kernels.LARGEST_NOISE**2 + 1e-14 * squares
 
-def _check_range(columns: Columns, moments: Moments) -> None:
+
+def check_range(columns: Columns, moments: Moments) -> None:
     weight = float(moments.weight.hi)
     low, high = weight * SMALLEST**2, weight * LARGEST**1.5
     for index, squares in enumerate(moments.squares().tolist()):
@@ -107,12 +112,9 @@ def summarise(
     rough, squares, is_sound = _first_sums(kernels, columns, needs_exact, rounding is not None)
     if rough.weight.hi == 0:
         return Summary(rough)
-    _check_range(columns, rough)
+    check_range(columns, rough)
     shift, cross = rough.mean.hi, rough.cross.hi
-    noise = None
-    if rounding is not None:
-        noise = rounding.relative**2 * rough.squares() + rounding.absolute**2 * rough.weight.hi
-        noise = noise / kernels.LARGEST_NOISE**2 + 1e-14 * squares
+    noise = None if rounding is None else rounding.noise(kernels, rough, squares)
     floor = kernels.SMALLEST_EIGENVALUE * squares
     if not (needs_exact or is_sound) and exceeds(cross, floor if noise is None else floor + noise):
         return Summary(rough)

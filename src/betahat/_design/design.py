@@ -10,6 +10,7 @@ from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
 from betahat import _limits
+from betahat._core.many_responses import are_many
 from betahat._design.basis import Basis, is_learnt
 from betahat._errors import BetahatError, suggestion
 from betahat._formula import Formula, Node, Term, expand, mentioned
@@ -114,6 +115,13 @@ class Design:
     @cached_property
     def numeric(self) -> tuple[Product, ...]:
         return (*self.products, *((Piece(target),) for target in self.targets))
+
+    @cached_property
+    def apart(self) -> int:
+        """The number of responses, if the summary leaves out their products with one another."""
+        is_needed = self.absorbed or not self.formula.terms  # poly() is learnt from such a design
+        many = are_many(len(self.products), len(self.targets))
+        return len(self.targets) if many and not is_needed else 0
 
     @cached_property
     def plain(self) -> tuple[str | None, ...]:

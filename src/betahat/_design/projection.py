@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate, pairwise
 from math import inf, sqrt
 from typing import Any, NamedTuple
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from betahat._core.columns import Codes, Column, Mask
 from betahat._core.dd import DD, Floats, bands, rounded, two_sum
 from betahat._core.levels import INDICATOR, Block, LevelKey
+from betahat._core.many_responses import combine_apart
 from betahat._core.summary import Summary
 from betahat._design.coding import Coding
 from betahat._design.design import Design
@@ -140,7 +141,9 @@ class Projection:
         """The outputs, in extended precision if it is `exact`, and arbitrary in skipped rows."""
         blocks, columns = rows.blocks, rows.columns(self.exact)
         numeric = (self.numeric if self.exact else self.numeric.hi)[:, : rows.width + 1]
-        total = rows.kernels.combine(columns, self.shift[: rows.width], numeric)
+        kernels = rows.kernels
+        combine = partial(combine_apart, kernels) if rows.design.apart else kernels.combine
+        total = combine(columns, self.shift[: rows.width], numeric)
         # Only now is it known which rows are incomplete, and so may have unknown levels.
         absorbed = self.effects.codes(rows) if self.effects else []
         for number, block in enumerate(blocks):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Mapping
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from betahat import _limits
 from betahat._core.dd import Floats
+from betahat._core.many_responses import summarise_apart
 from betahat._core.summary import OutOfRangeError, Summary, summarise
 from betahat._design.design import Design, Piece
 from betahat._design.provenance import (
@@ -87,7 +89,8 @@ def tally_rows(rows: Rows, summariser: Callable[..., Summary] = summarise) -> Ta
 
 
 def tally_chunk(design: Design, large: bool, chunk: Chunk) -> Tally:
-    return tally_rows(Rows(design, chunk, large))
+    summariser = partial(summarise_apart, len(design.products)) if design.apart else summarise
+    return tally_rows(Rows(design, chunk, large), summariser)
 
 
 def merge_tallies(design: Design, a: Tally, b: Tally) -> Tally:
@@ -95,7 +98,7 @@ def merge_tallies(design: Design, a: Tally, b: Tally) -> Tally:
         keys = {(key.block, key.cell) for key in a.summary.levels.keys + b.summary.levels.keys}
         _check_width(design, Counter(block for block, _ in keys))
     return Tally(
-        a.summary.merge(b.summary),
+        a.summary.merge(b.summary, design.apart),
         a.rows + b.rows,
         a.nobs + b.nobs,
         a.log_weights + b.log_weights,

@@ -116,7 +116,9 @@ def _days_in(months: int, times: NDArray[np.datetime64]) -> NDArray[np.int64]:
 def _earlier(values: NDArray[Any], window: Window) -> NDArray[Any]:
     """The last value before each window: a window holds what is later than this."""
     if values.dtype.kind == "f":
-        return np.minimum(values - window.units, np.nextafter(values, -np.inf))
+        # In tenths, t - 1 may round to either side of the row that lies on the edge.
+        slack = 2 * np.spacing(np.abs(values) + window.units) * (values % 1 > 0)
+        return np.minimum(values - window.units + slack, np.nextafter(values, -np.inf))
     span = window.units
     if values.dtype.kind == "M":
         tick = {"ns": 1, "us": 1000, "D": DAY}[np.datetime_data(values.dtype)[0]]

@@ -36,8 +36,8 @@ def _check_options(window: Window, on: Any, min_rows: Any, counts_rows: bool) ->
 def _check_ordering(window: Window, on: str, kind: str) -> None:
     if kind == "text":
         raise BetahatError(
-            f"The column {on!r} holds text, which cannot order windows. Convert it to dates or "
-            "numbers; for a file, give its date_format."
+            f"The column {on!r} holds text or categories, which cannot order windows. Convert it "
+            "to dates or numbers; for a file, give its date_format."
         )
     if window.is_timed and kind != "time":
         raise BetahatError(

@@ -53,6 +53,10 @@ class _Algebra:
     def not_arithmetic(self, node: Node) -> BetahatError:
         shown = self.text[node.start : node.start + len(node.label)][:60]
         problem = f"Outside a function, {shown} is not arithmetic. For that, write I({shown})."
+        if node.kind == "chain" and ":" in node.value:
+            problem = f"{shown} must cross different variables. For a product, write I(a * b)."
+        elif node.kind == "power" and node.args[1].kind == "name":
+            problem += f" To cross two columns, write {node.args[0].label}:{node.args[1].label}."
         return point_at(self.text, node.start, problem)
 
     def terms(self, node: Node, adding: bool = True) -> _Terms:
@@ -92,6 +96,10 @@ class _Algebra:
             terms = self.terms(operand, adding == (operator == "+"))
             if operator == "+":
                 self.gather(node, terms, into=result)
+            elif _is_call(operand, "offset") and not terms.keys() <= result.keys():
+                raise point_at(
+                    self.text, operand.start, "To subtract an offset, write + offset(-x)."
+                )
             else:
                 for term in terms:
                     result.pop(term, None)

@@ -29,6 +29,7 @@ from betahat._inference.tallying import tally_source
 from betahat._sources.arrays import is_positional, split_columns, table_of
 from betahat._sources.chain import Chain
 from betahat._sources.chunk import Source
+from betahat._sources.readings import require_one_spelling, require_one_unit
 
 # Past these, a classical fit lets go of its rows, so that updates in a loop need no more memory.
 _MOST_LINKS, _MOST_CELLS = 32, 1 << 24
@@ -122,6 +123,10 @@ def _combined(design: Design, parts: Sequence[Part], kind: Any, progress: bool |
         tally = merge_in_order(with_pooled_moments(tallies), partial(merge_tallies, design))
     assert tally is not None
     model, source = solve_model(design, tally), _all_rows(parts, kind != "iid")
+    require_one_unit(tally.notes)
+    if any(part.tally.files for part in parts):
+        for factor in model.coding.factors.values():
+            require_one_spelling(factor.name, factor.levels)
     if source is not None:
         model = _measured(model, open_data(source, progress=progress))
     return *covariance(model, kind, source), source

@@ -106,6 +106,7 @@ def response_notes(estimate: Estimate) -> Iterator[str]:
     name = model.responses[j]
     if model.cross.hi[model.p + j, model.p + j] == 0:
         scope = " within the absorbed effects" if model.absorbed else ""
+        name += " less the offset" * bool(model.design.formula.offsets)
         yield f"{name} is constant{scope}, so R-squared, t, p and F are undefined."
     elif model.df_resid == 0:
         return

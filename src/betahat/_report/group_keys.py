@@ -33,7 +33,8 @@ def key_values(column: Labels, kind: ColumnType) -> Any:
 
 def spelt_key(key: Any) -> tuple[str, ...]:
     """A user's key, or tuple of keys, in the one spelling that levels have."""
-    return tuple(spell(part) or "" for part in (key if isinstance(key, tuple | list) else (key,)))
+    parts = key if isinstance(key, tuple | list) else (key,)
+    return tuple(spell(getattr(part, "start_time", part)) or "" for part in parts)  # of a Period
 
 
 def spelt_keys(

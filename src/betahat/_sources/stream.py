@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar, cast
 from betahat._errors import BetahatError
 from betahat._sources.chunk import Chunk, ColumnType, Part, Request, Rows, Source
 from betahat._sources.columns import NUMBER
+from betahat._sources.readings import Readings
 from betahat._sources.table import Table, pandas_table
 from betahat._sources.written import Lines, Written
 
@@ -52,11 +53,13 @@ class Stream(Source):
                 yield chunk, cells if cells.columns == columns else written(rows)[columns]
 
     def _placed(self, request: Request, all_cells: bool) -> Iterator[Table]:
-        start, title, kinds = 0, "", dict[str, str]()
+        start, title, kinds, readings = 0, "", dict[str, str](), Readings()
         for table in self.tables(request, all_cells):
             if table.title != title:
                 title = table.title
                 _require_same_kinds(table, request.numbers, kinds)
+                if table.origins:
+                    readings.add(table, request)
             table.start = start
             start += table.rows
             if table.rows or table.notes:

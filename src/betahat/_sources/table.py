@@ -1,5 +1,6 @@
 """A table in memory: named columns, cut into chunks."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -86,8 +87,7 @@ class Table(Source):
                 if words:
                     spellings[name] = words
                 if unit:
-                    meaning = "; 1% was read as 0.01" if unit == "%" else ""
-                    notes += (f"The numbers in {name} are in {unit}{meaning}.",)
+                    notes += (_unit_note(name, unit),)
             for name in request.labels:
                 labels[name], words = self.column(name).labels(rows)
                 if words:
@@ -108,6 +108,16 @@ class Table(Source):
         if self.index is None:
             return polars_table(columns)
         return pandas_table(columns, None if rows is None else self.index[rows])
+
+
+def _unit_note(name: str, unit: str) -> str:
+    return f"The numbers in {name} are in {unit}{'; 1% was read as 0.01' * (unit == '%')}."
+
+
+def units_in(notes: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """Each column with its unit. A model file has them only in its notes."""
+    found = (re.fullmatch(r"The numbers in (.+) are in ([^ ;]+)(; .*)?\.", note) for note in notes)
+    return ((each[1], each[2]) for each in found if each)
 
 
 def _within(origins: Iterable[tuple[str, int]], rows: slice) -> Iterator[tuple[str, int]]:
