@@ -13,10 +13,11 @@ from numpy.typing import NDArray
 from betahat._core.columns import Codes
 from betahat._core.dd import DD, Floats
 from betahat._design.design import Design
-from betahat._design.keys import Keys, stack
+from betahat._design.keys import Keys
 from betahat._design.rows import Rows
 from betahat._errors import BetahatError
 from betahat._sources.chunk import Labels
+from betahat._sources.joining import stack
 
 
 @dataclass(frozen=True, eq=False)

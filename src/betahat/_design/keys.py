@@ -14,31 +14,9 @@ from numpy.typing import NDArray
 from betahat._core.columns import Codes, Mask
 from betahat._core.levels import combine_codes
 from betahat._design.coding import in_order
-from betahat._sources.chunk import ColumnType, Labels, level_name
-from betahat._sources.columns import as_labels, code_cells, objects
-
-
-def _texts(values: NDArray[Any]) -> list[str]:
-    return values.tolist() if values.dtype == object else list(map(level_name, values.tolist()))
-
-
-def stack(parts: Sequence[Labels]) -> Labels:
-    """Several runs of one column, one after another, coded alike."""
-    if all(part.values is parts[0].values for part in parts):
-        return Labels(np.concatenate([part.codes for part in parts]), parts[0].values)
-    if any(part.values.dtype == object for part in parts):
-        codes, distinct = code_cells([text for part in parts for text in _texts(part.values)])
-        both = Labels(codes, objects(distinct))
-    else:
-        both = as_labels(np.concatenate([part.values for part in parts]))
-    starts = accumulate((len(part.values) for part in parts), initial=0)
-    tables = (
-        np.append(both.codes[s : s + len(p.values)], np.int32(-1))
-        for s, p in zip(starts, parts, strict=False)
-    )
-    return Labels(
-        np.concatenate([t.take(p.codes) for t, p in zip(tables, parts, strict=True)]), both.values
-    )
+from betahat._sources.chunk import ColumnType, Labels
+from betahat._sources.columns import as_labels
+from betahat._sources.joining import level_names, stack
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +65,7 @@ class Keys:
 
     def names(self) -> list[str]:
         """Each group's level; those of several columns are joined by colons."""
-        columns = (_texts(values[codes]) for codes, values in self.columns)
+        columns = (level_names(values[codes]) for codes, values in self.columns)
         return list(map(":".join, zip(*columns, strict=True)))
 
     @cached_property
@@ -124,7 +102,7 @@ class _Finder:
 
     @cached_property
     def _by_text(self) -> dict[str, int]:
-        return {text: position for position, text in enumerate(_texts(self.values))}
+        return {text: position for position, text in enumerate(level_names(self.values))}
 
     @cached_property
     def _sorted(self) -> tuple[NDArray[np.intp], NDArray[Any]]:
@@ -134,7 +112,7 @@ class _Finder:
     def __call__(self, wanted: NDArray[Any]) -> NDArray[np.int64]:
         if object in (self.values.dtype, wanted.dtype) or not self.size:
             known = self._by_text
-            return np.array([known.get(text, -1) for text in _texts(wanted)], np.int64)
+            return np.array([known.get(text, -1) for text in level_names(wanted)], np.int64)
         order, ascending = self._sorted
         if np.array_equal(wanted, ascending):
             return order

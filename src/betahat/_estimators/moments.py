@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import lru_cache, partial
 from math import nan
 from typing import Any
 
@@ -176,6 +176,7 @@ def _z_scores(design: Design, mean: DD, sd: Floats, chunk: Chunk) -> Floats:
     return z
 
 
+@lru_cache(maxsize=1024)
 def plain_term(name: str) -> Term:
     return (Node("name", name, (), name),)
 
@@ -206,7 +207,20 @@ def _held_design(
     inputs = [name for term in terms for node in term for name in node.columns()]
     inputs += weight_columns(weights, freq)
     require_columns(source, inputs)
-    design = Design(terms_alone(terms), {n: source.column_type(n) for n in inputs}, weights, freq)
+    types = tuple((name, source.column_type(name)) for name in inputs)
+    spellings = tuple(node.label for term in terms for node in term)  # equal terms may differ in it
+    return learn(_bound(tuple(terms), spellings, types, weights, freq), source)
+
+
+@lru_cache(maxsize=32)
+def _bound(
+    terms: tuple[Term, ...],
+    _spellings: tuple[str, ...],
+    types: tuple[tuple[str, ColumnType], ...],
+    weights: str | None,
+    freq: str | None,
+) -> Design:
+    design = Design(terms_alone(terms), dict(types), weights, freq)
     # Holding x:g offers x and g too, so rows that lack the one must be summed for the other.
     halves = (
         tuple(node for node in term if design.is_factor(node) == factors)
@@ -215,10 +229,10 @@ def _held_design(
         for factors in (False, True)
     )
     if offered := list(filter(None, halves)):
-        design = replace(design, formula=terms_alone(terms + offered))
+        design = replace(design, formula=terms_alone([*terms, *offered]))
     if not design.numeric:
         raise BetahatError("Moments need a numeric column, and none of these is.")
-    return learn(design, source)
+    return design
 
 
 def moments(

@@ -20,7 +20,6 @@ from betahat._design.coding import Coding
 from betahat._design.design import Design
 from betahat._design.evaluate import Evaluator, exceeds_float64
 from betahat._design.groups import group_codes
-from betahat._design.keys import stack
 from betahat._design.rows import Rows
 from betahat._design.sheet import Sheet, coding_for, in_key_order
 from betahat._design.tally import merge_tallies
@@ -31,6 +30,7 @@ from betahat._inference.batch import Estimates, plan_for
 from betahat._inference.model import require_rows
 from betahat._inference.window_solver import WindowSolver, solve_windows
 from betahat._sources.chunk import Chunk, Labels, Request, Source
+from betahat._sources.joining import stack
 
 
 class RollingModel(NamedTuple):

@@ -117,19 +117,24 @@ def as_numbers(values: NDArray[Any], missing: Mask = None) -> Numbers:
         ticks, per_day = dates.ticks_of(values)
         days = ticks // per_day  # five times as quick as divmod
         values, remainders = dates.split_days(days, ticks - days * per_day, per_day)
-    elif dtype.itemsize == 8 and missing is not None and missing.any() and _past_float64(values):
-        low = values & 0xFFFFFFFF
-        high = (values - low).astype(np.float64)
-        values = high + low
-        remainders = (high - values) + low
+    elif missing is not None and missing.any():
+        values, remainders = split_integers(values)
     if missing is not None and missing.any():
         values = np.where(missing, np.nan, values)
         remainders = None if remainders is None else np.where(missing, 0.0, remainders)
     return Numbers(values, remainders if remainders is not None and remainders.any() else None)
 
 
-def _past_float64(integers: NDArray[Any]) -> bool:
-    return max(int(integers.max()), -int(integers.min())) * FLOAT64_ROUNDING >= 1
+def split_integers(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.float64] | None]:
+    """Integers past float64 as floats and what those leave out. Other values stay as they are."""
+    if values.dtype.kind not in "iu" or values.dtype.itemsize < 8:
+        return values, None
+    if max(int(values.max(initial=0)), -int(values.min(initial=0))) * FLOAT64_ROUNDING < 1:
+        return values, None
+    low = values & 0xFFFFFFFF
+    high = (values - low).astype(np.float64)
+    rounded = high + low
+    return rounded, (high - rounded) + low
 
 
 def _either(first: Mask, second: NDArray[np.bool_]) -> NDArray[np.bool_]:

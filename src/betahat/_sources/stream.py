@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar, cast
 from betahat._errors import BetahatError
 from betahat._sources.chunk import Chunk, ColumnType, Part, Request, Rows, Source
 from betahat._sources.columns import NUMBER
+from betahat._sources.joining import joined_parts
 from betahat._sources.readings import Readings
 from betahat._sources.table import Table, pandas_table
 from betahat._sources.written import Lines, Written
@@ -167,7 +168,7 @@ class Tables(Stream):
             types = []
             for table in self._early():
                 kind = table.column_type(name)
-                if not table.column(name).is_blank():
+                if kind not in types and not table.column(name).is_blank():
                     types.append(kind)
                     if not self.rereadable:
                         break
@@ -179,6 +180,9 @@ class Tables(Stream):
 
     def tables(self, request: Request, all_cells: bool) -> Iterator[Table]:
         return iter(self._tables)
+
+    def parts(self, request: Request) -> Iterator[Part]:
+        return joined_parts(self._placed(request, False), request)
 
     def table(self, columns: Mapping[str, Any], rows: Rows = None) -> Any:
         if not self._from_pandas:

@@ -12,7 +12,7 @@ import numpy as np
 from betahat._core.columns import Mask
 from betahat._core.dd import Floats, bands, rounded
 from betahat._design.effects import Nesting
-from betahat._design.keys import Keys, stack
+from betahat._design.keys import Keys
 from betahat._design.projection import Projection
 from betahat._design.rows import Rows
 from betahat._errors import BetahatError, listing
@@ -20,6 +20,7 @@ from betahat._inference.covariance.kinds import Cluster
 from betahat._inference.covariance.scores import NARROW, Scores, Summed, products, weighted_by_each
 from betahat._inference.estimate import Covariance
 from betahat._sources.chunk import Labels
+from betahat._sources.joining import stack
 
 FEW_CLUSTERS = 30
 
