@@ -1,6 +1,6 @@
 import subprocess
 import sys
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from fractions import Fraction
 
@@ -316,6 +316,7 @@ forks._PATIENCE = 0.2
 half = pl.DataFrame({{'x': [1, None] * 40_000, 'g': ['long level', None] * 40_000}})
 data = pl.concat([half, half], rechunk=False)
 frames = [data, data.cast(pl.String), data.cast({{'x': pl.Boolean, 'g': pl.Categorical}})]
+frames.append(data.cast({{'x': pl.Decimal(9, 2)}}).to_arrow())
 data.write_csv('a.csv'), data.write_parquet('a.parquet'), read('a.csv'), read('a.parquet')
 if not os.fork():
     signal.alarm(20)
@@ -332,3 +333,16 @@ assert os.wait()[1] == 0
 def test_a_factor_with_far_more_levels_than_a_chunk_has_rows():
     cells = [f"id{i}" for i in range(3000)] + [None]
     assert levels(frame(pd.Series(cells, dtype="category")), rows=500) == cells
+
+
+def test_many_arrow_decimals_mean_what_a_few_do():
+    cells = [Decimal("1.50"), None, Decimal("-0.07"), Decimal(2**60 + 1)]
+    few, many = (frame(pa.array(cells * times, pa.decimal128(30, 2))) for times in (1, 3000))
+    assert (numbers(many)[:4], levels(many)[:4]) == (numbers(few), levels(few))
+    assert chunks(many, ["x"])[0].remainders["x"][3] == 1
+
+
+def test_datetime_objects_may_have_any_zones_or_none():
+    east = datetime(1970, 1, 3, 15, tzinfo=timezone(timedelta(hours=3)))
+    for cells in [east, NOON.replace(tzinfo=UTC)], [NOON, east]:
+        assert numbers({"x": [None, *cells]}) == [None, 2.5, 2.5]

@@ -18,7 +18,7 @@ _BATCH = 48  # responses, or as many as there are predictors, which each batch s
 
 
 def are_many(predictors: int, responses: int) -> bool:
-    return responses > 2 * max(_BATCH, predictors)
+    return responses > max(16, 2 * predictors)
 
 
 def _each_exceeds(cross: Floats, floor: Floats, p: int) -> bool:

@@ -11,6 +11,8 @@ from betahat._sources.columns import ArrayColumn, Column, Mask, Unusable
 from betahat._sources.numpy_columns import remembered, spell, spelt_labels
 from betahat._sources.text_column import FactorColumn, TextColumn
 
+_FEW = 10_000  # decimals; Python reads these in less time than Polars takes to load
+
 
 def arrow_column(array: Any) -> Column:
     kind, types, whole = array.type, pa.types, slice(0, len(array))
@@ -40,6 +42,12 @@ def arrow_column(array: Any) -> Column:
 
     if types.is_float64(kind):  # the usual case, without the tests below
         return ArrayColumn(np.dtype(np.float64), fetch)
+    if types.is_decimal128(kind) and 0 <= kind.scale <= kind.precision and len(array) > _FEW:
+        import polars as pl
+
+        from betahat._sources.polars_columns import polars_column
+
+        return polars_column(pl.Series(array))
     if types.is_nested(kind) or isinstance(kind, pa.BaseExtensionType):
         raise Unusable(kind)
     if types.is_dictionary(kind):

@@ -2,7 +2,9 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Sequence
+from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -212,5 +214,5 @@ def relabel(codes: NDArray[Any], names: Sequence[str | None]) -> Labels:
 
 def code_cells(cells: Sequence[Any]) -> tuple[NDArray[np.int32], list[Any]]:
     """Codes of Python objects, and the distinct objects in order of appearance."""
-    position = {cell: code for code, cell in enumerate(dict.fromkeys(cells))}
+    position = defaultdict[Any, int](count().__next__)
     return np.fromiter(map(position.__getitem__, cells), np.int32, len(cells)), list(position)

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from datetime import date, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from functools import cached_property
 from numbers import Integral, Real
@@ -20,6 +20,7 @@ from betahat._sources.columns import (
     Column,
     Numbers,
     Unusable,
+    as_numbers,
     code_cells,
     objects,
     relabel,
@@ -27,7 +28,7 @@ from betahat._sources.columns import (
 from betahat._sources.style import Style, judge
 from betahat._sources.text_column import TextColumn, past_float64
 
-_REAL = {float, int, bool, type(None), np.float64, np.int64}
+_REAL = {float, int, bool, type(None), np.float64, np.int64, Decimal}
 _TIMES = (date, np.datetime64)
 
 
@@ -131,12 +132,21 @@ class ObjectColumn(TextColumn):
 
     def numbers(self, rows: slice) -> Numbers:
         cells = self.values[rows]
-        if set(map(type, cells)) <= _REAL:
-            with suppress(OverflowError):
-                values = cells.astype(np.float64)
-                if not past_float64(values).any():
-                    return Numbers(values)
+        kinds = set(map(type, cells))
+        with suppress(OverflowError, ValueError, TypeError):  # such cells are read as text
+            if kinds <= _REAL and not past_float64(values := cells.astype(np.float64)).any():
+                return Numbers(values)
+            if kinds - {type(None)} == {datetime}:
+                return as_numbers(_as_times(cells.tolist()))
         return super().numbers(rows)
+
+
+def _as_times(cells: list[Any]) -> NDArray[np.datetime64]:
+    """NumPy's own conversion is slower, and warns of zones."""
+    epoch = datetime(1970, 1, 1, tzinfo=next(filter(None, cells)).tzinfo and UTC)
+    tick, missing = timedelta(microseconds=1), np.iinfo(np.int64).min
+    ticks = [missing if cell is None else (cell - epoch) // tick for cell in cells]
+    return np.array(ticks, np.int64).view("M8[us]")
 
 
 def _code_objects(cells: NDArray[Any]) -> Labels:

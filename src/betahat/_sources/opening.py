@@ -55,15 +55,18 @@ def _collection(data: Iterable[Any], hints: Sequence[str]) -> Source:
     items = chain(start, items)
     if start and _is_path(start[0]):
         return _files(items, hints)
-    if not one_shot and start and all(map(_is_row, data)):
+    if not one_shot and start and _are_rows(data):
         names = dict.fromkeys(name for row in data for name in row)
         return from_mapping({name: [row.get(name) for row in data] for name in names})
     tables = map(_member, count(1), items)
     return Tables(tables if one_shot else list(tables))
 
 
-def _is_row(item: object) -> bool:
-    return isinstance(item, Mapping) and all(map(is_single, item.values()))
+def _are_rows(items: Iterable[Any]) -> bool:
+    if not all(isinstance(item, dict | Mapping) for item in items):
+        return False
+    one_of_each_type = {type(cell): cell for item in items for cell in item.values()}
+    return all(map(is_single, one_of_each_type.values()))
 
 
 def _member(position: int, data: Any) -> Table:

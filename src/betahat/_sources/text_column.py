@@ -1,5 +1,6 @@
 """Columns of text. Each distinct cell is read once, however often it occurs."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from decimal import Decimal
@@ -38,6 +39,7 @@ from betahat._sources.style import (
 IN_MEMORY = Dialect()
 _GLANCE = 128  # rows in each of the places where a column is sampled
 _STRIDE = 1 << 16
+_IS_TIDY = re.compile(r"[!-\-/-~]*").fullmatch  # ASCII, with no space or point
 
 
 def type_of(style: Style) -> ColumnType:
@@ -97,6 +99,9 @@ class TextColumn(Column):
         style, dialect = self.style, self.dialect
         is_text = style.kind in ("text", "blank")
         is_missing = dialect.missing_words(not is_text, style.mark)
+        is_tidy = is_text and _IS_TIDY("".join(cells)) and not any(map(is_missing, cells))
+        if is_tidy:  # as ids are, of which there may be very many
+            return relabel(labels.codes, cells), NO_WORDS
         name = without_zero_fraction if is_text else lambda cell: read_level(cell, style, dialect)
         cells = list(map(dialect.tidy, cells))
         names = [None if is_missing(cell) else name(cell) for cell in cells]
@@ -176,7 +181,7 @@ class TextColumn(Column):
         values = np.fromiter(map(float, texts), np.float64, len(texts))
         remainders = np.zeros(len(texts))
         for at in np.flatnonzero(past_float64(values)).tolist():
-            if texts[at].lstrip("+-").isdecimal():
+            if without_zero_fraction(texts[at]).lstrip("+-").isdecimal():
                 remainders[at] = Decimal(texts[at]) - Decimal(values[at])
         return values, remainders
 
