@@ -313,3 +313,18 @@ def test_a_saturated_fit_has_no_likelihood_made_of_rounding():
         data = {"x": rng.uniform(0, 3, 6), "g": list("abcdee"), "y": 1e6 + rng.normal(size=6)}
         stats = bh.ols("y ~ x:g", data).stats
         assert (stats.df_resid, stats.sse, np.isnan(stats.loglik)) == (0, 0, True)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("vcov", ["iid", "HC1"])
+@pytest.mark.parametrize(("gap", "noise"), [(1e-10, 1e-10), (1e-9, 1e-14)])
+def test_nearly_collinear_columns_in_a_tight_fit(gap, noise, vcov, intercept, tmp_path):
+    rng = np.random.default_rng(0)
+    X, weights = rng.normal(size=(500, 3)), rng.uniform(1, 9, 500)
+    X[:, 2] = X[:, 0] + X[:, 1] + gap * rng.normal(size=500)
+    y = X[:, 0] + 5 * intercept + noise * rng.normal(size=500)
+    exact, y[0] = exact_fit(X[1:], y[1:], weights[1:], intercept), np.nan
+    fit = bh.ols_arrays(X, y, weights=weights, intercept=intercept, vcov=vcov)
+    assert digits(fit.coef, exact.coef, np.maximum(np.abs(exact.coef), exact.se)) >= 12
+    fit.save(tmp_path / "model.json")
+    assert list(bh.load(tmp_path / "model.json").coef) == list(fit.coef)

@@ -46,6 +46,7 @@ class Model:
     solution: Solution
     absorbed: Absorbed | None = None
     exact: bool = False  # whether every projection is in extended precision
+    refined: Floats | None = None  # `coef` after a step against the rows, where it `is_blurred`
 
     @property
     def intercept(self) -> bool:
@@ -112,6 +113,8 @@ class Model:
     @cached_property
     def coef(self) -> Floats:
         """k x m, NaN where dropped."""
+        if self.refined is not None:
+            return self.refined
         coef = self.solution.slopes.hi
         if self.intercept:
             coef = np.concatenate([self.constant.hi[None], coef])
@@ -217,6 +220,16 @@ class Model:
     def in_extended_precision(self) -> Model:
         solution = solve(self.cross, self.p, self.noise, self.nobs, exact=True)
         return replace(self, solution=solution._replace(sse=self.solution.sse), exact=True)
+
+    @property
+    def is_blurred(self) -> bool:
+        """Whether the rounding in the moments' 32nd digit could reach a coefficient's 12th."""
+        if self.solution.rough or self.absorbed or not self.df_resid:
+            return False
+        squares, sse = self.cross.hi.diagonal()[: self.p], self.solution.sse
+        inflation = self.unscaled_variances[self.intercept :] @ squares
+        blur = 1e-40 * inflation * self.explained_scale
+        return bool(((sse > 0) & (sse / self.df_resid < blur)).any())
 
     @property
     def explained_scale(self) -> Floats:

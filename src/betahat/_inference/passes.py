@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -145,25 +146,39 @@ def map_rows(
     _require_same_rows(model, rows, sse)
 
 
-def _nothing(*_: object) -> None:
-    return None
+def _leftover(rows: Rows, residuals: Floats, coordinates: Floats | None = None) -> Floats | float:
+    """What the orthonormal columns still explain of the residuals: k x m, and ideally 0."""
+    if coordinates is None:
+        return 0.0
+    weighted = residuals if rows.weights is None else residuals * rows.weights
+    return rows.without_skipped(coordinates) @ rows.without_skipped(weighted).T
 
 
 def with_measured_sse(model: Model, source: Source) -> Model:
-    """Sum the residuals themselves if the fit is so tight that the moments cannot resolve them."""
+    """Sum the residuals themselves if the fit is so tight that the moments cannot resolve them.
+
+    If its columns are nearly collinear too, the same pass corrects the coefficients.
+    """
     sse = model.solution.sse
     if model.solution.rough and not model.absorbed:
         return model
-    if not ((sse > 0) & (sse < 100 * SMALLEST_SHARE * model.explained_scale)).any():
+    is_tight = ((sse > 0) & (sse < 100 * SMALLEST_SHARE * model.explained_scale)).any()
+    if not (is_tight or model.is_blurred):
         return model
     if not source.rereadable:
         note = "The fit is so tight that one pass gives its standard errors fewer than 10 digits."
-        return replace(model, tally=model.tally._replace(notes=(*model.tally.notes, note)))
-    request, visit = _plan(model, source, _nothing)
-    measured = fold(source, request, visit, partial(_merge_checked, _nothing)).sse
+        notes = (*model.tally.notes, *[note] * bool(is_tight))
+        return replace(model, tally=model.tally._replace(notes=notes))
+    beside = [model.whitener] if model.is_blurred else []
+    request, visit = _plan(model, source, _leftover, (), len(model.names) * len(beside), beside)
+    leftover, _, measured = fold(source, request, visit, partial(_merge_checked, operator.add))
     if (measured > 1e4 * SMALLEST_SHARE * model.explained_scale + 2 * sse)[sse > 0].any():
         raise BetahatError(_CHANGED)
-    return replace(model, solution=model.solution._replace(sse=np.where(sse > 0, measured, 0)))
+    return replace(
+        model,
+        solution=model.solution._replace(sse=np.where(sse > 0, measured, 0) if is_tight else sse),
+        refined=model.coef + model.basis @ (leftover * (sse > 0)) if beside else None,
+    )
 
 
 def open_new(design: Design, data: Any) -> Source:

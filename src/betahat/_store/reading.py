@@ -233,9 +233,9 @@ def _checked(field: Field, model: Model, is_robust: bool) -> Model:
         exact = replace(model.in_extended_precision(), exact=False)
         if np.array_equal(coef, exact.coef, equal_nan=True):
             model = exact
-    if np.array_equal(sse, model.solution.sse):
-        return model  # with all that was worked out above
-    return replace(model, solution=model.solution._replace(sse=sse))
+    if not np.array_equal(sse, model.solution.sse):  # else keep all that was worked out above
+        model = replace(model, solution=model.solution._replace(sse=sse))
+    return replace(model, refined=coef) if model.is_blurred else model
 
 
 def _spec(field: Field) -> Any:

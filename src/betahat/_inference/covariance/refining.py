@@ -99,7 +99,8 @@ def refitted(model: Model, source: Source) -> Model:
         summary = fold_rows(model, source, summarise, Summary.merge, width=2)
         again = solve_model(model.design, model.tally._replace(summary=summary))
         if np.array_equal(again.kept, model.kept):
-            model = replace(again, solution=again.solution._replace(sse=model.solution.sse))
+            solution = again.solution._replace(sse=model.solution.sse)
+            model = replace(again, solution=solution, refined=model.refined)
     return model.in_extended_precision()
 
 
