@@ -206,7 +206,7 @@ def test_the_names_of_a_tall_header_are_read_once(tmp_path):
     assert (numbers(path), levels(path, "h")) == ([1, 3], ["b", "d"])
 
 
-@pytest.mark.parametrize("beside", [7, "1,5"])
+@pytest.mark.parametrize("beside", [7, "1,5", ",5"])
 def test_na_holds_for_a_workbooks_numbers(workbook, beside):
     path = workbook(data=[["x", "y"], [-99.999, beside], [1.125, beside]])
     assert numbers(file(path, na="-99.999")) == [None, 1.125]
@@ -242,3 +242,12 @@ def test_a_glob_passes_over_the_lock_of_an_open_workbook(workbook, write):
     path = workbook(data=[["x"], [5]])
     write(b"\x05owner", "~$a.xlsx")
     assert numbers(str(path.parent / "*.xlsx")) == [5]
+
+
+def test_a_merged_label_beside_numbers_in_text_is_no_header(workbook):
+    book = openpyxl.load_workbook(
+        path := workbook(a=[["x", "y"], ["a", "1"], [None, "2"], ["b", 3]])
+    )
+    book["a"].merge_cells("A2:A3")
+    book.save(path)
+    assert levels(path) == ["a", "a", "b"]

@@ -58,3 +58,13 @@ def test_moments_name_terms_as_each_call_spells_them():
     data = {"x": [1.0, 2.0, 4.0]}
     for term in "log(x)", "np.log(x)":
         assert bh.moments(data, [term]).names == bh.ols(f"x ~ 0 + {term}", data).names
+
+
+def test_a_generator_may_refill_its_arrays():
+    def refilled():
+        x = np.empty(3)
+        for at in range(20):
+            x[:] = at
+            yield {"x": x}
+
+    assert numbers(refilled()) == np.arange(20).repeat(3).tolist()

@@ -30,14 +30,29 @@ def files(write):
 def test_a_column_that_two_files_read_differently_is_refused(files, term, first, second, remedy):
     a, b = files(first, second)
     formula = f"y ~ x + {term}"
-    refused(lambda: bh.ols(formula, [a, b]), "0.csv", "1.csv", remedy)
+    refused(lambda: bh.ols(formula, [a, b]), remedy)
     refused(lambda: bh.ols(formula, a).update(b), remedy)
     refused(lambda: bh.merge([bh.ols(formula, b), bh.ols(formula, a)]), remedy)
 
 
 def test_bare_numbers_go_with_money_but_not_with_percentages(files):
     assert bh.ols("y ~ g", files(["$5.1", "$10.2"], ["5", "9"])).stats.nobs == 16
-    refused(lambda: bh.ols("y ~ g", files(["5%", "10%"], ["5", "9"])), "one unit")
+    refused(lambda: bh.ols("y ~ g", files(["5%", "10%"], ["5", "9"])), "0.csv", "1.csv")
+    assert bh.ols("y ~ g", files(["0"], ["5%", "10%"])).stats.nobs == 12
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (["12/03/2024"], ["13/03/2024"]),
+        (["F", "M", "0"], ["F", "M"]),
+        (["TRUE", "FALSE"], ["n.k."]),
+    ],
+)
+def test_levels_that_cannot_be_one_value_are_joined(files, first, second):
+    a, b = files(first, second)
+    for fit in bh.ols("y ~ 0 + C(g)", [a, b]), bh.ols("y ~ 0 + C(g)", a).update(b):
+        assert len(fit.names) == len({*first, *second})
 
 
 def test_naming_the_form_of_dates_joins_them(files):

@@ -324,6 +324,12 @@ def test_a_firm_named_total_is_a_row(write):
     assert numbers(write(text)) == [50, 45, 30, 29, 11]
 
 
+def test_sparse_counts_that_match_a_sum_by_chance_are_rows(write):
+    counts = [1, 2, 0, 1, 1, 0, 0, 5, 1, 0, 0, 2]
+    rows = "".join(f"{day},{count},{20 * count}\n" for day, count in enumerate(counts, 1))
+    assert numbers(write("day,x,revenue\n" + rows)) == counts
+
+
 def test_a_table_may_start_far_down(write):
     assert_is_the_table(read(write("\n" * 130 + TEXT)))
 

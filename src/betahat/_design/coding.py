@@ -189,12 +189,17 @@ def _code_numeric(design: Design) -> Coding:
     return design.memo["coding"]
 
 
-def _code(design: Design, keys: tuple[LevelKey, ...], sum_contrasts: bool) -> Coding:
+def levels_seen(design: Design, keys: Sequence[LevelKey]) -> dict[Node, set[str]]:
     seen: dict[Node, set[str]] = {}
     for block, factor_set in enumerate(design.factor_sets):
         cells = [key.cell for key in keys if key.block == block]
         for position, node in enumerate(factor_set.factors):
             seen.setdefault(node, set()).update(cell[position] for cell in cells)
+    return seen
+
+
+def _code(design: Design, keys: tuple[LevelKey, ...], sum_contrasts: bool) -> Coding:
+    seen = levels_seen(design, keys)
     factors = {node: _factor(design, node, seen[node], sum_contrasts) for node in seen}
     pattern = contrast_pattern(design, factors)
     width = len(design.numeric)

@@ -12,6 +12,7 @@ import numpy as np
 
 from betahat._design import rebasing
 from betahat._design.alignment import KINDS, differences, reordered, widened
+from betahat._design.coding import levels_seen
 from betahat._design.design import Design, require_columns
 from betahat._design.pooling import with_pooled_moments
 from betahat._design.provenance import repeats, require_new
@@ -124,9 +125,10 @@ def _combined(design: Design, parts: Sequence[Part], kind: Any, progress: bool |
     assert tally is not None
     model, source = solve_model(design, tally), _all_rows(parts, kind != "iid")
     require_one_unit(tally.notes)
-    if any(part.tally.files for part in parts):
-        for factor in model.coding.factors.values():
-            require_one_spelling(factor.name, factor.levels)
+    if tally.files:
+        seen = [levels_seen(design, t.summary.levels.keys) for t in tallies if t.summary.levels]
+        for node, factor in model.coding.factors.items():
+            require_one_spelling(factor.name, (levels[node] for levels in seen))
     if source is not None:
         model = _measured(model, open_data(source, progress=progress))
     return *covariance(model, kind, source), source

@@ -14,7 +14,7 @@ import numpy as np
 from betahat._errors import BetahatError
 from betahat._sources import text_runs
 from betahat._sources.blocks import BLOCK_BYTES
-from betahat._sources.chunk import ColumnType, Labels, Request
+from betahat._sources.chunk import ColumnType, Labels, Part, Request
 from betahat._sources.columns import NUMBER, relabel
 from betahat._sources.delimited import Delimited
 from betahat._sources.fields import POLARS_BYTES
@@ -22,6 +22,7 @@ from betahat._sources.formats import open_file, whole_text
 from betahat._sources.header import resolve_names
 from betahat._sources.options import File
 from betahat._sources.paths import SMALL_BYTES, Entry, expand
+from betahat._sources.readings import Readings
 from betahat._sources.stream import Stream, common_type, read_ahead
 from betahat._sources.style import Dialect, Style, judge
 from betahat._sources.table import Table
@@ -83,6 +84,15 @@ class Files(Stream):
             if kind and kind.kind == "number" and len(self._entries) > 1
             else kind
         )
+
+    def parts(self, request: Request) -> Iterator[Part]:
+        if len(self._entries) == 1:
+            yield from super().parts(request)
+            return
+        readings = Readings(request)
+        for table in self._placed(request, False):
+            readings.check_units(table)
+            yield from (partial(readings.checked, table, part) for part in table.parts(request))
 
     def tables(self, request: Request, all_cells: bool) -> Iterator[Table]:
         total, files = 0, len(self._entries)

@@ -138,12 +138,14 @@ def _buried_total(
     largest = [_dwarfs_others(values, 3 if is_long else 2) for values in columns]
     for at in range(max(len(rows) - DEEPEST, 3), len(rows) - 1):
         candidates = [position for position, row in enumerate(largest) if row == at]
-        needed, slack = 2, BARE_SLACK
-        if any(_IS_TOTAL(cell.lower()) for cell in rows[at].filled() if not _is_digits(cell)):
+        filled = rows[at].filled()
+        needed, slack = len(filled), BARE_SLACK  # sparse counts can match by chance in some columns
+        if any(_IS_TOTAL(cell.lower()) for cell in filled if not _is_digits(cell)):
             candidates = [position for position, values in enumerate(columns) if values[at]]
-            needed, slack = max(1, min(-(-len(candidates) // 2), 2)), BURIED_SLACK
-        elif at < 5 or len(candidates) < needed:
+            needed, slack = 1 + (len(candidates) > 2), BURIED_SLACK
+        elif at < 5 or not len(candidates) == needed > 1:
             continue
+        needed = min(needed, _NEIGHBOURS)
         for position in candidates[:_NEIGHBOURS]:
             total, *rest = (value or 0 for value in columns[position][at:])
             if found := column_sum(position):

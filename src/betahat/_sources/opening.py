@@ -58,7 +58,7 @@ def _collection(data: Iterable[Any], hints: Sequence[str]) -> Source:
     if not one_shot and start and _are_rows(data):
         names = dict.fromkeys(name for row in data for name in row)
         return from_mapping({name: [row.get(name) for row in data] for name in names})
-    tables = map(_member, count(1), items)
+    tables = map(_member, count(1), map(_snapshot, items) if one_shot else items)
     return Tables(tables if one_shot else list(tables))
 
 
@@ -67,6 +67,13 @@ def _are_rows(items: Iterable[Any]) -> bool:
         return False
     one_of_each_type = {type(cell): cell for item in items for cell in item.values()}
     return all(map(is_single, one_of_each_type.values()))
+
+
+def _snapshot(data: Any) -> Any:
+    """A generator may refill its arrays while their earlier contents still wait to be summed."""
+    if isinstance(data, Mapping):
+        return {name: _snapshot(cells) for name, cells in data.items()}
+    return data.copy() if isinstance(data, np.ndarray) else data
 
 
 def _member(position: int, data: Any) -> Table:

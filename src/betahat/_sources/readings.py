@@ -1,75 +1,93 @@
 """Each file's cells are judged alone. Refuse to join files whose cells were read in other ways."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable
+from threading import Lock
+
+import numpy as np
 
 from betahat._errors import BetahatError
 from betahat._sources import dates
-from betahat._sources.chunk import Request
-from betahat._sources.style import Style
+from betahat._sources.chunk import Chunk, Part, Request
 from betahat._sources.table import Table, units_in
 
-_TYPED = Style("number")  # stands in for columns that are not text
-_ORDER = "Give the form with date_format=, such as '%d/%m/%Y' or '%m/%d/%Y'."
-_WORDS = "Write yes-or-no values as TRUE and FALSE, or else put the rows in one file."
+_TRUTHS = {
+    spelling: digit
+    for digit, word in (("1", "true"), ("0", "false"))
+    for spelling in (word, word.title(), word.upper(), word[0], word[0].upper())
+}
 
 
-def _clash(a: Style, b: Style, is_label: bool) -> tuple[str, str, str] | None:
-    """What a column holds under each of two styles, and the remedy, if they cannot be joined."""
-    if not is_label:
-        if a.unit and a.unit != b.unit and (b.unit or a.unit == "%"):
-            return f"numbers in {a.unit}", b.unit or "bare ones", "Use one unit."
-    elif a.kind == b.kind == "time" and a.ambiguous > b.ambiguous:
-        return "dates that do not show the order of day and month", "others that do", _ORDER
-    elif a.kind == "boolean" and b.has_truths:
-        return "true and false", "other words", _WORDS
-    return None
+class Spellings:
+    """Notices a level that one set of rows kept as it was written, and another named by value."""
+
+    def __init__(self, column: str) -> None:
+        self._column, self._by_value, self._written = column, set[str](), dict[str, str]()
+
+    def add(self, by_value: Iterable[str], words: Collection[str], days: Iterable[str]) -> None:
+        """`words` may be booleans as they were written, and `days` dates of an unknown order."""
+        self._by_value.update(by_value)
+        self._written |= {_TRUTHS[word]: word for word in _TRUTHS.keys() & words}
+        for day in days:
+            if day[:1].isdecimal() and dates.shown_order([day]):
+                times = (dates.written_time(day, order) for order in ("dm", "md"))
+                self._written |= {dates.time_name(t): day for t in times if t is not None}
+        if twin := min(self._written.keys() & self._by_value, default=""):
+            remedy = "Give the form with date_format=, such as '%d/%m/%Y' or '%m/%d/%Y'."
+            if twin in ("0", "1"):
+                remedy = "Write yes-or-no values as TRUE and FALSE, or put the rows in one file."
+            raise BetahatError(
+                f"The levels {self._written[twin]!r} and {twin!r} of {self._column} may be one "
+                f"value, which two files read in different ways. {remedy}"
+            )
 
 
-class Readings:
-    """The styles that some files' columns have had, and the first file to have each."""
+def require_one_spelling(column: str, sets: Iterable[set[str]]) -> None:
+    """For the levels of several fits, which do not say how their cells were read."""
+    spellings = Spellings(column)
+    for levels in sets:
+        spellings.add(levels if levels <= {"0", "1"} else levels - {"0", "1"}, levels, levels)
 
-    def __init__(self) -> None:
-        self._seen: dict[str, dict[Style, str]] = {}
 
-    def add(self, table: Table, request: Request) -> None:
-        for name in (*request.numbers, *request.labels):
-            column, seen = table.column(name), self._seen.setdefault(name, {})
-            style = getattr(column, "style", _TYPED)
-            if style in seen or column.is_blank():
-                continue
-            seen[style] = table.title
-            for other in seen:
-                for a, b in (style, other), (other, style):
-                    if found := _clash(a, b, name not in request.numbers):
-                        raise BetahatError(
-                            f"Column {name!r} holds {found[0]} in {seen[a]}, but {found[1]} in "
-                            f"{seen[b]}. {found[2]}"
-                        )
+def _two_units(column: str, first: str, second: str) -> BetahatError:
+    return BetahatError(f"Column {column!r} is in {first}, but {second}. Use one unit.")
 
 
 def require_one_unit(notes: Iterable[str]) -> None:
     units: dict[str, str] = {}
     for name, unit in units_in(notes):
         if units.setdefault(name, unit) != unit:
-            raise BetahatError(
-                f"Column {name!r} is in {units[name]} in some rows and {unit} in others. "
-                "Use one unit."
-            )
+            raise _two_units(name, f"{units[name]} in some rows", f"in {unit} in others")
 
 
-def require_one_spelling(name: str, levels: Sequence[str]) -> None:
-    """Refuse a level that one file kept as it was written, and another named by its value."""
-    known = set(levels)
-    twins = [(level, "1", _WORDS) for level in levels if level.lower() in ("t", "true")]
-    twins += ((level, "0", _WORDS) for level in levels if level.lower() in ("f", "false"))
-    twins *= {level for level in levels if level.isdecimal()} <= {"0", "1"}
-    for level in levels:
-        if level[:1].isdecimal() and dates.shown_order([level]):
-            times = (dates.written_time(level, order) for order in ("dm", "md"))
-            twins += ((level, dates.time_name(t), _ORDER) for t in times if t is not None)
-    for level, twin, remedy in twins:
-        if twin in known:
-            raise BetahatError(
-                f"The levels {level!r} and {twin!r} of {name} may be one value, read in two ways. "
-                + remedy
-            )
+class Readings:
+    """How the files of one pass have read their columns so far."""
+
+    def __init__(self, request: Request) -> None:
+        self._units: dict[str, dict[str, str]] = {name: {} for name in request.numbers}
+        self._spellings, self._lock = {name: Spellings(name) for name in request.labels}, Lock()
+
+    def check_units(self, table: Table) -> None:
+        for name, titles in self._units.items():
+            style = getattr(table.column(name), "style", None)
+            if (unit := style.unit if style else "") in titles:
+                continue
+            first = table.chunk(Request((name,)), slice(0, min(table.rows, 100))).numbers[name]
+            if unit or np.nan_to_num(first).any():  # 0 is the same in any unit
+                titles[unit] = table.title
+            # As within a file, an amount may go without its unit, but a percentage may not.
+            if len(units := sorted(u for u in titles if u or "%" in titles)) > 1:
+                second, named = (f"{u or 'no unit'} in {titles[u]}" for u in units[:2])
+                raise _two_units(name, named, f"in {second}")
+
+    def checked(self, table: Table, part: Part) -> Chunk:
+        """The part's chunk. Any thread may ask for it."""
+        chunk = part()
+        for name, labels in chunk.labels.items():
+            if (style := getattr(table.column(name), "style", None)) and style.kind != "number":
+                levels = labels.values.tolist()
+                is_valued = style.kind in ("boolean", "time") and not style.ambiguous
+                with self._lock:
+                    self._spellings[name].add(
+                        levels * is_valued, levels * (not is_valued), levels * style.ambiguous
+                    )
+        return chunk

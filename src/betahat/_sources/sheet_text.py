@@ -10,7 +10,7 @@ from betahat._sources.forks import polars_runs
 from betahat._sources.numpy_columns import spell
 
 _LOOKS_GROUPED = re.compile(r"-?[1-9]\d{0,2}\.\d{3}").fullmatch
-_HAS_COMMA_OR_GROUPS = re.compile(r"\d,\d|\d\.\d{3}\.\d").search
+_HAS_COMMA_OR_GROUPS = re.compile(r"\d[,，]|[,，]\d|\d\.\d{3}\.\d").search
 _MANY = 100_000  # numbers; Polars spells them ten times as fast, which then repays importing it
 
 

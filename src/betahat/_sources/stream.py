@@ -10,7 +10,6 @@ from betahat._errors import BetahatError
 from betahat._sources.chunk import Chunk, ColumnType, Part, Request, Rows, Source
 from betahat._sources.columns import NUMBER
 from betahat._sources.joining import joined_parts
-from betahat._sources.readings import Readings
 from betahat._sources.table import Table, pandas_table
 from betahat._sources.written import Lines, Written
 
@@ -54,13 +53,11 @@ class Stream(Source):
                 yield chunk, cells if cells.columns == columns else written(rows)[columns]
 
     def _placed(self, request: Request, all_cells: bool) -> Iterator[Table]:
-        start, title, kinds, readings = 0, "", dict[str, str](), Readings()
+        start, title, kinds = 0, "", dict[str, str]()
         for table in self.tables(request, all_cells):
             if table.title != title:
                 title = table.title
                 _require_same_kinds(table, request.numbers, kinds)
-                if table.origins:
-                    readings.add(table, request)
             table.start = start
             start += table.rows
             if table.rows or table.notes:

@@ -89,7 +89,6 @@ class Style(NamedTuple):
     whole: bool = False
     huge: bool = False  # whole numbers that float64 cannot hold
     ambiguous: bool = False
-    has_truths: bool = False  # text with some words that another file might read as booleans
     is_distinct_times: bool = False  # as opposed to dates that repeat
 
     @property
@@ -144,8 +143,7 @@ def _style(sample: list[str], cells: list[str], dialect: Dialect, plain: bool) -
     if not _HAS_DIGIT(lines):
         if counts.keys() == {"T", "F"} or mostly(lambda cell: cell.lower() in ("true", "false")):
             return Style("boolean")
-        has_truths = not words.isdisjoint(("t", "f", "true", "false"))
-        return Style("number" if words <= {"inf", "-inf"} else "text", has_truths=has_truths)
+        return Style("number" if words <= {"inf", "-inf"} else "text")
     is_distinct = 2 * len(counts) > len(sample)
     if (form := dialect.date_format) and mostly(
         lambda cell: dates.formatted_time(cell, form) is not None

@@ -4,6 +4,7 @@ import io
 import re
 import zlib
 from collections.abc import Sequence
+from itertools import islice
 from typing import IO, Any
 from zipfile import BadZipFile, ZipFile, is_zipfile
 
@@ -109,7 +110,9 @@ def _cells(book: CalamineWorkbook, name: str) -> tuple[list[list[Any]], int]:
         if 0 <= first < len(rows) and 0 <= column < len(rows[0]):
             value = rows[first][column]
             covered = [row for row in rows[first : last + 1] if any(cell != "" for cell in row)]
-            if last + 1 == above_numbers:  # a tall header, whose names are those in its lowest row
+            above = (row for row in islice(rows, first) if len(row) - row.count("") > 1)
+            # A tall header's names are those in its lowest row.
+            if last + 1 == above_numbers and not any(row[column] != "" for row in above):
                 rows[first][column], covered = "", covered[-1:]
             for row in covered:
                 row[column] = value
