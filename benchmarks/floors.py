@@ -12,11 +12,14 @@ from functools import partial
 import numba
 import numpy as np
 import polars as pl
+import race_exports
 import race_files
 import race_models
 from page import milliseconds
+from python_calamine import CalamineWorkbook
 from race_arrays import sample
 from timing import best_time
+from zlib_ng import gzip_ng
 
 import betahat as bh
 from betahat._core.simd import LANES, add_to_tile, empty_tile, tile_totals, total
@@ -38,8 +41,8 @@ def multiply_and_add(steps, operands):
     return result
 
 
-def arithmetic(rows, columns, responses=1):
-    width = 1 + columns + responses
+def arithmetic(rows, columns):
+    width = columns + 2
     steps = rows * width * (width + 1) // 2 // (THREADS * TILE * TILE * LANES)
     list(POOL.map(partial(multiply_and_add, steps), np.ones((THREADS, 2 * TILE * LANES))))
 
@@ -47,6 +50,16 @@ def arithmetic(rows, columns, responses=1):
 def read_once(*arrays):
     parts = (part for array in arrays for part in np.array_split(array.ravel(), THREADS))
     list(POOL.map(np.max, parts))
+
+
+def unpack(path):
+    with gzip_ng.open(path) as stream:
+        while stream.read(1 << 22):
+            pass
+
+
+def cells(path):
+    CalamineWorkbook.from_path(path).get_sheet_by_index(0).to_python()
 
 
 def write_durably(path, content):
@@ -70,17 +83,25 @@ def jobs():
     def fit(data):
         return bh.ols_arrays(*data()).se
 
-    data = sample(5_000_000, 10)
-    yield "arrays 5M x 10", partial(fit, data), "reading them once", partial(read_once, *data())
-    for shape in (200_000, 500, 1), (300_000, 170, 1), (200_000, 10, 100):
-        name = f"arrays {shape[0] // 1000}k x {shape[1]}" + ", 100 responses" * (shape[2] > 1)
-        job = partial(fit, sample(*shape[:2], responses=shape[2]))
+    for name, data in (
+        ("5M x 10", sample(5_000_000, 10)),
+        ("200k x 10, 100 responses", sample(200_000, 10, responses=100)),
+    ):
+        yield f"arrays {name}", partial(fit, data), "reading them once", partial(read_once, *data())
+    for shape in (200_000, 500), (300_000, 170), (20_000, 1000):
+        name, job = f"arrays {shape[0] // 1000}k x {shape[1]}", partial(fit, sample(*shape))
         yield name, job, "the multiply-adds, at the processor's peak", partial(arithmetic, *shape)
     for rows, files in (5_000_000, 1), (100_000, 1), (1000, 200):
         shape = "Parquet", rows, 10, files
         name = f"Parquet, {f'{files} files of ' * (files > 1)}{rows:,} x 10"
         floor = partial(pl.read_parquet, race_files.written(*shape))
         yield name, partial(race_files.by_betahat, *shape), "Polars' `read_parquet`", floor
+    for name, rows, write, what, floor in (
+        ("CSV in gzip", 300_000, race_exports.packed, "unpacking it", unpack),
+        ("workbook", 30_000, race_exports.as_workbook, "calamine's reading of the cells", cells),
+    ):
+        write(race_exports.table(rows), path := race_models.folder() / f"{name}.xlsx")
+        yield f"{name}, {rows:,} rows", partial(bh.ols, "y ~ .", path), what, partial(floor, path)
     path = race_models.saved(1000, 5)
     floor = partial(write_durably, path.with_name("bare.json"), path.read_bytes())
     job = partial(race_models.ours(1000, 5).save, path)

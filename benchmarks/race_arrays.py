@@ -82,7 +82,7 @@ def races():
             {"numpy lstsq": lambda data=data: peers.lstsq(*data())},
             rtol=1e-4,
         )
-    for rows, columns, responses in (200_000, 10, 100), (20_000, 20, 2000):
+    for rows, columns, responses in (200_000, 10, 100), (20_000, 20, 2000), (100, 5, 5000):
         many = sample(rows, columns, responses=responses)
         yield Race(
             f"arrays {short(rows)} x {columns}, {responses:,} responses",

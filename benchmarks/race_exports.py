@@ -44,6 +44,10 @@ def spaced(data, path):
     data.to_pandas().to_csv(path, sep=" ", index=False, quoting=csv.QUOTE_NONNUMERIC)
 
 
+def as_workbook(data, path):
+    data.to_pandas().to_excel(path, index=False, engine="openpyxl")
+
+
 def race(name, shape, write=pl.DataFrame.write_csv, read=pl.scan_csv, used=10):
     predictors = [f"x{j}" for j in range(used)]
 
@@ -76,6 +80,6 @@ def races():
     yield race(
         "workbook",
         (30_000,),
-        lambda data, path: data.to_pandas().to_excel(path, index=False),
+        as_workbook,
         lambda path: pl.from_pandas(pd.read_excel(path, engine="calamine")).lazy(),
     )

@@ -72,6 +72,35 @@ def test_value_labels_make_a_factor_only_if_they_name_every_value(tmp_path):
     assert (levels(path), numbers(path, "age")) == (["high", "low", None], [30, 99, 41])
 
 
+def test_codes_stay_apart_under_one_label_and_are_the_numbers(tmp_path):
+    data, labels = pd.DataFrame({"x": [0, 1, 2]}), {"x": {0: "10", 1: "Salem", 2: "Salem"}}
+    pyreadstat.write_dta(data, path := tmp_path / "a.dta", variable_value_labels=labels)
+    assert (levels(path), numbers(path)) == (["10", "Salem (1)", "Salem (2)"], [0, 1, 2])
+    pyreadstat.write_dta(data, bare := tmp_path / "b.dta")
+    refused(lambda: levels([path, bare]), "a.dta", "b.dta", "Label them alike")
+
+
+@pytest.mark.parametrize(
+    ("shown", "stored", "suffix"),
+    [
+        ("%tdDD/NN/CCYY", 3654, "dta"),
+        ("%tdMon_DD,_CCYY", 3654, "dta"),
+        ("%tcDDmonCCYY_HH:MM", 3654 * 86_400_000, "dta"),
+        ("MOYR8", 141_429 * 86_400, "sav"),
+    ],
+)
+def test_dates_count_from_1970_however_they_are_displayed(tmp_path, shown, stored, suffix):
+    write, path = getattr(pyreadstat, f"write_{suffix}"), tmp_path / f"a.{suffix}"
+    write(pd.DataFrame({"x": [float(stored)]}), path, variable_format={"x": shown})
+    assert (kind(path), numbers(path)) == ("time", [1])
+
+
+def test_an_empty_column_of_the_first_parquet_file_sets_no_type(tmp_path):
+    pd.DataFrame({"x": [np.nan]}).to_parquet(tmp_path / "0.parquet")
+    pd.DataFrame({"x": ["a"]}).to_parquet(tmp_path / "1.parquet")
+    assert (kind(tmp_path), levels(tmp_path)) == ("text", [None, "a"])
+
+
 @pytest.fixture
 def workbook(tmp_path):
     def workbook(**sheets):

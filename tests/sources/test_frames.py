@@ -12,6 +12,7 @@ import pyarrow as pa
 import pytest
 from sources.reading import chunks, kind, levels, numbers, refused
 
+import betahat as bh
 from betahat._sources import open_source
 from betahat._sources.chunk import Request
 
@@ -346,3 +347,39 @@ def test_datetime_objects_may_have_any_zones_or_none():
     east = datetime(1970, 1, 3, 15, tzinfo=timezone(timedelta(hours=3)))
     for cells in [east, NOON.replace(tzinfo=UTC)], [NOON, east]:
         assert numbers({"x": [None, *cells]}) == [None, 2.5, 2.5]
+
+
+def test_float32_categories_have_the_names_of_other_float32_levels():
+    cells = np.array([0.1, 2], "f4")
+    for column in pd.Series(cells, dtype="category"), pa.array(cells).dictionary_encode():
+        assert levels(frame(column)) == levels({"x": cells}) == ["0.1", "2"]
+
+
+def test_arrow_dictionaries_may_hold_a_null():
+    pieces = (pa.array(c).dictionary_encode(null_encoding="encode") for c in (["a"], ["b", None]))
+    assert levels(frame(pa.chunked_array(pieces))) == ["a", "b", None]
+
+
+def test_a_dot_skips_the_index_that_pandas_gives_to_arrow(houses):
+    table = pa.table(houses[["price", "area"]].sample(frac=1, random_state=0))
+    assert bh.ols("price ~ .", table).names == ["Intercept", "area"]
+    assert bh.moments(table).names == ["price", "area"]
+
+
+def test_only_what_depends_on_the_order_is_refused_if_a_query_shuffles(houses):
+    rng, steady = np.random.default_rng(0), pl.from_pandas(houses).lazy()
+    shuffled = steady.map_batches(
+        lambda rows: rows[rng.permutation(len(rows))], projection_pushdown=False
+    )
+    fit, expected = (bh.ols("price ~ area", query, vcov="HC1") for query in (shuffled, steady))
+    np.testing.assert_allclose(fit.se, expected.se, rtol=1e-12)
+    assert len(expected.residuals()) == len(houses)
+    for action in fit.residuals, fit.diagnostics.durbin_watson, lambda: fit.with_vcov(bh.hac(2)):
+        refused(action, "another order")
+
+
+def test_a_steady_query_keeps_its_order_in_batches_of_any_size():
+    source = open_source(pl.LazyFrame({"x": np.arange(3000.0), "g": ["a", None, "b"] * 1000}))
+    for rows in 50, 700, 5000:
+        assert sum(chunk.size for chunk in chunks(source, ["x"], ["g"], rows)) == 3000
+    assert source.keeps_order

@@ -134,6 +134,28 @@ def test_intervals_of_several_responses_and_files_keep_their_order(run, model, h
         np.testing.assert_allclose(table[f"{column}_rent"], values, 1e-13)
 
 
+@pytest.mark.parametrize(
+    ("text", "options", "rows"),
+    [
+        ("x;n\n1.200;1.200\n950;950\n", ["--decimal", ","], [(1200, "1.200"), (950, "950")]),
+        ("x;n\n1,5;1.200\n2,5;950\n", [], [(1.5, "1.200"), (2.5, "950")]),
+        ("x,n\n1,1E5\n-999,2E3\n", ["--na", "-999"], [(1, "1E5"), (None, "2E3")]),
+        ("x,n\n1.200,1.200\n950,950\n", [], [(1.2, 1.2), (950, 950)]),
+    ],
+)
+def test_parquet_holds_what_the_cells_meant(run, folder, text, options, rows):
+    bh.ols("y ~ x", {"x": [1, 2, 4], "y": [1, 3, 4]}).save("m.json")
+    Path("a.csv").write_text(text)
+    assert run("predict", "m.json", "a.csv", *options, "-o", "out.parquet")[0] == 0
+    assert pl.read_parquet("out.parquet")[:, :2].rows() == rows
+
+
+def test_predict_says_which_rows_it_left_out(run, folder):
+    bh.ols("y ~ x", {"x": [1, 2, 4], "y": [1, 3, 4]}).save("m.json")
+    Path("a.csv").write_text("case,x\nLow,10\nMid,20\nHigh,30\nAverage,20\n")
+    assert "Left out line 5" in run("predict", "m.json", "a.csv")[2]
+
+
 def test_parquet_gets_the_types_that_every_cell_fits(run, folder):
     fit, rows = bh.ols("y ~ x", {"x": [1, 2, 4], "y": [1, 3, 4]}), 60_000
     fit.save("m.json")

@@ -15,7 +15,7 @@ from betahat._design.basis import Basis, is_learnt
 from betahat._errors import BetahatError, suggestion
 from betahat._formula import Formula, Node, Term, expand, mentioned
 from betahat._formula.functions import option
-from betahat._sources.chunk import ColumnType, Request, Source
+from betahat._sources.chunk import ColumnType, Request, Source, without_index
 
 
 class Piece(NamedTuple):
@@ -247,7 +247,9 @@ def bind(
     named = (*mentioned(text), *filter(None, (weights, freq)), *required)
     require_columns(source, named)
     excluded = {freq, *not_in_dot}
-    available = tuple(n for n in source.names if n not in excluded) if "." in text else ()
+    available = (
+        tuple(n for n in without_index(source.names) if n not in excluded) if "." in text else ()
+    )
     used = dict.fromkeys(named + expand(text, available).dot)
     types = tuple((name, source.column_type(name)) for name in used)
     return design_for(text, available, types, weights, freq, tuple(required))

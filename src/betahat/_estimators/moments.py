@@ -30,7 +30,7 @@ from betahat._inference.passes import open_new
 from betahat._inference.patterns import Patterns, tally_for, tally_patterns
 from betahat._report import text
 from betahat._report.labelled import Labelled
-from betahat._sources.chunk import CellError, Chunk, ColumnType, Source
+from betahat._sources.chunk import CellError, Chunk, ColumnType, Source, without_index
 
 _MOST_IN_GRID = 7  # variables whose correlations fit on a page
 _TEXT = ColumnType("text")
@@ -275,7 +275,7 @@ def moments(
     left_out: dict[str, ColumnType] = {}
     if columns is None:
         left_out = {name: _TEXT for name in source.names if not _is_numeric(source, name)}
-        asked = [name for name in source.names if name != freq]
+        asked = [name for name in without_index(source.names) if name != freq]
     named = set(asked) - {freq}
     dot = tuple(name for name in source.names if name in named)
     while True:

@@ -24,7 +24,7 @@ from betahat._inference import auxiliary
 from betahat._inference.auxiliary import Explained
 from betahat._inference.estimate import Estimate
 from betahat._inference.influence import Pearson
-from betahat._inference.passes import fold_rows
+from betahat._inference.passes import fold_rows, require_order
 from betahat._inference.serial import Lagged
 from betahat._inference.significance import Significance
 from betahat._sources.chunk import Source
@@ -186,6 +186,7 @@ def durbin_watson(estimate: Estimate, source: Source) -> Significance:
     sums = fold_rows(
         estimate.model, source, Neighbours(Pearson.of(estimate)), Lagged.merge, width=2
     )
+    require_order(source)
     note = "It is near 2 for independent rows; breusch_godfrey() gives a p-value."
     return Significance(name, float(sums.jumps / sums.products[0, 0]), None, nan, note)
 
@@ -201,6 +202,7 @@ def breusch_godfrey(estimate: Estimate, source: Source, order: int = 1) -> Signi
     sums = fold_rows(
         model, source, visit, Lagged.merge, width=2 * len(model.names), beside=[model.whitener]
     )
+    require_order(source)
     # The coordinates are orthonormal, so taking them out of the lags is a subtraction.
     with_residuals, with_model = sums.products[0, 1:], sums.products[1:, 1:]
     sizes, directions = np.linalg.eigh(sums.lag_products() - with_model.T @ with_model)

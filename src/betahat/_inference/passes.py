@@ -106,6 +106,15 @@ def _require_same_rows(model: Model, rows: int, sse: Floats) -> None:
         raise BetahatError(_CHANGED)
 
 
+def require_order(source: Source) -> None:
+    """Call it after a pass whose result depends on the order of the rows."""
+    if not source.keeps_order:
+        raise BetahatError(
+            "This depends on the order of the rows, and the query gives them in another order each "
+            "time, as group_by, unique and join may. Sort it by a key, or collect it first."
+        )
+
+
 def _merge_checked(merge: Callable[[T, T], T], a: _Checked[T], b: _Checked[T]) -> _Checked[T]:
     return _Checked(merge(a.value, b.value), a.rows + b.rows, a.sse + b.sse)
 
@@ -144,6 +153,7 @@ def map_rows(
         rows, sse = rows + result.rows, sse + result.sse
         yield result.value
     _require_same_rows(model, rows, sse)
+    require_order(source)
 
 
 def _leftover(rows: Rows, residuals: Floats, coordinates: Floats | None = None) -> Floats | float:

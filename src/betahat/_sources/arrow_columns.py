@@ -7,11 +7,17 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from betahat._sources.chunk import Labels
-from betahat._sources.columns import ArrayColumn, Column, Mask, Unusable
+from betahat._sources.columns import ArrayColumn, Column, Mask, Unusable, widened
 from betahat._sources.numpy_columns import remembered, spell, spelt_labels
 from betahat._sources.text_column import FactorColumn, TextColumn
 
 _FEW = 10_000  # decimals; Python reads these in less time than Polars takes to load
+
+
+def _values(dictionary: Any) -> list[Any]:
+    if pa.types.is_floating(dictionary.type):
+        return list(widened(dictionary.to_numpy(zero_copy_only=False)).tolist())
+    return list(dictionary.to_pylist())
 
 
 def arrow_column(array: Any) -> Column:
@@ -38,7 +44,7 @@ def arrow_column(array: Any) -> Column:
         coded = coded.dictionary_encode()
         codes = coded.indices.cast(pa.int32())
         codes = codes.fill_null(-1) if codes.null_count else codes
-        return spelt_labels(codes.to_numpy(), coded.dictionary.to_pylist())
+        return spelt_labels(codes.to_numpy(), _values(coded.dictionary))
 
     if types.is_float64(kind):  # the usual case, without the tests below
         return ArrayColumn(np.dtype(np.float64), fetch)
@@ -51,8 +57,10 @@ def arrow_column(array: Any) -> Column:
     if types.is_nested(kind) or isinstance(kind, pa.BaseExtensionType):
         raise Unusable(kind)
     if types.is_dictionary(kind):
-        chunks = getattr(array, "chunks", [array]) if kind.ordered else []
-        levels = (spell(level) for chunk in chunks for level in chunk.dictionary.to_pylist())
+        dictionaries = [chunk.dictionary for chunk in getattr(array, "chunks", [array])]
+        if any(each.null_count for each in dictionaries):  # Arrow cannot join those
+            array = array.cast(kind.value_type)
+        levels = (spell(level) for each in dictionaries * kind.ordered for level in _values(each))
         return FactorColumn(len(array), code, [level for level in levels if level is not None])
     if types.is_primitive(kind) and not (types.is_time(kind) or types.is_null(kind)):
         return ArrayColumn(fetch(slice(0))[0].dtype, fetch)

@@ -97,6 +97,7 @@ class Source(ABC):
     rows: int | None = None  # exact when in memory, an estimate for files, None if unknown
     in_memory: bool = False
     rereadable: bool = True
+    keeps_order: bool = True  # until a pass has found the rows in another order than an earlier one
     paths: Sequence[str] = ()  # the files behind it, absolute; standard input has none
 
     @abstractmethod
@@ -117,6 +118,11 @@ class Source(ABC):
     def table(self, columns: Mapping[str, Any], rows: Rows = None) -> Any:
         """A table in the user's own library; `rows` says which input rows it describes."""
         return polars_table(columns)
+
+
+def without_index(names: Iterable[str]) -> Iterator[str]:
+    """Leave out the columns in which pandas hands an unnamed index to Arrow."""
+    return (name for name in names if not name.startswith("__index_level_"))
 
 
 def table_for(source: Source | None, columns: Mapping[str, Any]) -> Any:

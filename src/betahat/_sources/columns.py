@@ -172,10 +172,15 @@ def _code_floats(values: NDArray[Any]) -> Labels:
     if float(np.abs(values).max(initial=0)) < 2.0**63 and (values == np.rint(values)).all():
         return _code_integers(values.astype(np.int64))
     distinct, codes = np.unique(values, return_inverse=True)
-    wide = distinct.astype(np.float64)
-    if distinct.itemsize < 8:  # float32's 0.1 is the level 0.1
-        wide = np.where(distinct == np.rint(distinct), wide, distinct.astype(str).astype(float))
-    return Labels(codes.astype(np.int32), wide)
+    return Labels(codes.astype(np.int32), widened(distinct))
+
+
+def widened(floats: NDArray[Any]) -> NDArray[np.float64]:
+    """As levels, in float64: float32's 0.1 is the level 0.1."""
+    wide = floats.astype(np.float64)
+    if floats.itemsize >= 8:
+        return wide
+    return np.where(floats == np.rint(floats), wide, floats.astype(str).astype(float))
 
 
 def _code_integers(values: NDArray[np.int64]) -> Labels:

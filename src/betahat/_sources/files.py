@@ -85,13 +85,20 @@ class Files(Stream):
             else kind
         )
 
+    def may_group_by_points(self) -> bool:
+        """Whether 1.200 may be over a thousand in the first file."""
+        if not isinstance(first := self._kept[0], Delimited):
+            return False
+        mark = first.dialect.decimal or first.dialect.other_columns_mark()
+        return mark == "," or not (mark or first.dialect.point_likely)
+
     def parts(self, request: Request) -> Iterator[Part]:
         if len(self._entries) == 1:
             yield from super().parts(request)
             return
         readings = Readings(request)
         for table in self._placed(request, False):
-            readings.check_units(table)
+            readings.check(table)
             yield from (partial(readings.checked, table, part) for part in table.parts(request))
 
     def tables(self, request: Request, all_cells: bool) -> Iterator[Table]:

@@ -17,6 +17,7 @@ from betahat._sources.stream import Stream, read_ahead
 from betahat._sources.table import Table, require_columns
 
 _SAMPLE_ROWS = 1000
+_SPOTS, _STRIDE = 64, 997  # the first rows, and the step to others, that show an order of rows
 _PATH = "betahat: path"
 _WINDOW_CELLS = 1 << 21
 # One query for all of a small file costs less than planning several.
@@ -35,6 +36,7 @@ class Lazy(Stream):
         self.names = self._header = schema.names()
         self._kinds = schema.dtypes()
         self._types: dict[str, ColumnType | None] = {}
+        self._spots: dict[str, pl.Series] = {}  # a few cells of each column, as they first came
 
     @contextmanager
     def _refusing(self) -> Iterator[None]:
@@ -71,7 +73,18 @@ class Lazy(Stream):
                 yield from_polars(frame, names)
 
     def _frames(self, query: pl.LazyFrame, width: int, rows: int) -> Iterator[pl.DataFrame]:
-        return iter(query.collect_batches(chunk_size=rows))
+        start, spots = 0, []
+        for frame in query.collect_batches(chunk_size=rows):
+            early = range(min(len(frame), max(_SPOTS - start, 0)))
+            chosen = sorted({*early, *range(-start % _STRIDE, len(frame), _STRIDE)})
+            spots += [frame[chosen]] if chosen else []
+            start += len(frame)
+            yield frame
+        for cells in pl.concat(spots) if spots else ():
+            if cells.dtype.is_numeric():  # sums may round otherwise each time
+                cells = cells.cast(pl.Float64).round_sig_figs(6)
+            if cells.dtype != pl.Object:
+                self.keeps_order &= self._spots.setdefault(cells.name, cells).equals(cells)
 
 
 class Scan(Lazy):
@@ -97,6 +110,13 @@ class Scan(Lazy):
         super().__init__(query)
         self._header = resolve_names(self._header, hints, title)
         self.names = list(filter(None, self._header))
+
+    def known_type(self, name: str) -> ColumnType | None:
+        kind = super().known_type(name)
+        if self._whole is not None and kind and kind.kind == "number":  # as pandas saves no values
+            cells = self._whole.to_series(self._header.index(name))
+            return None if cells.null_count() == len(cells) else kind
+        return kind
 
     def _scan(self, source: Any, **options: Any) -> pl.LazyFrame:
         scan: Any = pl.scan_parquet if self._is_parquet else pl.scan_ipc

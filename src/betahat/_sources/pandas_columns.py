@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from betahat._sources.columns import ArrayColumn, Column, relabel
+from betahat._sources.columns import ArrayColumn, Column, relabel, widened
 from betahat._sources.numpy_columns import ObjectColumn, numpy_column, spell
 from betahat._sources.text_column import FactorColumn
 
@@ -16,7 +16,9 @@ def pandas_column(array: Any) -> Column:
     if isinstance(array, np.ndarray):
         return numpy_column(array)
     if isinstance(array, pd.Categorical):
-        codes, names = array.codes, list(map(spell, array.categories.tolist()))
+        values = array.categories
+        values = widened(values.to_numpy()) if values.dtype.kind == "f" else values
+        codes, names = array.codes, list(map(spell, values.tolist()))
         levels = [name for name in names if name is not None]
         return FactorColumn(len(codes), lambda rows: relabel(codes[rows], names), levels)
     if isinstance(array, pd.arrays.ArrowExtensionArray):

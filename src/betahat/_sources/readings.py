@@ -8,6 +8,7 @@ import numpy as np
 from betahat._errors import BetahatError
 from betahat._sources import dates
 from betahat._sources.chunk import Chunk, Part, Request
+from betahat._sources.stats_files import LabelledColumn
 from betahat._sources.table import Table, units_in
 
 _TRUTHS = {
@@ -64,9 +65,24 @@ class Readings:
 
     def __init__(self, request: Request) -> None:
         self._units: dict[str, dict[str, str]] = {name: {} for name in request.numbers}
+        self._labelled: dict[str, dict[bool, str]] = {name: {} for name in request.labels}
         self._spellings, self._lock = {name: Spellings(name) for name in request.labels}, Lock()
 
-    def check_units(self, table: Table) -> None:
+    def check(self, table: Table) -> None:
+        self._check_units(table)
+        for name, titles in self._labelled.items():
+            column = table.column(name)
+            has_labels = isinstance(column, LabelledColumn)
+            is_new = has_labels not in titles and not column.is_blank()
+            if is_new and (has_labels or column.type().kind == "number"):
+                titles[has_labels] = table.title
+            if len(titles) > 1:
+                raise BetahatError(
+                    f"Column {name!r} has labels for its values in {titles[True]}, but not for all "
+                    f"in {titles[False]}, so their levels would not match. Label them alike."
+                )
+
+    def _check_units(self, table: Table) -> None:
         for name, titles in self._units.items():
             style = getattr(table.column(name), "style", None)
             if (unit := style.unit if style else "") in titles:

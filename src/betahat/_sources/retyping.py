@@ -1,6 +1,6 @@
 """Types for the cells of text files that are copied to Parquet, where a column has one type.
 
-A column becomes numbers only if no cell loses anything: 007 and 20-digit ids stay text.
+A column becomes numbers only if no cell changes its meaning: 007, 1E5 and 20-digit ids stay text.
 """
 
 from pathlib import Path
@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from betahat._sources.chunk import Chunk, Source
+from betahat._sources.files import Files
 from betahat._sources.style import MISSING
 
 _WHOLE, _FRACTIONS, _AS_READ = range(3)
 _MOST_RESTARTS = 3
 _TYPED_FORMATS = b"PAR1", b"ARROW1", b"\xff\xff\xff\xff"
-_CODE = r"^(?:[+-]?0[0-9]|\+|-?[0-9]{16,}$)"
+_CODE = r"^(?:[+-]?0[0-9]|\+|-?[0-9]{16,}$|[0-9]+[eE][0-9]+$)"
+_THOUSANDS = r"^-?[1-9][0-9]{0,2}\.[0-9]{3}$"
 
 
 class TooNarrow(Exception):
@@ -30,28 +32,31 @@ class Retyper:
     def __init__(self, source: Source) -> None:
         self._source, self._restarts = source, 0
         self._is_typed = any(map(_is_typed, source.paths[:1]))
+        may_group = isinstance(source, Files) and source.may_group_by_points()
+        self._codes = f"{_CODE}|{_THOUSANDS}" if may_group else _CODE
         self._steps: dict[str, int] = {}
 
     def _converted(self, cells: Any, step: int, chunk: Chunk) -> Any:
         """None if some cell does not fit."""
         import polars as pl
 
+        name, read = cells.name, None
+        if name in chunk.numbers and self._source.column_type(name).kind == "number":
+            read = pl.Series(name, np.asarray(chunk.numbers[name], float), nan_to_null=True)
         if step == _AS_READ:
-            name = cells.name
-            if name in chunk.numbers and self._source.column_type(name).kind == "number":
-                return pl.Series(name, np.asarray(chunk.numbers[name], float), nan_to_null=True)
-            return cells
+            return cells if read is None else read
         kind = pl.Int64 if step == _WHOLE else pl.Float64
         for part in cells.head(20), cells:  # most that fail do so at once
             numbers = part.cast(kind, strict=False)
             gaps = numbers.null_count() > part.null_count()
             if gaps and not part.filter(numbers.is_null()).is_in(MISSING).all():
                 return None
-        if step == _WHOLE:
-            return numbers if (numbers.cast(pl.String) == cells).all() else None
-        if cells.name in chunk.numbers:
-            return numbers
-        return None if cells.str.contains(_CODE).any() or numbers.is_infinite().any() else numbers
+        if step == _WHOLE and not (numbers.cast(pl.String) == cells).all():
+            return None
+        if read is not None:  # the file's own marks and missing values come first
+            return numbers if numbers.cast(pl.Float64).fill_nan(None).equals(read) else None
+        is_changed = step != _WHOLE and cells.str.contains(self._codes).any()
+        return None if is_changed or numbers.is_infinite().any() else numbers
 
     def _column(self, cells: Any, chunk: Chunk) -> tuple[Any, bool]:
         can_restart = self._source.rereadable and self._restarts <= _MOST_RESTARTS

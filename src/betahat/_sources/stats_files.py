@@ -1,12 +1,14 @@
 """Stata, SPSS and SAS files, through pyreadstat."""
 
+import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain, count
 from typing import Any
 
 from betahat._errors import BetahatError
 from betahat._sources.chunk import ColumnType, Request
-from betahat._sources.columns import Column, code_cells, relabel
+from betahat._sources.columns import Column, Numbers, code_cells, relabel
 from betahat._sources.frames import from_mapping
 from betahat._sources.header import resolve_names
 from betahat._sources.numpy_columns import spell
@@ -24,15 +26,43 @@ READERS = {
 }
 _BATCH_CELLS = 1 << 21
 _SAMPLE_ROWS = 1000
+# pyreadstat knows only some of the ways in which Stata and SPSS display dates and times.
+_TIME_FORMATS = {
+    "extra_date_formats": re.compile(r"%-?t?d|(?:[AEJS]?DATE|MOYR|QYR|WKYR)\d").match,
+    "extra_datetime_formats": re.compile(r"%-?t[cC].*(?:YY|yy)|(?:DATETIME|YMDHMS)\d").match,
+}
+
+
+class LabelledColumn(FactorColumn):
+    """A factor of value labels. As a number, it is its codes."""
+
+    def __init__(self, codes: Column, cells: list[Any], labels: dict[Any, str]) -> None:
+        times = Counter(labels.values())
+        names = {
+            code: f"{label} ({spell(code)})" if times[label] > 1 else label
+            for code, label in sorted(labels.items(), key=lambda p: (type(p[0]) is str, p[0]))
+        }
+        named = [names.get(cell) or spell(cell) for cell in cells]
+        super().__init__(
+            len(named), lambda rows: relabel(*code_cells(named[rows])), [*names.values()]
+        )
+        self._codes = codes
+
+    def numbers(self, rows: slice) -> Numbers:
+        return self._codes.numbers(rows)
 
 
 class StatsFile(Stream):
     def __init__(self, path: str, reader: str, title: str, hints: Sequence[str]) -> None:
         self._path, self._reader, self.title = path, reader, title
+        self._formats: dict[str, list[str]] = {}
+        about = self._read(metadataonly=True)[1]
+        shown = set(filter(None, about.original_variable_types.values()))
+        self._formats = {key: list(filter(test, shown)) for key, test in _TIME_FORMATS.items()}
         self._head, self._about = self._read(row_limit=_SAMPLE_ROWS)
         self.names = resolve_names(self._about.column_names, hints, title)
         self._stored = dict(zip(self.names, self._about.column_names, strict=True))
-        self.rows = self._read(metadataonly=True)[1].number_rows
+        self.rows = about.number_rows
 
     def _read(self, **options: Any) -> tuple[dict[str, list[Any]], Any]:
         try:
@@ -42,7 +72,8 @@ class StatsFile(Stream):
                 f"Reading {self.title} needs pyreadstat: pip install 'betahat[stats-files]'."
             ) from None
         try:
-            return getattr(pyreadstat, self._reader)(self._path, output_format="dict", **options)
+            read = getattr(pyreadstat, self._reader)
+            return read(self._path, output_format="dict", **self._formats, **options)
         except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError) as error:
             raise BetahatError(
                 f"Could not read {self.title}: {error}. The file may be damaged or cut short."
@@ -61,11 +92,8 @@ class StatsFile(Stream):
 
         def column(position: int) -> Column:
             stored = self._stored[names[position]]
-            if not (labels := self._labels(stored)):
-                return plain.column(stored)
-            cells = [labels.get(cell) or spell(cell) for cell in data[stored]]
-            levels = [labels[value] for value in sorted(labels, key=lambda v: (type(v) is str, v))]
-            return FactorColumn(len(cells), lambda rows: relabel(*code_cells(cells[rows])), levels)
+            codes, labels = plain.column(stored), self._labels(stored)
+            return LabelledColumn(codes, data[stored], labels) if labels else codes
 
         return Table(names, plain.rows, column, plain.cells)
 

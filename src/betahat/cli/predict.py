@@ -19,6 +19,7 @@ from betahat._inference.intervals import COLUMNS, interval_predictor
 from betahat._inference.passes import open_new
 from betahat._inference.prediction import Predictor
 from betahat._report.table_files import is_parquet, write_tables
+from betahat._report.text import plain
 from betahat._sources.chunk import Chunk, Request, Source
 from betahat._sources.retyping import Retyper, TooNarrow
 from betahat._sources.stream import Stream
@@ -60,7 +61,7 @@ def _beside(cells: Any, names: Sequence[str], outputs: Sequence[Floats]) -> Any:
 
 
 def _tables(
-    source: Stream, plan: _Plan, retyper: Retyper | None, gaps: list[int]
+    source: Stream, plan: _Plan, retyper: Retyper | None, gaps: list[int], notes: list[str]
 ) -> Generator[Any, None, None]:
     def predicted(item: tuple[Chunk, Any]) -> tuple[Chunk, Any, list[Floats]]:
         chunk, cells = item
@@ -71,6 +72,7 @@ def _tables(
     with closing(results), Bar(source) as bar:
         for chunk, cells, outputs in results:
             gaps.append(int(np.isnan(outputs[0]).sum()))
+            notes += chunk.notes
             bar.advance(chunk.size)
             yield _beside(retyper(cells, chunk) if retyper else cells, plan.names, outputs)
 
@@ -114,10 +116,11 @@ def predict(
     plan = _plan(fit, source, level, weights)
     retyper = Retyper(source) if is_parquet(output) else None
     while True:
-        gaps: list[int] = []
-        with suppress(TooNarrow), closing(_tables(source, plan, retyper, gaps)) as tables:
+        gaps, notes = list[int](), list[str]()
+        with suppress(TooNarrow), closing(_tables(source, plan, retyper, gaps, notes)) as tables:
             rows = write_tables(tables, output, numbers)
             break
+    sys.stderr.writelines(f"Note: {plain(note)}\n" for note in dict.fromkeys(notes))
     if missing := sum(gaps):
         print(
             f"No prediction for {missing:,} of {rows:,} rows: inputs are missing.", file=sys.stderr

@@ -16,6 +16,7 @@ from betahat._errors import BetahatError, count
 from betahat._inference.covariance.kinds import Hac
 from betahat._inference.covariance.scores import Scores, Summed, products
 from betahat._inference.estimate import Covariance
+from betahat._inference.passes import require_order
 
 
 class _Run(NamedTuple):
@@ -90,6 +91,7 @@ def summed(kind: Hac, scores: Scores) -> Summed:
     copies = min(lags + 1, -(-n // model.tally.rows))
     width = 3 * whitener.outputs * len(scores.sse) * copies
     run, peak = scores.fold(partial(_run, lags), partial(_join, lags), (), width, [whitener])
+    require_order(scores.source)
     overhanging = np.concatenate([run.tail, np.zeros_like(run.tail), run.head], axis=2)
     meat = (run.inside + _window_squares(overhanging, lags)) / (lags + 1)
     label = f"Newey-West (HAC), {count(lags, 'lag')}, in row order"
