@@ -184,3 +184,10 @@ def test_a_file_without_the_optional_blur_loads(tmp_path):
     del document["moments"]["blur"]
     path.write_text(resealed(document))
     assert_same_fit(bh.load(path), fit)
+
+
+def test_a_saved_model_that_subtracts_an_offset_still_loads(houses, tmp_path, monkeypatch):
+    with monkeypatch.context() as earlier:
+        earlier.setattr("betahat._formula.terms.Formula.for_new_fit", lambda formula: formula)
+        bh.ols("price ~ area - offset(age)", houses).save(tmp_path / "model.json")
+    assert list(bh.load(tmp_path / "model.json").coef) == list(bh.ols("price ~ area", houses).coef)

@@ -250,7 +250,7 @@ def bind(
     available = (
         tuple(n for n in without_index(source.names) if n not in excluded) if "." in text else ()
     )
-    used = dict.fromkeys(named + expand(text, available).dot)
+    used = dict.fromkeys(named + expand(text, available).for_new_fit().dot)
     types = tuple((name, source.column_type(name)) for name in used)
     return design_for(text, available, types, weights, freq, tuple(required))
 

@@ -143,7 +143,8 @@ class Moments:
                 )
         available = self._dot if "." in formula else ()
         weights = weight_columns(held.weights, held.freq)
-        used = dict.fromkeys(mentioned(formula) + weights + expand(formula, available).dot)
+        dot = expand(formula, available).for_new_fit().dot
+        used = dict.fromkeys(mentioned(formula) + weights + dot)
         pairs = tuple((name, types[name]) for name in used)
         design = design_for(formula, available, pairs, held.weights, held.freq, ())
         if design.formula.absorbed:

@@ -25,6 +25,13 @@ class Formula(NamedTuple):
     offsets: tuple[Node, ...]
     absorbed: tuple[Term, ...]  # after the bar
     dot: tuple[str, ...]  # what `.` stood for
+    lost_offset: Node | None = None  # one that is subtracted, and so has no effect
+
+    def for_new_fit(self) -> Formula:
+        """Refuse what only a saved model may have."""
+        if node := self.lost_offset:
+            raise point_at(self.text, node.start, "To subtract an offset, write + offset(-x).")
+        return self
 
 
 class _Algebra:
@@ -32,6 +39,7 @@ class _Algebra:
         self.text, self.dot = text, dot
         self.variables: dict[Node, int] = {}
         self.intercept, self.steps = True, 0
+        self.lost_offset: Node | None = None
 
     def variable(self, node: Node) -> int:
         return 1 << self.variables.setdefault(node, len(self.variables))
@@ -97,9 +105,7 @@ class _Algebra:
             if operator == "+":
                 self.gather(node, terms, into=result)
             elif _is_call(operand, "offset") and not terms.keys() <= result.keys():
-                raise point_at(
-                    self.text, operand.start, "To subtract an offset, write + offset(-x)."
-                )
+                self.lost_offset = operand
             else:
                 for term in terms:
                     result.pop(term, None)
@@ -217,4 +223,5 @@ def expand(text: str, available: tuple[str, ...] = ()) -> Formula:
         tuple(offsets),
         tuple(absorbed),
         dot,
+        algebra.lost_offset,
     )
