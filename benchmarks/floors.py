@@ -3,6 +3,7 @@
 python benchmarks/floors.py
 """
 
+import json
 import os
 import subprocess
 import sys
@@ -106,6 +107,8 @@ def jobs():
     floor = partial(write_durably, path.with_name("bare.json"), path.read_bytes())
     job = partial(race_models.ours(1000, 5).save, path)
     yield "save, 1,000 x 5", job, "writing the bytes durably", floor
+    job, floor = partial(bh.load, path), lambda: json.loads(path.read_bytes())
+    yield "load, 1,000 x 5", job, "reading and parsing its JSON", floor
     job = partial(process, "import betahat; betahat.ols_arrays(X[:, 1:], X[:, 0]).se")
     floor = partial(process, "import numba")
     yield "first 2M x 10 fit of a process", job, "making the data and importing Numba", floor
