@@ -75,7 +75,7 @@ def test_value_labels_make_a_factor_only_if_they_name_every_value(tmp_path):
 def test_codes_stay_apart_under_one_label_and_are_the_numbers(tmp_path):
     data, labels = pd.DataFrame({"x": [0, 1, 2]}), {"x": {0: "10", 1: "Salem", 2: "Salem"}}
     pyreadstat.write_dta(data, path := tmp_path / "a.dta", variable_value_labels=labels)
-    assert (levels(path), numbers(path)) == (["10", "Salem (1)", "Salem (2)"], [0, 1, 2])
+    assert (levels(path), numbers(path)) == (["10", "Salem", "Salem (2)"], [0, 1, 2])
     pyreadstat.write_dta(data, bare := tmp_path / "b.dta")
     refused(lambda: levels([path, bare]), "a.dta", "b.dta", "Label them alike")
 

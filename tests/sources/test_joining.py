@@ -60,9 +60,10 @@ def test_moments_name_terms_as_each_call_spells_them():
         assert bh.moments(data, [term]).names == bh.ols(f"x ~ 0 + {term}", data).names
 
 
-def test_a_generator_may_refill_its_arrays():
+@pytest.mark.parametrize("wrap", [np.asarray, pd.Series])
+def test_a_generator_may_refill_its_arrays(wrap):
     def refilled():
-        x = np.empty(3)
+        x = wrap(np.empty(3))
         for at in range(20):
             x[:] = at
             yield {"x": x}

@@ -37,7 +37,7 @@ def test_a_column_that_two_files_read_differently_is_refused(files, term, first,
 
 def test_bare_numbers_go_with_money_but_not_with_percentages(files):
     assert bh.ols("y ~ g", files(["$5.1", "$10.2"], ["5", "9"])).stats.nobs == 16
-    refused(lambda: bh.ols("y ~ g", files(["5%", "10%"], ["5", "9"])), "0.csv", "1.csv")
+    refused(lambda: bh.ols("y ~ g", files(["5%", "10%"], ["0"] * 120 + ["9"])), "0.csv", "1.csv")
     assert bh.ols("y ~ g", files(["0"], ["5%", "10%"])).stats.nobs == 12
 
 
@@ -46,6 +46,7 @@ def test_bare_numbers_go_with_money_but_not_with_percentages(files):
     [
         (["12/03/2024"], ["13/03/2024"]),
         (["F", "M", "0"], ["F", "M"]),
+        (["0", "1", "F", "G"], ["0", "1"]),
         (["TRUE", "FALSE"], ["n.k."]),
     ],
 )

@@ -97,6 +97,8 @@ def summarise_apart(
 def combine_apart(kernels: Kernels, columns: Columns, shift: Floats, matrix: Any) -> Any:
     """`Kernels.combine`, for outputs that each use few of the responses."""
     runs, parts = bands(matrix.shape[0], 1, _BATCH), list[Any]()
+    if len(runs) < 2:
+        return kernels.combine(columns, shift, matrix)
     used = np.array([rounded(matrix)[run, 1:].any(axis=0) for run in runs])
     used[-1] |= ~used.any(axis=0)  # so that all the missing values are found
     for run, chosen in zip(runs, map(np.flatnonzero, used), strict=True):

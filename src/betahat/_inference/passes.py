@@ -111,7 +111,7 @@ def require_order(source: Source) -> None:
     if not source.keeps_order:
         raise BetahatError(
             "This depends on the order of the rows, and the query gives them in another order each "
-            "time, as group_by, unique and join may. Sort it by a key, or collect it first."
+            "time, as group_by, unique and join may. Sort it by a unique key, or collect it first."
         )
 
 

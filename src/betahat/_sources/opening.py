@@ -73,7 +73,7 @@ def _snapshot(data: Any) -> Any:
     """A generator may refill its arrays while their earlier contents still wait to be summed."""
     if isinstance(data, Mapping):
         return {name: _snapshot(cells) for name, cells in data.items()}
-    return data.copy() if isinstance(data, np.ndarray) else data
+    return data.copy() if isinstance(data, np.ndarray) or is_a(data, "pandas", "Series") else data
 
 
 def _member(position: int, data: Any) -> Table:

@@ -46,7 +46,10 @@ def require_one_spelling(column: str, sets: Iterable[set[str]]) -> None:
     """For the levels of several fits, which do not say how their cells were read."""
     spellings = Spellings(column)
     for levels in sets:
-        spellings.add(levels if levels <= {"0", "1"} else levels - {"0", "1"}, levels, levels)
+        digits = levels & {"0", "1"}  # booleans only if they are all the levels
+        spellings.add(
+            levels if levels == digits else levels - digits, () if digits else levels, levels
+        )
 
 
 def _two_units(column: str, first: str, second: str) -> BetahatError:
@@ -87,8 +90,9 @@ class Readings:
             style = getattr(table.column(name), "style", None)
             if (unit := style.unit if style else "") in titles:
                 continue
-            first = table.chunk(Request((name,)), slice(0, min(table.rows, 100))).numbers[name]
-            if unit or np.nan_to_num(first).any():  # 0 is the same in any unit
+            runs = (slice(0, size) for size in (min(table.rows, 100), table.rows))
+            values = (table.chunk(Request((name,)), run).numbers[name] for run in runs)
+            if unit or any(np.nan_to_num(each).any() for each in values):  # 0 suits any unit
                 titles[unit] = table.title
             # As within a file, an amount may go without its unit, but a percentage may not.
             if len(units := sorted(u for u in titles if u or "%" in titles)) > 1:

@@ -1,7 +1,6 @@
 """Stata, SPSS and SAS files, through pyreadstat."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain, count
 from typing import Any
@@ -26,9 +25,9 @@ READERS = {
 }
 _BATCH_CELLS = 1 << 21
 _SAMPLE_ROWS = 1000
-# pyreadstat knows only some of the ways in which Stata and SPSS display dates and times.
+# pyreadstat knows only some of the ways in which these packages display dates and times.
 _TIME_FORMATS = {
-    "extra_date_formats": re.compile(r"%-?t?d|(?:[AEJS]?DATE|MOYR|QYR|WKYR)\d").match,
+    "extra_date_formats": re.compile(r"%-?t?d|(?:[AEJS]?DATE|MOYR|MONYY|QYR|WKYR)\d").match,
     "extra_datetime_formats": re.compile(r"%-?t[cC].*(?:YY|yy)|(?:DATETIME|YMDHMS)\d").match,
 }
 
@@ -37,11 +36,11 @@ class LabelledColumn(FactorColumn):
     """A factor of value labels. As a number, it is its codes."""
 
     def __init__(self, codes: Column, cells: list[Any], labels: dict[Any, str]) -> None:
-        times = Counter(labels.values())
-        names = {
-            code: f"{label} ({spell(code)})" if times[label] > 1 else label
-            for code, label in sorted(labels.items(), key=lambda p: (type(p[0]) is str, p[0]))
-        }
+        names, taken = {}, set()
+        for code in sorted(labels, key=lambda code: (type(code) is str, code)):
+            label = labels[code]
+            names[code] = f"{label} ({spell(code)})" if label in taken else label
+            taken.add(label)
         named = [names.get(cell) or spell(cell) for cell in cells]
         super().__init__(
             len(named), lambda rows: relabel(*code_cells(named[rows])), [*names.values()]
