@@ -60,7 +60,7 @@ def unpack(path):
 
 
 def cells(path):
-    CalamineWorkbook.from_path(path).get_sheet_by_index(0).to_python()
+    CalamineWorkbook.from_path(path).get_sheet_by_index(0, load_merged_cells=True).to_python()
 
 
 def write_durably(path, content):
