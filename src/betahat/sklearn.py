@@ -152,9 +152,8 @@ class LinearRegression(linear_model.LinearRegression):  # type: ignore[misc]
         )
         if weights is not None:
             weights = weights.astype(np.float64, copy=False)
-            if (
-                weights.min() < SMALLEST and weights.max() > SMALLEST**0.5
-            ):  # as a kernel's tails are
+            # Negligible weights, such as a kernel's tails, count as 0.
+            if weights.min() < SMALLEST and weights.max() > SMALLEST**0.5:
                 weights = np.where((weights > 0) & (weights < SMALLEST), 0.0, weights)
         return Matrix(
             array, target, weights, layout, X.index if is_a(X, "pandas", "DataFrame") else None

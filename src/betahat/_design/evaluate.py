@@ -20,7 +20,7 @@ from betahat._formula import Node
 from betahat._formula.functions import option
 from betahat._formula.syntax import COMPARISONS
 from betahat._sources.chunk import Chunk, Labels
-from betahat._sources.columns import as_numbers
+from betahat._sources.columns import as_numbers, split_integers
 
 _ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
 _LOGIC: dict[str, Callable[[Any, Any], Any]] = {
@@ -103,8 +103,7 @@ class Evaluator:
         if self.exact and name in self.chunk.remainders:
             return DD(np.asarray(values, np.float64), self.chunk.remainders[name])
         if self.exact and exceeds_float64(self.chunk, name):
-            low = values & 0xFFFFFFFF
-            return DD((values - low).astype(np.float64)) + low.astype(np.float64)
+            return DD(*split_integers(values))
         return values
 
     def column(self, product: Product) -> Column:

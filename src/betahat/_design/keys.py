@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from betahat._core.columns import Codes, Mask
 from betahat._core.levels import combine_codes
 from betahat._design.coding import in_order
-from betahat._sources.chunk import ColumnType, Labels
+from betahat._sources.chunk import ColumnType, Labels, level_names
 from betahat._sources.columns import as_labels
-from betahat._sources.joining import level_names, stack
+from betahat._sources.joining import stack
 
 
 @dataclass(frozen=True, eq=False)

@@ -173,13 +173,14 @@ def with_measured_sse(model: Model, source: Source) -> Model:
     if model.solution.rough and not model.absorbed:
         return model
     is_tight = ((sse > 0) & (sse < 100 * SMALLEST_SHARE * model.explained_scale)).any()
-    if not (is_tight or model.is_blurred):
+    is_blurred = model.is_blurred
+    if not (is_tight or is_blurred):
         return model
     if not source.rereadable:
         note = "The fit is so tight that one pass gives its standard errors fewer than 10 digits."
         notes = (*model.tally.notes, *[note] * bool(is_tight))
         return replace(model, tally=model.tally._replace(notes=notes))
-    beside = [model.whitener] if model.is_blurred else []
+    beside = [model.whitener] if is_blurred else []
     request, visit = _plan(model, source, _leftover, (), len(model.names) * len(beside), beside)
     leftover, _, measured = fold(source, request, visit, partial(_merge_checked, operator.add))
     if (measured > 1e4 * SMALLEST_SHARE * model.explained_scale + 2 * sse)[sse > 0].any():
@@ -187,7 +188,7 @@ def with_measured_sse(model: Model, source: Source) -> Model:
     return replace(
         model,
         solution=model.solution._replace(sse=np.where(sse > 0, measured, 0) if is_tight else sse),
-        refined=model.coef + model.basis @ (leftover * (sse > 0)) if beside else None,
+        refined=model.coef + model.basis @ (leftover * (sse > 0)) if is_blurred else None,
     )
 
 

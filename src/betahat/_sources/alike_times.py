@@ -33,6 +33,12 @@ _CODES = {
 }
 
 
+def _piece_pattern(piece: str) -> str:
+    if piece[0] == "%":
+        return _CODES[piece[1:]]
+    return r"\s+" if piece.isspace() else re.escape(piece)
+
+
 @lru_cache(maxsize=16)
 def _format_pattern(date_format: str) -> re.Pattern[str] | None:
     """None unless the format is a whole date in the usual codes."""
@@ -40,15 +46,7 @@ def _format_pattern(date_format: str) -> re.Pattern[str] | None:
     if any(piece.isdigit() for piece in pieces) or ("%I" in pieces) != ("%p" in pieces):
         return None
     with suppress(KeyError, re.error):
-        parts = (
-            _CODES[piece[1:]]
-            if piece[0] == "%"
-            else r"\s+"
-            if piece.isspace()
-            else re.escape(piece)
-            for piece in pieces
-        )
-        pattern = re.compile("".join(parts), re.IGNORECASE | re.ASCII)
+        pattern = re.compile("".join(map(_piece_pattern, pieces)), re.IGNORECASE | re.ASCII)
         if {"year", "month", "day"} <= pattern.groupindex.keys():
             return pattern
     return None

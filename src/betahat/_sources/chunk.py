@@ -53,6 +53,10 @@ def level_name(value: object) -> str:
     return str(value)
 
 
+def level_names(values: NDArray[Any]) -> list[str]:
+    return values.tolist() if values.dtype == object else list(map(level_name, values.tolist()))
+
+
 class Labels(NamedTuple):
     """A column as codes into its distinct values, some of which may be unused."""
 
@@ -60,7 +64,7 @@ class Labels(NamedTuple):
     values: NDArray[Any]  # int64, float64, or objects that are str
 
     def names(self) -> list[str]:
-        return [level_name(value) for value in self.values.tolist()]
+        return level_names(self.values)
 
 
 @dataclass(slots=True)

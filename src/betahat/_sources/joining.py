@@ -8,15 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from betahat._sources.chunk import Chunk, Labels, Part, Request, level_name
+from betahat._sources.chunk import Chunk, Labels, Part, Request, level_names
 from betahat._sources.columns import as_labels, code_cells, objects, split_integers
 from betahat._sources.table import Table
 
 _CELLS = 1 << 19  # of a joined chunk, which then stays in cache
-
-
-def level_names(values: NDArray[Any]) -> list[str]:
-    return values.tolist() if values.dtype == object else list(map(level_name, values.tolist()))
 
 
 def _would_round(arrays: Sequence[NDArray[Any]]) -> bool:

@@ -22,6 +22,7 @@ _DIGITS = {
     for mark, group in ((".", ","), (",", r"\."))
 }
 _GROUPING = str.maketrans("", "", ".,' ")
+POINT_OR_THOUSAND = r"-?[1-9][0-9]{0,2}\.[0-9]{3}"  # such as 1.234
 is_money = re.compile(_MONEY).fullmatch
 
 

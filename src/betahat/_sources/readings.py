@@ -9,6 +9,7 @@ from betahat._errors import BetahatError
 from betahat._sources import dates
 from betahat._sources.chunk import Chunk, Part, Request
 from betahat._sources.stats_files import LabelledColumn
+from betahat._sources.style import DATE_HINT
 from betahat._sources.table import Table, units_in
 
 _TRUTHS = {
@@ -33,7 +34,7 @@ class Spellings:
                 times = (dates.written_time(day, order) for order in ("dm", "md"))
                 self._written |= {dates.time_name(t): day for t in times if t is not None}
         if twin := min(self._written.keys() & self._by_value, default=""):
-            remedy = "Give the form with date_format=, such as '%d/%m/%Y' or '%m/%d/%Y'."
+            remedy = DATE_HINT
             if twin in ("0", "1"):
                 remedy = "Write yes-or-no values as TRUE and FALSE, or put the rows in one file."
             raise BetahatError(

@@ -10,13 +10,13 @@ import numpy as np
 
 from betahat._sources.chunk import Chunk, Source
 from betahat._sources.files import Files
+from betahat._sources.numerals import POINT_OR_THOUSAND
 from betahat._sources.style import MISSING
 
 _WHOLE, _FRACTIONS, _AS_READ = range(3)
 _MOST_RESTARTS = 3
 _TYPED_FORMATS = b"PAR1", b"ARROW1", b"\xff\xff\xff\xff"
 _CODE = r"^(?:[+-]?0[0-9]|\+|-?[0-9]{16,}$|[0-9]+[eE][0-9]+$)"
-_THOUSANDS = r"^-?[1-9][0-9]{0,2}\.[0-9]{3}$"
 
 
 class TooNarrow(Exception):
@@ -33,7 +33,7 @@ class Retyper:
         self._source, self._restarts = source, 0
         self._is_typed = any(map(_is_typed, source.paths[:1]))
         may_group = isinstance(source, Files) and source.may_group_by_points()
-        self._codes = f"{_CODE}|{_THOUSANDS}" if may_group else _CODE
+        self._codes = f"{_CODE}|^{POINT_OR_THOUSAND}$" if may_group else _CODE
         self._steps: dict[str, int] = {}
 
     def _converted(self, cells: Any, step: int, chunk: Chunk) -> Any:

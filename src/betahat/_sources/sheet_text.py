@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from betahat._sources.forks import polars_runs
+from betahat._sources.numerals import POINT_OR_THOUSAND
 from betahat._sources.numpy_columns import spell
 
-_LOOKS_GROUPED = re.compile(r"-?[1-9]\d{0,2}\.\d{3}").fullmatch
+_LOOKS_GROUPED = re.compile(POINT_OR_THOUSAND).fullmatch
 _HAS_COMMA_OR_GROUPS = re.compile(r"\d[,，]|[,，]\d|\d\.\d{3}\.\d").search
 _MANY = 100_000  # numbers; Polars spells them ten times as fast, which then repays importing it
 

@@ -16,7 +16,8 @@ from betahat._sources.numerals import is_money, numeral, shown_mark
 T = TypeVar("T")
 
 MISSING = ("NA", "N/A", "#N/A", "NaN", "NULL")
-_BOOLEANS = {word: words[0] for words in ("1 true t yes", "0 false f no") for word in words.split()}
+_BOOLEANS = dict.fromkeys(("1", "true", "t", "yes"), "1")
+_BOOLEANS |= dict.fromkeys(("0", "false", "f", "no"), "0")
 # Where the cells that decide a column's kind are taken. Golden steps fall in with no period.
 _SPREAD = [step * 0.618033988749895 % 1 for step in range(100)]
 _FEW = 20  # with fewer cells than this, look further
@@ -33,6 +34,7 @@ _HAS_DIGIT = re.compile(r"\d").search
 _ZERO_FRACTION = re.compile(r"(-?\d+)\.0+")
 _FRACTION = re.compile(r"-?\d+\.\d+").fullmatch
 _GROUPED = re.compile(r"-?[1-9]\d{0,2}([.,])\d{3}").fullmatch
+DATE_HINT = "Give the form with date_format=, such as '%d/%m/%Y' or '%m/%d/%Y'."
 FACTOR_HINT = "If the column holds categories, write C() around it."
 
 
@@ -224,8 +226,7 @@ def read_time(cell: str, style: Style, dialect: Dialect, is_level: bool = False)
     if time is not None:
         return time
     if (time := dates.written_time(cell, style.order)) is None:
-        remedy = "Give the form with date_format=, such as '%d/%m/%Y' or '%m/%d/%Y'."
-        remedy = remedy if dialect.in_file else "Convert the column to dates first."
+        remedy = DATE_HINT if dialect.in_file else "Convert the column to dates first."
         if style.ambiguous and dates.shown_order([cell]):
             raise Unreadable(cell, f"and nothing shows the order of day and month. {remedy}")
         raise Unreadable(cell, f"which is not a date like its other cells. {remedy}")

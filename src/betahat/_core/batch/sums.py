@@ -32,7 +32,7 @@ _BAND = 1 << 15  # numbers in an array; NumPy is twice as quick while its tempor
 
 
 def _exceed(moments: Floats, floor: Floats) -> Mask:
-    """`summary.exceeds` for each of entries x fits."""
+    """`moments.exceeds` for each of entries x fits."""
     width, work = len(floor), moments[cross_entries(len(floor))]
     pivots = work.reshape(width * width, work.shape[2])[:: width + 1]
     pivots += (floor == 0) - floor
