@@ -52,8 +52,11 @@ class LabelledColumn(FactorColumn):
 
 
 class StatsFile(Stream):
-    def __init__(self, path: str, reader: str, title: str, hints: Sequence[str]) -> None:
+    def __init__(
+        self, path: str, reader: str, title: str, hints: Sequence[str], encoding: str = ""
+    ) -> None:
         self._path, self._reader, self.title = path, reader, title
+        self._encoding = encoding
         self._formats: dict[str, list[str]] = {}
         about = self._read(metadataonly=True)[1]
         shown = set(filter(None, about.original_variable_types.values()))
@@ -72,6 +75,8 @@ class StatsFile(Stream):
             ) from None
         try:
             read = getattr(pyreadstat, self._reader)
+            if self._encoding:
+                options["encoding"] = self._encoding
             return read(self._path, output_format="dict", **self._formats, **options)
         except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError) as error:
             raise BetahatError(
