@@ -52,18 +52,3 @@ def test_cached_kernels_load_without_the_compiler():
         "assert 'numba' in sys.modules and 'numba.np.linalg' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
-
-
-def test_a_reader_and_a_summing_thread_can_import_numba_together():
-    code = """
-import sys, time
-from concurrent.futures import ThreadPoolExecutor
-from importlib import import_module
-import betahat
-summing = ThreadPoolExecutor(1).submit(import_module, "betahat._core.compiled_kernels")
-while "numba" not in sys.modules and not summing.done():
-    time.sleep(0.001)
-import betahat._sources.decimals
-summing.result()
-"""
-    subprocess.run([sys.executable, "-c", code], check=True)

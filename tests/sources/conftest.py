@@ -1,6 +1,6 @@
 import pytest
 
-from betahat._sources import blocks, fields
+from betahat._sources import blocks
 
 
 @pytest.fixture
@@ -22,9 +22,7 @@ def small_blocks(monkeypatch):
     monkeypatch.setattr(blocks, "LAST_BYTES", 600)
 
 
-@pytest.fixture(params=["short", "long", "huge"])
-def every_reader(request, monkeypatch):
-    if request.param == "huge":
-        monkeypatch.setattr(fields, "_COMPILED_BYTES", 0)
-    if request.param != "short":
+@pytest.fixture(params=["short", "long"])
+def every_reader(request):
+    if request.param == "long":
         request.getfixturevalue("small_blocks")

@@ -1,4 +1,4 @@
-"""On random files, Polars and the kernel give what Python's own reader gives, or its refusal."""
+"""On random files, Polars gives what Python's own reader gives, or its refusal."""
 
 import random
 from datetime import datetime, timedelta
@@ -90,5 +90,4 @@ def test_every_reader_gives_the_same(seed, write, monkeypatch, small_blocks):
         return None
 
     by_python = outcomes((fields.FieldReader, "read", nothing))
-    assert outcomes((fields.FieldReader, "_by_kernel", nothing)) == by_python
-    assert outcomes((fields, "_COMPILED_BYTES", 0)) == by_python
+    assert outcomes() == by_python

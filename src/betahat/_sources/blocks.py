@@ -19,7 +19,7 @@ _STEP = 1 << 18  # bytes that stay in the cache while they are searched
 _HEAD_LINES = 30
 _LONGEST_RECORD = 2000  # lines; past this, an open quote is taken for an inch mark
 _NEWLINE, _QUOTE = ord("\n"), ord('"')
-IS_ALNUM = np.array([bytes([byte]).isalnum() for byte in range(256)])
+_IS_ALNUM = np.array([bytes([byte]).isalnum() for byte in range(256)])
 _GLANCE = 32  # bytes at the start of a line, in which most show a letter or a digit
 # Polars takes bytes that start like this for compressed, or drops them.
 _MAGIC = (b"x^", b"x\x01", b"x\xda", b"\xef\xbb\xbf")
@@ -100,7 +100,7 @@ def wordless_lines(block: bytes) -> list[bytes]:
         found = codes.take(places, mode="clip")
         if (found == _NEWLINE).any():
             break
-        if not len(places := places[~IS_ALNUM.take(found)] + 1):
+        if not len(places := places[~_IS_ALNUM.take(found)] + 1):
             return []
     return re.findall(rb"\n([^0-9A-Za-z\n]++)(?![^\n])", b"\n" + block)
 

@@ -1,7 +1,7 @@
 """A text table as a source: CSV, TSV and their relatives, and the sheets of workbooks.
 
-Each block goes to the quickest reader that can take it, and all give the same result: a kernel
-for plain cells, Polars for any regular block, and Python for short files and all the rest.
+Polars reads the regular blocks of a long file. Python reads short files and all other blocks, with
+the same result.
 """
 
 from collections import Counter
@@ -63,13 +63,7 @@ class Delimited(Stream):
             other_columns_mark=cache(partial(_shared_mark, text.sample)),
         )
         self.fields = FieldReader(
-            text.layout.sep,
-            text.width,
-            self.dialect,
-            max(size, bulk),
-            text.is_long,
-            is_piped=not text.rereadable,
-            is_aligned=bool(text.layout.edges),
+            text.layout.sep, text.width, self.dialect, max(size, bulk), text.is_long
         )
         self._styles: dict[int, Style] = {}
         self._ending: tuple[int, list[tuple[int, str]]] | None = None
@@ -115,11 +109,10 @@ class Delimited(Stream):
 
         def read(block: Block) -> _Parsed:
             rows, below = self._without_footer(block.text) if block.is_last else (block.text, [])
-            for reader in self.fields.and_fallback(rows):
-                if fields := reader.read(rows, styles, floats):
-                    return _Parsed(rows, fields, fields.lines(rows), below, skips_blanks=False)
-                if not all_cells and (fields := reader.read_around_blanks(rows, styles, floats)):
-                    break
+            if fields := self.fields.read(rows, styles, floats):
+                return _Parsed(rows, fields, fields.lines(rows), below, skips_blanks=False)
+            if not all_cells:
+                fields = self.fields.read_around_blanks(rows, styles, floats)
             return _Parsed(rows, fields, len(rows.splitlines()), below, skips_blanks=True)
 
         line, above, gap = text.layout.body_line + 1, text.layout.title_lines, 0
@@ -166,11 +159,6 @@ class Delimited(Stream):
             first_line + row if is_line_each else found()[row].line
         )
         return table
-
-    def has_remarks(self) -> bool:
-        """Whether the last lines are, or look like, something other than rows."""
-        *_, last = self.text.body()
-        return bool(self._without_footer(last.text)[1])
 
     def _without_footer(self, block: bytes) -> tuple[bytes, list[tuple[int, str]]]:
         """The rows of the last block, and notes on what follows, by lines from their end."""

@@ -1,36 +1,31 @@
-"""The quick readers of a block of text: a kernel for plain cells, and Polars for regular rows.
-
-Both give what Python's own reader would, or give up.
-"""
+"""The quick reader of a block of text. It gives what Python's own reader would, or gives up."""
 
 import re
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from betahat._sources.blocks import HEAD_BYTES, occurrences, read_regular, wordless_lines
-from betahat._sources.chunk import Labels
-from betahat._sources.columns import Column, ParsedColumn, objects
+from betahat._sources.columns import Column, ParsedColumn
 from betahat._sources.forks import polars_runs
 from betahat._sources.records import records
 from betahat._sources.style import Dialect, Style
-from betahat._sources.text_column import JoinedTimes, TextColumn, past_float64
+from betahat._sources.text_column import past_float64
 
 POLARS_BYTES = 4 * HEAD_BYTES  # as many in short files repay importing Polars
-_COMPILED_BYTES = 1 << 25  # as many repay loading Numba for the compiled reader
 _TINY_BYTES = 1 << 14  # Python has read these by the time that Polars starts
 
 
 class Fields(NamedTuple):
     size: int
     columns: dict[int, Column]  # by position
-    frame: Any = None  # if Polars read it
+    frame: Any
 
     def lines(self, rows: bytes) -> int:
         """Of the block that was read; more than `size` if quotes hold line breaks."""
-        if self.frame is None or b'"' not in rows:
+        if b'"' not in rows:
             return self.size
         return occurrences(rows, ord("\n")) + (rows[-1] != ord("\n"))
 
@@ -42,14 +37,6 @@ class FieldReader:
     dialect: Dialect
     bulk: int  # bytes, of this text and all that goes with it
     is_long: bool
-    is_piped: bool
-    is_aligned: bool  # whether columns are told by their places in a line
-
-    def and_fallback(self, rows: bytes) -> list["FieldReader"]:
-        """Itself, and then one that loads the kernel if Python would take longer than that."""
-        if self.bulk >= _COMPILED_BYTES or max(self.bulk, len(rows)) < _COMPILED_BYTES // 16:
-            return [self]
-        return [self, replace(self, bulk=_COMPILED_BYTES)]
 
     def read(self, rows: bytes, styles: dict[int, Style], floats: list[int]) -> Fields | None:
         """The columns of `styles`; `floats` go straight to numbers if they can."""
@@ -59,8 +46,6 @@ class FieldReader:
         elif mark == "," or (not self.dialect.point_likely and b"." in rows):
             floats = [at for at in floats if styles[at].mark == mark]
         typed = dict.fromkeys(styles, False) | dict.fromkeys(floats, True)
-        if floats and (fields := self._by_kernel(rows, styles, typed, mark)):
-            return fields
         fields = self._by_polars(rows, styles, typed, mark, direct=True) if floats else None
         fields = fields or self._by_polars(rows, styles, typed, mark)
         return None if fields and self._has_blank_row(rows, fields) else fields
@@ -97,35 +82,6 @@ class FieldReader:
         if spellings and not all(map(self.dialect.missing_words(any_case=True), spellings)):
             return None
         return spellings
-
-    def _by_kernel(
-        self, rows: bytes, styles: dict[int, Style], typed: dict[int, bool], mark: str
-    ) -> Fields | None:
-        if self.is_piped:  # a pipe shows its length only as it goes
-            self.bulk += len(rows)
-        least = _COMPILED_BYTES // 8 if "betahat._core.simd" in sys.modules else _COMPILED_BYTES
-        is_loaded = "betahat._sources.decimals" in sys.modules and len(rows) > _TINY_BYTES
-        if not rows or self.is_aligned or not (is_loaded or self.bulk >= least):
-            return None
-        from betahat._sources.decimals import NUMBERS, PLACES, WORDS, cells_at, read_decimals
-
-        times = {at: PLACES for at, style in styles.items() if style.is_distinct_times}
-        kinds = {at: NUMBERS if is_float else WORDS for at, is_float in typed.items()} | times
-        if not (found := read_decimals(rows, self.sep, mark, self.width, kinds)):
-            return None
-        columns: dict[int, Column] = {}
-        for at, values, words in zip(typed, *found, strict=True):
-            if at in times:
-                if (lines := cells_at(rows, values)) is None:
-                    return None
-                columns[at] = JoinedTimes(lines, len(values), self.dialect, styles[at])
-            elif not typed[at]:
-                columns[at] = _coded_column(values, words, self.dialect, styles[at])
-            elif (spellings := self._spellings(words)) is not None:
-                columns[at] = ParsedColumn(values, spellings)
-            else:
-                return None
-        return Fields(found[0].shape[1], columns)
 
     def _by_polars(
         self,
@@ -172,8 +128,3 @@ class FieldReader:
         spellings = self._spellings(words)
         is_rounded = style.whole and past_float64(values).any()
         return None if spellings is None or is_rounded else ParsedColumn(values, spellings)
-
-
-def _coded_column(codes: Any, words: list[str], dialect: Dialect, style: Style) -> TextColumn:
-    codes, values = codes.astype(np.int32), objects(words)
-    return TextColumn(len(codes), lambda rows: Labels(codes[rows], values), dialect, style)

@@ -1,29 +1,23 @@
 """One or more files as a single source."""
 
-from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import accumulate, chain, islice, pairwise
 from typing import Any
 
 import numpy as np
 
 from betahat._errors import BetahatError
-from betahat._sources import text_runs
-from betahat._sources.blocks import BLOCK_BYTES
 from betahat._sources.chunk import ColumnType, Labels, Part, Request
 from betahat._sources.columns import NUMBER, relabel
 from betahat._sources.delimited import Delimited
-from betahat._sources.fields import POLARS_BYTES
-from betahat._sources.formats import open_file, whole_text
+from betahat._sources.formats import open_file
 from betahat._sources.header import resolve_names
 from betahat._sources.options import File
-from betahat._sources.paths import SMALL_BYTES, Entry, expand
+from betahat._sources.paths import Entry, expand
 from betahat._sources.readings import Readings
-from betahat._sources.stream import Stream, common_type, read_ahead
+from betahat._sources.stream import Stream, common_type
 from betahat._sources.style import Dialect, Style, judge
 from betahat._sources.table import Table
 from betahat._sources.text_column import TextColumn, type_of
@@ -33,10 +27,7 @@ _FILE_BYTES = 1 << 16  # a slower reader loses as much on each file as on this m
 
 
 class Files(Stream):
-    """Each file may have a layout and a column order of its own.
-
-    Small ones come in runs, which are read on other threads and make one table if they are alike.
-    """
+    """Each file may have a layout and a column order of its own."""
 
     def __init__(self, files: Sequence[File], hints: Sequence[str]) -> None:
         self._entries: list[tuple[Entry, File]] = []
@@ -47,7 +38,7 @@ class Files(Stream):
         _require_distinct(entries)
         self.paths = [str(entry.path) for entry in entries if entry.path and entry.state]
         self.rereadable = len(self.paths) == len(entries)
-        self._size = total = sum(entry.size for entry in entries)
+        total = sum(entry.size for entry in entries)
         self._bulk = total + _FILE_BYTES * (len(entries) - 1)
         first = open_file(*self._entries[0], hints, self._bulk)
         if first.rows == 0 and len(entries) == 1:
@@ -102,55 +93,13 @@ class Files(Stream):
             yield from (partial(readings.checked, table, part) for part in table.parts(request))
 
     def tables(self, request: Request, all_cells: bool) -> Iterator[Table]:
-        total, files = 0, len(self._entries)
-        gathers = not all_cells and self._bulk > POLARS_BYTES
-        runs = _runs(self._entries) if gathers else [range(at, at + 1) for at in range(files)]
-        each = read_ahead if gathers and self.rereadable else map
-        for tables in each(partial(self._run_tables, request, all_cells), runs):
-            for table in tables:
+        total = 0
+        for position in range(len(self._entries)):
+            for table in self.file_tables(position, request, all_cells):
                 total += table.rows
                 yield table
         if not total:
             raise _no_rows(self._entries[-1][0])
-
-    def _run_tables(self, request: Request, all_cells: bool, run: range) -> Iterable[Table]:
-        """One table that is read at once, or else those of each file, the later ones as needed."""
-        first = self._reader(run[0]) if len(run) > 1 else None
-        with suppress(BetahatError):  # the file at fault raises it again, in its turn
-            if first and (table := self._together(first, run, self._stored(request))):
-                return [table]
-        others = (self.file_tables(at, request, all_cells) for at in run[1:])
-        tables = chain(self.file_tables(run[0], request, all_cells, first), *others)
-        is_short = (
-            self._entries[run[0]][0].size <= BLOCK_BYTES
-        )  # longer ones have their own threads
-        return chain(list(islice(tables, is_short)), tables)
-
-    def _together(self, first: Stream, run: range, request: Request) -> Table | None:
-        entries, options = [self._entries[at][0] for at in run], self._entries[run[0]][1]
-        if isinstance(first, Delimited):
-            texts = (partial(whole_text, entry, options) for entry in entries)
-            found = text_runs.together(
-                first, texts, lambda at: self._reader(run[at]), request, self._size
-            )
-            place = partial(_line_of, first.text.layout.body_line + 1)
-        else:
-            found = first.together([str(entry.path) for entry in entries], request)
-            place = partial(_row_of, 0)
-        if not found:
-            return None
-        table, sizes = found
-        starts = list(accumulate(sizes, initial=0))
-
-        def locate(row: int) -> str:
-            at = bisect_right(starts, row) - 1
-            return place(entries[at].title, row - starts[at])
-
-        for entry in entries:
-            entry.require_unchanged()
-        table.locate = locate
-        self._attribute(table, entries, sizes)
-        return table
 
     def _stored(self, request: Request) -> Request:
         """The part of a request that is in the files, and not in their folders' names."""
@@ -160,14 +109,16 @@ class Files(Stream):
         )
 
     def file_tables(
-        self, position: int, request: Request, all_cells: bool = False, reader: Stream | None = None
+        self, position: int, request: Request, all_cells: bool = False
     ) -> Iterator[Table]:
-        """The tables of one of the files; `reader` is that file, if it is open already."""
+        """The tables of one of the files, with the columns that its folders name."""
         entry, done = self._entries[position][0], 0
         values = {name: entry.partitions.get(key) for name, key in self._keys.items()}
-        for table in (reader or self._reader(position)).tables(self._stored(request), all_cells):
+        for table in self._reader(position).tables(self._stored(request), all_cells):
             table.locate = table.locate or partial(_row_of, done, entry.title)
-            self._attribute(table, [entry], [table.rows])
+            table.title, table.origins = entry.title, [(entry.title, table.rows)]
+            for name, value in values.items():
+                table.columns[name] = _repeated(value, table.rows, self._key_styles[name])
             if values:
                 table.cells = partial(_with_constants, table.cells, values)
             done += table.rows
@@ -176,26 +127,6 @@ class Files(Stream):
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_kept": {}}  # a worker opens the files for itself
-
-    def _attribute(self, table: Table, entries: list[Entry], sizes: list[int]) -> None:
-        """Say which files the rows are from, and add the columns that their folders name."""
-        table.title = entries[0].title
-        table.origins = [(entry.title, size) for entry, size in zip(entries, sizes, strict=True)]
-        for name, key in self._keys.items():
-            values = [entry.partitions.get(key) for entry in entries]
-            table.columns[name] = _repeated(values, sizes, self._key_styles[name])
-
-
-def _runs(entries: list[tuple[Entry, File]]) -> list[range]:
-    """Consecutive small files with the same options, about a block of them at a time."""
-    starts, room, previous = [], 0, None
-    for at, (entry, options) in enumerate(entries):
-        is_small = entry.state is not None and entry.size <= SMALL_BYTES
-        if not (is_small and room > 0 and options == previous):
-            starts.append(at)
-            room, previous = BLOCK_BYTES * is_small, options
-        room -= entry.size
-    return [range(*span) for span in pairwise([*starts, len(entries)])]
 
 
 def _no_rows(entry: Entry) -> BetahatError:
@@ -217,17 +148,11 @@ def _row_of(before: int, title: str, row: int) -> str:
     return f"row {before + row} (counting from 0) of {title}"
 
 
-def _line_of(first: int, title: str, row: int) -> str:
-    return f"line {first + row} of {title}"
-
-
-def _repeated(values: list[str | None], sizes: list[int], style: Style) -> TextColumn:
+def _repeated(value: str | None, size: int, style: Style) -> TextColumn:
     def code(rows: slice) -> Labels:
-        codes, names = relabel(np.arange(len(values)), values)
-        ends = np.cumsum([0, *sizes]).clip(rows.start, rows.stop)
-        return Labels(codes.repeat(np.diff(ends)), names)
+        return relabel(np.zeros(len(range(size)[rows]), np.int32), [value])
 
-    return TextColumn(sum(sizes), code, _FOLDER_NAMES, style)
+    return TextColumn(size, code, _FOLDER_NAMES, style)
 
 
 def _with_constants(cells: Any, values: dict[str, str | None], rows: slice) -> Any:

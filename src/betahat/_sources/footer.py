@@ -77,13 +77,6 @@ def _may_be_note(row: Record, width: int) -> bool:
     return len(row.cells) != width or len(row.filled()) == 1 or is_captioned
 
 
-def may_not_be_data(row: Record) -> bool:
-    """False if a first or last row can only be data, or else totals without a label."""
-    words = (cell.lower() for cell in row.filled() if not _is_digits(cell))
-    is_labelled = any(_SUMMARY(word) or _STATISTIC(word) for word in words)
-    return is_labelled or not any(map(_is_value, row.filled())) or _may_be_note(row, len(row.cells))
-
-
 def _is_digits(cell: str) -> bool:
     """Whether a cell is one word that ends in a digit, as no label of a summary is."""
     return cell[-1].isdigit() and len(cell.split()) == 1

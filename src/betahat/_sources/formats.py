@@ -95,16 +95,6 @@ def _text_stream(entry: Entry, options: File, raw: Any = None) -> Iterator[IO[by
         yield stream
 
 
-def whole_text(entry: Entry, options: File, most: int) -> bytes:
-    """The text of a small file, up to `most` bytes of it."""
-    with _reading(entry), io.FileIO(str(entry.path)) as file:
-        stored = file.read(entry.size + 1)
-    if options.encoding == "utf-8" and not stored.startswith(tuple(_COMPRESSED)):
-        return stored
-    with _text_stream(entry, options, io.BufferedReader(io.BytesIO(stored))) as stream:
-        return stream.read(most)
-
-
 def _text_blocks(entry: Entry, options: File, skip: int | None, raw: Any = None) -> Iterator[Block]:
     with _text_stream(entry, options, raw) as stream:
         yield from blocks(stream, skip)

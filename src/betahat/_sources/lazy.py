@@ -18,7 +18,6 @@ from betahat._sources.table import Table, require_columns
 
 _SAMPLE_ROWS = 1000
 _SPOTS, _STRIDE = 64, 997  # the first rows, and the step to others, that show an order of rows
-_PATH = "betahat: path"
 _WINDOW_CELLS = 1 << 21
 # One query for all of a small file costs less than planning several.
 _SMALL_BYTES, _SMALL_ROWS = 1 << 18, 1 << 15
@@ -121,29 +120,6 @@ class Scan(Lazy):
     def _scan(self, source: Any, **options: Any) -> pl.LazyFrame:
         scan: Any = pl.scan_parquet if self._is_parquet else pl.scan_ipc
         return scan(source, glob=False, hive_partitioning=False, **options)
-
-    def together(self, paths: list[str], request: Request) -> tuple[Table, list[int]] | None:
-        """Not if they are many, nor if text holds numbers, in a style of each file's own."""
-        names = list(dict.fromkeys(request.numbers + request.labels))
-        require_columns(names, self._header, self.title)
-        kinds = (self._kinds[self._header.index(name)] for name in request.numbers)
-        if (
-            self._is_stream
-            or not names
-            or not all(
-                kind.is_numeric() or kind.is_temporal() or kind == pl.Boolean for kind in kinds
-            )
-        ):
-            return None
-        most = 2 * _WINDOW_CELLS // (len(names) + 2)
-        with self._refusing():
-            query = self._scan(paths, include_file_paths=_PATH)
-            chosen = pl.nth([self._header.index(name) for name in names])
-            frame = query.select(chosen, _PATH).head(most).collect()
-        sizes = {run["value"]: run["len"] for run in frame.drop_in_place(_PATH).rle().to_list()}
-        if len(frame) == most or not sizes.keys() <= set(paths):
-            return None
-        return from_polars(frame, names), [sizes.get(path, 0) for path in paths]
 
     def tables(self, request: Request, all_cells: bool) -> Iterator[Table]:
         if self._whole is None:

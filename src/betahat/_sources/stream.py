@@ -26,10 +26,6 @@ class Stream(Source):
     def tables(self, request: Request, all_cells: bool) -> Iterator[Table]:
         """Tables with the requested columns, and with every other if `all_cells` is set."""
 
-    def together(self, paths: list[str], request: Request) -> tuple[Table, list[int]] | None:
-        """The rows of files of which this is the first, and the number in each; if it can."""
-        return None
-
     def column_type(self, name: str) -> ColumnType:
         return self.known_type(name) or NUMBER
 

@@ -91,7 +91,6 @@ class Style(NamedTuple):
     whole: bool = False
     huge: bool = False  # whole numbers that float64 cannot hold
     ambiguous: bool = False
-    is_distinct_times: bool = False  # as opposed to dates that repeat
 
     @property
     def is_float(self) -> bool:
@@ -146,15 +145,14 @@ def _style(sample: list[str], cells: list[str], dialect: Dialect, plain: bool) -
         if counts.keys() == {"T", "F"} or mostly(lambda cell: cell.lower() in ("true", "false")):
             return Style("boolean")
         return Style("number" if words <= {"inf", "-inf"} else "text")
-    is_distinct = 2 * len(counts) > len(sample)
     if (form := dialect.date_format) and mostly(
         lambda cell: dates.formatted_time(cell, form) is not None
     ):
-        return Style("time", is_distinct_times=is_distinct)
+        return Style("time")
     if not plain:
         if mostly(lambda cell: any(dates.written_time(cell, o) is not None for o in ("dm", "md"))):
             order = dates.shown_order(dict.fromkeys(cells))
-            return Style("time", order=order, ambiguous=order == "?", is_distinct_times=is_distinct)
+            return Style("time", order=order, ambiguous=order == "?")
         units = {cell: found.unit for cell in counts if (found := numeral(cell))}
         known = {cell for cell, u in units.items() if u in ("", "%") or is_money(u)}
         if mostly(known.__contains__):
@@ -168,13 +166,6 @@ def _style(sample: list[str], cells: list[str], dialect: Dialect, plain: bool) -
     ambiguous = not (mark or whole) and any((n := numeral(c)) and n.ambiguous for c in sample)
     huge = any(float(digits) >= 2.0**53 for digits in _LONG_INTEGERS("\n" + lines))
     return Style("number", mark, unit, "", plain, whole, huge, ambiguous)
-
-
-def are_words(cells: Sequence[str]) -> bool:
-    """Whether any choice from these cells would be judged to be text, or else blank."""
-    words = {cell.strip().lower() for cell in cells}
-    is_telling = words >= {"t", "f"} or words & {"true", "false", "inf", "-inf"}
-    return not (is_telling or _HAS_DIGIT("".join(words)))
 
 
 def _are_measurements(units: dict[str, str]) -> bool:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from decimal import Decimal
-from functools import cache, cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -212,19 +212,6 @@ def _bare(cells: list[str], style: Style) -> list[str] | None:
     except ValueError:
         return None
     return cells
-
-
-class JoinedTimes(TextColumn):
-    """Times in a file, as its cells joined by line feeds."""
-
-    def __init__(self, lines: bytes, size: int, dialect: Dialect, style: Style) -> None:
-        cells = cache(lambda: lines.decode().split("\n"))
-        super().__init__(size, lambda rows: relabel(*code_cells(cells()[rows])), dialect, style)
-        self._alike = cache(partial(read_alike, lines, size, style.order, dialect.date_format))
-
-    def _quick(self, rows: slice) -> Numbers:
-        values, remainders = (part[rows] for part in self._alike())
-        return Numbers(values, remainders if remainders.any() else None)
 
 
 class FactorColumn(TextColumn):

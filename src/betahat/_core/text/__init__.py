@@ -1,1 +1,0 @@
-"""What the compiled reader of text does with bytes."""
