@@ -99,7 +99,7 @@ def test_declared_order_is_kept(cells):
 
 def test_categories_that_are_numbers_read_in_either_form():
     data = frame(pd.Series(pd.Categorical([2.0, 10.5], [10.5, 2.0])))
-    assert open_source(data).column_type("x")[::2] == ("text", ("10.5", "2"))
+    assert open_source(data).column_type("x")[:3:2] == ("text", ("10.5", "2"))
     assert numbers(data) == [2, 10.5]
 
 

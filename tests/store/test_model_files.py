@@ -113,7 +113,7 @@ def edited(section, key, value):
         (lambda: json.dumps(edited("rows", "nobs", 99)), "damaged.*checksum"),
         (lambda: "x,y\n1,2\n", "not a betahat model"),
         (lambda: '{"coef": [1, 2]}', "not a betahat model"),
-        (lambda: '{"format": "betahat model", "version": 2}', "version 2.*newer.*Upgrade"),
+        (lambda: '{"format": "betahat model", "version": 3}', "version 3.*newer.*Upgrade"),
         (lambda: resealed(edited("", "splines", {})), "'splines' from a newer betahat"),
         (lambda: resealed(edited("moments", "width", 10**9)), "1,000,000,000.*limit is 10,000"),
         (lambda: resealed(edited("moments", "width", 9000)), "cells should have 8,994 entries"),

@@ -15,7 +15,14 @@ from betahat._design.basis import Basis, is_learnt
 from betahat._errors import BetahatError, suggestion
 from betahat._formula import Formula, Node, Term, expand, mentioned
 from betahat._formula.functions import option
-from betahat._sources.chunk import ColumnType, Request, Source, without_index
+from betahat._sources.chunk import (
+    CellOptions,
+    ColumnType,
+    Precedent,
+    Request,
+    Source,
+    without_index,
+)
 
 
 class Piece(NamedTuple):
@@ -67,6 +74,13 @@ class Design:
     freq: str | None = None
     required: tuple[str, ...] = ()  # labels such as cluster ids, without which a row is dropped
     learnt: Mapping[Node, Basis] = field(default_factory=dict)
+    options: CellOptions = CellOptions()  # noqa: RUF009
+
+    @property
+    def precedent(self) -> Precedent:
+        """How the fitted rows were read, for reading further ones."""
+        # The types hold the decimal mark and the date format, which a later file may overrule.
+        return Precedent(self.options._replace(decimal="", date_format=""), self.types)
 
     def is_factor(self, node: Node) -> bool:
         if node.kind == "name":
@@ -252,7 +266,7 @@ def bind(
     )
     used = dict.fromkeys(named + expand(text, available).for_new_fit().dot)
     types = tuple((name, source.column_type(name)) for name in used)
-    return design_for(text, available, types, weights, freq, tuple(required))
+    return design_for(text, available, types, weights, freq, tuple(required), source.options)
 
 
 @lru_cache(maxsize=32)
@@ -263,8 +277,9 @@ def design_for(
     weights: str | None,
     freq: str | None,
     required: tuple[str, ...],
+    options: CellOptions = CellOptions(),  # noqa: B008
 ) -> Design:
-    return Design(expand(text, available), dict(types), weights, freq, required)
+    return Design(expand(text, available), dict(types), weights, freq, required, options=options)
 
 
 def weight_columns(weights: str | None, freq: str | None) -> tuple[str, ...]:

@@ -12,7 +12,7 @@ from betahat._engines.progress import Bar, choices, is_shown
 from betahat._engines.threads import merge_in_order, ordered_map
 from betahat._errors import BetahatError
 from betahat._sources import open_source
-from betahat._sources.chunk import Chunk, Part, Request, Source
+from betahat._sources.chunk import Chunk, Part, Precedent, Request, Source
 from betahat._sources.frames import is_a
 
 __all__ = ["OnWorkers", "fold", "map_chunks", "open_data", "row_outputs", "side_by_side"]
@@ -28,30 +28,35 @@ class OnWorkers(NamedTuple):
     files: Any
 
 
-def _open(data: Any, hints: Sequence[str]) -> Source:
+def _open(data: Any, hints: Sequence[str], precedent: Precedent | None) -> Source:
     if isinstance(data, OnWorkers):
         from betahat._engines.on_dask import DaskFiles
 
-        return DaskFiles(data.files, hints)
+        return DaskFiles(open_source(data.files, hints, precedent))
     if is_a(data, "dask.dataframe", "DataFrame"):
         from betahat._engines.on_dask import DaskFrame
 
-        return DaskFrame(data)
+        return DaskFrame(data, precedent)
     if is_a(data, "pyspark.pandas", "DataFrame"):
         data = data.to_spark()
     if is_a(data, "pyspark.sql", "DataFrame"):
         from betahat._engines.on_spark import SparkFrame
 
-        return SparkFrame(data)
+        return SparkFrame(data, precedent)
     is_list = isinstance(data, list | tuple) and len(data) > 0
     if is_list and any(is_a(data[0], library, "DataFrame") for library in _DISTRIBUTED):
         raise BetahatError("Join the frames first, with concat in Dask or unionByName in Spark.")
-    return open_source(data, hints)
+    return open_source(data, hints, precedent)
 
 
-def open_data(data: Any, hints: Sequence[str] = (), progress: bool | None = None) -> Source:
+def open_data(
+    data: Any,
+    hints: Sequence[str] = (),
+    progress: bool | None = None,
+    precedent: Precedent | None = None,
+) -> Source:
     """Any supported data as a source; `hints` are the columns that will be asked for."""
-    source = _open(data, hints)
+    source = _open(data, hints, precedent)
     if progress is not None:
         choices[source] = bool(progress)
     return source

@@ -14,7 +14,7 @@ import numpy as np
 from betahat._core.dd import Floats
 from betahat._engines.threads import merge_in_order
 from betahat._errors import BetahatError
-from betahat._sources.chunk import Chunk, Request
+from betahat._sources.chunk import CellOptions, Chunk, Request
 from betahat._sources.frames import as_table
 from betahat._sources.style import Style
 from betahat._sources.table import Table
@@ -49,9 +49,11 @@ class FrameReader:
     """Reads a partition that is a series of frames, with the styles chosen for the whole."""
 
     styles: Mapping[str, Style]
+    options: CellOptions
 
     def __call__(self, frames: Iterable[Any], request: Request) -> Iterator[Table]:
         for table in map(table_of, frames):
+            table.options = self.options
             for name in self.styles.keys() & set(request.numbers):
                 if isinstance(column := table.column(name), TextColumn):
                     column.style = self.styles[name]

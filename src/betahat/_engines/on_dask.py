@@ -19,8 +19,7 @@ from betahat._engines.partitioned import SAMPLE_ROWS, Partitioned, PartitionedFr
 from betahat._engines.progress import Bar, is_shown
 from betahat._engines.threads import merge_in_order, thread_count
 from betahat._errors import BetahatError
-from betahat._sources import open_source
-from betahat._sources.chunk import Chunk, ColumnType, Part, Request
+from betahat._sources.chunk import Chunk, ColumnType, Part, Request, Source
 from betahat._sources.stream import common_type
 from betahat._sources.table import Table
 
@@ -199,8 +198,8 @@ def _read_file(files: Any, positions: list[int], request: Request) -> Iterator[T
 class DaskFiles(_OnDask):
     """Each file is a partition, which a worker reads with the same reader as this machine would."""
 
-    def __init__(self, data: Any, hints: Sequence[str]) -> None:
-        self._files = files = open_source(data, hints)
+    def __init__(self, files: Source) -> None:
+        self._files, self.options = files, files.options
         if not files.paths or not files.rereadable:
             raise BetahatError(
                 "Workers cannot read this machine's standard input or pipes. Name files that "
@@ -210,6 +209,9 @@ class DaskFiles(_OnDask):
 
     def column_type(self, name: str) -> ColumnType:
         return self._files.column_type(name)
+
+    def zone(self, name: str) -> str:
+        return self._files.zone(name)
 
     def reader(self, request: Request) -> Reader:
         return partial(_read_file, self._files)

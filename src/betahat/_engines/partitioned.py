@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from betahat._core.dd import Floats
 from betahat._engines.jobs import FrameReader, Job, Reader, Share, UncountedError, resplit
 from betahat._engines.progress import Bar
-from betahat._sources.chunk import Chunk, ColumnType, Part, Request, Source
+from betahat._sources.chunk import Chunk, ColumnType, Part, Precedent, Request, Source
 from betahat._sources.style import Style
 from betahat._sources.table import Table, require_columns
 from betahat._sources.text_column import TextColumn
@@ -101,8 +101,8 @@ class PartitionedFrame(Partitioned):
 
     title: str
 
-    def __init__(self, frame: Any) -> None:
-        self.frame = frame
+    def __init__(self, frame: Any, precedent: Precedent | None) -> None:
+        self.frame, self.options = frame, (precedent or Precedent()).options
         self.names = list(map(str, frame.columns))
         self._types: dict[str, ColumnType] = {}
         self._styles: dict[str, Style] = {}
@@ -145,7 +145,7 @@ class PartitionedFrame(Partitioned):
         for name in request.numbers:
             self.column_type(name)
         require_columns(request.labels, self.names, self.title)
-        return FrameReader(self._styles)
+        return FrameReader(self._styles, self.options)
 
 
 def columns_of(request: Request) -> list[str]:

@@ -10,6 +10,7 @@ from betahat._sources.chunk import Labels
 from betahat._sources.columns import ArrayColumn, Column, Mask, Unusable, widened
 from betahat._sources.numpy_columns import remembered, spell, spelt_labels
 from betahat._sources.text_column import FactorColumn, TextColumn
+from betahat._sources.zones import zone_name
 
 _FEW = 10_000  # decimals; Python reads these in less time than Polars takes to load
 
@@ -63,5 +64,5 @@ def arrow_column(array: Any) -> Column:
         levels = (spell(level) for each in dictionaries * kind.ordered for level in _values(each))
         return FactorColumn(len(array), code, [level for level in levels if level is not None])
     if types.is_primitive(kind) and not (types.is_time(kind) or types.is_null(kind)):
-        return ArrayColumn(fetch(slice(0))[0].dtype, fetch)
+        return ArrayColumn(fetch(slice(0))[0].dtype, fetch, zone_name(getattr(kind, "tz", None)))
     return TextColumn(len(array), remembered(code))

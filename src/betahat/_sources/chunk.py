@@ -23,12 +23,42 @@ class CellError(BetahatError):
         self.column = column
 
 
+# What a column's values stand for, where its kind does not say. Empty if there is nothing to add.
+#   boolean     numbers that are true or false
+#   trimmed     fractions in text that drop the zeros at their end, so that 1.10 is another label
+#   date        times that are instants
+#   duration    times that are lengths of time, or times of day
+#   categories  text that was declared to be a factor
+#   labelled    text that is the labels of numeric codes, as in Stata and SPSS
+Form = Literal["", "boolean", "trimmed", "date", "duration", "categories", "labelled"]
+
+
 class ColumnType(NamedTuple):
     """How a column reads when nothing forces a choice."""
 
     kind: Literal["number", "time", "text"]
     rounding: float = FLOAT64_ROUNDING  # relative, of the stored values; 0 for whole numbers
     levels: tuple[str, ...] = ()  # a declared order of levels, if there is one
+    form: Form = ""
+    unit: str = ""  # that numbers were written with, such as % or kg
+    zone: str = ""  # of dates, as `zones` names it; empty if they have none
+    notation: str = ""  # of text: the decimal mark, or "dm", "md" or the format of its dates
+
+
+class CellOptions(NamedTuple):
+    """The user's choices that hold for the cells of any source."""
+
+    na: tuple[str, ...] | None = None  # the spellings of a missing value; None for the usual ones
+    similar_levels: str = ""  # "merge" or "keep"; they are refused if it is empty
+    decimal: str = ""
+    date_format: str = ""
+
+
+class Precedent(NamedTuple):
+    """How earlier rows were read. It settles whatever later ones do not show for themselves."""
+
+    options: CellOptions = CellOptions()
+    types: Mapping[str, ColumnType] = {}
 
 
 class Request(NamedTuple):
@@ -103,10 +133,15 @@ class Source(ABC):
     rereadable: bool = True
     keeps_order: bool = True  # until a pass has found the rows in another order than an earlier one
     paths: Sequence[str] = ()  # the files behind it, absolute; standard input has none
+    options = CellOptions()
 
     @abstractmethod
     def column_type(self, name: str) -> ColumnType:
         """The type of one of `names`, judged without reading all the rows."""
+
+    def zone(self, name: str) -> str:
+        """The zone of a column of dates, from all its rows if each of them names its own."""
+        return self.column_type(name).zone
 
     @abstractmethod
     def parts(self, request: Request) -> Iterator[Part]:

@@ -18,7 +18,9 @@ Mask = NDArray[np.bool_] | None  # true where missing
 NO_WORDS: frozenset[str] = frozenset()
 NUMBER = ColumnType("number")
 WHOLE = ColumnType("number", 0.0)
-TIME = ColumnType("time", dates.TIME_ROUNDING)
+BOOLEAN = WHOLE._replace(form="boolean")
+DATE = ColumnType("time", dates.TIME_ROUNDING, form="date")
+DURATION = DATE._replace(form="duration")
 _FLOATS = {2: ColumnType("number", 2.0**-11), 4: ColumnType("number", 2.0**-24)}
 
 
@@ -61,15 +63,18 @@ class Column(ABC):
 class ArrayColumn(Column):
     """Numbers, booleans or times; `fetch` gives rows of them and a mask of the missing ones."""
 
-    __slots__ = ("dtype", "fetch")
+    __slots__ = ("dtype", "fetch", "zone")
 
     def __init__(
-        self, dtype: np.dtype[Any], fetch: Callable[[slice], tuple[NDArray[Any], Mask]]
+        self,
+        dtype: np.dtype[Any],
+        fetch: Callable[[slice], tuple[NDArray[Any], Mask]],
+        zone: str = "",
     ) -> None:
-        self.dtype, self.fetch = dtype, fetch
+        self.dtype, self.fetch, self.zone = dtype, fetch, zone
 
     def type(self) -> ColumnType:
-        return array_type(self.dtype)
+        return DATE._replace(zone=self.zone) if self.zone else array_type(self.dtype)
 
     def numbers(self, rows: slice) -> Numbers:
         return as_numbers(*self.fetch(rows))
@@ -100,7 +105,7 @@ class ParsedColumn(ArrayColumn):
 def array_type(dtype: np.dtype[Any]) -> ColumnType:
     if dtype.kind == "f":
         return _FLOATS.get(dtype.itemsize, NUMBER)
-    return TIME if dtype.kind in "mM" else WHOLE
+    return {"M": DATE, "m": DURATION, "b": BOOLEAN}.get(dtype.kind, WHOLE)
 
 
 def as_numbers(values: NDArray[Any], missing: Mask = None) -> Numbers:

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from betahat._sources import zones
+
 NANOSECONDS_PER_DAY = 86_400 * 10**9
 TIME_ROUNDING = 2.0**-80  # of days together with their remainders
 
@@ -26,6 +28,9 @@ _CLOCK = (
     r"(?:[T ,]+(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d{1,9}))?)?"
     rf" ?(?P<half>[ap]m)? ?(?:Z|UTC|GMT|{ZONE}?)?)?"
 )
+_ZONE_AT_END = re.compile(
+    r":\d\d(?:[.,]\d+)? ?(?:[ap]m ?)?(?:Z|UTC|GMT|([-+]\d\d):?(\d\d)?) *$", re.I | re.M
+).findall
 _DATES = (
     r"(?P<year>\d{4})([-/.])(?P<month>\d\d?)\2(?P<day>\d\d?)",
     r"(?P<a>\d\d?)([-/.])(?P<b>\d\d?)\2(?P<year>\d{4})",
@@ -59,6 +64,15 @@ def shown_order(cells: Iterable[str]) -> str:
                 return "dm"
             order = "?"
     return order
+
+
+def shown_zone(cells: Iterable[str]) -> str:
+    """The zone that times in text end in."""
+    endings = set(_ZONE_AT_END("\n".join(cells)))
+    return zones.common_zone(
+        zones.zone_name(f"{hours}:{minutes or '00'}") if hours else "UTC"
+        for hours, minutes in endings
+    )
 
 
 def _since_1970(moment: datetime) -> int:

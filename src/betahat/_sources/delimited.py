@@ -19,6 +19,7 @@ from betahat._sources import footer
 from betahat._sources.blocks import Block
 from betahat._sources.chunk import ColumnType, Request
 from betahat._sources.columns import Column
+from betahat._sources.dates import shown_zone
 from betahat._sources.fields import FieldReader, Fields
 from betahat._sources.header import resolve_names
 from betahat._sources.numerals import shown_mark
@@ -30,6 +31,7 @@ from betahat._sources.table import Table, require_columns
 from betahat._sources.text_column import TextColumn, listed_column, type_of
 from betahat._sources.text_file import TextFile
 from betahat._sources.written import Written
+from betahat._sources.zones import common_zone
 
 
 class _Parsed(NamedTuple):
@@ -54,11 +56,10 @@ class Delimited(Stream):
         self.names = list(filter(None, times))
         if size or not text.is_long:
             self.rows = text.head_rows * size // len(text.head) if text.is_long else text.head_rows
+        self._file = options
         self.dialect = Dialect(
+            options.cells,
             in_file=True,
-            missing=options.na,
-            decimal=options.decimal,
-            date_format=options.date_format,
             point_likely=text.layout.sep != ";",
             other_columns_mark=cache(partial(_shared_mark, text.sample)),
         )
@@ -78,8 +79,16 @@ class Delimited(Stream):
             pieces = self._pieces(position, Style("blank"))
             batches = (cast(TextColumn, column).cells(slice(0, size)) for size, column in pieces)
             sample = list(map(itemgetter(position), self.text.sample))
-            self._styles[position] = judge(chain([sample], batches), self.dialect)
+            earlier = self._file.notation(self._header[position])
+            self._styles[position] = judge(chain([sample], batches), self.dialect, earlier)
         return self._styles[position]
+
+    def zone(self, name: str) -> str:
+        if not self.style(position := self.position(name)).zone:
+            return ""
+        pieces = self._pieces(position, Style("blank"))
+        cells = (cast(TextColumn, column).cells(slice(0, size)) for size, column in pieces)
+        return common_zone(filter(None, map(shown_zone, cells)))
 
     def _pieces(self, position: int, style: Style) -> Iterator[tuple[int, Column]]:
         """One column of each block and its length, whatever faults the rows have."""

@@ -21,6 +21,7 @@ from betahat._sources.stream import Stream, common_type
 from betahat._sources.style import Dialect, Style, judge
 from betahat._sources.table import Table
 from betahat._sources.text_column import TextColumn, type_of
+from betahat._sources.zones import common_zone
 
 _FOLDER_NAMES = Dialect(in_file=True)
 _FILE_BYTES = 1 << 16  # a slower reader loses as much on each file as on this many bytes
@@ -75,6 +76,12 @@ class Files(Stream):
             if kind and kind.kind == "number" and len(self._entries) > 1
             else kind
         )
+
+    def zone(self, name: str) -> str:
+        if name in self._keys:
+            return super().zone(name)
+        readers = map(self._reader, range(len(self._entries)))
+        return common_zone(reader.zone(name) for reader in readers if reader.known_type(name))
 
     def may_group_by_points(self) -> bool:
         """Whether 1.200 may be over a thousand in the first file."""

@@ -86,10 +86,11 @@ def _text_stream(entry: Entry, options: File, raw: Any = None) -> Iterator[IO[by
             if start.startswith(magic):
                 stream = import_module(module).open(stream)
                 start = stream.peek(1 << 12)
-        if options.encoding != "utf-8" or (b"\n" not in start and b"\r" in start[:-1]):
-            is_utf8 = options.encoding == "utf-8"  # then a bad byte is reported later, by line
+        encoding = options.encoding or "utf-8"
+        if encoding != "utf-8" or (b"\n" not in start and b"\r" in start[:-1]):
+            is_utf8 = encoding == "utf-8"  # then a bad byte is reported later, by line
             errors = "surrogateescape" if is_utf8 else "strict"
-            text = io.TextIOWrapper(stream, options.encoding, errors)
+            text = io.TextIOWrapper(stream, encoding, errors)
             pieces = iter(lambda: text.read(1 << 20).encode(errors=errors), b"")
             stream = io.BufferedReader(_Pieces(pieces))
         yield stream

@@ -15,7 +15,9 @@ from numpy.typing import NDArray
 from betahat._sources import dates
 from betahat._sources.chunk import ColumnType, Labels, level_name
 from betahat._sources.columns import (
-    TIME,
+    BOOLEAN,
+    DATE,
+    DURATION,
     ArrayColumn,
     Column,
     Numbers,
@@ -27,6 +29,7 @@ from betahat._sources.columns import (
 )
 from betahat._sources.style import Style, judge
 from betahat._sources.text_column import TextColumn, past_float64
+from betahat._sources.zones import zone_name
 
 _REAL = {float, int, bool, type(None), np.float64, np.int64, Decimal}
 _TIMES = (date, np.datetime64)
@@ -127,7 +130,11 @@ class ObjectColumn(TextColumn):
 
     def type(self) -> ColumnType:
         if self.style.kind == "time" and isinstance(self._first, _TIMES):
-            return TIME
+            return DATE._replace(zone=zone_name(getattr(self._first, "tzinfo", None)))
+        if isinstance(self._first, time | timedelta | np.timedelta64):
+            return DURATION
+        if isinstance(self._first, bool | np.bool_) and self.style.whole:
+            return BOOLEAN
         return super().type()
 
     def numbers(self, rows: slice) -> Numbers:

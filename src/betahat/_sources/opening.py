@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from betahat._errors import BetahatError
-from betahat._sources.chunk import Source
+from betahat._sources.chunk import Precedent, Source
 from betahat._sources.frames import as_table, from_mapping, is_a, is_single
 from betahat._sources.options import File, file
 from betahat._sources.stream import Tables
 from betahat._sources.table import Table
 
 
-def open_source(data: Any, hints: Sequence[str] = ()) -> Source:
+def open_source(data: Any, hints: Sequence[str] = (), precedent: Precedent | None = None) -> Source:
     """A source of `data`. `hints` are names of columns that a file's header should have."""
     if isinstance(data, Source):
         return data

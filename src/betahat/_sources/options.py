@@ -2,11 +2,11 @@
 
 import codecs
 import os
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 
 from betahat._errors import BetahatError
-from betahat._sources.style import MISSING
+from betahat._sources.chunk import CellOptions, ColumnType, Precedent
 
 PathLike = str | os.PathLike[str]
 _SEPARATOR_NAMES = {"tab": "\t", r"\t": "\t", "space": " ", r"\s+": " "}
@@ -18,11 +18,27 @@ class File:
 
     patterns: tuple[str, ...]
     sep: str = ""
-    decimal: str = ""
-    encoding: str = "utf-8"
+    encoding: str = ""  # UTF-8, or whatever the file says of itself
     sheet: str | int | None = None
-    na: tuple[str, ...] = MISSING
-    date_format: str = ""
+    cells: CellOptions = CellOptions()  # noqa: RUF009
+    earlier_types: Mapping[str, ColumnType] = field(default_factory=dict, compare=False)
+
+    @property
+    def decimal(self) -> str:
+        return self.cells.decimal
+
+    def notation(self, name: str) -> str:
+        """How earlier rows wrote a column, for when this file does not show it."""
+        return self.earlier_types[name].notation if name in self.earlier_types else ""
+
+    def after(self, precedent: Precedent) -> "File":
+        """The file as the sequel to earlier rows, whose options hold unless it has its own."""
+        own, earlier = self.cells, precedent.options
+        cells = own._replace(
+            na=earlier.na if own.na is None else own.na,
+            similar_levels=own.similar_levels or earlier.similar_levels,
+        )
+        return replace(self, cells=cells, earlier_types=precedent.types)
 
 
 def file(
@@ -34,6 +50,7 @@ def file(
     sheet: str | int | None = None,
     na: str | float | Iterable[str | float] | None = None,
     date_format: str | None = None,
+    similar_levels: str | None = None,
 ) -> File:
     """Name data in files, and settle what the files themselves do not show.
 
@@ -51,8 +68,12 @@ def file(
         A workbook's sheet, by name or by position from 0.
     na
         The spellings of a missing value, in place of the usual ones. Empty cells always are.
+        Giving it also says that no other number, such as -999, is a code for a missing value.
     date_format
         How dates are written, in the codes of ``strptime``, such as ``"%d/%m/%Y"``.
+    similar_levels
+        ``"merge"`` or ``"keep"``, for levels such as ``NORTH`` and ``north``, or ``1.1`` and
+        ``1.10``. Merged levels are named in lower case.
 
     Examples
     --------
@@ -68,13 +89,16 @@ def file(
         raise BetahatError(f"decimal= must be '.' or ',', not {decimal!r}.")
     if date_format is not None and "%" not in str(date_format):
         raise BetahatError(f"date_format= takes codes such as '%d/%m/%Y', not {date_format!r}.")
+    if similar_levels not in (None, "merge", "keep"):
+        raise BetahatError(f"similar_levels= must be 'merge' or 'keep', not {similar_levels!r}.")
     try:
-        "".encode(encoding := codecs.lookup(encoding or "utf-8").name)
+        "".encode(codec := codecs.lookup(encoding or "utf-8").name)
     except (LookupError, TypeError):
         raise BetahatError(
             f"There is no text encoding {encoding!r}. Common ones are 'cp1252' and 'utf-16'."
         ) from None
-    words = MISSING if na is None else [na] if isinstance(na, str | float | int) else na
-    missing = tuple(str(word).strip() for word in words)
+    words = [na] if isinstance(na, str | float | int) else na
+    missing = None if words is None else tuple(str(word).strip() for word in words)
+    cells = CellOptions(missing, similar_levels or "", decimal or "", date_format or "")
     patterns = tuple(os.fspath(each) for each in paths)
-    return File(patterns, sep, decimal or "", encoding, sheet, missing, date_format or "")
+    return File(patterns, sep, codec if encoding else "", sheet, cells)

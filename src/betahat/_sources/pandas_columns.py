@@ -8,6 +8,7 @@ import pandas as pd
 from betahat._sources.columns import ArrayColumn, Column, relabel, widened
 from betahat._sources.numpy_columns import ObjectColumn, numpy_column, spell
 from betahat._sources.text_column import FactorColumn
+from betahat._sources.zones import zone_name
 
 _MASKED = (pd.arrays.IntegerArray, pd.arrays.FloatingArray, pd.arrays.BooleanArray)
 
@@ -37,7 +38,8 @@ def pandas_column(array: Any) -> Column:
     if isinstance(array.dtype, pd.PeriodDtype):
         array = array.to_timestamp()
     if isinstance(array.dtype, pd.DatetimeTZDtype):
-        array = array.tz_convert(None)
+        instants = np.asarray(array.tz_convert(None))
+        return ArrayColumn(instants.dtype, lambda rows: (instants[rows], None), zone_name(array.tz))
     if isinstance(array.dtype, pd.IntervalDtype):
         return ObjectColumn(array.astype(object))
     return numpy_column(np.asarray(array))

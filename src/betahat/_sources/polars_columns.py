@@ -27,6 +27,7 @@ from betahat._sources.numerals import is_money
 from betahat._sources.numpy_columns import ObjectColumn, array_of, remembered
 from betahat._sources.style import Dialect, Style
 from betahat._sources.text_column import IN_MEMORY, FactorColumn, TextColumn, past_float64
+from betahat._sources.zones import zone_name
 
 _FLOAT64 = np.dtype(np.float64)
 
@@ -48,7 +49,8 @@ def polars_column(series: pl.Series) -> Column:
         return ObjectColumn(array_of(series.to_list()))
     if kind.is_numeric() or kind.is_temporal() or kind == pl.Boolean:
         dtype = _fetch(series.clear())[0].dtype
-        return ArrayColumn(dtype, lambda rows: _fetch(_piece(series, rows)))
+        zone = zone_name(getattr(kind, "time_zone", None))
+        return ArrayColumn(dtype, lambda rows: _fetch(_piece(series, rows)), zone)
     raise Unusable(kind)
 
 
@@ -135,7 +137,7 @@ class StringColumn(TextColumn):
         style, dialect, cells = self.style, self.dialect, _piece(self.series, rows).cast(pl.String)
         if style.kind == "time" and dialect.in_file:
             lines = cells.fill_null("").str.join("\n").cast(pl.Binary).item()
-            values, remainders = read_alike(lines, len(cells), style.order, dialect.date_format)
+            values, remainders = read_alike(lines, len(cells), style.order, style.date_format)
             return Numbers(values, remainders if remainders.any() else None)
         if style.kind != "number":
             return None

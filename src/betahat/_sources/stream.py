@@ -131,7 +131,7 @@ def common_type(types: Sequence[ColumnType]) -> ColumnType | None:
     declared = any(list(kind.levels) != sorted(kind.levels) for kind in types)
     orders = sorted((kind.levels for kind in types if declared), key=len, reverse=True)
     levels = tuple(dict.fromkeys(level for order in orders for level in order))
-    return ColumnType(types[0].kind, max(kind.rounding for kind in types), levels)
+    return types[0]._replace(rounding=max(kind.rounding for kind in types), levels=levels)
 
 
 class Tables(Stream):

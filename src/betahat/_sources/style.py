@@ -10,7 +10,7 @@ from itertools import filterfalse
 from typing import Literal, NamedTuple, TypeVar
 
 from betahat._sources import dates
-from betahat._sources.chunk import level_name
+from betahat._sources.chunk import CellOptions, level_name
 from betahat._sources.numerals import is_money, numeral, shown_mark
 
 T = TypeVar("T")
@@ -49,12 +49,18 @@ class Unreadable(Exception):
 class Dialect:
     """What holds for all the text of one table."""
 
+    options: CellOptions = CellOptions()  # noqa: RUF009
     in_file: bool = False  # text in memory is already as the user wants it
-    missing: tuple[str, ...] = MISSING
-    decimal: str = ""
-    date_format: str = ""
     point_likely: bool = True  # 1.234 has a decimal point unless something shows otherwise
     other_columns_mark: Callable[[], str] = field(default=lambda: "")
+
+    @property
+    def missing(self) -> tuple[str, ...]:
+        return MISSING if self.options.na is None else self.options.na
+
+    @property
+    def decimal(self) -> str:
+        return self.options.decimal
 
     def missing_words(self, any_case: bool, mark: str = "") -> Callable[[str], bool]:
         """A test for missing cells. Among words, `Na` and `Nan` are not missing."""
@@ -91,6 +97,8 @@ class Style(NamedTuple):
     whole: bool = False
     huge: bool = False  # whole numbers that float64 cannot hold
     ambiguous: bool = False
+    zone: str = ""
+    date_format: str = ""
 
     @property
     def is_float(self) -> bool:
@@ -103,8 +111,12 @@ def spread(items: list[T]) -> list[T]:
     return items if len(items) <= len(_SPREAD) else [items[int(at * len(items))] for at in _SPREAD]
 
 
-def judge(batches: Iterable[Sequence[str]], dialect: Dialect) -> Style:
-    """The style of a column, from no more batches of its cells than it takes."""
+def judge(batches: Iterable[Sequence[str]], dialect: Dialect, earlier: str = "") -> Style:
+    """The style of a column, from no more batches of its cells than it takes.
+
+    `earlier` is the notation of the column's earlier rows. It settles what the cells leave open.
+    """
+    date_format = dialect.options.date_format or earlier * ("%" in earlier)
     sample: list[str] = []
     style = Style("blank")
     for batch in batches:
@@ -116,22 +128,26 @@ def judge(batches: Iterable[Sequence[str]], dialect: Dialect) -> Style:
                 style = Style("text")  # unless there are other cells
                 cells = [cell for cell in cells if cell.lower() not in _FILLERS]
         if sample := spread(cells):
-            style = _style(sample, cells, dialect, plain)
+            style = _style(sample, cells, dialect.decimal, date_format, plain)
         if len(sample) >= _FEW and not style.ambiguous:
             break
+    if style.kind == "time" and style.order in ("", "?") and earlier in ("dm", "md"):
+        return style._replace(order=earlier, ambiguous=False)
     if style.kind in ("number", "blank") and not style.mark:
-        mark = dialect.decimal or dialect.other_columns_mark()
+        mark = dialect.decimal or dialect.other_columns_mark() or earlier * (earlier in (".", ","))
         if not mark and dialect.point_likely and style.ambiguous:
             mark = "" if any("," in cell for cell in sample) else "."
         return style._replace(mark=mark)
     return style
 
 
-def _style(sample: list[str], cells: list[str], dialect: Dialect, plain: bool) -> Style:
+def _style(
+    sample: list[str], cells: list[str], decimal: str, date_format: str, plain: bool
+) -> Style:
     """`plain` says that all the cells are known to be."""
     lines = "\n".join([*sample, ""])
     plain, unit = plain or bool(_PLAIN(lines)), ""
-    counts = {} if plain and not dialect.date_format else Counter(sample)
+    counts = {} if plain and not date_format else Counter(sample)
 
     def mostly(test: Callable[[str], object]) -> bool:
         """By cells, or by distinct values if one word fills much of a column of many values."""
@@ -145,14 +161,12 @@ def _style(sample: list[str], cells: list[str], dialect: Dialect, plain: bool) -
         if counts.keys() == {"T", "F"} or mostly(lambda cell: cell.lower() in ("true", "false")):
             return Style("boolean")
         return Style("number" if words <= {"inf", "-inf"} else "text")
-    if (form := dialect.date_format) and mostly(
-        lambda cell: dates.formatted_time(cell, form) is not None
-    ):
-        return Style("time")
+    if date_format and mostly(lambda cell: dates.formatted_time(cell, date_format) is not None):
+        return Style("time", zone=dates.shown_zone(sample), date_format=date_format)
     if not plain:
         if mostly(lambda cell: any(dates.written_time(cell, o) is not None for o in ("dm", "md"))):
             order = dates.shown_order(dict.fromkeys(cells))
-            return Style("time", order=order, ambiguous=order == "?")
+            return Style("time", order=order, ambiguous=order == "?", zone=dates.shown_zone(sample))
         units = {cell: found.unit for cell in counts if (found := numeral(cell))}
         known = {cell for cell, u in units.items() if u in ("", "%") or is_money(u)}
         if mostly(known.__contains__):
@@ -161,7 +175,7 @@ def _style(sample: list[str], cells: list[str], dialect: Dialect, plain: bool) -
             return Style("text")
         unit = Counter(units.values()).most_common(1)[0][0]
     has_point = plain and "," not in lines and _SHOWS_POINT(lines)
-    mark = dialect.decimal or ("." if has_point else shown_mark(dict.fromkeys(cells)))
+    mark = decimal or ("." if has_point else shown_mark(dict.fromkeys(cells)))
     whole = bool(_WHOLE(lines))
     ambiguous = not (mark or whole) and any((n := numeral(c)) and n.ambiguous for c in sample)
     huge = any(float(digits) >= 2.0**53 for digits in _LONG_INTEGERS("\n" + lines))
@@ -213,7 +227,7 @@ def read_numbers(cells: Sequence[str], style: Style, dialect: Dialect) -> list[s
 
 def read_time(cell: str, style: Style, dialect: Dialect, is_level: bool = False) -> int:
     """Nanoseconds since 1970."""
-    time = dates.formatted_time(cell, dialect.date_format) if dialect.date_format else None
+    time = dates.formatted_time(cell, style.date_format) if style.date_format else None
     if time is not None:
         return time
     if (time := dates.written_time(cell, style.order)) is None:

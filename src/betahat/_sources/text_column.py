@@ -14,9 +14,10 @@ from betahat._sources import dates
 from betahat._sources.alike_times import read_alike
 from betahat._sources.chunk import ColumnType, Labels
 from betahat._sources.columns import (
+    BOOLEAN,
+    DATE,
     NO_WORDS,
     NUMBER,
-    TIME,
     WHOLE,
     Column,
     Numbers,
@@ -46,8 +47,10 @@ def type_of(style: Style) -> ColumnType:
     if style.kind == "text":
         return ColumnType("text")
     if style.kind == "time":
-        return TIME
-    return WHOLE if style.kind == "boolean" or style.huge else NUMBER
+        return DATE._replace(zone=style.zone, notation=style.date_format or style.order.strip("?"))
+    if style.kind == "boolean":
+        return BOOLEAN
+    return (WHOLE if style.huge else NUMBER)._replace(unit=style.unit, notation=style.mark)
 
 
 class TextColumn(Column):
@@ -188,7 +191,7 @@ class TextColumn(Column):
     def _read_times(self, cells: list[str]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         style, dialect, per_day = self.style, self.dialect, dates.NANOSECONDS_PER_DAY
         lines = "\n".join(cells).encode(errors="replace")
-        values, remainders = read_alike(lines, len(cells), style.order, dialect.date_format)
+        values, remainders = read_alike(lines, len(cells), style.order, style.date_format)
         left = np.flatnonzero(np.isnan(values))
         times = [divmod(read_time(cells[at], style, dialect), per_day) for at in left.tolist()]
         days, ticks = np.array(times, np.int64).reshape(-1, 2).T
@@ -222,7 +225,7 @@ class FactorColumn(TextColumn):
         self.levels = tuple(dict.fromkeys(map(without_zero_fraction, levels)))
 
     def type(self) -> ColumnType:
-        return ColumnType("text", levels=self.levels)
+        return ColumnType("text", levels=self.levels, form="categories")
 
 
 def listed_column(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from betahat._core.summary import Summary
 from betahat._design.basis import Basis
 from betahat._design.coding import code
 from betahat._design.design import Design, design_for, pieces
-from betahat._design.provenance import FileRecord, ModelFile
+from betahat._design.provenance import ModelFile
 from betahat._design.rows import Omitted, label
 from betahat._design.tally import Tally
 from betahat._errors import BetahatError
@@ -25,8 +25,10 @@ from betahat._formula import Node, mentioned
 from betahat._inference.covariance import cluster, hac
 from betahat._inference.estimate import Covariance
 from betahat._inference.model import Model, solve_coded, solve_model
-from betahat._sources.chunk import ColumnType
+from betahat._sources.chunk import CellOptions, ColumnType, Form
 from betahat._store.absorbed import read_absorbed
+from betahat._store.file_records import read_record
+from betahat._store.migration import from_version_1
 from betahat._store.values import Damaged, Field, checksum
 from betahat._store.writing import FORMAT, VERSION, State
 
@@ -70,7 +72,7 @@ def from_document(document: Any, title: str = "The model", path: Path | None = N
         raise damaged(title, fault) from None
     try:
         with np.errstate(all="ignore"):
-            return _state(root, path)
+            return _state(Field(from_version_1(root)) if version == 1 else root, path)
     except (Damaged, BetahatError) as fault:
         raise damaged(title, fault) from None
 
@@ -99,7 +101,9 @@ def _column_type(field: Field) -> ColumnType:
     kind: Any = field["kind"].text(("number", "time", "text"))
     levels = field["levels"].texts()
     field["levels"].require(len(set(levels)) == len(levels), "not repeat")
-    return ColumnType(kind, field["rounding"].number(0, 1), levels)
+    form: Any = field["form"].text(get_args(Form))
+    unit, zone, notation = (field[key].text() for key in ("unit", "zone", "notation"))
+    return ColumnType(kind, field["rounding"].number(0, 1), levels, form, unit, zone, notation)
 
 
 def _design(field: Field) -> Design:
@@ -108,7 +112,11 @@ def _design(field: Field) -> Design:
     types = {item["name"].text(): _column_type(item) for item in field["inputs"]}
     named = {*mentioned(text), *dot, *required, weights, freq} - {None}
     field["inputs"].require(named <= types.keys(), "describe every column that the model uses")
-    design = design_for(text, dot, tuple(types.items()), weights, freq, required)
+    options = CellOptions(
+        field["na"].texts() if field["na"] else None,
+        field["similar_levels"].text(("", "merge", "keep")),
+    )
+    design = design_for(text, dot, tuple(types.items()), weights, freq, required, options)
     learnt = list(field["learnt"])
     terms = [item["term"].text() for item in learnt]
     field["learnt"].require(terms == [n.label for n in design.unlearnt], "match the formula")
@@ -183,12 +191,6 @@ def _check_cell_sums(field: Field, levels: LevelSums, numeric: Moments) -> None:
     field.require(((gaps <= 1e-6 * sizes) & (abs(sums) <= 2 * sizes)).all(), "add up to the totals")
 
 
-def _file(field: Field) -> FileRecord:
-    rows, used, size = (field[key].whole() for key in ("rows", "used", "size"))
-    name, digest, reading = (field[key].text() for key in ("name", "digest", "reading"))
-    return FileRecord(name, rows, used, size, digest, reading, field["balance"].number())
-
-
 def _tally(field: Field, summary: Summary) -> Tally:
     missing = Counter({item["column"].text(): item["rows"].whole() for item in field["missing"]})
     rows = field["used"].whole(1)
@@ -200,7 +202,7 @@ def _tally(field: Field, summary: Summary) -> Tally:
         Omitted(missing, field["incomplete"].whole(), field["weightless"].whole()),
         frozenset((item["column"].text(), item["text"].text()) for item in field["spellings"]),
         field["notes"].texts(),
-        tuple(map(_file, field["files"])),
+        tuple(map(read_record, field["files"])),
     )
 
 

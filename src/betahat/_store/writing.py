@@ -13,9 +13,10 @@ from betahat._design.tally import Tally
 from betahat._inference.estimate import Covariance
 from betahat._inference.model import Model
 from betahat._store.absorbed import absorbed_value
+from betahat._store.file_records import record_value
 from betahat._store.values import array_value, checksum, extended_value
 
-FORMAT, VERSION = "betahat model", 1
+FORMAT, VERSION = "betahat model", 2
 
 
 class State(NamedTuple):
@@ -47,9 +48,8 @@ def _design(design: Design) -> dict[str, Any]:
     # Other columns' declared levels, such as those of cluster ids, would only give them away.
     factors = {factor_input(node).value for node in design.variables if design.is_factor(node)}
     types = [
-        {"name": name, "kind": kind, "rounding": rounding, "levels": list(levels)}
-        for name, (kind, rounding, declared) in design.types.items()
-        for levels in [declared if name in factors else ()]
+        {"name": name, **kind._asdict(), "levels": list(kind.levels) if name in factors else []}
+        for name, kind in design.types.items()
     ]
     learnt = [
         {"term": node.label, "centre": centre, "scale": scale, "alphas": [*a], "norms": [*n]}
@@ -62,6 +62,8 @@ def _design(design: Design) -> dict[str, Any]:
         "weights": design.weights,
         "freq": design.freq,
         "required": list(design.required),
+        "na": None if design.options.na is None else list(design.options.na),
+        "similar_levels": design.options.similar_levels,
         "inputs": types,
         "learnt": learnt,
     }
@@ -75,7 +77,6 @@ def _without_folders(note: str, tally: Tally) -> str:
 
 
 def _rows(tally: Tally) -> dict[str, Any]:
-    saved = "name", "size", "rows", "used", "digest", "reading", "balance"
     return {
         "used": tally.rows,
         "nobs": tally.nobs,
@@ -85,9 +86,7 @@ def _rows(tally: Tally) -> dict[str, Any]:
         "missing": [{"column": name, "rows": n} for name, n in tally.omitted.missing.items()],
         "spellings": [{"column": name, "text": text} for name, text in sorted(tally.spellings)],
         "notes": [_without_folders(note, tally) for note in tally.notes],
-        "files": [
-            {key: getattr(file, key) for key in saved} for file in tally.files if file.digest
-        ],
+        "files": [record_value(file) for file in tally.files if file.digest],
     }
 
 

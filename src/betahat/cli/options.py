@@ -63,6 +63,9 @@ def _reader(
         list[str] | None, Option(metavar="TEXT", help="A spelling of a missing value; repeatable.")
     ] = None,
     date_format: Annotated[str | None, Option(metavar="FORMAT", help="Such as %d/%m/%Y.")] = None,
+    similar_levels: Annotated[
+        str | None, Option(metavar="merge|keep", help="For levels such as NORTH and north.")
+    ] = None,
 ) -> "Reader":
     given = {name: value for name, value in locals().items() if value is not None}
     return lambda files: bh.file(files[0] if len(files) == 1 else files, **given)
