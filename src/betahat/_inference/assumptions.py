@@ -24,9 +24,10 @@ from betahat._inference import auxiliary
 from betahat._inference.auxiliary import Explained
 from betahat._inference.estimate import Estimate
 from betahat._inference.influence import Pearson
-from betahat._inference.passes import fold_rows, require_order
+from betahat._inference.passes import fold_rows
 from betahat._inference.serial import Lagged
 from betahat._inference.significance import Significance
+from betahat._inference.time_order import TimeOrder
 from betahat._sources.chunk import Source
 
 EXACT = "The fit is exact, so there are no residuals to examine."
@@ -166,7 +167,7 @@ class Neighbours:
             z = z if rows.analytic is None else z * np.sqrt(rows.analytic)
             series = np.concatenate([series, z])
         used = series.compress(~rows.skip, axis=1) if np.count_nonzero(rows.skip) else series
-        return Lagged.of(used, self.order)
+        return Lagged.of(used, self.order, TimeOrder.of(rows))
 
 
 def _in_row_order(name: str, estimate: Estimate) -> Callable[[str], Significance]:
@@ -186,7 +187,7 @@ def durbin_watson(estimate: Estimate, source: Source) -> Significance:
     sums = fold_rows(
         estimate.model, source, Neighbours(Pearson.of(estimate)), Lagged.merge, width=2
     )
-    require_order(source)
+    sums.times.require(source, f"The {name}")
     note = "It is near 2 for independent rows; breusch_godfrey() gives a p-value."
     return Significance(name, float(sums.jumps / sums.products[0, 0]), None, nan, note)
 
@@ -202,7 +203,7 @@ def breusch_godfrey(estimate: Estimate, source: Source, order: int = 1) -> Signi
     sums = fold_rows(
         model, source, visit, Lagged.merge, width=2 * len(model.names), beside=[model.whitener]
     )
-    require_order(source)
+    sums.times.require(source, f"The {name}")
     # The coordinates are orthonormal, so taking them out of the lags is a subtraction.
     with_residuals, with_model = sums.products[0, 1:], sums.products[1:, 1:]
     sizes, directions = np.linalg.eigh(sums.lag_products() - with_model.T @ with_model)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat._core.dd import Floats
+from betahat._inference.time_order import TimeOrder
 
 
 def _lagged_products(values: Floats, residuals: Floats, order: int, lead: int = 0) -> Floats:
@@ -27,13 +28,14 @@ class Lagged(NamedTuple):
     jumps: float  # the sum of squared steps; from `products` it would cancel
     head: Floats  # series x the first few rows
     tail: Floats  # the last few residuals
+    times: TimeOrder
 
     @staticmethod
-    def of(series: Floats, order: int) -> Lagged:
+    def of(series: Floats, order: int, times: TimeOrder) -> Lagged:
         steps = series[0, 1:] - series[0, :-1]
         products = _lagged_products(series, series[0], order)
         head, tail = series[:, :order].copy(), series[0, -order:].copy()
-        return Lagged(products, float(steps.dot(steps)), head, tail)
+        return Lagged(products, float(steps.dot(steps)), head, tail, times)
 
     def merge(self, later: Lagged) -> Lagged:
         order = self.products.shape[1] - 1
@@ -44,6 +46,7 @@ class Lagged(NamedTuple):
             self.jumps + later.jumps + step**2,
             np.hstack([self.head, later.head])[:, :order],
             np.concatenate([self.tail, later.tail])[-order:],
+            self.times.merge(later.times),
         )
 
     def lag_products(self) -> Floats:

@@ -16,7 +16,7 @@ from betahat._errors import BetahatError, count
 from betahat._inference.covariance.kinds import Hac
 from betahat._inference.covariance.scores import Scores, Summed, products
 from betahat._inference.estimate import Covariance
-from betahat._inference.passes import require_order
+from betahat._inference.time_order import TimeOrder
 
 
 class _Run(NamedTuple):
@@ -25,6 +25,7 @@ class _Run(NamedTuple):
     inside: Floats  # the summed squares of the windows that lie wholly in the run
     head: Floats
     tail: Floats
+    order: TimeOrder
 
 
 def _moving_sums(values: Floats, length: int) -> Floats:
@@ -68,17 +69,15 @@ def _run(lags: int, rows: Rows, residuals: Floats, coordinates: Floats) -> _Run:
         copies = np.minimum(freq, lags + 1)
         repeated = (lags + 1) ** 2 * (scores * (freq - copies)) @ scores.transpose(0, 2, 1)
         scores = np.repeat(scores, copies.astype(np.intp), axis=2)
-    return _Run(
-        _window_squares(scores, lags) + repeated, scores[:, :, :lags].copy(), _last(scores, lags)
-    )
+    inside = _window_squares(scores, lags) + repeated
+    return _Run(inside, scores[:, :, :lags].copy(), _last(scores, lags), TimeOrder.of(rows))
 
 
 def _join(lags: int, a: _Run, b: _Run) -> _Run:
     across = _window_squares(np.concatenate([a.tail, b.head], axis=2), lags)
     head = np.concatenate([a.head, b.head], axis=2)[:, :, :lags]
-    return _Run(
-        a.inside + b.inside + across, head, _last(np.concatenate([a.tail, b.tail], axis=2), lags)
-    )
+    tail = _last(np.concatenate([a.tail, b.tail], axis=2), lags)
+    return _Run(a.inside + b.inside + across, head, tail, a.order.merge(b.order))
 
 
 def summed(kind: Hac, scores: Scores) -> Summed:
@@ -91,7 +90,7 @@ def summed(kind: Hac, scores: Scores) -> Summed:
     copies = min(lags + 1, -(-n // model.tally.rows))
     width = 3 * whitener.outputs * len(scores.sse) * copies
     run, peak = scores.fold(partial(_run, lags), partial(_join, lags), (), width, [whitener])
-    require_order(scores.source)
+    run.order.require(scores.source, "A HAC covariance")
     overhanging = np.concatenate([run.tail, np.zeros_like(run.tail), run.head], axis=2)
     meat = (run.inside + _window_squares(overhanging, lags)) / (lags + 1)
     label = f"Newey-West (HAC), {count(lags, 'lag')}, in row order"
