@@ -147,3 +147,18 @@ def test_a_report_that_fails_harms_no_file(houses, tmp_path):
     with pytest.raises(bh.BetahatError, match="changed"):
         fit.report(report)
     assert report.read_text() == "earlier"
+
+
+def test_what_is_shared_names_files_without_their_folders(tmp_path):
+    (folder := tmp_path / "private & <own>").mkdir()
+    x, e = np.random.default_rng(0).normal(size=(2, 60))
+    e[7] = 30
+    rows = "".join(f"{a},{a + b}\n" for a, b in zip(x, e, strict=True))
+    for name in "a.csv", "b.csv":
+        (folder / name).write_text(f"A title\n\nx,y\n{rows}")
+    fit = bh.ols("y ~ x", folder)
+    page, work = written(fit, tmp_path), fit.explain()
+    assert "line 11 of a.csv" in page
+    assert "b.csv is a copy of a.csv" in page
+    for text in page, str(work), work.markdown(), json.dumps(work.to_dict()):
+        assert "private" not in text

@@ -12,6 +12,7 @@ from betahat._inference.estimate import Estimate
 from betahat._inference.passes import require_source
 from betahat._inference.significance import Significance
 from betahat._report import text
+from betahat._report.sharing import without_folders
 from betahat._report.summary import html_block, html_text
 from betahat._report.tables import json_ready
 from betahat._report.verdict import Verdict, verdict
@@ -128,6 +129,7 @@ class Diagnostics:
 
     def _repr_html_(self) -> str:
         title, findings, closing = self._parts()
+        findings = [without_folders(finding, self._estimate.model.tally) for finding in findings]
         points = "".join(f"<li>{html_text(finding)}</li>" for finding in findings)
         return html_block(
             f"<p><strong>{html_text(title)}</strong></p>{f'<ul>{points}</ul>' * bool(points)}"

@@ -9,6 +9,7 @@ from math import isnan
 from betahat._inference.estimate import Estimate
 from betahat._inference.notes import notes
 from betahat._report import text
+from betahat._report.sharing import shared_notes
 from betahat._report.text import fixed, number, p_value, plain
 
 _HEADER = ("", "Estimate", "Std. error", "t", "p", "95% low", "95% high")
@@ -159,6 +160,6 @@ def as_html(*estimates: Estimate) -> str:
         parts.append(f'<div style="display:flex;flex-wrap:wrap;gap:0 2em">{halves}</div>')
     settings = (f"{title}: {html_text(value)}" for title, value in _settings(estimates[0]))
     parts.append(f"<p>{'<br>'.join(settings)}</p>")
-    if remarks := notes(*estimates):
+    if remarks := shared_notes(*estimates):
         parts.append(f"<ul>{''.join(f'<li>{html_text(note)}</li>' for note in remarks)}</ul>")
     return html_block("".join(parts))

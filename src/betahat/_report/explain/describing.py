@@ -8,7 +8,6 @@ import numpy as np
 
 from betahat._core.dd import Floats
 from betahat._errors import count, listing
-from betahat._inference.notes import notes
 from betahat._report.explain.cast import Cast, Y
 from betahat._report.explain.document import Block, Step, Table
 from betahat._report.explain.formula import (
@@ -23,6 +22,7 @@ from betahat._report.explain.formula import (
     symbol,
     total,
 )
+from betahat._report.sharing import shared_notes
 
 _MOST_IN_GRID = 7  # predictors in a table of all their correlations
 
@@ -75,7 +75,7 @@ def _model_blocks(casts: Sequence[Cast]) -> Iterator[Block]:
         yield f"{responses} share their rows and predictors; each takes its turn as y."
     if model.solution.dependencies:
         yield "Dropped columns add nothing to the fit, and take no part in the steps below."
-    yield from (f"Note: {note}" for note in notes(*(each.estimate for each in casts)))
+    yield from (f"Note: {note}" for note in shared_notes(*(each.estimate for each in casts)))
 
 
 def the_model(casts: Sequence[Cast]) -> Step:
