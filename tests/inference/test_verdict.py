@@ -1,7 +1,9 @@
 import json
 
 import numpy as np
+import polars as pl
 import pytest
+from scipy import stats
 
 import betahat as bh
 
@@ -91,3 +93,75 @@ def test_names_stay_text_in_every_form():
     assert "<b>\\x1b" in str(checks)
     assert "&lt;b&gt;" in checks._repr_html_()
     assert json.loads(json.dumps(checks.to_dict(), allow_nan=False))["findings"]
+
+
+def skewed(n=500):
+    """A positive response whose logarithm is a line with normal noise."""
+    x, e = np.random.default_rng(1).normal(size=(2, n))
+    return {"x": x, "y": np.exp(0.5 * x + 0.6 * e)}
+
+
+def advice(formula, data):
+    return " ".join(f.advice for f in bh.ols(formula, data).diagnostics.verdict.findings)
+
+
+def test_skewness_is_that_of_all_the_residuals():
+    fit = bh.ols("y ~ x", skewed())
+    found = {finding.check: finding for finding in fit.diagnostics.verdict.findings}
+    assert "outliers" in found
+    assert f"skewness {stats.skew(fit.residuals()):.1f}," in found["non-normality"].problem
+
+
+def test_normality_is_not_cleared_beside_a_gross_outlier():
+    verdict = bh.ols("y ~ x + z + g", sample("outliers")).diagnostics.verdict
+    assert "non-normality" not in verdict.passed
+    assert "only because of the outliers" in " ".join(verdict.remarks)
+
+
+def test_a_logarithm_is_advised_only_where_it_can_be_taken_and_can_help():
+    x, y = skewed().values()
+    assert "logarithm of the response" in advice("y ~ x", {"x": x, "y": y})
+    for response, column in [
+        ("y", y - 1),
+        ("y", np.where(y > 0.5, y, 0)),
+        ("y", y > 3),
+        ("y", 1 + (y > 3)),
+        ("log(y)", np.exp(y)),
+        ("log_y", y),
+    ]:
+        given = advice(f"{response} ~ x", {"x": x, "y": column, "log_y": column})
+        assert given
+        assert "logarithm" not in given
+
+
+def test_the_advised_covariance_is_one_that_the_fit_accepts():
+    data = sample("uneven spread")
+    data["g"][17] = "d"
+    assert "vcov='HC1'" in findings(data)["uneven spread"].advice
+    assert "HC3" not in findings(data)["uneven spread"].advice
+
+
+def test_collinearity_is_not_cleared_for_terms_that_were_passed_over():
+    verdict = bh.ols("y ~ x * z", sample("collinearity")).diagnostics.verdict
+    assert "collinearity" not in verdict.passed
+
+
+def test_a_row_of_a_file_has_one_name_in_the_verdict_and_the_plots(tmp_path):
+    pl.DataFrame(sample("outliers")).write_csv(tmp_path / "d.csv")
+    fit = bh.ols("y ~ x + z + g", tmp_path / "d.csv")
+    [finding] = fit.diagnostics.verdict.findings
+    assert f"{fit.plot('residuals').axes[0].texts[0].get_text()} (" in finding.problem
+    assert "line 19 of" in finding.problem
+
+
+def test_serial_correlation_is_not_judged_in_an_order_that_changes():
+    rows = pl.LazyFrame(sample()).sort(pl.int_range(pl.len()).shuffle())
+    verdict = bh.ols("y ~ x + z", rows).diagnostics.verdict
+    assert "serial correlation" not in [*verdict.passed, *(f.check for f in verdict.findings)]
+    assert "another order" in " ".join(verdict.remarks)
+
+
+def test_score_does_not_point_to_the_fit_of_the_training_rows():
+    with pytest.raises(AttributeError, match=r"fit\.predict\(new\)") as refusal:
+        bh.ols("y ~ x", sample()).score  # noqa: B018
+    assert "r2" not in str(refusal.value)

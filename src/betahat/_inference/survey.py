@@ -82,7 +82,10 @@ class Survey(NamedTuple):
     unweighted: Summary | None  # None without analytic weights
     neighbours: Lagged
     powers: Floats  # of the residuals, without the outliers
-    outlying_squares: float
+    outlying_powers: Floats  # of the outliers' residuals
+    spread_trend: float  # positive if the squared residuals grow with the fitted values
+    ranges: dict[int, tuple[float, float]]  # of the straight columns and the response, by position
+    most_leverage: float
     left_out_squares: float
     outliers: Suspects
     influential: Suspects
@@ -104,12 +107,23 @@ class Survey(NamedTuple):
             self.unweighted and later.unweighted and self.unweighted.merge(later.unweighted),
             self.neighbours.merge(later.neighbours),
             self.powers + later.powers,
-            self.outlying_squares + later.outlying_squares,
+            self.outlying_powers + later.outlying_powers,
+            self.spread_trend + later.spread_trend,
+            {
+                j: (min(low, later.ranges[j][0]), max(high, later.ranges[j][1]))
+                for j, (low, high) in self.ranges.items()
+            },
+            max(self.most_leverage, later.most_leverage),
             self.left_out_squares + later.left_out_squares,
             self.outliers.merge(later.outliers, self.rows_read),
             self.influential.merge(later.influential, self.rows_read),
             self.alone.merge(later.alone, self.rows_read),
         )
+
+
+def _range(rows: Rows, values: Floats) -> tuple[float, float]:
+    used = ~rows.skip
+    return values.min(where=used, initial=np.inf), values.max(where=used, initial=-np.inf)
 
 
 @dataclass(frozen=True)
@@ -129,6 +143,7 @@ class _Surveyor:
         extras = [((values[s.column] - s.mean) / s.sd) ** 2 for s in self.straight]
         extras += [*curvature.extras(residuals, fitted), squares]
         ordinary = ~outlying & (deletions.leverage < 1)
+        response = len(rows.design.products) + pearson.response
         return Survey(
             rows.chunk.size,
             summarise_beside(rows, extras, True, curvature.exact),
@@ -137,7 +152,10 @@ class _Surveyor:
             else summarise_beside(rows, extras, False, curvature.exact),
             Neighbours(pearson)(rows, residuals),
             power_sums(rows, scaled, ordinary.astype(float)),
-            total(rows, squares * outlying),
+            power_sums(rows, scaled, outlying.astype(float)),
+            total(rows, (squares - 1) * fitted[0]),
+            {j: _range(rows, values[j]) for j in (*(s.column for s in self.straight), response)},
+            _range(rows, deletions.leverage)[1],
             left_out_squares(rows, deletions),
             Suspects.of(rows, deletions.student_resid, self.outlier_limit),
             # Cook's distance averages over the coefficients, so with many it hides a large shift.

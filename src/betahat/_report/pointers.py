@@ -5,7 +5,6 @@ from betahat._inference.estimate import Stats
 _STATISTICS = {name: name for name in Stats._fields} | {
     "rsquared": "r2",
     "r_squared": "r2",
-    "score": "r2",
     "rsquared_adj": "adj_r2",
     "fvalue": "f",
     "f_pvalue": "f_p",
@@ -31,7 +30,7 @@ _SPELLINGS = {
     "predict_interval(new)": "get_prediction",
     "with_vcov(...)": "get_robustcov_results",
     "diagnostics.influence()": "get_influence",
-    "diagnostics.condition_number()": "condition_number",
+    "diagnostics.condition_number(standardised=False)": "condition_number",
     "diagnostics.vif()": "vif",
 }
 _MEMBERS = {name: f"stats.{own}" for name, own in _STATISTICS.items()} | {
@@ -39,6 +38,7 @@ _MEMBERS = {name: f"stats.{own}" for name, own in _STATISTICS.items()} | {
 }
 _ADVICE = {
     "summary": "Use print(fit) for the summary, or fit.table() for the coefficients.",
+    "score": "To score it on new rows, compare fit.predict(new) with their responses.",
     "fit": "It is fitted already; print it for the summary.",
 }
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from math import isfinite, nan, sqrt
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from betahat._errors import BetahatError, count, listing
 from betahat._inference import assumptions, distributions
 from betahat._inference.auxiliary import Explained
 from betahat._inference.collinearity import vif
+from betahat._inference.covariance.kinds import Cluster, Hac
 from betahat._inference.estimate import Estimate
 from betahat._inference.passes import require_source
 from betahat._inference.survey import LEVEL, Survey, Suspects, straight_columns, survey
@@ -26,7 +28,8 @@ _OUTLIER_SHARE, _GROSS_OUTLIER = 0.02, 10
 _SKEW, _EXCESS_KURTOSIS = 1, 2
 _INFLATION = 10
 _FEWEST_DF, _FEW_DF = 4, 20
-_COUNTING = " (counting from 0)"
+_HC3_LEVERAGE = 1 - 1e-8  # HC3 divides by 1 - leverage, and is refused a little above this
+_is_named_as_logarithm = re.compile(r"(?<![a-z])(log|ln)", re.IGNORECASE).search
 
 
 class Finding(NamedTuple):
@@ -56,6 +59,30 @@ class Verdict(NamedTuple):
         )
 
 
+def _can_log(estimate: Estimate, seen: Survey, column: int) -> bool:
+    """Whether a numeric column has a logarithm that could change the fit's shape.
+
+    It must be an input as it stands, positive, and of more than two values.
+    """
+    design, numeric = estimate.model.design, estimate.model.tally.summary.numeric
+    name, (low, high) = design.plain[column], seen.ranges[column]
+    if name is None or _is_named_as_logarithm(name) or design.types[name].kind == "time":
+        return False
+    mean, variance = numeric.mean.hi[column], numeric.cross.hi[column, column] / numeric.weight.hi
+    # The variance reaches (high - mean)(mean - low) only if every value is one of those two.
+    return bool(low > 0 and variance < (1 - 1e-6) * (high - mean) * (mean - low))
+
+
+def _can_log_response(estimate: Estimate, seen: Survey) -> bool:
+    return _can_log(estimate, seen, len(estimate.model.design.products) + estimate.response)
+
+
+def _one_of(remedies: dict[str, bool]) -> str:
+    """`a, b or c`, of the remedies that apply."""
+    *others, last = (remedy for remedy, applies in remedies.items() if applies)
+    return f"{', '.join(others)} or {last}" if others else last
+
+
 def _curvature(estimate: Estimate, seen: Survey) -> tuple[str, str] | None:
     model, found = estimate.model, seen.curve(estimate.model)
     if not found.df:
@@ -67,13 +94,17 @@ def _curvature(estimate: Estimate, seen: Survey) -> tuple[str, str] | None:
     share = max(found.share - found.df / model.df_resid, strongest.share)
     if not (p < LEVEL and share > _CURVE_SHARE):
         return None
-    where, remedy = "the fitted values", "a logarithm, poly() or an interaction"
+    where = "the fitted values"
+    remedies = {"a power of a predictor": bool(model.design.products)}
     if best < len(straight := straight_columns(model)):
-        where, remedy = straight[best].name, "its square, a logarithm or an interaction"
+        where, column = straight[best].name, straight[best].column
+        remedies = {"its square": True, "its logarithm": _can_log(estimate, seen, column)}
+    remedies["a logarithm of the response"] = _can_log_response(estimate, seen)
+    remedies["an interaction" if model.design.variables[1:] else "another predictor"] = True
     return (
         f"curves explain {share:.0%} of the residual variance ({p_phrase(p)}), above all one in "
         f"{where}.",
-        f"Try {remedy}. This alone can set off the other checks.",
+        f"Try {_one_of(remedies)}. This alone can set off the other checks.",
     )
 
 
@@ -86,7 +117,13 @@ def _spread(estimate: Estimate, seen: Survey) -> tuple[str, str] | None:
     swing = sqrt(max(found.explained - by_chance, 0) * model.tally.nobs) / model.df_resid
     if swing < _VARIANCE_SWING:
         return None
-    advice = "Use vcov='HC3' (--vcov HC3), or try weights or a logarithm of the response."
+    kind = "HC3" if seen.most_leverage < _HC3_LEVERAGE else "HC1"
+    # A logarithm evens out only a spread that grows with the response.
+    remedies = {
+        "other weights" if model.design.weights else "weights": True,
+        "a logarithm of the response": seen.spread_trend > 0 and _can_log_response(estimate, seen),
+    }
+    advice = f"Use vcov='{kind}' (--vcov {kind}), or try {_one_of(remedies)}."
     if estimate.covariance.meat is not None:
         advice = "Your standard errors allow for this; prediction intervals do not."
     return (
@@ -108,7 +145,12 @@ def _correlation(estimate: Estimate, seen: Survey) -> tuple[str, str] | None:
         "If the rows are in time order use vcov=hac() (--vcov HAC); if they come in groups, "
         "vcov=cluster(...) (--cluster)."
     )
-    if not isinstance(estimate.covariance.spec, str):
+    if fault := seen.neighbours.times.fault:
+        advice = (
+            f"The rows are not one series in time, as {fault}. If they come in groups, use "
+            "vcov=cluster(...) (--cluster)."
+        )
+    if isinstance(spec := estimate.covariance.spec, Cluster | Hac) and spec != Hac(lags=0):
         advice = "Your standard errors allow for this as far as their clusters or lags reach."
     return (
         f"each residual has a correlation of {r:.2f} with the one before "
@@ -117,39 +159,42 @@ def _correlation(estimate: Estimate, seen: Survey) -> tuple[str, str] | None:
     )
 
 
-def _shape(_: Estimate, seen: Survey) -> tuple[str, str] | None:
-    shape = assumptions.Shape.of(seen.powers)
+def _shape(estimate: Estimate, seen: Survey) -> tuple[str, str] | None:
+    shape = assumptions.Shape.of(seen.powers + seen.outlying_powers)
     skewed = abs(shape.skew) > _SKEW
     if not (shape.test().p < LEVEL and (skewed or shape.excess_kurtosis > _EXCESS_KURTOSIS)):
         return None
+    could_log = shape.skew > _SKEW and _can_log_response(estimate, seen)
     kind = f"are skewed to the {'right' if shape.skew > 0 else 'left'}"
     return (
         f"the residuals {kind if skewed else 'have heavy tails'} (skewness {shape.skew:.1f}, "
         f"excess kurtosis {shape.excess_kurtosis:.1f}).",
         "Prediction intervals will be off, and p-values too if rows are few."
-        + " Try a logarithm of the response." * (shape.skew > _SKEW),
+        + " Try a logarithm of the response." * could_log,
     )
 
 
 def _naming(check: str, suspects: Suspects, what: str, figure: str, advice: str) -> Finding | None:
+    """Rows are named by position, as in the plots and `influence()`, and then by file and line."""
     if not suspects.rows:
         return None
-    places = [
-        s.place.removesuffix(_COUNTING) + f" ({figure} {number(s.size, 3)})" * bool(figure)
-        for s in suspects.worst
-    ]
-    if others := suspects.rows - len(places):
-        places.append(f"{others:,} more")
-    counting = ", counting from 0" * suspects.worst[0].place.endswith(_COUNTING)
-    problem = f"{what} {listing(places)}{counting}."
-    return Finding(check, problem, advice, tuple(s.row for s in suspects.worst))
+    worst = suspects.worst
+    names = [f"row {s.row}" + f" ({figure} {number(s.size, 3)})" * bool(figure) for s in worst]
+    if others := suspects.rows - len(names):
+        names.append(f"{others:,} more")
+    problem = f"{what} {listing(names)}, counting from 0."
+    if not all(s.place.startswith(f"row {s.row} (counting from 0)") for s in worst):
+        problem += f" See {listing(s.place for s in worst)}."
+    return Finding(check, problem, advice, tuple(s.row for s in worst))
 
 
 def _row_findings(estimate: Estimate, seen: Survey) -> dict[str, Finding | None]:
     outliers = seen.outliers
     gross = any(abs(suspect.size) > _GROSS_OUTLIER for suspect in outliers.worst)
-    if not gross and seen.outlying_squares < _OUTLIER_SHARE * estimate.model.df_resid:
+    if not gross and seen.outlying_powers[2] < _OUTLIER_SHARE * estimate.model.df_resid:
         outliers = Suspects(0, ())
+    has_factors = bool(estimate.model.coding.factors)
+    simplify = _one_of({"merge rare levels": has_factors, "simplify the model": True})
     checks = {
         "outliers": (outliers, "the fit is far from", "t =", "Check for errors in the data."),
         "influence": (
@@ -162,22 +207,57 @@ def _row_findings(estimate: Estimate, seen: Survey) -> dict[str, Finding | None]
             seen.alone,
             "whatever the response, the fit passes exactly through",
             "",
-            "Some coefficient rests on one row; merge rare levels, or simplify the model.",
+            f"Some coefficient rests on one row; {simplify}.",
         ),
     }
     return {check: _naming(check, *parts) for check, parts in checks.items()}
 
 
-def _collinearity(estimate: Estimate) -> Finding | None:
-    """Terms that share a column, as x and x**2 do, overlap by construction and are passed over."""
+def _residual_checks(
+    estimate: Estimate, source: Source, seen: Survey
+) -> tuple[dict[str, Finding | None], list[str]]:
+    """Each check's finding, or None if it passed; and remarks on those that did neither."""
+    results, remarks, of_rows = {}, [], _row_findings(estimate, seen)
+    checks = {"curvature": _curvature, "uneven spread": _spread, "non-normality": _shape}
+    others_are_normal = not assumptions.Shape.of(seen.powers).test().p < LEVEL
+    if of_rows["outliers"] and others_are_normal and _shape(estimate, seen):
+        del checks["non-normality"]
+        remarks.append("The residuals are far from normal, but only because of the outliers.")
+    unchecked = "Serial correlation was not checked, as"
+    if not source.keeps_order:
+        remarks.append(
+            f"{unchecked} the rows come in another order each time; so do their numbers. "
+            "Sort them by a unique key."
+        )
+    elif estimate.model.design.freq:
+        remarks.append(f"{unchecked} frequencies do not record the order of the rows.")
+    elif (fault := seen.neighbours.times.fault) and not _correlation(estimate, seen):
+        # Neighbours that are alike reveal groups in any order, but unlike ones prove nothing.
+        remarks.append(f"{unchecked} {fault}.")
+    else:
+        checks["serial correlation"] = _correlation
+    for check, judge in checks.items():
+        words = judge(estimate, seen)
+        results[check] = Finding(check, *words) if words else None
+    return results | of_rows, remarks
+
+
+def _inflated_terms(estimate: Estimate) -> tuple[list[tuple[float, str]], list[str]]:
+    """The terms with a large VIF, and apart from them those that share a column, as x and x**2."""
     model, table = estimate.model, vif(estimate.model)
     inputs = [{c for node in term for c in node.columns()} for term in model.design.formula.terms]
     uses = Counter(name for names in inputs for name in names)
-    inflated = [
-        (gvif ** (1 / df), term)
-        for names, term, df, gvif in zip(inputs, *table.values(), strict=True)
-        if df and gvif ** (1 / df) > _INFLATION and all(uses[name] == 1 for name in names)
-    ]
+    inflated, sharing = [], []
+    for names, term, df, gvif in zip(inputs, *table.values(), strict=True):
+        if df and (size := gvif ** (1 / df)) > _INFLATION:
+            if all(uses[name] == 1 for name in names):
+                inflated.append((size, term))
+            else:
+                sharing.append(term)
+    return inflated, sharing
+
+
+def _collinearity(inflated: list[tuple[float, str]]) -> Finding | None:
     if not inflated:
         return None
     inflated.sort(key=lambda pair: -pair[0])
@@ -185,7 +265,8 @@ def _collinearity(estimate: Estimate) -> Finding | None:
     return Finding(
         "collinearity",
         f"overlap with other terms widens the standard errors of {terms}.",
-        "Predictions are unharmed. Test such terms together, or drop or combine some.",
+        "Predictions for rows like these are unharmed. Test such terms together, or drop or "
+        "combine some.",
     )
 
 
@@ -203,18 +284,13 @@ def _why_not(estimate: Estimate, source: Source | None) -> str | None:
 
 def verdict(estimate: Estimate, source: Source | None) -> Verdict:
     """Run every check that the fit allows: without rows, only that of collinearity."""
-    model, results, remarks, press = estimate.model, {}, [], nan
+    results: dict[str, Finding | None] = {}
+    model, remarks, press = estimate.model, [], nan
     if reason := _why_not(estimate, source):
         remarks.append(reason)
     elif source is not None:
         seen = survey(estimate, source)
-        checks = {"curvature": _curvature, "uneven spread": _spread, "non-normality": _shape}
-        if not model.design.freq:
-            checks["serial correlation"] = _correlation
-        for check, judge in checks.items():
-            words = judge(estimate, seen)
-            results[check] = Finding(check, *words) if words else None
-        results |= _row_findings(estimate, seen)
+        results, remarks = _residual_checks(estimate, source, seen)
         if isfinite(press := seen.left_out_squares * estimate.variance):
             remarks.append(
                 f"Predicting each row from the others gives an RMSE of "
@@ -224,6 +300,13 @@ def verdict(estimate: Estimate, source: Source | None) -> Verdict:
         if model.df_resid < _FEW_DF:
             remarks.append("With so few rows, only gross departures would show.")
     if model.intercept and model.coding.terms[1:]:
-        results["collinearity"] = _collinearity(estimate)
+        inflated, sharing = _inflated_terms(estimate)
+        if inflated or not sharing:
+            results["collinearity"] = _collinearity(inflated)
+        else:
+            remarks.append(
+                f"Collinearity was not judged for {listing(sharing, most=4)}: terms that share a "
+                "column overlap by construction. See vif()."
+            )
     passed = tuple(check for check, finding in results.items() if finding is None)
     return Verdict(tuple(filter(None, results.values())), passed, tuple(remarks), press)
