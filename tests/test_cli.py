@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import shlex
 import subprocess
 import sys
@@ -177,6 +178,21 @@ def test_a_refusal_is_short_and_leaves_every_file_as_it_was(run, line, message):
     assert err.count("\n") <= 3
 
 
+@pytest.mark.parametrize("name", ["m.csv", "m.XLSX", "m.pkl", "m.png", "m.html", "m.json.gz"])
+def test_a_model_is_not_saved_under_the_name_of_another_format(run, monkeypatch, name):
+    with pytest.raises(bh.BetahatError, match="saved as JSON"):
+        bh.ols("y ~ x", "d.csv").save(name)
+    monkeypatch.setattr(bh, "ols", lambda *_, **__: pytest.fail("it fitted"))
+    assert "saved as JSON" in run(f"fit y~x d.csv --save {name}").err
+    assert written() == set()
+
+
+def test_a_model_does_not_replace_a_table_of_plain_text(run):
+    Path("rows.txt").write_text(TABLE)
+    assert "holds a table" in run("fit y~x d.csv --save rows.txt").err
+    assert Path("rows.txt").read_text() == TABLE
+
+
 def test_a_model_that_cannot_be_saved_takes_the_other_files_with_it(run, monkeypatch):
     monkeypatch.setattr("betahat._limits.MODEL_BYTES", 10)
     assert run("fit y~x d.csv --plot p.svg --save m.json").status == 1
@@ -203,3 +219,41 @@ def test_refusals_name_options_and_not_keywords(tmp_path):
     (path := tmp_path / "stray.csv").write_text("y,x\n1,2\n2,3\n4,tbc\n5,9\n")
     command = [sys.executable, "-m", "betahat", "fit", "y ~ x", path]
     assert "missing with --na." in subprocess.run(command, capture_output=True, text=True).stderr
+
+
+@pytest.mark.parametrize(
+    ("refusal", "shown"),
+    [
+        ("Name the separator (sep=).", "Name the separator (--sep)."),
+        ("The file's freq= counts; pass weights=", "The file's --freq counts; pass --weights"),
+        ("Use decimal='.' or decimal=','.", "Use --decimal '.' or --decimal ','."),
+        ("Pass na=[-200, 'n/a'], or na=[].", "Pass --na -200 --na 'n/a', or --na ''."),
+        ("Set similar_levels='keep'.", "Set --similar-levels 'keep'."),
+        ("It has 'go with na= now' and `a by= b`.", None),
+        ('It has "it\'s on= here".', None),
+        ("No file by=3/a.csv or data/on=1 exists.", None),
+        ("Unexpected argument.\n  y ~ C(x, na= 1)", None),
+    ],
+)
+def test_keywords_become_options_except_in_users_text(run, monkeypatch, refusal, shown):
+    def refuse(*_, **__):
+        raise bh.BetahatError(refusal)
+
+    monkeypatch.setattr(bh, "ols", refuse)
+    assert run("fit y~x d.csv").err == f"Error: {shown or refusal}\n"
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a POSIX shell")
+@pytest.mark.parametrize("line", ["show m.json", "predict m.json d.csv", "--help"])
+def test_output_that_nobody_can_read_ends_without_a_traceback(line):
+    bh.ols("y ~ x", "d.csv").save("m.json")
+    command = f"{shlex.quote(sys.executable)} -m betahat {line}"
+    closed = subprocess.run(f"{command} >&-", shell=True, capture_output=True, text=True)
+    assert closed.returncode == 1
+    assert closed.stderr.startswith("Error: Could not write to standard output")
+    assert closed.stderr.count("\n") == 1
+    reader, writer = os.pipe()
+    os.close(reader)
+    broken = subprocess.run(command, shell=True, stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (broken.returncode, broken.stderr) == (1, b"")

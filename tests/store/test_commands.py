@@ -43,8 +43,8 @@ def test_update_merge_and_show_give_one_fit_of_all_the_files(run, model, houses)
     ("arguments", "reason"),
     [
         ("update m.json 1.csv 0.csv", "already added"),
-        ("update m.json 1.csv -o 1.csv", "also an input"),
-        ("update m.json 1.csv -o 2.csv", "holds a table"),
+        ("update m.json 1.csv -o 1.csv", "saved as JSON"),
+        ("merge m.json -o all.xlsx", "saved as JSON"),
         ("update 0.csv 1.csv", "not a betahat model"),
         ("merge m.json m.json -o m.json", "count twice"),
         ("predict m.json 1.csv -o ./1.csv", "also an input"),

@@ -22,6 +22,15 @@ from betahat._store.writing import FORMAT, State, to_document
 _HEAD = 1 << 24  # bytes; a longer file must name its format within these
 _as_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
 _CHECKSUM = re.compile(rb'"checksum":\s*"(\w+)"')
+_OTHER_FORMATS = re.compile(
+    r"\.(csv|[tp]sv|tab|parquet|pq|arrows?|ipc|feather|orc|avro|xl[st][xmb]?|ods|numbers|dta|ster"
+    r"|z?sav|por|sas7bdat|xpt|db|sqlite3?|duckdb|jsonl|ndjson"  # tables
+    r"|pdf|docx?|pptx?|od[tp]|rtf|(la)?tex|md|markdown|rst|x?html?|xml|ya?ml|toml"  # documents
+    r"|png|jpe?g|gif|bmp|tiff?|webp|svgz?|e?ps"  # pictures
+    r"|p|pc?kl|pickle|joblib|dill|np[yz]|mat|h5|hdf5?|rds|rda|rdata|onnx|pmml|pth?|skops"  # objects
+    r"|zip|gz|bz2|xz|zst|7z|tar|tgz)",  # archives
+    re.IGNORECASE,
+)
 
 
 def _unnamed_rows(tally: Tally) -> tuple[FileRecord, ...]:
@@ -84,10 +93,20 @@ def _require_no_table(target: Path, path: PathLike) -> None:
                 )
 
 
+def require_model_name(path: PathLike) -> None:
+    """Refuse a name under which other programs would fail to open the model."""
+    if _OTHER_FORMATS.fullmatch(suffix := Path(path).suffix):
+        raise BetahatError(
+            f"A model is saved as JSON, not as a {suffix} file: end its name in .json. For a table "
+            "of the coefficients use fit.table(), and for a page to read, fit.report() (--report)."
+        )
+
+
 def save(state: State, path: PathLike) -> None:
     tally, target = state.model.tally, real_path(path)
     require_not_input(path, (record.title for record in tally.files if record.size))
     _require_no_table(target, path)
+    require_model_name(path)
     document = to_document(state, _unnamed_rows(tally))
     # A lone surrogate becomes the escape that JSON has for it.
     content = "".join([*_pieces(document), "\n"]).encode(errors="backslashreplace")

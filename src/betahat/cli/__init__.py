@@ -1,5 +1,7 @@
 """The `betahat` command."""
 
+import inspect
+import os
 import re
 import sys
 from typing import Annotated
@@ -11,9 +13,22 @@ from betahat._report.text import plain
 from betahat.cli import explain, fit, merge, predict, rolling, show, update
 
 # Refusals name Python's keywords, as in "with na=." Here they are options.
+_KEYWORDS = {
+    *inspect.signature(bh.file).parameters,
+    "weights",
+    "freq",
+    "on",
+    "by",
+    "similar_levels",
+}
+_QUOTED = r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*"|`[^`\n]*`"""
+_VALUE = re.compile(rf"{_QUOTED}|-?\d+(?:\.\d+)?")
+# Users' text is matched first, to be left alone: it is in quotes, or on the indented lines that
+# echo a formula. A keyword must end where a word would, which a folder such as by=3/ does not.
 _KEYWORD = re.compile(
-    r"(?:^|(?<=with )|(?<= or )|(?<=use )|(?<=The )|(?<=needs )|(?<=to ))"
-    r"(sep|decimal|encoding|sheet|na|date_format|weights|freq|on|by)=(?=[ ,.'])('?)"
+    rf"(?<!\w)(?:{_QUOTED})|\n  .*"
+    rf"|(?<![^\s(])(?P<keyword>{'|'.join(sorted(_KEYWORDS - {'path'}))})="
+    rf"(?P<values>{_VALUE.pattern}|\[(?:(?:{_VALUE.pattern})(?:, )?)*\])?(?=[.,;:)]*(?:\s|$))"
 )
 
 app = typer.Typer(
@@ -52,15 +67,50 @@ def _options(
     pass
 
 
+def _as_option(match: re.Match[str]) -> str:
+    """`na=` becomes `--na`, `na=[1, 2]` becomes `--na 1 --na 2`, and `na=[]` becomes `--na ''`."""
+    if not match["keyword"]:
+        return match[0]
+    option = "--" + match["keyword"].replace("_", "-")
+    if not match["values"]:
+        return option
+    return " ".join(f"{option} {value}" for value in _VALUE.findall(match["values"]) or ["''"])
+
+
+def _replace_closed_streams() -> None:
+    """Python has None for a stream that the shell closed, as `>&-` does.
+
+    The null device takes its place. For standard output it is opened for reading only, so that a
+    command fails if, and only if, it has something to print.
+    """
+    for name, access in ("stdin", os.O_RDONLY), ("stdout", os.O_RDONLY), ("stderr", os.O_WRONLY):
+        if getattr(sys, name) is None:
+            mode = "r" if name == "stdin" else "w"
+            setattr(sys, name, os.fdopen(os.open(os.devnull, access), mode, encoding="utf-8"))
+
+
+def _flush_output() -> None:
+    """Report a failure to print now. Python would try again at exit, and show its own error."""
+    try:
+        sys.stdout.flush()
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):  # the reader, such as `head`, has all that it wants
+            sys.exit(1)
+        raise bh.BetahatError(f"Could not write to standard output: {error.strerror}.") from error
+
+
 def main() -> None:
+    _replace_closed_streams()
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="betahat")
+        try:
+            app(prog_name="betahat")
+        finally:
+            _flush_output()
     except (bh.BetahatError, OSError, MemoryError) as error:
-        message = _KEYWORD.sub(
-            lambda m: f"--{m[1].replace('_', '-')}{m[2] and ' ' + m[2]}", str(error)
-        )
+        message = _KEYWORD.sub(_as_option, str(error))
         message = message or "There is not enough memory for this model."
         print("Error:", "\n".join(map(plain, message.split("\n"))), file=sys.stderr)
         sys.exit(1)

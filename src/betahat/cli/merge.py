@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 import betahat as bh
 from betahat._files import locked
+from betahat._store.disk import require_model_name
 from betahat.cli import options
 from betahat.cli.show import print_fit
 from betahat.cli.update import Classical
@@ -27,6 +28,8 @@ def merge(
       betahat merge north.json south.json -o all.json
       betahat merge total.json today.json -o total.json
     """
+    if output:
+        require_model_name(output)
     with locked(output) if output else nullcontext():
         result = bh.merge(models, vcov=vcov)
         if output:

@@ -11,6 +11,7 @@ import betahat as bh
 from betahat._files import atomic_path, real_path
 from betahat._inference.model import not_with_absorbed
 from betahat._sources import paths
+from betahat._store.disk import require_model_name
 from betahat.cli import options
 
 
@@ -20,7 +21,7 @@ class _TrialError(Exception):
 
 @dataclass(frozen=True)
 class Outputs:
-    save: Annotated[str | None, Option(metavar="FILE", help="Write a model file.")] = None
+    save: Annotated[str | None, Option(metavar="FILE", help="Write the model as JSON.")] = None
     report: Annotated[str | None, Option(metavar="FILE", help="Write an HTML report.")] = None
     plot: Annotated[
         str | None, Option(metavar="FILE", help="Write a picture: .png, .svg or .pdf.")
@@ -41,6 +42,8 @@ class Outputs:
             raise bh.BetahatError("--plot-kind needs --plot FILE.")
         if self.named:
             self._require_free(files)
+        if self.save:
+            require_model_name(self.save)
         if self.report:
             from betahat._report.page import require_page_name
 

@@ -6,6 +6,7 @@ from typer import Option
 
 import betahat as bh
 from betahat._files import locked
+from betahat._store.disk import require_model_name
 from betahat.cli import options
 from betahat.cli.scheduler import reads_on_workers
 from betahat.cli.show import ModelFile, print_fit
@@ -37,6 +38,8 @@ def update(
       betahat update model.json "june/*.parquet" -o with-june.json
     """
     with locked(output or model):
-        result = bh.load(model).update(read(files), vcov=vcov)
+        earlier = bh.load(model)
+        require_model_name(output or model)
+        result = earlier.update(read(files), vcov=vcov)
         result.save(output or model)
     print_fit(result, json)
