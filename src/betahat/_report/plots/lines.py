@@ -90,7 +90,7 @@ def line(estimate: Estimate, *, level: float = 0.95, segments: bool | None = Non
     if curve is None:
         raise BetahatError(
             "The line plot shows a model of one numeric column, one factor, or one of each with "
-            f"up to {len(PALETTE)} levels. For this model, use 'observed' or 'added-variable'."
+            f"up to {len(PALETTE)} levels. For this model, use 'observed'."
         )
     if curve.column is None:
         return [_level_means(curve, level)]

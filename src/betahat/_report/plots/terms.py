@@ -74,7 +74,7 @@ def _say_part(ax: Axes, text: str) -> None:
 def predictors(estimate: Estimate, *, terms: Names = None) -> list[Panel]:
     model, nodes = estimate.model, variables(estimate)
     if not nodes:
-        raise BetahatError("The model has no predictors. Use 'qq' to see its residuals.")
+        raise BetahatError("The model has no predictors. Use 'residuals' instead.")
     if terms is None:
         shown = nodes[:MOST_PANELS]
     else:
