@@ -197,16 +197,15 @@ def test_negligible_links_leave_the_slope_alone_and_are_noted():
     assert any("lightest rows" in note for note in fit.notes)
 
 
-@pytest.mark.parametrize("compiled", [False, True])
 @pytest.mark.parametrize("exact", [False, True])
 @pytest.mark.parametrize("weighted", [False, True])
-@pytest.mark.parametrize("sizes", [(20, 3), (600, 40), (20, 3, 2), (30, 40, 20)])
-def test_a_sweep_equals_rational_arithmetic(sizes, weighted, exact, compiled):
+@pytest.mark.parametrize("sizes", [(20, 3), (600, 40), (20, 3, 2), (30, 40, 20), (9, 5, 4, 3)])
+def test_a_sweep_equals_rational_arithmetic(sizes, weighted, exact):
     rng, n, width = np.random.default_rng(0), max(sizes) + 60, 9
     codes = [rng.permutation(n).astype(np.int32) % size for size in sizes]
     w = rng.integers(1, 99, n) / 8 if weighted else np.ones(n)
     totals = [np.bincount(own, w) for own in codes]
-    dummies = Dummies(codes, DD(w) if weighted else None, list(map(DD, totals)), compiled)
+    dummies = Dummies(codes, DD(w) if weighted else None, list(map(DD, totals)), True)
     sums, rest = rng.normal(size=(sizes[0], width)), rng.normal(size=(sum(sizes[1:]), width))
     places = [own + start for own, start in zip(codes[1:], dummies.starts, strict=False)]
     rows, weights = sum(fractions(rest)[at] for at in places), fractions(w)[:, None]

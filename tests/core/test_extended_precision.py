@@ -7,8 +7,8 @@ from exact import fractions
 from hypothesis import given
 from hypothesis import strategies as st
 
-from betahat._core import elementary
-from betahat._core.columns import Columns, kernels
+from betahat._core import elementary, row_sums
+from betahat._core.columns import Columns
 from betahat._core.dd import DD
 
 seeds = st.integers(0, 2**32)
@@ -72,9 +72,8 @@ def test_elementary_functions_have_22_digits(name, reference):
     assert worst(getattr(elementary, name)(DD(x)), want, abs(want)) < 1e-22
 
 
-@pytest.mark.parametrize("compiled", [False, True])
 @pytest.mark.parametrize("rows", [1, 255, 700])
-def test_kernels_match_rational_arithmetic_for_any_type_and_stride(compiled, rows):
+def test_kernels_match_rational_arithmetic_for_any_type_and_stride(rows):
     rng = np.random.default_rng(rows)
     wide = rng.normal(50, 9, (rows, 3))
     wide[5::17, 1] = np.nan
@@ -87,13 +86,13 @@ def test_kernels_match_rational_arithmetic_for_any_type_and_stride(compiled, row
     exact = [value(v[used]) if isinstance(v, DD) else fractions(1.0 * v[used]) for v in values]
     z = np.array([fractions(np.ones(used.sum())), *(exact - fractions(shift)[:, None])])
     z *= fractions(scale[used])
-    backend, columns, size = kernels(compiled), Columns(values, skip, scale), 1e4 * rows
+    columns, size = Columns(values, skip, scale), 1e4 * rows
 
-    assert worst(backend.exact_products(columns, shift), z @ z.T, size) < 1e-30
+    assert worst(row_sums.exact_products(columns, shift), z @ z.T, size) < 1e-30
     assert (skip == ~used).all()
     by_code = np.array([z[:, codes[used] == code].sum(axis=1) for code in range(3)])
-    assert worst(backend.sums_by_code(columns, shift, codes, 3), by_code, size) < 1e-30
+    assert worst(row_sums.sums_by_code(columns, shift, codes, 3), by_code, size) < 1e-30
     matrix = random_dd(rng, 2, 10)
-    assert worst(backend.combine(columns, shift, matrix)[:, used], value(matrix) @ z, 1e3) < 1e-30
-    rough = backend.combine(columns, shift, matrix.hi)[:, used]
+    assert worst(row_sums.combine(columns, shift, matrix)[:, used], value(matrix) @ z, 1e3) < 1e-30
+    rough = row_sums.combine(columns, shift, matrix.hi)[:, used]
     np.testing.assert_allclose(rough, (value(matrix) @ z).astype(float), atol=1e-11)

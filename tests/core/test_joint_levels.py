@@ -5,14 +5,11 @@ import pytest
 from exact import assert_promise, exact_fit
 
 import betahat as bh
-from betahat._core.columns import kernels
 
 
-@pytest.mark.parametrize("compiled", [False, True])
 @pytest.mark.parametrize("weights", [None, "w"])
 @pytest.mark.parametrize("terms", ["a + big + b + c", "c + a * b", "b + x * a + c"])
-def test_they_match_exact_dummies(monkeypatch, terms, weights, compiled):
-    monkeypatch.setattr("betahat._design.rows.kernels", lambda _: kernels(compiled))
+def test_they_match_exact_dummies(terms, weights):
     rng, n = np.random.default_rng(0), 2400
     sizes = {"a": 3, "b": 2, "c": 4, "big": 9}
     data = {name: rng.choice(list("ABCDEFGHI"[:size]), n) for name, size in sizes.items()}

@@ -6,17 +6,10 @@ import pytest
 from exact import assert_promise, exact_fit
 
 import betahat as bh
-from betahat._core.columns import kernels
 
 ROWS, RESPONSES = 60, 130
 NAMES = [f"y{j}" for j in range(RESPONSES)]
 LEFT = " + ".join(NAMES)
-
-
-@pytest.fixture(autouse=True, params=[False, True], ids=["numpy", "numba"])
-def chosen(request, monkeypatch):
-    monkeypatch.setattr("betahat._design.rows.kernels", lambda _: kernels(request.param))
-    return kernels(request.param)
 
 
 @pytest.fixture
@@ -56,8 +49,7 @@ def test_one_tight_fit_among_them_keeps_the_promise(data):
         assert_promise(fit[j], exact_fit(X, Y[:, j]))
 
 
-def test_fewer_rows_than_responses_need_no_exact_products(data, chosen, monkeypatch):
-    monkeypatch.setattr(chosen, "exact_products", lambda *_: pytest.fail("summed exactly"))
+def test_fewer_rows_than_responses_keep_the_promise(data):
     fit = bh.ols_arrays(data.x, data[NAMES])
     assert_promise(fit[99], exact_fit(data[["x"]].to_numpy(), data[NAMES[99]].to_numpy()))
 

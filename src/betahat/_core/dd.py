@@ -38,10 +38,6 @@ def two_product(a: Any, b: Any) -> tuple[Any, Any]:
     return product, ((a1 * b1 - product) + a1 * b2 + a2 * b1) + a2 * b2
 
 
-# Until it has freed a block this large, glibc hands back the memory of temporaries as they go, and
-# the page faults nearly double the time of extended arithmetic. The block is never touched.
-np.empty(1 << 20)
-
 _CACHED = 1 << 14  # numbers; the temporaries of arithmetic on this many stay in cache
 
 
@@ -248,16 +244,6 @@ def matmul(a: DD, b: DD) -> DD:
             )
         )
     return result
-
-
-def gram(a: DD) -> DD:
-    """`a @ a.T` from one set of slices and one product, for rows of up to EXACT_TERMS numbers."""
-    rows, inner = a.shape
-    parts = slices(a).reshape(4 * rows, inner)
-    block = (parts @ parts.T).reshape(4, rows, 4, rows).transpose(0, 2, 1, 3)
-    rest = block[3].sum(axis=0) + block[:3, 3].sum(axis=0) + block[1, 2] + block[2, 1] + block[2, 2]
-    second = block[0, 2] + block[1, 1] + block[2, 0]
-    return from_levels((block[0, 0], block[0, 1] + block[1, 0], second, rest))
 
 
 def congruence(matrix: DD, symmetric: DD) -> DD:

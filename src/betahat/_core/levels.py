@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from betahat._core.columns import Codes, Columns, Kernels, Mask
 from betahat._core.dd import DD, Floats
 from betahat._core.moments import Moments, add_outer
+from betahat._core.row_sums import sums_by_code
 
 INDICATOR = -1  # the multiplier of a plain indicator
 _DENSE_CELLS = 4096  # up to here, empty cells cost less than finding them
@@ -136,9 +137,7 @@ class LevelSums(NamedTuple):
             yield cross - (totals.T / weights) @ totals
 
 
-def _margins(
-    kernels: Kernels, columns: Columns, shift: Floats, blocks: Sequence[Block]
-) -> dict[tuple[int, ...], DD]:
+def _margins(columns: Columns, shift: Floats, blocks: Sequence[Block]) -> dict[tuple[int, ...], DD]:
     """The sums by cell of the smallest blocks, and the weights of their pairs, from one pass."""
     order = sorted(range(len(blocks)), key=lambda number: len(blocks[number].cells))
     most = min(_DENSE_CELLS, len(columns.skip) // 32, _JOINT_SUMS // (len(shift) + 1))
@@ -148,7 +147,7 @@ def _margins(
         return {}
     sizes = [len(blocks[number].cells) for number in chosen]
     codes, _ = combine_codes([blocks[number].codes for number in chosen], sizes, columns.skip)
-    table = kernels.sums_by_code(columns, shift, codes, prod(sizes))
+    table = sums_by_code(columns, shift, codes, prod(sizes))
     places = np.arange(prod(sizes)).reshape(sizes)
 
     def margin(sums: DD, *axes: int) -> DD:
@@ -179,13 +178,13 @@ def level_sums(
             return table[:, 0]
         return table[:, multiplier + 1] + table[:, 0] * shift[multiplier]
 
-    margins = _margins(kernels, weighted(INDICATOR), shift, blocks)
+    margins = _margins(weighted(INDICATOR), shift, blocks)
 
     def own_sums(number: int, multiplier: int) -> DD:
         if multiplier == INDICATOR and (number,) in margins:
             return margins[number,]
         block = blocks[number]
-        return kernels.sums_by_code(weighted(multiplier), shift, block.codes, len(block.cells))
+        return sums_by_code(weighted(multiplier), shift, block.codes, len(block.cells))
 
     keys: list[LevelKey] = []
     tables, pairs, products = [], [], []
@@ -214,7 +213,7 @@ def level_sums(
         values = [columns.values[multiplier] for multiplier in second.multipliers]
         for a in INDICATOR, *first.multipliers:
             unshifted = weighted(a)._replace(values=values), np.zeros(len(values))
-            table = kernels.sums_by_code(*unshifted, codes, len(cells[0]))
+            table = sums_by_code(*unshifted, codes, len(cells[0]))
             if a == INDICATOR:
                 used = np.flatnonzero(table.hi[:, 0])
             for slot, b in enumerate((INDICATOR, *second.multipliers)):

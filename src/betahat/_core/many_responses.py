@@ -12,7 +12,15 @@ from betahat._core.columns import Columns, Kernels
 from betahat._core.dd import DD, Floats, bands, rounded
 from betahat._core.levels import Block
 from betahat._core.moments import Moments, bordered
-from betahat._core.summary import OutOfRangeError, Rounding, Summary, check_range, summarise
+from betahat._core.row_sums import combine, float64_moments
+from betahat._core.summary import (
+    OutOfRangeError,
+    Rounding,
+    Summary,
+    Tolerances,
+    check_range,
+    summarise,
+)
 
 _BATCH = 48  # responses, or as many as there are predictors, which each batch sums again
 
@@ -65,20 +73,22 @@ def summarise_apart(
     exact_values = rounding and cache(rounding.exact_values)
 
     def summed(batch: list[int], exact: bool) -> Summary | None:
-        own, blur = columns._replace(values=[columns.values[j] for j in batch]), None
+        own, own_rounding = columns._replace(values=[columns.values[j] for j in batch]), None
         if rounding and exact_values:
             relative, absolute = rounding.relative[batch], rounding.absolute[batch]
-            blur = Rounding(relative, absolute, lambda: [exact_values()[j] for j in batch])
+            own_rounding = Rounding(relative, absolute, lambda: [exact_values()[j] for j in batch])
         try:
             if exact:
-                return summarise(kernels, own, blocks, blur, exact=True)
-            rough, squares = kernels.rough_moments(own)
-            check_range(own, rough)
+                return summarise(kernels, own, blocks, own_rounding, exact=True)
+            moments, squares = float64_moments(own)
+            check_range(own, moments)
         except OutOfRangeError as error:
             raise OutOfRangeError(batch[error.args[0]]) from None
-        floor = kernels.SMALLEST_EIGENVALUE * squares
-        floor = floor + blur.noise(kernels, rough, squares) if blur else floor
-        return Summary(rough) if _each_exceeds(rough.cross.hi, floor, p) else None
+        tolerances = Tolerances.of(columns)
+        floor = tolerances.eigenvalue * squares
+        if own_rounding:
+            floor += own_rounding.floor(tolerances, moments, squares)
+        return Summary(moments) if _each_exceeds(moments.cross.hi, floor, p) else None
 
     exact = exact or bool(blocks)
     while True:
@@ -95,15 +105,15 @@ def summarise_apart(
 
 
 def combine_apart(kernels: Kernels, columns: Columns, shift: Floats, matrix: Any) -> Any:
-    """`Kernels.combine`, for outputs that each use few of the responses."""
+    """`combine`, for outputs that each use few of the responses."""
     runs, parts = bands(matrix.shape[0], 1, _BATCH), list[Any]()
     if len(runs) < 2:
-        return kernels.combine(columns, shift, matrix)
+        return combine(columns, shift, matrix)
     used = np.array([rounded(matrix)[run, 1:].any(axis=0) for run in runs])
     used[-1] |= ~used.any(axis=0)  # so that all the missing values are found
     for run, chosen in zip(runs, map(np.flatnonzero, used), strict=True):
         own = columns._replace(values=[columns.values[j] for j in chosen.tolist()])
-        parts.append(kernels.combine(own, shift[chosen], matrix[run][:, np.append(0, chosen + 1)]))
+        parts.append(combine(own, shift[chosen], matrix[run][:, np.append(0, chosen + 1)]))
     total: Any = DD.concatenate(parts) if isinstance(matrix, DD) else np.concatenate(parts)
     total[:, np.flatnonzero(columns.skip)] = 0.0
     return total

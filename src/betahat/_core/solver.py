@@ -75,8 +75,7 @@ def solve(cross: DD, predictors: int, noise: Noise, rows: float, exact: bool = F
         slopes, sse = _refined(unit, rounded(solved.whitener) / to_units, solved.effects * y_scale)
     else:
         noise = Noise(noise.squares * scale**2, noise.inputs)
-        solved = None if exact else _solve_without_redundant(unit, p, noise)
-        solved = solved or _solve_in_extended(unit, p, noise, exact)
+        solved = _solve_in_extended(unit, p, noise, exact)
         slopes, sse, solved = solved.slopes, solved.sse, _in_units(solved, to_units, y_scale)
     is_resolved = sse > EXACT_FIT_SHARE * (1 + np.vecdot(slopes.hi.T, slopes.hi.T))
     return solved._replace(
@@ -98,17 +97,6 @@ def _in_units(solved: Solution, scale: Floats, y_scale: Floats) -> Solution:
     )
 
 
-def _invert_lower(matrix: Floats) -> Floats:
-    """Invert a lower-triangular matrix in place."""
-    half = len(matrix) // 2
-    if half < 32:
-        matrix[:] = np.linalg.inv(matrix.T).T  # upper-triangular, so never pivoted
-        return matrix
-    top, bottom = _invert_lower(matrix[:half, :half]), _invert_lower(matrix[half:, half:])
-    matrix[half:, :half] = -bottom @ matrix[half:, :half] @ top
-    return matrix
-
-
 def least_share(inflation: Floats | float, rows: Floats | float) -> Floats | float:
     """The share of a response that must stay unexplained for float64 alone to be enough."""
     return (1 + inflation) * (1 + rows / 1e4) / 500
@@ -118,7 +106,8 @@ def _solve_in_float64(cross: DD, p: int, noise: Noise, rows: float) -> Solution 
     """None if a predictor may have to go, or if one refinement would not restore the digits."""
     matrix = cross.hi
     try:
-        whitener = _invert_lower(np.linalg.cholesky(matrix[:p, :p]))
+        # LU never pivots an upper triangle, so this inverse is plain back-substitution.
+        whitener = np.linalg.inv(np.linalg.cholesky(matrix[:p, :p]).T).T
     except np.linalg.LinAlgError:
         return None
     squares, sensitivity = matrix.diagonal(), np.vecdot(whitener.T, whitener.T)
@@ -135,55 +124,20 @@ def _solve_in_float64(cross: DD, p: int, noise: Noise, rows: float) -> Solution 
     return Solution(np.ones(p, bool), slopes, whitener, effects, sse, (), is_enough)
 
 
-def _refined(
-    unit: DD, whitener: Floats, effects: Floats, allowed: NDArray[np.bool_] | bool = True
-) -> tuple[DD, Floats]:
-    """The slopes and SSE after one step against the moments' full precision.
+def _refined(unit: DD, whitener: Floats, effects: Floats) -> tuple[DD, Floats]:
+    """The slopes and SSE after one step of iterative refinement against the full moments.
 
-    `allowed` (p x m) may limit each response to some leading predictors.
+    With b the float64 slopes and g = X'y - X'X b, the step is W'W g, and the SSE after it is
+    y'y - y'X b - b'g - |W g|².
     """
-    p, rough = len(whitener), whitener.T @ (effects * allowed)
-    is_few = rough.shape[1] <= 64  # then one product is quicker, though most of it is unused
-    fitted = unit[: None if is_few else p, :p] @ rough
-    explained = fitted[p:].diagonal() if is_few else (unit[:p, p:] * rough).sum()
+    p, slopes = len(whitener), whitener.T @ effects
+    is_few = slopes.shape[1] <= 64  # Then one product is quicker, though most of it is unused.
+    fitted = unit[: None if is_few else p, :p] @ slopes
+    explained = fitted[p:].diagonal() if is_few else (unit[:p, p:] * slopes).sum()
     gap, rest = (unit[:p, p:] - fitted[:p]).hi, (unit[p:, p:].diagonal() - explained).hi
-    step = whitener @ gap * allowed
-    sse = rest - np.vecdot(rough.T, gap.T) - np.vecdot(step.T, step.T)
-    return DD(*two_sum(rough, whitener.T @ step)), sse
-
-
-def _solve_without_redundant(unit: DD, p: int, noise: Noise) -> Solution | None:
-    """None unless some predictors plainly go, and float64 suits the others.
-
-    The suspects become further responses, so that refinement measures what is left of them.
-    """
-    try:  # the ridge carries the factorisation past pivots of 0
-        factor = np.linalg.cholesky(unit.hi[:p, :p] + 1e-11 * np.eye(p))
-    except np.linalg.LinAlgError:
-        return None
-    kept = (factor.diagonal() > 1e-3) & (unit.hi.diagonal()[:p] > noise.squares[:p])
-    order = np.concatenate([(~kept).argsort(kind="stable"), np.arange(p, len(unit.hi))])
-    if not 0 < (rank := int(np.count_nonzero(kept))) < p:
-        return None
-    moved, free = (
-        DD(*(part.take(order, 0).take(order, 1) for part in (unit.hi, unit.lo))),
-        order[:rank],
-    )
-    solved = _solve_in_float64(moved, rank, Noise(noise.squares[order], ()), 0)
-    if solved is None:
-        return None
-    inverse = rounded(solved.whitener)
-    found, left = _refined(moved, inverse, solved.effects, free[:, None] < order[rank:])
-    slopes, dependencies = DD.zeros(p, len(left)), []
-    slopes[free] = found
-    for k, j in enumerate(order[rank:p].tolist()):
-        dependency = _dependency(unit.hi, p, noise, np.append(-slopes.hi[:j, k], 1.0), left[k])
-        if dependency is None:
-            return None
-        dependencies.append(dependency)
-    whitener, effects, own = np.zeros((p, p)), np.zeros((p, len(order) - p)), slice(p - rank, None)
-    whitener[free[:, None], free], effects[free] = inverse, solved.effects[:, own]
-    return Solution(kept, slopes[:, own], whitener, effects, left[own], tuple(dependencies))
+    step = whitener @ gap
+    sse = rest - np.vecdot(slopes.T, gap.T) - np.vecdot(step.T, step.T)
+    return DD(*two_sum(slopes, whitener.T @ step)), sse
 
 
 def _eliminate(work: DD, pivots: DD, start: int, stop: int, settle: Callable[[int], bool]) -> None:

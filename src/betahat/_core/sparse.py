@@ -1,19 +1,20 @@
-"""Least squares by iteration on the rows of a sparse matrix that is too wide for its moments."""
+"""Sparse matrices: their moments, and LSQR for those that are too wide for moments."""
 
 from collections.abc import Callable, Iterable
 from functools import reduce
-from itertools import pairwise
-from math import hypot, sqrt
 from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat._core.dd import Floats
+from betahat._core.dd import DD, Floats, bands
+from betahat._core.moments import Moments
+from betahat._core.summary import LARGEST, SMALLEST
 from betahat._errors import BetahatError
+from betahat._kernels import kernels
 
 _EPSILON = np.finfo(np.float64).eps
-_LARGE = 1 << 17  # stored entries, from which Numba repays loading it
+_BAND_ENTRIES = 1 << 19  # the least number of stored entries that is worth a thread
 
 
 class _Trial(NamedTuple):
@@ -22,7 +23,7 @@ class _Trial(NamedTuple):
     condition: float
 
 
-def sparse_origin(X: Any) -> Floats:
+def _origin(X: Any) -> Floats:
     """A value to measure each column of a CSR matrix from, without filling any in.
 
     A column with a zero in it is not far from zero, by its own spread. A full one may be.
@@ -36,102 +37,78 @@ def sparse_origin(X: Any) -> Floats:
     return origin * (np.bincount(X.indices, minlength=p) == rows) if origin.any() else origin
 
 
-def runs_of_rows(X: Any, most: float) -> list[slice]:
-    """Runs of a CSR matrix's rows for the threads: 1, 2, 4 or 8, with about as many entries."""
-    count = 1 << min(3, int(most / 2).bit_length())
-    cuts = X.indptr.searchsorted((np.arange(count) * X.nnz // count).astype(X.indptr.dtype))
-    return [slice(a, b) for a, b in pairwise([*cuts.tolist(), X.shape[0]])]
+def _is_moderate(values: Floats) -> bool:
+    """Whether the values are so far within the limits that weighting cannot take them beyond."""
+    sizes = np.abs(values)
+    return bool(((sizes < LARGEST**0.5) & ((sizes > SMALLEST**0.5) | (sizes == 0))).all())
+
+
+def sparse_moments(
+    X: Any, y: Floats, weights: Floats | None, parallel_map: Callable[..., Iterable[Any]]
+) -> Moments | None:
+    """The moments of the columns of X and then y; None if any value may have to be refused.
+
+    X is canonical CSR, and weights are positive.
+    """
+    from scipy.sparse import csr_array, hstack
+
+    weights = np.ones(len(y)) if weights is None else np.ascontiguousarray(weights, np.float64)
+    if not all(map(_is_moderate, (X.data.astype(np.float64, copy=False), y, weights))):
+        return None
+    # Only stored entries are shifted, so a response with a zero in it is measured from zero too.
+    shift = np.concatenate([[0.0], _origin(X), y[0] * y.all(axis=0)])
+    cells = len(shift) * (len(shift) + 1) // 2
+
+    def products(rows: slice) -> DD:
+        ones, sums = np.ones((len(y[rows]), 1)), np.zeros((cells, 2))
+        z = hstack([csr_array(ones), X[rows], csr_array(y[rows])], "csr", np.float64)
+        entries = z.indptr.astype(np.int64), z.indices.astype(np.int32, copy=False), z.data
+        kernels("sparse").exact_products(*entries, weights[rows], shift, sums)
+        return DD(*sums.T)
+
+    # Each band has a triangle of its own to add up, so it must have more entries than that.
+    runs = bands(len(y), X.nnz // len(y) + 1 + y.shape[1], max(_BAND_ENTRIES, 4 * cells))
+    triangle, index = reduce(add, parallel_map(products, runs)), np.arange(len(shift))
+    places = index.cumsum()[:, None] + index
+    return Moments.from_products(triangle[np.maximum(places, places.T)], shift[1:])
 
 
 class SparseProblem:
     """A CSR matrix whose columns are centred and weighted as they are used, so it stays sparse."""
 
-    def __init__(
-        self,
-        X: Any,
-        y: Floats,
-        weights: Floats | None,
-        intercept: bool,
-        parallel_map: Callable[..., Iterable[Any]] = map,
-    ) -> None:
+    def __init__(self, X: Any, y: Floats, weights: Floats | None, intercept: bool) -> None:
         """Weights are positive."""
-        # About a row first, or the rounding of the means would pass for one more dimension.
-        origin, X = sparse_origin(X) * intercept, X.astype(np.float64, copy=False)
+        # Measuring from a row first keeps the means' rounding from passing for a further dimension.
+        origin, X = _origin(X) * intercept, X.astype(np.float64, copy=False)
         if origin.any():
             X = type(X)((X.data - origin[X.indices], X.indices, X.indptr), X.shape)
-        self._X, self._map = X, parallel_map
-        self._roots = np.ones(len(y)) if weights is None else np.sqrt(weights)
-        self._runs = runs_of_rows(X, sqrt(X.nnz / max(_LARGE, 16 * X.shape[1])))
-        total = self._roots @ self._roots
-        sums, self._squares = self._column_sums()
-        self._offset = sums * (intercept / total)
+        weights = np.ones(len(y)) if weights is None else weights
+        self._X, self._roots, total = X, np.sqrt(weights), weights.sum()
+        self._offset, self._squares = weights @ X * (intercept / total), weights @ X.power(2)
         spread = self._squares - total * self._offset**2
         self._spread = np.where(spread > 100 * _EPSILON * self._squares, spread, 0)
         self.x_mean = origin + self._offset
         self.y_mean = np.average(y, axis=0, weights=weights) * intercept
         self._y = (y - self.y_mean).T * self._roots
 
-    def _arrays(self, rows: slice) -> tuple[Any, ...]:
-        X = self._X
-        return X.indptr[rows.start : rows.stop + 1], X.indices, X.data, self._roots[rows]
-
-    def _column_sums(self) -> Any:
-        """Each column's weighted sum, and sum of squares."""
-        if self._X.nnz < _LARGE:
-            return self._roots**2 @ self._X, self._roots**2 @ self._X.power(2)
-        from betahat._core.sparse_kernel import column_sums
-
-        def part(rows: slice) -> Floats:
-            out = np.zeros((self._X.shape[1], 2))
-            column_sums(*self._arrays(rows), out)
-            return out
-
-        return reduce(add, self._map(part, self._runs)).T
-
-    def _step(self, v: Floats, keep: float, u: Floats) -> tuple[Floats, float]:
-        """With A the centred, weighted columns: `u = A v + keep * u`, and then A'u and u'u."""
-        X, roots, mean = self._X, self._roots, self._offset @ v
-
-        def part(rows: slice) -> Floats:
-            out, own = np.zeros(len(v) + 2), u[rows]
-            if X.nnz < _LARGE:  # and so there is one run
-                own[:] = roots * (X @ v - mean) + keep * own
-                out[:-2] = X.T @ (roots * own)
-            else:
-                from betahat._core.sparse_kernel import there_and_back
-
-                there_and_back(*self._arrays(rows), v, mean, keep, own, out)
-            out[-2:] = roots[rows] @ own, own @ own
-            return out
-
-        sums = reduce(add, self._map(part, self._runs))
-        return sums[:-2] - self._offset * sums[-2], float(sums[-1])
-
     def _iterate(self, y: Floats, scale: Floats, steps: int, start: Floats | None = None) -> _Trial:
-        """LSQR (Paige and Saunders) on the columns times `scale`; u is never normalised."""
+        """LSQR (Paige and Saunders) on the centred, weighted columns times `scale`."""
+        from scipy.sparse.linalg import LinearOperator, lsqr
+
+        X, transposed, roots, offset = self._X, self._X.T, self._roots, self._offset
+        columns = LinearOperator(
+            X.shape,
+            matvec=lambda v: roots * (X @ (scale * v) - offset @ (scale * v)),
+            rmatvec=lambda u: scale * (transposed @ (roots * u) - offset * (roots @ u)),
+            dtype=np.float64,
+        )
         tolerance = 1e-15 if start is None else 1e-12
-        start, u, target = np.zeros(len(scale)) if start is None else start, y.copy(), sqrt(y @ y)
-        x, direction, v = (np.zeros(len(scale)) for _ in range(3))
-        back, squares = self._step(-start, 1.0, u)
-        beta = residual = sqrt(squares)
-        cosine, sine, rho, norm, inverse = -1.0, 0.0, 1.0, 0.0, 0.0  # the last two are squared
-        for _ in range(steps + 1):
-            v = back * scale / (beta or 1) - beta * v
-            alpha = sqrt(v @ v)
-            is_exact = residual <= tolerance * (target + sqrt(norm * (x @ x)))
-            if is_exact or alpha * abs(cosine) <= tolerance * sqrt(norm):
-                return _Trial(start + x * scale, True, sqrt(norm * inverse))
-            v /= alpha
-            direction = v - (sine * alpha / rho) * direction
-            back, squares = self._step(v * scale, -alpha / beta, u)
-            beta, diagonal = sqrt(squares), -cosine * alpha
-            rho = hypot(diagonal, beta)
-            cosine, sine = diagonal / rho, beta / rho
-            x += (cosine * residual / rho) * direction
-            residual *= sine
-            norm += alpha**2 + squares
-            inverse += float(direction @ direction) / rho**2
-        return _Trial(start + x * scale, False, sqrt(norm * inverse))
+        x0 = None if start is None else start / np.where(scale, scale, 1)
+        x, reason, *_, condition = lsqr(
+            columns, y, atol=tolerance, btol=tolerance, conlim=0, iter_lim=steps, x0=x0
+        )[:7]
+        # Reason 6 is a condition number beyond float64, and 7 is the limit on the steps.
+        return _Trial(x * scale, reason < 6, condition)
 
     def by_few_steps(self, steps: int) -> Floats | None:
         """The shortest slopes; None unless the columns are easy enough for 10 digits."""

@@ -12,11 +12,27 @@ from betahat._core.columns import Column, Columns, Kernels
 from betahat._core.dd import DD, Floats, rounded
 from betahat._core.levels import Block, LevelSums, level_sums
 from betahat._core.moments import Moments, exceeds
-from betahat._core.residualising import by_residuals
+from betahat._core.row_sums import exact_products, float64_moments
 
 # A slope is a ratio of such numbers, and its variance must stay within float64.
 LARGEST, SMALLEST = 1e70, 1e-70
-_LONG = 1 << 19  # numbers
+_LONG = 1 << 19  # the numbers in a chunk from which a sample of it is worth testing first
+
+
+class Tolerances(NamedTuple):
+    """What a chunk must meet for its float64 sums to be kept."""
+
+    eigenvalue: float  # the least that its correlation matrix may have
+    input_error: float  # the most rounding in a computed column, relative to its unexplained part
+
+    @staticmethod
+    def of(columns: Columns) -> Tolerances:
+        """A short chunk keeps 13 digits, as summing it again costs little.
+
+        A long one keeps 11: only each block's sums are rounded, and those errors average out.
+        """
+        is_short = len(columns.skip) * (len(columns.values) + 1) < 1 << 17
+        return Tolerances(5e-3, 1e-13) if is_short else Tolerances(2e-4, 3e-12)
 
 
 class OutOfRangeError(Exception):
@@ -51,13 +67,17 @@ class Rounding(NamedTuple):
     absolute: Floats
     exact_values: Callable[[], Sequence[Column]]
 
-    def noise(self, kernels: Kernels, rough: Moments, squares: Floats) -> Floats:
-        """The sums of squares below which a column's unexplained part needs its exact values."""
-        own = self.relative**2 * rough.squares() + self.absolute**2 * rough.weight.hi
-        return own / kernels.LARGEST_NOISE**2 + 1e-14 * squares
+    def floor(self, tolerances: Tolerances, moments: Moments, squares: Floats) -> Floats:
+        """The sums of squares below which a column's unexplained part needs its exact values.
+
+        The term in `squares` allows for the error of the float64 sums that are tested against it.
+        """
+        errors = self.relative**2 * moments.squares() + self.absolute**2 * moments.weight.hi
+        return errors / tolerances.input_error**2 + 1e-14 * squares
 
 
 def check_range(columns: Columns, moments: Moments) -> None:
+    """Refuse extreme magnitudes. The rows are searched only where a sum of squares is suspect."""
     weight = float(moments.weight.hi)
     low, high = weight * SMALLEST**2, weight * LARGEST**1.5
     for index, squares in enumerate(moments.squares().tolist()):
@@ -67,29 +87,27 @@ def check_range(columns: Columns, moments: Moments) -> None:
                 raise OutOfRangeError(index)
 
 
-def _first_sums(
-    kernels: Kernels, columns: Columns, needs_exact: bool, computed: bool
+def _first_moments(
+    columns: Columns, needs_exact: bool, computed: bool
 ) -> tuple[Moments, Floats, bool]:
-    """Moments, the squares that their errors are relative to, and whether they need no check.
+    """Moments, the squares that their errors are relative to, and whether they are exact.
 
-    A long chunk goes straight to better sums if plain ones would be in vain: when it
+    A long chunk goes straight to exact sums if float64 ones would be in vain: when it
     `needs_exact` ones, or when a sample fails the check. `computed` columns, such as powers, often
-    fail it, so shorter chunks of them are tried.
+    fail it, so shorter chunks of them are sampled.
     """
     size, width = len(columns.skip), len(columns.values)
     step = size // max(1024, 4 * width) | 1
     if size * width >= (_LONG if needs_exact or computed else 8 * _LONG) and step > 40:
-        pilot, squares = kernels.rough_moments(columns.every(step))
-        if needs_exact or not exceeds(pilot.cross.hi, kernels.SMALLEST_EIGENVALUE * squares):
-            moments = None if needs_exact else by_residuals(kernels, columns, pilot, squares, True)
-            if moments is not None:
-                return moments, moments.cross.hi.diagonal(), True
-            products = kernels.exact_products(columns, pilot.mean.hi)
+        sample, squares = float64_moments(columns.every(step))
+        if needs_exact or not exceeds(sample.cross.hi, Tolerances.of(columns).eigenvalue * squares):
+            products = exact_products(columns, sample.mean.hi)
             squares = products.hi.diagonal()[1:].copy()
-            moments = Moments.from_products(products, pilot.mean.hi)
-            if (squares <= 30 * moments.cross.hi.diagonal()).all():  # else the shift was far off
+            moments = Moments.from_products(products, sample.mean.hi)
+            # Centring cancels digits if the sample's mean was far from that of all the rows.
+            if (squares <= 30 * moments.cross.hi.diagonal()).all():
                 return moments, squares, True
-    return *kernels.rough_moments(columns), False
+    return *float64_moments(columns), False
 
 
 def summarise(
@@ -109,35 +127,35 @@ def summarise(
     cross-products that are left within its groups. `exact` forgoes float64 whatever the check says.
     """
     needs_exact = bool(blocks or sum_groups or exact)
-    rough, squares, is_sound = _first_sums(kernels, columns, needs_exact, rounding is not None)
-    if rough.weight.hi == 0:
-        return Summary(rough)
-    check_range(columns, rough)
-    shift, cross = rough.mean.hi, rough.cross.hi
-    noise = None if rounding is None else rounding.noise(kernels, rough, squares)
-    floor = kernels.SMALLEST_EIGENVALUE * squares
-    if not (needs_exact or is_sound) and exceeds(cross, floor if noise is None else floor + noise):
-        return Summary(rough)
+    first, squares, is_exact = _first_moments(columns, needs_exact, rounding is not None)
+    if first.weight.hi == 0:
+        return Summary(first)
+    check_range(columns, first)
+    shift, cross, tolerances = first.mean.hi, first.cross.hi, Tolerances.of(columns)
+    input_floor = None if rounding is None else rounding.floor(tolerances, first, squares)
+    floor = tolerances.eigenvalue * squares + (0 if input_floor is None else input_floor)
+    if not (needs_exact or is_exact) and exceeds(cross, floor):
+        return Summary(first)
 
     def by_level(columns: Columns) -> tuple[LevelSums | None, Iterable[Floats]]:
         levels = level_sums(kernels, columns, shift, blocks) if blocks else None
         within = (
             levels.within_blocks(cross) if levels else (),
-            sum_groups(columns, rough) if sum_groups else (),
+            sum_groups(columns, first) if sum_groups else (),
         )
         return levels, chain(*within)
 
-    resolved = noise is None or (not exact and exceeds(cross, noise))
-    if resolved:
+    # The float64 values of computed columns suffice if their rounding is negligible, both overall
+    # and beside the variation that is left within levels.
+    values_suffice = input_floor is None or (not exact and exceeds(cross, input_floor))
+    if values_suffice:
         levels, within = by_level(columns)
-        resolved = noise is None or all(exceeds(rest, noise) for rest in within)
-    if rounding is not None and not resolved:
+        values_suffice = input_floor is None or all(exceeds(rest, input_floor) for rest in within)
+    if rounding is not None and not values_suffice:
         columns = columns._replace(values=rounding.exact_values())
         levels, _ = by_level(columns)
-        resolved = not any(isinstance(column, DD) for column in columns.values)
-    numeric = rough if is_sound and resolved else None
-    if numeric is None and resolved and not needs_exact:
-        numeric = by_residuals(kernels, columns, rough, squares)
-    if numeric is None:
-        numeric = Moments.from_products(kernels.exact_products(columns, shift), shift)
+        values_suffice = not any(isinstance(column, DD) for column in columns.values)
+    numeric = first
+    if not (is_exact and values_suffice):
+        numeric = Moments.from_products(exact_products(columns, shift), shift)
     return Summary(numeric, levels and levels.recentred(DD(shift), numeric.mean))

@@ -11,7 +11,7 @@ import numpy as np
 
 from betahat._core import variants
 from betahat._core.dd import Floats, bands
-from betahat._core.sparse import SparseProblem
+from betahat._core.sparse import SparseProblem, sparse_moments
 from betahat._core.summary import Summary
 from betahat._core.wide import Answer, Centred
 from betahat._design.design import Design, design_for
@@ -25,7 +25,7 @@ from betahat._inference.tallying import tally_source
 from betahat._sources.chunk import Chunk, ColumnType, Part, Request, Rows, Source, even_slices
 from betahat._sources.table import pandas_table
 
-_SMALL_CELLS = 1 << 16  # one chunk, for NumPy's kernels
+_SMALL_CELLS = 1 << 16  # so few are one chunk, and are not worth planning a pass for
 _DENSE_CELLS = 1 << 22  # the most of a sparse matrix that one chunk fills in
 _MOST_SPARSE_COLUMNS = 2000  # moments take memory as its square and time as its cube
 MOST_WIDE_COLUMNS = 300  # up to here, moments are cheap even if most columns are collinear
@@ -130,10 +130,8 @@ class Matrix(Source):
     def _sparse_tally(self) -> Tally | None:
         """None if the dense way is quicker, or if it may have values to refuse."""
         X, y, weights = self._weighed()
-        if not X.nnz < 0.3 * len(y) * X.shape[1]:
+        if not X.nnz < 0.2 * len(y) * X.shape[1]:
             return None
-        from betahat._core.sparse_kernel import sparse_moments
-
         if (moments := sparse_moments(X, y, weights, ordered_map)) is None:
             return None
         n, logs = len(y), 0.0 if weights is None else float(np.log(weights).sum())
@@ -173,7 +171,7 @@ class Matrix(Source):
         # For no longer than about half of what the moments would take.
         steps = min(300, 20 + p**3 // (20 * (self.X.nnz + self.rows)))
         with serial_blas():
-            problem = SparseProblem(*self._weighed(), self.layout.intercept, ordered_map)
+            problem = SparseProblem(*self._weighed(), self.layout.intercept)
             slopes = (
                 problem.by_iteration() if p > _MOST_SPARSE_COLUMNS else problem.by_few_steps(steps)
             )

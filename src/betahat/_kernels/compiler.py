@@ -1,6 +1,7 @@
 """Compile a module's kernels to an object file that needs nothing of Numba's to run."""
 
 import json
+import math
 import re
 import sys
 import zlib
@@ -17,8 +18,6 @@ from betahat._kernels.declare import KERNELS, helper
 from betahat._kernels.processor import target_machine
 
 _SCALARS = {int: "int64", float: "float64", bool: "bool"}
-# What compiled code may call: LLVM's intrinsics, which need at most the C library.
-_INTRINSIC = "llvm."
 # The arrays belong to the caller, so there are no references to count. Numba's counting does
 # nothing for such arrays, but its calls would keep loops from being optimised.
 _COUNTING = re.compile(r"^.*\bcall void @\"?NRT_(incref|decref)\b.*$", re.MULTILINE)
@@ -60,8 +59,13 @@ def _entry_point(function: Callable[..., None]) -> Any:
 
 
 def _undefined(module: Any) -> list[Any]:
-    symbols = [*module.functions, *module.global_variables]
-    return [s for s in symbols if s.is_declaration and not s.name.startswith(_INTRINSIC)]
+    """The symbols that a module needs beyond LLVM's intrinsics and C's mathematical functions."""
+    return [
+        symbol
+        for symbol in (*module.functions, *module.global_variables)
+        if symbol.is_declaration
+        and not (symbol.name.startswith("llvm.") or hasattr(math, symbol.name))
+    ]
 
 
 @helper
@@ -72,8 +76,8 @@ def _raises() -> None:
 def _stubs() -> Any:
     """Functions that do nothing, in place of those with which Numba reports an exception."""
     lines = []
-    for function in _entry_point(_raises).functions:
-        if function.is_declaration and not function.name.startswith(_INTRINSIC):
+    for function in _undefined(_entry_point(_raises)):
+        if function.is_function:
             result, *parameters = map(str, function.global_value_type.elements)
             value = "void" if result == "void" else f"{result} zeroinitializer"
             lines.append(

@@ -152,13 +152,12 @@ def total(_: Any, value: Any) -> Any:
     return types.float64(_vector), emit
 
 
-# A tile is the running products of some columns with as many others. It must fit the registers.
-LARGEST_TILE = 4 if LANES == 8 else 3
-
-
 @intrinsic
 def empty_tile(_: Any, columns: Any) -> Any:
-    """Its size is the length of a tuple, which Numba knows when it compiles."""
+    """A tile: the running products of some columns with as many others, held in registers.
+
+    Its side is the length of a tuple, which Numba knows when it compiles.
+    """
     tile = types.UniTuple(_vector, len(columns) ** 2)
     return tile(columns), lambda context, *_: context.get_constant_null(tile)
 

@@ -12,11 +12,12 @@ from functools import cached_property, partial
 import numpy as np
 
 from betahat._core.absorbing.dummies import Dummies
-from betahat._core.absorbing.graphs import components, loops
+from betahat._core.absorbing.graphs import approximate_inverse, components
 from betahat._core.dd import DD, Floats, rounded
 
 TOLERANCE = 1e-12  # of the error left in a column, relative to its spread
 MOST_ITERATIONS = 20_000
+_DIAGONAL_ITERATIONS = 60  # after so many, building the better preconditioner is the quicker way
 _WINDOW = 8  # the last steps' gains estimate the error that is left (Hestenes and Stiefel)
 
 Operator = Callable[[Floats], Floats]
@@ -40,9 +41,7 @@ class ReducedSystem:
         x, exact = np.zeros(wanted.shape), self._uneven
         iterate = partial(_iterate, x, wanted.copy(), allowed, exact)
         if not self.is_hard:
-            # The factorisation may need Numba, so small jobs give the diagonal longer.
-            hasty = dummies.compiled or exact
-            if iterate(self._times(dummies), self._by_diagonal, 60 if hasty else 1000, hasty):
+            if iterate(self._times(dummies), self._by_diagonal, _DIAGONAL_ITERATIONS, True):
                 return x
             self.is_hard = True
         if not iterate(self._times(self._movers), self._by_factors, MOST_ITERATIONS):
@@ -71,7 +70,7 @@ class ReducedSystem:
         """With the first factor's signs flipped, it and any other form a graph's Laplacian."""
         movers = self._movers
         assert movers.weights is not None
-        offset, graph = movers.sizes[0], loops(movers.compiled)
+        offset = movers.sizes[0]
         ends = movers.codes[0], movers.codes[factor] + offset
         # The rows that link nothing count too: their rounding is in the sums.
         masses = np.concatenate([np.zeros(offset), self._dummies.totals[factor].hi])
@@ -84,14 +83,14 @@ class ReducedSystem:
         rng = np.random.default_rng(0)  # one input must give one result
         order = np.argsort(degrees + rng.random(len(masses)))
         turns = np.argsort(order)
-        factored = graph.sparse_factor(
-            *ends, movers.weights.hi, turns, masses[order], rng.random(65_537)
+        invert = approximate_inverse(
+            turns[np.array(ends)], movers.weights.hi, masses[order], rng.random(65_537)
         )
 
         def solve(residual: Floats) -> Floats:
             x = np.zeros((len(turns), residual.shape[1]))
             x[turns[offset:]] = residual
-            graph.solve_factored(*factored, x)
+            invert(x)
             return x[turns[offset:]]
 
         return solve

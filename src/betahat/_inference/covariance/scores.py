@@ -10,8 +10,9 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from betahat._core.columns import Columns
 from betahat._core.dd import Floats, rounded
-from betahat._core.numpy_kernels import later_products
+from betahat._core.row_sums import float64_products
 from betahat._design.projection import Projection
 from betahat._design.rows import Rows
 from betahat._inference.estimate import Covariance
@@ -41,12 +42,12 @@ def weighted_by_each(coordinates: Floats, weights: Floats) -> Iterator[Floats]:
 
 
 def products(vectors: Floats) -> Floats:
-    """`vectors @ vectors.T`."""
-    sums = np.empty((len(vectors), len(vectors)))
-    if len(vectors):
-        sums[0, 1:], sums[1:, 1:] = later_products(vectors)
-        sums[0, 0], sums[1:, 0] = np.add.reduce(vectors[0] * vectors[0]), sums[0, 1:]
-    return sums
+    """`vectors @ vectors.T`, by blocks: in one long sum, roundings of repeated values pile up."""
+    columns = Columns(list(vectors), np.zeros(vectors.shape[1], bool))
+    sums = float64_products(columns, np.zeros(len(vectors))).hi[1:, 1:]
+    return (
+        sums + np.nan if columns.skip.any() else sums
+    )  # The kernel leaves out what is not finite.
 
 
 @dataclass(frozen=True)

@@ -1,33 +1,34 @@
-"""The kernels in Numba, for large jobs. `Kernels` documents them."""
+"""Sums and linear combinations of the rows z = scale * (1, x - shift).
+
+`_core/row_sums.py` allocates for these and says what each computes. Every kernel takes the table
+of the columns' addresses, the shift and the mask of rows to skip, as `packing.py` describes.
+Extended-precision arrays come as high and low parts.
+"""
 
 from typing import Any
 
 import numpy as np
 
-from betahat._core.columns import Codes, Columns
-from betahat._core.dd import DD, Floats, bands, rounded
-from betahat._core.moments import Moments
-from betahat._core.packing import (
-    BLOCK,
-    PITCH,
-    Layout,
-    aligned_zeros,
-    buffer,
-    pack,
-    pack_rounded,
-    upcoming,
+from betahat._kernels.declare import (
+    Codes1,
+    Floats1,
+    Floats2,
+    Floats3,
+    Ints1,
+    Ints3,
+    Mask1,
+    helper,
+    kernel,
 )
-from betahat._core.simd import (
+from betahat._kernels.packing import pack, pack_rounded, upcoming
+from betahat._kernels.simd import (
     LANES,
-    LARGEST_TILE,
     add_product,
     add_to_tile,
     dd_add,
     dd_multiply,
     empty_tile,
     fma,
-    helper,
-    kernel,
     load,
     prefetch,
     read_lanes,
@@ -37,10 +38,7 @@ from betahat._core.simd import (
     total,
     two_sum,
 )
-
-# Only a block's sums are rounded, and those errors average out, so 11 digits are left here.
-SMALLEST_EIGENVALUE = 2e-4
-LARGEST_NOISE = 3e-12
+from betahat._kernels.sizes import BLOCK, PITCH
 
 _PANEL = 12  # columns that stay in the first-level cache while the others stream past
 _GAINS = 1 << 20
@@ -57,23 +55,19 @@ def _next_gain(gain: float, entropy: float) -> float:
     return 1 + (mixed >> 40 & _GAINS - 1) / _GAINS
 
 
-@kernel
-def _rough_products(
+@helper
+def _tiled_products(
     table: Any, shift: Any, skip: Any, z: Any, high: Any, low: Any, shape: Any
 ) -> None:
-    """A tile has `len(shape)` rows. `high` and `low` hold each band of so many tile by tile.
-
-    As many bands are summed as they have room for, less a spare one.
-    """
+    """The side of a tile is the length of the tuple `shape`, which is known when compiling."""
     width, size, side = len(table), high.shape[1], len(shape)
-    height = min(width, len(high) - side)
-    spacing, gain = max(1, height // side**2), 1.0
+    spacing, gain = max(1, width // side**2), 1.0
     for start in range(0, len(skip), BLOCK):
         pack_rounded(table, shift, skip, start, z, gain)
         done, square, gain = 0, splat(gain * gain), _next_gain(gain, high[0, 1])
-        for first in range(0, height, _PANEL):
+        for first in range(0, width, _PANEL):
             for j in range(first, width, side):
-                for i in range(first, min(first + _PANEL, j + 1, height), side):
+                for i in range(first, min(first + _PANEL, j + 1), side):
                     # Fetching the next block between the sums hides the wait for memory.
                     column, done, tile = 1 + done // spacing * 2, done + 1, empty_tile(shape)
                     near, far = upcoming(table, column, start), upcoming(table, column + 1, start)
@@ -89,8 +83,23 @@ def _rough_products(
                         at += LANES
 
 
+@kernel
+def float64_products(
+    table: Ints3, shift: Floats1, skip: Mask1, z: Floats1, sums: Floats3, side: int
+) -> None:
+    """Sum each block of rows in float64, and add that to the double-doubles in `sums`.
+
+    The upper triangle is covered by square tiles whose side is 3 or 4. Each band of `side` rows
+    of `sums` holds its tiles one after another, and a spare band takes the last vector's overrun.
+    """
+    if side == 3:
+        _tiled_products(table, shift, skip, z, sums[0], sums[1], (0, 0, 0))
+    else:
+        _tiled_products(table, shift, skip, z, sums[0], sums[1], (0, 0, 0, 0))
+
+
 @helper
-def _bank(sums: Any, i: int, j: int, top: Any, rest: Any, anchor: Any) -> None:
+def _add_to_totals(sums: Any, i: int, j: int, top: Any, rest: Any, anchor: Any) -> None:
     """Add a block's product to three-part totals, whose own rounding is then negligible."""
     sums[0, i, j], carry = two_sum(sums[0, i, j], total(top - anchor))
     middle, first_error = two_sum(sums[1, i, j], carry)
@@ -101,7 +110,8 @@ def _bank(sums: Any, i: int, j: int, top: Any, rest: Any, anchor: Any) -> None:
 @helper
 def _exact_tile(high: Any, low: Any, norms: Any, i: int, j: int, sums: Any, ahead: int) -> None:
     # No partial sum exceeds the product of the norms (Cauchy-Schwarz), so sums that start at
-    # over twice that lie on a fixed grid, and what falls off it is caught exactly.
+    # over twice that are larger than any term. Each addition's rounding error is then exactly
+    # what a fused multiply-add recovers (the extraction of Rump, Ogita and Oishi).
     first, second = splat(2.01 * norms[i]), splat(2.01 * norms[i + 1])
     c00, c01 = first * splat(norms[j]), first * splat(norms[j + 1])
     c10, c11 = second * splat(norms[j]), second * splat(norms[j + 1])
@@ -126,16 +136,23 @@ def _exact_tile(high: Any, low: Any, norms: Any, i: int, j: int, sums: Any, ahea
         t01, r01 = add_product(t01, r01, a0, a0_low, b1, b1_low)
         t10, r10 = add_product(t10, r10, a1, a1_low, b0, b0_low)
         t11, r11 = add_product(t11, r11, a1, a1_low, b1, b1_low)
-    _bank(sums, i, j, t00, r00, c00)
-    _bank(sums, i, j + 1, t01, r01, c01)
-    _bank(sums, i + 1, j, t10, r10, c10)
-    _bank(sums, i + 1, j + 1, t11, r11, c11)
+    _add_to_totals(sums, i, j, t00, r00, c00)
+    _add_to_totals(sums, i, j + 1, t01, r01, c01)
+    _add_to_totals(sums, i + 1, j, t10, r10, c10)
+    _add_to_totals(sums, i + 1, j + 1, t11, r11, c11)
 
 
 @kernel
-def _exact_products(
-    table: Any, shift: Any, skip: Any, high: Any, low: Any, norms: Any, sums: Any
+def exact_products(
+    table: Ints3,
+    shift: Floats1,
+    skip: Mask1,
+    high: Floats1,
+    low: Floats1,
+    norms: Floats1,
+    sums: Floats3,
 ) -> None:
+    """`sums` has three parts, and a spare row and column, as tiles are 2 x 2."""
     width, spacing = len(table), max(1, len(table) // 8)
     for start in range(0, len(skip), BLOCK):
         pack(table, shift, skip, start, high, low)
@@ -152,8 +169,14 @@ def _exact_products(
 
 
 @kernel
-def _sums_by_code(
-    table: Any, shift: Any, skip: Any, high: Any, low: Any, codes: Any, sums: Any
+def sums_by_code(
+    table: Ints3,
+    shift: Floats1,
+    skip: Mask1,
+    high: Floats1,
+    low: Floats1,
+    codes: Codes1,
+    sums: Floats3,
 ) -> None:
     """`sums` is codes x (high, low) x columns, which are added as vectors if they fill them."""
     width, stride = sums.shape[2], PITCH * 8
@@ -187,9 +210,16 @@ def _sums_by_code(
 
 
 @kernel
-def _rough_combine(
-    table: Any, shift: Any, skip: Any, z: Any, ahead: Any, matrix: Any, out: Any
+def float64_combine(
+    table: Ints3,
+    shift: Floats1,
+    skip: Mask1,
+    z: Floats1,
+    ahead: Ints1,
+    matrix: Floats2,
+    out: Floats2,
 ) -> None:
+    """`out` has room for a whole number of blocks; `ahead` is for the addresses to prefetch."""
     for j in range(len(table)):
         ahead[j] = upcoming(table, max(j, 1), 0)
     for start in range(0, len(skip), BLOCK):
@@ -197,7 +227,8 @@ def _rough_combine(
         for k in range(len(out)):
             for row in range(0, BLOCK, 4 * LANES):
                 a = b = c = d = splat(0.0)
-                for j in range(len(table) - 1, -1, -1):  # a large constant is then rounded once
+                # The constant comes last, so that a large one causes a single rounding.
+                for j in range(len(table) - 1, -1, -1):
                     weight, at = splat(matrix[k, j]), j * PITCH + row
                     for line in range(0, 4 * LANES if k == 0 else 0, 16):
                         prefetch(ahead[j] + start * table[j, 0, 1] + 4 * (BLOCK + row + line))
@@ -212,8 +243,14 @@ def _rough_combine(
 
 
 @kernel
-def _exact_combine(
-    table: Any, shift: Any, skip: Any, high: Any, low: Any, matrix: Any, out: Any
+def exact_combine(
+    table: Ints3,
+    shift: Floats1,
+    skip: Mask1,
+    high: Floats1,
+    low: Floats1,
+    matrix: Floats3,
+    out: Floats3,
 ) -> None:
     """`matrix` and `out` hold their high parts and then their low parts."""
     for start in range(0, len(skip), BLOCK):
@@ -233,80 +270,17 @@ def _exact_combine(
                 store(out, out[0].size + at, a_low)
 
 
-def _typical_values(columns: Columns) -> Floats:
-    """The median of a few rows: near the mean despite outliers, and exact for a constant."""
-    if not columns.values or not len(columns.skip):
-        return np.zeros(len(columns.values))
-    step = max(1, len(columns.skip) // 15) | 1
-    sample = np.array([rounded(column)[step // 2 :: step] for column in columns.values], np.float64)
-    sample[~np.isfinite(sample) | columns.skip[step // 2 :: step]] = np.inf
-    sample.sort(axis=1)
-    median = sample[np.arange(len(sample)), (sample < np.inf).sum(axis=1) // 2]
-    return np.where(median < np.inf, median, 0.0)
-
-
 @kernel
-def _mirror(high: Any, low: Any, rest: Any, height: int, width: int) -> None:
-    """Make the upper triangle's parts into pairs, and copy them to the lower by tiles."""
-    for top in range(0, height, 16):
+def symmetrise(parts: Floats3, width: int) -> None:
+    """Turn the upper triangle's two or three parts into double-doubles, and mirror it.
+
+    The copy goes by squares of 16, so that its strided writes stay in cache.
+    """
+    high, low = parts[0], parts[1]
+    for top in range(0, width, 16):
         for left in range(top, width, 16):
-            for i in range(top, min(top + 16, height)):
+            for i in range(top, min(top + 16, width)):
                 for j in range(max(left, i), min(left + 16, width)):
                     high[i, j], error = two_sum(high[i, j], low[i, j])
-                    low[i, j] = error + rest[i, j] if len(rest) else error
-                    if j < height:
-                        high[j, i], low[j, i] = high[i, j], low[i, j]
-
-
-def _symmetric(parts: Floats, height: int, width: int) -> DD:
-    _mirror(parts[0], parts[1], parts[2] if len(parts) > 2 else parts[0, :0], height, width)
-    return DD(*parts[:2, :height, :width])
-
-
-def leading_products(columns: Columns, shift: Floats, count: int) -> DD:
-    layout, width = Layout(columns), len(shift) + 1
-    side = LARGEST_TILE if width > 24 else 3  # larger tiles would mostly overhang
-    tiles = -(-width // side)
-    sums = aligned_zeros(2, (-(-count // side) + 1) * side, tiles * side)  # a vector may run over
-    _rough_products(layout.table, shift, columns.skip, buffer(tiles * side), *sums, (0,) * side)
-    by_tile, by_row = sums.reshape(-1, tiles, side, side), sums.reshape(-1, side, tiles, side)
-    for band in bands(len(by_row), width):
-        by_row[band] = by_tile[band].swapaxes(1, 2)
-    return _symmetric(sums, count, width)
-
-
-def rough_moments(columns: Columns) -> tuple[Moments, Floats]:
-    shift = _typical_values(columns)
-    products = leading_products(columns, shift, len(shift) + 1)
-    squares = products.hi.diagonal()[1:].copy()
-    return Moments.from_products(products, shift), squares
-
-
-def exact_products(columns: Columns, shift: Floats) -> DD:
-    layout, width = Layout(columns), len(shift) + 1
-    sums = np.zeros((3, width + 1, width + 1))
-    room = buffer(width + 1), buffer(width + 1), np.zeros(width + 1)
-    _exact_products(layout.table, shift, columns.skip, *room, sums)
-    return _symmetric(sums, width, width)
-
-
-def sums_by_code(columns: Columns, shift: Floats, codes: Codes, count: int) -> DD:
-    layout, width = Layout(columns), len(shift) + 1
-    padded = width if width < 4 else -(-width // LANES) * LANES
-    sums = aligned_zeros(count, 2, padded)
-    codes = np.require(codes, np.int32, ["C", "W"])  # one array type, so one compilation
-    _sums_by_code(layout.table, shift, columns.skip, buffer(padded), buffer(padded), codes, sums)
-    return DD(sums[:, 0, :width].copy(), sums[:, 1, :width].copy())
-
-
-def combine(columns: Columns, shift: Floats, matrix: Floats | DD) -> Floats | DD:
-    layout, width, rows = Layout(columns), len(shift) + 1, len(columns.skip)
-    given = layout.table, shift, columns.skip, buffer(width)
-    shape = matrix.shape[0], -(-rows // BLOCK) * BLOCK
-    if isinstance(matrix, DD):
-        out = np.empty((2, *shape))
-        _exact_combine(*given, buffer(width), np.array([matrix.hi, matrix.lo], order="C"), out)
-        return DD(*out[:, :, :rows])
-    out = np.empty(shape)
-    _rough_combine(*given, np.empty(width, np.int64), np.array(matrix, order="C"), out)
-    return out[:, :rows]
+                    low[i, j] = error + parts[2, i, j] if len(parts) > 2 else error
+                    high[j, i], low[j, i] = high[i, j], low[i, j]
