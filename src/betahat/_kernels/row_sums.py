@@ -108,7 +108,9 @@ def _add_to_totals(sums: Any, i: int, j: int, top: Any, rest: Any, anchor: Any) 
 
 
 @helper
-def _exact_tile(high: Any, low: Any, norms: Any, i: int, j: int, sums: Any, ahead: int) -> None:
+def _exact_tile(
+    high: Any, low: Any, norms: Any, i: int, j: int, rows: Any, sums: Any, ahead: int
+) -> None:
     # No partial sum exceeds the product of the norms (Cauchy-Schwarz), so sums that start at
     # over twice that are larger than any term. Each addition's rounding error is then exactly
     # what a fused multiply-add recovers (the extraction of Rump, Ogita and Oishi).
@@ -117,7 +119,7 @@ def _exact_tile(high: Any, low: Any, norms: Any, i: int, j: int, sums: Any, ahea
     c10, c11 = second * splat(norms[j]), second * splat(norms[j + 1])
     t00, t01, t10, t11 = c00, c01, c10, c11
     r00 = r01 = r10 = r11 = splat(0.0)
-    for row in range(0, BLOCK, LANES):
+    for row in range(rows[0], rows[1], LANES):
         prefetch(ahead + 4 * (BLOCK + row))
         a, b = i * PITCH + row, j * PITCH + row
         a0, a0_low, a1, a1_low = (
@@ -152,20 +154,27 @@ def exact_products(
     norms: Floats1,
     sums: Floats3,
 ) -> None:
-    """`sums` has three parts, and a spare row and column, as tiles are 2 x 2."""
-    width, spacing = len(table), max(1, len(table) // 8)
+    """`sums` has three parts, and a spare row and column, as tiles are 2 x 2.
+
+    Each term's error is about 2**-106 of the sum of its run of rows. Over many runs those errors
+    average out, so a short chunk is cut into at least eight runs, and a long one into blocks.
+    """
+    width, spacing, run = len(table), max(1, len(table) // 8), BLOCK
+    while run > LANES and 8 * run > len(skip):
+        run //= 2
     for start in range(0, len(skip), BLOCK):
         pack(table, shift, skip, start, high, low)
-        for j in range(width):
-            squares = splat(0.0)
-            for at in range(j * PITCH, j * PITCH + BLOCK, LANES):
-                squares = fma(load(high, at), load(high, at), squares)
-            norms[j] = np.sqrt(total(squares))
-        tile = 0
-        for i in range(0, width, 2):
-            for j in range(i, width, 2):
-                ahead, tile = upcoming(table, 1 + tile // spacing, start), tile + 1
-                _exact_tile(high, low, norms, i, j, sums, ahead)
+        for first in range(0, min(BLOCK, len(skip) - start), run):
+            for j in range(width):
+                squares = splat(0.0)
+                for at in range(j * PITCH + first, j * PITCH + first + run, LANES):
+                    squares = fma(load(high, at), load(high, at), squares)
+                norms[j] = np.sqrt(total(squares))
+            tile = 0
+            for i in range(0, width, 2):
+                for j in range(i, width, 2):
+                    ahead, tile = upcoming(table, 1 + tile // spacing, start), tile + 1
+                    _exact_tile(high, low, norms, i, j, (first, first + run), sums, ahead)
 
 
 @kernel
