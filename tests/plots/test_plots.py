@@ -259,7 +259,7 @@ def test_a_picture_is_not_saved_under_a_name_that_gives_no_format(tmp_path):
     [
         ("residual", {}, "Did you mean 'residuals'"),
         ("qq", {"colour": "red"}, "no option 'colour'"),
-        ("line", {}, "use 'observed' or 'added-variable'"),
+        ("line", {}, "use 'observed'"),
         ("steps", {}, "one predictor"),
         ("added-variable", {"terms": "Area"}, "Did you mean 'area'"),
         ("predictors", {"terms": []}, "name of a predictor"),
