@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -72,10 +71,15 @@ class Absorbed:
     within: DD  # cross-products of the predictors and responses
     means: tuple[DD, ...]  # by effect, levels x those columns; or, in a saved model, none
     saved_effects: tuple[DD, ...] = ()  # in their place: responses x levels
+    redundant: frozenset[int] = frozenset()  # the effects whose levels are unions of another's
 
     def df_outside(self, nested: Sequence[bool]) -> int:
         """The degrees of freedom that clustered errors count: not those nested in clusters."""
-        inside = (int(np.count_nonzero(e.counts)) - 1 for e in compress(self.effects, nested))
+        inside = (
+            int(np.count_nonzero(effect.counts)) - 1
+            for index, effect in enumerate(self.effects)
+            if nested[index] and index not in self.redundant
+        )
         return max(self.df - sum(inside), 1)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from betahat import _limits
 from betahat._errors import suggestion
-from betahat._formula.syntax import COMPARISONS, Node, point_at
+from betahat._formula.syntax import Node, point_at
 
 ELEMENTWISE = ("I", "log", "log2", "log10", "log1p", "exp", "sqrt", "abs", "sin", "cos", "tan")
 WHOLE_TERMS = ("C", "poly", "offset")
@@ -75,7 +75,7 @@ def checked(text: str, node: Node, whole_term: bool = True) -> Node:
             return replace(
                 node, value=function, args=(checked(text, node.args[0], False), *options)
             )
-    elif node.kind == "chain" and node.value[0] in COMPARISONS:
+    elif node.is_comparison:
         if len(node.args) == 2:
             sides = (arg if arg.kind == "text" else checked(text, arg, False) for arg in node.args)
             return replace(node, args=tuple(sides))

@@ -64,6 +64,20 @@ class Node:
     def bare(self) -> Node:
         return self.args[0].bare() if self.kind == "group" else self
 
+    @property
+    def spelling(self) -> str:
+        """The label, with any backticks that it needs in a formula."""
+        return quote(self.value) if self.kind == "name" else self.label
+
+    @property
+    def is_comparison(self) -> bool:
+        return self.kind == "chain" and self.value[0] in COMPARISONS
+
+    @property
+    def is_connective(self) -> bool:
+        """Whether it joins conditions with `&` or `|`."""
+        return self.kind == "chain" and self.value[0] in ("&", "|")
+
 
 def quote(column: str) -> str:
     """A column's name as a formula spells it."""

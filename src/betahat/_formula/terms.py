@@ -15,6 +15,7 @@ from betahat._formula.syntax import Node, parse_formula, point_at
 Term: TypeAlias = tuple[Node, ...]  # the variables that it multiplies
 _Terms: TypeAlias = dict[int, None]  # an ordered set; a term has a bit for each of its variables
 _MOST_STEPS = 100 * _limits.TERMS
+_NO_INSTRUMENTS = "What follows '|' is absorbed as fixed effects; it is not a list of instruments."
 
 
 class Formula(NamedTuple):
@@ -25,12 +26,15 @@ class Formula(NamedTuple):
     offsets: tuple[Node, ...]
     absorbed: tuple[Term, ...]  # after the bar
     dot: tuple[str, ...]  # what `.` stood for
-    lost_offset: Node | None = None  # one that is subtracted, and so has no effect
+    # The position and description of each part that cannot mean what it appears to.
+    mistakes: tuple[tuple[int, str], ...] = ()
+    # Each place where a variable is written that has terms nested in it, as `a` has in `a / x`.
+    outer: tuple[Node, ...] = ()
 
     def for_new_fit(self) -> Formula:
         """Refuse what only a saved model may have."""
-        if node := self.lost_offset:
-            raise point_at(self.text, node.start, "To subtract an offset, write + offset(-x).")
+        if self.mistakes:
+            raise point_at(self.text, *self.mistakes[0])
         return self
 
 
@@ -39,7 +43,9 @@ class _Algebra:
         self.text, self.dot = text, dot
         self.variables: dict[Node, int] = {}
         self.intercept, self.steps = True, 0
-        self.lost_offset: Node | None = None
+        self.mistakes: list[tuple[int, str]] = []
+        self.written: list[Node] = []  # every occurrence of a variable in the text
+        self.outer = 0  # a bit for each variable on the left of a `/`
 
     def variable(self, node: Node) -> int:
         return 1 << self.variables.setdefault(node, len(self.variables))
@@ -96,25 +102,38 @@ class _Algebra:
         variable = checked(self.text, node)
         if not variable.columns():
             raise point_at(self.text, node.start, "This term uses no column.")
+        self.written.append(variable)
         return {self.variable(variable): None}
 
     def sum(self, node: Node, adding: bool) -> _Terms:
         result: _Terms = {}
-        for operator, operand in zip(("+", *node.value), node.args, strict=True):
+        has_dot = any(inner.kind == "dot" for inner in node.walk())
+        for index, operator in enumerate(("+", *node.value)):
+            operand = node.args[index]
             terms = self.terms(operand, adding == (operator == "+"))
             if operator == "+":
                 self.gather(node, terms, into=result)
-            elif _is_call(operand, "offset") and not terms.keys() <= result.keys():
-                self.lost_offset = operand
-            else:
-                for term in terms:
-                    result.pop(term, None)
+                continue
+            # `. - id` means what it says even if `.` has left that column out already.
+            is_excluded = has_dot and operand.kind == "name"
+            if terms and result.keys().isdisjoint(terms) and not is_excluded:
+                problem = _removes_nothing(node.args[index - 1], operand)
+                self.mistakes.append((operand.start, problem))
+            for term in terms:
+                result.pop(term, None)
         return result
 
     def operand(self, whole: Node, node: Node) -> _Terms:
         if node.bare().kind == "number":
             raise self.not_arithmetic(whole)
-        return self.terms(node)
+        terms, inner = self.terms(node), node.bare()
+        if _is_sum(inner) and any(arg.kind == "number" for arg in inner.args):
+            problem = (
+                f"In {inner.label}, the number only adds or removes the intercept. For arithmetic, "
+                f"write I({inner.label}); otherwise move the number out of the brackets."
+            )
+            self.mistakes.append((inner.start, problem))
+        return terms
 
     def product(self, node: Node) -> _Terms:
         left = self.operand(node, node.args[0])
@@ -124,6 +143,7 @@ class _Algebra:
                 raise self.not_arithmetic(node)
             if operator == "/":
                 outer = reduce(or_, left, 0)
+                self.outer |= outer
                 left = self.gather(node, (outer | term for term in right), into=left)
             else:
                 both = self.gather(node, (a | b for a in left for b in right))
@@ -143,6 +163,15 @@ class _Algebra:
     def finish(self, node: Node) -> list[Term]:
         masks, variables = sorted(self.terms(node), key=int.bit_count), list(self.variables)
         return [tuple(variables[bit] for bit in _bits(mask)) for mask in masks]
+
+
+def _removes_nothing(before: Node, removed: Node) -> str:
+    if _is_call(removed, "offset"):
+        return "To subtract an offset, write + offset(-x)."
+    return (
+        f"In a formula '-' removes a term, but there is no {removed.spelling} to remove here. "
+        f"To subtract, write I({before.spelling} - {removed.spelling})."
+    )
 
 
 def _is_sum(node: Node) -> bool:
@@ -171,6 +200,24 @@ def _responses(text: str, left: Node) -> tuple[Node, ...]:
     return tuple(dict.fromkeys(responses))
 
 
+def _column_of(node: Node) -> Node:
+    return node.args[0] if _is_call(node, "C") else node
+
+
+def _instruments(terms: Sequence[Term], absorbed: Sequence[Term]) -> Iterable[tuple[int, str]]:
+    """The predictors that are repeated after the bar, as R's `ivreg` lists its instruments."""
+    predictors, effects = (
+        [frozenset(map(_column_of, term)) for term in side] for side in (terms, absorbed)
+    )
+    for term, effect in zip(absorbed, effects, strict=True):
+        # In `treat * post | id + post`, post is a predictor only because `*` brings it along.
+        # Instruments for that interaction would have to be interactions too.
+        is_margin = any(effect < p for p in predictors) and not any(effect < e for e in effects)
+        if effect in predictors and not is_margin:
+            name = ":".join(node.spelling for node in term)
+            yield term[0].start, f"{name} is on both sides of '|'. {_NO_INSTRUMENTS} Write it once."
+
+
 @lru_cache(maxsize=64)
 def _sides(text: str) -> tuple[Node, Node, tuple[str, ...]]:
     left, right = parse_formula(text)
@@ -192,14 +239,19 @@ def expand(text: str, available: tuple[str, ...] = ()) -> Formula:
     """Expand a formula; `.` stands for the `available` columns, less responses and effects."""
     left, right, _ = _sides(text)
     responses, absorbed, taken = _responses(text, left), [], set(left.columns())
+    after_bar = _Algebra(text, ())
     if right.kind == "chain" and right.value == ("|",):
         right, effects = right.args
-        absorbed = _Algebra(text, ()).finish(effects)
+        absorbed = after_bar.finish(effects)
+        for node in effects.walk():
+            if node.kind == "dot":
+                after_bar.mistakes.append((node.start, f"{_NO_INSTRUMENTS} Name each column."))
         if not absorbed:
             raise point_at(text, effects.start, "Name the columns to absorb: y ~ x | firm + year.")
         for node in (node for term in absorbed for node in term):
-            if (node.args[0] if _is_call(node, "C") else node).kind != "name":
-                raise point_at(text, node.start, "Only columns can be absorbed, as in firm:year.")
+            if _column_of(node).kind != "name":
+                problem = f"Only columns can be absorbed, as in firm:year. {_NO_INSTRUMENTS}"
+                raise point_at(text, node.start, problem)
         taken.update(effects.columns())
     has_dot = any(node.kind == "dot" for node in right.walk())
     dot = tuple(name for name in available if name not in taken) if has_dot else ()
@@ -223,5 +275,6 @@ def expand(text: str, available: tuple[str, ...] = ()) -> Formula:
         tuple(offsets),
         tuple(absorbed),
         dot,
-        algebra.lost_offset,
+        (*algebra.mistakes, *after_bar.mistakes, *_instruments(terms, absorbed)),
+        tuple(node for node in algebra.written if algebra.variable(node) & algebra.outer),
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import accumulate, combinations
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -39,6 +39,7 @@ from betahat._design.tally import with_files
 from betahat._engines import fold
 from betahat._engines.threads import ordered_map, serial_blas
 from betahat._errors import BetahatError
+from betahat._inference.absorbed_rank import effects_rank
 from betahat._inference.model import Model, require_rows, solve_coded
 from betahat._sources.chunk import Source
 
@@ -97,27 +98,6 @@ def _total_squares(responses: Moments, weights: Floats, singletons: Floats) -> F
         )
         responses = responses.merge(Moments(-weight, mean, -cross))
     return responses.cross.hi.diagonal().clip(0)
-
-
-def _connections(
-    rows: HeldRows | None, counts: Sequence[NDArray[np.int64]], dropped: Mask
-) -> tuple[int, list[NDArray[np.int32]]]:
-    """The effects' degrees of freedom, and each later factor's components with the first.
-
-    One level of each component is redundant. That is exact for two factors; with more, each
-    factor is compared with each earlier one, which may miss a few and so errs on the safe side.
-    """
-    redundant, components = [0] * len(counts), []
-    for a, b in combinations(range(len(counts)), 2):
-        assert rows is not None
-        ends, sizes = (rows.codes[a], rows.codes[b]), (len(counts[a]), len(counts[b]))
-        roots = graphs.components(*ends, sizes)
-        if a == 0:
-            components.append(roots)
-        if len(counts) > 2 and dropped.any():  # a third factor's singleton may be the only link
-            roots = graphs.components(ends[0][~dropped], ends[1][~dropped], sizes)
-        redundant[b] = max(redundant[b], len(np.unique(roots[sizes[0] :][counts[b] > 0])))
-    return sum(int(np.count_nonzero(c)) for c in counts) - sum(redundant), components
 
 
 def _centred_sums(effect: EffectSums, coding: Coding, mean: DD) -> DD:
@@ -194,7 +174,7 @@ def _solve(design: Design, state: AbsorbedTally, compiled: bool) -> Model:
             "No rows are left: each is a singleton, alone in a level of the absorbed effects. "
             "Absorb only factors whose levels repeat."
         )
-    df, components = _connections(rows, counts, dropped)
+    df, components, redundant = effects_rank(rows.codes if rows else [], counts, dropped)
     uneven = _unevenness(rows, coding)
     if uneven.ratio * tally.rows * SMALLEST_SHARE > 1:
         tally = tally._replace(notes=(*tally.notes, _LIGHT_LINKS))
@@ -210,6 +190,7 @@ def _solve(design: Design, state: AbsorbedTally, compiled: bool) -> Model:
         _total_squares(moments.take(range(p, p + m)), weights, responses),
         within,
         tuple(means),
+        redundant=redundant,
     )
     model = solve_coded(design, tally, coding, moments, absorbed)
     return replace(model, exact=True) if cancels else model
