@@ -11,10 +11,9 @@ import numpy as np
 
 from betahat._core.columns import Mask
 from betahat._core.levels import INDICATOR
-from betahat._design.coding import Coding, Factor, contrast_pattern
+from betahat._design.coding import Coding, Factor, contrast_pattern, has_chosen_reference
 from betahat._design.design import Design, pieces
 from betahat._formula import Node
-from betahat._formula.functions import option
 
 
 class _Contrast(NamedTuple):
@@ -67,7 +66,7 @@ class Baselines:
         terms = [formula.terms[p.term] for p in predictors]
         margins = {margin(terms[j]) for j in np.flatnonzero(columns.any(axis=0))}
         relative = np.array([margin(term) in margins for term in [()] * formula.intercept + terms])
-        chosen = node.kind == "call" and option(node, "ref") is not None
+        chosen = has_chosen_reference(node)
         cells = np.array([[mine == level for level in factor.levels] for mine in own])
         return _Contrast(factor, cells, columns, relative, not (chosen or factor.sum_coded))
 

@@ -16,7 +16,7 @@ from betahat._core.dd import DD, Floats
 from betahat._core.levels import INDICATOR, LevelKey
 from betahat._core.moments import Moments
 from betahat._core.summary import Summary
-from betahat._design.design import Design, Piece, factor_input, pieces, too_many_columns
+from betahat._design.design import Design, Piece, Product, factor_input, pieces, too_many_columns
 from betahat._errors import BetahatError, suggestion
 from betahat._formula import Node, Term
 from betahat._formula.functions import option
@@ -140,6 +140,10 @@ def in_order(levels: set[str], declared: Sequence[str]) -> tuple[str, ...]:
     return (*first, *rest)
 
 
+def has_chosen_reference(factor: Node) -> bool:
+    return factor.kind == "call" and option(factor, "ref") is not None
+
+
 def _factor(design: Design, node: Node, seen: set[str], sum_coded: bool) -> Factor:
     inner = factor_input(node)
     levels = in_order(seen, design.types[inner.value].levels if inner.kind == "name" else ())
@@ -156,7 +160,7 @@ def _factor(design: Design, node: Node, seen: set[str], sum_coded: bool) -> Fact
 
 
 def contrast_pattern(design: Design, factors: Mapping[Node, Factor]) -> list[set[Node]]:
-    """For each term, the factors that get contrasts: those whose margin an earlier term holds."""
+    """For each term, the factors that get contrasts: those whose margin the model holds."""
     holding: dict[Node, set[int]] = {}
     pattern, lacks_constant = [], not design.formula.intercept
     for index, term in enumerate(design.formula.terms):
@@ -164,7 +168,7 @@ def contrast_pattern(design: Design, factors: Mapping[Node, Factor]) -> list[set
         for node in term:
             if node in factors:
                 margins = [holding.get(other, set()) for other in term if other != node]
-                if not margins or set.intersection(*margins):
+                if not margins or set.intersection(*margins) or (index, node) in design.spanned:
                     chosen.add(node)
         first = next((n for n in term if n in factors), None)
         if lacks_constant and first:
@@ -176,11 +180,20 @@ def contrast_pattern(design: Design, factors: Mapping[Node, Factor]) -> list[set
     return pattern
 
 
+def contrasted_booleans(design: Design) -> list[set[Node]]:
+    """For each interaction, the booleans that are contrasts, as the term without them is there."""
+    terms = {frozenset(term) for term in design.formula.terms}
+    return [
+        {node for node in term if design.is_boolean(node) and frozenset(term) - {node} in terms}
+        for term in design.formula.terms
+    ]
+
+
 def code(design: Design, summary: Summary, sum_contrasts: bool = False) -> Coding:
-    """The model's columns; `sum_contrasts` recodes every factor, as type 3 tests need."""
-    if summary.levels is None:
+    """The model's columns; `sum_contrasts` recodes factors and booleans for type 3 tests."""
+    if summary.levels is None and not sum_contrasts:
         return _code_numeric(design)
-    return _code(design, summary.levels.keys, sum_contrasts)
+    return _code(design, summary.levels.keys if summary.levels else (), sum_contrasts)
 
 
 def _code_numeric(design: Design) -> Coding:
@@ -205,12 +218,13 @@ def _code(design: Design, keys: tuple[LevelKey, ...], sum_contrasts: bool) -> Co
     width = len(design.numeric)
     place = {key: width + index for index, key in enumerate(keys)}
     predictors: list[Predictor] = []
+    centred = contrasted_booleans(design) if sum_contrasts else [set()] * len(pattern)
     for index, (term, contrasted) in enumerate(zip(design.formula.terms, pattern, strict=True)):
         choices = [factors[n].columns(n in contrasted) if n in factors else pieces(n) for n in term]
         if len(predictors) + prod(map(len, choices)) > _limits.COLUMNS:
             what = f"{term_label(term)} has {prod(map(len, choices)):,} columns"
             raise too_many_columns(what, "Leave it out, or absorb it after a '|'.")
-        predictors += _term_predictors(design, index, choices, place)
+        predictors += _term_predictors(design, index, choices, place, centred[index])
     if not predictors and not design.formula.intercept:
         raise BetahatError("The model has no intercept and no predictors: there is nothing to fit.")
     terms = tuple(map(term_label, design.formula.terms))
@@ -224,11 +238,22 @@ def _code(design: Design, keys: tuple[LevelKey, ...], sum_contrasts: bool) -> Co
     )
 
 
+def _multiplied_out(design: Design, numeric: Product, centred: set[Node]) -> dict[int, float]:
+    """The product with `b - 1/2` for each centred boolean `b`, as multiples of numeric columns."""
+    choices = [(piece, None) if piece.node in centred else (piece,) for piece in numeric]
+    products = (tuple(filter(None, chosen)) for chosen in product(*choices))
+    return {
+        design.products[rest] if rest else INDICATOR: (-0.5) ** (len(numeric) - len(rest))
+        for rest in products
+    }
+
+
 def _term_predictors(
     design: Design,
     index: int,
     choices: Sequence[Sequence[Piece] | Sequence[tuple[str, dict[str, float]]]],
     place: Mapping[LevelKey, int],
+    centred: set[Node],
 ) -> list[Predictor]:
     crossed = tuple(filter(design.is_factor, design.formula.terms[index]))
     block = next((i for i, s in enumerate(design.factor_sets) if s.factors == crossed), None)
@@ -238,13 +263,15 @@ def _term_predictors(
         numeric = tuple(choice for choice in chosen if isinstance(choice, Piece))
         contrasts: list[Any] = [choice for choice in chosen if not isinstance(choice, Piece)]
         multiplier = design.products[numeric] if numeric else INDICATOR
-        parts = {multiplier: 1.0}
+        parts = columns = _multiplied_out(design, numeric, centred)
         if block is not None:
-            parts = {}
-            for cell in product(*(values.items() for _, values in contrasts)):
-                key = LevelKey(block, multiplier, tuple(level for level, _ in cell))
+            parts, cells = {}, product(*(values.items() for _, values in contrasts))
+            for cell, (column, multiple) in product(cells, columns.items()):
+                key = LevelKey(block, column, tuple(level for level, _ in cell))
                 if key in place:
-                    parts[place[key]] = prod(sign for _, sign in cell)
+                    parts[place[key]] = multiple * prod(sign for _, sign in cell)
+        else:
+            parts.pop(INDICATOR, None)  # The intercept takes up a constant.
         name = ":".join(c.label if isinstance(c, Piece) else c[0] for c in chosen)
         inputs = design.inputs[multiplier] if numeric else frozenset()
         predictors.append(Predictor(name, index, parts, inputs, multiplier))

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from betahat import _limits
 from betahat._core.many_responses import are_many
+from betahat._design import dates
 from betahat._design.basis import Basis, is_learnt
 from betahat._errors import BetahatError, suggestion
 from betahat._formula import Formula, Node, Term, expand, mentioned
@@ -75,6 +76,8 @@ class Design:
     required: tuple[str, ...] = ()  # labels such as cluster ids, without which a row is dropped
     learnt: Mapping[Node, Basis] = field(default_factory=dict)
     options: CellOptions = CellOptions()  # noqa: RUF009
+    # Terms (by position) and their factors whose margin is not written, but spanned by the model.
+    spanned: frozenset[tuple[int, Node]] = frozenset()
 
     @property
     def precedent(self) -> Precedent:
@@ -86,6 +89,14 @@ class Design:
         if node.kind == "name":
             return self.types[node.value].kind == "text"
         return node.kind == "call" and node.value == "C"
+
+    def is_boolean(self, node: Node) -> bool:
+        """Whether this is true or false. Such a variable is coded as the number 1 or 0."""
+        if node.kind == "name":
+            return self.types[node.value].form == "boolean"
+        if node.kind == "group" or (node.kind, node.value) == ("call", "I"):
+            return self.is_boolean(node.args[0])
+        return node.is_comparison or node.is_connective or (node.kind, node.value) == ("unary", "!")
 
     def split(self, term: Term) -> tuple[tuple[Node, ...], list[Product]]:
         """A term's factors, and the products of its numeric variables."""
@@ -214,6 +225,18 @@ class Design:
         return needed.plus(labels=chain(*self.absorbed))
 
     @cached_property
+    def optional(self) -> dict[str, list[Node]]:
+        """The columns that a fitted row may lack, each with the conditions that read it."""
+        nodes = (*self.formula.responses, *self.variables, *self.formula.offsets)
+        return _only_in_conditions(
+            nodes, chain((self.weights, self.freq), self.required, *self.absorbed)
+        )
+
+    @cached_property
+    def optional_in_prediction(self) -> dict[str, list[Node]]:
+        return _only_in_conditions((*self.variables, *self.formula.offsets), chain(*self.absorbed))
+
+    @cached_property
     def _reads_views(self) -> bool:
         """Whether the kernels can take every column as it is stored."""
         is_computed = (name is None or self.types[name].kind == "time" for name in self.plain)
@@ -240,6 +263,23 @@ class Design:
         return source.rows * (len(self.numeric) + 1) >= (1 << 17 if source.in_memory else 1 << 22)
 
 
+def _only_in_conditions(
+    nodes: Iterable[Node], needed: Iterable[str | None]
+) -> dict[str, list[Node]]:
+    """The columns that are read only under `&` or `|`, where a missing value need not matter."""
+    conditions: dict[str, list[Node]] = {}
+    outside, pending = set(needed), list(nodes)
+    for node in pending:
+        if node.is_connective:
+            for name in node.columns():
+                conditions.setdefault(name, []).append(node)
+        elif node.kind == "name":
+            outside.add(node.value)
+        else:
+            pending += node.args
+    return {name: own for name, own in conditions.items() if name not in outside}
+
+
 def require_columns(source: Source, names: Iterable[str]) -> None:
     known = set(source.names)
     for name in names:
@@ -264,9 +304,35 @@ def bind(
     available = (
         tuple(n for n in without_index(source.names) if n not in excluded) if "." in text else ()
     )
-    used = dict.fromkeys(named + expand(text, available).for_new_fit().dot)
-    types = tuple((name, source.column_type(name)) for name in used)
-    return design_for(text, available, types, weights, freq, tuple(required), source.options)
+    formula = expand(text, available).for_new_fit()
+    types = {name: source.column_type(name) for name in dict.fromkeys(named + formula.dot)}
+    typed = Design(formula, types)
+    types |= checked_zones(typed, source)
+    text, pairs = _with_nesting_factors(typed), tuple(types.items())
+    return design_for(text, available, pairs, weights, freq, tuple(required), source.options)
+
+
+def checked_zones(design: Design, source: Source) -> dict[str, ColumnType]:
+    """Check the comparisons; give the types of the columns that meet a date, with exact zones."""
+    formula, zoned = design.formula, dict[str, ColumnType]()
+    tops = (*formula.responses, *design.variables, *formula.offsets)
+    for node in (node for top in tops if top.args for node in top.walk()):
+        if node.is_comparison and not design.compares_labels(node):
+            dates.require_comparable(node, design.types)
+            for name in set(dates.zone_columns(node, design.types)).difference(zoned):
+                zoned[name] = design.types[name]._replace(zone=source.zone(name))
+    return zoned
+
+
+def _with_nesting_factors(design: Design) -> str:
+    """The formula with `C(flag)/x` for `flag/x`, which asks for a slope in each of two groups."""
+    text = design.formula.text
+    for node in sorted(filter(design.is_boolean, design.formula.outer), key=lambda n: -n.start):
+        end = node.start + len(node.label)
+        if node.kind == "name" and text[node.start] == "`":
+            end += 2 + node.value.count("`")
+        text = f"{text[: node.start]}C({text[node.start : end]}){text[end:]}"
+    return text
 
 
 @lru_cache(maxsize=32)

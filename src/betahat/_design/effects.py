@@ -68,10 +68,11 @@ class Absorbed:
     singletons: int
     singleton_log_weights: float
     sst: Floats  # of each response, without the singletons
-    within: DD  # cross-products of the predictors and responses
+    within: DD  # cross-products of the predictors and responses, before any baselines are left out
     means: tuple[DD, ...]  # by effect, levels x those columns; or, in a saved model, none
     saved_effects: tuple[DD, ...] = ()  # in their place: responses x levels
     redundant: frozenset[int] = frozenset()  # the effects whose levels are unions of another's
+    omits_baselines: bool = True  # whether the effects count as margins; not in model format 1
 
     def df_outside(self, nested: Sequence[bool]) -> int:
         """The degrees of freedom that clustered errors count: not those nested in clusters."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -13,25 +13,23 @@ from numpy.typing import NDArray
 from betahat._core import elementary
 from betahat._core.columns import Column
 from betahat._core.dd import DD, rounded
+from betahat._design.dates import not_a_date, with_utc_dates
 from betahat._design.design import Design, Piece, Product, factor_input
 from betahat._design.ties import Ties
 from betahat._errors import BetahatError
 from betahat._formula import Node
 from betahat._formula.functions import option
-from betahat._formula.syntax import COMPARISONS
 from betahat._sources.chunk import Chunk, Labels
 from betahat._sources.columns import as_numbers, split_integers
 
 _ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
-_LOGIC: dict[str, Callable[[Any, Any], Any]] = {
+_COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "==": operator.eq,
     "!=": operator.ne,
     "<": operator.lt,
     "<=": operator.le,
     ">": operator.gt,
     ">=": operator.ge,
-    "&": np.logical_and,
-    "|": np.logical_or,
 }
 
 
@@ -65,14 +63,23 @@ def _finite_or(values: Any, others: Any) -> Any:
     return np.where(np.isfinite(values), values, others)
 
 
+def _compare(symbol: str, a: Any, b: Any) -> Any:
+    return np.where(np.isnan(a) | np.isnan(b), np.nan, _COMPARISONS[symbol](a, b))
+
+
+def _connect(symbol: str, a: Any, b: Any) -> Any:
+    """R's three-valued logic: one false side settles `&`, and one true side settles `|`."""
+    decisive = float(symbol == "|")
+    a, b = _compare("!=", a, 0.0), _compare("!=", b, 0.0)
+    # Otherwise each side is the other truth value or NaN, and the maximum passes on a NaN.
+    return np.where((a == decisive) | (b == decisive), decisive, np.maximum(a, b))
+
+
 def _days(text: str) -> DD:
     try:
         moment = np.datetime64(text)
     except ValueError:
-        raise BetahatError(
-            f"{text!r} is text: compare it with a text column by == or !=, "
-            "or write a date as '2024-01-31'."
-        ) from None
+        raise not_a_date(text) from None
     days, rest, *_ = as_numbers(np.array([moment]))
     return DD(days[0], np.float64(0) if rest is None else rest[0])
 
@@ -150,7 +157,7 @@ class Evaluator:
             case "group":
                 return self.value(node.args[0])
             case "unary" if node.value == "!":
-                return self._logic("==", self.rough.value(node.args[0]), 0.0)
+                return _compare("==", self.rough.value(node.args[0]), 0.0)
             case "unary":
                 return -self.value(node.args[0]) if node.value == "-" else self.value(node.args[0])
             case "power":
@@ -160,19 +167,21 @@ class Evaluator:
         if self.design.compares_labels(node):
             return self._same_labels(node)
         # Truth is judged in one way for both precisions, so that they split the rows alike.
-        evaluator = self if node.value[0] in _ARITHMETIC else self.rough
-        result, *operands = map(evaluator.value, node.args)
-        if node.value[0] in COMPARISONS:
-            result, operands[0] = self._comparable(node, result, operands[0])
-            if ties := evaluator._ties(node):
-                gap = ties.gap(*node.args[:2])  # which has no infinities
-                result, operands[0] = _finite_or(gap, result), _finite_or(0 * gap, operands[0])
+        if node.is_comparison:
+            return self.rough._comparison(with_utc_dates(node, self.design.types))
+        if node.is_connective:
+            return reduce(partial(_connect, node.value[0]), map(self.rough.value, node.args))
+        result, *operands = map(self.value, node.args)
         for symbol, operand in zip(node.value, operands, strict=True):
-            arithmetic = _ARITHMETIC.get(symbol)
-            result = (
-                arithmetic(result, operand) if arithmetic else self._logic(symbol, result, operand)
-            )
+            result = _ARITHMETIC[symbol](result, operand)
         return result
+
+    def _comparison(self, node: Node) -> Any:
+        left, right = self._comparable(node, *map(self.value, node.args))
+        if ties := self._ties(node):
+            gap = ties.gap(*node.args)  # which has no infinities
+            left, right = _finite_or(gap, left), _finite_or(0 * gap, right)
+        return _compare(node.value[0], left, right)
 
     def _ties(self, node: Node) -> Ties | None:
         """None if float64 holds all that the node is computed from."""
@@ -198,10 +207,6 @@ class Evaluator:
         kind: Any = {2.0**-24: np.float32, 2.0**-11: np.float16}.get(rounding, np.float64)
         return [side if np.ndim(side) else np.float64(kind(side)) for side in sides]
 
-    @staticmethod
-    def _logic(symbol: str, a: Any, b: Any) -> Any:
-        return np.where(np.isnan(a) | np.isnan(b), np.nan, _LOGIC[symbol](a, b))
-
     def _same_labels(self, node: Node) -> Any:
         ids: dict[str, int] = {}
 
@@ -212,7 +217,7 @@ class Evaluator:
             known = [ids.setdefault(name, len(ids)) for name in labels.names()]
             return np.array([*known, np.nan])[labels.codes]
 
-        return self._logic(node.value[0], *map(identify, node.args))
+        return _compare(node.value[0], *map(identify, node.args))
 
     def _power(self, base: Any, exponent: Any) -> Any:
         power = rounded(exponent)

@@ -49,16 +49,26 @@ class Rows:
         self.kernels: Kernels = kernels(large or chunk.size * (self.width + 1) >= 1 << 20)
         self.evaluator = Evaluator(design, chunk)
         self.skip = np.zeros(chunk.size, bool)
+        self.optional = design.optional if fitting else design.optional_in_prediction
         for name in self.request.labels:
-            self.skip |= chunk.labels[name].codes < 0
+            self.skip |= (
+                self._undecided(name) if name in self.optional else chunk.labels[name].codes < 0
+            )
         if not all(design.plain) or design.factor_sets:
             # A comparison or a power can hide that its input is missing or infinite.
             for name in set(self.request.numbers).difference(design.plain[: self.width]):
-                self.skip |= ~np.isfinite(chunk.numbers[name])
+                if name in self.optional:
+                    self.skip |= self._undecided(name) | np.isinf(chunk.numbers[name])
+                else:
+                    self.skip |= ~np.isfinite(chunk.numbers[name])
         self.effect_codes: dict[object, Codes] = {}
         self.singletons: Mask | None = None
         self.freq = self._weights(design.freq, whole=True)
         self.analytic = self._weights(design.weights)
+
+    def _undecided(self, name: str) -> Mask:
+        """The rows where some condition on an optional column is neither true nor false."""
+        return np.isnan([self.evaluator.value(node) for node in self.optional[name]]).any(axis=0)
 
     def _weights(self, name: str | None, whole: bool = False) -> Floats | None:
         if name is None or not self.fitting:
@@ -170,10 +180,11 @@ class Rows:
         return Sample(self.design, self.chunk)
 
     def gaps(self, rows: NDArray[np.intp]) -> dict[str, Mask]:
-        """For each column that is read, which of these rows lack a value."""
+        """For each column that is read, which of these rows lack a value that they need."""
         chunk, request = self.chunk, self.request
         gaps = {name: np.isnan(chunk.numbers[name][rows]) for name in request.numbers}
-        return gaps | {name: chunk.labels[name].codes[rows] < 0 for name in request.labels}
+        gaps |= {name: chunk.labels[name].codes[rows] < 0 for name in request.labels}
+        return gaps | {name: gaps[name] & self._undecided(name)[rows] for name in self.optional}
 
     @property
     def spellings(self) -> frozenset[tuple[str, str]]:

@@ -198,6 +198,7 @@ def _solve(design: Design, state: AbsorbedTally, compiled: bool) -> Model:
 
 def absorbed_model(design: Design, source: Source) -> Model:
     """One pass over the rows; several factors then iterate on the rows' levels alone."""
+    design = replace(design, spanned=frozenset())  # An earlier fit's margins may not hold here.
     request, large = design.sized(design.request, source), design.is_large(source)
     state = fold(
         source, request, partial(absorbed_chunk, design, large), partial(merge_absorbed, design)

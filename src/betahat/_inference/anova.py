@@ -10,12 +10,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from betahat._core.dd import DD
+from betahat._design.coding import contrasted_booleans
 from betahat._errors import BetahatError, listing
+from betahat._formula import Node
 from betahat._inference import distributions
 from betahat._inference.directions import whitened
 from betahat._inference.estimate import Estimate
 from betahat._inference.model import Model, solve_model
 from betahat._inference.restrictions import Restrictions, complement, effects_of, removal
+
+_LACKS_MARGINS = (
+    "This model changes with its contrasts, so it has no type 3 tests. "
+    "Add the lower-order terms of its interactions, or use type=2."
+)
 
 
 class _Line(NamedTuple):
@@ -75,13 +82,33 @@ def _rotation(model: Model, recoded: Model) -> DD:
     return rotation
 
 
+def _require_margins(model: Model, booleans: list[set[Node]]) -> None:
+    """Centring booleans in a term must bring in only terms that the model has."""
+    terms = model.design.formula.terms
+    centred_in = dict(zip(map(frozenset, terms), booleans, strict=True))
+    for term, own in centred_in.items():
+        for node in own:
+            if len(term) > 2 and not own - {node} <= centred_in[term - {node}]:
+                raise BetahatError(_LACKS_MARGINS)
+    if any(booleans) and not model.centred:
+        raise BetahatError(
+            "Without an intercept, type 3 tests of interactions need a column for each level. "
+            "Write each boolean as a factor, C(flag), or use type=2."
+        )
+
+
 def _sum_coded(model: Model) -> Model:
     """The model with sum contrasts, if its contrasts could change a type 3 test."""
     design = model.design
-    crossed = [len(t) > 1 and any(map(design.is_factor, t)) for t in design.formula.terms]
-    if not model.coding.contrasted or (model.centred and not any(crossed)):
+    booleans = contrasted_booleans(design)
+    crossed = [
+        bool(own) or (len(term) > 1 and any(map(design.is_factor, term)))
+        for term, own in zip(design.formula.terms, booleans, strict=True)
+    ]
+    if not (model.coding.contrasted or any(booleans)) or (model.centred and not any(crossed)):
         return model
-    model.require_explicit("Type 3 ANOVA of an interaction with a factor")
+    model.require_explicit("Type 3 ANOVA of an interaction with a factor or a boolean")
+    _require_margins(model, booleans)
     dropped = (model.coding.predictors[d.column] for d in model.solution.dependencies)
     if names := [predictor.name for predictor in dropped if crossed[predictor.term]]:
         raise BetahatError(
@@ -92,10 +119,7 @@ def _sum_coded(model: Model) -> Model:
     sse = model.solution.sse
     slack = 1e-8 * sse + 1e-20 * model.explained_scale
     if recoded.rank != model.rank or (abs(recoded.solution.sse - sse) > slack).any():
-        raise BetahatError(
-            "This model changes with its contrasts, so it has no type 3 tests. "
-            "Add the lower-order terms of its interactions, or use type=2."
-        )
+        raise BetahatError(_LACKS_MARGINS)
     return recoded
 
 

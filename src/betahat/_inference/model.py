@@ -13,13 +13,14 @@ from numpy.typing import NDArray
 from betahat._core.dd import DD, Floats, power_of_two, rounded
 from betahat._core.moments import Moments
 from betahat._core.solver import ROUNDINGS, SMALLEST_SHARE, Noise, Solution, solve
-from betahat._design.coding import Coding, code
+from betahat._design.coding import Coding, code, contrast_pattern, has_chosen_reference
 from betahat._design.design import Design
 from betahat._design.effects import Absorbed, Lookups
 from betahat._design.projection import Projection
 from betahat._design.tally import Tally
 from betahat._engines.threads import serial_blas
 from betahat._errors import BetahatError, count, listing
+from betahat._formula import Node
 from betahat._sources.chunk import FLOAT64_ROUNDING
 
 INTERCEPT = "Intercept"
@@ -271,15 +272,65 @@ def _rounding(design: Design, tally: Tally, coding: Coding) -> Floats:
 def solve_coded(
     design: Design, tally: Tally, coding: Coding, moments: Moments, absorbed: Absorbed | None = None
 ) -> Model:
+    model = _solve(design, tally, coding, moments, absorbed, absorbed.within if absorbed else None)
+    return with_baselines(model) if absorbed and absorbed.omits_baselines else model
+
+
+def _unspanned(model: Model) -> Iterator[tuple[int, Node]]:
+    """The terms that lost a column, and their factors whose reference level could go instead.
+
+    Without absorbed effects or a `ref=`, the last level goes, as in R.
+    """
+    design, coding = model.design, model.coding
+    pattern = contrast_pattern(design, coding.factors)
+    for index in sorted({coding.predictors[d.column].term for d in model.solution.dependencies}):
+        factors = [node for node in design.formula.terms[index] if node in coding.factors]
+        if model.absorbed or any(map(has_chosen_reference, factors)):
+            for node in sorted(factors, key=has_chosen_reference, reverse=True):
+                if node not in pattern[index] and not coding.factors[node].sum_coded:
+                    yield index, node
+
+
+def with_baselines(full: Model) -> Model:
+    """Leave out a factor's reference level wherever the rest of the model spans its margin.
+
+    In `C(t, ref=5):treat | id + t`, the columns add up to `treat`, which only the data show to be
+    constant within each id. So the test is that the model keeps its rank without those columns.
+    """
+    if not (full.solution.dependencies and full.coding.factors):
+        return full
+    model, absorbed = full, full.absorbed
+    place = {(p.term, p.name): j for j, p in enumerate(full.coding.predictors)}
+    for margin in _unspanned(full):
+        design = replace(model.design, spanned=model.design.spanned | {margin})
+        coding = code(design, full.tally.summary)
+        columns = [place[p.term, p.name] for p in coding.predictors]
+        columns += range(full.p, full.p + len(full.responses))
+        within = absorbed.within[np.ix_(columns, columns)] if absorbed else None
+        fewer = absorbed and replace(absorbed, means=tuple(m[:, columns] for m in absorbed.means))
+        trial = _solve(design, full.tally, coding, full.moments.take(columns), fewer, within)
+        if trial.rank == full.rank:
+            model = trial
+    return model
+
+
+def _solve(
+    design: Design,
+    tally: Tally,
+    coding: Coding,
+    moments: Moments,
+    absorbed: Absorbed | None,
+    within: DD | None,
+) -> Model:
     p, squares = len(coding.predictors), moments.squares()
     noise = Noise.of(_rounding(design, tally, coding), squares, coding.inputs)
     cross = moments.cross if design.formula.intercept else moments.about_zero()
     # A few steps of float32 can be real, so only float64's rounding makes a response constant.
     jitter = np.minimum(noise.squares[p:], (ROUNDINGS * FLOAT64_ROUNDING) ** 2 * squares[p:])
-    if absorbed:  # what is left is known only so far, relative to what there was
+    if within is not None:  # what is left is known only so far, relative to what there was
         floor = SMALLEST_SHARE * cross.hi.diagonal()
         noise, jitter = noise._replace(squares=noise.squares + floor), jitter + floor[p:]
-        cross = absorbed.within
+        cross = within
     flat = cross.hi.diagonal()[p:] <= jitter
     if np.count_nonzero(flat):
         cross, columns = cross.copy(), p + np.flatnonzero(flat)

@@ -8,7 +8,7 @@ from unicodedata import normalize
 import numpy as np
 
 from betahat._core.solver import Dependency
-from betahat._design.coding import Coding
+from betahat._design.coding import Coding, has_chosen_reference
 from betahat._design.design import Design
 from betahat._design.tally import Tally
 from betahat._errors import count, listing
@@ -79,6 +79,11 @@ def factor_notes(coding: Coding) -> Iterator[str]:
     for node, factor in coding.factors.items():
         if len(factor.levels) == 1 and node in coding.contrasted:
             yield f"Dropped {factor.name}: it has only one level, {factor.levels[0]!r}."
+        if has_chosen_reference(node) and node not in coding.contrasted:
+            yield (
+                f"ref= has no effect in {node.label}: every level has a column, as the model "
+                "has no lower-order term to compare them with."
+            )
         by_case = {_folded(level): level for level in factor.levels}
         if twins := [f"{a!r} and {b!r}" for a in factor.levels if (b := by_case[_folded(a)]) != a]:
             pairs = "; ".join(twins[:3])
