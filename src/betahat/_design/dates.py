@@ -95,10 +95,11 @@ def _in_utc(text: str, zone: str) -> str:
         return text  # Only a saved model can have another spelling, and that was read as UTC.
     try:
         local = np.datetime64(found["local"])
-        written = found["offset"] and datetime.fromisoformat(f"2000-01-01T00{found['offset']}")
+        offset = datetime.fromisoformat(f"2000-01-01T00{found['offset'] or ''}").utcoffset()
     except ValueError:
         raise not_a_date(text) from None
-    offset = written.utcoffset() if written else _offset(local, bool(found["time"]), zone)
+    if offset is None:
+        offset = _offset(local, bool(found["time"]), zone)
     return str(local - np.timedelta64(offset // timedelta(seconds=1), "s"))
 
 

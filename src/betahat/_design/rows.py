@@ -68,7 +68,7 @@ class Rows:
 
     def _undecided(self, name: str) -> Mask:
         """The rows where some condition on an optional column is neither true nor false."""
-        return np.isnan([self.evaluator.value(node) for node in self.optional[name]]).any(axis=0)
+        return np.isnan(sum(map(self.evaluator.value, self.optional[name])))
 
     def _weights(self, name: str | None, whole: bool = False) -> Floats | None:
         if name is None or not self.fitting:
