@@ -77,7 +77,7 @@ def test_codes_stay_apart_under_one_label_and_are_the_numbers(tmp_path):
     pyreadstat.write_dta(data, path := tmp_path / "a.dta", variable_value_labels=labels)
     assert (levels(path), numbers(path)) == (["10", "Salem", "Salem (2)"], [0, 1, 2])
     pyreadstat.write_dta(data, bare := tmp_path / "b.dta")
-    refused(lambda: levels([path, bare]), "a.dta", "b.dta", "Label them alike")
+    refused(lambda: levels([path, bare]), "a.dta", "b.dta", "Label all")
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,6 @@ def files(write):
 @pytest.mark.parametrize(
     ("term", "first", "second", "remedy"),
     [
-        ("C(g)", ["01/02/2020", "13/02/2020"], ["01/02/2020", "02/02/2020"], "date_format="),
         ("C(g)", ["T", "F"], ["T", "F", "GM"], "TRUE and FALSE"),
         ("C(g)", ["T"], ["T", "F"], "TRUE and FALSE"),
         ("g", ["$5.1", "$10.2"], ["5.1 €", "10.2 €"], "one unit"),
@@ -58,4 +57,7 @@ def test_levels_that_cannot_be_one_value_are_joined(files, first, second):
 
 def test_naming_the_form_of_dates_joins_them(files):
     paths = files(["01/02/2020", "13/02/2020"], ["01/02/2020", "02/02/2020"])
+    refused(lambda: bh.ols("y ~ C(g)", paths), "date_format=")
+    refused(lambda: bh.merge([bh.ols("y ~ C(g)", path) for path in paths]), "date_format=")
+    assert len(bh.ols("y ~ C(g)", paths[0]).update(paths[1]).names) == 3
     assert len(bh.grouped("y ~ x", bh.file(paths, date_format="%d/%m/%Y"), by="g")) == 3

@@ -189,7 +189,7 @@ def test_a_polynomial_is_not_extended_past_its_accuracy():
         ("price ~ area + age", {"freq": "f"}, {}, "only model 2 has the frequencies 'f'"),
         ("price ~ area + age", {"vcov": "HC1"}, {}, "different kinds of standard errors"),
         ("price ~ area + age", {}, {"age": "category"}, r"numbers in model 1 but text.*C\(age\)"),
-        ("price ~ area + age", {}, {"age": "datetime64[s]"}, "but dates or times in model 2"),
+        ("price ~ area + age", {}, {"age": "datetime64[s]"}, "but dates without a zone in model 2"),
     ],
 )
 def test_other_models_are_refused_with_the_reason(houses, formula, options, change, reason):
@@ -206,7 +206,7 @@ def test_unfit_arguments_are_refused(houses):
         (lambda: bh.merge([fit, houses]), "item 2 is of type DataFrame"),
         (lambda: bh.merge([fit, fit]), "count twice"),
         (lambda: fit.update(houses.drop(columns="age")), "no column 'age'"),
-        (lambda: fit.update(houses.astype({"age": "datetime64[s]"})), "held numbers"),
+        (lambda: fit.update(houses.astype({"age": "datetime64[s]"})), "holds bare numbers"),
         (lambda: fit.update(houses.assign(age="old")), "'old'"),
         (lambda: fit.update(bh.moments(houses[["price", "age"]])), "use merge"),
     ]:

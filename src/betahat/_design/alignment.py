@@ -13,10 +13,11 @@ from betahat._design.coding import term_label
 from betahat._design.design import Design
 from betahat._errors import listing
 from betahat._formula import quote
-from betahat._sources.chunk import ColumnType
+from betahat._sources.chunk import CellOptions, ColumnType
 from betahat._sources.stream import common_type
+from betahat._sources.style import MISSING
 
-KINDS = {"number": "numbers", "time": "dates or times", "text": "text"}
+_KINDS = {"number": "numbers", "time": "dates or times", "text": "text"}
 
 
 def _parts(design: Design) -> dict[object, str]:
@@ -46,26 +47,31 @@ def differences(a: Design, b: Design, titles: tuple[str, str]) -> Iterator[str]:
         kinds = [design.types[name].kind for design in (a, b) if name in design.types]
         if len(set(kinds)) < 2:
             continue
-        is_mixed = (name in numbers[0]) != (name in numbers[1])
-        if is_mixed or (name in numbers[0] and "time" in kinds):
-            remedy = f" (C({quote(name)}) makes it a factor in both)" * is_mixed
-            first, second = (KINDS[kind] for kind in kinds)
-            yield f"{name!r} holds {first} in {titles[0]} but {second} in {titles[1]}{remedy}"
+        if (name in numbers[0]) != (name in numbers[1]):
+            first, second = (_KINDS[kind] for kind in kinds)
+            remedy = f"C({quote(name)}) makes it a factor in both"
+            yield f"{name!r} holds {first} in {titles[0]} but {second} in {titles[1]} ({remedy})"
 
 
-def widened(design: Design, others: Sequence[Mapping[str, ColumnType]]) -> Design:
-    """The design with the coarsest rounding of each column, and all of its declared levels."""
-    others = [other for other in others if other != design.types]
-    if not others:
-        return design
+def widened(
+    design: Design, others: Sequence[Mapping[str, ColumnType]], options: Sequence[CellOptions]
+) -> Design:
+    """The design with what further rows add: coarser rounding, levels, units, missing values."""
     types = dict(design.types)
     for name, own in design.types.items():
         found = list(dict.fromkeys([own, *(other.get(name, own) for other in others)]))
-        if len({kind.levels for kind in found}) == 1:
-            types[name] = own._replace(rounding=max(kind.rounding for kind in found))
-        else:
-            types[name] = common_type(found) or own
-    return design if types == design.types else replace(design, types=types)
+        common = common_type(found) or own
+        is_one_order = len({kind.levels for kind in found}) == 1
+        types[name] = common._replace(levels=own.levels) if is_one_order else common
+    every = [design.options, *options]
+    lists = dict.fromkeys(each.na for each in every)
+    words = (word for na in lists for word in (MISSING if na is None else na))
+    joint = CellOptions(
+        None if lists.keys() == {None} else tuple(dict.fromkeys(words)),
+        next((each.similar_levels for each in every if each.similar_levels), ""),
+    )
+    is_same = types == design.types and joint == design.options
+    return design if is_same else replace(design, types=types, options=joint)
 
 
 def reordered(summary: Summary, own: Design, wanted: Design) -> Summary:

@@ -146,7 +146,7 @@ class Moments:
         dot = expand(formula, available).for_new_fit().dot
         used = dict.fromkeys(mentioned(formula) + weights + dot)
         pairs = tuple((name, types[name]) for name in used)
-        design = design_for(formula, available, pairs, held.weights, held.freq, ())
+        design = design_for(formula, available, pairs, held.weights, held.freq, (), held.options)
         if design.formula.absorbed:
             raise BetahatError("Absorbing effects with '|' needs the rows. Fit it on the data.")
         if words := [node.label for node in design.formula.responses if design.is_factor(node)]:

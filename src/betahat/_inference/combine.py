@@ -6,14 +6,15 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from betahat._design import rebasing
-from betahat._design.alignment import KINDS, differences, reordered, widened
+from betahat._design.alignment import differences, reordered, widened
 from betahat._design.coding import levels_seen
-from betahat._design.design import Design, require_columns
+from betahat._design.design import Design
 from betahat._design.pooling import with_pooled_moments
 from betahat._design.provenance import repeats, require_new
 from betahat._design.tally import Tally, merge_tallies
@@ -25,12 +26,13 @@ from betahat._formula import Node
 from betahat._inference.covariance import Cluster, covariance, kind_of
 from betahat._inference.estimate import Covariance
 from betahat._inference.model import Model, solve_model
+from betahat._inference.new_rows import open_like_fitted
 from betahat._inference.passes import with_measured_sse
 from betahat._inference.tallying import tally_source
 from betahat._sources.arrays import is_positional, split_columns, table_of
 from betahat._sources.chain import Chain
 from betahat._sources.chunk import Source
-from betahat._sources.readings import require_one_spelling, require_one_unit
+from betahat._sources.readings import require_one_spelling, require_same_meaning
 
 # Past these, a classical fit lets go of its rows, so that updates in a loop need no more memory.
 _MOST_LINKS, _MOST_CELLS = 32, 1 << 24
@@ -124,11 +126,11 @@ def _combined(design: Design, parts: Sequence[Part], kind: Any, progress: bool |
         tally = merge_in_order(with_pooled_moments(tallies), partial(merge_tallies, design))
     assert tally is not None
     model, source = solve_model(design, tally), _all_rows(parts, kind != "iid")
-    require_one_unit(tally.notes)
     if tally.files:
         seen = [levels_seen(design, t.summary.levels.keys) for t in tallies if t.summary.levels]
         for node, factor in model.coding.factors.items():
-            require_one_spelling(factor.name, (levels[node] for levels in seen))
+            sets = [levels[node] for levels in seen]
+            require_one_spelling(factor.name, sets, bool(design.options.similar_levels))
     if source is not None:
         model = _measured(model, open_data(source, progress=progress))
     return *covariance(model, kind, source), source
@@ -178,17 +180,8 @@ def _open_more(design: Design, data: Any, progress: bool | None) -> tuple[Design
         for item in data
     ):
         data = _from_arrays(design, data)
-    numbers, labels, _ = design.request
-    source = open_data(data, numbers + labels, progress)
-    require_columns(source, numbers + labels)
-    types = {name: source.column_type(name) for name in numbers + labels}
-    for name in numbers:
-        was, now = design.types[name].kind, types[name].kind
-        if (was == "time") != (now == "time"):
-            raise BetahatError(
-                f"The column {name!r} held {KINDS[was]} in the fit, but has {KINDS[now]} here."
-            )
-    return widened(design, [types]), source
+    source, types = open_like_fitted(design, design.request, data, progress)
+    return widened(design, [types], [source.options]), source
 
 
 def update(
@@ -229,12 +222,22 @@ def _require_other_rows(parts: Sequence[Part]) -> None:
         raise twice(a, b, f"the rows of {old.name}{alias} are" if old.name else "the same rows are")
 
 
+def _require_same_meanings(parts: Sequence[Part]) -> None:
+    numbers, labels, _ = parts[0].design.request
+    for name in numbers + labels:
+        having = (part for part in parts if name in part.design.types)
+        titles = {part.design.types[name]._replace(levels=()): part.title for part in having}
+        for a, b in combinations(titles, 2):
+            require_same_meaning(name, (a, b), (titles[a], titles[b]), name in numbers)
+
+
 def merge(parts: Sequence[Part], specs: Sequence[Any], vcov: Any = None) -> Combined:
     """The fit of the rows of all the parts, written as the first one is."""
     first = parts[0]
     for part in parts[1:]:
         if reasons := list(differences(first.design, part.design, (first.title, part.title))):
             raise BetahatError(f"These are not the same model: {'; '.join(reasons[:4])}.")
+    _require_same_meanings(parts)
     shared = set.intersection(*({*part.design.required} for part in parts))
     for part in parts:
         if lacking := _dropping(part.design, part.tally) - shared:
@@ -249,5 +252,6 @@ def merge(parts: Sequence[Part], specs: Sequence[Any], vcov: Any = None) -> Comb
         )
     kind = specs[0] if vcov is None else kind_of(vcov)
     _require_rows(kind, [part.source for part in parts])
-    design = widened(_requiring(first.design, shared), [part.design.types for part in parts[1:]])
+    types, options = zip(*((part.design.types, part.design.options) for part in parts), strict=True)
+    design = widened(_requiring(first.design, shared), types, options)
     return _combined(design, parts, kind, None)

@@ -7,7 +7,9 @@ from typing import Any
 
 from betahat._core.levels import INDICATOR
 from betahat._core.solver import SMALLEST_SHARE
+from betahat._design.coding import levels_seen
 from betahat._design.design import Design
+from betahat._design.identifiers import require_repeated_levels
 from betahat._errors import BetahatError
 from betahat._inference.absorbed import absorbed_model
 from betahat._inference.covariance import Cluster, covariance, kind_of
@@ -37,7 +39,10 @@ def fit_design(design: Design, source: Source) -> Model:
     if design.absorbed:
         model = absorbed_model(design, source)
     else:
-        model = solve_model(design, tally_source(design, source))
+        tally = tally_source(design, source)
+        if levels := tally.summary.levels:
+            require_repeated_levels(design, levels_seen(design, levels.keys), tally.nobs)
+        model = solve_model(design, tally)
         _require_resolved_products(model)
     return with_measured_sse(model, source)
 

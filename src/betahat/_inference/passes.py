@@ -15,9 +15,10 @@ from betahat._core.solver import SMALLEST_SHARE
 from betahat._design.design import Design, require_columns
 from betahat._design.projection import Joint, Projection
 from betahat._design.rows import Rows
-from betahat._engines import fold, map_chunks, open_data
+from betahat._engines import fold, map_chunks
 from betahat._errors import BetahatError
 from betahat._inference.model import Model
+from betahat._inference.new_rows import open_like_fitted
 from betahat._sources.arrays import by_position, is_positional
 from betahat._sources.chunk import Chunk, Request, Source
 
@@ -192,7 +193,7 @@ def with_measured_sse(model: Model, source: Source) -> Model:
     )
 
 
-def open_new(design: Design, data: Any) -> Source:
+def open_new(design: Design, data: Any, progress: bool | None = None) -> Source:
     """Data to predict for. Bare arrays match a model's plain columns by position."""
     numbers, labels, _ = design.prediction_request
     data = [data] if isinstance(data, int | float | np.number) else data
@@ -202,10 +203,4 @@ def open_new(design: Design, data: Any) -> Source:
         data = by_position(data, numbers) if numbers else {"": np.zeros(len(data))}
     elif isinstance(data, dict) and all(np.ndim(value) == 0 for value in data.values()):
         data = {name: [value] for name, value in data.items()}
-    source = open_data(data, numbers + labels)
-    require_columns(source, numbers + labels)
-    for name in numbers:
-        if (design.types[name].kind == "time") != (source.column_type(name).kind == "time"):
-            was = "dates or times" if design.types[name].kind == "time" else "numbers"
-            raise BetahatError(f"The column {name!r} held {was} in the fit, so it must here too.")
-    return source
+    return open_like_fitted(design, design.prediction_request, data, progress, predicts=True)[0]

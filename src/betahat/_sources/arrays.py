@@ -10,6 +10,7 @@ import numpy as np
 from betahat._errors import BetahatError
 from betahat._sources.chunk import Chunk, ColumnType, Part, Request, Source, even_slices
 from betahat._sources.columns import array_type, as_labels
+from betahat._sources.frames import from_mapping
 
 _TYPES = {np.dtype(t): array_type(np.dtype(t)) for t in ("f8", "f4", "i8", "i4", "bool")}
 
@@ -27,6 +28,10 @@ class _Arrays(Source):
         return _TYPES[self.columns[name].dtype]
 
     def parts(self, request: Request) -> Iterator[Part]:
+        if self.options.na:
+            table = from_mapping(self.columns)
+            table.options = self.options
+            return table.parts(request)
         return (
             partial(self._chunk, request, rows) for rows in even_slices(self.rows, request.rows)
         )

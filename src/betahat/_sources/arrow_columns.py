@@ -63,6 +63,10 @@ def arrow_column(array: Any) -> Column:
             array = array.cast(kind.value_type)
         levels = (spell(level) for each in dictionaries * kind.ordered for level in _values(each))
         return FactorColumn(len(array), code, [level for level in levels if level is not None])
-    if types.is_primitive(kind) and not (types.is_time(kind) or types.is_null(kind)):
+    if types.is_time(kind):  # the time since midnight
+        return arrow_column(array.cast(pa.time64("ns")).cast(pa.int64()).cast(pa.duration("ns")))
+    if types.is_primitive(kind) and not types.is_null(kind):
         return ArrayColumn(fetch(slice(0))[0].dtype, fetch, zone_name(getattr(kind, "tz", None)))
-    return TextColumn(len(array), remembered(code))
+    column = TextColumn(len(array), remembered(code))
+    column.holds_text = not types.is_decimal(kind)
+    return column

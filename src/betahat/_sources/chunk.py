@@ -41,6 +41,7 @@ class ColumnType(NamedTuple):
     levels: tuple[str, ...] = ()  # a declared order of levels, if there is one
     form: Form = ""
     unit: str = ""  # that numbers were written with, such as % or kg
+    largest: float = 0.0  # of percentages: the power of 2 above those that were sampled, as shares
     zone: str = ""  # of dates, as `zones` names it; empty if they have none
     notation: str = ""  # of text: the decimal mark, or "dm", "md" or the format of its dates
 
@@ -52,6 +53,7 @@ class CellOptions(NamedTuple):
     similar_levels: str = ""  # "merge" or "keep"; they are refused if it is empty
     decimal: str = ""
     date_format: str = ""
+    verbatim: frozenset[str] = frozenset()  # declared levels, so that 250.0 is not taken for 250
 
 
 class Precedent(NamedTuple):
@@ -59,6 +61,7 @@ class Precedent(NamedTuple):
 
     options: CellOptions = CellOptions()
     types: Mapping[str, ColumnType] = {}
+    is_for_prediction: bool = False
 
 
 class Request(NamedTuple):

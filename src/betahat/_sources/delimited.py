@@ -60,7 +60,7 @@ class Delimited(Stream):
         self.dialect = Dialect(
             options.cells,
             in_file=True,
-            point_likely=text.layout.sep != ";",
+            point_likely=text.layout.sep != ";" and "," not in map(options.notation, hints),
             other_columns_mark=cache(partial(_shared_mark, text.sample)),
         )
         self.fields = FieldReader(
@@ -80,6 +80,8 @@ class Delimited(Stream):
             batches = (cast(TextColumn, column).cells(slice(0, size)) for size, column in pieces)
             sample = list(map(itemgetter(position), self.text.sample))
             earlier = self._file.notation(self._header[position])
+            if earlier == self.text.layout.sep and self.text.width > 1:
+                earlier = ""  # a file with commas between its fields seldom has decimal commas
             self._styles[position] = judge(chain([sample], batches), self.dialect, earlier)
         return self._styles[position]
 

@@ -1,7 +1,7 @@
 """One or more files as a single source."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from betahat._errors import BetahatError
-from betahat._sources.chunk import ColumnType, Labels, Part, Request
+from betahat._sources.chunk import ColumnType, Labels, Request
 from betahat._sources.columns import NUMBER, relabel
 from betahat._sources.delimited import Delimited
-from betahat._sources.formats import open_file
+from betahat._sources.formats import LAYOUT_OPTIONS, open_file
 from betahat._sources.header import resolve_names
 from betahat._sources.options import File
-from betahat._sources.paths import Entry, expand
-from betahat._sources.readings import Readings
+from betahat._sources.paths import Entry, expand, partition_keys, require_no_table_log
+from betahat._sources.screening import Screen
 from betahat._sources.stream import Stream, common_type
 from betahat._sources.style import Dialect, Style, judge
 from betahat._sources.table import Table
@@ -37,6 +37,9 @@ class Files(Stream):
             self._entries += ((entry, options) for path in file.patterns for entry in expand(path))
         entries = [entry for entry, _ in self._entries]
         _require_distinct(entries)
+        require_no_table_log(entries)
+        self.options = files[0].cells
+        self._screened: set[str] = set()
         self.paths = [str(entry.path) for entry in entries if entry.path and entry.state]
         self.rereadable = len(self.paths) == len(entries)
         total = sum(entry.size for entry in entries)
@@ -46,7 +49,8 @@ class Files(Stream):
             raise _no_rows(entries[0])
         self._kept = {0: first}
         self._hints = list(dict.fromkeys([*hints, *first.names]))
-        keys = list(dict.fromkeys(key for entry in entries for key in entry.partitions))
+        self._require_usable_options(files)
+        keys = partition_keys(entries, hints)
         named = zip(resolve_names(keys, hints, "The folder"), keys, strict=True)
         self._keys = {name: key for name, key in named if name not in first.names}
         self._key_styles = {
@@ -56,6 +60,21 @@ class Files(Stream):
         self.names = [*first.names, *self._keys]
         if first.rows is not None:
             self.rows = first.rows * total // entries[0].size if entries[0].size else first.rows
+
+    def _require_usable_options(self, files: Sequence[File]) -> None:
+        """Refuse an option that none of the files it was given for has a use for."""
+        for file in files:
+            options = replace(file, patterns=())
+            own = [at for at, (_, each) in enumerate(self._entries) if each == options]
+            for option, purpose in LAYOUT_OPTIONS.items():
+                readers = (self._reader(at).layout_options for at in own)
+                if getattr(file, option) not in ("", None) and not any(
+                    option in r for r in readers
+                ):
+                    raise BetahatError(
+                        f"The {option}= option is for {purpose}, and "
+                        f"{self._entries[own[0]][0].title} is not one. Leave it out."
+                    )
 
     def _reader(self, position: int) -> Stream:
         entry, options = self._entries[position]
@@ -90,21 +109,8 @@ class Files(Stream):
         mark = first.dialect.decimal or first.dialect.other_columns_mark()
         return mark == "," or not (mark or first.dialect.point_likely)
 
-    def parts(self, request: Request) -> Iterator[Part]:
-        if len(self._entries) == 1:
-            yield from super().parts(request)
-            return
-        readings = Readings(request)
-        for table in self._placed(request, False):
-            readings.check(table)
-            yield from (partial(readings.checked, table, part) for part in table.parts(request))
-
     def tables(self, request: Request, all_cells: bool) -> Iterator[Table]:
-        total = 0
-        for position in range(len(self._entries)):
-            for table in self.file_tables(position, request, all_cells):
-                total += table.rows
-                yield table
+        total = yield from self.file_tables(0, request, all_cells, len(self._entries))
         if not total:
             raise _no_rows(self._entries[-1][0])
 
@@ -116,14 +122,28 @@ class Files(Stream):
         )
 
     def file_tables(
-        self, position: int, request: Request, all_cells: bool = False
-    ) -> Iterator[Table]:
-        """The tables of one of the files, with the columns that its folders name."""
-        entry, done = self._entries[position][0], 0
+        self, start: int, request: Request, all_cells: bool = False, files: int = 1
+    ) -> Generator[Table, None, int]:
+        """The tables of some of the files, screened together. It returns their number of rows."""
+        first, options = self._entries[start]
+        title = first.title + " and the files after it" * (files > 1)
+        screen, total = Screen(title, options.precedent, self._screened), 0
+        for position in range(start, start + files):
+            for table in self._tables_of(position, request, all_cells):
+                table.screen = screen
+                total += table.rows
+                yield table
+        screen.finish(total)
+        return total
+
+    def _tables_of(self, position: int, request: Request, all_cells: bool) -> Iterator[Table]:
+        """Of one file, with the columns that its folders name."""
+        (entry, options), done = self._entries[position], 0
         values = {name: entry.partitions.get(key) for name, key in self._keys.items()}
         for table in self._reader(position).tables(self._stored(request), all_cells):
             table.locate = table.locate or partial(_row_of, done, entry.title)
             table.title, table.origins = entry.title, [(entry.title, table.rows)]
+            table.options = options.cells
             for name, value in values.items():
                 table.columns[name] = _repeated(value, table.rows, self._key_styles[name])
             if values:
@@ -133,7 +153,11 @@ class Files(Stream):
         entry.require_unchanged()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_kept": {}}  # a worker opens the files for itself
+        return {
+            **vars(self),
+            "_kept": {},
+            "_screened": set(),
+        }  # a worker opens the files for itself
 
 
 def _no_rows(entry: Entry) -> BetahatError:

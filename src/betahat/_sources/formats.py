@@ -26,11 +26,31 @@ _COLUMNAR = (b"PAR1\x15", b"PAR1\x19", b"ARROW1\0", b"\xff\xff\xff\xff")
 _PIPE_LOOK_AHEAD = 1 << 26  # bytes
 
 
+LAYOUT_OPTIONS = {
+    "sep": "a text file",
+    "encoding": "a text, Stata, SPSS or SAS file",
+    "sheet": "a workbook",
+}
+
+
 def open_file(entry: Entry, options: File, hints: Sequence[str], bulk: int) -> Stream:
-    """The first bytes of a file show its format; only statistical packages' go by suffix."""
+    reader, usable = _reader(entry, options, hints, bulk)
+    reader.options, reader.layout_options = options.cells, usable
+    return reader
+
+
+def _reader(
+    entry: Entry, options: File, hints: Sequence[str], bulk: int
+) -> tuple[Stream, tuple[str, ...]]:
+    """The reader, and the layout options that it takes.
+
+    The first bytes of a file show its format; only statistical packages' go by suffix.
+    """
     title, suffix = entry.title, entry.path.suffix.lower() if entry.path else ""
     if suffix in READERS:
-        return StatsFile(str(entry.path), READERS[suffix], title, hints)
+        return StatsFile(str(entry.path), READERS[suffix], title, hints, options.encoding), (
+            "encoding",
+        )
     with _reading(entry):
         raw = _open(entry)
         start = raw.peek(8)[:8]
@@ -38,7 +58,7 @@ def open_file(entry: Entry, options: File, hints: Sequence[str], bulk: int) -> S
             from betahat._sources.workbook import read_workbook
 
             with raw:
-                return read_workbook(io.BytesIO(raw.read()), title, options, hints)
+                return read_workbook(io.BytesIO(raw.read()), title, options, hints), ("sheet",)
         if start.startswith(_COLUMNAR) or (
             start.startswith(b"PAR1") and suffix in (".parquet", ".pq")
         ):
@@ -46,16 +66,19 @@ def open_file(entry: Entry, options: File, hints: Sequence[str], bulk: int) -> S
 
             with raw:
                 source = str(entry.path) if entry.size > SMALL_BYTES else raw.read()
-                return Scan(source, entry.size, start, title, hints)
+                return Scan(source, entry.size, start, title, hints), ()
     if entry.state is None:
         once = Once(
             _text_blocks(entry, options, None, raw), lambda b: len(b.text), _PIPE_LOOK_AHEAD
         )
-        return Delimited(TextFile(once, title, options.sep, hints), options, hints)
+        return Delimited(TextFile(once, title, options.sep, hints), options, hints), (
+            "sep",
+            "encoding",
+        )
     raw.close()
     text = TextFile(partial(_text_blocks, entry, options), title, options.sep, hints)
     size = 0 if start.startswith(tuple(_COMPRESSED)) else entry.size
-    return Delimited(text, options, hints, size, bulk)
+    return Delimited(text, options, hints, size, bulk), ("sep", "encoding")
 
 
 def _open(entry: Entry) -> Any:

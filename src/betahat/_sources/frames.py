@@ -34,6 +34,30 @@ def as_table(data: Any) -> Table | None:
     return None
 
 
+def snapshot(data: Any) -> Any:
+    """A copy of a table or a column that shares no memory with it.
+
+    A generator may refill its memory while earlier contents still wait to be summed. The copies
+    that the libraries offer all share Arrow's buffers, so those are gathered row by row.
+    """
+    if isinstance(data, Mapping):
+        return {name: snapshot(cells) for name, cells in data.items()}
+    if _library(data) in ("polars", "pyarrow") and hasattr(data, "__len__"):
+        rows = np.arange(len(data))
+        return data[rows] if _library(data) == "polars" else data.take(rows)
+    if is_a(data, "pandas", "DataFrame"):
+        data = data.copy()
+        for at, kind in enumerate(data.dtypes):
+            if is_a(kind, "pandas", "ArrowDtype"):
+                data.isetitem(at, snapshot(data.iloc[:, at]).array)
+        return data
+    if is_a(data, "pandas", "Series") and is_a(data.dtype, "pandas", "ArrowDtype"):
+        return type(data)(snapshot(data.array.__arrow_array__()), data.index, data.dtype)
+    if hasattr(data, "__array__"):
+        return data.copy() if hasattr(data, "copy") else np.array(data)
+    return data
+
+
 def _from_pandas(frame: Any) -> Table:
     frame = frame.copy(deep=False)  # later changes to the user's frame leave this one alone
     names = list(map(str, frame.columns.tolist()))

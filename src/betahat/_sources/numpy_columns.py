@@ -128,6 +128,10 @@ class ObjectColumn(TextColumn):
     def _first(self) -> Any:
         return next((cell for cell in self.values if spell(cell) is not None), None)
 
+    @cached_property
+    def holds_text(self) -> bool:  # type: ignore[override]
+        return isinstance(self._first, str | bytes)
+
     def type(self) -> ColumnType:
         if self.style.kind == "time" and isinstance(self._first, _TIMES):
             return DATE._replace(zone=zone_name(getattr(self._first, "tzinfo", None)))

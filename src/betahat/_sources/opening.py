@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from functools import partial
 from io import IOBase
 from itertools import chain, count, islice
 from typing import Any
@@ -9,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from betahat._errors import BetahatError
-from betahat._sources.chunk import Precedent, Source
-from betahat._sources.frames import as_table, from_mapping, is_a, is_single
+from betahat._sources.chunk import CellOptions, Precedent, Source
+from betahat._sources.frames import as_table, from_mapping, is_a, is_single, snapshot
 from betahat._sources.options import File, file
 from betahat._sources.stream import Tables
 from betahat._sources.table import Table
@@ -18,12 +19,19 @@ from betahat._sources.table import Table
 
 def open_source(data: Any, hints: Sequence[str] = (), precedent: Precedent | None = None) -> Source:
     """A source of `data`. `hints` are names of columns that a file's header should have."""
+    source = _source(data, hints, precedent)
+    if precedent and source.options == CellOptions():
+        source.options = precedent.options
+    return source
+
+
+def _source(data: Any, hints: Sequence[str], precedent: Precedent | None) -> Source:
     if isinstance(data, Source):
         return data
     if (table := as_table(data)) is not None:
         return table
     if _is_path(data):
-        return _files([data], hints)
+        return _files([data], hints, precedent)
     if is_a(data, "polars", "LazyFrame"):
         from betahat._sources.lazy import Lazy
 
@@ -35,30 +43,31 @@ def open_source(data: Any, hints: Sequence[str] = (), precedent: Precedent | Non
         return open_source(frame)
     if is_single(data) or hasattr(data, "dtype") or isinstance(data, IOBase):
         raise _not_data(data)
-    return _collection(data, hints)
+    return _collection(data, hints, precedent)
 
 
 def _is_path(data: object) -> bool:
     return isinstance(data, str | os.PathLike | File)
 
 
-def _files(paths: Iterable[Any], hints: Sequence[str]) -> Source:
+def _files(paths: Iterable[Any], hints: Sequence[str], precedent: Precedent | None) -> Source:
     from betahat._sources.files import Files
 
-    return Files([path if isinstance(path, File) else file(path) for path in paths], hints)
+    files = [path if isinstance(path, File) else file(path) for path in paths]
+    return Files([each.after(precedent) for each in files] if precedent else files, hints)
 
 
-def _collection(data: Iterable[Any], hints: Sequence[str]) -> Source:
+def _collection(data: Iterable[Any], hints: Sequence[str], precedent: Precedent | None) -> Source:
     items = iter(data)
     start = list(islice(items, 1))
     one_shot = items is data or not isinstance(data, Sized)
     items = chain(start, items)
     if start and _is_path(start[0]):
-        return _files(items, hints)
+        return _files(items, hints, precedent)
     if not one_shot and start and _are_rows(data):
         names = dict.fromkeys(name for row in data for name in row)
         return from_mapping({name: [row.get(name) for row in data] for name in names})
-    tables = map(_member, count(1), map(_snapshot, items) if one_shot else items)
+    tables = map(partial(_member, one_shot), count(1), items)
     return Tables(tables if one_shot else list(tables))
 
 
@@ -69,16 +78,9 @@ def _are_rows(items: Iterable[Any]) -> bool:
     return all(map(is_single, one_of_each_type.values()))
 
 
-def _snapshot(data: Any) -> Any:
-    """A generator may refill its arrays while their earlier contents still wait to be summed."""
-    if isinstance(data, Mapping):
-        return {name: _snapshot(cells) for name, cells in data.items()}
-    return data.copy() if isinstance(data, np.ndarray) or is_a(data, "pandas", "Series") else data
-
-
-def _member(position: int, data: Any) -> Table:
-    table = as_table(data)
-    if table is None and (table := as_table(_foreign(data))) is None:
+def _member(is_borrowed: bool, position: int, data: Any) -> Table:
+    frame = data if as_table(data) is not None else _foreign(data)
+    if (table := as_table(snapshot(frame) if is_borrowed else frame)) is None:
         raise BetahatError(
             f"Item {position} of the data is of type {type(data).__name__}. Each item must be a "
             "table in memory, or all must be paths."

@@ -2,11 +2,11 @@
 
 import codecs
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from betahat._errors import BetahatError
-from betahat._sources.chunk import CellOptions, ColumnType, Precedent
+from betahat._sources.chunk import CellOptions, Precedent
 
 PathLike = str | os.PathLike[str]
 _SEPARATOR_NAMES = {"tab": "\t", r"\t": "\t", "space": " ", r"\s+": " "}
@@ -21,7 +21,7 @@ class File:
     encoding: str = ""  # UTF-8, or whatever the file says of itself
     sheet: str | int | None = None
     cells: CellOptions = CellOptions()  # noqa: RUF009
-    earlier_types: Mapping[str, ColumnType] = field(default_factory=dict, compare=False)
+    precedent: Precedent = field(default=Precedent(), compare=False)
 
     @property
     def decimal(self) -> str:
@@ -29,7 +29,7 @@ class File:
 
     def notation(self, name: str) -> str:
         """How earlier rows wrote a column, for when this file does not show it."""
-        return self.earlier_types[name].notation if name in self.earlier_types else ""
+        return self.precedent.types[name].notation if name in self.precedent.types else ""
 
     def after(self, precedent: Precedent) -> "File":
         """The file as the sequel to earlier rows, whose options hold unless it has its own."""
@@ -37,8 +37,9 @@ class File:
         cells = own._replace(
             na=earlier.na if own.na is None else own.na,
             similar_levels=own.similar_levels or earlier.similar_levels,
+            verbatim=earlier.verbatim,
         )
-        return replace(self, cells=cells, earlier_types=precedent.types)
+        return replace(self, cells=cells, precedent=precedent)
 
 
 def file(

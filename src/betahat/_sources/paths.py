@@ -3,6 +3,7 @@
 import glob
 import re
 import stat
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -11,10 +12,15 @@ from urllib.parse import unquote
 from betahat._errors import BetahatError, suggestion
 
 STANDARD_INPUT = "-"
-# Files up to this size may share a chunk. Model files know them by a hash of all their bytes, and
-# larger ones by their columns' means, so it cannot change.
+# Model files know files up to this size by a hash of all their bytes, and larger ones by their
+# columns' means, so it cannot change.
 SMALL_BYTES = 1 << 19
 _LOCK = "~$"  # starts the name of a file that Excel keeps beside an open workbook
+_TABLE_LOGS = {
+    "_delta_log": ("a Delta", "polars.scan_delta(folder)"),
+    "metadata/*.metadata.json": ("an Iceberg", "polars.scan_iceberg(table)"),
+    ".hoodie": ("a Hudi", "a frame from Spark or the hudi package"),
+}
 is_table_name = re.compile(
     r"\.((csv|tsv|tab|txt|dat|psv)(\.(gz|bz2|xz))?|parquet|pq|arrows?|ipc|feather|xls[xmb]?|ods"
     r"|dta|z?sav|por|sas7bdat|xpt)$",
@@ -29,6 +35,8 @@ class Entry(NamedTuple):
     path: Path | None  # None for standard input
     partitions: dict[str, str | None]  # from folders named key=value
     state: tuple[int, int, int] | None  # None for a pipe
+    named_keys: tuple[str, ...] = ()  # the partitions that the user's own path spells out
+    is_named: bool = True  # as opposed to found in a folder or by a glob
 
     @property
     def size(self) -> int:
@@ -70,8 +78,16 @@ def expand(pattern: str) -> list[Entry]:
                 states[found] = state
         if not states:
             raise _nothing_at(pattern, path)
+        named = tuple(_partitions(root.absolute() / "file" if root.is_dir() else root.absolute()))
         return [
-            Entry(str(file), file.absolute(), _partitions(file, root), states[file])
+            Entry(
+                str(file),
+                file.absolute(),
+                _partitions(file.absolute()),
+                states[file],
+                named,
+                file == root,
+            )
             for file in sorted(states, key=_natural_order)
         ]
     except BetahatError:
@@ -81,17 +97,32 @@ def expand(pattern: str) -> list[Entry]:
         raise BetahatError(f"Could not open {pattern[:200]!r}: {reason}.") from error
 
 
+def _walk(folder: Path, visited: set[Path]) -> Iterator[Path]:
+    """All that is not hidden under a folder. Links are followed, to each folder once."""
+    if (real := folder.resolve()) not in visited:
+        visited.add(real)
+        for path in sorted(folder.iterdir(), key=lambda path: (path.is_symlink(), path)):
+            if not path.name.startswith((".", "_", _LOCK)) or "=" in path.name:
+                yield from _walk(path, visited) if path.is_dir() else [path]
+
+
+def require_no_table_log(entries: Sequence[Entry]) -> None:
+    """Such a table's folder still holds the rows that were deleted or replaced."""
+    if len(entries) == 1 and entries[0].is_named:  # one part of it is just a file
+        return
+    own_folders = {entry.path.parent for entry in entries if entry.path}
+    for folder in {folder for own in own_folders for folder in (own, *own.parents)}:
+        for marker, (kind, remedy) in _TABLE_LOGS.items():
+            if next(folder.glob(marker), None):
+                raise BetahatError(
+                    f"The folder {folder.name} is {kind} table, whose files also hold rows that "
+                    f"were deleted or replaced. In Python, pass {remedy} as the data."
+                )
+
+
 def _inside(folder: Path) -> list[Path]:
     """The tables under a folder, without the hidden files and markers that writers leave."""
-    files = [
-        file
-        for file in folder.rglob("*")
-        if is_table_name(file.name)
-        and file.is_file()
-        and not any(
-            p.startswith((".", "_", _LOCK)) and "=" not in p for p in file.relative_to(folder).parts
-        )
-    ]
+    files = [file for file in _walk(folder, set()) if is_table_name(file.name) and file.is_file()]
     kinds = sorted({file.name.lower().removesuffix(".gz").rpartition(".")[2] for file in files})
     if len(kinds) > 1:  # they may be copies of each other, or a readme
         raise BetahatError(
@@ -107,12 +138,27 @@ def _natural_order(path: Path) -> tuple[list[str | int], str]:
     return [int(piece) if at % 2 else piece for at, piece in enumerate(pieces)], str(path)
 
 
-def _partitions(file: Path, root: Path) -> dict[str, str | None]:
-    pairs = (folder.split("=", 1) for folder in file.parts[len(root.parts) : -1] if "=" in folder)
+def _partitions(file: Path) -> dict[str, str | None]:
+    pairs = (folder.split("=", 1) for folder in file.parts[:-1] if "=" in folder)
     return {
         unquote(key): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
         for key, value in pairs
     }
+
+
+def partition_keys(entries: Sequence[Entry], hints: Sequence[str]) -> list[str]:
+    """The folder names that are columns.
+
+    One that the user spelt out, and that all the files share, counts only if it is asked for.
+    """
+    asked = {hint.casefold() for hint in hints}
+    return [
+        key
+        for key in dict.fromkeys(key for entry in entries for key in entry.partitions)
+        if key.casefold() in asked
+        or not all(key in entry.named_keys for entry in entries)
+        or len({entry.partitions.get(key) for entry in entries}) > 1
+    ]
 
 
 def _nothing_at(pattern: str, path: Path) -> BetahatError:

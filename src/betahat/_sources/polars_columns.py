@@ -100,7 +100,7 @@ class StringColumn(TextColumn):
     def __init__(
         self, series: pl.Series, dialect: Dialect = IN_MEMORY, style: Style | None = None
     ) -> None:
-        self.series = series
+        self.series, self.holds_text = series, series.dtype == pl.String
 
         def code(rows: slice) -> Labels:
             return _code(_piece(series, rows))

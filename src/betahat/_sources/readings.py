@@ -1,16 +1,15 @@
-"""Each file's cells are judged alone. Refuse to join files whose cells were read in other ways."""
+"""Rows go into one model only if each column means the same in all of them."""
 
-from collections.abc import Collection, Iterable
-from threading import Lock
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
 from betahat._errors import BetahatError
 from betahat._sources import dates
-from betahat._sources.chunk import Chunk, Part, Request
-from betahat._sources.stats_files import LabelledColumn
+from betahat._sources.chunk import ColumnType, Request
+from betahat._sources.similar_levels import ambiguous_levels, folded
 from betahat._sources.style import DATE_HINT
-from betahat._sources.table import Table, units_in
+from betahat._sources.table import Table
 
 _TRUTHS = {
     spelling: digit
@@ -19,7 +18,75 @@ _TRUTHS = {
 }
 
 
-class Spellings:
+def _described(kind: ColumnType) -> str:
+    if kind.kind == "time":
+        zone = " with a zone" if kind.zone else " without a zone"
+        return {"date": "dates" + zone, "duration": "durations"}.get(kind.form, "dates or times")
+    if kind.kind == "text":
+        return "value labels" if kind.form == "labelled" else "text"
+    return f"numbers in {kind.unit}" if kind.unit else "bare numbers"
+
+
+def _conflict(a: ColumnType, b: ColumnType, as_numbers: bool) -> str:
+    """The remedy if the two mean different things; empty if they agree."""
+    if not as_numbers:
+        is_coded = "labelled" in (a.form, b.form) and "number" in (a.kind, b.kind)
+        return "Label all the values in both, or in neither." * is_coded
+    if (a.kind == "time") != (b.kind == "time"):
+        return "Store it the same way in both."
+    if a.kind == "time" and a.form and b.form:  # models of format 1 do not say
+        if a.form != b.form:
+            return "Store it the same way in both."
+        if bool(a.zone) != bool(b.zone) and "UTC" not in (a.zone, b.zone):
+            return "Give both their zone, as dates without one would count as UTC."
+    # As within a file, an amount may go without its unit, but a percentage may not.
+    if a.unit != b.unit and ((a.unit and b.unit) or "%" in (a.unit, b.unit)):
+        return "Use one unit" + ", as in '20%'" * ("%" in (a.unit, b.unit)) + "."
+    return ""
+
+
+def require_same_meaning(
+    name: str, types: tuple[ColumnType, ColumnType], places: tuple[str, str], as_numbers: bool
+) -> None:
+    """The one rule for the tables of a source, and for updates, merges and predictions."""
+    if remedy := _conflict(*types, as_numbers):
+        first, second = map(_described, types)
+        raise BetahatError(
+            f"Column {name!r} holds {first} in {places[0]}, but {second} in {places[1]}. {remedy}"
+        )
+
+
+class Meanings:
+    """The types that the tables of one pass have had so far, each with the first to show it."""
+
+    def __init__(self, request: Request) -> None:
+        self._seen: dict[tuple[str, bool], dict[ColumnType, str]] = {
+            (name, as_numbers): {}
+            for as_numbers, names in ((True, request.numbers), (False, request.labels))
+            for name in names
+        }
+
+    def check(self, table: Table) -> None:
+        for (name, as_numbers), seen in self._seen.items():
+            kind = table.column_type(name)._replace(levels=())
+            if kind in seen or (as_numbers and kind.kind == "text") or _suits_any(table, name):
+                continue
+            for earlier, title in seen.items():
+                require_same_meaning(name, (earlier, kind), (title, table.title), as_numbers)
+            seen[kind] = table.title
+
+
+def _suits_any(table: Table, name: str) -> bool:
+    """Whether a column is blank, or is text of zeros, which may go without their unit."""
+    column = table.column(name)
+    if (style := getattr(column, "style", None)) and style.whole and not style.unit:
+        runs = (slice(0, size) for size in (min(table.rows, 100), table.rows))
+        cells = (cell for run in runs for cell in np.unique(column.code(run).values))  # type: ignore[attr-defined]
+        return not any(cell.strip(" 0") for cell in cells)
+    return column.is_blank()
+
+
+class ValuedLevels:
     """Notices a level that one set of rows kept as it was written, and another named by value."""
 
     def __init__(self, column: str) -> None:
@@ -43,72 +110,15 @@ class Spellings:
             )
 
 
-def require_one_spelling(column: str, sets: Iterable[set[str]]) -> None:
-    """For the levels of several fits, which do not say how their cells were read."""
-    spellings = Spellings(column)
+def require_one_spelling(column: str, sets: Sequence[set[str]], may_be_similar: bool) -> None:
+    """For the levels of several fits. Any two that one fit holds were judged when it was made."""
+    valued, first = ValuedLevels(column), dict[str, str]()
     for levels in sets:
         digits = levels & {"0", "1"}  # booleans only if they are all the levels
-        spellings.add(
+        valued.add(
             levels if levels == digits else levels - digits, () if digits else levels, levels
         )
-
-
-def _two_units(column: str, first: str, second: str) -> BetahatError:
-    return BetahatError(f"Column {column!r} is in {first}, but {second}. Use one unit.")
-
-
-def require_one_unit(notes: Iterable[str]) -> None:
-    units: dict[str, str] = {}
-    for name, unit in units_in(notes):
-        if units.setdefault(name, unit) != unit:
-            raise _two_units(name, f"{units[name]} in some rows", f"in {unit} in others")
-
-
-class Readings:
-    """How the files of one pass have read their columns so far."""
-
-    def __init__(self, request: Request) -> None:
-        self._units: dict[str, dict[str, str]] = {name: {} for name in request.numbers}
-        self._labelled: dict[str, dict[bool, str]] = {name: {} for name in request.labels}
-        self._spellings, self._lock = {name: Spellings(name) for name in request.labels}, Lock()
-
-    def check(self, table: Table) -> None:
-        self._check_units(table)
-        for name, titles in self._labelled.items():
-            column = table.column(name)
-            has_labels = isinstance(column, LabelledColumn)
-            is_new = has_labels not in titles and not column.is_blank()
-            if is_new and (has_labels or column.type().kind == "number"):
-                titles[has_labels] = table.title
-            if len(titles) > 1:
-                raise BetahatError(
-                    f"Column {name!r} has labels for its values in {titles[True]}, but not for all "
-                    f"in {titles[False]}, so their levels would not match. Label them alike."
-                )
-
-    def _check_units(self, table: Table) -> None:
-        for name, titles in self._units.items():
-            style = getattr(table.column(name), "style", None)
-            if (unit := style.unit if style else "") in titles:
-                continue
-            runs = (slice(0, size) for size in (min(table.rows, 100), table.rows))
-            values = (table.chunk(Request((name,)), run).numbers[name] for run in runs)
-            if unit or any(np.nan_to_num(each).any() for each in values):  # 0 suits any unit
-                titles[unit] = table.title
-            # As within a file, an amount may go without its unit, but a percentage may not.
-            if len(units := sorted(u for u in titles if u or "%" in titles)) > 1:
-                second, named = (f"{u or 'no unit'} in {titles[u]}" for u in units[:2])
-                raise _two_units(name, named, f"in {second}")
-
-    def checked(self, table: Table, part: Part) -> Chunk:
-        """The part's chunk. Any thread may ask for it."""
-        chunk = part()
-        for name, labels in chunk.labels.items():
-            if (style := getattr(table.column(name), "style", None)) and style.kind != "number":
-                levels = labels.values.tolist()
-                is_valued = style.kind in ("boolean", "time") and not style.ambiguous
-                with self._lock:
-                    self._spellings[name].add(
-                        levels * is_valued, levels * (not is_valued), levels * style.ambiguous
-                    )
-        return chunk
+        for level in () if may_be_similar else sorted(levels):
+            pair = {level, first.setdefault(folded(level), level)}
+            if len(pair) > 1 and not any(pair <= each for each in sets):
+                raise ambiguous_levels(column, *pair)

@@ -10,6 +10,7 @@ from betahat._errors import BetahatError
 from betahat._sources.chunk import Chunk, ColumnType, Part, Request, Rows, Source
 from betahat._sources.columns import NUMBER
 from betahat._sources.joining import joined_parts
+from betahat._sources.readings import Meanings
 from betahat._sources.table import Table, pandas_table
 from betahat._sources.written import Lines, Written
 
@@ -18,6 +19,8 @@ R = TypeVar("R")
 
 
 class Stream(Source):
+    layout_options: tuple[str, ...] = ()  # those of `File` that its format has a use for
+
     @abstractmethod
     def known_type(self, name: str) -> ColumnType | None:
         """The type of a column, or None if all its cells are missing."""
@@ -49,28 +52,16 @@ class Stream(Source):
                 yield chunk, cells if cells.columns == columns else written(rows)[columns]
 
     def _placed(self, request: Request, all_cells: bool) -> Iterator[Table]:
-        start, title, kinds = 0, "", dict[str, str]()
+        start, title, meanings = 0, "", Meanings(request)
         for table in self.tables(request, all_cells):
+            table.options = table.options if table.origins else self.options  # files have their own
             if table.title != title:
                 title = table.title
-                _require_same_kinds(table, request.numbers, kinds)
+                meanings.check(table)
             table.start = start
             start += table.rows
             if table.rows or table.notes:
                 yield table
-
-
-def _require_same_kinds(table: Table, names: Sequence[str], kinds: dict[str, str]) -> None:
-    """Refuse to put times and numbers in one column. `kinds` is what earlier tables held."""
-    for name in names:
-        kind = table.column_type(name).kind
-        if kind in ("text", kinds.get(name)) or table.column(name).is_blank():
-            continue
-        if kinds.setdefault(name, kind) != kind:
-            raise BetahatError(
-                f"Column {name!r} holds {kind}s in {table.title}, but {kinds[name]}s before it. "
-                "Store it the same way throughout."
-            )
 
 
 class Once(Generic[T]):
@@ -131,7 +122,13 @@ def common_type(types: Sequence[ColumnType]) -> ColumnType | None:
     declared = any(list(kind.levels) != sorted(kind.levels) for kind in types)
     orders = sorted((kind.levels for kind in types if declared), key=len, reverse=True)
     levels = tuple(dict.fromkeys(level for order in orders for level in order))
-    return types[0]._replace(rounding=max(kind.rounding for kind in types), levels=levels)
+    return types[0]._replace(
+        rounding=max(kind.rounding for kind in types),
+        levels=levels,
+        unit=max(kind.unit for kind in types),  # they have one unit, or none
+        largest=max(kind.largest for kind in types),
+        notation=next((kind.notation for kind in types if kind.notation), ""),
+    )
 
 
 class Tables(Stream):
@@ -160,6 +157,7 @@ class Tables(Stream):
         if name not in self._types:
             types = []
             for table in self._early():
+                table.options = self.options
                 kind = table.column_type(name)
                 if kind not in types and not table.column(name).is_blank():
                     types.append(kind)

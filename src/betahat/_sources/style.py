@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from itertools import filterfalse
+from math import frexp
 from typing import Literal, NamedTuple, TypeVar
 
 from betahat._sources import dates
@@ -33,6 +34,7 @@ _FILLERS = frozenset(
 _HAS_DIGIT = re.compile(r"\d").search
 _ZERO_FRACTION = re.compile(r"(-?\d+)\.0+")
 _FRACTION = re.compile(r"-?\d+\.\d+").fullmatch
+_PADDED_FRACTION = re.compile(r"[.,]\d*[1-9]0+\n").search
 _GROUPED = re.compile(r"-?[1-9]\d{0,2}([.,])\d{3}").fullmatch
 DATE_HINT = "Give the form with date_format=, such as '%d/%m/%Y' or '%m/%d/%Y'."
 FACTOR_HINT = "If the column holds categories, write C() around it."
@@ -99,6 +101,8 @@ class Style(NamedTuple):
     ambiguous: bool = False
     zone: str = ""
     date_format: str = ""
+    largest: float = 0.0  # as in `ColumnType`
+    trimmed: bool = False  # there are fractions, and none ends in 0
 
     @property
     def is_float(self) -> bool:
@@ -179,7 +183,14 @@ def _style(
     whole = bool(_WHOLE(lines))
     ambiguous = not (mark or whole) and any((n := numeral(c)) and n.ambiguous for c in sample)
     huge = any(float(digits) >= 2.0**53 for digits in _LONG_INTEGERS("\n" + lines))
-    return Style("number", mark, unit, "", plain, whole, huge, ambiguous)
+    trimmed = not whole and not _PADDED_FRACTION(lines)
+    style = Style("number", mark, unit, "", plain, whole, huge, ambiguous, trimmed=trimmed)
+    return style._replace(largest=_largest_share(sample, mark)) if unit == "%" else style
+
+
+def _largest_share(cells: list[str], mark: str) -> float:
+    readings = (found.readings.get(mark or ".", "0") for found in filter(None, map(numeral, cells)))
+    return 2.0 ** frexp(max(abs(float(reading)) for reading in readings))[1]
 
 
 def _are_measurements(units: dict[str, str]) -> bool:
@@ -260,7 +271,8 @@ def read_level(cell: str, style: Style, dialect: Dialect) -> str:
             return dates.time_name(read_time(cell, style, dialect, is_level=True))
         except Unreadable:
             return cell
-    found = None if cell.isdecimal() else numeral(cell)  # 007 and 7 may be different ids
+    is_label = cell.isdecimal() or cell in dialect.options.verbatim  # 007 and 7 may be two ids
+    found = None if is_label else numeral(cell)
     if not found or found.unit or (found.ambiguous and not style.mark):
         return cell
     number = found.readings.get(style.mark or next(iter(found.readings)), "inf")
@@ -269,4 +281,5 @@ def read_level(cell: str, style: Style, dialect: Dialect) -> str:
     exact = Decimal(number)
     if exact == int(exact):
         return str(int(exact))
-    return level_name(float(number)) if len(number) < 25 else number
+    is_by_value = len(number) < 25 and dialect.options.similar_levels != "keep"
+    return level_name(float(number)) if is_by_value else number

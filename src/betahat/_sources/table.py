@@ -1,6 +1,5 @@
 """A table in memory: named columns, cut into chunks."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -8,8 +7,10 @@ from typing import Any
 from betahat._errors import BetahatError, suggestion
 from betahat._sources.chunk import (
     CellError,
+    CellOptions,
     Chunk,
     ColumnType,
+    Labels,
     Part,
     Request,
     Rows,
@@ -17,8 +18,11 @@ from betahat._sources.chunk import (
     even_slices,
     polars_table,
 )
-from betahat._sources.columns import Column, Unusable
-from betahat._sources.style import Unreadable
+from betahat._sources.columns import ArrayColumn, Column, Numbers, Unusable, relabel
+from betahat._sources.missing_codes import masked_labels, masked_numbers
+from betahat._sources.similar_levels import folded
+from betahat._sources.style import Dialect, Unreadable
+from betahat._sources.text_column import TextColumn
 
 
 class Table(Source):
@@ -33,6 +37,7 @@ class Table(Source):
     notes: tuple[str, ...] = ()
     locate: Callable[[int], str] | None = None
     index: Any = None  # of a pandas frame
+    screen: Callable[["Table", slice, Chunk], None] | None = None  # is shown each chunk
 
     def __init__(
         self,
@@ -51,9 +56,10 @@ class Table(Source):
             if name not in self._positions or len(self._positions) < len(self.names):
                 require_columns([name], self.names, self.title)
             try:
-                column = self.columns[name] = self._open_column(self._positions[name])
+                column = self._open_column(self._positions[name])
             except Unusable as fault:
                 raise fault.naming(name) from None
+            column = self.columns[name] = _under_options(column, self.rows, self.options)
         return column
 
     def column_type(self, name: str) -> ColumnType:
@@ -81,15 +87,14 @@ class Table(Source):
             chunk.locate = lambda row: locate(rows.start + row)
         try:
             for name in request.numbers:
-                numbers[name], left_out, words, unit = self.column(name).numbers(rows)
+                numbers[name], left_out, words, unit = self._numbers(name, rows)
                 if left_out is not None:
                     remainders[name] = left_out
                 if words:
                     spellings[name] = words
-                if unit:
-                    notes += (_unit_note(name, unit),)
+                notes += tuple(self._remarks(name, unit))
             for name in request.labels:
-                labels[name], words = self.column(name).labels(rows)
+                labels[name], words = self._labels(name, rows)
                 if words:
                     spellings[name] = words
         except Unreadable as fault:
@@ -102,7 +107,29 @@ class Table(Source):
             raise fault.naming(name) from None
         chunk.numbers, chunk.labels, chunk.remainders = numbers, labels, remainders
         chunk.spellings, chunk.notes = spellings, notes
+        if self.screen:
+            self.screen(self, rows, chunk)
         return chunk
+
+    def _numbers(self, name: str, rows: slice) -> Numbers:
+        column = self.column(name)
+        numbers = column.numbers(rows)
+        return masked_numbers(numbers, column, self.options.na) if self.options.na else numbers
+
+    def _labels(self, name: str, rows: slice) -> tuple[Labels, frozenset[str]]:
+        column = self.column(name)
+        labels, words = column.labels(rows)
+        if self.options.na:
+            labels, words = masked_labels(labels, words, column, rows, self.options.na)
+        if self.options.similar_levels == "merge" and column.type().kind == "text":
+            labels = relabel(labels.codes, list(map(folded, labels.names())))
+        return labels, words
+
+    def _remarks(self, name: str, unit: str) -> Iterator[str]:
+        if unit:
+            yield f"The numbers in {name} are in {unit}{'; 1% was read as 0.01' * (unit == '%')}."
+        if isinstance(column := self.column(name), TextColumn) and column.is_numbers_in_text:
+            yield f"The text in {name} was read as numbers."
 
     def table(self, columns: Mapping[str, Any], rows: Rows = None) -> Any:
         if self.index is None:
@@ -110,14 +137,19 @@ class Table(Source):
         return pandas_table(columns, None if rows is None else self.index[rows])
 
 
-def _unit_note(name: str, unit: str) -> str:
-    return f"The numbers in {name} are in {unit}{'; 1% was read as 0.01' * (unit == '%')}."
+def _under_options(column: Column, size: int, options: CellOptions) -> Column:
+    """A typed table's text is read with the options too, and so are dates such as 20240131."""
+    if isinstance(column, TextColumn) and not column.dialect.in_file:
+        column.dialect = Dialect(options)
+    elif options.date_format and column.type().kind == "number" and isinstance(column, ArrayColumn):
+        digits = TextColumn(size, partial(_as_text, column), Dialect(options))
+        return digits if digits.style.date_format else column
+    return column
 
 
-def units_in(notes: Iterable[str]) -> Iterator[tuple[str, str]]:
-    """Each column with its unit. A model file has them only in its notes."""
-    found = (re.fullmatch(r"The numbers in (.+) are in ([^ ;]+)(; .*)?\.", note) for note in notes)
-    return ((each[1], each[2]) for each in found if each)
+def _as_text(column: Column, rows: slice) -> Labels:
+    labels, _ = column.labels(rows)
+    return relabel(labels.codes, labels.names())
 
 
 def _within(origins: Iterable[tuple[str, int]], rows: slice) -> Iterator[tuple[str, int]]:

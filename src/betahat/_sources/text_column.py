@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from functools import cached_property
+from itertools import filterfalse
+from operator import not_
 from typing import Any
 
 import numpy as np
@@ -50,11 +52,18 @@ def type_of(style: Style) -> ColumnType:
         return DATE._replace(zone=style.zone, notation=style.date_format or style.order.strip("?"))
     if style.kind == "boolean":
         return BOOLEAN
-    return (WHOLE if style.huge else NUMBER)._replace(unit=style.unit, notation=style.mark)
+    return (WHOLE if style.huge else NUMBER)._replace(
+        form="trimmed" if style.trimmed else "",
+        unit=style.unit,
+        largest=style.largest,
+        notation=style.mark,
+    )
 
 
 class TextColumn(Column):
     """Text, which may turn out to hold numbers or dates."""
+
+    holds_text = True  # False if the cells are numbers that are only read by way of text
 
     def __init__(
         self,
@@ -85,9 +94,23 @@ class TextColumn(Column):
             yield self.cells(slice(start, min(start + _STRIDE, self.size)))
 
     def type(self) -> ColumnType:
-        if self.dialect.in_file or self.style.kind == "number" or self.is_blank():
-            return type_of(self.style)
-        return ColumnType("text")
+        style = self.style
+        if self.dialect.in_file or style.date_format or self.is_blank():
+            return type_of(style)
+        # In a table, whole numbers are kept as text because they are labels.
+        is_labels = style.kind != "number" or (style.whole and self._is_all_whole_text)
+        return ColumnType("text") if is_labels else type_of(style)
+
+    @cached_property
+    def _is_all_whole_text(self) -> bool:
+        is_listed = self.dialect.missing_words(any_case=True) if self.dialect.options.na else not_
+        cells = filterfalse(is_listed, map(str.strip, next(filter(None, self.samples()), [])))
+        return self.holds_text and all(cell.lstrip("+-").isdecimal() for cell in cells)
+
+    @property
+    def is_numbers_in_text(self) -> bool:
+        """Whether reading it as numbers goes against the type that the user gave it."""
+        return not self.dialect.in_file and self.style.kind == "number" and self.holds_text
 
     def is_blank(self) -> bool:
         return self.style.kind == "blank" and (self.dialect.in_file or not any(self.samples()))
@@ -97,7 +120,7 @@ class TextColumn(Column):
         cells = labels.values.tolist()
         if not self.dialect.in_file:
             if ".0" in "".join(cells):
-                labels = relabel(labels.codes, list(map(without_zero_fraction, cells)))
+                labels = relabel(labels.codes, list(map(self._level, cells)))
             return labels, NO_WORDS
         style, dialect = self.style, self.dialect
         is_text = style.kind in ("text", "blank")
@@ -105,10 +128,13 @@ class TextColumn(Column):
         is_tidy = is_text and _IS_TIDY("".join(cells)) and not any(map(is_missing, cells))
         if is_tidy:  # as ids are, of which there may be very many
             return relabel(labels.codes, cells), NO_WORDS
-        name = without_zero_fraction if is_text else lambda cell: read_level(cell, style, dialect)
+        name = self._level if is_text else lambda cell: read_level(cell, style, dialect)
         cells = list(map(dialect.tidy, cells))
         names = [None if is_missing(cell) else name(cell) for cell in cells]
         return relabel(labels.codes, names), frozenset(filter(is_missing, filter(None, cells)))
+
+    def _level(self, cell: str) -> str:
+        return cell if cell in self.dialect.options.verbatim else without_zero_fraction(cell)
 
     def numbers(self, rows: slice) -> Numbers:
         quick = self._quick(rows)
@@ -222,10 +248,24 @@ class FactorColumn(TextColumn):
 
     def __init__(self, size: int, code: Callable[[slice], Labels], levels: Sequence[str]) -> None:
         super().__init__(size, code)
-        self.levels = tuple(dict.fromkeys(map(without_zero_fraction, levels)))
+        self._declared, self.holds_text = levels, False
+
+    @cached_property
+    def _categories(self) -> set[str]:
+        return set(self._declared or self.code(slice(0, self.size)).values)
+
+    def _level(self, cell: str) -> str:
+        """250.0 is named 250, as the number would be, unless that is another category."""
+        name = super()._level(cell)
+        rivals = (name, f"{name}.0", f"{name}.00") if name != cell else ()
+        return cell if any(r != cell and r in self._categories for r in rivals) else name
+
+    @cached_property
+    def _levels(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(map(self._level, self._declared)))
 
     def type(self) -> ColumnType:
-        return ColumnType("text", levels=self.levels, form="categories")
+        return ColumnType("text", levels=self._levels, form="categories")
 
 
 def listed_column(

@@ -16,10 +16,11 @@ def from_version_1(root: Field) -> dict[str, Any]:
     """
     notes = [_QUOTED_FOOTNOTE.sub(r"\1.", note) for note in root["rows"]["notes"].texts()]
     units = {found[1]: found[2] for found in map(_UNIT_NOTE, notes) if found}
+    unknown = {"form": "", "zone": "", "notation": ""}
     inputs = [
-        {"unit": units.get(item["name"].text(), ""), "form": "", "zone": "", "notation": ""}
-        | item.value
+        item.value | unknown | {"unit": unit, "largest": 0.5 * (unit == "%")}
         for item in root["design"]["inputs"]
+        for unit in [units.get(item["name"].text(), "")]
     ]
     design = root["design"].value | {"inputs": inputs, "na": None, "similar_levels": ""}
     return root.value | {"design": design, "rows": root["rows"].value | {"notes": notes}}

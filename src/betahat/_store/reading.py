@@ -103,7 +103,8 @@ def _column_type(field: Field) -> ColumnType:
     field["levels"].require(len(set(levels)) == len(levels), "not repeat")
     form: Any = field["form"].text(get_args(Form))
     unit, zone, notation = (field[key].text() for key in ("unit", "zone", "notation"))
-    return ColumnType(kind, field["rounding"].number(0, 1), levels, form, unit, zone, notation)
+    rounding, largest = field["rounding"].number(0, 1), field["largest"].number(0)
+    return ColumnType(kind, rounding, levels, form, unit, largest, zone, notation)
 
 
 def _design(field: Field) -> Design:

@@ -11,7 +11,6 @@ from typer import Option
 
 import betahat as bh
 from betahat._core.dd import Floats
-from betahat._engines import open_data
 from betahat._engines.progress import Bar
 from betahat._engines.threads import ordered_map
 from betahat._files import require_not_input
@@ -104,10 +103,9 @@ def predict(
       betahat predict model.json "new/*.parquet" --intervals -o predicted.parquet
     """
     fit, output = bh.load(model), None if output == "-" else output
-    numbers, labels, _ = fit._model.design.prediction_request
+    numbers = fit._model.design.prediction_request.numbers
     shares_terminal = output is None and sys.stdout.isatty()
-    data = open_data(read(files), numbers + labels, False if shares_terminal else None)
-    source = open_new(fit._model.design, data)
+    source = open_new(fit._model.design, read(files), False if shares_terminal else None)
     assert isinstance(source, Stream)
     # A shell may have redirected standard input and output to files.
     require_not_input(output or 1, [model, *source.paths, *[0] * ("-" in files)])

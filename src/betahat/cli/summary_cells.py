@@ -32,9 +32,9 @@ def _delimited(path: str, file: File) -> tuple[list[list[str]], str]:
     if len(content) > _MOST_BYTES:
         raise bh.BetahatError(f"{path} is too large for a summary. For rows, leave out --summary.")
     try:
-        text = content.decode(file.encoding).removeprefix("\ufeff")
+        text = content.decode(encoding := file.encoding or "utf-8").removeprefix("\ufeff")
     except UnicodeDecodeError:
-        raise bh.BetahatError(f"{path} is not text in {file.encoding}. Try --encoding.") from None
+        raise bh.BetahatError(f"{path} is not text in {encoding}. Try --encoding.") from None
     sep = file.sep or next((mark for mark in "\t;|," if mark in text), " ")
     rows = [record.cells for record in records(text, sep) if not record.is_blank()]
     if sep == "|":  # a Markdown table has bars round its edges too

@@ -1,0 +1,35 @@
+"""Text with another value in nearly every row: an id, or a date or number that was not read."""
+
+import re
+from collections.abc import Mapping, Set
+
+from betahat._design.design import Design
+from betahat._errors import BetahatError
+from betahat._formula import Node, quote
+
+_FEWEST_LEVELS = 8  # a smaller table may be a worked example with a row for each level
+_NEARLY_ALL = 0.8  # of the rows
+_CAUSES = {
+    r"\d{4}-\d\d": "If these are months, say so with date_format='%Y-%m'.",
+    r"[A-Za-z]{3} \d{4}": "If these are months, say so with date_format='%b %Y'.",
+    r"\d+:\d\d(:\d\d)?([.,]\d+)?": "If these are durations, convert them to numbers first.",
+    r"[-+]?\d+": "If these are numbers stored as text, convert them, or write I({}).",
+    r"\d{4}\W?[A-Za-z]\d\d?|.*\d[-/. ]\w+[-/. ]\d.*": (
+        "If these are dates, convert them, or give a file's form with date_format=."
+    ),
+    r".*": "If it is a name or an id, leave it out; after a '.', write - {}.",
+}
+
+
+def require_repeated_levels(design: Design, levels: Mapping[Node, Set[str]], nobs: int) -> None:
+    """Refuse a dummy for each row, unless C() or the column's own type asks for a factor."""
+    for node, seen in levels.items():
+        is_implicit = node.kind == "name" and not design.types[node.value].form
+        if is_implicit and len(seen) >= max(_FEWEST_LEVELS, _NEARLY_ALL * nobs):
+            name, example = quote(node.value), min(seen)
+            cause = next(c for form, c in _CAUSES.items() if re.fullmatch(form, example, re.DOTALL))
+            raise BetahatError(
+                f"Column {node.value!r} has {len(seen):,} different texts in {nobs:,} rows, such "
+                f"as {example[:40]!r}, so nearly every row would get a coefficient of its own. "
+                f"{cause.format(name)} If it is a factor, write C({name})."
+            )
