@@ -1,1 +1,1 @@
-"""Moments, kernels, extended precision and the solver. Arrays only."""
+"""Extended precision, moments, the sums over rows and the solver. Arrays only."""

@@ -26,7 +26,10 @@ def bordered(leading: DD, squares: DD) -> DD:
 
 
 def exceeds(cross: Floats, floor: Floats) -> bool:
-    """Whether every combination of the varying columns has a sum of squares above its floor."""
+    """Whether every combination of the varying columns has a sum of squares above its floor.
+
+    That is, whether `cross - diag(floor)` is positive definite, among the columns with a floor.
+    """
     margin = cross.copy()
     margin.flat[:: len(floor) + 1] -= floor
     if not all((varying := floor > 0).tolist()):

@@ -17,7 +17,8 @@ EXACT_FIT_SHARE = 1e-29
 # A value that was computed elsewhere has been rounded several times. Twice the largest error
 # of one rounding is about what a dozen typical ones come to.
 ROUNDINGS = 2
-# No column is near the collinearity rule while the relative rounding of all, magnified, is less.
+# With r_j the norm of column j's rounding and V the inverse of X'X, rounding can explain no column
+# while the sum of r_j * sqrt(V_jj) is below 1. This leaves a margin for that sum's own error.
 SAFE_BLUR = 0.7
 
 
@@ -68,7 +69,8 @@ def solve(cross: DD, predictors: int, noise: Noise, rows: float, exact: bool = F
     solved = None if exact else _solve_in_float64(cross, predictors, noise, rows)
     if solved and solved.rough:
         return solved
-    # Extended products are exact only relative to their largest terms, so units must not differ.
+    # Extended products are accurate only relative to their largest terms, so scale every column
+    # to a norm near 1. Powers of two do that without rounding.
     p, scale = predictors, 1 / power_of_two(np.sqrt(np.abs(cross.hi.diagonal())))
     unit, to_units, y_scale = cross.rescaled(scale[:, None] * scale), scale[:p], scale[p:]
     if solved:
@@ -98,7 +100,11 @@ def _in_units(solved: Solution, scale: Floats, y_scale: Floats) -> Solution:
 
 
 def least_share(inflation: Floats | float, rows: Floats | float) -> Floats | float:
-    """The share of a response that must stay unexplained for float64 alone to be enough."""
+    """The share of a response that must stay unexplained for float64 alone to be enough.
+
+    The slopes' rounding errors grow with `inflation`, the sum of the variance inflation factors,
+    while the standard errors that they are judged against shrink with the rows.
+    """
     return (1 + inflation) * (1 + rows / 1e4) / 500
 
 
@@ -140,7 +146,9 @@ def _refined(unit: DD, whitener: Floats, effects: Floats) -> tuple[DD, Floats]:
     return DD(*two_sum(slopes, whitener.T @ step)), sse
 
 
-def _eliminate(work: DD, pivots: DD, start: int, stop: int, settle: Callable[[int], bool]) -> None:
+def _eliminate(
+    work: DD, pivots: DD, start: int, stop: int, accept_pivot: Callable[[int], bool]
+) -> None:
     """Gaussian elimination by halves, so that most of the arithmetic is matrix products.
 
     A finished row holds a row of inverse(L) up to the diagonal, and of the reduced matrix after.
@@ -149,20 +157,20 @@ def _eliminate(work: DD, pivots: DD, start: int, stop: int, settle: Callable[[in
         for row in range(start, stop):
             below = slice(row + 1, stop)
             work[below, row] = 0.0
-            if settle(row) and row + 1 < stop:
+            if accept_pivot(row) and row + 1 < stop:
                 inverse = DD(1.0, 0.0) / DD(pivots.hi.item(row), pivots.lo.item(row))
                 work[below] -= (work[row, below] * inverse)[:, None] * work[row]
                 work[row, below] = 0.0
         return
     middle = (start + stop) // 2
     done, rest = slice(start, middle), slice(middle, stop)
-    _eliminate(work, pivots, start, middle, settle)
+    _eliminate(work, pivots, start, middle, accept_pivot)
     balance = power_of_two(np.sqrt(pivots.hi[done]))[:, None]
     multiples = (work[done, rest] / pivots[done, None]).rescaled(balance)
     work[rest, done] = 0.0
     work[rest] -= multiples.T @ work[done].rescaled(1 / balance)
     work[done, rest] = 0.0
-    _eliminate(work, pivots, middle, stop, settle)
+    _eliminate(work, pivots, middle, stop, accept_pivot)
 
 
 def _input_noise(noise: Noise, cross: Floats, weights: Floats) -> float:
@@ -180,18 +188,23 @@ def _input_noise(noise: Noise, cross: Floats, weights: Floats) -> float:
         # x, x**2 and x**3 all see the same rounded x: where they cancel, so does its rounding.
         shared = (squares / block.diagonal()).max() * max(own @ block @ own, 0)
         total += float(np.sqrt(min(own**2 @ squares, shared)))
-    return total**2  # roundings may all point one way, as in shares of a rounded total
+    # Norms add, not squares, as roundings may all point one way: as in shares of a rounded total.
+    return total**2
 
 
 def _dependency(
     unit: Floats, p: int, noise: Noise, weights: Floats, left: float
 ) -> Dependency | None:
-    """None if the last of the columns in a combination must stay; `left` is its sum of squares."""
+    """How the last column of a combination depends on the earlier ones; None if it must stay.
+
+    `left` is the combination's sum of squares. The column goes if the inputs' rounding could
+    account for that, or if it is too small a share of the terms for the moments to resolve.
+    """
     j, squares = len(weights) - 1, unit.diagonal()
     parts = weights**2 * squares[: j + 1]
-    blur = (np.abs(weights) @ np.sqrt(noise.squares[: j + 1])) ** 2
+    worst_rounding = (np.abs(weights) @ np.sqrt(noise.squares[: j + 1])) ** 2
     constant = squares[j] <= noise.squares[j]
-    explained = constant or (left <= blur and left <= _input_noise(noise, unit, weights))
+    explained = constant or (left <= worst_rounding and left <= _input_noise(noise, unit, weights))
     if not explained and left > SMALLEST_SHARE * parts.sum():
         return None
     matters = (parts[:j] > max(1e3 * left, 1e-26 * parts.max())) & (not constant)
@@ -201,10 +214,11 @@ def _dependency(
 
 
 def _solve_in_extended(unit: DD, p: int, noise: Noise, exact: bool) -> Solution:
+    """An LDL' factorisation in double-double, in the formula's order, without dependent columns."""
     work, pivots, kept = unit[:p].copy(), DD(np.ones(p)), np.ones(p, bool)
     dependencies = []
 
-    def settle(j: int) -> bool:
+    def accept_pivot(j: int) -> bool:
         pivot = work[j, j]
         work[j, j] = 1.0
         if dependency := _dependency(unit.hi, p, noise, work.hi[j, : j + 1], pivot.hi):
@@ -215,7 +229,7 @@ def _solve_in_extended(unit: DD, p: int, noise: Noise, exact: bool) -> Solution:
         return dependency is None
 
     if p:
-        _eliminate(work, pivots, 0, p, settle)
+        _eliminate(work, pivots, 0, p, accept_pivot)
     work = work * (1 / pivots.sqrt())[:, None]
     whitener, effects = work[:, :p], work[:, p:]
     sse = (unit.diagonal()[p:] - (effects * effects).sum()).hi

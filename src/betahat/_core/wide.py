@@ -24,7 +24,7 @@ class Centred:
         self.intercept, self.roots = intercept, np.sqrt(weights)
         self.y_mean = share @ y
         self.y = (y - self.y_mean) * self.roots[:, None]
-        # About a row first, or the rounding of the means would pass for one more dimension.
+        # Measuring from a row first keeps the means' rounding from passing for a further dimension.
         origin = X[0] * intercept
         X = np.subtract(X, origin, dtype=np.float64)
         X -= (offset := share @ X)
@@ -53,11 +53,11 @@ class Centred:
 
         spread = np.linalg.norm(self.X, axis=0)
         size = np.hypot(spread, self.x_mean * np.linalg.norm(self.roots))
-        blur = ROUNDINGS * rounding * size + _ARITHMETIC * spread
-        varying = np.flatnonzero(spread > blur)
-        varying = varying[np.argsort(-spread[varying])]  # QR needs this, where units differ
+        input_error = ROUNDINGS * rounding * size + _ARITHMETIC * spread
+        varying = np.flatnonzero(spread > input_error)
+        varying = varying[np.argsort(-spread[varying])]  # QR is stable with large rows first.
         X, slopes = self.X[:, varying], np.zeros((len(size), self.y.shape[1]))
-        left, values, _ = np.linalg.svd(X / blur[varying], full_matrices=False)
+        left, values, _ = np.linalg.svd(X / input_error[varying], full_matrices=False)
         if rank := int(np.count_nonzero(values > np.sqrt(len(varying)))):
             q, r, order = qr(X.T @ left[:, :rank], mode="economic", pivoting=True)
             slopes[varying] = q @ solve_triangular(r, left[:, order].T @ self.y, trans="T")

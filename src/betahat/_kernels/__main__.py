@@ -1,4 +1,4 @@
-"""The compiler's process: `python __main__.py MODULE` prints that module's object file in hex."""
+"""The compiler's process. Given a module and the caller's `sys.path`, it prints an object file."""
 
 import os
 import sys
@@ -6,6 +6,7 @@ from pathlib import Path
 from types import ModuleType
 
 if __name__ == "__main__":
+    sys.path[:] = sys.argv[2:]
     # An empty stand-in for the package lets a wheel be built without betahat's other dependencies.
     sys.modules["betahat"] = ModuleType("betahat")
     sys.modules["betahat"].__path__ = [str(Path(__file__).parents[1])]

@@ -34,11 +34,15 @@ def join_components(first: Codes1, second: Codes1, partners: Codes1, roots: Code
 
     Each level of the first factor stands for its entry in `partners`: the first that it meets.
     """
+    count = len(roots)
     for row in range(len(first)):
+        if count == 1:  # All are joined, so any level will do as a partner.
+            break
         if partners[first[row]] < 0:
             partners[first[row]] = second[row]
         a, b = _find_root(roots, partners[first[row]]), _find_root(roots, second[row])
-        roots[max(a, b)] = min(a, b)
+        if a != b:
+            roots[max(a, b)], count = min(a, b), count - 1
     for node in range(len(roots)):
         roots[node] = roots[roots[node]]
 

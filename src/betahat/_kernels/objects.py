@@ -81,13 +81,14 @@ def compile_module(module: str) -> bytes:
     and its own do not reach the user's code.
     """
     environment = {key: value for key, value in os.environ.items() if not key.startswith("NUMBA_")}
-    environment |= {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
-    environment |= {"BETAHAT_PROCESSOR": processor()}
-    command = [sys.executable, "-P", str(FOLDER / "__main__.py"), module]
-    done = subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, capture_output=True)
-    if done.returncode:
+    environment["BETAHAT_PROCESSOR"] = processor()
+    command = [sys.executable, "-P", str(FOLDER / "__main__.py"), module, *map(str, sys.path)]
+    try:
+        done = subprocess.run(command, env=environment, input=b"", capture_output=True, check=True)
+    except (OSError, subprocess.CalledProcessError) as error:
+        cause = getattr(error, "stderr", b"").decode(errors="replace") or f"{error}\n"
         raise BetahatError(
-            f"The {module} kernels could not be compiled:\n{done.stderr.decode(errors='replace')}"
+            f"The {module} kernels could not be compiled:\n{cause}"
             "Reinstall betahat and Numba on this machine."
-        )
+        ) from None
     return bytes.fromhex(done.stdout.split()[-1].decode())

@@ -2,6 +2,8 @@
 
 The buffer holds `BLOCK` rows of each column of z = scale * (1, x - shift), column after column.
 Columns are passed by address, so one compiled function serves every layout without copying.
+`table[j, part]` is the (address, stride, type) of column j's high or low part, and column 0 is the
+scale. Rows marked in `skip` become zeros, and rows that are not finite are marked there.
 """
 
 from typing import Any
@@ -55,10 +57,11 @@ def _copy(out: Any, table: Any, j: int, part: int, start: int, rows: int) -> Non
 
 @helper
 def upcoming(table: Any, j: int, start: int) -> int:
-    """Where column j's share of the next block's memory begins; a share is BLOCK float64s.
+    """The address from which to prefetch BLOCK float64s of the next block, on behalf of column j.
 
-    Columns that are interleaved in one array get consecutive shares of it. Packing fetches the
-    first half of each share and the sums the second, so that memory is never idle.
+    Columns that are interleaved in one row-major array get consecutive stretches of it, so that
+    between them they cover it once. Packing prefetches the first half of each stretch and the
+    sums the second, so that memory is never idle.
     """
     j = min(j, len(table) - 1)
     address, stride = table[j, 0, 0], table[j, 0, 1]
@@ -93,7 +96,7 @@ def _pack(
         for row in range(0, BLOCK, LANES):
             prefetch(ahead + 4 * row)
             x, scale = load(high, at + row), load(high, row)
-            probe = probe + x * zero  # zero times anything finite is zero
+            probe = probe + x * zero  # This stays 0 unless a value is infinite or NaN.
             if exact:
                 x, error = two_sum(x, minus_shift)
                 if has_low:
@@ -103,7 +106,7 @@ def _pack(
             else:
                 x = (x + minus_shift) * scale
             store(high, at + row, x)
-        if total(probe) != 0:  # spoil the scale of those rows, to find them all in one search
+        if total(probe) != 0:  # Make those rows' scale NaN, so that one search finds them all.
             is_finite = False
             for row in range(0, BLOCK, LANES):
                 store(high, row, load(high, row) + load(high, at + row) * zero)

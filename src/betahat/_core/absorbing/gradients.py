@@ -36,7 +36,7 @@ class ReducedSystem:
         self.is_hard = False  # whether the diagonal has failed
 
     def solve(self, wanted: Floats, squares: Floats) -> Floats:
-        """`squares` sets each column's scale for errors."""
+        """The effects that give the sums `wanted`. Errors are judged relative to `squares`."""
         dummies, allowed = self._dummies, TOLERANCE**2 * squares
         x, exact = np.zeros(wanted.shape), self._uneven
         iterate = partial(_iterate, x, wanted.copy(), allowed, exact)
@@ -44,7 +44,7 @@ class ReducedSystem:
             if iterate(self._times(dummies), self._by_diagonal, _DIAGONAL_ITERATIONS, True):
                 return x
             self.is_hard = True
-        if not iterate(self._times(self._movers), self._by_factors, MOST_ITERATIONS):
+        if not iterate(self._times(self._movers), self._by_cholesky, MOST_ITERATIONS):
             raise NotConvergedError
         return x
 
@@ -62,7 +62,7 @@ class ReducedSystem:
     def _by_diagonal(self, residual: Floats) -> Floats:
         return residual / self._dummies.rest_totals[:, None]
 
-    def _by_factors(self, residual: Floats) -> Floats:
+    def _by_cholesky(self, residual: Floats) -> Floats:
         parts = zip(self._pair_solvers, np.split(residual, self._movers.starts[1:-1]), strict=True)
         return np.concatenate([solver(part) for solver, part in parts])
 
@@ -72,10 +72,12 @@ class ReducedSystem:
         assert movers.weights is not None
         offset = movers.sizes[0]
         ends = movers.codes[0], movers.codes[factor] + offset
-        # The rows that link nothing count too: their rounding is in the sums.
+        # A node's mass is its whole weight, with the rows that link nothing, as the rounding in its
+        # sums is in proportion to that.
         masses = np.concatenate([np.zeros(offset), self._dummies.totals[factor].hi])
         degrees = np.bincount(np.concatenate(ends), minlength=len(masses)).astype(np.float64)
-        # The last node of each component takes up that rounding, so it must be the heaviest.
+        # Nodes are eliminated by rising degree. The last of a component has no pivot and absorbs
+        # all of that rounding, so the heaviest goes last.
         sizes = offset, movers.sizes[factor]
         roots = components(movers.codes[0], movers.codes[factor], sizes)
         by_mass = np.argsort(-masses[offset:], kind="stable") + offset
@@ -104,11 +106,11 @@ def _iterate(
     times: Operator,
     precondition: Operator,
     most: int,
-    hasty: bool = False,
+    may_give_up: bool = False,
 ) -> bool:
     """Conjugate gradients for all columns at once, in place; whether they converged.
 
-    If `hasty`, give up as soon as the early rate shows that `most` steps will not do. `exact`
+    If `may_give_up`, give up as soon as the early rate shows that `most` steps will not do. `exact`
     says that `times` rounds only its result.
     """
     direction, previous = np.zeros_like(x), np.ones(len(allowed))
@@ -119,7 +121,8 @@ def _iterate(
         size = np.einsum("ij,ij->j", residual, step)
         if not done:
             allowed = np.maximum(allowed, TOLERANCE**2 * size)
-        # Near the floor that rounding sets, further steps would only run off along it.
+        # Once the residual is down to its rounding, further steps drift along the null space. So a
+        # column stops when it is far below its allowance, or has met it and is growing again.
         least = np.minimum(least, size)
         active &= (size > 1e-4 * allowed) & ((least > allowed) | (size < 10 * least))
         if len(gains) >= _WINDOW:
@@ -128,7 +131,7 @@ def _iterate(
             return True
         if done == _WINDOW // 2:
             early = size
-        elif hasty and done == _WINDOW + 4:
+        elif may_give_up and done == _WINDOW + 4:
             rate = np.minimum(size[active] / early[active], 1)
             if (size[active] * rate ** (most / _WINDOW) > allowed[active]).any():
                 return False
@@ -138,7 +141,9 @@ def _iterate(
         length = np.divide(size, curvature, out=np.zeros_like(size), where=curvature > 0)
         x += length * direction
         residual -= length * image
-        # The step's squared size sets that floor; weak links make it far exceed the residual's.
+        # `reach` is d'M d for the direction d and preconditioner M, by its recurrence. Rounding in
+        # A d leaves about 1e-29 of length**2 * d'M d in the residual, so no less can be asked for.
+        # Across weak links d is long, and that far exceeds the residual's own size r' M^-1 r.
         reach = (size + reach * (size / previous) ** 2) * active
         allowed = np.maximum(allowed, 1e-29 * (size if exact else length**2 * reach))
         previous = np.where(active, size, 1)

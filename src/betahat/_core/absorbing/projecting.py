@@ -32,7 +32,7 @@ class Projected(NamedTuple):
 
 
 class Unevenness(NamedTuple):
-    """How much a light row could hide."""
+    """What bounds the error in an effect that only rows of little weight would reveal."""
 
     ratio: float = 1.0  # the greatest weight over the least
     largest: Floats | float = 0.0  # each column's greatest magnitude
@@ -55,49 +55,51 @@ def project_on_several(
     is_uneven = uneven.ratio > UNEVEN
     system, squares = ReducedSystem(dummies, is_uneven), moments.cross.hi.diagonal()
     first_sums, rest_sums = sums[0], DD.concatenate(sums[1:])
-    if is_uneven:  # exact steps would chase float64's rounding where no row holds the effects back
+    if is_uneven:  # In float64, `wanted` would get a part in the null space, which no step removes.
         wanted = (rest_sums - dummies.sweep(DD.zeros(*rest_sums.shape), first_sums)[1]).hi
     else:
         wanted = rest_sums.hi - dummies.sweep(np.zeros(rest_sums.shape), first_sums.hi)[1]
     rest = system.solve(wanted, squares)
     first, fitted = dummies.sweep(rest, first_sums.hi)
-    # Adding the gaps makes the result's error the square of the effects' error.
+    # For effects a, sums s and A = D'WD, a'(2s - A a) errs only by the square of the error in a.
     explained = first.T @ first_sums.hi + rest.T @ (2 * rest_sums.hi - fitted)
     within = _symmetric(moments.cross - explained)
-    # Float64 is not enough if little is left, if rows are light, or if large effects cancel.
-    effects, reach = DD(rest), dummies.rest_totals @ rest**2
-    floor = max(1e-3, 1e-6 * uneven.ratio) * squares + 1e-5 * reach
-    if exceeds(within.hi, floor + 5e-7 * drift * (np.abs(explained.diagonal()) + reach)):
+    # Float64 is not enough if the effects leave little of a column, if some rows are very light,
+    # or if large effects cancel. `effect_squares` measures those: their weighted sum of squares.
+    effects, effect_squares = DD(rest), dummies.rest_totals @ rest**2
+    floor = max(1e-3, 1e-6 * uneven.ratio) * squares + 1e-5 * effect_squares
+    if exceeds(within.hi, floor + 5e-7 * drift * (np.abs(explained.diagonal()) + effect_squares)):
         return Projected(within, _by_factor(dummies, DD(first), effects))
-    if exceeds(within.hi, floor):  # the effects will do, but not those sums
+    if exceeds(within.hi, floor):  # The effects are accurate; only their products are not.
         first, fitted = dummies.sweep(effects, first_sums)
         pairs = (first, first_sums), (effects, rest_sums + (rest_sums - fitted))
-        return Projected(_left(dummies, moments, pairs), _by_factor(dummies, first, effects))
+        return Projected(_unexplained(dummies, moments, pairs), _by_factor(dummies, first, effects))
 
+    # Iterative refinement: the gaps are found in extended precision, and solved for in float64.
     rounding = 1e-32 * moments.squares()  # the sums were taken about 0
     wanted_size = np.maximum(1e-44 * squares / uneven.ratio, 1e-24 * rounding)
     expected = np.full(len(squares), np.inf)
-    for left in reversed(range(_MOST_ROUNDS + 1)):
+    for rounds_left in reversed(range(_MOST_ROUNDS + 1)):
         first, fitted = dummies.sweep(effects, first_sums)
-        gaps, reach = (rest_sums - fitted).hi, dummies.rest_totals @ effects.hi**2
+        gaps, effect_squares = (rest_sums - fitted).hi, dummies.rest_totals @ effects.hi**2
         size = np.einsum("ij,ij->j", gaps, gaps / dummies.rest_totals[:, None])
-        unmet = size > np.maximum(wanted_size, 1e-60 * reach)
-        if not left or not unmet.any():
+        unmet = size > np.maximum(wanted_size, 1e-60 * effect_squares)
+        if not rounds_left or not unmet.any():
             break
         # Slow progress is the sign of weak links, which the diagonal cannot see.
         system.is_hard |= is_uneven and bool((size > expected)[unmet].any())
         effects, expected = effects + system.solve(gaps, size + rounding), 1e-18 * size
-    within = _left(dummies, moments, [(first, first_sums), (effects, rest_sums + gaps)])
-    if is_uneven or not left:
+    within = _unexplained(dummies, moments, [(first, first_sums), (effects, rest_sums + gaps)])
+    if is_uneven or not rounds_left:
         # The squares still to be explained are the gaps times the errors in the effects. Those
         # are at most the gaps over the least weight, and not far beyond the values themselves.
         hidden = np.minimum(size * uneven.ratio, np.abs(gaps).sum(axis=0) * uneven.largest)
         _require_resolved(within.hi, moments, hidden, uneven.ratio)
-    cancels = (reach > 1e4 * squares).any()
+    cancels = (effect_squares > 1e4 * squares).any()
     return Projected(within, _by_factor(dummies, first, effects), bool(cancels))
 
 
-def _left(dummies: Dummies, moments: Moments, pairs: Sequence[tuple[DD, DD]]) -> DD:
+def _unexplained(dummies: Dummies, moments: Moments, pairs: Sequence[tuple[DD, DD]]) -> DD:
     """The cross-products, less those of each pair of effects and sums."""
     width = len(moments.mean.hi)
     parts = [(a[band], b[band]) for a, b in pairs for band in bands(len(a.hi), width, 1 << 16)]
