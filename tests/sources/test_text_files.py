@@ -120,7 +120,7 @@ def test_ordinary_forms_give_the_clean_table(write, form):
     [
         ("titles", "Skipped 2 lines"),
         ("totals", f"line {N + 2} of"),
-        ("notes", "Source: land registry"),
+        ("notes", f"Left out the note at line {N + 3} of"),
         ("percent", "0.01"),
         ("blank rows", "line 252 is blank"),
     ],
@@ -283,6 +283,7 @@ def statistic(label, name):
         ",,,\n" + statistic("Mean", "mean") + statistic("SD", "std") + statistic("Max", "max"),
         statistic("Count", "count") + statistic("Mean", "mean"),
         f"({N} rows)\n",
+        SUMS + ",North total\n" + SUMS + ",Grand total\n",
         statistic("Total", "sum") + ",,,Source: survey\n",
         SUMS + ",\n,,,\n,,,Figures in euros\n",
     ],
@@ -296,12 +297,11 @@ def test_statistics_below_the_rows_are_left_out(write, ending):
 @pytest.mark.parametrize(
     ("content", "words"),
     [
-        (TEXT + "90000000,9000000,900000,Total\n", "neither the sums"),
+        (TEXT + "90000000,9000000,900000,Total\n", "'Total'"),
         (TEXT + statistic("Max", "max") + statistic("Mean", "mean"), "'Mean'"),
-        (TEXT + SUMS + ",North total\n" + SUMS + ",Grand total\n", "subtotals"),
         (TEXT + statistic("Total", "sum") + "0.1,0.2,0.3,% change\n", "more rows after it"),
-        (TEXT + statistic("Summe", "sum") + statistic("Mittelwert", "mean"), "Summe"),
-        (TEXT + statistic("", "sum") + statistic("", "mean"), "sums those above it"),
+        (TEXT + statistic("Summe", "sum") + statistic("Mittelwert", "mean"), "more rows"),
+        (TEXT + statistic("", "sum") + statistic("", "mean"), f"Line {N + 2} "),
         (inserted(SUMS + ",Total\n", 0), "Line 2 of"),
         ("<html><body><table>\n<tr><td>price</td></tr>", "HTML"),
         (inserted(HEAD), "header were repeated"),

@@ -75,6 +75,8 @@ def _for_spreadsheets(cells: pl.Series, terminal: bool) -> pl.Series:
         return cells.fill_nan(None)
     if kind.is_nested() or kind in (pl.Binary, pl.Object):
         raise BetahatError(f"CSV cannot hold the column {cells.name!r} ({kind}). Write .parquet.")
+    if kind == pl.Time:
+        return cells.dt.to_string("%H:%M:%S%.f")
     if kind == pl.Duration:
         return cells.dt.to_string()
     if kind not in (pl.String, pl.Categorical, pl.Enum):

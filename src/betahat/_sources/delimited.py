@@ -5,28 +5,32 @@ the same result.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
-from itertools import chain
+from itertools import chain, islice
 from operator import itemgetter
 from typing import NamedTuple, cast
 
 import numpy as np
 
-from betahat._errors import BetahatError, count
-from betahat._sources import footer
+from betahat._errors import count
 from betahat._sources.blocks import Block
 from betahat._sources.chunk import ColumnType, Request
-from betahat._sources.columns import Column
+from betahat._sources.columns import Column, ParsedColumn
 from betahat._sources.dates import shown_zone
 from betahat._sources.fields import FieldReader, Fields
-from betahat._sources.header import resolve_names
+from betahat._sources.footer import trailing_notes
+from betahat._sources.header import is_row_of_data, resolve_names
+from betahat._sources.interruptions import comments, require_one_table
 from betahat._sources.numerals import shown_mark
 from betahat._sources.options import File
 from betahat._sources.records import Malformed
+from betahat._sources.sheet_text import Sheet
 from betahat._sources.stream import Stream, read_ahead
-from betahat._sources.style import Dialect, Style, Unreadable, judge
+from betahat._sources.style import Dialect, Style, judge
+from betahat._sources.summaries import Summaries
+from betahat._sources.summary_labels import words_in
+from betahat._sources.sums import Floats
 from betahat._sources.table import Table, require_columns
 from betahat._sources.text_column import TextColumn, listed_column, type_of
 from betahat._sources.text_file import TextFile
@@ -38,17 +42,30 @@ class _Parsed(NamedTuple):
     rows: bytes
     fields: Fields | None  # None where Python must read the rows
     lines: int
-    notes: list[tuple[int, str]]  # on lines below the rows, counted from the first of those
     skips_blanks: bool
 
 
 class Delimited(Stream):
-    """`size` is the text's length, if known; `bulk` is that of all the files that go with it."""
+    """`size` is the text's length, if known; `bulk` is that of all the files that go with it.
+
+    `sheet` has the cells from which the text was made, if it is a workbook's.
+    """
 
     def __init__(
-        self, text: TextFile, options: File, hints: Sequence[str], size: int = 0, bulk: int = 0
+        self,
+        text: TextFile,
+        options: File,
+        hints: Sequence[str],
+        size: int = 0,
+        bulk: int = 0,
+        sheet: Sheet | None = None,
     ) -> None:
-        self.text, self.rereadable = text, text.rereadable
+        self.text, self.rereadable, self._sheet = text, text.rereadable, sheet
+        if is_row_of_data(text.layout.header, text.sample, hints):
+            complaint = (
+                "holds numbers or dates, so it is data. Add a header that names the columns."
+            )
+            raise text.refusal(Malformed(text.layout.header_line + 1, complaint))
         self._header = resolve_names(text.layout.header, hints, text.title)
         times = Counter(self._header)
         self._positions = {name: at for at, name in enumerate(self._header) if times[name] == 1}
@@ -67,7 +84,6 @@ class Delimited(Stream):
             text.layout.sep, text.width, self.dialect, max(size, bulk), text.is_long
         )
         self._styles: dict[int, Style] = {}
-        self._ending: tuple[int, list[tuple[int, str]]] | None = None
 
     def position(self, name: str) -> int:
         if name not in self._positions:
@@ -76,6 +92,12 @@ class Delimited(Stream):
 
     def style(self, position: int) -> Style:
         if position not in self._styles:
+            try:
+                if self._sheet:
+                    first_row = self.text.layout.body_line + 1
+                    self._sheet.require_clear(position, first_row, self.dialect.decimal)
+            except Malformed as fault:
+                raise self.text.refusal(fault) from None
             pieces = self._pieces(position, Style("blank"))
             batches = (cast(TextColumn, column).cells(slice(0, size)) for size, column in pieces)
             sample = list(map(itemgetter(position), self.text.sample))
@@ -118,32 +140,67 @@ class Delimited(Stream):
         labelled = set(map(self.position, request.labels))
         floats = [at for at, style in styles.items() if style.is_float and at not in labelled]
 
-        def read(block: Block) -> _Parsed:
-            rows, below = self._without_footer(block.text) if block.is_last else (block.text, [])
+        def parse(rows: bytes) -> _Parsed:
             if fields := self.fields.read(rows, styles, floats):
-                return _Parsed(rows, fields, fields.lines(rows), below, skips_blanks=False)
+                return _Parsed(rows, fields, fields.lines(rows), skips_blanks=False)
             if not all_cells:
                 fields = self.fields.read_around_blanks(rows, styles, floats)
-            return _Parsed(rows, fields, len(rows.splitlines()), below, skips_blanks=True)
+            return _Parsed(rows, fields, len(rows.splitlines()), skips_blanks=True)
 
-        line, above, gap = text.layout.body_line + 1, text.layout.title_lines, 0
-        for parsed in read_ahead(read, text.body()):
+        for parsed, line, notes in self._rows_of_data(parse):
             table = self._table(parsed, line, names, positions, all_cells)
-            if above:
-                skipped, above = count(above, text.line_word), 0
-                table.notes = (f"Skipped {skipped} above the header of {text.title}.",)
-            if (
-                parsed.skips_blanks
-                and not gap
-                and table.rows < parsed.lines
-                and (gap := text.first_gap(parsed.rows))
-            ):
-                remark = "is blank. The rows below it were read as more of the same table."
-                table.notes += (f"In {text.title}, {text.line_word} {line + gap} {remark}",)
-            line += parsed.lines
-            for at, note in parsed.notes:
-                table.notes += (note.replace("{}", text.place(line + at), 1),)
+            table.notes = notes
             yield table
+
+    def _rows_of_data(
+        self, parse: Callable[[bytes], _Parsed]
+    ) -> Iterator[tuple[_Parsed, int, tuple[str, ...]]]:
+        """Each block with only its rows of data, its first line's number, and notes."""
+        text, is_missing = self.text, self.dialect.missing_words(True)
+        line, done, piped = text.layout.body_line + 1, 0, np.zeros((2, text.width))
+
+        def earlier() -> Floats:
+            if not (done and self.rereadable):
+                return piped if done else np.zeros_like(piped)
+            return np.sum([summaries.tally(each.text) for each in islice(text.body(), done)], 0)
+
+        def read(block: Block) -> tuple[_Parsed, list[str], bool, int | None]:
+            rows, note = self._without_notes(block.text) if block.is_last else (block.text, None)
+            return parse(rows), words_in(rows, summaries.words), block.is_last, note
+
+        mark = self.dialect.decimal or self.dialect.other_columns_mark()
+        summaries = Summaries(text, mark or ("." if self.dialect.point_likely else ","), earlier)
+        notes, gap, commented = [], 0, list[int]()
+        if above := text.layout.title_lines:
+            notes.append(
+                f"Skipped {count(above, text.line_word)} above the header of {text.title}."
+            )
+        for parsed, words, is_last, note in read_ahead(read, text.body()):
+            size, rows = parsed.lines, parsed.rows
+            has_gaps = parsed.skips_blanks and not (parsed.fields and parsed.fields.size == size)
+            if remarks := comments(text, rows, line):
+                rows = _blanked(rows, remarks)
+                commented += (line + at for at in remarks)
+            left_out = summaries.review(Block(rows, is_last), line, words)
+            require_one_table(text, parsed.rows, line, has_gaps, {*remarks, *left_out}, is_missing)
+            if has_gaps and not gap and (gap := text.first_gap(parsed.rows)):
+                remark = "is blank. The rows below it were read as more of the same table."
+                notes.append(f"In {text.title}, {text.line_word} {line + gap} {remark}")
+            if remarks or left_out:
+                parsed = parse(_blanked(rows, left_out))
+            if is_last:
+                if commented:
+                    more = f" and {count(len(commented) - 1, 'comment')} below it" * (
+                        len(commented) > 1
+                    )
+                    notes.append(f"Left out the comment at {text.place(commented[0])}{more}.")
+                notes += summaries.conclude()
+                if note is not None:
+                    notes.append(f"Left out the note at {text.place(line + size + note)}.")
+            elif not self.rereadable:  # A pipe cannot be read again if its last row is a total.
+                piped += _tally(parsed.fields, text.width)
+            yield parsed, line, tuple(notes)
+            line, done, notes = line + size, done + 1, []
 
     def _table(
         self,
@@ -153,7 +210,7 @@ class Delimited(Stream):
         positions: list[int],
         all_cells: bool,
     ) -> Table:
-        text, (rows, fields, lines, _, skips_blanks) = self.text, parsed
+        text, (rows, fields, lines, skips_blanks) = self.text, parsed
         is_line_each = fields is not None and lines == fields.size
         block = rows if all_cells or not is_line_each else b""
         found = cache(partial(text.rows, block, first_line, keep_blank=not skips_blanks))
@@ -165,67 +222,45 @@ class Delimited(Stream):
             return listed_column([row.cells[at] for row in found()], self.dialect, self._styles[at])
 
         cells = Written(block, text.layout.sep, text.layout.header, fields, found)
+        if sheet := self._sheet:
+            cells = Written(
+                b"", "", cells.header, None, cache(lambda: [*map(sheet.shown, found())])
+            )
         table = Table(names, fields.size if fields else len(found()), column, cells)
         table.locate = lambda row: text.place(
             first_line + row if is_line_each else found()[row].line
         )
         return table
 
-    def _without_footer(self, block: bytes) -> tuple[bytes, list[tuple[int, str]]]:
-        """The rows of the last block, and notes on what follows, by lines from their end."""
-        if self._ending is None:
-            self._ending = self._find_footer(block)
-        return block[: len(block) - self._ending[0]], self._ending[1]
-
-    def _find_footer(self, block: bytes) -> tuple[int, list[tuple[int, str]]]:
-        text = self.text
-        tail, lines = text.tail(block)
-        end = len(tail) - footer.trailing_notes(tail, text.width, self.dialect.missing_words(True))
-        remarks = [row for row in tail[end:] if not row.is_blank()]
-        notes = []
-        rows = [row for row in tail[:end] if len(row.cells) == text.width and not row.is_blank()]
-        column_sum = cache(self._column_sum)
-        top = text.first_records()[::-1]
-        if top and footer.labelled_rows(top):
-            with suppress(footer.Unclear):
-                if footer.summary_rows(top, text.is_long, column_sum) and self.rereadable:
-                    complaint = "summarises the rows below it, so it is not data. Delete it."
-                    raise text.refusal(Malformed(text.layout.body_line + 1, complaint))
-        if rows and rows[-1] is tail[end - 1]:
-            # Below totals these are notes. Otherwise they are rows whose numbers are missing.
-            wordy = rows[len(rows) - footer.without_values(rows) :]
-            rows = rows[: len(rows) - len(wordy)]
-            try:
-                summaries = footer.summary_rows(rows, text.is_long, column_sum)
-            except footer.Unclear as fault:
-                raise BetahatError(f"The end of {text.title} {fault}") from None
-            if summaries:
-                more = f" and {count(summaries - 1, 'row')} below it" * (summaries > 1)
-                remark = f"Left out {{}}{more}: totals or other statistics of the columns."
-                notes.append((rows[-summaries].line, remark))
-                end, remarks = tail.index(rows[-summaries]), wordy + remarks
-            elif footer.labelled_rows(rows):
-                label = footer.summary_label(rows[-1])
-                remark = f"is labelled {label!r}. It is not the sum of the others, so it was kept."
-                notes.append((rows[-1].line, f"The last row, {{}}, {remark}"))
-        for row in remarks[:1]:
-            notes.insert(0, (row.line, f"Left out the note at {{}}: {row.filled()[0][:60]!r}."))
+    def _without_notes(self, block: bytes) -> tuple[bytes, int | None]:
+        """The rows of the last block, and how many lines below them a note starts, if one does."""
+        tail, lines = self.text.tail(block)
+        end = len(tail) - trailing_notes(tail, self.text.width, self.dialect.missing_words(True))
         cut = tail[end].line if end < len(tail) else len(lines)
-        return sum(map(len, lines[cut:])), [(line - cut, note) for line, note in notes]
+        note = next((row.line - cut for row in tail[end:] if not row.is_blank()), None)
+        return block[: len(block) - sum(map(len, lines[cut:]))], note
 
-    def _column_sum(self, position: int) -> tuple[float, int] | None:
-        if self.text.is_long and not self.rereadable:
-            return None
-        total, present = 0.0, 0
-        try:
-            for size, column in self._pieces(position, self.style(position)):
-                values = column.numbers(slice(0, size)).values
-                with np.errstate(all="ignore"):
-                    total += float(np.nansum(values))
-                present += int(np.count_nonzero(values == values))
-        except Unreadable:
-            return np.nan, 0
-        return total, present
+
+def _blanked(block: bytes, places: Sequence[int]) -> bytes:
+    """A block with some lines emptied, so that the others keep their numbers."""
+    if not places:
+        return block
+    lines = block.splitlines(keepends=True)
+    for at in places:
+        lines[at] = b"\r\n"
+    return b"".join(lines)
+
+
+def _tally(fields: Fields | None, width: int) -> Floats:
+    """The sum and the count of each column that was read as floats; NaN for the others."""
+    tally = np.full((2, width), np.nan)
+    for at, column in fields.columns.items() if fields else ():
+        if isinstance(column, ParsedColumn):
+            present = ~np.isnan(column.values)
+            values = column.values if present.all() else column.values[present]
+            with np.errstate(all="ignore"):
+                tally[:, at] = values.sum(), len(values)
+    return tally
 
 
 def _shared_mark(rows: list[list[str]]) -> str:

@@ -7,12 +7,15 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from betahat._errors import BetahatError, listing
+from betahat._sources.footer import is_value
 from betahat._sources.numerals import numeral
 from betahat._sources.records import Record, column_edges, records
+from betahat._sources.style import MISSING
 
 _SEPARATORS = "\t;|, "  # rarest in ordinary text first, which settles a tie
 _GLANCE, _LINES = 6, 120
 _LINE_END = re.compile(r"\r\n|\r|\n")
+_YEAR = re.compile(r"1[5-9]\d\d|2[01]\d\d").fullmatch
 _BLANK = "\r\n" + _SEPARATORS
 _INDEX_NAME = re.compile(r"Unnamed: \d+|__index_level_\d+__").fullmatch  # as pandas saves it
 
@@ -48,6 +51,43 @@ def resolve_names(header: Sequence[str], hints: Sequence[str], title: str) -> li
         for position in positions:
             names[position] = hint
     return names
+
+
+def are_years(cells: Sequence[str]) -> bool:
+    """Whether these are two or more years in order, as above the columns of a wide table."""
+    years = [int(cell) for cell in cells if _YEAR(cell.strip())]
+    return len(cells) == len(years) > 1 and _are_ordered(years)
+
+
+def _are_ordered(numbers: Sequence[float]) -> bool:
+    return sorted(set(numbers)) in (list(numbers), list(reversed(numbers)))
+
+
+def is_row_of_data(
+    header: Sequence[str], rows: Sequence[Sequence[str]], hints: Sequence[str]
+) -> bool:
+    """Whether a header has a number or a date above each column of them, and nothing excuses that.
+
+    Years and dates in order are names, and so are other numbers in order if the formula uses them.
+    """
+    names = [name.strip() for name in header]
+    values = list(filter(is_value, names))
+    words = set(map(fold, names)).difference(map(fold, values), [""])
+    if not values or words & set(map(fold, hints)):
+        return False
+    for name, cells in zip(names, zip(*rows[:20], strict=True), strict=False):
+        is_word = name and not is_value(name) and name.upper() not in MISSING
+        if is_word and 2 * sum(map(is_value, cells)) > len(cells):
+            return False
+    if are_years(values) or (len(values) > 1 and not any(map(numeral, values))):
+        return False
+    if not hints or not set(hints) <= set(names):
+        return True
+    numbers = [float(next(iter(n.readings.values()))) for n in map(numeral, values) if n]
+    is_counting = numbers in ([*range(len(numbers))], [*range(1, len(numbers) + 1)])
+    return not (
+        is_counting or all(map(_YEAR, values)) or (len(numbers) > 3 and _are_ordered(numbers))
+    )
 
 
 def find_layout(text: str, sep: str, hints: Sequence[str]) -> Layout | None:

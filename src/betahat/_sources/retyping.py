@@ -1,6 +1,7 @@
 """Types for the cells of text files that are copied to Parquet, where a column has one type.
 
-A column becomes numbers only if no cell changes its meaning: 007, 1E5 and 20-digit ids stay text.
+A column that is only copied becomes numbers only if that loses nothing: 007, 1.10, 1E5 and 20-digit
+ids stay text.
 """
 
 from pathlib import Path
@@ -11,12 +12,14 @@ import numpy as np
 from betahat._sources.chunk import Chunk, Source
 from betahat._sources.files import Files
 from betahat._sources.numerals import POINT_OR_THOUSAND
+from betahat._sources.stats_files import READERS
 from betahat._sources.style import MISSING
 
 _WHOLE, _FRACTIONS, _AS_READ = range(3)
 _MOST_RESTARTS = 3
 _TYPED_FORMATS = b"PAR1", b"ARROW1", b"\xff\xff\xff\xff"
-_CODE = r"^(?:[+-]?0[0-9]|\+|-?[0-9]{16,}$|[0-9]+[eE][0-9]+$)"
+_CODE = r"^(?:[+-]?0[0-9]|\+|-?[0-9]{16,}$|[0-9]+[eE][0-9]+$)|\.[0-9]+0$|[1-9][0-9.]{18}"
+_NOT_NUMERALS = r"^\s*(?i:true|false|t|f|yes|no)\s*$|:"  # though a model reads them as numbers
 
 
 class TooNarrow(Exception):
@@ -25,7 +28,7 @@ class TooNarrow(Exception):
 
 def _is_typed(path: str) -> bool:
     with Path(path).open("rb") as file:
-        return file.read(8).startswith(_TYPED_FORMATS)
+        return file.read(8).startswith(_TYPED_FORMATS) or Path(path).suffix.lower() in READERS
 
 
 class Retyper:
@@ -35,13 +38,27 @@ class Retyper:
         may_group = isinstance(source, Files) and source.may_group_by_points()
         self._codes = f"{_CODE}|^{POINT_OR_THOUSAND}$" if may_group else _CODE
         self._steps: dict[str, int] = {}
+        self._inputs: dict[str, bool] = {}
+
+    def _is_input(self, cells: Any, chunk: Chunk) -> bool:
+        """Whether a column is written as the numbers that the model read, such as 12 for $12."""
+        name = cells.name
+        if name not in self._inputs:
+            self._inputs[name] = (
+                name in chunk.numbers
+                and name not in chunk.labels
+                and self._source.column_type(name).kind == "number"
+                and name not in chunk.remainders
+                and not cells.str.contains(_NOT_NUMERALS).any()
+            )
+        return self._inputs[name]
 
     def _converted(self, cells: Any, step: int, chunk: Chunk) -> Any:
         """None if some cell does not fit."""
         import polars as pl
 
         name, read = cells.name, None
-        if name in chunk.numbers and self._source.column_type(name).kind == "number":
+        if self._is_input(cells, chunk):
             read = pl.Series(name, np.asarray(chunk.numbers[name], float), nan_to_null=True)
         if step == _AS_READ:
             return cells if read is None else read

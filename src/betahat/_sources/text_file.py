@@ -12,7 +12,7 @@ from betahat._sources.records import Malformed, Record, decode, records
 from betahat._sources.stream import Once
 from betahat._sources.style import spread
 
-_TOP_LINES, _TAIL_LINES = 8, 60
+_TAIL_LINES = 60
 _IS_MARKUP = re.compile(
     rb"(?:\xef\xbb\xbf)?\s*<(?:!doctype|html|table|\?xml)[ >]", re.IGNORECASE
 ).match
@@ -54,7 +54,7 @@ class TextFile:
         lines = self.head.splitlines(keepends=True)
         self.offset = sum(map(len, lines[: layout.body_line]))
         lines = lines[layout.body_line :]
-        self.head_rows, self._first_lines = len(lines), b"".join(lines[:_TOP_LINES])
+        self.head_rows = len(lines)
         whole = (line for line in spread(lines) if line.count(b'"') % 2 == 0)
         self.sample = self.full_records(b"\n".join(line.rstrip(b"\r\n") for line in whole))
 
@@ -91,8 +91,9 @@ class TextFile:
         """Records, whatever faults they have; a pass over the rows reports those."""
         return records(block.decode(errors="replace"), self.layout.sep, 0, self.layout.edges)
 
-    def first_records(self) -> list[Record]:
-        found = self.loose_records(self._first_lines)
+    def table_rows(self, block: bytes) -> list[Record]:
+        """The records of a block that have the header's width and are not blank."""
+        found = self.loose_records(block)
         return [row for row in found if len(row.cells) == self.width and not row.is_blank()]
 
     def full_records(self, block: bytes) -> list[list[str]]:

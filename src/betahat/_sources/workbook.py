@@ -20,7 +20,7 @@ from betahat._errors import BetahatError, listing, suggestion
 from betahat._sources.blocks import blocks
 from betahat._sources.delimited import Delimited
 from betahat._sources.options import File
-from betahat._sources.sheet_text import as_text
+from betahat._sources.sheet_text import Sheet, as_text
 from betahat._sources.text_file import TextFile
 
 _INDEX = "xl/workbook.xml"
@@ -32,10 +32,11 @@ def read_workbook(stream: IO[bytes], title: str, options: File, hints: Sequence[
     try:
         book = CalamineWorkbook.from_filelike(_without_placeholders(stream))
         chosen, hidden = _candidates(book, title, options.sheet)
+        cells = {name: Sheet(*_cells(book, name)) for name in chosen}
         sheets = {
             name: text
-            for name in chosen
-            if (text := as_text(*_cells(book, name), options.decimal)).strip(b'\t\n"')
+            for name, sheet in cells.items()
+            if (text := as_text(*sheet, options.decimal)).strip(b'\t\n"')
         }
     except (CalamineError, BadZipFile, zlib.error) as error:
         raise BetahatError(
@@ -64,7 +65,7 @@ def read_workbook(stream: IO[bytes], title: str, options: File, hints: Sequence[
             f"The table could be on sheets {listing(map(repr, best))} of {title}. "
             "Choose one with sheet=."
         )
-    return Delimited(texts[best[0]], options, hints, len(sheets[best[0]]))
+    return Delimited(texts[best[0]], options, hints, len(sheets[best[0]]), sheet=cells[best[0]])
 
 
 def _without_placeholders(stream: IO[bytes]) -> IO[bytes]:
