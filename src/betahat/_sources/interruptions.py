@@ -71,7 +71,7 @@ def require_one_table(
 ) -> None:
     """Refuse a title or a header below a blank line, and a header that the rows could hide."""
     header, sep = text.layout.header, re.escape(text.layout.sep).encode()
-    starts = []
+    starts: list[tuple[int, bytes]] = []
     if has_gaps and text.width > 1:
         gap = re.compile(rb"\n(?:(?:[ \t\r]|%s)*+\n)++([^\n]*)" % sep)
         after = islice(_found(gap, block), _MOST_GAPS)

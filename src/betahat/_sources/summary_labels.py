@@ -11,9 +11,9 @@ from betahat._sources.forks import polars_runs
 from betahat._sources.records import Record
 
 SUBTOTALS = ("subtotal", "subtotals", "zwischensumme", "小计", "小計")
-TOTALS = (*SUBTOTALS, "total", "totals", "totale", "totaal", "sum", "summe", "suma", "somme")
-TOTALS += ("gesamt", "合计", "合計", "итого")
-WORDS = (*TOTALS, "mean", "average", "avg", "all", "overall")
+_SUMS = ("sum", "summe", "suma", "somme", "gesamt", "合计", "合計", "итого")
+TOTALS = (*SUBTOTALS, *_SUMS, "total", "totals", "totale", "totaal")
+WORDS: tuple[str, ...] = (*TOTALS, "mean", "average", "avg", "all", "overall")
 _ANY = "|".join(WORDS)
 _LABEL = re.compile(rf"\W*({_ANY})\b.*|.*\b({_ANY})\W*(?:\(.*\))?").fullmatch
 _HYPHENED = re.compile(r"\b(?:sub|sous)[- ](?=total)")
