@@ -12,18 +12,25 @@ from numpy.typing import NDArray
 
 from betahat._core.dd import Floats
 from betahat._design.groups import level_at
+from betahat._design.responses import ResponseSet
 from betahat._errors import count, listing, suggestion
-from betahat._fit import result
 from betahat._inference import passes
 from betahat._inference.batch import Estimates
-from betahat._inference.estimate import Covariance
 from betahat._inference.grouped import GroupedModel
 from betahat._inference.rolling import RollingModel
 from betahat._report.batch import Overview
 from betahat._report.batch_tables import long_columns, wide_columns
-from betahat._report.group_keys import json_key, key_values, spelt_key, spelt_keys
+from betahat._report.group_keys import (
+    in_iso_8601,
+    json_key,
+    key_values,
+    spelt_key,
+    spelt_keys,
+    with_zones,
+)
 from betahat._report.labelled import UnknownNameError
 from betahat._report.tables import json_ready
+from betahat._separate import SeparateFits, group_fit
 from betahat._sources.chunk import Source, polars_table, table_for
 from betahat._sources.numpy_columns import spell
 
@@ -46,7 +53,29 @@ class _Batch:
         view.flags.writeable = False
         return view
 
+    def _counts(self, values: NDArray[Any]) -> NDArray[Any]:
+        """A count for each fit, or for each fit and response if the responses disagree."""
+        return (values[:, 0] if self._estimates.counts_agree else values).copy()
+
     def _key_columns(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def _zones(self) -> list[str]:
+        """The zone of each key that is a time. Their columns hold UTC."""
+        design = self._estimates.design
+        times = (
+            not isinstance(v, list) and v.dtype.kind == "M" for v in self._key_columns().values()
+        )
+        return [
+            design.types[n].zone * is_time
+            for n, is_time in zip(design.required, times, strict=False)
+        ]
+
+    def _with_zones(self, table: Any) -> Any:
+        return with_zones(table, self._zones())
+
+    def _on_gaps(self, chosen: ResponseSet) -> str:
+        """Where a set of responses has no fit; empty if it has one everywhere."""
         raise NotImplementedError
 
     def _name(self, fit: int) -> str:
@@ -68,7 +97,8 @@ class _Batch:
         return long_columns(self._estimates, self._key_columns(), level, self._extra())
 
     def _tidy(self, wide: bool, level: float) -> Any:
-        return self._table(self._columns(wide, level), 1 if wide else self._estimates.coef[0].size)
+        each = 1 if wide else self._estimates.coef[0].size
+        return self._with_zones(self._table(self._columns(wide, level), each))
 
     @property
     def formula(self) -> str:
@@ -88,7 +118,7 @@ class _Batch:
     @property
     def keys(self) -> Any:
         """A table that says which fit each row of the figures belongs to."""
-        return self._table(self._key_columns())
+        return self._with_zones(self._table(self._key_columns()))
 
     @property
     def coef(self) -> Floats:
@@ -112,28 +142,31 @@ class _Batch:
 
     @property
     def nobs(self) -> NDArray[np.int64]:
-        """The usable rows of each fit, counting frequencies."""
-        return self._estimates.figures.nobs.astype(np.int64)
+        """The usable rows of each fit, counting frequencies.
+
+        Like `df_resid`, it gains a last axis only if the responses differ in either somewhere.
+        """
+        return self._counts(self._estimates.nobs)
 
     @property
     def df_resid(self) -> Floats:
         """The residual degrees of freedom; NaN where there is no fit."""
-        return self._estimates.df.copy()
+        return self._counts(self._estimates.df)
 
     @property
     def r2(self) -> Floats:
         """R-squared; about zero if there is no intercept."""
-        return self._shaped(self._estimates.figures.r2)
+        return self._shaped(self._estimates.r2)
 
     @property
     def sigma(self) -> Floats:
         """The residual standard error, with divisor `df_resid`."""
-        return self._shaped(self._estimates.figures.sigma)
+        return self._shaped(self._estimates.sigma)
 
     @property
     def notes(self) -> list[str]:
         """Plain sentences on what was dropped or is undefined, and where."""
-        return list(self._estimates.notes(self._NOUN, self._name))
+        return list(self._estimates.notes(self._NOUN, self._name, self._on_gaps))
 
     def confint(self, level: float = 0.95) -> Floats:
         """Confidence intervals: `coef` with a last axis of (low, high)."""
@@ -142,7 +175,8 @@ class _Batch:
 
     def to_dict(self) -> dict[str, Any]:
         """The results as plain values that are valid JSON, with None for NaN."""
-        keys = {name: json_key(values) for name, values in self._key_columns().items()}
+        columns = zip(self._key_columns().items(), self._zones(), strict=True)
+        keys = {name: json_key(values, zone) for (name, values), zone in columns}
         figures = {name: getattr(self, name) for name in ("coef", "se", "t", "p")}
         figures |= {name: self._shaped(values) for name, values in self._extra().items()}
         stats = {name: getattr(self, name) for name in ("nobs", "df_resid", "r2", "sigma")}
@@ -150,7 +184,7 @@ class _Batch:
         return json_ready({**about, "keys": keys, **figures, "stats": stats, "notes": self.notes})
 
     def __len__(self) -> int:
-        return len(self._estimates.figures.rows)
+        return len(self._estimates)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._model, None)
@@ -174,26 +208,22 @@ class GroupedFit(_Batch):
         return list(self._estimates.design.required)
 
     def _key_columns(self) -> dict[str, Any]:
-        types, columns = self._estimates.design.types, self._model.groups.keys.columns
+        types, columns = self._estimates.design.types, self._model.keys.columns
         return {n: key_values(column, types[n]) for n, column in zip(self.by, columns, strict=True)}
 
     def _name(self, fit: int) -> str:
-        return "/".join(level_at(column, fit) for column in self._model.groups.keys.columns)
+        return "/".join(level_at(column, fit) for column in self._model.keys.columns)
 
     def _overview(self) -> Overview:
         title = f"{self.formula}, for {count(len(self), 'group')} by {listing(self.by)}"
-        every = np.arange(len(self))
-        return Overview(self._estimates, title, "/".join(self.by), self._name, every, self.notes)
+        heading, every = "/".join(self.by), np.arange(len(self))
+        return Overview(self._estimates, title, heading, self._name, lambda _: every, self.notes)
 
-    @property
-    def notes(self) -> list[str]:
-        """Plain sentences on what was dropped or is undefined, and where."""
-        notes = super().notes
-        if empty := [self._name(int(fit)) for fit in np.flatnonzero(~self._estimates.fitted)]:
-            notes.append(
-                f"No rows are left to fit in {count(len(empty), 'group')}: {listing(empty)}."
-            )
-        return notes
+    def _on_gaps(self, chosen: ResponseSet) -> str:
+        empty = [self._name(int(g)) for g in np.flatnonzero(~self._estimates.sets[chosen].fitted)]
+        if not empty:
+            return ""
+        return f"No rows are left to fit in {count(len(empty), 'group')}: {listing(empty)}."
 
     def table(self, level: float = 0.95, *, wide: bool = False) -> Any:
         """A row per group and coefficient, or with `wide=True` a row per group.
@@ -214,14 +244,17 @@ class GroupedFit(_Batch):
 
     @cached_property
     def _positions(self) -> dict[tuple[str, ...], int]:
-        keys = spelt_keys(self._model.groups.keys.columns)
+        keys = spelt_keys(self._model.keys.columns)
         return {key: position for position, key in enumerate(keys)}
 
     def __contains__(self, key: Any) -> bool:
         return spelt_key(key) in self._positions
 
     def __getitem__(self, key: Any) -> Any:
-        """The full fit of the group with this key: a value, or a tuple for several columns."""
+        """The full fit of the group with this key: a value, or a tuple for several columns.
+
+        Several responses give a `MultiFit` if they were fitted together, else `SeparateFits`.
+        """
         spelt = spelt_key(key)
         if spelt not in self._positions:
             if len(spelt) == len(self.by):
@@ -229,8 +262,10 @@ class GroupedFit(_Batch):
             else:
                 hint = f"Give one value for each of {listing(self.by)}."
             raise UnknownNameError(f"There is no group {key!r}. {hint}")
-        model, source = self._model.one(self._positions[spelt], self._source)
-        return result(model, Covariance(), source)
+        group, (first, *others) = self._positions[spelt], self._model.sets
+        if others:
+            return SeparateFits(self._model, group, self._source)
+        return group_fit(self._model, group, first, self._source)
 
     def __iter__(self) -> Iterator[Any]:
         """The keys, as `result[key]` takes them."""
@@ -265,6 +300,9 @@ class RollingFit(_Batch):
             counter += "_"
         return keys | {counter: np.arange(len(self))}
 
+    def _zones(self) -> list[str]:
+        return [*super()._zones(), self._model.zone]
+
     def _table(self, columns: dict[str, Any], each: int = 1) -> Any:
         if self._source is None:
             return polars_table(columns)
@@ -274,31 +312,32 @@ class RollingFit(_Batch):
 
     def _name(self, fit: int) -> str:
         groups = [level_at(column, fit) for column in self._model.by.values()]
-        when = [str(spell(values[fit])) for values in self._model.on.values()]
+        zone, times = self._model.zone, (values[[fit]] for values in self._model.on.values())
+        when = [str(in_iso_8601(at, zone)[0] if zone else spell(at[0])) for at in times]
         return "/".join(groups + (when or [f"row {fit}"]))
 
     def _overview(self) -> Overview:
         model = self._model
-        listed = model.order[self._estimates.fitted[model.order]]
-        title = f"{self.formula}, for {count(len(listed), 'window')} of {model.window.label}"
+        fitted = ~np.isnan(self._estimates.df[model.order])
+        windows = count(int(fitted.any(axis=1).sum()), "window")
+        title = f"{self.formula}, for {windows} of {model.window.label}"
         if model.on:
             title += f", on {listing(model.on)}"
         if model.by:
             title += f", by {listing(model.by)}"
+
+        def listed(response: int) -> NDArray[np.intp]:
+            return model.order[fitted[:, response]]
+
         return Overview(self._estimates, title, "Ending at", self._name, listed, self.notes)
 
-    @property
-    def notes(self) -> list[str]:
-        """Plain sentences on what was dropped or is undefined, and where."""
-        notes, model = super().notes, self._model
-        if without := len(model.order) - int(self._estimates.fitted.sum()):
-            why = f"has fewer than {count(model.min_rows, 'usable row')}"
-            if model.waits:
-                why = f"is not yet full, or {why}"
-            notes.append(
-                f"There is no fit at {count(without, 'row')}, where the window {why}; see min_rows."
-            )
-        return notes
+    def _on_gaps(self, chosen: ResponseSet) -> str:
+        model, own = self._model, self._estimates.sets[chosen]
+        if not (without := len(model.order) - int(own.fitted.sum())):
+            return ""
+        least = model.min_rows or model.window.least(len(own.names))
+        why = "is not yet full, or " * model.waits + f"has fewer than {count(least, 'usable row')}"
+        return f"There is no fit at {count(without, 'row')}, where the window {why}; see min_rows."
 
     def table(self, level: float = 0.95, *, wide: bool = True) -> Any:
         """A row per input row, or with `wide=False` a row per input row and coefficient.

@@ -1,4 +1,6 @@
 import shutil
+from functools import partial
+from itertools import permutations
 from pathlib import Path
 
 import numpy as np
@@ -59,9 +61,90 @@ def test_a_saved_fit_of_a_table_merges_once(houses, folder):
             bh.merge(models)
 
 
-def test_one_fit_of_two_copies_says_so(days):
+@pytest.mark.parametrize(
+    "fit",
+    [bh.ols, partial(bh.grouped, by="kind"), partial(bh.rolling, window=20)],
+    ids=["ols", "grouped", "rolling"],
+)
+def test_one_fit_does_not_read_a_file_with_its_copy(days, houses, fit):
     shutil.copy("a.csv", "copy.csv")
-    assert "copy.csv is a copy of a.csv" in bh.ols(FORMULA, ["a.csv", "copy.csv"]).notes[0]
+    houses[:70].to_csv("grown.csv", index=False)
+    with pytest.raises(bh.BetahatError, match=r"copy.csv is a copy of a.csv"):
+        fit(FORMULA, ["a.csv", "c.csv", "copy.csv"])
+    for files in permutations(["a.csv", "c.csv", "grown.csv"]):
+        with pytest.raises(bh.BetahatError, match=r"grown.csv begins with the rows of a.csv"):
+            fit(FORMULA, list(files))
+
+
+def test_files_of_a_row_or_two_may_agree_by_chance(folder):
+    for day, rows in enumerate(["0,1\n", "0,1\n", "0,1\n1,3\n", "0,1\n1,2\n1,4\n"]):
+        Path(f"{day}.csv").write_text("x,y\n" + rows)
+    assert bh.ols("y ~ x", "*.csv").stats.nobs == 7
+
+
+def test_a_long_header_does_not_make_files_alike(folder):
+    data = pd.DataFrame(np.random.default_rng(0).integers(0, 9, (30, 40))).add_prefix("question_")
+    data.loc[[0, 10], ["question_0", "question_1"]] = 1
+    data[:10].to_csv("a.csv", index=False)
+    data[10:].to_csv("b.csv", index=False)
+    assert bh.ols("question_0 ~ question_1", "*.csv").stats.nobs == 30
+
+
+@pytest.mark.parametrize(("before", "after"), [(8, 9), (40, 41), (40, 30_000), (30_000, 30_001)])
+def test_a_grown_file_is_known_under_any_name_and_when_it_is_gone(folder, reloaded, before, after):
+    data = pd.DataFrame(np.random.default_rng(0).normal(size=(2 * after, 2)), columns=["x", "y"])
+    models = []
+    for name, rows in ("old", data[:before]), ("new", data[:after]), ("other", data[after:]):
+        rows.to_csv(f"{name}.csv", index=False)
+        models.append(reloaded(bh.ols("y ~ x", f"{name}.csv")))
+    old, new, other = models
+    with pytest.raises(bh.BetahatError, match=f"first {before:,} rows of new.csv.*name old.csv"):
+        old.update("new.csv")
+    with pytest.raises(bh.BetahatError, match=r"old.csv was already added"):
+        new.update("old.csv")
+    for path in Path().glob("*.csv"):
+        path.unlink()
+    for order in permutations(models):
+        with pytest.raises(bh.BetahatError, match="count twice"):
+            bh.merge(order)
+    assert bh.merge([old, other]).stats.nobs == before + after
+
+
+def test_a_short_file_that_grew_is_known_while_it_is_there(folder, reloaded):
+    Path("log.csv").write_text("x,y\n1,2\n2,5\n3,5\n")
+    old = reloaded(bh.ols("y ~ x", "log.csv"))
+    Path("renamed.csv").write_text(Path("log.csv").read_text() + "4,9\n")
+    new = reloaded(bh.ols("y ~ x", "renamed.csv"))
+    for attempt in partial(old.update, "renamed.csv"), partial(bh.merge, [new, old]):
+        with pytest.raises(bh.BetahatError, match="count twice"):
+            attempt()
+
+
+def test_a_group_holds_its_share_of_a_file(days, houses, reloaded):
+    groups = bh.grouped("price ~ area", ["a.csv", "b.csv"], by="town")
+    oslo, whole = reloaded(groups["Oslo"]), bh.ols("price ~ area", "a.csv")
+    with pytest.raises(bh.BetahatError, match=r"b.csv with town = 'Oslo' were already added"):
+        oslo.update("b.csv")
+    by_kind = bh.grouped("price ~ area", "a.csv", by="kind")
+    for other in whole, groups["Oslo"], by_kind[next(iter(by_kind))]:
+        for models in [oslo, other], [other, oslo]:
+            with pytest.raises(bh.BetahatError, match="count twice"):
+                bh.merge(models)
+    merged = bh.merge([reloaded(groups[town]) for town in groups])
+    np.testing.assert_allclose(merged.se, bh.ols("price ~ area", houses[:80]).se)
+    np.testing.assert_allclose(merged.update("c.csv").se, bh.ols("price ~ area", houses).se)
+
+
+def test_a_group_is_still_known_among_many_and_after_a_refit(houses, folder):
+    houses["firm"] = houses.agent.where(houses.index % 7 > 0)
+    houses["lot"] = np.arange(len(houses)) % 24
+    houses.to_csv("all.csv", index=False)
+    groups = bh.grouped("price ~ area", "all.csv", by="lot")
+    with pytest.raises(bh.BetahatError, match="count twice"):
+        bh.merge([groups[lot] for lot in [*groups, 0]])
+    oslo = bh.grouped("price ~ area", "all.csv", by="town")["Oslo"].with_vcov(bh.cluster("firm"))
+    with pytest.raises(bh.BetahatError, match="count twice"):
+        oslo.update("all.csv")
 
 
 def test_a_file_that_grew_is_refused_but_one_that_was_replaced_is_not(days, houses, reloaded):

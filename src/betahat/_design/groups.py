@@ -39,22 +39,32 @@ class Groups(NamedTuple):
         sums = {name: values[groups] for name, values in self.sums.items()}
         return self._replace(keys=self.keys.take(groups), moments=self.moments[groups], sums=sums)
 
+    def take_columns(self, numeric: list[int]) -> Groups:
+        """Some of the numeric columns, and all those of the levels."""
+        width = batches.width_of(self.moments)
+        columns = [*numeric, *range(width - len(self.levels), width)]
+        return self._replace(moments=batches.take_columns(self.moments, columns))
+
     def present(self) -> Mask:
         """Groups x cells: whether the group has a row in the cell."""
         first = batches.MEAN + batches.width_of(self.moments) - len(self.levels)
         indicators = [first + j for j, key in enumerate(self.levels) if key.multiplier == INDICATOR]
         return self.moments[:, indicators, 0] != 0
 
-    def tally_of(self, group: int) -> Tally:
-        """One group's rows, as a single fit would have summed them."""
+    def tally_of(self, group: int, by: Sequence[str]) -> Tally:
+        """One group's rows, as a single fit would have summed them. `by` names the keys."""
         own = {name: float(values[group]) for name, values in self.sums.items()}
-        missing = +Counter({name: int(n) for name, n in own.items() if isinstance(name, str)})
+        missing = +Counter({name: int(own.get(name, 0)) for name in self.tally.omitted.missing})
         omitted = Omitted(missing, int(own.get(_INCOMPLETE, 0)), int(own.get(_WEIGHTLESS, 0)))
         share = self.moments[group, batches.WEIGHT, 0] / self.tally.rows
+        rows = int(own[_READ]) - omitted.incomplete - omitted.weightless
+        key = tuple(zip(by, (level_at(column, group) for column in self.keys.columns), strict=True))
+        used = rows if len(self.tally.files) == 1 else 0  # groups are not counted file by file
         return self.tally._replace(
+            files=tuple(file._replace(used=used, group=key) for file in self.tally.files),
             blur={column: squares * share for column, squares in self.tally.blur.items()},
             summary=self._summary(group),
-            rows=int(own[_READ]) - omitted.incomplete - omitted.weightless,
+            rows=rows,
             nobs=int(self.moments[group, batches.COUNT, 0]),
             log_weights=own.get(_LOG_WEIGHTS, 0.0),
             omitted=omitted,
@@ -93,9 +103,10 @@ def level_at(column: Labels, index: int) -> str:
     return level_name(column.values.item(column.codes[index]))
 
 
-def _require_room(groups: int, width: int) -> None:
+def _require_room(groups: int, width: int, sets: float) -> None:
+    """Refuse what cannot fit in memory. There are about `sets` such sets of responses."""
     with suppress(AttributeError, OSError):  # not every system tells
-        needed = 16 * groups * batches.entries(width)
+        needed = 16 * groups * batches.entries(width) * sets
         if 3 * needed > os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") > 0:
             raise BetahatError(
                 f"{groups:,} groups of {width:,} columns take {needed / 1e9:,.1f} GB, and merging "
@@ -127,8 +138,11 @@ def is_large(rows: int, width: int) -> bool:
     return rows * batches.entries(width) >= 1 << 20
 
 
-def groups_of_chunk(design: Design, source_rows: int, chunk: Chunk) -> Groups:
-    """The keys are the design's `required` columns. `source_rows` is 0 if it is not known."""
+def groups_of_chunk(responses: int, source_rows: int, design: Design, chunk: Chunk) -> Groups:
+    """The keys are the design's `required` columns. `source_rows` is 0 if it is not known.
+
+    The design has some of the fit's `responses`.
+    """
     rows = Rows(design, chunk, False)
     sheet = Sheet.of(rows)
     codes, keys = group_codes([chunk.labels[name] for name in design.required])
@@ -139,14 +153,14 @@ def groups_of_chunk(design: Design, source_rows: int, chunk: Chunk) -> Groups:
     if not (used := sizes > 0).all():
         codes = np.append(used.cumsum() - 1, -1).astype(np.int32).take(codes)
         keys, sizes = keys.take(used), sizes[used]
-    _require_room(len(keys), width)
+    _require_room(len(keys), width, responses / len(design.targets))
     sums = {_READ: sizes.astype(float)} | _sums(rows, codes, len(keys))
     columns = sheet.weighted(sheet.columns(levels))
     moments = group_moments(columns, codes, len(keys), compiled, exact=bool(levels))
     return Groups(keys, moments, levels, sums, sheet.tally)
 
 
-def merge_groups(design: Design, a: Groups, b: Groups) -> Groups:
+def merge_groups(responses: int, design: Design, a: Groups, b: Groups) -> Groups:
     tally = merge_tallies(design, a.tally, b.tally)
     if not len(a.keys) or not len(b.keys):
         return (a if len(a.keys) else b)._replace(tally=tally)
@@ -156,7 +170,7 @@ def merge_groups(design: Design, a: Groups, b: Groups) -> Groups:
     first, second = ((used.cumsum() - 1)[place] for place in places)
     keys, width = keys.take(used), len(design.numeric)
     levels = in_key_order(design, a.levels + b.levels)
-    _require_room(len(keys), width + len(levels))
+    _require_room(len(keys), width + len(levels), responses / len(design.targets))
 
     def widened(part: Groups) -> Floats:
         column = {key: width + j for j, key in enumerate(part.levels)}

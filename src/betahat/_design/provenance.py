@@ -2,15 +2,18 @@
 
 Hashing all of a large file would take half as long as fitting it. So a file is known by a sample
 of its bytes and by what the fit learns of it anyway: its first row, its length and its means.
+Short hashes of ever longer beginnings, its marks, show whether it grew out of another file, even
+when both files are gone.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from hashlib import sha256
 from io import SEEK_END, FileIO
-from itertools import accumulate, chain
+from itertools import chain, count, pairwise, takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,27 +22,32 @@ import numpy as np
 from betahat._core.dd import Floats
 from betahat._core.moments import Moments
 from betahat._design.design import Design
-from betahat._design.rows import Rows
 from betahat._errors import BetahatError
-from betahat._sources.chunk import level_name
+from betahat._sources.chunk import Chunk, level_name
 from betahat._sources.paths import SMALL_BYTES
 from betahat._sources.stream import read_ahead
 
 UNNAMED = ""  # the title of saved rows that came from no file
 _EDGE, _SPOT, _SPOTS = 1 << 15, 1 << 10, 64
+_MARK_DIGITS = 4  # too few to tell what the bytes were
 _BATCH = 32  # files that a thread hashes at a time
 _SAME_BALANCE = 2e-13  # well above the rounding of a mean
+_FEWEST_ROWS = 3  # that two files do not share by chance
+_MOST_COMPARED = 16  # earlier files of each likeness, so that the time is linear in the files
 
 
 class FileRecord(NamedTuple):
     title: str  # as the user wrote it; a model file keeps only the name
     rows: int  # read
-    used: int
+    used: int  # 0 if it is not known, as for a group of several files
     size: int = 0  # in bytes
     digest: str = ""  # of the bytes; empty if they cannot be read again
     reading: str = ""  # of those and the first row; empty if that depends on a model yet to come
     balance: float = 0.0  # the columns' means over their root mean squares, averaged; 0 if unknown
-    first_row: str = ""  # tells apart a workbook's sheets, and partitions; never saved
+    marks: str = ""  # of the first row and ever longer beginnings; empty if unknown or very short
+    group: tuple[tuple[str, str], ...] = ()  # (column, level), if only such rows were used
+    # These cells, by column, tell apart a workbook's sheets, and partitions. They are never saved.
+    first_row: tuple[tuple[str, Any], ...] = ()
     sums: Floats | None = None  # of 1, each column and each square, while the file is being read
 
     @property
@@ -56,31 +64,25 @@ class ModelFile:
     rows: int  # read, when it was loaded
 
 
-def chunk_records(rows: Rows, used: int, moments: Moments) -> tuple[FileRecord, ...]:
-    """Of the files that a summed chunk is from. Several small ones have no sums of their own."""
-    design, chunk = rows.design, rows.chunk
+def chunk_records(
+    design: Design, chunk: Chunk, used: int, moments: Moments | None
+) -> tuple[FileRecord, ...]:
+    """The record of the file that a chunk is from, if it is from one."""
     if not chunk.origins:
         return ()
-    titles, sizes = zip(*chunk.origins, strict=True)
-    starts = list(accumulate(sizes[:-1], initial=0))
-    numbers, labels, _ = design.request
-    cells: list[list[Any]] = []
+    [(title, _)], (numbers, labels, _) = chunk.origins, design.request
+    cells: list[tuple[str, Any]] = []
     if chunk.size:
-        cells += (chunk.numbers[name][starts].astype(float).tolist() for name in sorted(numbers))
+        cells += ((name, float(chunk.numbers[name][0])) for name in sorted(numbers))
         for name in sorted({*labels} - {*design.required}):
             codes, values = chunk.labels[name]
-            cells.append([level_name(values.item(at)) if at >= 0 else None for at in codes[starts]])
-    firsts = (
-        repr([each[at] for each in cells if each[at] is not None]) for at in range(len(sizes))
-    )
-    weight = moments.weight.hi
-    sums, counts = np.concatenate([[weight], weight * moments.mean.hi, moments.squares()]), [used]
-    if len(sizes) > 1:
-        sums, counts = sums * np.nan, np.add.reduceat(~rows.skip, starts, dtype=int).tolist()
-    return tuple(
-        FileRecord(title, size, count, first_row=first, sums=sums)
-        for title, size, count, first in zip(titles, sizes, counts, firsts, strict=True)
-    )
+            if codes[0] >= 0:
+                cells.append((name, level_name(values.item(codes[0]))))
+    sums = np.full(1, np.nan)
+    if moments is not None:
+        weight = moments.weight.hi
+        sums = np.concatenate([[weight], weight * moments.mean.hi, moments.squares()])
+    return (FileRecord(title, chunk.size, used, first_row=tuple(cells), sums=sums),)
 
 
 def joined(before: tuple[FileRecord, ...], after: tuple[FileRecord, ...]) -> tuple[FileRecord, ...]:
@@ -94,26 +96,66 @@ def joined(before: tuple[FileRecord, ...], after: tuple[FileRecord, ...]) -> tup
     return before + after
 
 
-def _digests(path: str, size: int | None, first_row: str) -> tuple[int, str, str]:
-    """Of a file's first `size` bytes or all: their number, and their hash without and with the
-    first row. Those are empty if it is gone.
+class Fingerprint(NamedTuple):
+    """Hashes of a file's bytes."""
+
+    size: int
+    sample: Any  # the state of the hash, which can be carried on
+    spots: list[bytes]  # of the bytes before each mark
+
+    @staticmethod
+    def of(path: str, size: int | None = None) -> Fingerprint | None:
+        """Of a file's first `size` bytes, or of all. None if it is gone."""
+
+        def read(start: int, stop: int) -> bytes:
+            file.seek(start)
+            return file.read(stop - start)
+
+        try:
+            with FileIO(path) as file:
+                size = file.seek(0, SEEK_END) if size is None else size
+                spans = [(0, size)]
+                if size > SMALL_BYTES:
+                    starts = (size * at // _SPOTS for at in range(1, _SPOTS))
+                    spans = [(0, _EDGE), *((at, at + _SPOT) for at in starts), (size - _EDGE, size)]
+                sample = sha256(b"%d " % size + b"".join(read(*span) for span in spans))
+                header = read(0, min(size, _EDGE)).find(b"\n") + 1
+                spots = [sha256(read(*span)).digest() for span in _marked_spans(header, size)]
+        except OSError:
+            return None
+        return Fingerprint(size, sample, spots)
+
+    @property
+    def digest(self) -> str:
+        return self.sample.hexdigest()[:32]
+
+    def reading(self, record: FileRecord) -> str:
+        sample = self.sample.copy()
+        sample.update(_first_row(record))
+        return sample.hexdigest()[:32]
+
+    def marks(self, record: FileRecord) -> str:
+        running, marks = sha256(_first_row(record)), ""
+        for spot in self.spots:
+            running.update(spot)
+            marks += running.hexdigest()[:_MARK_DIGITS]
+        return marks
+
+
+def _first_row(record: FileRecord) -> bytes:
+    return repr([cell for _, cell in record.first_row]).encode()
+
+
+def _marked_spans(header: int, size: int) -> Iterator[tuple[int, int]]:
+    """The bytes before each mark, which lie 128, 160, 192, 224, 256, 320... past the header.
+
+    The places do not depend on the size, and the last is at least four fifths of the way through.
     """
-    try:
-        with FileIO(path) as file:
-            size = file.seek(0, SEEK_END) if size is None else size
-            spans = [(0, size)]
-            if size > SMALL_BYTES:
-                spots = ((size * at // _SPOTS, _SPOT) for at in range(1, _SPOTS))
-                spans = [(0, _EDGE), *spots, (size - _EDGE, _EDGE)]
-            digest = sha256(b"%d " % size)
-            for start, length in spans:
-                file.seek(start)
-                digest.update(file.read(length))
-    except OSError:
-        return 0, "", ""
-    of_bytes = digest.hexdigest()[:32]
-    digest.update(first_row.encode())
-    return size, of_bytes, digest.hexdigest()[:32]
+    places = (
+        header + (quarters << doublings) for doublings in count(5) for quarters in range(4, 8)
+    )
+    for last, place in pairwise([0, *takewhile(lambda place: place <= size, places)]):
+        yield max(last, place - _SPOT), place
 
 
 def _balance(design: Design, sums: Floats) -> float:
@@ -129,66 +171,107 @@ def _balance(design: Design, sums: Floats) -> float:
 
 
 def identified(
-    design: Design, records: Sequence[FileRecord], paths: Collection[str]
+    design: Design,
+    records: Sequence[FileRecord],
+    paths: Collection[str],
+    fingerprint: Callable[[str], Fingerprint | None],
 ) -> Iterator[FileRecord]:
     """The records of a finished pass over `paths`, with their digests."""
 
     def finished(record: FileRecord) -> FileRecord:
         path = record.title if record.title in paths else str(Path(record.title).absolute())
-        if record.sums is None or not record.used or path not in paths:
-            return record._replace(sums=None)
-        size, digest, reading = _digests(path, None, record.first_row)
-        if digest and design.formula.responses:
-            record = record._replace(reading=reading, balance=_balance(design, record.sums))
-        return record._replace(size=size, digest=digest, sums=None)
+        sums, record = record.sums, record._replace(sums=None)
+        if sums is None or not record.used or path not in paths or not (found := fingerprint(path)):
+            return record
+        record = record._replace(size=found.size, digest=found.digest)
+        if not design.formula.responses:
+            return record
+        reading, marks = found.reading(record), found.marks(record)
+        return record._replace(reading=reading, marks=marks, balance=_balance(design, sums))
 
     batches = (records[at : at + _BATCH] for at in range(0, len(records), _BATCH))
     return chain.from_iterable(read_ahead(lambda batch: list(map(finished, batch)), batches))
 
 
-def _is_same(a: FileRecord, b: FileRecord) -> bool:
-    """Given equal digests. Other rows are used if the missing values were spelt otherwise."""
+def _is_copy(a: FileRecord, b: FileRecord) -> bool:
+    if (a.digest, a.rows) != (b.digest, b.rows):
+        return False
     if not (a.reading and b.reading):
-        return a.rows == b.rows
-    is_unknown = a.size <= SMALL_BYTES and not (a.balance and b.balance)
-    is_alike = is_unknown or a.used != b.used or abs(a.balance - b.balance) <= _SAME_BALANCE
-    return a.rows == b.rows and a.reading == b.reading and is_alike
+        return True
+    # Other rows are used, and so the means differ, if the missing values were spelt otherwise.
+    can_compare = a.balance and b.balance and a.used == b.used
+    is_alike = not can_compare or abs(a.balance - b.balance) <= _SAME_BALANCE
+    return a.reading == b.reading and is_alike
 
 
-def repeats(groups: Iterable[Sequence[FileRecord]]) -> Iterator[tuple[FileRecord, FileRecord]]:
-    """Each file that an earlier group holds too, after that earlier record."""
-    seen: dict[str, list[FileRecord]] = {}
-    for group in groups:
-        known = [record for record in group if record.digest]
+def _is_beginning(short: FileRecord, long: FileRecord) -> bool:
+    """Whether a file grew from the one to the other."""
+    if not (0 < short.size < long.size and short.rows < long.rows):
+        return False
+    if short.marks and long.marks:
+        return long.marks.startswith(short.marks)
+    # Without marks only the longer file itself can tell, if it is still there.
+    if (short.rows < _FEWEST_ROWS and short.name != long.name) or not Path(long.title).is_file():
+        return False
+    start = Fingerprint.of(long.title, short.size)
+    if start is None or start.digest != short.digest:
+        return False
+    if long.first_row and short.reading not in ("", start.reading(long)):
+        return False
+    whole = Fingerprint.of(long.title, long.size)
+    return whole is not None and whole.digest == long.digest
+
+
+def _share_rows(a: FileRecord, b: FileRecord) -> bool:
+    """The one rule: both hold one file or its beginning, and not as two different groups of it."""
+    if any(dict(b.group).get(column, level) != level for column, level in a.group):
+        return False
+    return _is_copy(a, b) or _is_beginning(a, b) or _is_beginning(b, a)
+
+
+def repeats(parts: Iterable[Sequence[FileRecord]]) -> Iterator[tuple[FileRecord, FileRecord]]:
+    """Each file that has rows which an earlier part holds too, after that earlier record."""
+    seen: defaultdict[object, list[FileRecord]] = defaultdict(list)
+
+    def likenesses(record: FileRecord) -> Iterator[list[FileRecord]]:
+        start = record.marks[:_MARK_DIGITS] or record.reading
+        keys = record.digest, start, (start, record.group), ("name", record.name), "any"
+        return (seen[key] for key in keys)
+
+    for part in parts:
+        known = [record for record in part if record.digest]
+        for record in known if seen else ():
+            alike = {id(old): old for each in likenesses(record) for old in each[-_MOST_COMPARED:]}
+            yield from ((old, record) for old in alike.values() if _share_rows(old, record))
         for record in known:
-            yield from (
-                (old, record) for old in seen.get(record.digest, ()) if _is_same(old, record)
-            )
-        for record in known:
-            seen.setdefault(record.digest, []).append(record)
+            for each in likenesses(record):
+                each.append(record)
+
+
+def require_distinct(files: Sequence[FileRecord]) -> None:
+    """Refuse to read together a file and its copy, grown or not."""
+    for pair in repeats([record] for record in files if record.rows >= _FEWEST_ROWS):
+        short, long = sorted(pair, key=lambda record: record.size)
+        likeness = "is a copy of" if short.size == long.size else "begins with the rows of"
+        raise BetahatError(
+            f"{long.title} {likeness} {short.title}, so those rows would count twice. Leave one "
+            "of them out; if the rows really did occur again, pass them as a table or a pipe."
+        )
 
 
 def require_new(held: Sequence[FileRecord], added: Sequence[FileRecord]) -> None:
-    """Refuse files whose rows a model holds already, or that repeat each other."""
-    for old, new in repeats([held, *([record] for record in added)]):
-        if old not in held:
-            raise BetahatError(
-                f"{new.title} is a copy of {old.title}, so those rows would count twice. "
-                "Leave one of them out."
-            )
+    """Refuse files whose rows a model holds already."""
+    for old, new in repeats([held, added]):
+        what = f"{new.title} was"
+        remedy = "Leave it out; if the rows really did occur again, pass them as a table or a pipe."
+        if old.size < new.size:
+            what = f"The first {old.rows:,} rows of {new.title} were"
+            remedy = "The file has grown: add only the new rows, or fit the whole file afresh."
+        if old.group:
+            levels = " and ".join(f"{column} = {level!r}" for column, level in old.group)
+            what = f"Rows of {new.title} with {levels} were"
+            remedy = "Add only new rows, or merge this fit with those of other groups."
         alias = f", under the name {old.name}" * (old.name != new.name)
         raise BetahatError(
-            f"{new.title} was already added to this model{alias}, so its rows would count twice. "
-            "Leave it out; if the rows really did occur again, pass them as a table or a pipe."
+            f"{what} already added to this model{alias}, so those rows would count twice. {remedy}"
         )
-    latest = {record.name: record for record in held if record.digest}
-    for new in added:
-        earlier = latest.get(new.name)
-        if not earlier or earlier.size >= new.size:
-            continue
-        _, digest, reading = _digests(new.title, earlier.size, new.first_row)
-        if earlier.digest == digest and earlier.reading in (reading, ""):
-            raise BetahatError(
-                f"The first {earlier.rows:,} rows of {new.title} were already added to this model, "
-                "before the file grew. Add only the new rows, or fit the whole file afresh."
-            )

@@ -18,6 +18,7 @@ from betahat._core.summary import LARGEST, SMALLEST, Summary
 from betahat._design.coding import Coding, code
 from betahat._design.design import Design
 from betahat._design.evaluate import exceeds_float64
+from betahat._design.provenance import chunk_records
 from betahat._design.rows import Rows
 from betahat._design.tally import Tally
 from betahat._errors import BetahatError
@@ -101,9 +102,9 @@ class Sheet(NamedTuple):
             blocks = view.blocks
         blocks = [block._replace(codes=np.where(view.skip, -1, block.codes)) for block in blocks]
         used = chunk.size - omitted.incomplete - omitted.weightless
-        tally = Tally(
-            _NO_SUMMARY, used, used, 0.0, omitted, rows.spellings, chunk.notes, blur=rows.blur(used)
-        )
+        files = chunk_records(design, chunk, used, None) if rows.fitting else ()
+        tally = Tally(_NO_SUMMARY, used, used, 0.0, omitted, rows.spellings, chunk.notes, files)
+        tally = tally._replace(blur=rows.blur(used))
         return Sheet(values, blocks, rows.skip, rows.weights, rows.freq, offset, tally)
 
     @property

@@ -11,6 +11,7 @@ import numpy as np
 
 from betahat._core.batch.moments import Indices
 from betahat._design.keys import Keys
+from betahat._design.provenance import FileRecord
 from betahat._sources.chunk import Chunk, ColumnType, Part, Request, Rows, Source
 
 
@@ -32,13 +33,23 @@ def some_rows(chunk: Chunk, rows: Indices) -> Chunk:
 class Subset(Source):
     """The rows of `whole` whose columns `by` hold the one group in `key`."""
 
-    def __init__(self, whole: Source, by: tuple[str, ...], key: Keys, rows: int) -> None:
-        self.whole, self.by, self.key, self.rows = whole, by, key, rows
-        self.names, self.paths = whole.names, whole.paths
+    def __init__(
+        self,
+        whole: Source,
+        by: tuple[str, ...],
+        key: Keys,
+        rows: int,
+        files: tuple[FileRecord, ...],
+    ) -> None:
+        self.whole, self.by, self.key, self.rows, self.files = whole, by, key, rows, files
+        self.names, self.paths, self.options = whole.names, whole.paths, whole.options
         self.in_memory, self.rereadable = whole.in_memory, whole.rereadable
 
     def column_type(self, name: str) -> ColumnType:
         return self.whole.column_type(name)
+
+    def zone(self, name: str) -> str:
+        return self.whole.zone(name)
 
     def _chosen(self, request: Request) -> Iterator[tuple[Chunk, Indices]]:
         for part in self.whole.parts(request.plus(labels=self.by)):
@@ -57,6 +68,7 @@ class Subset(Source):
                     labels={n: c._replace(codes=c.codes[rows]) for n, c in chunk.labels.items()},
                     remainders={name: values[rows] for name, values in chunk.remainders.items()},
                     start=start,
+                    origins=(),  # some rows cannot identify a file; `files` does that
                     locate=partial(_place, chunk, rows),
                 )
                 start += len(rows)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Mapping
 from functools import partial
-from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -17,13 +16,15 @@ from betahat._core.summary import OutOfRangeError, Summary, summarise
 from betahat._design.design import Design, Piece
 from betahat._design.provenance import (
     FileRecord,
+    Fingerprint,
     ModelFile,
     chunk_records,
     identified,
     joined,
-    repeats,
+    require_distinct,
 )
 from betahat._design.rows import Omitted, Rows, too_many_levels
+from betahat._design.subset import Subset
 from betahat._sources.chunk import Chunk, Source
 
 _FEW_REPEATS = 10  # of a row, on average
@@ -81,7 +82,7 @@ def tally_rows(rows: Rows, summariser: Callable[..., Summary] = summarise) -> Ta
     if rows.analytic is not None:
         logs = np.log(rows.analytic[kept])
         log_weights = float((logs if rows.freq is None else logs * rows.freq[kept]).sum())
-    files = chunk_records(rows, count, summary.numeric)
+    files = chunk_records(design, chunk, count, summary.numeric)
     blur = {} if all(design.plain) else rows.blur(float(summary.numeric.weight.hi))
     return Tally(
         summary, count, nobs, log_weights, omitted, rows.spellings, chunk.notes, files, (), blur
@@ -115,13 +116,17 @@ def merge_tallies(design: Design, a: Tally, b: Tally) -> Tally:
     )
 
 
-def with_files(design: Design, tally: Tally, source: Source) -> Tally:
+def with_files(
+    design: Design,
+    tally: Tally,
+    source: Source,
+    fingerprint: Callable[[str], Fingerprint | None] = Fingerprint.of,
+) -> Tally:
     """The tally of a whole source, with its files identified while they are still there."""
+    if isinstance(source, Subset):
+        return tally._replace(files=source.files)
     if not tally.files:
         return tally
-    files = tuple(identified(design, tally.files, set(source.paths)))
-    notes = [
-        f"{copy.title} is a copy of {first.title}, so those rows count twice."
-        for first, copy in islice(repeats([record] for record in files), 1)
-    ]
-    return tally._replace(files=files, notes=(*tally.notes, *notes))
+    files = tuple(identified(design, tally.files, set(source.paths), fingerprint))
+    require_distinct(files)
+    return tally._replace(files=files)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
-from datetime import timedelta
+from datetime import UTC, timedelta, tzinfo
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,11 +13,13 @@ from numpy.typing import NDArray
 from betahat._core.batch.moments import Indices, sorted_by_code
 from betahat._core.columns import Codes, Mask
 from betahat._core.dd import Floats
+from betahat._design.wall_clock import from_wall_clock, wall_clock
 from betahat._errors import BetahatError, count
 from betahat._sources.dates import NANOSECONDS_PER_DAY as DAY
 
 _NANOSECONDS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9, "min": DAY // 1440}
-_NANOSECONDS |= {"h": DAY // 24, "d": DAY, "w": 7 * DAY}
+_NANOSECONDS |= {"h": DAY // 24}
+_DAYS = {"d": 1, "w": 7}
 _MONTHS = {"mo": 1, "q": 3, "y": 12}
 _WORDS = {
     "second": "s",
@@ -32,19 +34,30 @@ _WORDS |= {"quarter": "q", "year": "y", "sec": "s"}
 _PART = r" *(\d{1,18}) *([a-zA-Z]+)"
 _LONGEST = 2**62
 
+Ticks: TypeAlias = NDArray[np.int64]
+
 
 class Window(NamedTuple):
-    """A number of rows, or a span of the column `on`; neither for an expanding window."""
+    """A number of rows, or a span of the column `on`; neither for an expanding window.
+
+    Months and days are those of the calendar in `zone`, where a day may have 23 or 25 hours.
+    """
 
     label: str
     rows: int = 0
     nanoseconds: int = 0
+    days: int = 0
     months: int = 0
     units: int = 0  # of a numeric column
+    zone: tzinfo = UTC
 
     @property
     def is_timed(self) -> bool:
-        return bool(self.nanoseconds or self.months)
+        return bool(self.nanoseconds or self.days or self.months)
+
+    def least(self, coefficients: int) -> int:
+        """The usable rows that a window needs by default."""
+        return min(coefficients, self.rows or coefficients)
 
     @staticmethod
     def of(window: Any) -> Window:
@@ -70,26 +83,29 @@ def _spelt(span: Any) -> str:
         unit, step = np.datetime_data(span.dtype)
         return f"{int(span.astype(np.int64)) * step}{ {'M': 'mo', 'm': 'min'}.get(unit, unit) }"
     ticks = span // timedelta(microseconds=1) * 1000 + getattr(span, "nanoseconds", 0)
-    unit = next(u for u in ("d", "h", "min", "s", "ms", "us", "ns") if ticks % _NANOSECONDS[u] == 0)
-    return f"{ticks // _NANOSECONDS[unit]}{unit}"
+    lengths = reversed((_NANOSECONDS | {"d": DAY}).items())
+    return next(f"{ticks // length}{unit}" for unit, length in lengths if ticks % length == 0)
 
 
 def _span(text: str) -> Window | None:
     if not re.fullmatch(f"(?:{_PART})+", text):
         return None
-    nanoseconds = months = units = 0
+    nanoseconds = days = months = units = 0
     for digits, word in re.findall(_PART, text):
         if word in ("M", "MS"):  # months to pandas, but minutes and milliseconds in lower case
             return None
         unit = "min" if word == "m" else _WORDS.get(word.lower().removesuffix("s"), word.lower())
-        if unit not in (*_NANOSECONDS, *_MONTHS, "i"):
+        if unit not in (*_NANOSECONDS, *_DAYS, *_MONTHS, "i"):
             return None
         nanoseconds += int(digits) * _NANOSECONDS.get(unit, 0)
+        days += int(digits) * _DAYS.get(unit, 0)
         months += int(digits) * _MONTHS.get(unit, 0)
         units += int(digits) * (unit == "i")
-    if bool(units) == bool(nanoseconds or months):
+    if bool(units) == bool(nanoseconds or days or months):
         return None
-    return Window(text.strip(), 0, nanoseconds, min(months, 12 * 50_000), units)
+    return Window(
+        text.strip(), 0, nanoseconds, min(days, 366 * 50_000), min(months, 12 * 50_000), units
+    )
 
 
 def as_times(days: Floats, remainders: Floats | float) -> NDArray[np.datetime64]:
@@ -113,26 +129,44 @@ def _days_in(months: int, times: NDArray[np.datetime64]) -> NDArray[np.int64]:
     return (day - np.minimum(then + (day - month), last)).astype(np.int64)
 
 
-def _earlier(values: NDArray[Any], window: Window) -> NDArray[Any]:
-    """The last value before each window: a window holds what is later than this."""
+def _shortest_step(values: NDArray[Any]) -> Any:
+    steps = np.diff(values)
+    return steps[steps > 0].min() if (steps > 0).any() else 0
+
+
+def _edges(values: NDArray[Any], window: Window) -> tuple[NDArray[Any], NDArray[Any]]:
+    """For distinct ascending values: the last value before each window, and one step after that.
+
+    A window holds what is later than the first. It is full if the data begin by the second: 30
+    daily rows fill 30 days, though the first and the last are only 29 apart.
+    """
+    if values.dtype.kind == "M":
+        return _edges_in_time(values, window)
     if values.dtype.kind == "f":
         # In tenths, t - 1 may round to either side of the row that lies on the edge.
         slack = 2 * np.spacing(np.abs(values) + window.units) * (values % 1 > 0)
-        return np.minimum(values - window.units + slack, np.nextafter(values, -np.inf))
-    span = window.units
-    if values.dtype.kind == "M":
-        tick = {"ns": 1, "us": 1000, "D": DAY}[np.datetime_data(values.dtype)[0]]
-        ticks, span = values.view(np.int64), -(-window.nanoseconds // tick)
-        if window.months:
-            days = _days_in(window.months, values)
-            if tick < DAY:
-                days = days.clip(max=_LONGEST * tick // DAY)
-            ticks = _less(ticks, days * (DAY // tick))
-        values = ticks
-    return _less(values, min(span, 2 * _LONGEST - 1))
+        edges = np.minimum(values - window.units + slack, np.nextafter(values, -np.inf))
+    else:
+        edges = _less(values, min(window.units, 2 * _LONGEST - 1))
+    return edges, edges + _shortest_step(values)
 
 
-def _less(ticks: NDArray[np.int64], span: Any) -> NDArray[np.int64]:
+def _edges_in_time(times: NDArray[np.datetime64], window: Window) -> tuple[Ticks, Ticks]:
+    """Months and days are counted back on the zone's wall clock, and then the rest in real time."""
+    tick = {"ns": 1, "us": 1000, "D": DAY}[np.datetime_data(times.dtype)[0]]
+    local, longest = wall_clock(times, window.zone), 2 * _LONGEST - 1
+    days = np.int64(window.days) + (_days_in(window.months, local) if window.months else 0)
+    edges = _less(local.view(np.int64), days.clip(max=longest // (DAY // tick)) * (DAY // tick))
+    span = min(-(-window.nanoseconds // tick), longest)
+
+    def real(ticks: Ticks) -> Ticks:
+        instants = from_wall_clock(ticks.view(times.dtype), window.zone, local - times)
+        return _less(instants.view(np.int64), span)
+
+    return real(edges), real(edges + _shortest_step(local.view(np.int64)))
+
+
+def _less(ticks: Ticks, span: Any) -> Ticks:
     """A difference that stops at the smallest integer instead of wrapping around."""
     return np.maximum(ticks, np.iinfo(np.int64).min + span) - span
 
@@ -152,6 +186,8 @@ def runs(window: Window, size: int, groups: Codes | None, on: NDArray[Any] | Non
     """The windows of `size` rows. A row without a group (-1) or a value of `on` is in none."""
     order = np.arange(size)
     if on is not None:
+        if window.zone != UTC and on.dtype == "M8[D]":
+            on = on.astype("M8[us]")  # midnight in UTC is another time of day there
         if on.dtype.kind in "fM" and (missing := np.isnan(on)).any():
             order, on = order[~missing], on[~missing]
         if (on[1:] < on[:-1]).any():
@@ -173,11 +209,8 @@ def runs(window: Window, size: int, groups: Codes | None, on: NDArray[Any] | Non
     distinct = ticks[is_new]
     lowest, covered = np.zeros(size, np.intp), np.full(size, size)
     if window.is_timed or window.units:
-        edges = _earlier(on[is_new], window)
-        lowest = np.searchsorted(distinct, edges, "right")[ranks]
-        # 30 daily rows fill 30 days, though the first and the last are only 29 apart.
-        step = np.diff(distinct).min() if len(distinct) > 1 else 0
-        covered = np.searchsorted(distinct, edges + step, "right")[ranks]
+        edges = _edges(on[is_new], window)
+        lowest, covered = (np.searchsorted(distinct, edge, "right")[ranks] for edge in edges)
     full = covered > 0
     if by_group is not None:
         full = covered[by_group] > ranks[by_group][firsts]

@@ -42,7 +42,7 @@ def open_batch(
             "Grouped and rolling fits do not absorb effects. Write a factor with few levels as a "
             "term, as in y ~ x + C(year)."
         )
-    return learn(design, source), source
+    return design, source
 
 
 def grouped(
@@ -80,4 +80,4 @@ def grouped(
     3
     """
     design, source = open_batch(formula, data, key_columns(by), (), weights, freq, progress)
-    return GroupedFit(fit_groups(design, source), source)
+    return GroupedFit(fit_groups(learn(design, source), source), source)

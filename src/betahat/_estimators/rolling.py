@@ -10,10 +10,18 @@ from typing import Any
 import numpy as np
 
 from betahat._batch import RollingFit
+from betahat._design.design import Design
 from betahat._design.windows import Window
 from betahat._errors import BetahatError
 from betahat._estimators.grouped import key_columns, open_batch
 from betahat._inference.rolling import fit_windows
+from betahat._sources.zones import SEVERAL, as_tzinfo
+
+_WITH_FIXED_NUMBERS = {
+    "center": "I({x} - 50)",
+    "scale": "I(({x} - 50) / 10)",
+    "poly": "poly({x}, 2, raw=True)",
+}
 
 
 def _check_options(window: Window, on: Any, min_rows: Any, counts_rows: bool) -> None:
@@ -50,6 +58,28 @@ def _check_ordering(window: Window, on: str, kind: str) -> None:
         )
 
 
+def _require_nothing_learnt(design: Design) -> None:
+    for node in design.unlearnt:
+        example = _WITH_FIXED_NUMBERS[node.value].format(x=node.args[0].label)
+        raise BetahatError(
+            f"{node.label} is learnt from all the rows, so each window and its forecast would see "
+            f"later ones. In a rolling fit use fixed numbers, as in {example}."
+        )
+
+
+def _in_zone(window: Window, on: str, zone: str) -> Window:
+    if (rules := as_tzinfo(zone)) is not None:
+        return window._replace(zone=rules)
+    cause = (
+        "has several offsets from UTC" if zone == SEVERAL else f"is in the unknown zone {zone!r}"
+    )
+    raise BetahatError(
+        f"A window of {window.label} follows the calendar, but {on!r} {cause}, so it is not known "
+        "when its days begin. Convert it to a named zone, such as 'Europe/Oslo', or to local "
+        "times without an offset; or give the span in hours, such as '720h'."
+    )
+
+
 def rolling(
     formula: str,
     data: Any,
@@ -69,7 +99,8 @@ def rolling(
     Parameters
     ----------
     formula, data, weights, freq, progress
-        As for `ols`. The columns used are held in memory.
+        As for `ols`. The columns used are held in memory. `center`, `scale` and orthogonal
+        `poly` are refused, as they would learn from later rows.
     window
         A number of rows; ``"expanding"`` or None for all rows so far; or a span of `on`, such as
         ``"30d"``, ``"1h30min"``, ``"6mo"`` or a timedelta, which holds the times in
@@ -100,8 +131,11 @@ def rolling(
     span, keys = Window.of(window), () if by is None else key_columns(by)
     _check_options(span, on, min_rows, counts_rows=freq is None)
     design, source = open_batch(formula, data, keys, (on,) if on else (), weights, freq, progress)
+    _require_nothing_learnt(design)
     if on:
         _check_ordering(span, on, source.column_type(on).kind)
+        if span.days or span.months:
+            span = _in_zone(span, on, source.zone(on))
     with np.errstate(all="ignore"):
         model = fit_windows(design, source, span, on, None if min_rows is None else int(min_rows))
     return RollingFit(model, source)

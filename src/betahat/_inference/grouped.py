@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -15,31 +16,37 @@ from betahat._core.batch.moments import Indices
 from betahat._core.batch.solver import predict_rows, solve_batch
 from betahat._core.columns import Mask
 from betahat._core.dd import Floats, bands
+from betahat._core.levels import LevelKey
 from betahat._design.baselines import Baselines
 from betahat._design.coding import Coding
 from betahat._design.design import Design, require_columns
 from betahat._design.groups import Groups, groups_of_chunk, is_large, level_at, merge_groups
 from betahat._design.keys import Keys
+from betahat._design.responses import EachSet, ResponseSet, written_alone
 from betahat._design.rows import Rows
 from betahat._design.sheet import Sheet, coding_for
 from betahat._design.subset import Subset
 from betahat._engines import fold, row_outputs
 from betahat._engines.threads import ordered_map
 from betahat._errors import BetahatError
-from betahat._inference.batch import Estimates, plan_for
-from betahat._inference.model import Model, require_rows, solve_model
+from betahat._inference.batch import Estimates, SetEstimates, finished_tallies, plan_for
+from betahat._inference.model import Model, solve_model
 from betahat._sources.chunk import Chunk, Source
 
 
-def _sum_groups(design: Design, source: Source) -> Groups:
+def _sum_groups(design: Design, source: Source) -> dict[ResponseSet, Groups]:
     request = design.sized(design.request, source)
     if source.in_memory and source.rows and not design.factor_sets and all(design.plain):
         # Each chunk pays for every group that it meets, so long ones are cheaper.
         longest = min((1 << 23) // (len(design.numeric) + 2), -(-source.rows // 2))
         request = request._replace(rows=max(request.rows, longest))
-    sum_chunk = partial(groups_of_chunk, design, source.rows or 0)
-    groups = fold(source, request, sum_chunk, partial(merge_groups, design))
-    require_rows(groups.tally)
+    m = len(design.targets)
+    sum_chunk = partial(groups_of_chunk, m, source.rows or 0)
+    each = EachSet(design, sum_chunk, partial(merge_groups, m), Groups.take_columns)
+    return fold(source, request, each, each.merge)
+
+
+def _in_key_order(design: Design, groups: Groups) -> Groups:
     order = groups.keys.order([design.types[name] for name in design.required])
     return groups.take(order) if np.count_nonzero(order[1:] < order[:-1]) else groups
 
@@ -66,7 +73,7 @@ def _solve(design: Design, coding: Coding, groups: Groups, present: Mask, rows: 
 
 @dataclass(frozen=True)
 class _Applier:
-    """Some groups' coefficients. Its methods may be sent to workers."""
+    """Some groups' coefficients for a set of responses. Its methods may be sent to workers."""
 
     design: Design
     coding: Coding
@@ -88,8 +95,8 @@ class _Applier:
         squares *= table.cells[rows, batches.WEIGHT]
         return np.column_stack([np.bincount(groups[rows], s, len(self.keys)) for s in squares])
 
-    def predict(self, chunk: Chunk) -> Floats:
-        """Responses x rows."""
+    def predict(self, levels: Sequence[LevelKey], chunk: Chunk) -> Floats:
+        """Responses x rows. `levels` are those that any response has."""
         sheet = Sheet.of(Rows(self.design, chunk, False, fitting=False))
         groups = self._groups(chunk)
         has_key = [chunk.labels[name].codes >= 0 for name in self.design.required]
@@ -97,11 +104,12 @@ class _Applier:
         if (unseen := known & (groups < 0)).any():
             row = int(unseen.argmax())
             raise _never_saw(self._group_in_words(chunk, row), chunk.place(row))
-        for block, cells in enumerate(sheet.cells(self.coding.keys)):
+        for block, cells in enumerate(sheet.cells(levels)):
             if (unseen := ~sheet.skip & (cells < 0)).any():
                 row = int(unseen.argmax())
                 raise _never_saw(self._cell_in_words(sheet, block, row), chunk.place(row))
-            known &= self.present[groups, cells]
+        for cells in sheet.cells(self.coding.keys):
+            known &= (cells >= 0) & self.present[groups, cells]
         rows = np.flatnonzero(known & (self.figures.nobs[groups] > 0))
         table = sheet.table(sheet.coded(self.coding))
         values = np.full((self.figures.plan.m, chunk.size), np.nan)
@@ -124,58 +132,89 @@ def _never_saw(what: str, place: str) -> BetahatError:
     )
 
 
-class GroupedModel(NamedTuple):
-    """The keys are the design's `required` columns."""
+def _predict_all(
+    appliers: Mapping[ResponseSet, _Applier], levels: Sequence[LevelKey], chunk: Chunk
+) -> Floats:
+    values = np.empty((sum(map(len, appliers)), chunk.size))
+    for chosen, applier in appliers.items():
+        values[list(chosen)] = applier.predict(levels, chunk)
+    return values
 
-    groups: Groups
+
+def _sse_of_all(appliers: Sequence[_Applier], chunk: Chunk) -> list[Floats]:
+    return [applier.sse(chunk) for applier in appliers]
+
+
+def _add_each(a: list[Floats], b: list[Floats]) -> list[Floats]:
+    return list(map(operator.add, a, b))
+
+
+class GroupedModel(NamedTuple):
+    """The keys are the design's `required` columns. Every set has the same groups."""
+
+    sets: Mapping[ResponseSet, Groups]
     estimates: Estimates
 
-    def _applier(self, source: Source, chosen: Indices | slice) -> _Applier:
-        estimates, figures = self.estimates, self.estimates.figures
+    @property
+    def keys(self) -> Keys:
+        return next(iter(self.sets.values())).keys
+
+    def _applier(self, source: Source, own: SetEstimates, groups: Indices | slice) -> _Applier:
         return _Applier(
-            estimates.design,
-            estimates.coding,
-            self.groups.keys.take(chosen),
-            figures.take(chosen),
-            estimates.present[chosen],
-            compiled=(source.rows or 0) * figures.plan.k >= 1 << 21,
+            own.design,
+            own.coding,
+            self.keys.take(groups),
+            own.figures.take(groups),
+            own.present[groups],
+            compiled=(source.rows or 0) * own.figures.plan.k >= 1 << 21,
         )
 
     def predict(self, source: Source) -> Floats:
         """Responses x rows, or a lazy column or frame for distributed data."""
-        design, names = self.estimates.design, self.estimates.responses
+        estimates, design = self.estimates, self.estimates.design
         require_columns(source, design.required)
-        request = design.prediction_request
-        request = request.plus(labels=design.required)
-        request = design.sized(request, source, outputs=len(self.estimates.names))
-        return row_outputs(source, request, self._applier(source, slice(None)).predict, names)
+        request = design.prediction_request.plus(labels=design.required)
+        request = design.sized(request, source, outputs=len(estimates.names))
+        appliers = {s: self._applier(source, own, slice(None)) for s, own in estimates.sets.items()}
+        predict = partial(_predict_all, appliers, estimates.coding.keys)
+        return row_outputs(source, request, predict, estimates.responses)
 
     def measure_tight_fits(self, source: Source) -> None:
         """Sum the residuals themselves where the moments cannot resolve them."""
-        design, figures = self.estimates.design, self.estimates.figures
-        if source.rereadable and len(tight := figures.tight()):
-            request = design.sized(design.request, source, outputs=figures.plan.k)
-            sse = fold(source, request, self._applier(source, tight).sse, operator.add)
-            figures.set_sigma(tight, np.sqrt(sse / self.estimates.df[tight, None]))
+        design, sets = self.estimates.design, self.estimates.sets.values()
+        tight = [(own, groups) for own in sets if len(groups := own.figures.tight())]
+        if source.rereadable and tight:
+            request = design.sized(design.request, source, outputs=len(self.estimates.names))
+            appliers = [self._applier(source, own, groups) for own, groups in tight]
+            sums = fold(source, request, partial(_sse_of_all, appliers), _add_each)
+            for (own, groups), sse in zip(tight, sums, strict=True):
+                own.figures.set_sigma(groups, np.sqrt(sse / own.df[groups, None]))
 
-    def one(self, group: int, source: Source | None) -> tuple[Model, Source | None]:
-        """A group as a single fit, and its rows. It takes no pass over them."""
-        design, tally = self.estimates.design, self.groups.tally_of(group)
+    def one(
+        self, group: int, chosen: ResponseSet, source: Source | None
+    ) -> tuple[Model, Source | None]:
+        """A group as a single fit of one set of responses, and its rows. It reads none of them."""
+        own, by = self.estimates.sets[chosen], self.estimates.design.required
+        design = written_alone(own.design) if len(self.sets) > 1 else own.design
+        tally = self.sets[chosen].tally_of(group, by)
         with np.errstate(all="ignore"):
             model = solve_model(replace(design, required=()), tally)
-        figures = self.estimates.figures
-        if len(figures.take([group]).tight()):
-            sse = figures.sigma[group] ** 2 * self.estimates.df[group]
+        if len(own.figures.take([group]).tight()):
+            sse = own.figures.sigma[group] ** 2 * own.df[group]
             model = replace(model, solution=model.solution._replace(sse=sse))
-        key = self.groups.keys.take([group])
-        return model, source and Subset(source, design.required, key, tally.rows_read)
+        key = self.keys.take([group])
+        return model, source and Subset(source, by, key, tally.rows_read, tally.files)
 
 
 def fit_groups(design: Design, source: Source) -> GroupedModel:
     with np.errstate(all="ignore"):
-        groups = _sum_groups(design, source)
-        coding, present = coding_for(design, groups.levels), groups.present()
-        figures = _solve(design, coding, groups, present, source.rows or 0)
-        model = GroupedModel(groups, Estimates(design, coding, groups.tally, figures, present))
+        sets, solved = _sum_groups(design, source), {}
+        tallies = {chosen: groups.tally for chosen, groups in sets.items()}
+        for chosen, own, tally in finished_tallies(design, source, tallies):
+            groups = sets[chosen] = _in_key_order(design, sets[chosen]._replace(tally=tally))
+            coding, present = coding_for(own, groups.levels), groups.present()
+            figures = _solve(own, coding, groups, present, source.rows or 0)
+            solved[chosen] = SetEstimates(own, coding, tally, figures, present)
+        model = GroupedModel(sets, Estimates(design, solved))
         model.measure_tight_fits(source)
     return model

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from itertools import accumulate
-from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,14 +19,14 @@ from betahat._design.coding import Coding
 from betahat._design.design import Design
 from betahat._design.evaluate import Evaluator, exceeds_float64
 from betahat._design.groups import group_codes
+from betahat._design.responses import EachSet, with_responses
 from betahat._design.rows import Rows
 from betahat._design.sheet import Sheet, coding_for, in_key_order
-from betahat._design.tally import merge_tallies
+from betahat._design.tally import Tally, merge_tallies
 from betahat._design.windows import Runs, Window, as_times, runs
 from betahat._engines import fold
 from betahat._engines.threads import ordered_map
-from betahat._inference.batch import Estimates, plan_for
-from betahat._inference.model import require_rows
+from betahat._inference.batch import Estimates, SetEstimates, finished_tallies, plan_for
 from betahat._inference.window_solver import WindowSolver, solve_windows
 from betahat._sources.chunk import Chunk, Labels, Request, Source
 from betahat._sources.joining import stack
@@ -39,10 +38,11 @@ class RollingModel(NamedTuple):
     estimates: Estimates
     predicted: Floats  # rows x responses
     window: Window
-    min_rows: int
+    min_rows: int | None  # as it was given
     waits: bool  # whether some windows have no fit because they are not full
     by: dict[str, Labels]
     on: dict[str, NDArray[Any]]  # at most one
+    zone: str  # of `on`, whose values are in UTC; empty if it has none
     order: Indices  # the rows that have a window, by group and time
 
 
@@ -56,7 +56,7 @@ def _request(design: Design, on: str | None) -> Request:
     return design.request.plus(numbers=[] if on is None else [on])
 
 
-def _read(design: Design, on: str | None, chunk: Chunk) -> tuple[_Piece]:
+def _read(on: str | None, design: Design, chunk: Chunk) -> tuple[_Piece, ...]:
     rows, times = Rows(design, chunk, False), None
     if on is not None:
         exact = Evaluator(design, chunk, exact=exceeds_float64(chunk, on)).input(on)
@@ -64,6 +64,17 @@ def _read(design: Design, on: str | None, chunk: Chunk) -> tuple[_Piece]:
         rows.request = _request(design, on)  # so that a missing time is counted like any other gap
         rows.skip |= ~np.isfinite(times[0])
     return (_Piece(Sheet.of(rows), [chunk.labels[name] for name in design.required], times),)
+
+
+def _in_turn(_: Design, a: tuple[_Piece, ...], b: tuple[_Piece, ...]) -> tuple[_Piece, ...]:
+    return a + b
+
+
+def _take_columns(pieces: tuple[_Piece, ...], columns: list[int]) -> tuple[_Piece, ...]:
+    return tuple(
+        piece._replace(sheet=piece.sheet._replace(values=[piece.sheet.values[j] for j in columns]))
+        for piece in pieces
+    )
 
 
 def _ordering(pieces: Sequence[_Piece], is_time: bool) -> NDArray[Any]:
@@ -100,35 +111,29 @@ def _presence(cells: Sequence[Codes], count: int, used: Mask, windows: Runs) -> 
     return present
 
 
-def fit_windows(
-    design: Design, source: Source, window: Window, on: str | None, min_rows: int | None
-) -> RollingModel:
-    """The groups are those of the design's `required` columns. Call it with warnings off."""
-    request = design.sized(_request(design, on), source, outputs=1)
-    pieces = fold(source, request, partial(_read, design, on), add)
-    sheets = [piece.sheet for piece in pieces]
-    tally = reduce(partial(merge_tallies, design), (sheet.tally for sheet in sheets))
-    require_rows(tally)
+def _fit_set(
+    design: Design,
+    sheets: Sequence[Sheet],
+    tally: Tally,
+    windows: Runs,
+    needs: Callable[[int], Floats],
+) -> tuple[SetEstimates, Floats]:
+    """The fits and predictions of a set of responses.
+
+    Given the number of coefficients, `needs` says how many usable rows each window needs.
+    """
     levels = in_key_order(design, (key for sheet in sheets for key in sheet.level_keys()))
     coding = coding_for(design, levels)
     table = _table(sheets, coding)
     plan, baselines = plan_for(design, coding, tally), Baselines(design, coding)
-
-    by = {name: stack([piece.by[j] for piece in pieces]) for j, name in enumerate(design.required)}
-    times = {} if on is None else {on: _ordering(pieces, source.column_type(on).kind == "time")}
-    size, groups = len(table.cells), group_codes(list(by.values()))[0] if by else None
-    windows = runs(window, size, groups, next(iter(times.values()), None))
-    order = windows.order
+    size, order = len(table.cells), windows.order
     blocks = zip(*(sheet.cells(coding.keys) for sheet in sheets), strict=True)
     cells = [np.concatenate(block)[order] for block in blocks]
     used = ~np.concatenate([sheet.skip for sheet in sheets])[order]
     present = _presence(cells, len(baselines.cells), used, windows)
 
-    waits = min_rows is None and not windows.full.all()
-    least = min_rows or min(plan.k, window.rows or plan.k)
     solver = WindowSolver(plan, baselines, compiled=size * batches.entries(table.width) >= 1 << 18)
-    needs = np.where(windows.full | (not waits), least, np.inf)
-    figures, predicted = solve_windows(solver, table, windows, present, needs)
+    figures, predicted = solve_windows(solver, table, windows, present, needs(plan.k))
     for codes in cells:  # a level that the window never saw has no estimate
         predicted[order[(codes < 0) | ~present[windows.previous, codes]]] = np.nan
     if design.formula.offsets:
@@ -138,5 +143,39 @@ def fit_windows(
     by_row = np.zeros((size, present.shape[1]), bool)
     if present.size:
         by_row[order] = present
-    estimates = Estimates(design, coding, tally, figures, by_row)
-    return RollingModel(estimates, predicted, window, least, waits, by, times, order)
+    return SetEstimates(design, coding, tally, figures, by_row), predicted
+
+
+def fit_windows(
+    design: Design, source: Source, window: Window, on: str | None, min_rows: int | None
+) -> RollingModel:
+    """The groups are those of the design's `required` columns. Call it with warnings off."""
+    request = design.sized(_request(design, on), source, outputs=1)
+    each = EachSet(design, partial(_read, on), _in_turn, _take_columns)
+    sets = fold(source, request, each, each.merge)
+
+    pieces = next(iter(sets.values()))  # every set has the same keys and times
+    by = {name: stack([piece.by[j] for piece in pieces]) for j, name in enumerate(design.required)}
+    times = {} if on is None else {on: _ordering(pieces, source.column_type(on).kind == "time")}
+    size = sum(len(piece.sheet.skip) for piece in pieces)
+    groups = group_codes(list(by.values()))[0] if by else None
+    windows = runs(window, size, groups, next(iter(times.values()), None))
+    waits = min_rows is None and not windows.full.all()
+
+    def needs(coefficients: int) -> Floats:
+        return np.where(windows.full | (not waits), min_rows or window.least(coefficients), np.inf)
+
+    sheets = {chosen: [piece.sheet for piece in own] for chosen, own in sets.items()}
+    tallies = {
+        chosen: reduce(
+            partial(merge_tallies, with_responses(design, chosen)), (s.tally for s in own)
+        )
+        for chosen, own in sheets.items()
+    }
+    solved, predicted = {}, []
+    for chosen, own, tally in finished_tallies(design, source, tallies):
+        solved[chosen], values = _fit_set(own, sheets[chosen], tally, windows, needs)
+        predicted.append(values)
+    estimates, zone = Estimates(design, solved), source.column_type(on).zone if on else ""
+    joined = estimates.side_by_side(predicted)
+    return RollingModel(estimates, joined, window, min_rows, waits, by, times, zone, windows.order)

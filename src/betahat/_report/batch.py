@@ -30,25 +30,21 @@ class Overview(NamedTuple):
     title: str
     heading: str  # of the fits' names
     name: Callable[[int], str]
-    listed: Indices  # the fits to list, of which the first and last few are shown
+    listed: Callable[[int], Indices]  # a response's fits; the first and last few are shown
     notes: Sequence[str]
 
     def _fits(self, y: int, terms: int) -> tuple[list[str], list[list[str]]]:
         """The first and last fits, each with its first `terms` coefficients."""
-        estimates, figures, rows = self.estimates, self.estimates.figures, []
-        fits = (
-            self.listed.tolist()
-            if len(self.listed) <= _MOST_FITS
-            else [*self.listed[:3], None, *self.listed[-3:]]
-        )
+        estimates, listed, rows = self.estimates, self.listed(y), []
+        fits = listed.tolist() if len(listed) <= _MOST_FITS else [*listed[:3], None, *listed[-3:]]
         for fit in fits:
             if fit is None:
                 rows.append(["...", *[""] * (terms + 2)])
                 continue
             coef, se = estimates.coef[fit, y, :terms], estimates.se[fit, y, :terms]
-            r2 = text.fixed(figures.r2[fit, y], 4)
+            r2 = text.fixed(estimates.r2[fit, y], 4)
             shown = (number(value, 4, error) for value, error in zip(coef, se, strict=True))
-            rows.append([self.name(int(fit)), f"{figures.nobs[fit]:,.0f}", r2, *shown])
+            rows.append([self.name(int(fit)), f"{estimates.nobs[fit, y]:,}", r2, *shown])
             if not np.isnan(se).all():
                 rows.append(["", "", "", *("" if np.isnan(e) else f"({number(e)})" for e in se)])
         return [self.heading, "n", "R-squared", *estimates.names[:terms]], rows
@@ -66,7 +62,9 @@ class Overview(NamedTuple):
         """Sentences and tables."""
         k = len(self.estimates.names)
         yield self.title
-        for y, response in enumerate(self.estimates.responses if len(self.listed) else ()):
+        for y, response in enumerate(self.estimates.responses):
+            if not (fits := len(self.listed(y))):
+                continue
             header, rows = self._fits(y, min(k, _MOST_TERMS))
             if narrow:
                 header, rows = _within_width(header, rows)
@@ -74,7 +72,7 @@ class Overview(NamedTuple):
             more = f"; table() has {hidden} more" * bool(hidden)
             yield f"Coefficients for {response} (standard errors){more}"
             yield header, rows
-            if hidden or len(self.listed) > _MOST_FITS:
+            if hidden or fits > _MOST_FITS:
                 yield self._spread(y)
 
     def as_text(self) -> str:

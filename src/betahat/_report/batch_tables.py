@@ -11,8 +11,8 @@ from betahat._core.dd import Floats
 from betahat._inference.batch import Estimates
 
 
-def _per_fit(estimates: Estimates) -> dict[str, Floats]:
-    return {"r2": estimates.figures.r2, "sigma": estimates.figures.sigma}
+def _per_fit(estimates: Estimates) -> dict[str, Any]:
+    return {"nobs": estimates.nobs, "r2": estimates.r2, "sigma": estimates.sigma}
 
 
 def _beside(keys: Mapping[str, Any], figures: dict[str, Any]) -> dict[str, Any]:
@@ -42,7 +42,6 @@ def long_columns(
     columns["term"] = list(estimates.names) * (fits * m)
     columns |= {name: getattr(estimates, name).ravel() for name in ("coef", "se", "t", "p")}
     columns |= {"conf_lo": (coef - margin).ravel(), "conf_hi": (coef + margin).ravel()}
-    columns["nobs"] = estimates.figures.nobs.astype(np.int64).repeat(m * k)
     columns |= {name: values.repeat(k) for name, values in {**_per_fit(estimates), **extra}.items()}
     return _beside({name: _repeated(values, m * k) for name, values in keys.items()}, columns)
 
@@ -51,10 +50,11 @@ def wide_columns(
     estimates: Estimates, keys: Mapping[str, Any], extra: Mapping[str, Floats]
 ) -> dict[str, Any]:
     """A row for each fit."""
-    columns: dict[str, Any] = {"nobs": estimates.figures.nobs.astype(np.int64)}
+    per_fit = {**_per_fit(estimates), **extra}
+    columns = {"nobs": per_fit.pop("nobs")[:, 0]} if estimates.counts_agree else {}
     for y, response in enumerate(estimates.responses):
         prefix = f"{response}_" if estimates.responses[1:] else ""
-        columns |= {prefix + name: v[:, y] for name, v in {**_per_fit(estimates), **extra}.items()}
+        columns |= {prefix + name: values[:, y] for name, values in per_fit.items()}
         for figure in "coef", "se", "t", "p":
             values = getattr(estimates, figure)[:, y]
             columns |= {

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from datetime import UTC, timedelta, tzinfo
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from betahat._core.batch.moments import Indices
+from betahat._design.wall_clock import wall_clock
 from betahat._sources.chunk import ColumnType, Labels
 from betahat._sources.numpy_columns import spell
+from betahat._sources.zones import as_tzinfo
 
 
 def key_values(column: Labels, kind: ColumnType) -> Any:
@@ -45,8 +48,50 @@ def spelt_keys(
     return zip(*names, strict=True)
 
 
-def json_key(values: Any) -> Any:
+def shown_zone(name: str) -> tzinfo:
+    """The zone in which to show times; UTC if the rules of their own are not known."""
+    return as_tzinfo(name) or UTC
+
+
+def in_iso_8601(times: NDArray[np.datetime64], zone: str) -> NDArray[np.str_]:
+    """Times that are held in UTC; if they have a zone, on its clock and with its offset."""
+    if not zone:
+        return np.datetime_as_string(times)
+    times = times.astype(np.promote_types(times.dtype, "M8[s]"))
+    local = wall_clock(times, shown_zone(zone))
+    distinct, inverse = np.unique((local - times).astype("m8[m]"), return_inverse=True)
+    minutes = [offset // timedelta(minutes=1) if offset else 0 for offset in distinct.tolist()]
+    offsets = [f"{'-' if m < 0 else '+'}{abs(m) // 60:02}:{abs(m) % 60:02}" for m in minutes]
+    is_whole = (np.isnat(local) | (local == local.astype("M8[s]"))).all()
+    written = np.datetime_as_string(local, unit="s" if is_whole else None)
+    return np.char.add(written, np.array(offsets, str)[inverse])
+
+
+def json_key(values: Any, zone: str) -> Any:
     """A column of keys with its times in ISO 8601."""
     if isinstance(values, list) or values.dtype.kind != "M":
         return values
-    return np.where(np.isnat(values), np.array(None), np.datetime_as_string(values).astype(object))
+    return np.where(np.isnat(values), np.array(None), in_iso_8601(values, zone).astype(object))
+
+
+def with_zones(table: Any, zones: Sequence[str]) -> Any:
+    """A pandas or Polars table whose first columns, which hold UTC, are shown in these zones."""
+    for name, zone in zip(table.columns, zones, strict=False):
+        if zone and hasattr(table, "index"):
+            table[name] = table[name].dt.tz_localize(UTC).dt.tz_convert(shown_zone(zone))
+        elif zone:
+            import polars as pl
+
+            times = table[name].cast(pl.Datetime) if table[name].dtype == pl.Date else table[name]
+            in_utc = times.dt.replace_time_zone("UTC")
+            table = table.with_columns(in_utc.dt.convert_time_zone(_polars_zone(zone)))
+    return table
+
+
+def _polars_zone(name: str) -> str:
+    """Polars knows a fixed offset only in whole hours, under a name with the opposite sign."""
+    zone = shown_zone(name)
+    if (offset := zone.utcoffset(None)) is None:
+        return name
+    hours, rest = divmod(offset, timedelta(hours=1))
+    return f"Etc/GMT{-hours:+}" if hours and not rest and -12 <= hours <= 14 else "UTC"

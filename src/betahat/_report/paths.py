@@ -11,9 +11,10 @@ import numpy as np
 from betahat._core.batch.moments import Indices
 from betahat._core.dd import Floats
 from betahat._design.groups import group_codes
+from betahat._design.wall_clock import wall_clock
 from betahat._errors import BetahatError, listing, suggestion
 from betahat._inference.rolling import RollingModel
-from betahat._report.group_keys import spelt_key, spelt_keys
+from betahat._report.group_keys import shown_zone, spelt_key, spelt_keys
 from betahat._report.labelled import position
 from betahat._report.plots import canvas, marks
 
@@ -84,7 +85,7 @@ def plot_paths(
     [(on, x)] = model.on.items() or [("Row", np.arange(len(margin)))]
     is_time = x.dtype.kind == "M"
     if is_time:
-        x = (x - np.datetime64(0, "D")) / np.timedelta64(1, "D")
+        x = (wall_clock(x, shown_zone(model.zone)) - np.datetime64(0, "D")) / np.timedelta64(1, "D")
     axes = canvas.axes_for(ax, len(panels), (7.2, 3.6) if len(panels) == 1 else (4.6, 3.0))
     for panel, (y, j) in zip(axes, panels, strict=True):
         drawn = [

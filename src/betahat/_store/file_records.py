@@ -7,11 +7,16 @@ from betahat._store.values import Field
 
 
 def record_value(record: FileRecord) -> dict[str, Any]:
-    saved = "name", "size", "rows", "used", "digest", "reading", "balance"
-    return {key: getattr(record, key) for key in saved}
+    saved = "name", "size", "rows", "used", "digest", "reading", "balance", "marks"
+    group = [{"column": column, "level": level} for column, level in record.group]
+    return {key: getattr(record, key) for key in saved} | {"group": group}
 
 
 def read_record(field: Field) -> FileRecord:
+    """A record of format 1 has neither `marks` nor `group`."""
     rows, used, size = (field[key].whole() for key in ("rows", "used", "size"))
     name, digest, reading = (field[key].text() for key in ("name", "digest", "reading"))
-    return FileRecord(name, rows, used, size, digest, reading, field["balance"].number())
+    marks = field["marks"].text() if field["marks"] else ""
+    group = tuple((key["column"].text(), key["level"].text()) for key in field["group"] or ())
+    balance = field["balance"].number()
+    return FileRecord(name, rows, used, size, digest, reading, balance, marks, group)

@@ -39,7 +39,7 @@ def require_not_read(result: Any, *paths: str | None) -> None:
 def emit(result: Any, output: str | None, json: bool, *, wide: bool) -> None:
     """Write the table of all fits if asked, and print JSON or the summary."""
     if output:
-        write_tables([polars_table(result._columns(wide))], output)
+        write_tables([result._with_zones(polars_table(result._columns(wide)))], output)
     if json:
         options.print_json(result.to_dict())
     elif output == "-":
