@@ -40,6 +40,12 @@ def test_local_midnights_have_the_windows_of_plain_dates(zone, freq, window):
     np.testing.assert_allclose(zoned.predicted, plain.predicted)
 
 
+def test_a_span_beyond_the_range_of_nanoseconds_is_never_full():
+    data = series("Europe/Oslo", "1001ns", 9)
+    data["when"] -= pd.Timedelta(days=25_000)
+    assert np.isnan(bh.rolling("y ~ 1", data, "300y", on="when").coef).all()
+
+
 def test_an_edge_may_be_a_time_that_the_clocks_skip_or_repeat():
     frame = pl.from_pandas(series("Europe/Oslo", "h", 24 * 320))
     want = frame.rolling("when", period="1d").agg(pl.len())["len"]

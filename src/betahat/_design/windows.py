@@ -157,6 +157,7 @@ def _edges_in_time(times: NDArray[np.datetime64], window: Window) -> tuple[Ticks
     local, longest = wall_clock(times, window.zone), 2 * _LONGEST - 1
     days = np.int64(window.days) + (_days_in(window.months, local) if window.months else 0)
     edges = _less(local.view(np.int64), days.clip(max=longest // (DAY // tick)) * (DAY // tick))
+    edges = edges.clip(min=DAY // tick - longest)  # so that taking off an offset cannot wrap around
     span = min(-(-window.nanoseconds // tick), longest)
 
     def real(ticks: Ticks) -> Ticks:
