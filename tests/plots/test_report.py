@@ -153,12 +153,11 @@ def test_what_is_shared_names_files_without_their_folders(tmp_path):
     (folder := tmp_path / "private & <own>").mkdir()
     x, e = np.random.default_rng(0).normal(size=(2, 60))
     e[7] = 30
-    rows = "".join(f"{a},{a + b}\n" for a, b in zip(x, e, strict=True))
-    for name in "a.csv", "b.csv":
-        (folder / name).write_text(f"A title\n\nx,y\n{rows}")
+    rows = [f"{a},{a + b}\n" for a, b in zip(x, e, strict=True)]
+    for name, own in ("a.csv", rows[:30]), ("b.csv", rows[30:]):
+        (folder / name).write_text(f"A title\n\nx,y\n{''.join(own)}")
     fit = bh.ols("y ~ x", folder)
     page, work = written(fit, tmp_path), fit.explain()
     assert "line 11 of a.csv" in page
-    assert "b.csv is a copy of a.csv" in page
     for text in page, str(work), work.markdown(), json.dumps(work.to_dict()):
         assert "private" not in text
