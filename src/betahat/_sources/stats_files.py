@@ -1,16 +1,22 @@
 """Stata, SPSS and SAS files, through pyreadstat."""
 
+import codecs
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from datetime import timedelta
 from itertools import chain, count
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from betahat._errors import BetahatError
 from betahat._sources.chunk import ColumnType, Request
 from betahat._sources.columns import Column, Numbers, code_cells, relabel
 from betahat._sources.frames import from_mapping
 from betahat._sources.header import resolve_names
-from betahat._sources.numpy_columns import spell
+from betahat._sources.numpy_columns import numpy_column, spell
+from betahat._sources.stats_times import clock_of, clock_text
 from betahat._sources.stream import Stream
 from betahat._sources.table import Table, require_columns
 from betahat._sources.text_column import FactorColumn
@@ -25,11 +31,11 @@ READERS = {
 }
 _BATCH_CELLS = 1 << 21
 _SAMPLE_ROWS = 1000
-# pyreadstat knows only some of the ways in which these packages display dates and times.
-_TIME_FORMATS = {
-    "extra_date_formats": re.compile(r"%-?t?d|(?:[AEJS]?DATE|MOYR|MONYY|QYR|WKYR)\d").match,
-    "extra_datetime_formats": re.compile(r"%-?t[cC].*(?:YY|yy)|(?:DATETIME|YMDHMS)\d").match,
-}
+_BYTES = "iso-8859-1"  # gives each byte a character, so it can read any text
+
+
+class _Undecoded(str):
+    """Text that is not valid in its file's encoding, with a character for each byte."""
 
 
 class LabelledColumn(FactorColumn):
@@ -47,6 +53,9 @@ class LabelledColumn(FactorColumn):
         )
         self._codes = codes
 
+    def type(self) -> ColumnType:
+        return super().type()._replace(form="labelled")
+
     def numbers(self, rows: slice) -> Numbers:
         return self._codes.numbers(rows)
 
@@ -56,59 +65,153 @@ class StatsFile(Stream):
         self, path: str, reader: str, title: str, hints: Sequence[str], encoding: str = ""
     ) -> None:
         self._path, self._reader, self.title = path, reader, title
-        self._encoding = encoding
-        self._formats: dict[str, list[str]] = {}
-        about = self._read(metadataonly=True)[1]
-        shown = set(filter(None, about.original_variable_types.values()))
-        self._formats = {key: list(filter(test, shown)) for key, test in _TIME_FORMATS.items()}
-        self._head, self._about = self._read(row_limit=_SAMPLE_ROWS)
-        self.names = resolve_names(self._about.column_names, hints, title)
-        self._stored = dict(zip(self.names, self._about.column_names, strict=True))
+        if encoding and reader == "read_por":
+            raise BetahatError(f"{title} has a character table of its own. Leave out encoding=.")
+        self._encoding = encoding and codecs.lookup(encoding).name.replace("_", "-")
+        about, decode = self._read(metadataonly=True)[1:]
+        self._shown = dict(
+            zip(
+                map(decode, about.column_names), about.original_variable_types.values(), strict=True
+            )
+        )
+        self._storage = dict(zip(self._shown, about.readstat_variable_types.values(), strict=True))
+        self._value_labels = {
+            decode(stored): {decode(code): decode(label) for code, label in labels.items()}
+            for stored, labels in about.variable_value_labels.items()
+        }
+        # A column is asked for by its name as pyreadstat reads it, which depends on the encoding.
+        self._spellings = {
+            decode(name): {
+                name,
+                decode(name),
+                decode(name).encode(encoding or "utf-8", "replace").decode(_BYTES),
+            }
+            for name in about.column_names
+        }
+        self.names = resolve_names(list(self._shown), hints, title)
+        self._stored = dict(zip(self.names, self._shown, strict=True))
         self.rows = about.number_rows
+        # Text is left until it is asked for, as it may not be readable.
+        numeric = [stored for stored, kind in self._storage.items() if kind != "string"]
+        self._heads = self._cells(numeric, 0, _SAMPLE_ROWS) if numeric else {}
 
-    def _read(self, **options: Any) -> tuple[dict[str, list[Any]], Any]:
+    def _read(self, **options: Any) -> tuple[dict[str, list[Any]], Any, Callable[[Any], Any]]:
+        """The cells, the metadata, and a function that finishes decoding any text in them.
+
+        One bad byte in any label stops pyreadstat. The text is then read as bytes, and decoded
+        piece by piece, so that only a column that is used can be at fault.
+        """
         try:
             import pyreadstat
         except ImportError:
             raise BetahatError(
                 f"Reading {self.title} needs pyreadstat: pip install 'betahat[stats-files]'."
             ) from None
+        read = getattr(pyreadstat, self._reader)
+        options |= {"output_format": "dict", "disable_datetime_conversion": True}
+        for encoding, decode in (self._encoding, _as_read), (_BYTES, self._decoded):
+            try:
+                chosen = {"encoding": encoding} if encoding and self._reader != "read_por" else {}
+                data, about = read(self._path, **chosen, **options)
+                return data, about, decode
+            except UnicodeDecodeError:
+                continue
+            except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError) as error:
+                # pyreadstat knows fewer names of encodings than Python does.
+                if not re.search("requested encoding|unsupported character set", str(error)):
+                    raise BetahatError(
+                        f"Could not read {self.title}: {error}. The file may be damaged or cut "
+                        "short."
+                    ) from error
+        raise BetahatError(
+            f"The long text (strL) in {self.title} is not valid UTF-8. Convert the file with "
+            "Stata's unicode translate, or drop that column."
+        )
+
+    def _decoded(self, cell: Any) -> Any:
+        if not isinstance(cell, str):
+            return cell
         try:
-            read = getattr(pyreadstat, self._reader)
-            if self._encoding:
-                options["encoding"] = self._encoding
-            return read(self._path, output_format="dict", **self._formats, **options)
-        except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError) as error:
-            raise BetahatError(
-                f"Could not read {self.title}: {error}. The file may be damaged or cut short."
-            ) from error
+            return cell.encode(_BYTES).decode(self._encoding or "utf-8")
+        except UnicodeError:
+            return _Undecoded(cell)
+
+    def _cells(self, columns: list[str], start: int, size: int) -> dict[str, list[Any]]:
+        wanted = [name for stored in columns for name in self._spellings[stored]]
+        data, _, decode = self._read(usecols=wanted, row_offset=start, row_limit=size)
+        # These formats have no missing text but the empty string.
+        return {
+            decode(name): [decode(cell) or None for cell in cells]
+            if self._storage[decode(name)] == "string"
+            else cells
+            for name, cells in data.items()
+        }
+
+    def _head(self, stored: str) -> list[Any]:
+        if stored not in self._heads:
+            self._heads |= self._cells([stored], 0, _SAMPLE_ROWS)
+        return self._heads[stored]
 
     def _labels(self, stored: str) -> dict[Any, str]:
         """The labels of a column's values, if they name every one in the first rows."""
-        labels = self._about.variable_value_labels.get(stored, {})
-        values = {cell for cell in self._head[stored] if cell != "" and spell(cell) is not None}
+        if not (labels := self._value_labels.get(stored)):
+            return {}
+        values = {cell for cell in self._head(stored) if spell(cell) is not None}
         return labels if values and values <= labels.keys() else {}
 
+    def _times(self, stored: str, cells: list[Any]) -> NDArray[Any] | None:
+        """The dates or durations that the cells count, if their format says that they do."""
+        clock = clock_of(self._reader, self._shown[stored] or "")
+        if clock is None or self._storage[stored] == "string":
+            return None
+        return clock.times(np.array(cells, float))
+
+    def _column(self, name: str, cells: list[Any]) -> Column:
+        stored = self._stored[name]
+        labels = self._labels(stored)
+        texts = chain(labels.values(), cells if self._storage[stored] == "string" else ())
+        if odd := next((text for text in texts if isinstance(text, _Undecoded)), None):
+            raise BetahatError(
+                f"Column {name!r} of {self.title} has text that is not valid in its encoding, such "
+                f"as {odd[:60].encode(_BYTES, 'replace')!r}. Give the right one, such as "
+                "encoding='cp1252' (--encoding)."
+            )
+        if (times := self._times(stored, cells)) is not None and not labels:
+            if (wild := _wild(times, cells)) is not None:
+                raise BetahatError(
+                    f"Column {name!r} of {self.title} has the time format {self._shown[stored]}, "
+                    f"but holds {wild:g}, which is outside the years 1 to 9999. Correct that "
+                    "value, or the format."
+                )
+            return numpy_column(times)
+        codes = from_mapping({name: cells}).column(name)
+        return LabelledColumn(codes, cells, labels) if labels else codes
+
+    def _copy(self, stored: str, cells: list[Any]) -> list[Any]:
+        """A column to write out again. It stays as it is stored unless all of it makes sense."""
+        times = self._times(stored, cells)
+        if times is None or _wild(times, cells) is not None:
+            return cells
+        return [clock_text(t) if isinstance(t, timedelta) else t for t in times.tolist()]
+
     def _table(self, data: dict[str, list[Any]], names: list[str]) -> Table:
-        # These formats have no missing text but the empty string.
-        data = {key: [None if cell == "" else cell for cell in data[key]] for key in data}
-        plain = from_mapping(data)
-
         def column(position: int) -> Column:
-            stored = self._stored[names[position]]
-            codes, labels = plain.column(stored), self._labels(stored)
-            return LabelledColumn(codes, data[stored], labels) if labels else codes
+            return self._column(names[position], data[self._stored[names[position]]])
 
-        return Table(names, plain.rows, column, plain.cells)
+        def cells(rows: slice) -> Any:
+            copies = from_mapping({key: self._copy(key, data[key][rows]) for key in data})
+            return copies.cells(slice(0, copies.rows))
+
+        return Table(names, len(next(iter(data.values()))), column, cells)
 
     def known_type(self, name: str) -> ColumnType | None:
         require_columns([name], self.names, self.title)
         stored = self._stored[name]
-        head = self._table({stored: self._head[stored]}, [name])
+        head = self._table({stored: self._head(stored)}, [name])
         for table in chain([head], self.tables(Request((name,)), False)):
             if not table.column(name).is_blank():
                 kind = table.column_type(name)
-                is_single = self._about.readstat_variable_types[stored] == "float"
+                is_single = self._storage[stored] == "float" and kind.kind != "time"
                 return kind._replace(rounding=2.0**-24) if is_single else kind
         return None
 
@@ -122,7 +225,16 @@ class StatsFile(Stream):
         for start in count(0, size):
             if self.rows and start >= self.rows:
                 return
-            data, _ = self._read(usecols=stored, row_offset=start, row_limit=size)
-            yield (table := self._table(data, names))
+            yield (table := self._table(self._cells(stored, start, size), names))
             if table.rows < size:
                 return
+
+
+def _as_read(cell: Any) -> Any:
+    return cell
+
+
+def _wild(times: NDArray[Any], cells: list[Any]) -> float | None:
+    """The first number that gave no time."""
+    lost = (cells[row] for row in np.flatnonzero(np.isnat(times)))
+    return next((cell for cell in lost if spell(cell) is not None), None)
