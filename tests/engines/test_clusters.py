@@ -127,7 +127,9 @@ def test_text_is_read_alike_in_every_partition(engine):
     cells = [f"{k},5" for k in range(24)] + [None] * 24 + [f"1,{k + 100}" for k in range(24)]
     frame = pd.DataFrame({"x": cells, "y": np.sin(np.arange(72))})
     numbers = frame.assign(x=frame.x.str.replace(",", ".").astype(float))
-    assert_same(bh.ols("y ~ x", engine.spread(frame, 3)), bh.ols("y ~ x", numbers))
+    got = bh.ols("y ~ x", engine.spread(frame, 3))
+    assert_same(got, bh.ols("y ~ x", frame))
+    np.testing.assert_allclose(got.coef, bh.ols("y ~ x", numbers).coef, rtol=1e-10)
 
 
 def test_chunks_come_in_order_and_know_where_they_start(engine):
@@ -169,6 +171,50 @@ def test_spark_types_read_as_their_local_kin(spark, houses):
         bh.ols("price ~ ages", spread)
     mean = bh.ols("price ~ 1", frame)
     assert spread.select(mean.predict(spread)).first()[0] == mean.coef[0]
+
+
+@pytest.mark.parametrize("zone", ["Asia/Tokyo", "GMT+9"])
+def test_spark_timestamps_are_in_the_zone_of_the_session(spark, houses, zone):
+    times = pd.date_range("2024-01-01", periods=len(houses), freq="h", tz="Asia/Tokyo", unit="us")
+    frame, before = houses.assign(at=times), spark.conf.get("spark.sql.session.timeZone")
+    spread, formula = spark.createDataFrame(frame), "price ~ at + I(at >= '2024-01-03')"
+    spark.conf.set("spark.sql.session.timeZone", zone)
+    try:
+        fit = bh.ols(formula, spread)
+        np.testing.assert_allclose(fit.coef, bh.ols(formula, frame).coef, rtol=1e-10)
+        attached = spread.select(fit.predict(spread).alias("fit")).toPandas()
+        np.testing.assert_allclose(attached.fit, fit.predict(frame))
+    finally:
+        spark.conf.set("spark.sql.session.timeZone", before)
+
+
+HIDE_BETAHAT = """
+import sys
+class Hidden:
+    def find_spec(self, name, *_):
+        if name == "betahat":
+            raise ModuleNotFoundError("No module named 'betahat'")
+sys.meta_path.insert(0, Hidden())
+"""
+
+
+def test_spark_workers_without_betahat_are_a_refusal(spark, houses, tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text(HIDE_BETAHAT)
+    monkeypatch.setitem(spark.sparkContext.environment, "PYTHONPATH", str(tmp_path))
+    with pytest.raises(bh.BetahatError, match="worker cannot import betahat"):
+        bh.ols("price ~ area", spark.createDataFrame(houses))
+
+
+def test_dask_workers_without_betahat_are_a_refusal(houses):
+    distributed = pytest.importorskip("distributed")
+    options = {"dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
+    with (
+        distributed.LocalCluster(n_workers=1, host="127.0.0.1", **options) as bare,
+        bare.get_client() as client,
+    ):
+        client.run(exec, HIDE_BETAHAT, {})
+        with pytest.raises(bh.BetahatError, match="worker cannot import betahat"):
+            bh.ols("price ~ area", Dask().spread(houses))
 
 
 def test_dask_keeps_a_declared_order_of_levels_and_finds_unknown_ones(sales):

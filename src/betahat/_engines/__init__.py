@@ -14,6 +14,7 @@ from betahat._errors import BetahatError
 from betahat._sources import open_source
 from betahat._sources.chunk import Chunk, Part, Precedent, Request, Source
 from betahat._sources.frames import is_a
+from betahat._sources.row_order import require_order
 
 __all__ = ["OnWorkers", "fold", "map_chunks", "open_data", "row_outputs", "side_by_side"]
 
@@ -129,4 +130,6 @@ def row_outputs(
     if isinstance(source, PartitionedFrame):
         return source.row_outputs(request, function, names, flags)
     parts = map_chunks(source, request, function)
-    return side_by_side(parts, len(names), source.rows if source.in_memory else None)
+    outputs = side_by_side(parts, len(names), source.rows if source.in_memory else None)
+    require_order(source)
+    return outputs

@@ -1,12 +1,14 @@
 """The fold on Dask: over the partitions of a frame, or over files that its workers read."""
 
+import re
 from abc import abstractmethod
 from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 from uuid import uuid4
+from weakref import WeakSet
 
 import dask
 import numpy as np
@@ -15,7 +17,13 @@ from dask.delayed import Delayed, delayed
 
 from betahat._core.dd import Floats
 from betahat._engines.jobs import Job, Reader, Share, pack, table_of, unpack
-from betahat._engines.partitioned import SAMPLE_ROWS, Partitioned, PartitionedFrame, columns_of
+from betahat._engines.partitioned import (
+    SAMPLE_ROWS,
+    Partitioned,
+    PartitionedFrame,
+    columns_of,
+    not_installed,
+)
 from betahat._engines.progress import Bar, is_shown
 from betahat._engines.threads import merge_in_order, thread_count
 from betahat._errors import BetahatError
@@ -25,6 +33,13 @@ from betahat._sources.table import Table
 
 # Every task costs the scheduler a millisecond or so.
 _FAN_IN = 8  # a power of two, so the tree is that of one merge
+# Steps after a sort that leave the rows in its order.
+_ROW_BY_ROW = re.compile(
+    "Assign|AsType|Drop|DropnaFrame|Fillna|Filter|MapPartitions|Projection|Query"
+    "|RenameFrame|Repartition|ResetIndex"
+).fullmatch
+
+_checked: WeakSet[Any] = WeakSet()  # the clients whose clusters have betahat
 
 
 class _Receipt(NamedTuple):
@@ -51,12 +66,28 @@ def _client() -> Any:
     return getattr(get_scheduler(), "__self__", None)
 
 
+def _require_betahat(client: Any) -> None:
+    """Ask first: a worker that cannot unpickle a task never answers, and the fit would hang."""
+    # The function is sent as code, since one from this module could not be unpickled either.
+    probe = lambda: __import__("betahat").__name__  # noqa: E731
+    for where, run in ("Dask's scheduler", client.run_on_scheduler), ("A Dask worker", client.run):
+        try:
+            run(probe)
+        except ImportError:
+            raise not_installed(where) from None
+        except OSError:  # a worker has just died, and Dask will do without it
+            continue
+
+
 class _OnDask(Partitioned):
     @abstractmethod
     def partitions(self, request: Request) -> Sequence[Any]:
         """What the reader takes, or delayed values that become that."""
 
     def _leaves(self, job: Job) -> tuple[Delayed, list[Delayed]]:
+        if (client := _client()) is not None and client not in _checked:
+            _require_betahat(client)
+            _checked.add(client)
         packed = delayed(pack(job), name=f"betahat-job-{uuid4().hex}", traverse=False)
         summarise = delayed(_summarise)
         return packed, [
@@ -148,8 +179,28 @@ def _outputs(
     return _labelled(unpack(packed).outputs(index, [frame], len(names)), frame.index, names, flags)
 
 
+def _step_name(step: Any) -> str:
+    """By name, as the classes of Dask's plans are private."""
+    return type(step).__name__
+
+
 class DaskFrame(_OnDask, PartitionedFrame):
     title = "the Dask frame"
+
+    @cached_property
+    def keeps_order(self) -> bool:  # type: ignore[override]
+        # A shuffle gives each partition its rows in the order in which they happen to arrive.
+        steps = map(_step_name, self.frame.optimize(fuse=False).expr.walk())
+        if not any("Shuffle" in step or "P2P" in step for step in steps):
+            return True
+        step = self.frame.expr
+        while _step_name(step) not in ("SortValues", "SetIndex"):
+            if not _ROW_BY_ROW(_step_name(step)):
+                return False
+            step = step.frame
+        rows = type(self.frame)(step)
+        keys = rows.index.to_frame() if _step_name(step) == "SetIndex" else rows[step.by]
+        return len(keys.drop_duplicates()) == len(keys)
 
     def _select(self, names: Sequence[str]) -> Any:
         labels = list(self.frame.columns)

@@ -1,8 +1,11 @@
 """The fold on Spark. Rows reach Python as Arrow batches, and shares travel as pickled bytes."""
 
+import io
 import pickle
+import re
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from functools import partial
+from contextlib import contextmanager, redirect_stdout
+from functools import cached_property, partial
 from itertools import groupby
 from typing import Any
 
@@ -12,14 +15,17 @@ from pyspark.sql import functions, types
 from pyspark.sql.pandas.types import to_arrow_type
 
 from betahat._engines.jobs import Job, Share, pack, table_of, unpack
-from betahat._engines.partitioned import SAMPLE_ROWS, PartitionedFrame, columns_of
+from betahat._engines.partitioned import SAMPLE_ROWS, PartitionedFrame, columns_of, not_installed
 from betahat._engines.threads import merge_in_order
 from betahat._sources.chunk import Request
 from betahat._sources.columns import Unusable
+from betahat._sources.row_order import split_plan
 from betahat._sources.table import Table
 
 FAN_IN = 128  # partitions merged by one task; a power of two, so the tree is that of one merge
 _SHARES = "position long, share binary"
+_JAVA_OFFSET = re.compile(r"(?:GMT|UTC?)?([-+])(\d\d?):?(\d\d)?").fullmatch  # such as GMT+9
+_TIES = "betahat_ties"
 
 
 def _gathered(batches: Iterable[Any], rows: int) -> Iterator[Any]:
@@ -63,8 +69,38 @@ def _joined(job: Job, rows: Iterable[Any]) -> Share:
     return merge_in_order((pickle.loads(row["share"]) for row in rows), job.join) or Share(())
 
 
+@contextmanager
+def _needing_betahat() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Spark keeps only the text, in errors of several types
+        if "No module named 'betahat'" in str(error):
+            raise not_installed("A Spark worker") from None
+        raise
+
+
 class SparkFrame(PartitionedFrame):
     title = "the Spark frame"
+
+    @cached_property
+    def keeps_order(self) -> bool:  # type: ignore[override]
+        with redirect_stdout(io.StringIO()) as printed:
+            self.frame.select("*").explain()  # a frame that has run would show two plans
+        plan, inner = printed.getvalue(), "start"
+        while inner:  # the order in which these were made no longer matters, or never did
+            inner, plan = split_plan(plan, "InMemoryRelation|Subquery")
+        sort, others = split_plan(plan, r"(\*\(\d+\) )?Sort \[.*\], true|TakeOrdered")
+        # An exchange gives each partition its rows in the order in which they happen to arrive.
+        if re.search(r"\bExchange ", others):
+            return False
+        if not sort:
+            return True
+        listed = sort.partition("[")[2].partition("]")[0].split(",")
+        keys = [re.sub(r"^ |#\d+L? (ASC|DESC) .*", "", key) for key in listed]
+        if not set(keys) <= set(self.names):
+            return False
+        ties = self.frame.groupBy(*map(self._column, keys)).agg(functions.count("*").alias(_TIES))
+        return ties.where(ties[_TIES] > 1).isEmpty()
 
     def _column(self, name: str, as_number: bool = False) -> Any:
         column = self.frame["`" + name.replace("`", "``") + "`"]
@@ -85,10 +121,17 @@ class SparkFrame(PartitionedFrame):
 
     def declared(self, name: str) -> Table:
         kind = self.frame.schema[name].dataType
-        if not isinstance(kind, types.AtomicType | types.NullType):
+        is_flat = isinstance(kind, types.AtomicType | types.NullType)
+        if not is_flat or isinstance(kind, types.YearMonthIntervalType):
             raise Unusable(kind.simpleString()).naming(name)
-        is_decimal = isinstance(kind, types.DecimalType)
-        return table_of({name: pa.array([], pa.float64() if is_decimal else to_arrow_type(kind))})
+        if isinstance(kind, types.TimestampType):  # instants, which Spark shows in this zone
+            zone = self.frame.sparkSession.conf.get("spark.sql.session.timeZone")
+            if offset := _JAVA_OFFSET(zone):
+                zone = f"{offset[1]}{offset[2]:0>2}:{offset[3] or '00'}"
+            stored = pa.timestamp("us", zone)
+        else:
+            stored = pa.float64() if isinstance(kind, types.DecimalType) else to_arrow_type(kind)
+        return table_of({name: pa.array([], stored)})
 
     def sample(self, name: str) -> Table:
         column = self._column(name)
@@ -100,6 +143,7 @@ class SparkFrame(PartitionedFrame):
         inputs = self.frame.select(self._columns(job.request))
         return inputs.mapInArrow(partial(_summarise, packed), _SHARES)
 
+    @_needing_betahat()
     def reduce(self, job: Job) -> Share:
         packed = pack(job)
         groups = (
@@ -111,8 +155,9 @@ class SparkFrame(PartitionedFrame):
         return _joined(job, sorted(groups.collect()))
 
     def shares(self, job: Job) -> Generator[Share, None, None]:
-        for row in self._summaries(job, pack(job)).toLocalIterator(prefetchPartitions=True):
-            yield pickle.loads(row["share"])
+        with _needing_betahat():
+            for row in self._summaries(job, pack(job)).toLocalIterator(prefetchPartitions=True):
+                yield pickle.loads(row["share"])
 
     def lazy_outputs(self, job: Job, names: Sequence[str], flags: Sequence[str]) -> Any:
         """A column expression, because Spark cannot put two frames side by side."""

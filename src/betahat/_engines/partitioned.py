@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from betahat._core.dd import Floats
 from betahat._engines.jobs import FrameReader, Job, Reader, Share, UncountedError, resplit
 from betahat._engines.progress import Bar
+from betahat._errors import BetahatError
 from betahat._sources.chunk import Chunk, ColumnType, Part, Precedent, Request, Source
 from betahat._sources.style import Style
 from betahat._sources.table import Table, require_columns
@@ -26,6 +27,10 @@ def _values(share: Share) -> tuple[Any, ...]:
     if share.fault:
         raise share.fault
     return share.values
+
+
+def not_installed(where: str) -> BetahatError:
+    return BetahatError(f"{where} cannot import betahat. Install the same version there.")
 
 
 def _portable(chunk: Chunk) -> Chunk:

@@ -163,8 +163,10 @@ class Source(ABC):
 
 
 def without_index(names: Iterable[str]) -> Iterator[str]:
-    """Leave out the columns in which pandas hands an unnamed index to Arrow."""
-    return (name for name in names if not name.startswith("__index_level_"))
+    """Leave out the columns in which pandas and Dask hand an unnamed index to Arrow."""
+    return (
+        name for name in names if not name.startswith(("__index_level_", "__null_dask_index__"))
+    )
 
 
 def table_for(source: Source | None, columns: Mapping[str, Any]) -> Any:

@@ -1,20 +1,25 @@
 """Polars queries, run in batches: lazy frames, and scans of Parquet and Arrow files."""
 
+import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cached_property, partial
 from itertools import accumulate
-from typing import Any
 
 import polars as pl
 
 from betahat._errors import BetahatError
-from betahat._sources.chunk import ColumnType, Request, even_slices
+from betahat._sources.arrow_schema import categorical_columns, declared_levels
+from betahat._sources.chunk import ColumnType, Labels, Request, even_slices
+from betahat._sources.columns import Column, relabel
 from betahat._sources.forks import require_polars
 from betahat._sources.frames import from_polars
 from betahat._sources.header import resolve_names
 from betahat._sources.row_groups import group_sizes
+from betahat._sources.row_order import split_plan
 from betahat._sources.stream import Stream, read_ahead
 from betahat._sources.table import Table, require_columns
+from betahat._sources.text_column import FactorColumn
 
 _SAMPLE_ROWS = 1000
 _SPOTS, _STRIDE = 64, 997  # the first rows, and the step to others, that show an order of rows
@@ -22,11 +27,16 @@ _WINDOW_CELLS = 1 << 21
 # One query for all of a small file costs less than planning several.
 _SMALL_BYTES, _SMALL_ROWS = 1 << 18, 1 << 15
 _CELLS_PER_FOOTER_BYTE = 200  # decoding cells is far quicker than walking a footer in Python
+_DECIMAL_DIGITS = 38  # the most that Polars can read
+_FAILURES = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)
+_MOVES_ROWS = re.compile(r"maintain_order: false|SELECT .*\.(unique|value_counts)\(\)").search
+_IS_UNSUPPORTED = re.compile(
+    "LogicalType|not (yet )?(supported|implemented)|import from|dictionary key .* -1 ", re.I
+).search
 
 
 class Lazy(Stream):
     title = "the lazy frame"
-    advice = ""
 
     def __init__(self, query: pl.LazyFrame) -> None:
         self._query = query
@@ -42,9 +52,47 @@ class Lazy(Stream):
         require_polars(self.title)
         try:
             yield
-        except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+        except _FAILURES as error:
             cause = str(error).strip().partition("\n")[0].rstrip(".")
-            raise BetahatError(f"Could not read {self.title}: {cause}.{self.advice}") from error
+            raise BetahatError(self._failure(cause)) from error
+
+    def _failure(self, cause: str) -> str:
+        return f"Could not read {self.title}: {cause}."
+
+    @cached_property
+    def keeps_order(self) -> bool:  # type: ignore[override]
+        with self._refusing():
+            plan = self._query.explain(optimized=False)
+            if re.search(r"\.(shuffle|sample\w*)\(|SAMPLE", plan):  # a seed would not be shown
+                first = self._query.head(_SPOTS)
+                if not first.collect().equals(first.collect()):
+                    return False
+            sort, others = split_plan(plan, "SORT BY")
+            if self._moves_rows(others):
+                return False
+            step = sort.partition("\n")[0]
+            # Ties come out alike from the same input, unless only the first rows are picked out.
+            is_stable = "maintain_order: true" in step or "SLICE" not in others
+            if not sort or (is_stable and not self._moves_rows(sort)):
+                return True
+            keys = set(re.findall(r'[\[ ]col\("(.*?)"\)', step))
+            if not keys or not keys <= set(self._header) or re.search(r'"\)[^,\]]', step):
+                return False
+            return self._query.select(pl.struct(*keys).is_unique().all()).collect().item()
+
+    def _moves_rows(self, steps: str) -> bool:
+        if _MOVES_ROWS(steps):
+            return True
+        if not re.search(r"(?<!ASOF) JOIN:", steps):
+            return False
+        # The plan does not show a join's maintain_order, but the serialised query has it.
+        with suppress(*_FAILURES):  # as for a Python function that cannot be pickled
+            unordered = self._query.serialize().count(b"maintain_order\xa4None")
+            return unordered > steps.count("ASOF JOIN:")
+        return True
+
+    def _table(self, frame: pl.DataFrame, names: list[str]) -> Table:
+        return from_polars(frame, names)
 
     def _select(self, names: Sequence[str]) -> pl.LazyFrame:
         require_columns(names, self._header, self.title)
@@ -54,12 +102,13 @@ class Lazy(Stream):
         if name not in self._types:
             require_columns([name], self._header, self.title)
             kind = self._kinds[self._header.index(name)]
+            _require_readable(name, kind, self.title)
             sample = pl.DataFrame(schema={name: kind})
             if is_text := kind in (pl.String, pl.Null, pl.Object, pl.Binary):
                 with self._refusing():
                     sample = self._select([name]).drop_nulls().head(_SAMPLE_ROWS).collect()
             is_blank = is_text and sample.is_empty()
-            self._types[name] = None if is_blank else from_polars(sample, [name]).column_type(name)
+            self._types[name] = None if is_blank else self._table(sample, [name]).column_type(name)
         return self._types[name]
 
     def tables(self, request: Request, all_cells: bool) -> Iterator[Table]:
@@ -67,9 +116,12 @@ class Lazy(Stream):
         query = self._select(names)
         if all_cells:
             query, names = self._query, self._header
+        for name, kind in zip(self._header, self._kinds, strict=True):
+            if name in names:
+                _require_readable(name, kind, self.title)
         with self._refusing():
             for frame in self._frames(query, len(names), request.rows):
-                yield from_polars(frame, names)
+                yield self._table(frame, names)
 
     def _frames(self, query: pl.LazyFrame, width: int, rows: int) -> Iterator[pl.DataFrame]:
         start, spots = 0, []
@@ -82,14 +134,33 @@ class Lazy(Stream):
         for cells in pl.concat(spots) if spots else ():
             if cells.dtype.is_numeric():  # sums may round otherwise each time
                 cells = cells.cast(pl.Float64).round_sig_figs(6)
-            if cells.dtype != pl.Object:
-                self.keeps_order &= self._spots.setdefault(cells.name, cells).equals(cells)
+            if cells.dtype != pl.Object and not self._spots.setdefault(cells.name, cells).equals(
+                cells
+            ):
+                self.keeps_order = False
+
+
+def _is_readable(kind: pl.DataType) -> bool:
+    return not (isinstance(kind, pl.Decimal) and (kind.precision or 0) > _DECIMAL_DIGITS)
+
+
+def _require_readable(name: str, kind: pl.DataType, title: str) -> None:
+    if not _is_readable(kind):
+        raise BetahatError(
+            f"Column {name!r} of {title} holds decimals of more than {_DECIMAL_DIGITS} digits, "
+            "which Polars cannot read. Save it as floats, or pass a table that pyarrow has read."
+        )
+
+
+def _spelt(column: Column, rows: slice) -> Labels:
+    labels, _ = column.labels(rows)
+    return relabel(labels.codes, labels.names())
 
 
 class Scan(Lazy):
     """A Parquet or Arrow file."""
 
-    advice = " The file may be damaged or cut short."
+    keeps_order = True
     rows: int
 
     def __init__(
@@ -100,15 +171,40 @@ class Scan(Lazy):
         self._parquet_path = source if self._is_parquet and isinstance(source, str) else ""
         with self._refusing():
             query = pl.read_ipc_stream(source).lazy() if self._is_stream else self._scan(source)
-            first = query.head(_SMALL_ROWS).collect() if 0 < size <= _SMALL_BYTES else None
-            self._whole = first if first is not None and len(first) < _SMALL_ROWS else None
+            self._whole = _all_rows(query) if 0 < size <= _SMALL_BYTES else None
             if self._whole is None:
                 self.rows = query.select(pl.len()).collect().item()
             else:
                 query, self.rows = self._whole.lazy(), len(self._whole)
+            categorical = categorical_columns(source, start)
         super().__init__(query)
-        self._header = resolve_names(self._header, hints, title)
+        stored, self._header = self._header, resolve_names(self._header, hints, title)
         self.names = list(filter(None, self._header))
+        self._levels = {  # of the categories that Polars reads as plain numbers or times
+            name: declared_levels(source, start, was)
+            for name, was, kind in zip(self._header, stored, self._kinds, strict=True)
+            if was in categorical and (kind.is_numeric() or kind.is_temporal())
+        }
+
+    def _failure(self, cause: str) -> str:
+        if _IS_UNSUPPORTED(cause):
+            return (
+                f"Polars cannot open {self.title}: it does not support one of its columns, such as "
+                "an INTERVAL, a VARIANT or numeric categories with gaps. Save the file without "
+                "that column, or read it with pyarrow and pass that table."
+            )
+        return f"{super()._failure(cause)} The file may be damaged or cut short."
+
+    def _table(self, frame: pl.DataFrame, names: list[str]) -> Table:
+        plain = from_polars(frame, names)
+
+        def column(position: int) -> Column:
+            values = plain.column(name := names[position])
+            if name not in self._levels:
+                return values
+            return FactorColumn(plain.rows, partial(_spelt, values), self._levels[name])
+
+        return Table(names, plain.rows, column, plain.cells) if self._levels else plain
 
     def known_type(self, name: str) -> ColumnType | None:
         kind = super().known_type(name)
@@ -117,15 +213,26 @@ class Scan(Lazy):
             return None if cells.null_count() == len(cells) else kind
         return kind
 
-    def _scan(self, source: Any, **options: Any) -> pl.LazyFrame:
-        scan: Any = pl.scan_parquet if self._is_parquet else pl.scan_ipc
-        return scan(source, glob=False, hive_partitioning=False, **options)
+    def _scan(self, source: str | bytes) -> pl.LazyFrame:
+        if not self._is_parquet:
+            return pl.scan_ipc(source, glob=False, hive_partitioning=False)
+        scan = partial(pl.scan_parquet, source, glob=False, hive_partitioning=False)
+        schema, wider = (query := scan()).collect_schema(), dict[str, pl.DataType]()
+        # Polars reads Spark's INT96 times as nanoseconds, which end in 2262, unless it is asked for
+        # microseconds. It refuses that for a column that really is stored in nanoseconds.
+        for name, kind in schema.items():
+            if isinstance(kind, pl.Datetime) and kind.time_unit == "ns":
+                trial = {name: pl.Datetime("us", kind.time_zone)}
+                with suppress(pl.exceptions.SchemaError):
+                    scan(schema=trial, extra_columns="ignore").head(1).collect()
+                    wider |= trial
+        return scan(schema={**schema, **wider}) if wider else query
 
     def tables(self, request: Request, all_cells: bool) -> Iterator[Table]:
         if self._whole is None:
             return super().tables(request, all_cells)
         require_columns(request.numbers + request.labels, self._header, self.title)
-        return iter([from_polars(self._whole, self._header)])
+        return iter([self._table(self._whole, self._header)])
 
     def _frames(self, query: pl.LazyFrame, width: int, rows: int) -> Iterator[pl.DataFrame]:
         # One query for the whole file would read far ahead, and keep every mapped page resident.
@@ -136,6 +243,15 @@ class Scan(Lazy):
         # Large groups fill the cores by themselves, and several at once would fill the memory.
         each = map if max(groups, default=0) > rows else read_ahead
         return each(lambda window: query[window].collect(), _windows(groups, rows // 4, rows * 8))
+
+
+def _all_rows(query: pl.LazyFrame) -> pl.DataFrame | None:
+    """None if they are many, or if some column cannot be read: it may be one that is not used."""
+    if all(map(_is_readable, query.collect_schema().dtypes())):
+        with suppress(*_FAILURES):
+            if len(first := query.head(_SMALL_ROWS).collect()) < _SMALL_ROWS:
+                return first
+    return None
 
 
 def _windows(groups: list[int], least: int, most: int) -> Iterator[slice]:
