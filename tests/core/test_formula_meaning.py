@@ -210,3 +210,41 @@ def test_durations_are_compared_with_days(comparison):
     rows = hourly(None).assign(start=lambda d: d.day[0], wait=lambda d: d.day - d.start)
     expected = bh.ols("y ~ late", rows.assign(late=rows.index > 24))
     assert_allclose(bh.ols(f"y ~ I({comparison})", rows).coef, expected.coef)
+
+
+def test_a_note_says_what_each_response_lost_to_the_others(data):
+    rng = np.random.default_rng(1)
+    data = data.assign(**{name: data[name].mask(rng.random(120) < 0.2) for name in "yzx"})
+    notes = " ".join(bh.ols("y + z + exp(w) ~ x", data, weights="t").notes)
+    shared = len(data[data.t > 0].dropna())
+    for response in "y", "z", "exp(w)":
+        alone = bh.ols(f"{response} ~ x", data, weights="t").stats.nobs
+        assert f"{response} lost {alone - shared} rows" in notes
+
+
+def test_what_responses_lost_adds_up_and_is_saved(data, tmp_path):
+    data = data.assign(z=data.z.where(data.t > 0))
+    bh.ols("y + z ~ x", data[:60]).update(data[60:]).save(tmp_path / "model.json")
+    assert "y lost 20 rows" in " ".join(bh.load(tmp_path / "model.json").notes)
+
+
+def test_a_reference_level_goes_where_other_terms_span_the_margin(data, tmp_path):
+    formula = "y ~ C(id) + C(t) + C(t, ref=2):treat"
+    fit, absorbed = bh.ols(formula, data), bh.ols("y ~ C(t, ref=2):treat | id + t", data)
+    assert fit.names[-5:] == absorbed.names
+    assert_allclose(fit.coef[-5:], absorbed.coef)
+    assert_allclose(
+        fit.diagnostics.reset().p, bh.ols("y ~ C(id) + C(t):C(treat)", data).diagnostics.reset().p
+    )
+    fit.save(tmp_path / "model.json")
+    switching = data.assign(treat=data.a * 1)
+    updated = bh.load(tmp_path / "model.json").update(switching)
+    assert_allclose(updated.coef, bh.ols(formula, pd.concat([data, switching])).coef)
+
+
+def test_moments_give_a_condition_its_rows_or_refuse(data):
+    data, condition = data.assign(w=data.w.where(data.x > 0)), "I(x > 0 & w > 0)"
+    held = bh.moments(data, columns=["y", condition])
+    assert bh.ols(f"y ~ {condition}", held).stats.nobs == len(data)
+    with pytest.raises(bh.BetahatError, match="may be known where w is missing"):
+        bh.ols(f"y ~ {condition}", bh.moments(data, columns=["y", "w", condition]))

@@ -308,7 +308,7 @@ def bind(
     types = {name: source.column_type(name) for name in dict.fromkeys(named + formula.dot)}
     typed = Design(formula, types)
     types |= checked_zones(typed, source)
-    text, pairs = _with_nesting_factors(typed), tuple(types.items())
+    text, pairs = with_nesting_factors(typed), tuple(types.items())
     return design_for(text, available, pairs, weights, freq, tuple(required), source.options)
 
 
@@ -324,7 +324,7 @@ def checked_zones(design: Design, source: Source) -> dict[str, ColumnType]:
     return zoned
 
 
-def _with_nesting_factors(design: Design) -> str:
+def with_nesting_factors(design: Design) -> str:
     """The formula with `C(flag)/x` for `flag/x`, which asks for a slope in each of two groups."""
     text = design.formula.text
     for node in sorted(filter(design.is_boolean, design.formula.outer), key=lambda n: -n.start):

@@ -72,7 +72,6 @@ class Absorbed:
     means: tuple[DD, ...]  # by effect, levels x those columns; or, in a saved model, none
     saved_effects: tuple[DD, ...] = ()  # in their place: responses x levels
     redundant: frozenset[int] = frozenset()  # the effects whose levels are unions of another's
-    omits_baselines: bool = True  # whether the effects count as margins; not in model format 1
 
     def df_outside(self, nested: Sequence[bool]) -> int:
         """The degrees of freedom that clustered errors count: not those nested in clusters."""

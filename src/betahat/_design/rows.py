@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from copy import copy
 from functools import cached_property
 from typing import NamedTuple
@@ -30,6 +30,15 @@ class Omitted(NamedTuple):
     missing: Counter[str]  # by column; a row may count in several
     incomplete: int = 0
     weightless: int = 0
+    lost: Mapping[str, int] = {}  # by response: the rows that only other responses' gaps cost it
+
+    def merge(self, other: Omitted) -> Omitted:
+        return Omitted(
+            self.missing + other.missing,
+            self.incomplete + other.incomplete,
+            self.weightless + other.weightless,
+            Counter(self.lost) + Counter(other.lost),
+        )
 
 
 def label(product: Product) -> str:
@@ -201,14 +210,28 @@ class Rows:
             self.skip if self.singletons is None else self.skip & ~self.singletons
         )
         incomplete, weightless = np.zeros((2, len(rows)), bool)
-        for name, gap in self.gaps(rows).items():
+        gaps = self.gaps(rows)
+        for name, gap in gaps.items():
             missing[name] = int(np.count_nonzero(gap))
             incomplete |= gap
         if self.weights is not None:
             weightless = (self.weights[rows] == 0) & ~incomplete
         if len(unexplained := rows[~(incomplete | weightless)]):
             raise BetahatError(next(self._faults(int(unexplained[0]))))
-        return Omitted(+missing, int(incomplete.sum()), int(weightless.sum()))
+        lost = self._lost(rows, gaps) if self.fitting and self.design.targets[1:] else {}
+        return Omitted(+missing, int(incomplete.sum()), int(weightless.sum()), lost)
+
+    def _lost(self, rows: NDArray[np.intp], gaps: Mapping[str, Mask]) -> dict[str, int]:
+        """For each response, how many of these skipped rows a fit of it alone would use."""
+        design, needed = self.design, self.design.prediction_request
+        usable = np.ones(len(rows), bool) if self.weights is None else self.weights[rows] > 0
+        for name in (*needed.numbers, *needed.labels, *design.required):
+            usable &= ~gaps[name]
+        lost = {
+            y.label: int(np.count_nonzero(usable & ~np.any([gaps[n] for n in y.columns()], axis=0)))
+            for y in design.formula.responses
+        }
+        return {response: count for response, count in lost.items() if count}
 
     def _faults(self, row: int) -> Iterator[str]:
         place, numbers = self.chunk.place(row), self.chunk.numbers

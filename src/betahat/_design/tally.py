@@ -103,11 +103,7 @@ def merge_tallies(design: Design, a: Tally, b: Tally) -> Tally:
         a.rows + b.rows,
         a.nobs + b.nobs,
         a.log_weights + b.log_weights,
-        Omitted(
-            a.omitted.missing + b.omitted.missing,
-            a.omitted.incomplete + b.omitted.incomplete,
-            a.omitted.weightless + b.omitted.weightless,
-        ),
+        a.omitted.merge(b.omitted),
         a.spellings | b.spellings,
         tuple(dict.fromkeys(a.notes + b.notes)),
         joined(a.files, b.files),

@@ -11,7 +11,14 @@ from typing import Any
 import numpy as np
 
 from betahat._core.dd import DD, Floats, rounded
-from betahat._design.design import Design, design_for, require_columns, weight_columns
+from betahat._design.design import (
+    Design,
+    checked_zones,
+    design_for,
+    require_columns,
+    weight_columns,
+    with_nesting_factors,
+)
 from betahat._design.evaluate import Evaluator, any_exceeds_float64
 from betahat._design.rows import label
 from betahat._engines import open_data, row_outputs
@@ -143,8 +150,9 @@ class Moments:
                 )
         available = self._dot if "." in formula else ()
         weights = weight_columns(held.weights, held.freq)
-        dot = expand(formula, available).for_new_fit().dot
-        used = dict.fromkeys(mentioned(formula) + weights + dot)
+        typed = Design(expand(formula, available).for_new_fit(), types)
+        used = dict.fromkeys(mentioned(formula) + weights + typed.formula.dot)
+        formula = with_nesting_factors(typed)
         pairs = tuple((name, types[name]) for name in used)
         design = design_for(formula, available, pairs, held.weights, held.freq, (), held.options)
         if design.formula.absorbed:
@@ -196,7 +204,7 @@ def _is_numeric(source: Source, name: str) -> bool:
 def _terms(entry: str, source: Source) -> tuple[Term, ...]:
     if set("(:*`").isdisjoint(entry) or entry in source.names:
         return (plain_term(entry),)
-    formula = expand(f"_ ~ {entry}")
+    formula = expand(f"_ ~ {entry}").for_new_fit()
     if formula.offsets or formula.absorbed:
         raise BetahatError(f"columns= takes columns and terms, such as 'log(x)', not {entry!r}.")
     return formula.terms
@@ -208,7 +216,8 @@ def _held_design(
     inputs = [name for term in terms for node in term for name in node.columns()]
     inputs += weight_columns(weights, freq)
     require_columns(source, inputs)
-    types = tuple((name, source.column_type(name)) for name in inputs)
+    found = {name: source.column_type(name) for name in inputs}
+    types = tuple((found | checked_zones(Design(terms_alone(terms), found), source)).items())
     spellings = tuple(node.label for term in terms for node in term)  # equal terms may differ in it
     return learn(_bound(tuple(terms), spellings, types, weights, freq), source)
 

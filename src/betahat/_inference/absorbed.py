@@ -40,7 +40,7 @@ from betahat._engines import fold
 from betahat._engines.threads import ordered_map, serial_blas
 from betahat._errors import BetahatError
 from betahat._inference.absorbed_rank import effects_rank
-from betahat._inference.model import Model, require_rows, solve_coded
+from betahat._inference.model import Model, require_rows, solve_coded, with_baselines
 from betahat._sources.chunk import Source
 
 _LIGHT_LINKS = (
@@ -192,7 +192,7 @@ def _solve(design: Design, state: AbsorbedTally, compiled: bool) -> Model:
         tuple(means),
         redundant=redundant,
     )
-    model = solve_coded(design, tally, coding, moments, absorbed)
+    model = with_baselines(solve_coded(design, tally, coding, moments, absorbed))
     return replace(model, exact=True) if cancels else model
 
 

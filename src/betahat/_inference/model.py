@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -255,8 +255,10 @@ def require_rows(tally: Tally) -> None:
 def solve_model(design: Design, tally: Tally, sum_contrasts: bool = False) -> Model:
     """Solve a design from its tally; no rows are needed."""
     require_rows(tally)
+    if design.spanned and not sum_contrasts:  # These rows may span other margins than the last.
+        design = replace(design, spanned=frozenset())
     coding = code(design, tally.summary, sum_contrasts)
-    return solve_coded(design, tally, coding, coding.moments(tally.summary))
+    return with_baselines(solve_coded(design, tally, coding, coding.moments(tally.summary)))
 
 
 def _rounding(design: Design, tally: Tally, coding: Coding) -> Floats:
@@ -267,13 +269,6 @@ def _rounding(design: Design, tally: Tally, coding: Coding) -> Floats:
     blur = np.minimum(tally.blur_of(design), squares)  # rounding accounts for all of it at most
     measured = np.sqrt(blur.clip(0) / np.where(squares > 0, squares, np.inf))
     return np.maximum(coding.rounding, coding.of_numeric(measured))
-
-
-def solve_coded(
-    design: Design, tally: Tally, coding: Coding, moments: Moments, absorbed: Absorbed | None = None
-) -> Model:
-    model = _solve(design, tally, coding, moments, absorbed, absorbed.within if absorbed else None)
-    return with_baselines(model) if absorbed and absorbed.omits_baselines else model
 
 
 def _unspanned(model: Model) -> Iterator[tuple[int, Node]]:
@@ -306,31 +301,30 @@ def with_baselines(full: Model) -> Model:
         coding = code(design, full.tally.summary)
         columns = [place[p.term, p.name] for p in coding.predictors]
         columns += range(full.p, full.p + len(full.responses))
-        within = absorbed.within[np.ix_(columns, columns)] if absorbed else None
         fewer = absorbed and replace(absorbed, means=tuple(m[:, columns] for m in absorbed.means))
-        trial = _solve(design, full.tally, coding, full.moments.take(columns), fewer, within)
+        trial = solve_coded(design, full.tally, coding, full.moments.take(columns), fewer, columns)
         if trial.rank == full.rank:
             model = trial
     return model
 
 
-def _solve(
+def solve_coded(
     design: Design,
     tally: Tally,
     coding: Coding,
     moments: Moments,
-    absorbed: Absorbed | None,
-    within: DD | None,
+    absorbed: Absorbed | None = None,
+    chosen: Sequence[int] | None = None,  # of `absorbed.within`, if the coding has only some
 ) -> Model:
     p, squares = len(coding.predictors), moments.squares()
     noise = Noise.of(_rounding(design, tally, coding), squares, coding.inputs)
     cross = moments.cross if design.formula.intercept else moments.about_zero()
     # A few steps of float32 can be real, so only float64's rounding makes a response constant.
     jitter = np.minimum(noise.squares[p:], (ROUNDINGS * FLOAT64_ROUNDING) ** 2 * squares[p:])
-    if within is not None:  # what is left is known only so far, relative to what there was
+    if absorbed:  # what is left is known only so far, relative to what there was
         floor = SMALLEST_SHARE * cross.hi.diagonal()
         noise, jitter = noise._replace(squares=noise.squares + floor), jitter + floor[p:]
-        cross = within
+        cross = absorbed.within[np.ix_(chosen, chosen)] if chosen else absorbed.within
     flat = cross.hi.diagonal()[p:] <= jitter
     if np.count_nonzero(flat):
         cross, columns = cross.copy(), p + np.flatnonzero(flat)

@@ -36,6 +36,11 @@ def row_notes(design: Design, tally: Tally) -> Iterator[str]:
             f"Left out {omitted.incomplete:,} of {count(tally.rows_read, 'row')} for missing "
             f"values in {listing(columns, most=30)}."
         )
+    if losses := [f"{y} lost {count(rows, 'row')}" for y, rows in sorted(omitted.lost.items())]:
+        yield (
+            f"The responses share their rows, so {listing(losses, most=30)} to gaps in the others. "
+            "Fit each alone to keep them."
+        )
     if omitted.weightless:
         yield f"Left out {count(omitted.weightless, 'row')} with a weight of zero."
     if times := [name for name in design.request.numbers if design.types[name].kind == "time"]:

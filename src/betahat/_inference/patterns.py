@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -53,6 +54,7 @@ class _SortingRows(Rows):
         self.skipped = chunk = some_rows(self.chunk, rows)
         gaps = {name: np.isnan(values) for name, values in chunk.numbers.items()}
         gaps |= {name: labels.codes < 0 for name, labels in chunk.labels.items()}
+        gaps |= {name: gaps[name] & self._undecided(name)[rows] for name in self.optional}
         self.lacking = np.array([gaps[name] for name in inputs(self.design)])
         return gaps
 
@@ -122,10 +124,20 @@ def tally_for(wanted: Design, held: Design, patterns: Patterns, listwise: bool) 
                 "columns=, or pass listwise=True to fit every model on the complete rows."
             )
         return tally
+    for name, conditions in wanted.optional.items():
+        if complete.omitted.missing[name] and held.optional.get(name) != conditions:
+            raise BetahatError(
+                f"{conditions[0].label} may be known where {name} is missing, but these moments "
+                "left out such rows. Fit the model on the data, or pass listwise=True."
+            )
     place = {name: column for column, name in enumerate(inputs(held))}
     lacks = others.lacks[:, [place[name] for name in used]]
     if len(chosen := np.flatnonzero(~lacks.any(axis=1))):
         tally = others.sums.total(complete, chosen, selection, others.lacks)
     missing = Counter(dict(zip(used, (others.rows @ lacks).tolist(), strict=True)))
     incomplete = complete.rows_read - tally.rows - tally.omitted.weightless
-    return tally._replace(omitted=Omitted(+missing, incomplete, tally.omitted.weightless))
+    lost, formula = Counter[str](), wanted.formula
+    for response in formula.responses if incomplete and formula.responses[1:] else ():
+        alone = replace(wanted, formula=formula._replace(responses=(response,)))
+        lost[response.label] = tally_for(alone, held, patterns, listwise).rows - tally.rows
+    return tally._replace(omitted=Omitted(+missing, incomplete, tally.omitted.weightless, +lost))

@@ -47,7 +47,6 @@ def absorbed_value(model: Model, absorbed: Absorbed) -> dict[str, Any]:
         "within": extended_value(absorbed.within),
         "components": list(map(array_value, absorbed.components)),
         "factors": effects,
-        "omits_baselines": absorbed.omits_baselines,
     }
 
 
@@ -97,5 +96,4 @@ def read_absorbed(field: Field, design: Design, columns: int) -> Absorbed:
         field["within"].extended(columns, columns),
         means=(),
         saved_effects=tables,
-        omits_baselines=field["omits_baselines"].value is True,
     )

@@ -24,7 +24,7 @@ from betahat._errors import BetahatError
 from betahat._formula import Node, mentioned
 from betahat._inference.covariance import cluster, hac
 from betahat._inference.estimate import Covariance
-from betahat._inference.model import Model, solve_coded, solve_model
+from betahat._inference.model import Model, solve_coded, with_baselines
 from betahat._sources.chunk import CellOptions, ColumnType, Form
 from betahat._store.absorbed import read_absorbed
 from betahat._store.file_records import read_record
@@ -87,9 +87,7 @@ def _state(root: Field, path: Path | None) -> State:
         origin = ModelFile(path, root["checksum"].text(), tally.rows_read)
         tally = tally._replace(model_files=(origin,))
     solution = root["solution"]
-    model = _checked(
-        solution, _solved(root["absorbed"], design, tally), bool(root["covariance"]["meat"])
-    )
+    model = _checked(solution, _solved(root, design, tally), bool(root["covariance"]["meat"]))
     shown = tuple(item.whole(0, len(model.responses) - 1) for item in solution["shown"])
     several = solution["several"].value is True
     is_whole = shown == tuple(range(len(model.responses)))
@@ -194,25 +192,27 @@ def _check_cell_sums(field: Field, levels: LevelSums, numeric: Moments) -> None:
 
 def _tally(field: Field, summary: Summary) -> Tally:
     missing = Counter({item["column"].text(): item["rows"].whole() for item in field["missing"]})
+    lost = {item["response"].text(): item["rows"].whole() for item in field["lost"] or ()}
     rows = field["used"].whole(1)
     return Tally(
         summary,
         rows,
         field["nobs"].whole(rows),
         field["log_weights"].number(-1e200, 1e200),
-        Omitted(missing, field["incomplete"].whole(), field["weightless"].whole()),
+        Omitted(missing, field["incomplete"].whole(), field["weightless"].whole(), lost),
         frozenset((item["column"].text(), item["text"].text()) for item in field["spellings"]),
         field["notes"].texts(),
         tuple(map(read_record, field["files"])),
     )
 
 
-def _solved(field: Field, design: Design, tally: Tally) -> Model:
-    if not design.absorbed and not field:
-        return solve_model(design, tally)
-    coding = code(design, tally.summary)
-    absorbed = read_absorbed(field, design, len(coding.rounding))
-    return solve_coded(design, tally, coding, coding.moments(tally.summary), absorbed)
+def _solved(root: Field, design: Design, tally: Tally) -> Model:
+    coding, absorbed = code(design, tally.summary), None
+    if design.absorbed or root["absorbed"]:
+        absorbed = read_absorbed(root["absorbed"], design, len(coding.rounding))
+    model = solve_coded(design, tally, coding, coding.moments(tally.summary), absorbed)
+    # Version 1 kept the columns of a reference level whose margin only the data span.
+    return model if model.names == root["solution"]["names"].texts() else with_baselines(model)
 
 
 def _checked(field: Field, model: Model, is_robust: bool) -> Model:

@@ -84,6 +84,7 @@ def _rows(tally: Tally) -> dict[str, Any]:
         "incomplete": tally.omitted.incomplete,
         "weightless": tally.omitted.weightless,
         "missing": [{"column": name, "rows": n} for name, n in tally.omitted.missing.items()],
+        "lost": [{"response": name, "rows": n} for name, n in tally.omitted.lost.items()],
         "spellings": [{"column": name, "text": text} for name, text in sorted(tally.spellings)],
         "notes": [_without_folders(note, tally) for note in tally.notes],
         "files": [record_value(file) for file in tally.files if file.digest],
