@@ -20,7 +20,6 @@ from betahat._design.design import Design, Piece, Product, factor_input, pieces,
 from betahat._errors import BetahatError, suggestion
 from betahat._formula import Node, Term
 from betahat._formula.functions import option
-from betahat._sources.chunk import level_name
 
 
 class Factor(NamedTuple):
@@ -150,7 +149,7 @@ def _factor(design: Design, node: Node, seen: set[str], sum_coded: bool) -> Fact
     reference = None
     if node.kind == "call":
         sum_coded, reference = sum_coded or option(node, "contrast") == "sum", option(node, "ref")
-    reference = levels[-1 if sum_coded else 0] if reference is None else level_name(reference)
+    reference = levels[-1 if sum_coded else 0] if reference is None else design.level(reference)
     if reference not in seen:
         raise BetahatError(
             f"{inner.label} has no level {reference!r} in the rows used. "

@@ -19,11 +19,12 @@ from betahat._formula.functions import option
 from betahat._sources.chunk import (
     CellOptions,
     ColumnType,
-    Precedent,
     Request,
     Source,
+    level_name,
     without_index,
 )
+from betahat._sources.similar_levels import folded
 
 
 class Piece(NamedTuple):
@@ -79,11 +80,10 @@ class Design:
     # Terms (by position) and their factors whose margin is not written, but spanned by the model.
     spanned: frozenset[tuple[int, Node]] = frozenset()
 
-    @property
-    def precedent(self) -> Precedent:
-        """How the fitted rows were read, for reading further ones."""
-        # The types hold the decimal mark and the date format, which a later file may overrule.
-        return Precedent(self.options._replace(decimal="", date_format=""), self.types)
+    def level(self, written: object) -> str:
+        """The name of a level that the formula spells out."""
+        name = level_name(written)
+        return folded(name) if self.options.similar_levels == "merge" else name
 
     def is_factor(self, node: Node) -> bool:
         if node.kind == "name":

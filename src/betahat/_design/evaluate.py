@@ -212,7 +212,7 @@ class Evaluator:
 
         def identify(side: Node) -> Any:
             if side.kind == "text":
-                return ids.setdefault(side.value, len(ids))
+                return ids.setdefault(self.design.level(side.value), len(ids))
             labels = self.chunk.labels[side.value]
             known = [ids.setdefault(name, len(ids)) for name in labels.names()]
             return np.array([*known, np.nan])[labels.codes]

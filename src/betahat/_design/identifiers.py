@@ -1,11 +1,13 @@
 """Text with another value in nearly every row: an id, or a date or number that was not read."""
 
 import re
-from collections.abc import Mapping, Set
+from collections.abc import Sequence
 
+from betahat._core.levels import LevelKey
+from betahat._design.coding import levels_seen
 from betahat._design.design import Design
 from betahat._errors import BetahatError
-from betahat._formula import Node, quote
+from betahat._formula import quote
 
 _FEWEST_LEVELS = 8  # a smaller table may be a worked example with a row for each level
 _NEARLY_ALL = 0.8  # of the rows
@@ -17,13 +19,13 @@ _CAUSES = {
     r"\d{4}\W?[A-Za-z]\d\d?|.*\d[-/. ]\w+[-/. ]\d.*": (
         "If these are dates, convert them, or give a file's form with date_format=."
     ),
-    r".*": "If it is a name or an id, leave it out; after a '.', write - {}.",
+    r".*": "If it is a name or an id, leave it out (- {0} after a '.'), or absorb it: | {0}.",
 }
 
 
-def require_repeated_levels(design: Design, levels: Mapping[Node, Set[str]], nobs: int) -> None:
+def require_repeated_levels(design: Design, keys: Sequence[LevelKey], nobs: int) -> None:
     """Refuse a dummy for each row, unless C() or the column's own type asks for a factor."""
-    for node, seen in levels.items():
+    for node, seen in levels_seen(design, keys).items():
         is_implicit = node.kind == "name" and not design.types[node.value].form
         if is_implicit and len(seen) >= max(_FEWEST_LEVELS, _NEARLY_ALL * nobs):
             name, example = quote(node.value), min(seen)

@@ -14,10 +14,11 @@ from numpy.typing import NDArray
 from betahat import _limits
 from betahat._core.columns import Codes, Column, Columns, Kernels, Mask, kernels
 from betahat._core.dd import Floats, rounded
-from betahat._core.levels import Block, combine_codes
+from betahat._core.levels import INDICATOR, Block, LevelKey, combine_codes
 from betahat._core.summary import LARGEST, SMALLEST, Rounding
 from betahat._design.design import Design, FactorSet, Piece, Product, factor_input, too_many_columns
 from betahat._design.evaluate import Evaluator, is_long_integer
+from betahat._design.identifiers import require_repeated_levels
 from betahat._design.rounding import Sample
 from betahat._errors import BetahatError
 from betahat._formula import quote
@@ -156,12 +157,16 @@ class Rows:
                 self.skip |= labels.codes < 0
         sizes = [len(labels.values) for labels in factors]
         codes, parts = combine_codes([labels.codes for labels in factors], sizes, self.skip)
-        if len(parts[0]) > _limits.COLUMNS:
-            raise too_many_levels(factor_set, len(parts[0]))
         names = (
             Labels(f.codes, f.values[part]).names() for f, part in zip(factors, parts, strict=True)
         )
-        return Block(codes, list(zip(*names, strict=True)), factor_set.multipliers)
+        cells = list(zip(*names, strict=True))
+        if len(cells) > _limits.COLUMNS:
+            block = self.design.factor_sets.index(factor_set)
+            keys = [LevelKey(block, INDICATOR, cell) for cell in cells]
+            require_repeated_levels(self.design, keys, self.chunk.size)  # it names the likely cause
+            raise too_many_levels(factor_set, len(cells))
+        return Block(codes, cells, factor_set.multipliers)
 
     def rounding(self) -> Rounding | None:
         """How far the float64 columns are from exact; None if they are the inputs themselves."""

@@ -35,6 +35,7 @@ from betahat._design.absorbing import (
 from betahat._design.coding import Coding, code
 from betahat._design.design import Design
 from betahat._design.effects import Absorbed, Effect
+from betahat._design.identifiers import require_repeated_levels
 from betahat._design.tally import with_files
 from betahat._engines import fold
 from betahat._engines.threads import ordered_map, serial_blas
@@ -204,6 +205,8 @@ def absorbed_model(design: Design, source: Source) -> Model:
         source, request, partial(absorbed_chunk, design, large), partial(merge_absorbed, design)
     )
     state = state._replace(tally=with_files(design, state.tally, source))
+    if levels := state.tally.summary.levels:
+        require_repeated_levels(design, levels.keys, state.tally.nobs)
     with serial_blas():
         return _solve(design, state, large or state.tally.rows > 200_000)
 

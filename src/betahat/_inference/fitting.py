@@ -7,7 +7,6 @@ from typing import Any
 
 from betahat._core.levels import INDICATOR
 from betahat._core.solver import SMALLEST_SHARE
-from betahat._design.coding import levels_seen
 from betahat._design.design import Design
 from betahat._design.identifiers import require_repeated_levels
 from betahat._errors import BetahatError
@@ -41,7 +40,7 @@ def fit_design(design: Design, source: Source) -> Model:
     else:
         tally = tally_source(design, source)
         if levels := tally.summary.levels:
-            require_repeated_levels(design, levels_seen(design, levels.keys), tally.nobs)
+            require_repeated_levels(design, levels.keys, tally.nobs)
         model = solve_model(design, tally)
         _require_resolved_products(model)
     return with_measured_sse(model, source)

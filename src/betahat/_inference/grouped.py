@@ -21,6 +21,7 @@ from betahat._design.baselines import Baselines
 from betahat._design.coding import Coding
 from betahat._design.design import Design, require_columns
 from betahat._design.groups import Groups, groups_of_chunk, is_large, level_at, merge_groups
+from betahat._design.identifiers import require_repeated_levels
 from betahat._design.keys import Keys
 from betahat._design.responses import EachSet, ResponseSet, written_alone
 from betahat._design.rows import Rows
@@ -212,6 +213,7 @@ def fit_groups(design: Design, source: Source) -> GroupedModel:
         tallies = {chosen: groups.tally for chosen, groups in sets.items()}
         for chosen, own, tally in finished_tallies(design, source, tallies):
             groups = sets[chosen] = _in_key_order(design, sets[chosen]._replace(tally=tally))
+            require_repeated_levels(own, groups.levels, tally.nobs)
             coding, present = coding_for(own, groups.levels), groups.present()
             figures = _solve(own, coding, groups, present, source.rows or 0)
             solved[chosen] = SetEstimates(own, coding, tally, figures, present)

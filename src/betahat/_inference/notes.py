@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from unicodedata import normalize
 
 import numpy as np
 
@@ -14,9 +13,9 @@ from betahat._design.tally import Tally
 from betahat._errors import count, listing
 from betahat._inference.estimate import Estimate
 from betahat._inference.model import Model
+from betahat._sources.similar_levels import folded
 
 _MOST_DROPS = 20  # explained one by one
-_TYPOGRAPHY = str.maketrans("‘’“”‐‑–—", "''\"\"----")
 
 
 def row_notes(design: Design, tally: Tally) -> Iterator[str]:
@@ -75,11 +74,6 @@ def _why_dropped(model: Model, dependency: Dependency) -> str:
     )
 
 
-def _folded(level: str) -> str:
-    plain = normalize("NFKC", level).casefold().translate(_TYPOGRAPHY)
-    return " ".join(plain.rstrip(".\0").split())
-
-
 def factor_notes(coding: Coding) -> Iterator[str]:
     for node, factor in coding.factors.items():
         if len(factor.levels) == 1 and node in coding.contrasted:
@@ -89,8 +83,8 @@ def factor_notes(coding: Coding) -> Iterator[str]:
                 f"ref= has no effect in {node.label}: every level has a column, as the model "
                 "has no lower-order term to compare them with."
             )
-        by_case = {_folded(level): level for level in factor.levels}
-        if twins := [f"{a!r} and {b!r}" for a in factor.levels if (b := by_case[_folded(a)]) != a]:
+        by_case = {folded(level): level for level in factor.levels}
+        if twins := [f"{a!r} and {b!r}" for a in factor.levels if (b := by_case[folded(a)]) != a]:
             pairs = "; ".join(twins[:3])
             yield f"Levels of {factor.name} differ only in case or punctuation: {pairs}."
 

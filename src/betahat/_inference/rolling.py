@@ -19,6 +19,7 @@ from betahat._design.coding import Coding
 from betahat._design.design import Design
 from betahat._design.evaluate import Evaluator, exceeds_float64
 from betahat._design.groups import group_codes
+from betahat._design.identifiers import require_repeated_levels
 from betahat._design.responses import EachSet, with_responses
 from betahat._design.rows import Rows
 from betahat._design.sheet import Sheet, coding_for, in_key_order
@@ -123,6 +124,7 @@ def _fit_set(
     Given the number of coefficients, `needs` says how many usable rows each window needs.
     """
     levels = in_key_order(design, (key for sheet in sheets for key in sheet.level_keys()))
+    require_repeated_levels(design, levels, tally.nobs)
     coding = coding_for(design, levels)
     table = _table(sheets, coding)
     plan, baselines = plan_for(design, coding, tally), Baselines(design, coding)
