@@ -31,7 +31,13 @@ def assert_lines_up(frame, rows):
 def assert_refused(frame, rows):
     fit = bh.ols("y ~ x", frame)
     np.testing.assert_allclose(fit.coef, bh.ols("y ~ x", rows).coef, rtol=1e-10)
-    for action in fit.residuals, fit.diagnostics.influence, lambda: fit.with_vcov(bh.hac(2)):
+    actions = (
+        fit.residuals,
+        fit.diagnostics.influence,
+        lambda: fit.with_vcov(bh.hac(2)),
+        lambda: bh.rolling("y ~ x", frame, 5),
+    )
+    for action in actions:
         with pytest.raises(bh.BetahatError, match="order"):
             action()
     return fit
@@ -119,3 +125,10 @@ def test_a_spark_frame_lines_up_unless_it_is_shuffled(spark):
     np.testing.assert_allclose(attached.fit, fit.predict(attached))
     cached = rows.repartition(2, "g").cache()
     assert_lines_up(cached, cached.toPandas())
+
+
+def test_parts_of_a_query_that_shuffles_have_no_order_either():
+    query = pl.from_pandas(ROWS).lazy().unique()
+    for fit in bh.grouped("y ~ x", query, by="g")[1], bh.ols("y ~ x", ROWS).update(query):
+        with pytest.raises(bh.BetahatError, match="order"):
+            fit.residuals()

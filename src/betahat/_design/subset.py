@@ -45,6 +45,10 @@ class Subset(Source):
         self.names, self.paths, self.options = whole.names, whole.paths, whole.options
         self.in_memory, self.rereadable = whole.in_memory, whole.rereadable
 
+    @property
+    def keeps_order(self) -> bool:  # type: ignore[override]
+        return self.whole.keeps_order
+
     def column_type(self, name: str) -> ColumnType:
         return self.whole.column_type(name)
 

@@ -15,6 +15,7 @@ from betahat._design.windows import Window
 from betahat._errors import BetahatError
 from betahat._estimators.grouped import key_columns, open_batch
 from betahat._inference.rolling import fit_windows
+from betahat._sources.row_order import require_order
 from betahat._sources.zones import SEVERAL, as_tzinfo
 
 _WITH_FIXED_NUMBERS = {
@@ -138,4 +139,5 @@ def rolling(
             span = _in_zone(span, on, source.zone(on))
     with np.errstate(all="ignore"):
         model = fit_windows(design, source, span, on, None if min_rows is None else int(min_rows))
+    require_order(source)
     return RollingFit(model, source)

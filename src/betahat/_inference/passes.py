@@ -21,6 +21,7 @@ from betahat._inference.model import Model
 from betahat._inference.new_rows import open_like_fitted
 from betahat._sources.arrays import by_position, is_positional
 from betahat._sources.chunk import Chunk, Request, Source
+from betahat._sources.row_order import require_order
 
 # Of a chunk. Larger arrays leave the cache, and the allocator maps them afresh each time.
 _MOST_OUTPUTS = 1 << 20
@@ -105,15 +106,6 @@ def _require_same_rows(model: Model, rows: int, sse: Floats) -> None:
         excess -= 1e-27 * model.explained_scale + is_flat * model.noise.squares[model.p :]
     if rows != model.tally.rows - model.singletons or np.count_nonzero(excess > 0):
         raise BetahatError(_CHANGED)
-
-
-def require_order(source: Source) -> None:
-    """Call it after a pass whose result depends on the order of the rows."""
-    if not source.keeps_order:
-        raise BetahatError(
-            "This depends on the order of the rows, and the query gives them in another order each "
-            "time, as group_by, unique and join may. Sort it by a unique key, or collect it first."
-        )
 
 
 def _merge_checked(merge: Callable[[T, T], T], a: _Checked[T], b: _Checked[T]) -> _Checked[T]:

@@ -9,8 +9,8 @@ import numpy as np
 from betahat._design.design import Design
 from betahat._design.rows import Rows
 from betahat._errors import BetahatError, listing
-from betahat._inference.passes import require_order
 from betahat._sources.chunk import Source
+from betahat._sources.row_order import require_order
 
 
 def _date_columns(design: Design) -> list[str]:

@@ -28,6 +28,10 @@ class Chain(Source):
         self.in_memory = all(source.in_memory for source in sources)
         self.paths = [path for source in sources for path in source.paths]
 
+    @property
+    def keeps_order(self) -> bool:  # type: ignore[override]
+        return all(source.keeps_order for source, _ in self.links)
+
     def column_type(self, name: str) -> ColumnType:
         return self.links[0][0].column_type(name)
 

@@ -134,7 +134,7 @@ class Source(ABC):
     rows: int | None = None  # exact when in memory, an estimate for files, None if unknown
     in_memory: bool = False
     rereadable: bool = True
-    keeps_order: bool = True  # until a pass has found the rows in another order than an earlier one
+    keeps_order: bool = True  # whether every read gives the rows in the same order
     paths: Sequence[str] = ()  # the files behind it, absolute; standard input has none
     options = CellOptions()
 

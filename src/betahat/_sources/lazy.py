@@ -104,11 +104,13 @@ class Lazy(Stream):
             kind = self._kinds[self._header.index(name)]
             _require_readable(name, kind, self.title)
             sample = pl.DataFrame(schema={name: kind})
-            if is_text := kind in (pl.String, pl.Null, pl.Object, pl.Binary):
+            is_text = kind in (pl.String, pl.Null, pl.Object, pl.Binary)
+            if is_text or self.options.date_format:  # then the cells decide
                 with self._refusing():
                     sample = self._select([name]).drop_nulls().head(_SAMPLE_ROWS).collect()
-            is_blank = is_text and sample.is_empty()
-            self._types[name] = None if is_blank else self._table(sample, [name]).column_type(name)
+            table = self._table(sample, [name])
+            table.options = self.options
+            self._types[name] = None if is_text and not table.rows else table.column_type(name)
         return self._types[name]
 
     def tables(self, request: Request, all_cells: bool) -> Iterator[Table]:

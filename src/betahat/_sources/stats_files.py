@@ -202,7 +202,9 @@ class StatsFile(Stream):
             copies = from_mapping({key: self._copy(key, data[key][rows]) for key in data})
             return copies.cells(slice(0, copies.rows))
 
-        return Table(names, len(next(iter(data.values()))), column, cells)
+        table = Table(names, len(next(iter(data.values()))), column, cells)
+        table.options = self.options
+        return table
 
     def known_type(self, name: str) -> ColumnType | None:
         require_columns([name], self.names, self.title)
