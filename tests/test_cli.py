@@ -166,7 +166,7 @@ def test_what_cannot_work_is_refused_before_fitting(run, monkeypatch, line, mess
         ("y~x e.csv", "e.csv"),
         ("y~x d.csv --vcov robust", "HC3"),
         ("y~x+z d.csv --plot p.png --plot-kind line", "one numeric column"),
-        ("y~x table.csv --summary", "needs a table with n"),
+        ("y~x table.csv --summary", "from_summary was not given"),
     ],
 )
 def test_a_refusal_is_short_and_leaves_every_file_as_it_was(run, line, message):

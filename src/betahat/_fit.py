@@ -1,10 +1,13 @@
-"""The results that users hold. They only delegate."""
+"""The results that users hold. They only delegate.
+
+What a plain summary does not need is imported by the method that does.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Self
 
@@ -12,22 +15,22 @@ import numpy as np
 
 from betahat._core.dd import Floats
 from betahat._errors import BetahatError
-from betahat._inference import combine, hypotheses, passes, prediction
+from betahat._inference import passes, prediction
 from betahat._inference.absorbed import fixed_effects
-from betahat._inference.anova import anova
 from betahat._inference.estimate import Covariance, Estimate, Stats
 from betahat._inference.fitting import with_covariance
-from betahat._inference.intervals import predict_interval
 from betahat._inference.model import Model
 from betahat._inference.notes import notes
-from betahat._inference.significance import Significance
+from betahat._inference.partial import ALL_KNOWN, Known, PartialEstimate
 from betahat._report import summary, tables
-from betahat._report.diagnostics import Diagnostics
-from betahat._report.explain import Explanation, explain
 from betahat._report.labelled import Labelled, position
-from betahat._report.pointers import pointer
 from betahat._sources.chunk import Source, table_for
-from betahat._store import State, from_document, save, to_document
+
+if TYPE_CHECKING:
+    from betahat._inference.significance import Significance
+    from betahat._report.diagnostics import Diagnostics
+    from betahat._report.explain import Explanation
+    from betahat._store import State
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -38,27 +41,31 @@ class _Result:
     _covariance: Covariance
     _source: Source | None
     _shown: tuple[int, ...]  # which of the model's responses
+    _known: Known = ALL_KNOWN  # published figures may lack n, the means or the SDs
 
     @cached_property
     def _estimates(self) -> tuple[Estimate, ...]:
-        return tuple(Estimate(self._model, self._covariance, j) for j in self._shown)
+        kind = Estimate if all(self._known) else partial(PartialEstimate, known=self._known)
+        return tuple(kind(self._model, self._covariance, j) for j in self._shown)
 
     if not TYPE_CHECKING:  # a type checker would take any name for a member
 
         def __getattr__(self, name: str) -> Any:
+            from betahat._report.attribute_hints import hint
+
             several = isinstance(self, MultiFit) and not name.startswith("_")
-            if advice := pointer(name, _Result, Fit, self.responses[0] if several else None):
+            if advice := hint(name, _Result, Fit, self.responses[0] if several else None):
                 raise AttributeError(f"A {type(self).__name__} has no {name!r}. {advice}")
             return object.__getattribute__(self, name)
 
     def _per_coefficient(self, name: str) -> Labelled:
-        raise NotImplementedError
+        columns = [getattr(estimate, name) for estimate in self._estimates]
+        if isinstance(self, MultiFit):
+            return Labelled(np.column_stack(columns), self._model.names, self._model.responses)
+        return Labelled(columns[0], self._model.names)
 
     def _per_row(self, values: Floats) -> Floats:
-        raise NotImplementedError
-
-    def _table(self, columns: dict[str, Any]) -> Any:
-        return table_for(self._source, columns)
+        return values.T if isinstance(self, MultiFit) else values[0]
 
     @property
     def formula(self) -> str:
@@ -102,7 +109,7 @@ class _Result:
 
     def table(self, level: float = 0.95) -> Any:
         """One row per coefficient: `term, coef, se, t, p, conf_lo, conf_hi, std_coef`."""
-        return self._table(tables.coefficients(self._estimates, level))
+        return table_for(self._source, tables.coefficients(self._estimates, level))
 
     def to_dict(self) -> dict[str, Any]:
         """The results as plain values that are valid JSON, with None for NaN."""
@@ -113,6 +120,7 @@ class _Result:
 
         Columns are matched by name, or by position if `new` is a bare array.
         """
+        self._known.require("predict()", "mean", "sd")
         source = passes.open_new(self._model.design, new)
         values = prediction.predict(self._model, source, self._shown)
         return self._per_row(values) if isinstance(values, np.ndarray) else values
@@ -137,6 +145,8 @@ class _Result:
 
         Its tables show at most `most` predictors.
         """
+        from betahat._report.explain import explain
+
         self._model.require_explicit("explain()")
         return explain(self._estimates, self._source, most)
 
@@ -144,14 +154,21 @@ class _Result:
         """Write one self-contained HTML file: summary, diagnostics, plots and derivation."""
         from betahat._report.page import write_report
 
+        self._known.require("report()")
         write_report(self._estimates, self._source, path)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the model, without any rows, to a JSON file that `load` reads."""
+        from betahat._store import save
+
+        self._known.require("save()")
         save(self._state, path)
 
     def update(self, data: Any, *, vcov: Any = None, progress: bool | None = None) -> Self:
         """A new fit of the earlier rows and these together."""
+        from betahat._inference import combine
+
+        self._known.require("update()")
         self._model.require_explicit("update()")
         model, covariance, source = combine.update(
             self._model, self._covariance, self._source, data, vcov, progress
@@ -160,10 +177,14 @@ class _Result:
 
     @property
     def _state(self) -> State:
+        from betahat._store import State
+
         return State(self._model, self._covariance, self._shown, isinstance(self, MultiFit))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle, (to_document(self._state),)
+        from betahat._store import to_document
+
+        return _unpickle, (to_document(self._state), *self._known)
 
     def __repr__(self) -> str:
         return summary.as_text(*self._estimates)
@@ -178,12 +199,6 @@ class Fit(_Result):
     @property
     def _estimate(self) -> Estimate:
         return self._estimates[0]
-
-    def _per_coefficient(self, name: str) -> Labelled:
-        return Labelled(getattr(self._estimate, name), self._model.names)
-
-    def _per_row(self, values: Floats) -> Floats:
-        return values[0]
 
     @property
     def response(self) -> str:
@@ -206,7 +221,7 @@ class Fit(_Result):
 
     def fixed_effects(self) -> Any:
         """The absorbed effects: a table of `effect, level, coef, nobs`."""
-        return self._table(fixed_effects(self._model, self._shown[0]))
+        return table_for(self._source, fixed_effects(self._model, self._shown[0]))
 
     def test(self, hypothesis: Any, q: Any = None) -> Significance:
         """A Wald F test under the fit's covariance.
@@ -214,11 +229,18 @@ class Fit(_Result):
         `hypothesis` is text such as `"a = b, 2*c = 1"`, a matrix R for `R @ coef = q`, or a fit
         of the same rows that is nested in this one.
         """
+        from betahat._inference import hypotheses
+
+        self._known.require("test()", "n")
         if isinstance(hypothesis, _Result):
             if q is not None or not isinstance(hypothesis, Fit):
                 raise BetahatError("A nested test takes one fit of one response, and no q.")
+            if hypothesis._known != self._known:
+                raise BetahatError("A nested test needs two fits of the same rows or figures.")
             sources = self._source, hypothesis._source
             return hypotheses.nested(self._estimate, hypothesis._estimate, sources)
+        if not self._known.mean and hypotheses.equations(hypothesis, q, self.names)[0][:, 0].any():
+            self._known.require("A test of the intercept", "mean", "sd")
         return hypotheses.wald(self._estimate, hypothesis, q)
 
     def anova(self, type: int = 2) -> Any:
@@ -227,9 +249,12 @@ class Fit(_Result):
         Type 1 tests a term after those before it, type 2 after all that do not contain it, and
         type 3 after all others. Any absorbed effects come first.
         """
+        from betahat._inference.anova import anova
+
+        self._known.require("anova()", "n")
         if isinstance(type, _Result):
             raise BetahatError("anova() tests one fit's terms. For two fits, use fit.test(other).")
-        return self._table(anova(self._estimate, type))
+        return table_for(self._source, anova(self._estimate, type))
 
     def predict_interval(self, new: Any, level: float = 0.95, *, weights: Any = None) -> Any:
         """A table of `fit, se_fit, conf_lo, conf_hi, pred_lo, pred_hi, extrapolates`.
@@ -237,11 +262,17 @@ class Fit(_Result):
         `conf` bounds the mean response and `pred` one new observation, whose weight is `weights`:
         a number, or a column of `new`.
         """
+        from betahat._inference.intervals import predict_interval
+
+        self._known.require("predict_interval()")
         return predict_interval(self._estimate, new, level, weights=weights)
 
     @cached_property
     def diagnostics(self) -> Diagnostics:
         """Influence measures and tests of the assumptions. Print it for a verdict."""
+        from betahat._report.diagnostics import Diagnostics
+
+        self._known.require("diagnostics")
         self._model.require_explicit("diagnostics")
         return Diagnostics(self._estimate, self._source)
 
@@ -264,13 +295,6 @@ class MultiFit(_Result):
     `residuals` are rows x responses.
     """
 
-    def _per_coefficient(self, name: str) -> Labelled:
-        values = np.column_stack([getattr(estimate, name) for estimate in self._estimates])
-        return Labelled(values, self._model.names, self._model.responses)
-
-    def _per_row(self, values: Floats) -> Floats:
-        return values.T
-
     @property
     def responses(self) -> list[str]:
         """The responses' names."""
@@ -278,7 +302,7 @@ class MultiFit(_Result):
 
     def __getitem__(self, response: str | int) -> Fit:
         index = position(response, self._model.responses) if isinstance(response, str) else response
-        return Fit(self._model, self._covariance, self._source, (self._shown[index],))
+        return Fit(self._model, self._covariance, self._source, (self._shown[index],), self._known)
 
     def __len__(self) -> int:
         return len(self._shown)
@@ -288,17 +312,26 @@ class MultiFit(_Result):
 
 
 def result(
-    model: Model, covariance: Covariance, source: Source | None, several: bool = False
+    model: Model,
+    covariance: Covariance,
+    source: Source | None,
+    several: bool = False,
+    known: Known = ALL_KNOWN,
 ) -> Any:
     """A `MultiFit` if there are several responses or `several` is set, else a `Fit`."""
     shown = tuple(range(len(model.responses)))
-    return (MultiFit if several or len(shown) > 1 else Fit)(model, covariance, source, shown)
+    kind = MultiFit if several or len(shown) > 1 else Fit
+    return kind(model, covariance, source, shown, known)
 
 
-def from_state(state: State) -> Any:
+def from_state(state: State, known: Known = ALL_KNOWN) -> Any:
     """A result without rows, from what a model file holds."""
-    return (MultiFit if state.several else Fit)(state.model, state.covariance, None, state.shown)
+    kind = MultiFit if state.several else Fit
+    return kind(state.model, state.covariance, None, state.shown, known)
 
 
-def _unpickle(document: dict[str, Any]) -> Any:
-    return from_state(from_document(document))
+def _unpickle(document: dict[str, Any], *known: bool) -> Any:
+    """Stored pickles name this function, and some of them pass the document alone."""
+    from betahat._store import from_document
+
+    return from_state(from_document(document), Known(*known))

@@ -9,7 +9,6 @@ from typer.testing import CliRunner
 
 import betahat as bh
 from betahat.cli import app
-from betahat.cli.summary_table import read_summary
 
 PAPER = {
     "names": ["age", "school", "pay"],
@@ -72,9 +71,8 @@ def test_the_command_prints_what_the_library_gives(galton):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_tables_are_read_as_papers_print_them(table, layout):
-    paper = read_summary(bh.file(table(layout)), None, 1, None)
     wanted = bh.from_summary(**PAPER, decimals={"mean": 1, "sd": 1, "corr": 2})
-    assert str(bh.ols("pay ~ .", paper)) == str(bh.ols("pay ~ .", wanted))
+    assert run("pay ~ .", table(layout), "--summary") == f"{bh.ols('pay ~ .', wanted).explain()}\n"
 
 
 def test_a_workbook_is_read_like_text(tmp_path):
@@ -83,9 +81,10 @@ def test_a_workbook_is_read_like_text(tmp_path):
     for row in header, *([name, *map(float, cells)] for name, *cells in rows):
         book.active.append(row)
     book.save(path := tmp_path / "table.xlsx")
-    assert_allclose(
-        read_summary(bh.file(path), None, 1, None).cov(), bh.from_summary(**PAPER).cov()
-    )
+    shown = json.loads(run("pay ~ .", path, "--summary", "--json"))
+    wanted = bh.ols("pay ~ .", bh.from_summary(**PAPER)).explain().values
+    for name in "xtx", "xty":
+        assert_allclose(shown["matrix"][name], wanted["matrix"][name])
 
 
 def test_covariances_are_told_by_their_diagonal_and_n_may_be_an_option(table):
@@ -96,8 +95,8 @@ def test_covariances_are_told_by_their_diagonal_and_n_may_be_an_option(table):
 
 
 def test_a_variable_may_be_called_n(table):
-    paper = read_summary(bh.file(table(",N,M\nN,1\nM,0.5,1\n")), None, 1, None)
-    assert (paper.names, paper.n) == (["N", "M"], None)
+    model = json.loads(run("M ~ N", table(",N,M\nN,1\nM,0.5,1\n"), "--summary", "--json"))["model"]
+    assert (model["predictors"], model["n"]) == (["N"], None)
 
 
 @pytest.mark.parametrize(

@@ -4,23 +4,27 @@ import re
 
 import numpy as np
 import pytest
+import statsmodels.api as sm
+from rich.cells import cell_len as width
 
 import betahat as bh
-from betahat._report import pointers
-from betahat._report.text import width
 
 DATA = {"x": [1, 2, 3, 4, 5, 6], "y": [2, 1, 4, 3, 7, 5], "z": [1, 0, 0, 2, 1, 5], "g": [0, 1] * 3}
 PAPER = {"names": ["x", "z", "y"], "n": 50, "sd": [1, 2, 3], "corr": [[0.2], [0.3, 0.4]]}
 
 
 @pytest.mark.parametrize("formula", ["y ~ x", "y + z ~ x"])
-def test_every_pointer_leads_to_something_that_exists(formula):
-    fit = bh.ols(formula, DATA)
-    for name in {*pointers._MEMBERS, *dir(bh.Fit)} - set(dir(fit)):
+def test_every_hint_leads_to_something_that_exists(formula):
+    fit, hints = bh.ols(formula, DATA), []
+    peer = sm.OLS(DATA["y"], DATA["x"]).fit()
+    guesses = ["coef_", "intercept_", "slope", "stderr", "tstat", "tidy", "vif", "r_squared"]
+    for name in {*dir(peer), *guesses, *bh.Stats._fields, *dir(bh.Fit)} - set(dir(fit)):
         with pytest.raises(AttributeError) as refusal:
             getattr(fit, name)
-        if not name.startswith("_"):
-            eval(re.search(r" (fit[.\[][^(]*?)(\(.*)?\.$", str(refusal.value))[1])
+        hints += re.findall(r"(?:Use|one:) (fit[.\[][^(]*?)(?:\(.*)?\.$", str(refusal.value))
+    assert len(hints) > 45
+    for hint in hints:
+        eval(hint)
 
 
 def test_a_missing_member_says_what_to_write_instead():
@@ -44,7 +48,7 @@ def test_habits_from_other_tools_are_refused_with_the_remedy(tmp_path):
         (lambda: fit.test(bh.ols("y + z ~ x", DATA)), "one response"),
         (lambda: fit.plot("fit.png"), "savefig"),
         (lambda: fit.report(tmp_path / "fit.PDF"), r"\.html"),
-        (lambda: bh.compare([bh.ols("y ~ x", bh.from_summary(**PAPER))]), "needs n, means"),
+        (lambda: bh.compare([bh.ols("y ~ x", bh.from_summary(**PAPER))]), "needs mean="),
     ]:
         with pytest.raises(bh.BetahatError, match=remedy):
             action()

@@ -11,11 +11,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
+from rich.cells import cell_len as width
 
 import betahat as bh
-from betahat._report.explain.formula import Equation
-from betahat._report.explain.notation import LATEX, MATHML, TEXT, write
-from betahat._report.text import width
 
 MODELS = [
     ("price ~ area", {}),
@@ -51,21 +49,33 @@ def mathml_as_text(element):
     return "".join(parts) or (element.text or "").translate(str.maketrans("−·×", "-**"))
 
 
+def worked_equations(text):
+    """The pairs of a formula in numbers and its result, in any text that uses `=` between them."""
+    numbers = r"(?:sqrt|[-+*/^(). \de]|\[[\d,]+ more terms\])+"
+    return re.findall(rf"= ({numbers}) = (-?\d[\d.]*(?:e[-+]?\d+)?)", " ".join(text.split()))
+
+
 def assert_arithmetic_holds(work):
-    """A calculator, given any of the three notations, reaches each result to its last digit."""
-    equations = [b for step in work.steps for b in step.blocks if isinstance(b, Equation)]
-    for equation in (each for each in equations if each.value):
-        assert equation.working is not None, write(equation.sides[0], TEXT)
-        result = float(write(equation.chain[-1], TEXT))
-        last_digit = 10.0 ** (floor(log10(abs(result))) - 3)
-        assert abs(result - equation.value) <= 0.501 * last_digit
-        for text in (
-            write(equation.working, TEXT),
-            latex_as_text(write(equation.working, LATEX)),
-            mathml_as_text(ElementTree.fromstring(write(equation.working, MATHML))),
-        ):
-            assert abs(calculate(text) - result) <= 1.001 * last_digit, text
-    return len(equations)
+    """A calculator, given any of the three forms, reaches each result to its last digit."""
+    assert "The terms cancel" not in str(work)
+    latex = re.findall(r"(?ms)^\$\$$(.*?)^\$\$$", work.markdown())
+    latex = (re.sub(r"\\(begin|end)\{aligned\}|\\\\|&", "", formula) for formula in latex)
+    mathml = visible(work.html())[0].findall(".//div[@class='betahat-equation']")
+    mathml = ("".join(map(mathml_as_text, each.iter("math"))) for each in mathml)
+    forms = [
+        str(work).replace("\n\n", ";"),
+        ";".join(map(latex_as_text, latex)),
+        re.sub(r"\*10\^", "e", ";".join(mathml)).replace("=", " = "),
+    ]
+    results = []
+    for pairs in map(worked_equations, forms):
+        results.append([float(result) for _, result in pairs])
+        for (working, _), result in zip(pairs, results[-1], strict=True):
+            if result:
+                last_digit = 10.0 ** (floor(log10(abs(result))) - 3)
+                assert abs(calculate(working) - result) <= 1.001 * last_digit, working
+    assert results[0] == results[1] == results[2]
+    return results[0]
 
 
 def visible(html):
@@ -79,8 +89,15 @@ def test_the_printed_numbers_reproduce_the_fit(seed, p, weighted, intercept):
     X = (rng.normal(size=(30, p)) + rng.normal(size=(30, 1)) + 3) * 10.0 ** rng.integers(-8, 9, p)
     y = (X / X.std(axis=0) @ rng.normal(size=p) + rng.normal(size=30)) * 10.0 ** rng.integers(-8, 9)
     weights = rng.uniform(0.1, 9, 30) if weighted else None
-    work = bh.ols_arrays(X, y, weights=weights, intercept=intercept).explain()
-    assert assert_arithmetic_holds(work) > 15
+    fit = bh.ols_arrays(X, y, weights=weights, intercept=intercept)
+    results = assert_arithmetic_holds(work := fit.explain())
+    assert len(results) >= 14
+    sd = work.values["moments"]["sd"]
+    strongest = max(fit.names[intercept:], key=lambda name: abs(fit.coef[name]) * sd[name])
+    own = [getattr(fit.stats, name) for name in ("r", "r2", "sst", "ssm", "sse", "rmse", "sigma")]
+    for value in *own, fit.se[strongest], fit.t[strongest]:
+        last_digit = 10.0 ** (floor(log10(abs(value))) - 3)
+        assert min(abs(result - value) for result in results) <= 0.501 * last_digit
     assert max(map(width, str(work).splitlines())) <= 80
 
 

@@ -1,6 +1,7 @@
 """Fits from a paper's figures."""
 
 import json
+import pickle
 from itertools import product
 
 import numpy as np
@@ -59,7 +60,7 @@ def test_any_triangle_and_any_order_of_labels_give_the_same_matrix(data, figures
         assert_allclose(paper.cov(), data.cov(), rtol=1e-12)
 
 
-def test_correlations_alone_give_the_standardised_fit_and_nothing_more(data):
+def test_correlations_alone_give_the_standardised_fit_and_nothing_more(data, tmp_path):
     paper, direct = bh.from_summary(corr=data.corr()), bh.ols(FORMULA, data)
     fit = bh.ols(FORMULA, paper)
     assert_allclose([fit.coef[1:], fit.std_coef[1:]], [direct.std_coef[1:]] * 2)
@@ -70,9 +71,23 @@ def test_correlations_alone_give_the_standardised_fit_and_nothing_more(data):
         assert np.isnan(unknown).all()
     assert paper.n is None
     assert json.loads(json.dumps(fit.to_dict(), allow_nan=False))["stats"]["nobs"] is None
-    for action in "anova", "predict", "save", "report", "update", "diagnostics":
+    assert isinstance(fit, bh.Fit)
+    assert str(pickle.loads(pickle.dumps(fit))) == str(fit)
+    for action in (
+        fit.anova,
+        fit.plot,
+        lambda: fit.test("area = 0"),
+        lambda: fit.predict(data),
+        lambda: fit.predict_interval(data),
+        lambda: fit.save(tmp_path / "model.json"),
+        lambda: fit.report(tmp_path / "report.html"),
+        lambda: fit.update(data),
+        lambda: fit.diagnostics,
+        lambda: bh.merge([direct, fit]),
+        lambda: bh.compare([direct, fit]),
+    ):
         with pytest.raises(bh.BetahatError, match="from_summary was not given"):
-            getattr(fit, action)
+            action()
 
 
 @pytest.mark.parametrize("lacking", [("n",), ("mean",), ("mean", "sd"), ("n", "mean", "sd")])
@@ -80,7 +95,8 @@ def test_no_stand_in_for_a_missing_figure_reaches_the_output(data, figures, lack
     def outputs():
         paper = bh.from_summary(**without(figures, *lacking))
         fit = bh.ols(FORMULA, paper)
-        return f"{paper}\n{fit}\n{fit.explain()}\n{fit.table()}\n{list(fit.explain().values)}"
+        work = fit.explain()
+        return f"{paper}\n{fit}\n{fit._repr_html_()}\n{work}\n{fit.table()}\n{list(work.values)}"
 
     first = outputs()
     monkeypatch.setattr("betahat._estimators.published._STAND_IN_N", 64)
@@ -95,6 +111,10 @@ def test_without_means_the_slopes_and_their_tests_are_known_but_not_the_intercep
     assert_allclose(fit.se, [np.nan, *direct.se[1:]])
     assert fit.test("area = age").stat == pytest.approx(direct.test("area = age").stat)
     assert "unknown" in str(fit)
+    smaller = bh.ols("price ~ area", bh.from_summary(**without(figures, "mean")))
+    assert fit.test(smaller).stat == pytest.approx(direct.test("age = 0").stat)
+    with pytest.raises(bh.BetahatError, match="same rows or figures"):
+        direct.test(smaller)
     for hypothesis in "Intercept = 0", [[1, 0, 0]]:
         with pytest.raises(bh.BetahatError, match="mean="):
             fit.test(hypothesis)

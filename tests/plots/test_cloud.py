@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import betahat as bh
 from betahat._report.plots.cloud import Cloud, Grid
-from betahat._report.plots.marks import trend
 
 
 def cloud_of(x, y, group=0, mass=1.0):
@@ -33,7 +33,7 @@ def test_chunks_merge_to_the_counts_of_one_grid_and_keep_the_extremes(seed, part
     x, y = offset + scale * np.sort(rng.normal(size=n)), rng.standard_cauchy(n)
     whole = cloud_of(x, y, rng.integers(0, 3, n), rng.integers(1, 5, n))
     chunks = [whole.take(rows).thinned((most, most)) for rows in np.array_split(range(n), parts)]
-    merged = reduce(lambda a, b: a.beside(b).thinned((most, most)), chunks)
+    merged = reduce(lambda a, b: a.joined(b).thinned((most, most)), chunks)
 
     np.testing.assert_array_equal(by_cell(merged, whole, most), by_cell(whole, whole, most))
     assert len(merged.x) == np.count_nonzero(by_cell(whole, whole, most)[0])
@@ -42,21 +42,28 @@ def test_chunks_merge_to_the_counts_of_one_grid_and_keep_the_extremes(seed, part
         assert (kept.min(), kept.max()) == (every.min(), every.max())
 
 
+def trend(x, y):
+    """The trend of y along x, drawn from a fit that leaves y as its residuals."""
+    fit = bh.ols("y ~ 0 + x:zero", {"x": x, "y": y, "zero": 0 * x})
+    [ax] = fit.plot("predictors", terms="x").axes
+    return next(line for line in ax.lines if line.get_gid() == "trend").get_data()
+
+
 @pytest.mark.parametrize("n", [10, 300, 20_000])
 def test_the_trend_of_a_straight_line_is_that_line(n):
     x = np.random.default_rng(0).exponential(size=n)
-    at, height = trend(cloud_of(x, 3 - 2 * x))
+    at, height = trend(x, 3 - 2 * x)
     np.testing.assert_allclose(height, 3 - 2 * at, atol=1e-6)
 
 
 def test_the_trend_of_a_few_distinct_values_joins_their_means():
     x, y = np.repeat([0.0, 1, 5], 4), np.arange(12.0)
-    np.testing.assert_allclose(trend(cloud_of(x, y)), [[0, 1, 5], [1.5, 5.5, 9.5]])
+    np.testing.assert_allclose(trend(x, y), [[0, 1, 5], [1.5, 5.5, 9.5]])
 
 
 def test_the_trend_makes_nothing_up_between_clusters():
     rng = np.random.default_rng(0)
     x = np.concatenate([rng.uniform(0, 1, 300), rng.uniform(9, 10, 300)])
-    at, height = trend(cloud_of(x, rng.normal(size=600)))
+    at, height = trend(x, rng.normal(size=600))
     assert not ((at > 1) & (at < 9)).any()
     assert abs(height).max() < 0.5

@@ -11,11 +11,16 @@ import pytest
 import statsmodels.formula.api as smf
 from matplotlib.figure import Figure
 from scipy import stats
+from typer.testing import CliRunner
 
 import betahat as bh
-from betahat._report.plots import KINDS, canvas
+from betahat.cli import app
 
 FORMULA = "price ~ area + age + town"
+KINDS = (
+    "line steps regression-to-mean observed residuals predictors qq scale-location leverage "
+    "added-variable coefficients"
+)
 
 
 def points(ax):
@@ -147,6 +152,14 @@ def test_coefficient_intervals_are_confint_also_without_the_rows(houses):
         fit.plot("residuals")
 
 
+def test_standardised_intervals_with_absorbed_effects_keep_each_slopes_t(houses):
+    houses["price"] += 1000 * (houses.town == "Oslo")
+    fit = bh.ols("price ~ area + age | town", houses)
+    [ax] = fit.plot("coefficients", standardised=True).axes
+    expected = fit.confint() * (fit.std_coef / fit.coef)[:, None]
+    close(np.array(marked(ax, "intervals").get_segments())[:, :, 0], expected)
+
+
 def test_rows_keep_their_input_numbers_across_tables_and_gaps(houses):
     houses.loc[[3, 70], "area"], houses.loc[101, "price"] = np.nan, 1e4
     [ax] = bh.ols(FORMULA, [houses[:50], houses[50:]]).plot("residuals").axes
@@ -212,7 +225,7 @@ def test_memory_does_not_grow_with_the_rows(monkeypatch):
 )
 def test_every_kind_draws_an_awkward_model_or_says_why_not(houses, formula):
     fit, drawn = bh.ols(formula, houses[:40], weights="w", freq="f"), []
-    for kind in None, *KINDS.keys() - {"diagnostics"}:
+    for kind in None, *KINDS.split():
         try:
             axes = fit.plot(kind).axes
         except bh.BetahatError:
@@ -249,9 +262,10 @@ def test_a_figure_shows_in_a_notebook_without_pyplot():
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
-def test_a_picture_is_not_saved_under_a_name_that_gives_no_format(tmp_path):
+def test_a_picture_is_not_saved_under_a_name_that_gives_no_format(galton, tmp_path):
+    arguments = ["fit", "height ~ mother", str(galton), "--plot", str(tmp_path / "fit.csv")]
     with pytest.raises(bh.BetahatError, match=r"\.png, \.svg or \.pdf"):
-        canvas.save_figure(Figure(), tmp_path / "fit.csv")
+        CliRunner().invoke(app, arguments, catch_exceptions=False)
 
 
 @pytest.mark.parametrize(

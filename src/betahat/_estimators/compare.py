@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from betahat._errors import BetahatError
-from betahat._estimators.partial import PartialFit
 from betahat._fit import Fit, MultiFit
 from betahat._report.compare import Comparison, tabulate
 
@@ -49,10 +48,9 @@ def compare(
     else:
         listed = fits if isinstance(fits, Iterable) else [fits]
         titled = [(f"({number})", fit) for number, fit in enumerate(listed, 1)]
-    for title, fit in titled:
-        if isinstance(fit, PartialFit):
-            raise BetahatError(f"To be compared, the summary of {title} needs n, means and SDs.")
     if not titled or not all(isinstance(fit, Fit | MultiFit) for _, fit in titled):
         raise BetahatError("compare needs a list or a dict of fits, such as compare([fit1, fit2]).")
+    for title, fit in titled:
+        fit._known.require(f"Comparing {title}")
     columns = [(title, estimate) for title, fit in titled for estimate in fit._estimates]
     return tabulate(columns, digits, stars)

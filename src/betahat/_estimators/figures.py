@@ -48,7 +48,7 @@ def vector(what: str, values: Any, names: Sequence[str]) -> Floats:
     return figures
 
 
-def _spread_out(what: str, values: Any, size: int) -> Floats:
+def _as_square(what: str, values: Any, size: int) -> Floats:
     """Rows of any triangle, with or without its diagonal, in a square with NaN elsewhere."""
     if hasattr(values, "__array__"):
         values = np.asarray(values).tolist()
@@ -57,7 +57,7 @@ def _spread_out(what: str, values: Any, size: int) -> Floats:
     lengths, square = [len(row) for row in rows], np.full((size, size), np.nan)
     if lengths == [size] * size:
         return np.array(rows)
-    for skip in 0, 1:
+    for skip in 0, 1:  # a triangle with its diagonal, and one without
         rising = list(range(1, size + 1 - skip))
         if lengths in (rising, rising[::-1]):
             cells = (
@@ -75,7 +75,7 @@ def _labelled_square(what: str, values: Any, labels: list[str], names: Sequence[
     if isinstance(values, dict):
         parts = values.values()
         values = [[c.get(n) for n in labels] if isinstance(c, dict) else c for c in parts]
-    square, columns = _spread_out(what, values, len(labels)), _order(what, labels, names)
+    square, columns = _as_square(what, values, len(labels)), _order(what, labels, names)
     row_labels = list(values.index) if hasattr(values, "iloc") else labels
     rows = _order(what, row_labels, names) if set(row_labels) == set(labels) else columns
     return square[np.ix_(rows, columns)]
@@ -86,7 +86,7 @@ def symmetric(what: str, values: Any, names: Sequence[str]) -> Floats:
     if labels := labels_of(values):
         square = _labelled_square(what, values, labels, names)
     else:
-        square = _spread_out(what, values, len(names))
+        square = _as_square(what, values, len(names))
     halves = np.tril_indices(len(names), -1), np.triu_indices(len(names), 1)
     for half in halves:
         if (square[half] == 0).all() and np.nan_to_num(square.T[half]).any():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache, partial
+from functools import partial
 from math import nan
 from typing import Any
 
@@ -23,7 +23,6 @@ from betahat._design.evaluate import Evaluator, any_exceeds_float64
 from betahat._design.rows import label
 from betahat._engines import open_data, row_outputs
 from betahat._errors import BetahatError, count, listing, suggestion
-from betahat._estimators.partial import PartialFit, require_known
 from betahat._fit import result
 from betahat._formula import Formula, Node, Term, expand, mentioned
 from betahat._inference.covariance import kind_of
@@ -32,7 +31,7 @@ from betahat._inference.estimate import Covariance
 from betahat._inference.learning import learn
 from betahat._inference.model import Model, solve_model
 from betahat._inference.notes import row_notes
-from betahat._inference.partial import Known, PartialEstimate
+from betahat._inference.partial import ALL_KNOWN, Known
 from betahat._inference.passes import open_new
 from betahat._inference.patterns import Patterns, tally_for, tally_patterns
 from betahat._report import text
@@ -51,12 +50,12 @@ class Moments:
     the rows that are complete; each model still uses every row that has its own columns.
     """
 
-    _design: Design  # of terms alone
+    _design: Design  # its formula has the held terms, and no response
     _patterns: Patterns
     _dot: tuple[str, ...]  # what `.` may stand for
     _left_out: dict[str, ColumnType] = field(default_factory=dict)  # text that nobody asked for
     _listwise: bool = False
-    _known: Known = Known()  # noqa: RUF009  (it is immutable)
+    _known: Known = ALL_KNOWN
 
     @property
     def names(self) -> list[str]:
@@ -94,7 +93,7 @@ class Moments:
 
     def zscores(self, data: Any, ddof: int = 1) -> Any:
         """A table of `(value - mean) / sd(ddof)` for any data that has these columns."""
-        require_known(self._known, "zscores()", "mean", "sd")
+        self._known.require("zscores()", "mean", "sd")
         terms = [t for t in self._design.formula.terms if not any(map(self._design.is_factor, t))]
         design = replace(self._design, formula=self._design.formula._replace(terms=tuple(terms)))
         source, sd = open_new(design, data), np.asarray(self.sd(ddof))
@@ -185,12 +184,12 @@ def _z_scores(design: Design, mean: DD, sd: Floats, chunk: Chunk) -> Floats:
     return z
 
 
-@lru_cache(maxsize=1024)
 def plain_term(name: str) -> Term:
     return (Node("name", name, (), name),)
 
 
 def terms_alone(terms: Sequence[Term]) -> Formula:
+    """A formula of these terms and an intercept, with no response."""
     return Formula("", (), tuple(dict.fromkeys(terms)), True, (), (), ())
 
 
@@ -216,22 +215,11 @@ def _held_design(
     inputs = [name for term in terms for node in term for name in node.columns()]
     inputs += weight_columns(weights, freq)
     require_columns(source, inputs)
-    found = {name: source.column_type(name) for name in inputs}
-    types = tuple((found | checked_zones(Design(terms_alone(terms), found), source)).items())
-    spellings = tuple(node.label for term in terms for node in term)  # equal terms may differ in it
-    return learn(_bound(tuple(terms), spellings, types, weights, freq), source)
-
-
-@lru_cache(maxsize=32)
-def _bound(
-    terms: tuple[Term, ...],
-    _spellings: tuple[str, ...],
-    types: tuple[tuple[str, ColumnType], ...],
-    weights: str | None,
-    freq: str | None,
-) -> Design:
-    design = Design(terms_alone(terms), dict(types), weights, freq)
-    # Holding x:g offers x and g too, so rows that lack the one must be summed for the other.
+    types = {name: source.column_type(name) for name in inputs}
+    types |= checked_zones(Design(terms_alone(terms), types), source)
+    design = Design(terms_alone(terms), types, weights, freq)
+    # Moments of x:g can also answer a model in x alone, or in g alone. Such a model uses rows where
+    # the other is missing, so each half of a term is held as a term of its own.
     halves = (
         tuple(node for node in term if design.is_factor(node) == factors)
         for term in terms
@@ -242,7 +230,7 @@ def _bound(
         design = replace(design, formula=terms_alone([*terms, *offered]))
     if not design.numeric:
         raise BetahatError("Moments need a numeric column, and none of these is.")
-    return design
+    return learn(design, source)
 
 
 def moments(
@@ -322,8 +310,4 @@ def fit_moments(
         )
     model = moments._solve(moments._bind(formula))
     covariance = Covariance(notes=moments._caveats(model))  # update and merge make a new one
-    whole = result(model, covariance, None)
-    if all(moments._known):
-        return whole
-    estimates = (PartialEstimate(model, covariance, j, moments._known) for j in whole._shown)
-    return PartialFit(whole, tuple(estimates))
+    return result(model, covariance, None, known=moments._known)

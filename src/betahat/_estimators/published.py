@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,6 @@ from betahat._design.tally import Tally
 from betahat._errors import BetahatError, count, listing
 from betahat._estimators.figures import labels_of, symmetric, vector
 from betahat._estimators.moments import Moments, plain_term, terms_alone
-from betahat._estimators.partial import require_known
 from betahat._inference.estimate import Covariance
 from betahat._inference.model import Model
 from betahat._inference.partial import Known, PartialEstimate
@@ -33,8 +32,9 @@ from betahat._inference.published import (
 from betahat._inference.selection import NotHeldError
 from betahat._sources.chunk import ColumnType, polars_table
 
-_STAND_IN_N = 1 << 30
-# A float64 correlation is good to 1e-16, which resolves a column to only the root of that.
+_STAND_IN_N = 1 << 30  # where n is not given; nothing that depends on it is shown
+# A float64 correlation is good to about 1e-16. What a column adds to the others is the root of
+# 1 - R^2, so below this share of its SD it cannot be told from 0, and the column is dropped.
 _RESOLUTION = 2e-8
 
 
@@ -70,7 +70,7 @@ class Published(Moments):
 
     def _require_enough(self, design: Design) -> None:
         if not design.formula.intercept:
-            require_known(self._known, "A model with no intercept", *Known._fields)
+            self._known.require("A model with no intercept")
         names = design.request.numbers
         chosen = [self.names.index(name) for name in names]
         r = np.asarray(self.corr())[np.ix_(chosen, chosen)]
@@ -91,7 +91,7 @@ class Published(Moments):
                 "own variables and in sums of multiples of them, such as I(after - before)."
             ) from None
         if not all(design.plain):
-            require_known(self._known, "Arithmetic on the variables", "sd")
+            self._known.require("Arithmetic on the variables", "sd")
         return model
 
     def _caveats(self, model: Model) -> tuple[str, ...]:
@@ -125,7 +125,7 @@ def _names(names: Any, *figures: Any) -> list[str]:
 def _whole_number(what: str, value: Any, least: int) -> int:
     if isinstance(value, bool) or not isinstance(value, Real) or value % 1 or value < least:
         raise BetahatError(f"{what} must be one whole number from {least}, not {value!r:.60}.")
-    return int(float(value)) if not isinstance(value, Integral) else int(value)
+    return int(float(value))
 
 
 def _spreads_and_correlations(
@@ -160,22 +160,21 @@ def _precision(decimals: Any, known: Known, sd: Floats, covariances: bool) -> Pr
     if not places.keys() <= set(kinds):
         raise BetahatError(f"decimals= is a number, or a dict with the keys {listing(kinds)}.")
 
-    def half_unit(kind: str, given: bool) -> Floats:
+    def half_unit(kind: str, given: bool = True) -> Floats:
+        """Half a unit in the last printed place, for each variable."""
         if not given or kind not in places:
             return np.zeros(len(sd))
-        each = (
-            places[kind]
-            if kind in kinds[:2] and np.ndim(places[kind])
-            else [places[kind]] * len(sd)
-        )
+        each = places[kind]
+        if kind not in ("mean", "sd") or not np.ndim(each):  # only those may differ by variable
+            each = [each] * len(sd)
         if len(each) != len(sd):
             raise BetahatError(f"decimals= has {len(each)} counts for {len(sd)} figures of {kind}.")
         return 0.5 * 10.0 ** -np.array([_whole_number("decimals=", d, 0) for d in each], float)
 
     if covariances:
-        r = half_unit("cov", True) / sd / sd[:, None]
+        r = half_unit("cov") / sd / sd[:, None]
     else:
-        r = half_unit("corr", True) * (1 - np.eye(len(sd)))
+        r = half_unit("corr") * (1 - np.eye(len(sd)))
     relative = half_unit("sd", known.sd and not covariances) / sd
     return Precision(half_unit("mean", known.mean), relative, r)
 

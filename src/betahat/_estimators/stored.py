@@ -8,7 +8,6 @@ from dataclasses import replace
 from typing import Any
 
 from betahat._errors import BetahatError
-from betahat._estimators.partial import PartialFit
 from betahat._files import PathLike
 from betahat._fit import Fit, MultiFit, from_state
 from betahat._inference import combine
@@ -39,8 +38,6 @@ def load(path: PathLike) -> Any:
 def _titled(position: int, item: Any) -> tuple[str, Fit | MultiFit]:
     if isinstance(item, str | os.PathLike):
         return os.fspath(item), load(item)
-    if isinstance(item, PartialFit):
-        raise BetahatError(f"To be merged, the summary of model {position} needs n, means and SDs.")
     if not isinstance(item, Fit | MultiFit):
         raise BetahatError(
             f"merge() takes fits and model files, but item {position} is of type "
@@ -79,7 +76,8 @@ def merge(fits: Iterable[Any], *, vcov: Any = None) -> Any:
     titled = [_titled(position, item) for position, item in enumerate(fits, 1)]
     if not titled:
         raise BetahatError("merge() needs at least one fit.")
-    for _, fit in titled:
+    for title, fit in titled:
+        fit._known.require(f"Merging {title}")
         fit._model.require_explicit("merge()")
     first = titled[0][1]
     if not titled[1:]:

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from betahat._core.dd import DD, Floats
 from betahat._inference.estimate import Estimate
 
-_NOISE = 2e-15  # of a standard deviation: what is left of a mean or correlation that is really 0
+# Rounding leaves about this much of a correlation, or of a mean in SDs, that is really 0.
+_NOISE = 2e-15
 
 
 def correlations(cross: DD) -> Floats:
@@ -96,13 +97,25 @@ class Derivation:
     def slopes(self) -> Floats:
         return self.estimate.coef[self.places]
 
+    @property
+    def intercept(self) -> float:
+        return float(self.estimate.coef[0]) if self.estimate.model.intercept else 0.0
+
+    @property
+    def se(self) -> Floats:
+        return self.estimate.se[self.places]
+
+    @property
+    def t(self) -> Floats:
+        return self.estimate.t[self.places]
+
     @cached_property
     def b(self) -> Floats:
         """The standardised slopes."""
         return self.slopes * self.sd[:-1] / (self.sd[-1] or nan)
 
     @cached_property
-    def alone(self) -> Floats:
+    def simple_slopes(self) -> Floats:
         """Entry (j, k) is the slope of column k on predictor j alone."""
         slopes = self.cov[:-1] / self.cov.diagonal()[:-1, None]
         slopes[:, :-1][self.r[:-1, :-1] == 0] = 0.0
@@ -111,7 +124,7 @@ class Derivation:
     @cached_property
     def borrowed(self) -> Floats:
         """Entry (j, k) is the part of predictor j's simple slope that belongs to predictor k."""
-        parts = self.alone[:, :-1] * self.slopes
+        parts = self.simple_slopes[:, :-1] * self.slopes
         np.fill_diagonal(parts, 0.0)
         return parts
 

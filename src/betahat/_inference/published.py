@@ -15,7 +15,7 @@ from betahat._inference.derivation import Derivation
 from betahat._inference.estimate import Estimate
 
 _TOLERANCE = 1e-13  # in an eigenvalue, for each variable
-_MOST_PRUNED = 40
+_MOST_PRUNED = 40  # variables; trying to drop each one costs an eigendecomposition
 _UPWARD = Context(prec=2, rounding=ROUND_UP)  # so that a printed bound is still one
 
 
@@ -26,12 +26,14 @@ def _impossible(r: Floats, slack: Floats | None = None) -> bool:
     return bool(values[0] + (0 if slack is None else worst @ slack @ worst) < -_TOLERANCE * len(r))
 
 
-def _culprits(r: Floats) -> list[int]:
+def _clashing(r: Floats) -> list[int]:
     """A few variables whose correlations are impossible among themselves."""
 
     def fails(chosen: Sequence[int]) -> bool:
         return _impossible(r[np.ix_(chosen, chosen)])
 
+    # Take variables by their weight in the combination of least variance until they clash, and
+    # then drop any that the clash does not need.
     order = np.argsort(-np.abs(np.linalg.eigh(r)[1][:, 0]).round(9), kind="stable").tolist()
     chosen = order[: bisect_left(range(len(r)), True, lo=2, key=lambda size: fails(order[:size]))]
     for j in chosen[::-1] if len(chosen) <= _MOST_PRUNED else ():
@@ -44,9 +46,9 @@ def require_possible(names: Sequence[str], r: Floats, slack: Floats | None = Non
     """Refuse correlations that no data has, even if each is off by its `slack`."""
     if not _impossible(r, slack):
         return
-    a, b, *rest = _culprits(r)
+    a, b, *rest = _clashing(r)
     cause = f"the correlation of {names[a]} and {names[b]} is {r[a, b]:.6g}, beyond -1 to 1"
-    if rest:
+    if rest:  # the partial correlation of a and b, given the rest, must lie between -1 and 1
         links = r[np.ix_(rest, [a, b])]
         shared = links.T @ np.linalg.pinv(r[np.ix_(rest, rest)], hermitian=True) @ links
         reach = np.sqrt((1 - shared.diagonal()).clip(0).prod())

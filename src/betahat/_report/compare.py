@@ -2,60 +2,29 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import isnan
-from typing import TypeAlias
 
 from betahat._design.coding import term_label
 from betahat._errors import listing
 from betahat._inference.estimate import Estimate
 from betahat._inference.model import INTERCEPT
 from betahat._inference.nesting import row_difference
-from betahat._report import text
-from betahat._report.summary import html_block, html_table, html_text, share
-from betahat._report.text import fixed, number, plain
-
-Row: TypeAlias = Sequence[str]
+from betahat._report import markup, text
+from betahat._report.text import Row, fixed, number, share
 
 _DROPPED = "dropped"
 _STAR_LEVELS = (0.05, 0.01, 0.001)
-_LATEX = str.maketrans(
-    {sign: "\\" + sign for sign in "&%$#_{}"}
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "`": r"\textasciigrave{}"}
-    # At the start of a row, `[` and `*` would be read as options of the line break before.
-    | {"[": "{[}", "]": "{]}", "*": "{*}", '"': "''"}
-)
-_FIGURE = re.compile(r"(\(?-?[0-9.]+)(?:e\+?(-?)0*([0-9]+))?(\)?)(\**)")
-
-
-def _latex(value: str) -> str:
-    return plain(value).translate(_LATEX).replace("--", "-{}-")
 
 
 def _latex_figure(cell: str) -> str:
-    if not (match := _FIGURE.fullmatch(cell)):
-        return _latex(cell)
-    value, sign, exponent, closing, stars = match.groups()
-    power = rf" \times 10^{{{sign}{exponent}}}" if exponent else ""
-    return f"${value}{power}{closing}{f'{{}}^{{{stars}}}' if stars else ''}$"
-
-
-def _markdown(value: str) -> str:
-    escaped = re.sub(r"[\\`*_\[\]|$~^@]", r"\\\g<0>", plain(value))
-    return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-
-
-def _pad(cell: str, size: int, left: bool = False) -> str:
-    gap = " " * (size - text.width(cell))
-    return cell + gap if left else gap + cell
-
-
-def _padded(rows: Sequence[Row]) -> list[list[str]]:
-    sizes = [max(map(text.width, column)) for column in zip(*rows, strict=True)]
-    return [[_pad(cell, sizes[j], j == 0) for j, cell in enumerate(row)] for row in rows]
+    """An estimate with its stars, or a standard error in brackets, in math mode."""
+    if not any(map(str.isdigit, cell)):
+        return cell
+    figure, star, more = cell.partition("*")
+    stars = f"{{}}^{{{star}{more}}}" if star else ""
+    return f"${markup.latex_number(figure)}{stars}$"
 
 
 @dataclass(frozen=True, repr=False)
@@ -67,64 +36,55 @@ class Comparison:
     statistics: Sequence[Row]
     notes: Sequence[str]
 
-    def _rows(self, escape: Callable[[str], str]) -> list[list[str]]:
-        rows = (*self.heading, *self.coefficients, *self.statistics)
-        return [list(map(escape, row)) for row in rows]
+    @property
+    def _rows(self) -> list[Row]:
+        return [*self.heading, *self.coefficients, *self.statistics]
 
-    def _sections(self, lines: list[str], rule: str) -> list[str]:
-        top, bottom = len(self.heading), len(lines) - len(self.statistics)
-        return [*lines[:top], rule, *lines[top:bottom], rule, *lines[bottom:]]
+    @property
+    def _rules(self) -> tuple[int, int]:
+        """Where the coefficients and the statistics start among `_rows`."""
+        return len(self.heading), len(self.heading) + len(self.coefficients)
 
     def to_text(self) -> str:
         """For a terminal. Fits that would pass its edge continue below."""
-        rows, start = self._rows(plain), len(self.heading)
-        figures = rows[start : start + len(self.coefficients)]
-        for j in range(1, len(rows[0])):
-            tails = [len(row[j].lstrip("(-0123456789")) for row in figures]
-            longest = max(tails, default=0)
-            for row, tail in zip(figures, tails, strict=True):  # line up the units digits
-                row[j] += " " * (longest - tail) * (row[j] != _DROPPED)
-        labels, *columns = zip(*_padded(rows), strict=True)
-        panels: list[list[str]] = []
-        for column in columns:
-            if not panels or text.width(f"{panels[-1][0]}   {column[0]}") > text.WIDTH:
-                panels.append(list(labels))
-            panels[-1] = [f"{a}   {b}" for a, b in zip(panels[-1], column, strict=True)]
-        lines = []
-        for panel in panels:
-            lines += [*self._sections(panel, "-" * text.width(panel[0])), ""]
-        lines += [line for note in self.notes for line in text.paragraph(note)]
-        return "\n".join(map(str.rstrip, lines))
+        rows, (start, stop) = self._rows, self._rules
+        if self.coefficients:
+            labels, *columns = zip(*self.coefficients, strict=True)
+            rows[start:stop] = zip(labels, *map(text.align_points, columns), strict=True)
+        notes = (line for note in self.notes for line in text.paragraph(note))
+        return "\n".join([*text.table(rows[0], rows[1:], rules=self._rules), "", *notes])
 
     def to_markdown(self) -> str:
         """A pipe table, with the notes below it."""
-        header, *rows = _padded(self._rows(_markdown))
-        dashes = ["-" * max(text.width(cell) - 1, 2) for cell in header]
-        rule = [f":{dashes[0]}", *(f"{dash}:" for dash in dashes[1:])]
-        lines = [f"| {' | '.join(row)} |" for row in (header, rule, *rows)]
-        return "\n".join([*lines, "", *map(_markdown, self.notes)])
+        header, *rows = self._rows
+        notes = map(markup.markdown_text, self.notes)
+        return "\n".join([markup.markdown_table(header, rows), "", *notes])
 
     def to_html(self) -> str:
         """A fragment for a page or a notebook."""
-        header, *rows = self._rows(str)
-        notes = "<br>".join(map(html_text, self.notes))
-        return html_block(f"{html_table(header, rows)}<p>{notes}</p>")
+        header, *rows = self._rows
+        notes = "<br>".join(map(markup.html_text, self.notes))
+        return markup.html_block(f"{markup.html_table(header, rows)}<p>{notes}</p>")
 
     def to_latex(self) -> str:
         r"""A `tabular` and its notes, for a document with `\usepackage{booktabs}`."""
-        rows, start = self._rows(_latex), len(self.heading)
-        for row, cells in zip(rows[start:], self.coefficients, strict=False):
+        rows, (start, stop) = [list(map(markup.latex_text, row)) for row in self._rows], self._rules
+        for row, cells in zip(rows[start:stop], self.coefficients, strict=True):
             row[1:] = map(_latex_figure, cells[1:])
-        lines = [" & ".join(row) + r" \\" for row in _padded(rows)]
+        lines = [" & ".join(row) + r" \\" for row in text.padded(rows)]
         return "\n".join(
             [
                 rf"\begin{{tabular}}{{l{'c' * (len(rows[0]) - 1)}}}",
                 r"\toprule",
-                *self._sections(lines, r"\midrule"),
+                *lines[:start],
+                r"\midrule",
+                *lines[start:stop],
+                r"\midrule",
+                *lines[stop:],
                 r"\bottomrule",
                 r"\end{tabular}",
                 "",
-                rf"{{\footnotesize {_latex(' '.join(self.notes))}\par}}",
+                rf"{{\footnotesize {markup.latex_text(' '.join(self.notes))}\par}}",
             ]
         )
 

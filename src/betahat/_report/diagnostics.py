@@ -12,8 +12,8 @@ from betahat._inference.estimate import Estimate
 from betahat._inference.passes import require_source
 from betahat._inference.significance import Significance
 from betahat._report import text
+from betahat._report.markup import html_block, html_list, html_text
 from betahat._report.sharing import without_folders
-from betahat._report.summary import html_block, html_text
 from betahat._report.tables import json_ready
 from betahat._report.verdict import Verdict, verdict
 from betahat._sources.chunk import Source, table_for
@@ -71,8 +71,7 @@ class Diagnostics:
         A term's standard errors are about `gvif ** (1 / (2 * df))` times what they would be if it
         were uncorrelated with the other terms.
         """
-        columns = collinearity.vif(self._estimate.model)
-        return table_for(self._source, columns)
+        return table_for(self._source, collinearity.vif(self._estimate.model))
 
     def condition_number(self, standardised: bool = True) -> float:
         """The condition number of the standardised predictors, or of the design matrix as it is."""
@@ -124,14 +123,14 @@ class Diagnostics:
 
     def __repr__(self) -> str:
         title, findings, closing = self._parts()
-        points = [line for finding in findings for line in text.paragraph(finding, "- ")]
-        return "\n".join([*text.paragraph(title), *points, *text.paragraph(closing)])
+        return "\n".join(
+            [*text.paragraph(title), *text.bullets(findings), *text.paragraph(closing)]
+        )
 
     def _repr_html_(self) -> str:
         title, findings, closing = self._parts()
         findings = [without_folders(finding, self._estimate.model.tally) for finding in findings]
-        points = "".join(f"<li>{html_text(finding)}</li>" for finding in findings)
         return html_block(
-            f"<p><strong>{html_text(title)}</strong></p>{f'<ul>{points}</ul>' * bool(points)}"
+            f"<p><strong>{html_text(title)}</strong></p>{html_list(findings)}"
             f"<p>{html_text(closing)}</p>"
         )

@@ -1,4 +1,4 @@
-"""The pictures of a report: which are shown for a fit, how to read each, and its image."""
+"""The pictures of a report: which are shown for a fit, and their images."""
 
 from __future__ import annotations
 
@@ -20,29 +20,11 @@ from betahat._report.plots import KINDS, WITH_ABSORBED, canvas, default_kind
 from betahat._report.plots.series import Panel, Scatter, gather
 from betahat._sources.chunk import Source
 
-_WIDTH, _HEIGHT = 4.2, 3.3  # inches: the lettering is legible when this fills a phone
+_LARGE = 4.2, 3.3  # inches: the lettering is legible when this fills a phone
 _SMALL = 3.2, 2.6  # of each picture in a strip of three
 _MOST_VECTORS = 200  # more marks than this are smaller as a bitmap
 _BITMAP = re.compile(r'(?<=<image xlink:href="data:image/png;base64,)[^"]+')
 _SVG = {"svg.fonttype": "none", "svg.hashsalt": "betahat"}  # real text, and repeatable files
-
-_READING = {
-    "line": "The fitted mean. Its shaded interval shows how well that mean is known, not where "
-    "single rows fall.",
-    "observed": "The closer the rows lie to the line, the more the model explains.",
-    "regression-to-mean": "The regression line is flatter than the SD line, so extreme rows go "
-    "with less extreme averages. The spread itself does not shrink.",
-    "coefficients": "An interval that crosses zero leaves the sign of that coefficient open.",
-    "residuals": "The trend should lie along zero. A bend suggests a missing term.",
-    "qq": "Normal errors follow the line. Ends that leave it mean heavy or light tails.",
-    "scale-location": "A trend that rises or falls means that the errors' spread is not constant.",
-    "leverage": "Rows beyond a contour move the fit most. A Cook's distance near 1 is large.",
-    "steps": "Least squares picks the slope that leaves the points with no tilt, and the "
-    "intercept that leaves them with a mean of zero.",
-    "added-variable": "Each predictor against the response, after the other predictors are taken "
-    "out of both. The line's slope is the coefficient.",
-    "predictors": "Residuals should show no pattern along any predictor.",
-}
 
 
 class Image(NamedTuple):
@@ -50,15 +32,6 @@ class Image(NamedTuple):
     description: str
     width: int
     height: int
-
-
-class Exhibit(NamedTuple):
-    """Pictures of one kind, with a sentence on how to read them."""
-
-    kind: str
-    reading: str
-    small: bool  # whether they go three abreast
-    images: list[Image]
 
 
 def _kinds(estimate: Estimate, source: Source | None) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -76,13 +49,12 @@ def _kinds(estimate: Estimate, source: Source | None) -> Iterator[tuple[str, dic
             yield from (("added-variable", {}), ("predictors", {}))
 
 
-def _exhibit(kind: str, panels: list[Panel], scatters: Iterator[Scatter | None]) -> Exhibit:
-    small = len(panels) not in (1, 2, 4)
-    width, height = _SMALL if small else (_WIDTH, _HEIGHT)
+def _images(panels: list[Panel], scatters: Iterator[Scatter | None]) -> list[Image]:
+    width, height = _LARGE if len(panels) in (1, 2, 4) else _SMALL  # as page.html lays them out
     axes = [canvas.new_axes(1, (width, max(p.height or 0, height)))[0] for p in panels]
     for ax, panel in zip(axes, panels, strict=True):  # first, as a panel may rescale earlier ones
         panel.draw(ax, next(scatters))
-    return Exhibit(kind, _READING[kind], small, list(map(_image, axes)))
+    return list(map(_image, axes))
 
 
 def _with_palette(bitmap: re.Match[str]) -> str:
@@ -106,7 +78,7 @@ def _image(ax: Any) -> Image:
     return Image(address, description, *(round(96 * side) for side in figure.get_size_inches()))
 
 
-def exhibits(estimate: Estimate, source: Source | None) -> dict[str, Exhibit]:
+def pictures(estimate: Estimate, source: Source | None) -> dict[str, list[Image]]:
     """The pictures of one response by kind, from one pass over the rows if there are any."""
     plans = {}
     for kind, options in _kinds(estimate, source):
@@ -117,4 +89,4 @@ def exhibits(estimate: Estimate, source: Source | None) -> dict[str, Exhibit]:
     scatters = iter(gather(estimate, source, [p for plan in plans.values() for p in plan]))
     with style.context(["default", _SVG]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser supplies the fonts
-        return {kind: _exhibit(kind, plan, scatters) for kind, plan in plans.items()}
+        return {kind: _images(plan, scatters) for kind, plan in plans.items()}

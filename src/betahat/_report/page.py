@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from importlib.resources import files
 from math import isnan
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from betahat._errors import BetahatError, count, listing
 from betahat._files import atomic_path, real_path
@@ -18,7 +17,7 @@ from betahat._inference.estimate import Estimate
 from betahat._report import summary
 from betahat._report.diagnostics import Diagnostics
 from betahat._report.explain import explain
-from betahat._report.gallery import exhibits
+from betahat._report.gallery import pictures
 from betahat._report.text import plain
 from betahat._sources.chunk import Source
 
@@ -31,7 +30,7 @@ def _response(estimate: Estimate, source: Source | None) -> dict[str, Any]:
     return {
         "name": plain(estimate.model.responses[estimate.response]),
         "verdict": Diagnostics(estimate, source)._repr_html_() if checkable else "",
-        "exhibits": exhibits(estimate, source),
+        "pictures": pictures(estimate, source),
     }
 
 
@@ -63,10 +62,13 @@ def write_report(
         raise BetahatError(f"{path} holds the data of this fit. Write to another file.")
     require_page_name(path)
     rows = source if source is not None and source.rereadable else None
-    environment = Environment(
-        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    template = environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8"))
+    template = Environment(
+        loader=PackageLoader("betahat", "_report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    ).get_template("page.html")
     with atomic_path(path) as temporary:
         page = template.render(
             formula=plain(estimates[0].model.design.formula.text),
@@ -75,8 +77,6 @@ def write_report(
             has_rows=rows is not None,
             responses=[_response(estimate, rows) for estimate in estimates[:_MOST_RESPONSES]],
             total=len(estimates),
-            derivation=""
-            if estimates[0].model.absorbed
-            else explain(tuple(estimates), rows).html(),
+            derivation="" if estimates[0].model.absorbed else explain(estimates, rows).html(),
         )
         Path(temporary).write_text(page, "utf-8")

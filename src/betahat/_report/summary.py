@@ -2,34 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from html import escape
+from collections.abc import Iterable, Iterator, Sequence
 from math import isnan
 
+from betahat._core.dd import Floats
 from betahat._inference.estimate import Estimate
 from betahat._inference.notes import notes
+from betahat._inference.partial import known_of
 from betahat._report import text
+from betahat._report.markup import html_block, html_list, html_table, html_text
 from betahat._report.sharing import shared_notes
-from betahat._report.text import fixed, number, p_value, plain
+from betahat._report.text import Row, fixed, number, p_value, share
 
-_HEADER = ("", "Estimate", "Std. error", "t", "p", "95% low", "95% high")
+__all__ = ["as_html", "as_text", "equation", "html_block", "html_table", "html_text"]
+
 _MOST_TERMS = 12  # in the equation
 
 
 def equation(estimate: Estimate) -> list[str]:
     """The fitted equation, in parts that should not be split across lines."""
     model, terms = estimate.model, []
-    for j, (name, value, se) in enumerate(
-        zip(model.names, estimate.coef, estimate.se, strict=True)
-    ):
+    for j, (name, value) in enumerate(zip(model.names, estimate.coef, strict=True)):
         if not isnan(value):
             variable = "" if j < model.intercept else f" {name}"
-            terms.append(f"{'-' if value < 0 else '+'} {number(abs(value), 4, se)}{variable}")
+            terms.append(
+                f"{'-' if value < 0 else '+'} {number(abs(value), 4, estimate.se[j])}{variable}"
+            )
     if len(terms) > _MOST_TERMS:
         terms[_MOST_TERMS - 2 :] = [f"+ ... ({len(terms) - _MOST_TERMS + 2:,} more terms)"]
     terms += [f"+ {offset.label}" for offset in model.design.formula.offsets]
     if model.absorbed:
         terms += [f"+ effect[{effect.name}]" for effect in model.absorbed.effects]
+    known = known_of(estimate)
+    if not known.mean:
+        terms.append("+ an unknown intercept" if known.sd else "(every variable as a z-score)")
     first, *rest = terms or ["+ 0"]
     return [
         f"{model.responses[estimate.response]} =",
@@ -38,32 +44,35 @@ def equation(estimate: Estimate) -> list[str]:
     ]
 
 
-def _coefficient_rows(estimate: Estimate) -> Iterator[list[str]]:
-    columns = estimate.coef, estimate.se, estimate.t, estimate.p, *estimate.confint(0.95).T
-    for name, coef, se, t, p, low, high in zip(estimate.model.names, *columns, strict=True):
-        if isnan(coef):
-            yield [name, "dropped", *[""] * 5]
-        else:
-            yield [
-                name,
-                number(coef, 4, se),
-                number(se),
-                fixed(t, 2) if abs(t) < 1e5 else number(t, 2),
-                p_value(p),
-                number(low, 4, se),
-                number(high, 4, se),
-            ]
+def _coefficients(estimate: Estimate) -> tuple[Row, list[Row]]:
+    """The header and the rows. From incomplete published figures, only what they determine."""
+    known, se = known_of(estimate), estimate.se
 
+    def resolved(values: Floats) -> Iterator[str]:
+        return (number(value, 4, error) for value, error in zip(values, se, strict=True))
 
-def share(value: float) -> str:
-    """Enough decimals to tell a nearly perfect fit from a perfect one."""
-    decimals = next((d for d in range(4, 13) if round(value, d) < 1), 4)
-    return fixed(value, decimals)
+    columns: dict[str, Iterable[str]] = {
+        "Estimate" if known.sd else "Standardised": resolved(estimate.coef)
+    }
+    if known.n:
+        columns["Std. error"] = map(number, se)
+        columns["t"] = (fixed(t, 2) if abs(t) < 1e5 else number(t, 2) for t in estimate.t)
+        columns["p"] = map(p_value, estimate.p)
+    if all(known):
+        columns["95% low"], columns["95% high"] = map(resolved, estimate.confint(0.95).T)
+    elif known.sd:
+        columns["Standardised"] = ("" if isnan(b) else number(b) for b in estimate.std_coef)
+    dropped = ["dropped"] + [""] * (len(columns) - 1)
+    figures = zip(estimate.model.names, estimate.model.kept, *columns.values(), strict=True)
+    rows: list[Row] = [[name, *(cells if kept else dropped)] for name, kept, *cells in figures]
+    return ["", *columns], rows if known.mean else rows[1:]
 
 
 def _statistics(estimate: Estimate) -> list[tuple[str, str]]:
     model, stats = estimate.model, estimate.stats
-    slopes = model.rank - model.intercept
+    known, slopes = known_of(estimate), model.rank - model.intercept
+    if not known.n:
+        return [("Observations", "unknown"), ("R-squared", share(stats.r2))]
     pairs = [
         ("Observations", f"{stats.nobs:,}"),
         ("Residual df", f"{stats.df_resid:,}"),
@@ -71,9 +80,9 @@ def _statistics(estimate: Estimate) -> list[tuple[str, str]]:
         ("Adjusted R-squared", share(stats.adj_r2)),
         ("RMSE (divisor n)", number(stats.rmse)),
         ("Sigma (divisor df)", number(stats.sigma)),
-        ("AIC", fixed(stats.aic, 1)),
-        ("BIC", fixed(stats.bic, 1)),
     ]
+    if known.sd:
+        pairs += [("AIC", fixed(stats.aic, 1)), ("BIC", fixed(stats.bic, 1))]
     if model.absorbed:
         pairs.insert(4, ("Within R-squared", share(stats.r2_within)))
         pairs.insert(5, ("Absorbed df", f"{model.absorbed.df:,}"))
@@ -98,7 +107,8 @@ def _settings(estimate: Estimate) -> Iterator[tuple[str, str]]:
     kinds = {"analytic": design.weights, "frequency": design.freq}
     if weights := [f"{name} ({kind})" for kind, name in kinds.items() if name]:
         yield "Weights", ", ".join(weights)
-    yield "Standard errors", estimate.covariance.label
+    if known_of(estimate).n:
+        yield "Standard errors", estimate.covariance.label
 
 
 def _two_columns(pairs: Sequence[tuple[str, str]]) -> list[str]:
@@ -114,52 +124,25 @@ def as_text(*estimates: Estimate) -> str:
     lines: list[str] = []
     for estimate in estimates:
         lines += [*text.flow(equation(estimate)), ""]
-        if rows := list(_coefficient_rows(estimate)):
-            lines += [*text.table(_HEADER, rows, align=(1, 2, 5, 6)), ""]
+        header, rows = _coefficients(estimate)
+        if rows:
+            lines += [*text.table(header, rows, align=(1, 2, 5, 6)), ""]
         lines += [*_two_columns(_statistics(estimate)), ""]
     for title, value in _settings(estimates[0]):
         lines += text.paragraph(value, f"{title}: ", "    ")
-    return "\n".join(lines + text.notes_section(notes(*estimates)))
-
-
-def html_text(value: str) -> str:
-    """Users' text for a page. Notebooks typeset whatever lies between dollar signs."""
-    return escape(plain(value)).replace("$", "<span>$</span>")
-
-
-def html_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    """A table with names on the left and figures on the right; an empty header is left out."""
-
-    def row(cells: Sequence[str], tag: str) -> str:
-        name, *figures = map(html_text, cells)
-        rest = "".join(
-            f'<{tag} style="text-align:right;white-space:nowrap">{f}</{tag}>' for f in figures
-        )
-        return f'<tr><th style="text-align:left">{name}</th>{rest}</tr>'
-
-    head = f"<thead>{row(header, 'th')}</thead>" if header else ""
-    body = "".join(row(cells, "td") for cells in rows)
-    return (
-        '<div style="overflow-x:auto"><table style="font-variant-numeric:tabular-nums">'
-        f"{head}<tbody>{body}</tbody></table></div>"
-    )
-
-
-def html_block(content: str) -> str:
-    return f'<div class="betahat tex2jax_ignore mathjax_ignore">{content}</div>'
+    return "\n".join(["\n".join(lines).rstrip(), *text.notes_section(notes(*estimates))])
 
 
 def as_html(*estimates: Estimate) -> str:
     parts = []
     for estimate in estimates:
         parts.append(f"<p><strong>{html_text(' '.join(equation(estimate)))}</strong></p>")
-        if rows := list(_coefficient_rows(estimate)):
-            parts.append(html_table(_HEADER, rows))
+        header, rows = _coefficients(estimate)
+        if rows:
+            parts.append(html_table(header, rows))
         pairs = _statistics(estimate)
         halves = "".join(html_table((), pairs[start::2]) for start in (0, 1))
         parts.append(f'<div style="display:flex;flex-wrap:wrap;gap:0 2em">{halves}</div>')
     settings = (f"{title}: {html_text(value)}" for title, value in _settings(estimates[0]))
     parts.append(f"<p>{'<br>'.join(settings)}</p>")
-    if remarks := shared_notes(*estimates):
-        parts.append(f"<ul>{''.join(f'<li>{html_text(note)}</li>' for note in remarks)}</ul>")
-    return html_block("".join(parts))
+    return html_block("".join(parts) + html_list(shared_notes(*estimates)))

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
-from math import isfinite
 from typing import Any
 
 import numpy as np
 
-from betahat._inference.estimate import Estimate, Stats
+from betahat._inference.estimate import Estimate
 from betahat._inference.notes import notes
 
 
@@ -27,28 +27,20 @@ def coefficients(estimates: Sequence[Estimate], level: float) -> dict[str, Any]:
 
 
 def json_ready(value: Any) -> Any:
-    """Plain lists and numbers, with None for what JSON cannot hold."""
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, dict):
-        return {key: json_ready(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [json_ready(item) for item in value]
-    return None if isinstance(value, float) and not isfinite(value) else value
+    """Plain lists and numbers, with None for NaN and the infinities, which JSON cannot hold."""
+    written = json.dumps(value, default=lambda array: array.tolist())
+    return json.loads(written, parse_constant=lambda _: None)
 
 
 def plain_values(estimates: Sequence[Estimate]) -> dict[str, Any]:
     """With several responses, each figure becomes a list with one entry for each."""
-    first = estimates[0]
-    parts = [_figures(estimate, 0.95) for estimate in estimates]
+    first, parts = estimates[0], [_figures(estimate, 0.95) for estimate in estimates]
     responses = [first.model.responses[estimate.response] for estimate in estimates]
     if len(estimates) == 1:
         figures = {"response": responses[0], **parts[0], "stats": first.stats._asdict()}
     else:
         figures = {name: np.column_stack([part[name] for part in parts]) for name in parts[0]}
-        stats = dict(
-            zip(Stats._fields, zip(*(e.stats for e in estimates), strict=True), strict=True)
-        )
+        stats = {name: [getattr(e.stats, name) for e in estimates] for name in first.stats._fields}
         figures = {"responses": responses, **figures, "stats": stats}
     return json_ready(
         {

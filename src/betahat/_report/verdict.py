@@ -23,13 +23,18 @@ from betahat._sources.chunk import Source
 # The smallest departures that are worth a reader's time.
 _CURVE_SHARE = 0.01  # of the residual variance
 _VARIANCE_SWING = 0.25  # the standard deviation of the rows' variances, over their mean
-_CORRELATION = 0.1
-_OUTLIER_SHARE, _GROSS_OUTLIER = 0.02, 10
+_CORRELATION = 0.1  # of each residual with the one before
+_OUTLIER_SHARE = 0.02  # of the sum of squared residuals, from all the outliers together
+_GROSS_OUTLIER = 10  # a studentised residual that is reported whatever its share
 _SKEW, _EXCESS_KURTOSIS = 1, 2
-_INFLATION = 10
-_FEWEST_DF, _FEW_DF = 4, 20
+_INFLATION = 10  # of a coefficient's variance
+
+_FEWEST_DF = 4  # below which the residuals are not checked
+_FEW_DF = 20  # below which the verdict says that the checks are weak
 _HC3_LEVERAGE = 1 - 1e-8  # HC3 divides by 1 - leverage, and is refused a little above this
 _is_named_as_logarithm = re.compile(r"(?<![a-z])(log|ln)", re.IGNORECASE).search
+
+_Words = tuple[str, str]  # a problem, and the advice for it
 
 
 class Finding(NamedTuple):
@@ -59,13 +64,13 @@ class Verdict(NamedTuple):
         )
 
 
-def _can_log(estimate: Estimate, seen: Survey, column: int) -> bool:
+def _can_log(estimate: Estimate, sums: Survey, column: int) -> bool:
     """Whether a numeric column has a logarithm that could change the fit's shape.
 
     It must be an input as it stands, positive, and of more than two values.
     """
     design, numeric = estimate.model.design, estimate.model.tally.summary.numeric
-    name, (low, high) = design.plain[column], seen.ranges[column]
+    name, (low, high) = design.plain[column], sums.ranges[column]
     if name is None or _is_named_as_logarithm(name) or design.types[name].kind == "time":
         return False
     mean, variance = numeric.mean.hi[column], numeric.cross.hi[column, column] / numeric.weight.hi
@@ -73,8 +78,8 @@ def _can_log(estimate: Estimate, seen: Survey, column: int) -> bool:
     return bool(low > 0 and variance < (1 - 1e-6) * (high - mean) * (mean - low))
 
 
-def _can_log_response(estimate: Estimate, seen: Survey) -> bool:
-    return _can_log(estimate, seen, len(estimate.model.design.products) + estimate.response)
+def _can_log_response(estimate: Estimate, sums: Survey) -> bool:
+    return _can_log(estimate, sums, len(estimate.model.design.products) + estimate.response)
 
 
 def _one_of(remedies: dict[str, bool]) -> str:
@@ -83,8 +88,12 @@ def _one_of(remedies: dict[str, bool]) -> str:
     return f"{', '.join(others)} or {last}" if others else last
 
 
-def _curvature(estimate: Estimate, seen: Survey) -> tuple[str, str] | None:
-    model, found = estimate.model, seen.curve(estimate.model)
+def _curvature(estimate: Estimate, sums: Survey) -> _Words | None:
+    """Do squares of the predictors, or powers of the fit, explain the residuals?
+
+    The strongest curve alone and all of them together are tested, so the smaller p is doubled.
+    """
+    model, found = estimate.model, sums.curve(estimate.model)
     if not found.df:
         return None
     best, whole = int(found.singly.argmax()), found.explained + found.left
@@ -98,8 +107,8 @@ def _curvature(estimate: Estimate, seen: Survey) -> tuple[str, str] | None:
     remedies = {"a power of a predictor": bool(model.design.products)}
     if best < len(straight := straight_columns(model)):
         where, column = straight[best].name, straight[best].column
-        remedies = {"its square": True, "its logarithm": _can_log(estimate, seen, column)}
-    remedies["a logarithm of the response"] = _can_log_response(estimate, seen)
+        remedies = {"its square": True, "its logarithm": _can_log(estimate, sums, column)}
+    remedies["a logarithm of the response"] = _can_log_response(estimate, sums)
     remedies["an interaction" if model.design.variables[1:] else "another predictor"] = True
     return (
         f"curves explain {share:.0%} of the residual variance ({p_phrase(p)}), above all one in "
@@ -108,8 +117,9 @@ def _curvature(estimate: Estimate, seen: Survey) -> tuple[str, str] | None:
     )
 
 
-def _spread(estimate: Estimate, seen: Survey) -> tuple[str, str] | None:
-    model, found = estimate.model, seen.spread(estimate.model)
+def _spread(estimate: Estimate, sums: Survey) -> _Words | None:
+    """Do the predictors and their squares explain the squared residuals (Breusch-Pagan)?"""
+    model, found = estimate.model, sums.spread(estimate.model)
     p = assumptions.spread_test("", estimate, found).p
     if not p < LEVEL:
         return None
@@ -117,11 +127,11 @@ def _spread(estimate: Estimate, seen: Survey) -> tuple[str, str] | None:
     swing = sqrt(max(found.explained - by_chance, 0) * model.tally.nobs) / model.df_resid
     if swing < _VARIANCE_SWING:
         return None
-    kind = "HC3" if seen.most_leverage < _HC3_LEVERAGE else "HC1"
+    kind = "HC3" if sums.most_leverage < _HC3_LEVERAGE else "HC1"
     # A logarithm evens out only a spread that grows with the response.
     remedies = {
         "other weights" if model.design.weights else "weights": True,
-        "a logarithm of the response": seen.spread_trend > 0 and _can_log_response(estimate, seen),
+        "a logarithm of the response": sums.spread_trend > 0 and _can_log_response(estimate, sums),
     }
     advice = f"Use vcov='{kind}' (--vcov {kind}), or try {_one_of(remedies)}."
     if estimate.covariance.meat is not None:
@@ -133,8 +143,9 @@ def _spread(estimate: Estimate, seen: Survey) -> tuple[str, str] | None:
     )
 
 
-def _correlation(estimate: Estimate, seen: Survey) -> tuple[str, str] | None:
-    model, [[squares, products]] = estimate.model, seen.neighbours.products
+def _correlation(estimate: Estimate, sums: Survey) -> _Words | None:
+    """Is each residual correlated with the one before (Box-Pierce, with one lag)?"""
+    model, [[squares, products]] = estimate.model, sums.neighbours.products
     r = products / squares
     # Fitting alone can push the correlation this far below zero, as with a factor of pairs.
     size = r if r > 0 else -r - model.rank / model.df_resid
@@ -145,7 +156,7 @@ def _correlation(estimate: Estimate, seen: Survey) -> tuple[str, str] | None:
         "If the rows are in time order use vcov=hac() (--vcov HAC); if they come in groups, "
         "vcov=cluster(...) (--cluster)."
     )
-    if fault := seen.neighbours.times.fault:
+    if fault := sums.neighbours.times.fault:
         advice = (
             f"The rows are not one series in time, as {fault}. If they come in groups, use "
             "vcov=cluster(...) (--cluster)."
@@ -154,17 +165,18 @@ def _correlation(estimate: Estimate, seen: Survey) -> tuple[str, str] | None:
         advice = "Your standard errors allow for this as far as their clusters or lags reach."
     return (
         f"each residual has a correlation of {r:.2f} with the one before "
-        f"(Durbin-Watson {seen.neighbours.jumps / squares:.2f}).",
+        f"(Durbin-Watson {sums.neighbours.jumps / squares:.2f}).",
         advice,
     )
 
 
-def _shape(estimate: Estimate, seen: Survey) -> tuple[str, str] | None:
-    shape = assumptions.Shape.of(seen.powers + seen.outlying_powers)
+def _shape(estimate: Estimate, sums: Survey) -> _Words | None:
+    """Are the residuals skewed, or their tails heavy (Jarque-Bera)?"""
+    shape = assumptions.Shape.of(sums.powers + sums.outlying_powers)
     skewed = abs(shape.skew) > _SKEW
     if not (shape.test().p < LEVEL and (skewed or shape.excess_kurtosis > _EXCESS_KURTOSIS)):
         return None
-    could_log = shape.skew > _SKEW and _can_log_response(estimate, seen)
+    could_log = shape.skew > _SKEW and _can_log_response(estimate, sums)
     kind = f"are skewed to the {'right' if shape.skew > 0 else 'left'}"
     return (
         f"the residuals {kind if skewed else 'have heavy tails'} (skewness {shape.skew:.1f}, "
@@ -174,7 +186,9 @@ def _shape(estimate: Estimate, seen: Survey) -> tuple[str, str] | None:
     )
 
 
-def _naming(check: str, suspects: Suspects, what: str, figure: str, advice: str) -> Finding | None:
+def _finding_of_rows(
+    check: str, suspects: Suspects, what: str, figure: str, advice: str
+) -> Finding | None:
     """Rows are named by position, as in the plots and `influence()`, and then by file and line."""
     if not suspects.rows:
         return None
@@ -188,39 +202,39 @@ def _naming(check: str, suspects: Suspects, what: str, figure: str, advice: str)
     return Finding(check, problem, advice, tuple(s.row for s in worst))
 
 
-def _row_findings(estimate: Estimate, seen: Survey) -> dict[str, Finding | None]:
-    outliers = seen.outliers
+def _row_findings(estimate: Estimate, sums: Survey) -> dict[str, Finding | None]:
+    outliers = sums.outliers
     gross = any(abs(suspect.size) > _GROSS_OUTLIER for suspect in outliers.worst)
-    if not gross and seen.outlying_powers[2] < _OUTLIER_SHARE * estimate.model.df_resid:
+    if not gross and sums.outlying_powers[2] < _OUTLIER_SHARE * estimate.model.df_resid:
         outliers = Suspects(0, ())
     has_factors = bool(estimate.model.coding.factors)
     simplify = _one_of({"merge rare levels": has_factors, "simplify the model": True})
     checks = {
         "outliers": (outliers, "the fit is far from", "t =", "Check for errors in the data."),
         "influence": (
-            seen.influential,
+            sums.influential,
             "the coefficients lean heavily on",
             "Cook's D",
             "Refit without such rows to see whether your conclusions hold.",
         ),
         "leverage": (
-            seen.alone,
+            sums.alone,
             "whatever the response, the fit passes exactly through",
             "",
             f"Some coefficient rests on one row; {simplify}.",
         ),
     }
-    return {check: _naming(check, *parts) for check, parts in checks.items()}
+    return {check: _finding_of_rows(check, *parts) for check, parts in checks.items()}
 
 
 def _residual_checks(
-    estimate: Estimate, source: Source, seen: Survey
+    estimate: Estimate, source: Source, sums: Survey
 ) -> tuple[dict[str, Finding | None], list[str]]:
     """Each check's finding, or None if it passed; and remarks on those that did neither."""
-    results, remarks, of_rows = {}, [], _row_findings(estimate, seen)
+    results, remarks, of_rows = {}, [], _row_findings(estimate, sums)
     checks = {"curvature": _curvature, "uneven spread": _spread, "non-normality": _shape}
-    others_are_normal = not assumptions.Shape.of(seen.powers).test().p < LEVEL
-    if of_rows["outliers"] and others_are_normal and _shape(estimate, seen):
+    others_are_normal = not assumptions.Shape.of(sums.powers).test().p < LEVEL
+    if of_rows["outliers"] and others_are_normal and _shape(estimate, sums):
         del checks["non-normality"]
         remarks.append("The residuals are far from normal, but only because of the outliers.")
     unchecked = "Serial correlation was not checked, as"
@@ -231,13 +245,13 @@ def _residual_checks(
         )
     elif estimate.model.design.freq:
         remarks.append(f"{unchecked} frequencies do not record the order of the rows.")
-    elif (fault := seen.neighbours.times.fault) and not _correlation(estimate, seen):
+    elif (fault := sums.neighbours.times.fault) and not _correlation(estimate, sums):
         # Neighbours that are alike reveal groups in any order, but unlike ones prove nothing.
         remarks.append(f"{unchecked} {fault}.")
     else:
         checks["serial correlation"] = _correlation
     for check, judge in checks.items():
-        words = judge(estimate, seen)
+        words = judge(estimate, sums)
         results[check] = Finding(check, *words) if words else None
     return results | of_rows, remarks
 
@@ -270,7 +284,7 @@ def _collinearity(inflated: list[tuple[float, str]]) -> Finding | None:
     )
 
 
-def _why_not(estimate: Estimate, source: Source | None) -> str | None:
+def _why_unchecked(estimate: Estimate, source: Source | None) -> str | None:
     if estimate.is_exact:
         return assumptions.EXACT
     if estimate.model.df_resid < _FEWEST_DF:
@@ -286,12 +300,12 @@ def verdict(estimate: Estimate, source: Source | None) -> Verdict:
     """Run every check that the fit allows: without rows, only that of collinearity."""
     results: dict[str, Finding | None] = {}
     model, remarks, press = estimate.model, [], nan
-    if reason := _why_not(estimate, source):
+    if reason := _why_unchecked(estimate, source):
         remarks.append(reason)
     elif source is not None:
-        seen = survey(estimate, source)
-        results, remarks = _residual_checks(estimate, source, seen)
-        if isfinite(press := seen.left_out_squares * estimate.variance):
+        sums = survey(estimate, source)
+        results, remarks = _residual_checks(estimate, source, sums)
+        if isfinite(press := sums.left_out_squares * estimate.variance):
             remarks.append(
                 f"Predicting each row from the others gives an RMSE of "
                 f"{number(sqrt(press / model.tally.nobs))}, against {number(estimate.stats.rmse)} "

@@ -63,7 +63,7 @@ def _variable(label: str, names: Sequence[str]) -> int | None:
     return int(match[1]) - 1 if match and 0 < int(match[1]) <= len(names) else None
 
 
-class _Table:
+class _PaperTable:
     """Statistics may be in columns beside the matrix or in rows below it."""
 
     def __init__(self, cells: list[list[str]], decimal: str) -> None:
@@ -108,7 +108,7 @@ class _Table:
 
 def read_summary(file: File, n: Any, ddof: int, decimals: int | None) -> Any:
     """The table in a file as `Moments`. Unless told, its decimals are those that it shows."""
-    table = _Table(*read_cells(file))
+    table = _PaperTable(*read_cells(file))
     matrix, matrix_decimals = table.matrix()
     found = {name: figures for name in ("mean", "sd") if (figures := table.statistic(name))}
     given: dict[str, Any] = {name: [f.value for f in figures] for name, figures in found.items()}

@@ -1,4 +1,9 @@
-"""The worked derivation of a fit."""
+"""The worked derivation of a fit.
+
+`describing.py`, `slopes.py` and `quality.py` write the steps, and `_steps` here orders them. A step
+is a list of sentences, tables and equations. `symbols.py` says how an equation is written, and
+`document.py` prints the steps as text, Markdown or HTML.
+"""
 
 from __future__ import annotations
 
@@ -9,8 +14,9 @@ from betahat._inference.estimate import Estimate
 from betahat._inference.measured import Measured, measure
 from betahat._inference.passes import require_source
 from betahat._report.explain import describing, quality, slopes
-from betahat._report.explain.cast import Cast, Y
 from betahat._report.explain.document import Explanation, Step
+from betahat._report.explain.symbols import Y
+from betahat._report.explain.workings import Workings
 from betahat._sources.chunk import Source
 
 __all__ = ["Explanation", "explain"]
@@ -24,33 +30,33 @@ def _measured(estimate: Estimate, source: Source | None) -> Measured | str:
         return str(error)
 
 
-def _steps(cast: Cast) -> Iterator[Step]:
-    yield describing.spreads(cast)
-    if not cast.varies:
+def _steps(work: Workings) -> Iterator[Step]:
+    yield describing.spreads(work)
+    if not work.varies:
         reason = (
-            f"{cast.names[Y]} does not vary, so it has no z-scores or correlations. Every slope "
+            f"{work.names[Y]} does not vary, so it has no z-scores or correlations. Every slope "
             "is 0, and every fitted value equals it."
         )
-        yield cast.step("slopes", "Slopes", [reason], slope=cast.by_name(cast.slopes))
-        yield slopes.intercept(cast)
+        yield work.step("slopes", "Slopes", [reason], slope=work.by_name(work.slopes))
+        yield slopes.intercept(work)
         return
-    if cast.p:
-        yield describing.z_scores(cast)
-        yield describing.correlations(cast)
-        if cast.p > 1:
-            yield slopes.standardised_slopes(cast)
-        yield slopes.slopes(cast)
-    yield slopes.intercept(cast)
-    if cast.p > 1:
-        yield slopes.simple_and_adjusted(cast)
-    elif cast.p and cast.centred:
-        yield slopes.regression_to_the_mean(cast)
-    if cast.p:
-        yield quality.multiple_correlation(cast)
-    if cast.known.n:
-        yield quality.sums_of_squares(cast)
-        yield quality.standard_errors(cast)
-    yield quality.row_check(cast)
+    if work.p:
+        yield describing.z_scores(work)
+        yield describing.correlations(work)
+        if work.p > 1:
+            yield slopes.standardised_slopes(work)
+        yield slopes.slopes(work)
+    yield slopes.intercept(work)
+    if work.p > 1:
+        yield slopes.simple_and_adjusted(work)
+    elif work.p and work.centred:
+        yield slopes.regression_to_the_mean(work)
+    if work.p:
+        yield quality.multiple_correlation(work)
+    if work.known.n:
+        yield quality.sums_of_squares(work)
+        yield quality.standard_errors(work)
+    yield quality.row_check(work)
 
 
 def explain(estimates: Sequence[Estimate], source: Source | None, most: int = 12) -> Explanation:
@@ -58,7 +64,7 @@ def explain(estimates: Sequence[Estimate], source: Source | None, most: int = 12
     if not isinstance(most, int) or most < 1:
         raise BetahatError(f"most= must be a whole number from 1, not {most!r}.")
     measured = _measured(estimates[0], source)
-    casts = [Cast(estimate, measured, most) for estimate in estimates]
-    own = (step for cast in casts for step in _steps(cast))
-    steps = (describing.the_model(casts), *own, quality.matrix_form(casts))
+    works = [Workings(estimate, measured, most) for estimate in estimates]
+    own = (step for work in works for step in _steps(work))
+    steps = (describing.the_model(works), *own, quality.matrix_form(works))
     return Explanation(estimates[0].model.design.formula.text, steps)

@@ -6,49 +6,34 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from betahat._core.dd import Floats
 from betahat._errors import count, listing
-from betahat._report.explain.cast import Cast, Y
-from betahat._report.explain.document import Block, Step, Table
-from betahat._report.explain.formula import (
-    Expr,
-    added,
-    call,
-    equation,
-    figure,
-    figure_text,
-    root,
-    standing_for,
-    symbol,
-    total,
-)
+from betahat._report.explain.document import Block, PrintedTable, Step
+from betahat._report.explain.formula import figure_text, symbol
+from betahat._report.explain.symbols import Y
+from betahat._report.explain.workings import Workings
 from betahat._report.sharing import shared_notes
 
 _MOST_IN_GRID = 7  # predictors in a table of all their correlations
 
 
-def _model_blocks(casts: Sequence[Cast]) -> Iterator[Block]:
-    cast = casts[0]
-    model = cast.estimate.model
+def _model_blocks(works: Sequence[Workings]) -> Iterator[Block]:
+    work = works[0]
+    model = work.estimate.model
     design, formula = model.design, model.design.formula
-    rows = f" on {count(model.tally.nobs, 'observation')}" * cast.known.n
+    rows = f" on {count(model.tally.nobs, 'observation')}" * work.known.n
     yield (
         f"Least squares fits {formula.text}{rows} by choosing the coefficients that make the "
-        f"{'weighted ' * cast.weighted}sum of the squared residuals (observed less fitted) as "
+        f"{'weighted ' * work.weighted}sum of the squared residuals (observed less fitted) as "
         "small as it can be."
     )
-    terms = [symbol("beta", "0")] * model.intercept
-    if cast.p > 3:
-        terms.append(total("j", symbol("beta", "j") * symbol("x", "j")))
-    else:
-        indices = [str(j + 1) for j in range(cast.p)]
-        terms += [symbol("beta", j) * symbol("x", j * (cast.p > 1)) for j in indices]
-    yield equation(symbol("fitted"), added(terms or [figure(0)]))
+    terms = [f"beta_{j} * x_{j}" for j in range(1, work.p + 1)]
+    terms = ["beta_0"] * model.intercept + (terms if work.p <= 3 else ["sum(j, beta_j * x_j)"])
+    yield work.equation(f"fitted = {' + '.join(terms) or 0}")
     if design.weights:
         yield (
             f"Each row counts in proportion to its weight w, from {design.weights}"
             f"{f' times {design.freq}' * bool(design.freq)}. So every mean is weighted, and the "
-            f"total weight W = {figure_text(cast.weight)} takes the place of n as its divisor."
+            f"total weight W = {figure_text(work.weight)} takes the place of n as its divisor."
         )
     elif design.freq:
         yield f"Each row counts {design.freq} times, so n is the sum of {design.freq}."
@@ -64,51 +49,46 @@ def _model_blocks(casts: Sequence[Cast]) -> Iterator[Block]:
     ):
         yield "Transforms and products are computed first; every figure describes their results."
     if formula.offsets:
-        yield f"An offset has a slope fixed at 1, so y stands for {cast.names[Y]} throughout."
+        yield f"An offset has a slope fixed at 1, so y stands for {work.names[Y]} throughout."
     if not model.intercept:
         yield (
             "With no intercept the fit is forced through zero, so nothing is centred: root mean "
             "squares (RMS) replace standard deviations, and correlations are uncentred."
         )
-    if len(casts) > 1:
-        responses = listing(each.names[Y] for each in casts)
+    if len(works) > 1:
+        responses = listing(each.names[Y] for each in works)
         yield f"{responses} share their rows and predictors; each takes its turn as y."
     if model.solution.dependencies:
         yield "Dropped columns add nothing to the fit, and take no part in the steps below."
-    yield from (f"Note: {note}" for note in shared_notes(*(each.estimate for each in casts)))
+    yield from (f"Note: {note}" for note in shared_notes(*(each.estimate for each in works)))
 
 
-def the_model(casts: Sequence[Cast]) -> Step:
-    cast = casts[0]
+def the_model(works: Sequence[Workings]) -> Step:
+    work = works[0]
     values = {
-        "n": cast.estimate.stats.nobs,
-        "weight": cast.weight if cast.known.n else np.nan,
-        "predictors": cast.names[:Y],
-        "centred": cast.centred,
+        "n": work.estimate.stats.nobs,
+        "weight": work.weight if work.known.n else np.nan,
+        "predictors": work.names[:Y],
+        "centred": work.centred,
     }
-    return Step("model", "The model", tuple(_model_blocks(casts)), values)
+    return Step("model", "The model", tuple(_model_blocks(works)), values)
 
 
-def _averaged(cast: Cast, term: Expr) -> Expr:
-    divisor = symbol("W" if cast.weighted else "n")
-    has_weights = cast.weighted or cast.estimate.model.design.freq
-    weight = symbol("w" if cast.weighted else "f", "i")
-    return total("i", weight * term if has_weights else term) / divisor
-
-
-def spreads(cast: Cast) -> Step:
-    x, divisor = symbol("x", "i"), "W" if cast.weighted else "n"
-    label = f"{cast.spread} (divisor {divisor})" if cast.known.n else "SD"
-    columns = {"mean": cast.mean} if cast.has_means else {}
-    columns[label] = cast.sd
-    if cast.centred and all([cast.known.n, cast.known.sd, not cast.weighted, cast.weight > 1]):
-        columns["SD (divisor n - 1)"] = cast.sd * np.sqrt(cast.weight / (cast.weight - 1))
+def spreads(work: Workings) -> Step:
+    divisor = work.divisor
+    weight = "w_i * " if work.weighted else "f_i * " * bool(work.estimate.model.design.freq)
+    distance = "(x_i - mean_x)" if work.centred else "x_i"
+    label = f"{work.spread} (divisor {divisor})" if work.known.n else "SD"
+    columns = {"mean": work.mean} if work.has_means else {}
+    columns[label] = work.sd
+    if work.centred and all([work.known.n, work.known.sd, not work.weighted, work.weight > 1]):
+        columns["SD (divisor n - 1)"] = work.sd * np.sqrt(work.weight / (work.weight - 1))
     meaning = "The standard deviation (SD) is the typical distance from the mean"
-    if not cast.centred:
+    if not work.centred:
         meaning = "The root mean square (RMS) is the typical distance from zero."
-    elif not cast.known.sd:
+    elif not work.known.sd:
         meaning += ". None were given, so the variables are z-scores, with mean 0 and SD 1."
-    elif not cast.known.n:
+    elif not work.known.n:
         meaning += ". These are as they were given; the slopes do not depend on their divisor."
     else:
         meaning += (
@@ -117,92 +97,86 @@ def spreads(cast: Cast) -> Step:
         )
     blocks: list[Block] = [
         meaning,
-        equation(symbol("mean", "x"), _averaged(cast, x)),
-        equation(
-            symbol(cast.spread, "x"),
-            root(_averaged(cast, (x - symbol("mean", "x") if cast.centred else x).squared)),
-        ),
-        cast.table(columns, [Y, *cast.shown]),
+        work.equation(f"mean_x = sum(i, {weight}x_i) / {divisor}"),
+        work.equation(f"SD_x = sqrt(sum(i, {weight}{distance}**2) / {divisor})"),
+        work.table(columns, [Y, *work.shown]),
     ]
-    if cast.p > cast.most:
+    if work.p > work.most:
         blocks.append(
-            f"Tables show the {cast.most} of the {cast.p:,} predictors with the largest "
+            f"Tables show the {work.most} of the {work.p:,} predictors with the largest "
             "standardised slopes; the explanation's values hold them all."
         )
-    mean = cast.mean if cast.has_means else cast.mean * np.nan
-    title = "Means and standard deviations" if cast.centred else "Means and root mean squares"
-    return cast.step("moments", title, blocks, mean=cast.by_name(mean), sd=cast.by_name(cast.sd))
+    mean = work.mean if work.has_means else work.mean * np.nan
+    title = "Means and standard deviations" if work.centred else "Means and root mean squares"
+    return work.step("moments", title, blocks, mean=work.by_name(mean), sd=work.by_name(work.sd))
 
 
-def _first_z(cast: Cast) -> Floats | None:
-    if isinstance(cast.measured, str):
-        return None
-    return cast.measured.first_rows[:, cast.columns] / cast.sd
-
-
-def z_scores(cast: Cast) -> Step:
-    z, first = _first_z(cast), cast.leading(4)[0]
+def z_scores(work: Workings) -> Step:
+    first = work.strongest(4)[0]
     blocks: list[Block] = [
         "A z-score says how many SDs a value lies above its mean, which frees it of its units."
-        if cast.centred
+        if work.centred
         else "Dividing each value by its column's RMS frees it of its units."
     ]
-    if z is None:
-        x = symbol("x") - symbol("mean", "x") if cast.centred else symbol("x")
-        blocks += [equation(symbol("z", "x"), x / symbol(cast.spread, "x")), str(cast.measured)]
-        return cast.step("z_scores", "z-scores", blocks)
+    if isinstance(work.measured, str):
+        formula = "z_x = (x - mean_x) / SD_x" if work.centred else "z_x = x / SD_x"
+        return work.step("z_scores", "z-scores", [*blocks, work.equation(formula), work.measured])
+    z = work.measured.first_rows[:, work.columns] / work.sd
     for j in Y, first:
-        gap = z[0, j] * cast.sd[j]
-        raw = gap + cast.mean[j] * cast.centred
+        # The row's own value is recovered from its z-score, so its last digits are rounded away.
+        gap = z[0, j] * work.sd[j]
+        raw = gap + work.mean[j] * work.centred
         raw = 0.0 if abs(raw) < 1e-14 * abs(gap) else float(f"{raw:.15g}")
-        value = standing_for(cast.variable(j), raw)
-        formula = (value - cast.mean_of(j) if cast.centred else value) / cast.sd_of(j)
-        label = f"{cast.names[j]} in the first row"
-        blocks.append(equation(symbol("z", cast.index(j), z[0, j]), formula, label=label))
-    columns = {f"z of {cast.letter(j)}": z[:, j] for j in (Y, *cast.leading(4))}
-    columns[f"z of y * z of {cast.letter(first)}"] = z[:, Y] * z[:, first]
+        blocks.append(
+            work.equation(
+                "z = (x - mean_j) / SD_j" if work.centred else "z = x / SD_j",
+                f"{work.names[j]} in the first row",
+                j=j,
+                x=work.parse("x_j", j=j)._replace(value=raw),
+                z=symbol("z", work.subscript(j), z[0, j]),
+            )
+        )
+    columns = {f"z of {work.letter(j)}": z[:, j] for j in (Y, *work.strongest(4))}
+    columns[f"z of y * z of {work.letter(first)}"] = z[:, Y] * z[:, first]
     rows = [[str(i + 1), *(f"{c[i]:z.3f}" for c in columns.values())] for i in range(len(z))]
-    blocks.append(Table(["Row used", *columns], rows))
-    by_name = {name: z[:, j].tolist() for j, name in enumerate(cast.names)}
-    return cast.step("z_scores", "z-scores", blocks, first_rows=by_name)
+    blocks.append(PrintedTable(["Row used", *columns], rows))
+    by_name = {name: z[:, j].tolist() for j, name in enumerate(work.names)}
+    return work.step("z_scores", "z-scores", blocks, first_rows=by_name)
 
 
-def _correlation_table(cast: Cast) -> Table:
-    def shown(r: float) -> str:
-        return f"{r:z.4f}"
-
-    columns = {"r with y": list(map(shown, cast.r[Y]))}
-    if cast.p <= _MOST_IN_GRID:
-        for k in range(cast.p - 1):
-            columns[cast.letter(k)] = [shown(r) * (j > k) for j, r in enumerate(cast.r[k])]
-        return cast.table(columns, range(cast.p))
-    others = np.abs(cast.r[:Y, :Y]) - 2 * np.eye(cast.p)
+def _correlation_table(work: Workings) -> PrintedTable:
+    shown = "{:z.4f}".format
+    columns = {"r with y": list(map(shown, work.r[Y]))}
+    if work.p <= _MOST_IN_GRID:
+        for k in range(work.p - 1):
+            columns[work.letter(k)] = [shown(r) * (j > k) for j, r in enumerate(work.r[k])]
+        return work.table(columns, range(work.p))
+    others = np.abs(work.r[:Y, :Y]) - 2 * np.eye(work.p)
     closest = others.argmax(axis=1).tolist()
-    columns["closest predictor"] = [cast.brief(k) for k in closest]
-    columns["r with it"] = [shown(cast.r[j, k]) for j, k in enumerate(closest)]
-    return cast.table(columns)
+    columns["closest predictor"] = [work.short_name(k) for k in closest]
+    columns["r with it"] = [shown(work.r[j, k]) for j, k in enumerate(closest)]
+    return work.table(columns)
 
 
-def correlations(cast: Cast) -> Step:
-    j = cast.leading(4)[0]
-    product = symbol("z", "y") * symbol("z", cast.index(j))
-    side = "their means" if cast.centred else "zero"
+def correlations(work: Workings) -> Step:
+    j = work.strongest(4)[0]
+    side = "their means" if work.centred else "zero"
     blocks: list[Block] = [
-        f"The {cast.correlation} r of two columns is the {'weighted ' * cast.weighted}mean product "
+        f"The {work.correlation} r of two columns is the {'weighted ' * work.weighted}mean product "
         f"of their z-scores: it is positive when they tend to lie on the same side of {side}.",
-        equation(
-            cast.r_of(Y, j),
-            call("mean", product),
-            cast.cov_of(Y, j) / (cast.sd_of(Y) * cast.sd_of(j)),
-            label=f"{cast.names[Y]} with {cast.names[j]}",
+        work.equation(
+            "r_yj = mean(z_y * z_j) = cov / (SD_y * SD_j)",
+            f"{work.names[Y]} with {work.names[j]}",
+            j=j,
+            cov=work.mean_product(Y, j),
         ),
     ]
-    if cast.p > 1:
-        blocks.append(_correlation_table(cast))
-    return cast.step(
+    if work.p > 1:
+        blocks.append(_correlation_table(work))
+    return work.step(
         "correlations",
         "Correlations",
         blocks,
-        with_response=cast.by_name(cast.r[Y, :Y]),
-        among_predictors=cast.r[:Y, :Y].copy(),
+        with_response=work.by_name(work.r[Y, :Y]),
+        among_predictors=work.r[:Y, :Y].copy(),
     )

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 from betahat._report import text
-from betahat._report.explain.formula import Equation
+from betahat._report.explain.formula import Equation, Expr
 from betahat._report.explain.notation import LATEX, MATHML, TEXT, pieces, write
-from betahat._report.summary import html_block, html_table, html_text
+from betahat._report.markup import html_block, html_table, html_text, markdown_table, markdown_text
 from betahat._report.tables import json_ready
 
 _CANCELS = "The terms cancel beyond 15 digits, so only the fit's own result is shown."
@@ -29,18 +29,13 @@ _STYLE = """<style>
 </style>"""
 
 
-class Table(NamedTuple):
+class PrintedTable(NamedTuple):
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
 
 
-class Words(NamedTuple):
-    """A sentence whose parts should each stay on one line."""
-
-    parts: Sequence[str]
-
-
-Block: TypeAlias = str | Words | Equation | Table
+# A list is a sentence whose parts should each stay on one line.
+Block: TypeAlias = str | list[str] | Equation | PrintedTable
 
 
 @dataclass(frozen=True)
@@ -60,48 +55,33 @@ class Step:
 def _equation_text(equation: Equation) -> Iterator[str]:
     if equation.label:
         yield from text.paragraph(f"{equation.label}:", "  ")
-    sides = [pieces(side, TEXT) for side in equation.chain]
-    left, *rights = map(" ".join, sides)
+    left, *rights = (write(side, TEXT) for side in equation.chain)
     if len(line := "    " + " = ".join([left, *rights])) <= text.WIDTH:
         yield line
-    else:
-        indent = " " * (4 + min(len(left), 14))
-        if len(left) > 14:
-            yield from _wrapped(sides[0], "   ", " " * 5)
-        for position, side in enumerate(sides[1:]):
-            start = indent if position or len(left) > 14 else f"    {left}"
-            yield from _wrapped(side, f"{start} =", f"{indent}  ")
+    else:  # each further side starts a line, with the equals signs one below the other
+        start, margin = f"    {left}", " " * (4 + min(len(left), 14))
+        if len(start) > len(margin):
+            yield from _wrapped("    ", equation.chain[0], " " * 6)
+            start = margin
+        for side in equation.chain[1:]:
+            yield from _wrapped(f"{start} = ", side, f"{margin}   ")
+            start = margin
     if equation.cancels:
         yield from text.paragraph(_CANCELS, "    ")
 
 
-def _shortened(part: str, room: int) -> list[str]:
-    """Cut a long piece at a division if that will do, else at sums, else anywhere."""
-    for cut in " (?=/ )", " (?=[-+] )", " ":
-        if len(part) > room and len(parts := re.split(cut, part)) > 1:
-            return [word for each in parts for word in _shortened(each, room)]
-    return [part]
-
-
-def _wrapped(parts: Sequence[str], start: str, indent: str) -> Iterator[str]:
-    line, room = start, text.WIDTH - len(indent) - 1
-    for part in parts:
-        for word in _shortened(part, room):
-            if len(line) + 1 + len(word) > text.WIDTH:
-                yield line
-                line = indent
-            line += " " + word
-    yield line
+def _wrapped(start: str, side: Expr, indent: str) -> list[str]:
+    """Lines break before an outer +, - or / where that is enough, and otherwise at any space."""
+    first, *rest = (part for piece in pieces(side, TEXT) for part in re.split(" (?=/ )", piece))
+    return text.flow([start + first, *rest], indent)
 
 
 def _block_text(block: Block) -> list[str]:
-    if isinstance(block, str):
-        return text.paragraph(block)
-    if isinstance(block, Words):
-        return text.flow(block.parts)
-    if isinstance(block, Table):
+    if isinstance(block, PrintedTable):
         return text.table(*block, align=range(1, len(block.header)))
-    return list(_equation_text(block))
+    if isinstance(block, Equation):
+        return list(_equation_text(block))
+    return text.paragraph(block) if isinstance(block, str) else text.flow(block)
 
 
 def _step_text(step: Step, title: str) -> Iterator[str]:
@@ -115,36 +95,28 @@ def _step_text(step: Step, title: str) -> Iterator[str]:
         after_short = is_short
 
 
-def _sentence(block: str | Words) -> str:
-    return block if isinstance(block, str) else " ".join(block.parts)
-
-
-def _escaped(value: str) -> str:
-    """Users' text for Markdown, which must not become a link, a tag, a formula or a list."""
-    inline = re.sub(r"[\\`*_\[\]<>|$&~#]", r"\\\g<0>", text.plain(value))
-    return re.sub(r"^(\d*)([-+.)])(?= )", r"\1\\\2", inline)
+def _sentence(block: str | list[str]) -> str:
+    return block if isinstance(block, str) else " ".join(block)
 
 
 def _block_markdown(block: Block) -> str:
-    if isinstance(block, str | Words):
-        return _escaped(_sentence(block))
-    if isinstance(block, Table):
-        header, *rows = (map(_escaped, row) for row in (block.header, *block.rows))
-        rule = [":--", *["--:"] * (len(block.header) - 1)]
-        return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
+    if isinstance(block, PrintedTable):
+        return markdown_table(*block)
+    if not isinstance(block, Equation):
+        return markdown_text(_sentence(block))
     left, *rights = (write(side, LATEX) for side in block.chain)
     formula = " = ".join([left, *rights])
     if rights[1:] and sum(len(write(side, TEXT)) for side in block.chain) > text.WIDTH:
         lines = " \\\\\n".join(f"&= {right}" for right in rights)
         formula = f"\\begin{{aligned}}\n{left} {lines}\n\\end{{aligned}}"
-    label = f"{_escaped(block.label)}:\n\n" if block.label else ""
+    label = f"{markdown_text(block.label)}:\n\n" if block.label else ""
     return f"{label}$$\n{formula}\n$$" + f"\n\n{_CANCELS}" * block.cancels
 
 
 def _block_html(block: Block) -> str:
-    if isinstance(block, str | Words):
+    if isinstance(block, str | list):
         return f"<p>{html_text(_sentence(block))}</p>"
-    if isinstance(block, Table):
+    if isinstance(block, PrintedTable):
         return html_table(*block)
     # Browsers do not break a line inside a formula, so each piece is a formula of its own.
     formulas = ""
@@ -203,7 +175,7 @@ class Explanation:
         """Markdown, with the formulas in LaTeX between `$$`."""
         parts = []
         for title, step in self._titled():
-            parts += [f"### {_escaped(title)}", *map(_block_markdown, step.blocks)]
+            parts += [f"### {markdown_text(title)}", *map(_block_markdown, step.blocks)]
         return "\n\n".join(parts) + "\n"
 
     def html(self) -> str:

@@ -1,4 +1,8 @@
-"""Pictures of a fit. A kind of plot is a function from an estimate to its panels."""
+"""Pictures of a fit. A kind of plot is a function from an estimate to its panels.
+
+A panel names what it needs of each row (a `Series`), and has a function that draws it. So one pass
+over the rows, in `series.gather`, serves every panel of a figure or of a report.
+"""
 
 from __future__ import annotations
 
@@ -8,6 +12,7 @@ from typing import Any
 
 from betahat._errors import BetahatError, listing, suggestion
 from betahat._inference.estimate import Estimate
+from betahat._inference.partial import known_of
 from betahat._report.plots import canvas, checks, lines, terms
 from betahat._report.plots.series import Panel, gather
 from betahat._sources.chunk import Source
@@ -69,6 +74,7 @@ def draw(
     **options: Any,
 ) -> Any:
     """Draw one of `KINDS` for each response in turn, on `ax` or new axes, and return the figure."""
+    known_of(estimates[0]).require("plot()")
     plans = [_panels(estimate, source, kind, options) for estimate in estimates]
     panels = [panel for plan in plans for panel in plan]
     height = panels[0].height

@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from scipy.special import ndtri
 
 from betahat._core.dd import Floats
 from betahat._errors import BetahatError
 from betahat._inference.estimate import Estimate
 from betahat._report.plots import marks
-from betahat._report.plots.canvas import BLUE, ORANGE, describe, legend
+from betahat._report.plots.canvas import BLUE, describe, legend
 from betahat._report.plots.marks import GUIDE
-from betahat._report.plots.series import Panel, Scatter, Series, View, of
+from betahat._report.plots.series import Panel, RowValues, Scatter, Series, of
 
 _STANDARDISED = "standardised residual"
 
@@ -37,9 +38,7 @@ def _require_spread(estimate: Estimate) -> None:
 def observed(estimate: Estimate) -> list[Panel]:
     def draw(ax: Axes, scatter: Scatter) -> None:
         marks.draw_scatter(ax, scatter)
-        ends = [scatter.cloud.x.min(), scatter.cloud.x.max()]
-        handles = ax.plot(ends, ends, **marks.fitted_line())
-        legend(ax, handles, ["observed = fitted"])
+        legend(ax, marks.draw_line(ax, scatter.cloud, 0, 1), ["observed = fitted"])
         r2 = estimate.stats.r2
         share = f", R² = {r2:.3f}" if estimate.model.intercept and r2 < 0.9995 else ""
         name = estimate.model.responses[estimate.response]
@@ -55,7 +54,8 @@ def residuals(estimate: Estimate) -> list[Panel]:
         marks.draw_trend(ax, scatter.cloud)
         describe(ax, "Residuals against fitted", _fitted_name(estimate), residual_name(estimate))
 
-    return [Panel(Series(of("fitted"), of("weighted"), of("size")), draw)]
+    y = of("weighted_residual")
+    return [Panel(Series(of("fitted"), y, score=y), draw)]
 
 
 def scale_location(estimate: Estimate) -> list[Panel]:
@@ -67,21 +67,19 @@ def scale_location(estimate: Estimate) -> list[Panel]:
         ax.set_ylim(bottom=0)
         describe(ax, "Scale-location", _fitted_name(estimate), f"√|{_STANDARDISED}|")
 
-    size = of("root_size")
-    return [Panel(Series(of("fitted"), size, size, needs_influence=True), draw)]
+    y = of("root_std_resid")
+    return [Panel(Series(of("fitted"), y, score=y, needs_influence=True), draw)]
 
 
-def _compressed(view: View) -> Floats:
+def _compressed(values: RowValues) -> Floats:
     """A scale on which one wild residual leaves the cells of the others narrow."""
-    return np.arcsinh(view.deletions.std_resid)
+    return np.arcsinh(values.deletions.std_resid)
 
 
 def qq(estimate: Estimate) -> list[Panel]:
     _require_spread(estimate)
 
     def draw(ax: Axes, scatter: Scatter) -> None:
-        from scipy.special import ndtri
-
         cloud = scatter.cloud.take(np.argsort(scatter.cloud.x, kind="stable"))
         total = cloud.mass.sum()
         ranks = cloud.mass.cumsum() - (cloud.mass - 1) / 2
@@ -99,8 +97,8 @@ def qq(estimate: Estimate) -> list[Panel]:
         marks.name_rows(ax, Scatter(cloud, named, scatter.dense))
         describe(ax, "Normal Q-Q", "normal quantile", _STANDARDISED)
 
-    values, score = of("deletions.std_resid"), of("root_size")
-    return [Panel(Series(_compressed, values, score, needs_influence=True, cells=(2048, 2)), draw)]
+    y = of("deletions.std_resid")
+    return [Panel(Series(_compressed, y, score=y, needs_influence=True, cells=(2048, 2)), draw)]
 
 
 def _contour_levels(largest: float) -> list[float]:
@@ -127,17 +125,21 @@ def leverage(estimate: Estimate) -> list[Panel]:
         levels = _contour_levels(max((point.score for point in scatter.standouts), default=0))
         handles: list[Any] = []
         for distance, dashes in zip(levels, ((0, (4, 2)), "solid"), strict=False):
+            # Cook's D = r^2 h / (k (1 - h)), solved for the standardised residual r.
             edge = np.sqrt(distance * rank * (1 - h) / h)
             edge[edge > top] = np.nan
-            both = np.concatenate([h, [np.nan], h]), np.concatenate([edge, [np.nan], -edge])
-            handles += ax.plot(*both, color=ORANGE, linewidth=1.1, linestyle=dashes, zorder=4)
+            handles += ax.plot(
+                np.r_[h, np.nan, h],
+                np.r_[edge, np.nan, -edge],
+                ls=dashes,
+                **marks.fitted_line(width=1.1),
+            )
         ax.ticklabel_format(axis="x", scilimits=(-3, 3))
         legend(ax, handles, [f"Cook's D = {d:g}" for d in levels])
         describe(ax, "Residuals against leverage", "leverage", _STANDARDISED)
 
     x, y, score = (of(f"deletions.{name}") for name in ("leverage", "std_resid", "cooks_d"))
-    series = Series(x, y, score, needs_influence=True)
-    return [Panel(series, draw)]
+    return [Panel(Series(x, y, score, needs_influence=True), draw)]
 
 
 def diagnostics(estimate: Estimate) -> list[Panel]:

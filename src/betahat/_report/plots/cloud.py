@@ -58,7 +58,7 @@ class Cloud(NamedTuple):
     def take(self, which: Indices | NDArray[np.bool_]) -> Cloud:
         return Cloud._make(values[which] for values in self)
 
-    def beside(self, other: Cloud) -> Cloud:
+    def joined(self, other: Cloud) -> Cloud:
         return Cloud._make(map(np.concatenate, zip(self, other, strict=True)))
 
     def thinned(self, most: tuple[int, int]) -> Cloud:
@@ -89,8 +89,8 @@ def highest(candidates: list[Standout]) -> list[Standout]:
 
 
 def standouts(scores: Floats, used: Indices, cloud: Cloud) -> list[Standout]:
-    """The points of an unthinned cloud that score highest; `used` gives their rows."""
-    scores, found = np.nan_to_num(scores), []
+    """The points with the largest |score|, in an unthinned cloud whose rows are `used`."""
+    scores, found = np.abs(np.nan_to_num(scores)), []
     for _ in range(min(NAMED, len(scores))):
         i = scores.argmax()
         if scores[i] > 0:

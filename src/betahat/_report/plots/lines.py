@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import sqrt
 from typing import Any
 
 import numpy as np
@@ -12,14 +11,16 @@ from matplotlib.axes import Axes
 
 from betahat._core.dd import DD, Floats
 from betahat._design.design import factor_input
+from betahat._design.projection import Projection
 from betahat._design.rows import Rows
 from betahat._errors import BetahatError
 from betahat._formula import Node, quote
+from betahat._inference.derivation import Derivation
 from betahat._inference.estimate import Estimate
 from betahat._report.plots import marks
 from betahat._report.plots.canvas import INK, MUTED, ORANGE, PALETTE, describe, legend, title_room
 from betahat._report.plots.marks import GUIDE, fitted_line
-from betahat._report.plots.series import Level, Linear, Panel, Scatter, Series, Variable, of
+from betahat._report.plots.series import Panel, Scatter, Series, by, of
 from betahat._report.summary import equation
 from betahat._report.text import number
 from betahat._sources.chunk import Chunk, Labels
@@ -28,8 +29,8 @@ _MOST_SEGMENTS = 1000
 
 
 def target_name(estimate: Estimate) -> str:
-    offsets = estimate.model.design.formula.offsets
-    return " − ".join([estimate.model.responses[estimate.response], *(o.label for o in offsets)])
+    """The response less any offsets."""
+    return Derivation(estimate).names[-1]
 
 
 @dataclass(frozen=True)
@@ -80,11 +81,6 @@ def _draw_segments(ax: Axes, x: Floats, y: Floats, fitted: Floats) -> None:
     ax.vlines(x, fitted, y, MUTED, linewidth=0.8, alpha=alpha, zorder=2, gid="residuals")
 
 
-def _line_title(estimate: Estimate, room: int) -> str:
-    text = " ".join(equation(estimate))
-    return text if len(text) <= room else estimate.model.design.formula.text
-
-
 def line(estimate: Estimate, *, level: float = 0.95, segments: bool | None = None) -> list[Panel]:
     curve, critical = Curve.of(estimate), estimate.critical_t(level)
     if curve is None:
@@ -106,20 +102,22 @@ def line(estimate: Estimate, *, level: float = 0.95, segments: bool | None = Non
             own = cloud.x[cloud.group == group]
             x = np.linspace(own.min(), own.max(), 200)
             fitted, se = curve.at(x, group)
-            band = marks.draw_band(ax, x, fitted, critical * se, colour)
+            low, high = fitted - critical * se, fitted + critical * se
+            band = ax.fill_between(x, low, high, color=colour, alpha=0.18, lw=0, zorder=3.5)
             effects = marks.halo(ax, 3.5) if scatter.dense else []
             handles += ax.plot(x, fitted, **fitted_line(colour), path_effects=effects)
         if levels:
             legend(ax, handles, levels)
         else:
-            names = ["least squares", f"{100 * level:g}% band"]
-            legend(ax, [*handles, band], names)
+            legend(ax, [*handles, band], ["least squares", f"{100 * level:g}% band"])
         if estimate.model.design.types[column].kind == "time":
             marks.date_axis(ax)
-        describe(ax, _line_title(estimate, title_room(ax)), column, target_name(estimate))
+        if len(title := " ".join(equation(estimate))) > title_room(ax):
+            title = estimate.model.design.formula.text
+        describe(ax, title, column, target_name(estimate))
 
-    group = Level(curve.factor, levels) if curve.factor else None
-    x = Variable(Node("name", column, label=quote(column)))
+    group = by("level", curve.factor, levels) if curve.factor else None
+    x = by("value", Node("name", column, label=quote(column)))
     return [Panel(Series(x, of("target"), group=group, weighted=True), draw)]
 
 
@@ -140,67 +138,61 @@ def _level_means(curve: Curve, level: float) -> Panel:
         title = f"Fitted means, with {100 * level:g}% intervals"
         describe(ax, title, name, target_name(estimate))
 
-    x = Level(curve.factor, levels, jitter=0.22)
+    x = by("level", curve.factor, levels, jitter=0.22)
     return Panel(Series(x, of("target"), weighted=True), draw)
 
 
-def _slopes(estimate: Estimate, plot: str) -> Sequence[int]:
-    """The estimated predictors, for a plot that takes the means out."""
-    model = estimate.model
-    if not model.intercept or model.rank == 1:
+def _derivation(estimate: Estimate, plot: str) -> Derivation:
+    """The means and SDs, for a plot that takes the means out."""
+    work = Derivation(estimate)
+    if not (estimate.model.intercept and work.p):
         raise BetahatError(f"The {plot} plot needs a model with an intercept and a predictor.")
-    return np.flatnonzero(model.solution.kept).tolist()
+    return work
 
 
-def _column(estimate: Estimate, j: int, centred: bool = False) -> Linear:
-    """Predictor j, or past them a response, as the model codes it."""
-    model = estimate.model
-    unit = np.eye(1, model.p + len(model.responses), j)
-    at_mean = DD.zeros(1) if centred else model.moments.mean[j : j + 1]
-    return Linear(model.project(DD(unit), at_mean, np.array([_sd(estimate, j)])))
-
-
-def _sd(estimate: Estimate, j: int) -> float:
-    model = estimate.model
-    return sqrt(model.cross.hi[j, j] / model.moments.weight.hi)
+def _column(work: Derivation, j: int, centred: bool = True) -> Projection:
+    """Predictor j of those that were kept, or for -1 the response, as the model codes it."""
+    model, place = work.estimate.model, work.columns[j]
+    unit = np.eye(1, model.p + len(model.responses), place)
+    at_mean = DD.zeros(1) if centred else model.moments.mean[place : place + 1]
+    return model.project(DD(unit), at_mean, work.sd[[j]])
 
 
 def steps(estimate: Estimate) -> list[Panel]:
-    j, *others = _slopes(estimate, "steps")
-    if others:
+    work = _derivation(estimate, "steps")
+    if work.p > 1:
         raise BetahatError(
-            f"The steps plot shows one predictor, and this model has {len(others) + 1}. "
+            f"The steps plot shows one predictor, and this model has {work.p}. "
             "'added-variable' is its counterpart for several."
         )
-    model, y = estimate.model, target_name(estimate)
-    x, (intercept, slope) = model.names[j + 1], estimate.coef[[0, j + 1]]
+    (x, y), intercept, slope = work.names, work.intercept, work.slopes[0]
     tilt = f"{'+' if slope < 0 else '−'} {number(abs(slope), 3)} {x}"
     shift = f"{'+' if intercept < 0 else '−'} {number(abs(intercept), 3)}"
-    stages = [
-        ("1. The data and the line", y, intercept, slope),
-        ("2. Subtract the slope: flat", f"{y} {tilt}", intercept, 0.0),
-        ("3. Subtract the mean: residuals", f"{y} {tilt} {shift}", 0.0, 0.0),
-    ]
     drawn: list[Axes] = []
 
-    def panel(title: str, name: str, height: float, rise: float) -> Panel:
+    def panel(title: str, name: str, height: float, rise: float = 0.0) -> Panel:
         def draw(ax: Axes, scatter: Scatter) -> None:
             cloud = scatter.cloud
             if not rise:  # the last two stages are gathered as residuals
                 scatter = scatter._replace(cloud=(cloud := cloud._replace(y=cloud.y + height)))
             marks.draw_scatter(ax, scatter)
-            if model.tally.rows <= _MOST_SEGMENTS:
+            if estimate.model.tally.rows <= _MOST_SEGMENTS:
                 _draw_segments(ax, cloud.x, cloud.y, height + rise * cloud.x)
-            ends = np.array([cloud.x.min(), cloud.x.max()])
-            ax.plot(ends, height + rise * ends, **fitted_line())
+            marks.draw_line(ax, cloud, height, rise)
             describe(ax, title, x, name)
             drawn.append(ax)
             _same_scale(drawn)
 
         values = of("target" if rise else "residual")
-        return Panel(Series(_column(estimate, j), values, weighted=True), draw)
+        return Panel(
+            Series(by("linear", _column(work, 0, centred=False)), values, weighted=True), draw
+        )
 
-    return [panel(*stage) for stage in stages]
+    return [
+        panel("1. The data and the line", y, intercept, slope),
+        panel("2. Subtract the slope: flat", f"{y} {tilt}", intercept),
+        panel("3. Subtract the mean: residuals", f"{y} {tilt} {shift}", 0.0),
+    ]
 
 
 def _same_scale(axes: Sequence[Axes]) -> None:
@@ -215,18 +207,15 @@ def _same_scale(axes: Sequence[Axes]) -> None:
 
 
 def regression_to_mean(estimate: Estimate) -> list[Panel]:
-    j, *others = _slopes(estimate, "regression-to-mean")
-    model, r = estimate.model, estimate.stats.r
-    if not r > 0 and (others or np.isnan(r)):
+    work, r = _derivation(estimate, "regression-to-mean"), estimate.stats.r
+    several, sd_y = work.p > 1, work.sd[-1]
+    if not r > 0 and (several or np.isnan(r)):
         raise BetahatError("The response or its fitted values do not vary, so have no z-scores.")
-    response = model.p + estimate.response
-    sd_y = _sd(estimate, response)
-    centred_y = _column(estimate, response, centred=True).projection
-    if others:
-        name, z_x = "fitted value", Linear(centred_y, 1 / (r * sd_y), -1 / (r * sd_y))
+    centred_y = _column(work, -1)
+    if several:  # the fitted value is y less the residual, and its SD is R times that of y
+        name, z_x = "fitted value", by("linear", centred_y, 1 / (r * sd_y), -1 / (r * sd_y))
     else:
-        name, r = model.names[j + 1], float(estimate.std_coef[j + 1])
-        z_x = Linear(_column(estimate, j, centred=True).projection, 1 / _sd(estimate, j))
+        name, r, z_x = work.names[0], work.b[0], by("linear", _column(work, 0), 1 / work.sd[0])
     sign = -1 if r < 0 else 1
 
     def draw(ax: Axes, scatter: Scatter) -> None:
@@ -236,18 +225,18 @@ def regression_to_mean(estimate: Estimate) -> list[Panel]:
             1.08 * np.array([z.min(initial=-2.2), z.max(initial=2.2)]) for z in (cloud.x, cloud.y)
         )
         handles = ax.plot(ends, r * ends, **fitted_line()) + ax.plot(ends, sign * ends, **GUIDE)
-        names = [f"slope {'R' if others else 'r'} = {r:.2f}", "SD line"]
-        x, y, rows = marks.averages(cloud, np.round(cloud.x * 2))
-        if (rows >= 10).sum() > 2:
-            style: dict[str, Any] = {"mfc": "white", "mec": INK, "ms": 5.5, "zorder": 5}
-            handles += ax.plot(x[rows >= 10], y[rows >= 10], "o", **style, gid="averages")
+        names = [f"slope {'R' if several else 'r'} = {r:.2f}", "SD line"]
+        means = marks.strip_means(cloud, np.round(cloud.x * 2))
+        x, y, *_ = means.take(means.rows >= 10)
+        if len(x) > 2:
+            handles += ax.plot(x, y, "o", mfc="white", mec=INK, ms=5.5, zorder=5, gid="averages")
             names.append("strip means")
         arrow = {"arrowstyle": "->", "color": INK, "shrinkA": 0, "shrinkB": 2}
         for z in (-2, 2) if abs(r) < 0.9 else ():
             ax.annotate("", (z, r * z), (z, sign * z), arrowprops=arrow, zorder=4.5)
         ax.set(xlim=ends, ylim=heights)
         legend(ax, handles, names)
-        units = ", in SDs from its mean"
-        describe(ax, "Regression to the mean", name + units, f"{target_name(estimate)}, in SDs")
+        labels = f"{name}, in SDs from its mean", f"{work.names[-1]}, in SDs"
+        describe(ax, "Regression to the mean", *labels)
 
-    return [Panel(Series(z_x, Linear(centred_y, 1 / sd_y), weighted=True), draw)]
+    return [Panel(Series(z_x, by("linear", centred_y, 1 / sd_y), weighted=True), draw)]

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import product
+from math import ceil
 from typing import Any
 
 import numpy as np
 from matplotlib import dates
 from matplotlib.axes import Axes
-from matplotlib.colors import LinearSegmentedColormap, PowerNorm, to_rgba
+from matplotlib.colors import LinearSegmentedColormap, PowerNorm, to_rgba_array
 from matplotlib.patheffects import withStroke
+from numpy.polynomial.polynomial import polyfit
+from scipy.ndimage import convolve
 
 from betahat._core.dd import Floats
-from betahat._report.plots.canvas import BLUE, MUTED, ORANGE, PALETTE, label, lettering, title_room
+from betahat._report.plots.canvas import MUTED, ORANGE, PALETTE, label, lettering, title_room
 from betahat._report.plots.cloud import Cloud, Grid, totals
 from betahat._report.plots.series import Scatter
 
@@ -26,17 +29,24 @@ def fitted_line(colour: str = ORANGE, width: float = 2) -> dict[str, Any]:
     return {"color": colour, "linewidth": width, "zorder": 4}
 
 
+def draw_line(ax: Axes, cloud: Cloud, intercept: float, slope: float) -> list[Any]:
+    """A straight line across the range of the points."""
+    ends = np.array([cloud.x.min(), cloud.x.max()])
+    return ax.plot(ends, intercept + slope * ends, **fitted_line())
+
+
 def halo(ax: Axes, width: float = 3) -> list[Any]:
     """An outline that keeps text and lines legible over points."""
     return [withStroke(linewidth=width, foreground=ax.get_facecolor(), alpha=0.85)]
 
 
 def _points(ax: Axes, cloud: Cloud, colours: Sequence[str]) -> None:
+    """The more points there are, the smaller and fainter each is."""
     crowd = np.log([20, 200, 4000])
     rows = np.log(max(len(cloud.x), 1))
     area, alpha = np.interp(rows, crowd, [34, 20, 7]), np.interp(rows, crowd, [0.9, 0.6, 0.35])
     masses = cloud.mass / cloud.mass.mean() if len(cloud.x) else cloud.mass
-    shades = np.array([to_rgba(colour, alpha) for colour in colours])[cloud.group]
+    shades = to_rgba_array(colours, alpha)[cloud.group]
     ax.scatter(cloud.x, cloud.y, area * masses.clip(0.15, 12), shades, linewidths=0, zorder=3)
 
 
@@ -49,17 +59,15 @@ def _density(ax: Axes, cloud: Cloud, colours: Sequence[str]) -> None:
     def in_cells(values: Floats) -> Floats:
         return totals(cells, values, up.size * across.size).reshape(shape)
 
-    padded = np.pad(in_cells(cloud.rows), 1)
-    around = np.lib.stride_tricks.sliding_window_view(padded, (3, 3)).sum(axis=(2, 3))
-    company = around.ravel()[cells]
+    # A point's company is the count of rows in its own cell and the eight around it.
+    company = convolve(in_cells(cloud.rows), np.ones((3, 3)), mode="constant").ravel()[cells]
     lonely = company < np.sort(company)[_MOST_LONELY:].min(initial=8)
     shaded = cloud.mass * ~lonely
     lonely[[cloud.x.argmin(), cloud.x.argmax(), cloud.y.argmin(), cloud.y.argmax()]] = True
     for group, colour in enumerate(colours):
         mass = in_cells(shaded * (cloud.group == group))
         if mass.any():
-            lightest, darkest = (0.15, 1.0) if len(colours) == 1 else (0.06, 0.7)
-            shades = [to_rgba(colour, lightest), to_rgba(colour, darkest)]
+            shades = to_rgba_array(colour, [0.15, 1.0] if len(colours) == 1 else [0.06, 0.7])
             image = ax.imshow(
                 np.ma.masked_equal(mass, 0),
                 LinearSegmentedColormap.from_list("density", shades, 32),
@@ -73,13 +81,12 @@ def _density(ax: Axes, cloud: Cloud, colours: Sequence[str]) -> None:
             image.sticky_edges.x.clear()
             image.sticky_edges.y.clear()
     few = cloud.take(lonely)
-    shade = np.array([to_rgba(colour, 0.5) for colour in colours])[few.group]
-    ax.scatter(few.x, few.y, 5, shade, linewidths=0, zorder=3)
+    ax.scatter(few.x, few.y, 5, to_rgba_array(colours, 0.5)[few.group], linewidths=0, zorder=3)
 
 
 def draw_scatter(ax: Axes, scatter: Scatter, groups: int = 1) -> None:
     """The rows as points, or as a density if they are many, and the standouts by row number."""
-    colours = PALETTE[:groups]
+    colours = list(PALETTE[:groups])  # Matplotlib would read a pair as a colour and its alpha
     if scatter.dense and len(scatter.cloud.x):
         scaling = ax.get_autoscalex_on(), ax.get_autoscaley_on()
         _density(ax, scatter.cloud, colours)
@@ -94,9 +101,8 @@ def name_rows(ax: Axes, scatter: Scatter) -> None:
     if not scatter.standouts:
         return
     spots = np.array([(point.x, point.y) for point in scatter.standouts])
-    ax.scatter(
-        spots[:, 0], spots[:, 1], 46, facecolors="none", edgecolors=MUTED, linewidths=0.8, zorder=5
-    )
+    x, y = spots.T
+    ax.scatter(x, y, 46, facecolors="none", edgecolors=MUTED, linewidths=0.8, zorder=5)
     low, high = np.transpose([ax.get_xlim(), ax.get_ylim()])
     spots = (spots - low) / (high - low)
     taken = [(x, y, 0.0) for x, y in spots]  # centres and half widths, as shares of the axes
@@ -123,58 +129,49 @@ def name_rows(ax: Axes, scatter: Scatter) -> None:
         )
 
 
-def averages(cloud: Cloud, strips: Any) -> tuple[Floats, Floats, Floats]:
-    """The mean x, the mean y and the number of rows in each strip, given each point's strip."""
+def strip_means(cloud: Cloud, strips: Any) -> Cloud:
+    """One point at the weighted mean of each strip, given each point's strip, in their order."""
     which = np.unique(strips, return_inverse=True)[1]
     mass = totals(which, cloud.mass)
     x, y = (totals(which, cloud.mass * values) / mass for values in (cloud.x, cloud.y))
-    return x, y, totals(which, cloud.rows)
+    return Cloud(x, y, np.zeros(len(x), np.intp), mass, totals(which, cloud.rows))
 
 
 def trend(cloud: Cloud) -> tuple[Floats, Floats]:
-    """The local average of y: straight lines fitted to near rows with tricube weights."""
-    order = np.argsort(cloud.x)
-    x, y, mass = cloud.x[order], cloud.y[order], cloud.mass[order]
-    rows = cloud.rows[order].cumsum()
-    if not len(x) or rows[-1] < 10:
-        return x[:0], y[:0]
-    strips = Grid.over(x, 1024).cells(x)
-    x, y, counts = averages(cloud.take(order), strips)
+    """The local average of y by LOESS: lines fitted to the nearest rows, with tricube weights."""
+    total = cloud.rows.sum()
+    if total < 10:
+        return np.empty(0), np.empty(0)
+    x, y, _, mass, rows = strip_means(cloud, Grid.over(cloud.x, 1024).cells(cloud.x))
     if len(x) <= 6:
         return x, y
-    mass = totals(np.unique(strips, return_inverse=True)[1], mass)
     # The trend stops short of the last few rows, which would swing it about.
-    spare = min(rows[-1] / 100, 200)
-    start, stop = x[np.searchsorted(counts.cumsum(), [spare, rows[-1] - spare])]
+    spare = min(total / 100, 200)
+    start, stop = x[np.searchsorted(rows.cumsum(), [spare, total - spare])]
     # It is computed only where there are rows, and runs straight across any gap.
     after = np.searchsorted(x, np.linspace(start, stop, 60))
     grid = np.unique(x[[after, (after - 1).clip(after[0])]])
-    gaps = (x - grid[:, None]) / np.ptp(x)
-    nearest = np.argsort(np.abs(gaps), axis=1)
-    share = np.interp(np.log(rows[-1]), np.log([100, 1e5]), [2 / 3, 0.1])
-    enough = (counts[nearest].cumsum(axis=1) < share * rows[-1]).sum(axis=1).clip(3, len(x) - 1)
-    reach = np.abs(gaps)[np.arange(len(grid)), nearest[np.arange(len(grid)), enough]]
-    weights = mass * (1 - (np.abs(gaps) / (1.001 * reach[:, None])) ** 3).clip(0) ** 3
-    weights /= weights.sum(axis=1, keepdims=True)
-    centre, level = (weights * gaps).sum(axis=1), weights @ y
-    gaps -= centre[:, None]
-    spread = (weights * gaps**2).sum(axis=1) + 1e-9 * reach**2
-    return grid, level - centre * ((weights * gaps) @ y) / spread
+    span = np.interp(np.log(total), np.log([100, 1e5]), [2 / 3, 0.1])  # the share of rows in a line
+
+    def height(at: float) -> float:
+        nearest = np.argsort(np.abs(x - at))
+        enough = np.searchsorted(rows[nearest].cumsum(), span * total).clip(3, len(x) - 1)
+        gaps = (x - at) / (1.001 * abs(x[nearest[enough]] - at))
+        weights = mass * (1 - np.abs(gaps) ** 3).clip(0) ** 3
+        # With full=True, NumPy does not warn where nearly all the weight is at one x.
+        return polyfit(gaps, y, 1, w=np.sqrt(weights), full=True)[0][0]
+
+    return grid, np.array(list(map(height, grid)))
 
 
 def draw_trend(ax: Axes, cloud: Cloud) -> None:
     ax.plot(*trend(cloud), **fitted_line(width=1.6), gid="trend")
 
 
-def draw_band(ax: Axes, x: Floats, centre: Floats, margin: Floats, colour: str = BLUE) -> Any:
-    low, high = centre - margin, centre + margin
-    return ax.fill_between(x, low, high, color=colour, alpha=0.18, linewidth=0, zorder=3.5)
-
-
 def level_axis(ax: Axes, levels: Sequence[str]) -> None:
     """Name the levels along the x axis, or some of them if they would not fit."""
     room = title_room(ax)
-    step = -(-len(levels) // (room // 3))
+    step = ceil(len(levels) / (room // 3))
     names = [label(level, 22) for level in levels[::step]]
     upright = max(map(len, names)) * len(names) <= room
     style = lettering()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from operator import attrgetter
+from operator import attrgetter, methodcaller
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,108 +21,73 @@ from betahat._report.plots.cloud import Cloud, Standout, highest, standouts
 from betahat._sources.chunk import Source
 
 MOST_POINTS = 5000  # rows beyond which a plot shows their density
-_GOLDEN = 0.6180339887498949
-
-
-class Measures(NamedTuple):
-    """What a worker needs of an estimate."""
-
-    response: int
-    exact: bool
-    predictor: Projection
-    influence: Influence | None
+_GOLDEN = 0.6180339887498949  # its multiples, modulo 1, spread out evenly without random numbers
 
 
 @dataclass
-class View:
-    """The values of one chunk's rows, each computed on first use. NaN marks a row not shown."""
+class RowValues:
+    """What can be plotted for one chunk's rows. NaN marks a row that is not shown."""
 
-    measures: Measures
+    response: int
+    is_exact: bool
+    predictor: Projection
+    influence: Influence | None
     rows: Rows
-    residuals: Floats
+    residuals: Floats  # of every response
 
     def value(self, node: Node) -> Floats:
         return np.broadcast_to(self.rows.evaluator.value(node), self.rows.skip.shape)
 
     @cached_property
     def residual(self) -> Floats:
-        values = self.residuals[self.measures.response]
-        return values * 0 if self.measures.exact else values
+        values = self.residuals[self.response]
+        return values * 0 if self.is_exact else values
 
     @property
     def observed(self) -> Floats:
-        return self.value(self.rows.design.formula.responses[self.measures.response])
+        return self.value(self.rows.design.formula.responses[self.response])
 
     @property
     def target(self) -> Floats:
         """The response less any offsets."""
-        return self.value(self.rows.design.targets[self.measures.response])
+        return self.value(self.rows.design.targets[self.response])
 
     @cached_property
     def fitted(self) -> Floats:
         offsets = map(self.value, self.rows.design.formula.offsets)
-        return sum(offsets, self.measures.predictor(self.rows)[0])
+        return sum(offsets, self.predictor(self.rows)[0])
 
     @cached_property
-    def weighted(self) -> Floats:
+    def weighted_residual(self) -> Floats:
         """Residuals that the model expects to have one spread."""
         weights = self.rows.analytic
         return self.residual if weights is None else self.residual * np.sqrt(weights)
 
     @cached_property
-    def size(self) -> Floats:
-        return np.abs(self.weighted)
-
-    @cached_property
     def deletions(self) -> Deletions:
-        assert self.measures.influence is not None
-        return self.measures.influence(self.rows, self.residuals)
+        assert self.influence is not None
+        return self.influence(self.rows, self.residuals)
 
     @cached_property
-    def root_size(self) -> Floats:
+    def root_std_resid(self) -> Floats:
         return np.sqrt(np.abs(self.deletions.std_resid))
 
-
-Quantity = Callable[[View], Any]
-of = attrgetter  # of("fitted") is the Quantity that reads View.fitted
-
-
-@dataclass(frozen=True)
-class Variable:
-    node: Node
-
-    def __call__(self, view: View) -> Floats:
-        return view.value(self.node)
-
-
-@dataclass(frozen=True)
-class Level:
-    """The position of each row's level, moved by up to `jitter` so that points do not overlap."""
-
-    node: Node
-    levels: tuple[str, ...]
-    jitter: float = 0.0
-
-    def __call__(self, view: View) -> Floats:
-        labels = view.rows.evaluator.labels(self.node)
-        place = {level: j for j, level in enumerate(self.levels)}
+    def level(self, factor: Node, levels: Sequence[str], jitter: float = 0.0) -> Floats:
+        """The position of each row's level, moved by up to `jitter` so that points stay apart."""
+        labels = self.rows.evaluator.labels(factor)
+        place = {level: j for j, level in enumerate(levels)}
         places = np.array([*(place.get(name, 0) for name in labels.names()), 0.0])[labels.codes]
-        if self.jitter:
-            places += self.jitter * (2 * (np.arange(len(places)) * _GOLDEN % 1) - 1)
-        return places
+        return places + jitter * (2 * (np.arange(len(places)) * _GOLDEN % 1) - 1)
+
+    def linear(self, columns: Projection, times: float = 1.0, residuals: float = 0.0) -> Floats:
+        """A multiple of a combination of the model's columns, plus a multiple of the residual."""
+        return times * columns(self.rows)[0] + residuals * self.residual
 
 
-@dataclass(frozen=True)
-class Linear:
-    """A combination of the model's columns, plus a multiple of the residual."""
-
-    projection: Projection
-    times: float = 1.0
-    residuals: float = 0.0
-
-    def __call__(self, view: View) -> Floats:
-        values = self.times * self.projection(view.rows)[0]
-        return values + self.residuals * view.residual if self.residuals else values
+# A quantity picks a value for each row. These two make ones that can be pickled for a worker:
+# of("fitted") reads RowValues.fitted, and by("value", node) calls RowValues.value(node).
+Quantity = Callable[[RowValues], Any]
+of, by = attrgetter, methodcaller
 
 
 class Series(NamedTuple):
@@ -130,7 +95,7 @@ class Series(NamedTuple):
 
     x: Quantity
     y: Quantity
-    score: Quantity | None = None  # the rows that score highest are named
+    score: Quantity | None = None  # the rows where this is largest in size are named
     group: Quantity | None = None
     weighted: bool = False  # whether analytic weights count in a point's mass, as frequencies do
     needs_influence: bool = False
@@ -151,17 +116,17 @@ class Panel(NamedTuple):
     height: float | None = None  # in inches, if it depends on what is drawn
 
 
-def _scatter(series: Series, view: View, dense: bool) -> Scatter:
-    x, y = series.x(view), series.y(view)
-    used = np.flatnonzero(np.isfinite(x + y) & ~view.rows.skip)
+def _scatter(series: Series, values: RowValues, dense: bool) -> Scatter:
+    x, y = series.x(values), series.y(values)
+    used = np.flatnonzero(np.isfinite(x + y) & ~values.rows.skip)
     shown = slice(None) if len(used) == len(x) else used
     ones = np.ones(len(used))
-    mass = view.rows.weights if series.weighted else view.rows.freq
-    group = np.zeros(len(used)) if series.group is None else series.group(view)[shown]
+    mass = values.rows.weights if series.weighted else values.rows.freq
+    group = np.zeros(len(used)) if series.group is None else series.group(values)[shown]
     cloud = Cloud(
         x[shown], y[shown], group.astype(np.intp), ones if mass is None else mass[shown], ones
     )
-    named = [] if series.score is None else standouts(series.score(view)[shown], used, cloud)
+    named = [] if series.score is None else standouts(series.score(values)[shown], used, cloud)
     return Scatter(cloud.thinned(series.cells) if dense else cloud, named, dense)
 
 
@@ -169,16 +134,20 @@ Gathered = tuple[int, list[Scatter]]  # with the number of input rows that they 
 
 
 def _of_chunk(
-    every: Sequence[Series], measures: Measures, dense: bool, rows: Rows, residuals: Floats
+    every: Sequence[Series],
+    values_of: Callable[..., RowValues],
+    dense: bool,
+    rows: Rows,
+    residuals: Floats,
 ) -> Gathered:
-    view = View(measures, rows, residuals)
-    return rows.chunk.size, [_scatter(series, view, dense) for series in every]
+    values = values_of(rows, residuals)
+    return rows.chunk.size, [_scatter(series, values, dense) for series in every]
 
 
 def _merge(every: Sequence[Series], first: Gathered, second: Gathered) -> Gathered:
     merged = []
     for series, a, b in zip(every, first[1], second[1], strict=True):
-        cloud = a.cloud.beside(b.cloud)
+        cloud = a.cloud.joined(b.cloud)
         later = [point._replace(row=point.row + first[0]) for point in b.standouts]
         cloud = cloud.thinned(series.cells) if a.dense else cloud
         merged.append(Scatter(cloud, highest(a.standouts + later), a.dense))
@@ -195,8 +164,8 @@ def gather(
     source = require_source(source, "This plot")
     influence = Influence.of(estimate) if any(s.needs_influence for s in every) else None
     j = estimate.response
-    measures = Measures(j, estimate.sse == 0, model.predictor.take([j]), influence)
-    of_chunk = partial(_of_chunk, every, measures, model.tally.rows > MOST_POINTS)
+    values_of = partial(RowValues, j, estimate.sse == 0, model.predictor.take([j]), influence)
+    of_chunk = partial(_of_chunk, every, values_of, model.tally.rows > MOST_POINTS)
     width = 16 + (influence.width if influence else 0)
     found = iter(fold_rows(model, source, of_chunk, partial(_merge, every), width=width)[1])
     return [None if panel.series is None else next(found) for panel in panels]

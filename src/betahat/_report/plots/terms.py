@@ -9,18 +9,20 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from betahat._core.dd import DD
-from betahat._errors import BetahatError, suggestion
+from betahat._errors import BetahatError
 from betahat._formula import Node
 from betahat._inference.estimate import Estimate
+from betahat._report.labelled import position
 from betahat._report.plots import marks
 from betahat._report.plots.canvas import BLUE, MUTED, describe, lettering, wrapped
 from betahat._report.plots.checks import residual_name
 from betahat._report.plots.lines import target_name
-from betahat._report.plots.series import Level, Linear, Panel, Scatter, Series, Variable, of
+from betahat._report.plots.series import Panel, Scatter, Series, by, of
 from betahat._report.text import number
 
 MOST_PANELS = 12
 MOST_COEFFICIENTS = 30
+_STRONGEST = "the {} of {:,} slopes with the largest |t|"
 Names = str | Sequence[str] | None
 
 
@@ -28,12 +30,7 @@ def _find(wanted: str | Sequence[str], known: Sequence[str], noun: str) -> list[
     names = [wanted] if isinstance(wanted, str) else wanted
     if not isinstance(names, Sequence | np.ndarray) or not len(names):
         raise BetahatError(f"terms= takes the name of a {noun}, or a list of them.")
-    places = {name.strip("`"): j for j, name in enumerate(known)}
-    places |= {name: j for j, name in enumerate(known)}
-    for name in map(str, names):
-        if name not in places:
-            raise BetahatError(f"The model has no {noun} {name!r}. {suggestion(name, known)}")
-    return [places[name] for name in names]
+    return [position(str(name), known) for name in names]
 
 
 def _chosen(estimate: Estimate, terms: Names, most: int) -> list[int]:
@@ -49,30 +46,29 @@ def _chosen(estimate: Estimate, terms: Names, most: int) -> list[int]:
     return sorted(slopes[strongest].tolist())
 
 
-def variables(estimate: Estimate) -> list[Node]:
+def _variables(estimate: Estimate) -> list[Node]:
     """The variables to plot residuals against; x stands for its powers too."""
     design = estimate.model.design
     nodes = [n.args[0] if (n.kind, n.value) == ("call", "poly") else n for n in design.variables]
-    bare = {node.value for node in nodes if node.kind == "name" and not design.is_factor(node)}
+    bare = {(node.value,) for node in nodes if node.kind == "name" and not design.is_factor(node)}
     return [
         node
         for node in dict.fromkeys(nodes)
-        if node.kind == "name" or design.is_factor(node) or not _only_of(node, bare)
+        if node.kind == "name" or design.is_factor(node) or tuple(node.columns()) not in bare
     ]
 
 
-def _only_of(node: Node, columns: set[str]) -> bool:
-    return len(node.columns()) == 1 and node.columns()[0] in columns
-
-
-def _say_part(ax: Axes, text: str) -> None:
-    ax.annotate(
-        text, (1, 0), (-2, 3), "axes fraction", "offset points", ha="right", size=8, color=MUTED
-    ).set(path_effects=marks.halo(ax), in_layout=False, zorder=6)
+def _say_if_partial(ax: Axes, shown: int, total: int, what: str = _STRONGEST) -> None:
+    """Say in a corner that the plot shows only some of the terms, if it does."""
+    if shown < total:
+        text = what.format(shown, total)
+        ax.annotate(
+            text, (1, 0), (-2, 3), "axes fraction", "offset points", ha="right", size=8, color=MUTED
+        ).set(path_effects=marks.halo(ax), in_layout=False, zorder=6)
 
 
 def predictors(estimate: Estimate, *, terms: Names = None) -> list[Panel]:
-    model, nodes = estimate.model, variables(estimate)
+    model, nodes = estimate.model, _variables(estimate)
     if not nodes:
         raise BetahatError("The model has no predictors. Use 'residuals' instead.")
     if terms is None:
@@ -92,12 +88,12 @@ def predictors(estimate: Estimate, *, terms: Names = None) -> list[Panel]:
                 marks.draw_trend(ax, scatter.cloud)
                 if node.kind == "name" and model.design.types[node.value].kind == "time":
                     marks.date_axis(ax)
-            if terms is None and node is shown[-1] and len(shown) < len(nodes):
-                _say_part(ax, f"the first {len(shown)} of {len(nodes):,} predictors")
+            if terms is None and node is shown[-1]:
+                _say_if_partial(ax, len(shown), len(nodes), "the first {} of {:,} predictors")
             describe(ax, f"Residuals against {node.label}", node.label, residual_name(estimate))
 
-        x = Level(node, factor.levels, jitter=0.28) if factor else Variable(node)
-        return Panel(Series(x, of("weighted")), draw)
+        x = by("level", node, factor.levels, jitter=0.28) if factor else by("value", node)
+        return Panel(Series(x, of("weighted_residual")), draw)
 
     return list(map(panel, shown))
 
@@ -106,7 +102,6 @@ def added_variable(estimate: Estimate, *, terms: Names = None) -> list[Panel]:
     model, chosen = estimate.model, _chosen(estimate, terms, MOST_PANELS)
     if not chosen:
         raise BetahatError("The model has no slopes, so there is no variable to add.")
-    slopes = model.rank - model.intercept
 
     def panel(j: int) -> Panel:
         # Column j of X inverse(X'X) is what the others leave of x_j, over its squared length.
@@ -117,14 +112,15 @@ def added_variable(estimate: Estimate, *, terms: Names = None) -> list[Panel]:
 
         def draw(ax: Axes, scatter: Scatter) -> None:
             marks.draw_scatter(ax, scatter)
-            ends = np.array([scatter.cloud.x.min(), scatter.cloud.x.max()])
-            ax.plot(ends, slope * ends, **marks.fitted_line())
-            if terms is None and j == chosen[-1] and len(chosen) < slopes:
-                _say_part(ax, f"the {len(chosen)} of {slopes:,} slopes with the largest |t|")
+            marks.draw_line(ax, scatter.cloud, 0, slope)
+            if terms is None and j == chosen[-1]:
+                _say_if_partial(ax, len(chosen), model.rank - model.intercept)
             title = f"{name}: slope {number(slope, 3)}"
             describe(ax, title, f"{name} | others", f"{target_name(estimate)} | others")
 
-        return Panel(Series(Linear(rest), Linear(rest, slope, 1.0), weighted=True), draw)
+        return Panel(
+            Series(by("linear", rest), by("linear", rest, slope, 1.0), weighted=True), draw
+        )
 
     return list(map(panel, chosen))
 
@@ -143,12 +139,13 @@ def coefficients(
                 "Only the slopes of a response that varies can be standardised. "
                 "Leave out standardised=True."
             )
-        spread = np.sqrt(model.moments.cross.hi.diagonal())
+        # As for std_coef, the SDs are those within any absorbed effects.
+        spread = np.sqrt((model.cross if model.absorbed else model.moments.cross).hi.diagonal())
         units = spread[np.array(chosen) - model.intercept] / spread[model.p + estimate.response]
         values, margins = estimate.std_coef[chosen], margins * units
 
     def draw(ax: Axes, _: None) -> None:
-        places, slopes = np.arange(len(chosen)), model.rank - model.intercept
+        places = np.arange(len(chosen))
         ax.axvline(0, **marks.GUIDE)
         ax.hlines(places, values - margins, values + margins, BLUE, linewidth=2, gid="intervals")
         ax.plot(values, places, "o", color=BLUE, markersize=6.5, markeredgecolor="white", zorder=4)
@@ -158,8 +155,8 @@ def coefficients(
         ax.set_yticks(places, [wrapped(model.names[j], 20, 2) for j in chosen], **lettering())
         ax.set_ylim(len(chosen) - 0.3, -0.8)
         ax.margins(x=0.08)
-        if terms is None and len(chosen) < slopes:
-            _say_part(ax, f"the {len(chosen)} of {slopes:,} slopes with the largest |t|")
+        if terms is None:
+            _say_if_partial(ax, len(chosen), model.rank - model.intercept)
         y = target_name(estimate)
         unit = f"SDs of {y} per SD" if standardised else f"change in {y} per unit"
         if model.intercept and 0 in chosen:  # which is a level, not a change

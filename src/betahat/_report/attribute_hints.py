@@ -1,5 +1,7 @@
 """Where a fit keeps what other libraries, or a guess, would look for under another name."""
 
+import re
+
 from betahat._inference.estimate import Stats
 
 _STATISTICS = {name: name for name in Stats._fields} | {
@@ -43,13 +45,14 @@ _ADVICE = {
 }
 
 
-def pointer(name: str, shared: type, single: type, response: str | None) -> str | None:
+def hint(name: str, shared: type, single: type, response: str | None) -> str | None:
     """What to write in place of `fit.name`, if that is known.
 
-    `response` is one of several, if the fit has several; `shared` is what both kinds have.
+    `single` is the class of a fit of one response, and `shared` the base that it shares with fits
+    of several. `response` names one of the responses, if this fit has several.
     """
     member = _MEMBERS.get(name, name)
-    head = member.partition(".")[0].partition("(")[0].partition("[")[0]
+    head = re.split(r"[.(\[]", member)[0]
     if name.startswith("_") or not hasattr(single, head):
         return _ADVICE.get(name)
     if response is None or hasattr(shared, head):
