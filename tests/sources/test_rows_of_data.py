@@ -144,7 +144,9 @@ def test_a_hash_between_quotes_is_no_comment(write):
     assert_fits(write(TEXT.replace("West", '"West\n# side"')))
 
 
-@pytest.mark.parametrize("start", ["Table 2,,,\n", "Last year\n", "town,when,cost,size\n", HEAD])
+@pytest.mark.parametrize(
+    "start", ["Table 2,,,\n", "Women,,,\n", "Last year\n", "town,when,cost,size\n", HEAD]
+)
 @pytest.mark.parametrize("gap", ["\n", ",,,\r\n\r\n"])
 def test_a_second_table_is_refused(source, gap, start):
     line = 202 + gap.count("\n")
@@ -152,7 +154,7 @@ def test_a_second_table_is_refused(source, gap, start):
         bh.ols("y ~ x", source(inserted(gap + start)))
 
 
-@pytest.mark.parametrize("start", ["\ncity,2021,2022\n", "country,2019,2020\n"])
+@pytest.mark.parametrize("start", ["\ncity,2021,2022\n", "country,2019,2020\n", "Table 2,,\n"])
 def test_a_second_header_of_years_is_refused(write, start):
     rows = DATA[["region", "y", "x"]].to_csv(index=False, header=False)
     with pytest.raises(bh.BetahatError, match="another table"):

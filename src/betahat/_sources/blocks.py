@@ -18,6 +18,7 @@ LAST_BYTES = 1 << 14  # the last block is no shorter, so that it holds all of a 
 _STEP = 1 << 18  # bytes that stay in the cache while they are searched
 _HEAD_LINES = 30
 _LONGEST_RECORD = 2000  # lines; past this, an open quote is taken for an inch mark
+_LOWER_CASE = 0x20  # the bit that makes an ASCII letter small
 _NEWLINE, _QUOTE = ord("\n"), ord('"')
 _IS_ALNUM = np.array([bytes([byte]).isalnum() for byte in range(256)])
 _GLANCE = 32  # bytes at the start of a line, in which most show a letter or a digit
@@ -90,6 +91,33 @@ def _places(block: bytes, byte: int) -> NDArray[np.intp]:
 
 def occurrences(block: bytes, byte: int) -> int:
     return int(sum(map(np.count_nonzero, _matches(block, byte))))
+
+
+def holds(block: bytes, word: bytes) -> bool:
+    """Whether a block may hold a word, in any case. This is several times as quick as `in`."""
+    if len(block) < LAST_BYTES:
+        return word in block.lower()
+    codes, wanted = np.frombuffer(block, np.uint8), [byte | _LOWER_CASE for byte in word]
+    for start in range(0, len(codes), _STEP):
+        step = codes[start : start + _STEP + len(word)]
+        if step.max() < ord("A") or len(step) < len(word):
+            continue
+        step, last = step | _LOWER_CASE, len(word) - 1
+        places = np.flatnonzero((step[:-last] == wanted[0]) & (step[last:] == wanted[last]))
+        for at in range(1, last if len(places) else 0):
+            places = places[step[places + at] == wanted[at]]
+        if len(places):
+            return True
+    return False
+
+
+def after_leading(block: bytes, byte: int) -> bytes:
+    """The second byte of each line that starts with `byte`."""
+    if byte not in block:
+        return b""
+    codes, places = np.frombuffer(block, np.uint8), _places(block, byte)
+    leading = places[(codes[places - 1] == _NEWLINE) | (places == 0)]
+    return codes.take(leading + 1, mode="clip").tobytes()
 
 
 def wordless_lines(block: bytes) -> list[bytes]:

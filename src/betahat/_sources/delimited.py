@@ -29,7 +29,7 @@ from betahat._sources.sheet_text import Sheet
 from betahat._sources.stream import Stream, read_ahead
 from betahat._sources.style import Dialect, Style, judge
 from betahat._sources.summaries import Summaries
-from betahat._sources.summary_labels import words_in
+from betahat._sources.summary_labels import stems_in
 from betahat._sources.sums import Floats
 from betahat._sources.table import Table, require_columns
 from betahat._sources.text_column import TextColumn, listed_column, type_of
@@ -166,7 +166,7 @@ class Delimited(Stream):
 
         def read(block: Block) -> tuple[_Parsed, list[str], bool, int | None]:
             rows, note = self._without_notes(block.text) if block.is_last else (block.text, None)
-            return parse(rows), words_in(rows, summaries.words), block.is_last, note
+            return parse(rows), stems_in(rows, summaries.stems), block.is_last, note
 
         mark = self.dialect.decimal or self.dialect.other_columns_mark()
         summaries = Summaries(text, mark or ("." if self.dialect.point_likely else ","), earlier)
@@ -175,13 +175,13 @@ class Delimited(Stream):
             notes.append(
                 f"Skipped {count(above, text.line_word)} above the header of {text.title}."
             )
-        for parsed, words, is_last, note in read_ahead(read, text.body()):
+        for parsed, stems, is_last, note in read_ahead(read, text.body()):
             size, rows = parsed.lines, parsed.rows
             has_gaps = parsed.skips_blanks and not (parsed.fields and parsed.fields.size == size)
             if remarks := comments(text, rows, line):
                 rows = _blanked(rows, remarks)
                 commented += (line + at for at in remarks)
-            left_out = summaries.review(Block(rows, is_last), line, words)
+            left_out = summaries.review(Block(rows, is_last), line, stems)
             require_one_table(text, parsed.rows, line, has_gaps, {*remarks, *left_out}, is_missing)
             if has_gaps and not gap and (gap := text.first_gap(parsed.rows)):
                 remark = "is blank. The rows below it were read as more of the same table."

@@ -15,7 +15,7 @@ from betahat._sources.style import MISSING
 _SEPARATORS = "\t;|, "  # rarest in ordinary text first, which settles a tie
 _GLANCE, _LINES = 6, 120
 _LINE_END = re.compile(r"\r\n|\r|\n")
-_YEAR = re.compile(r"1[5-9]\d\d|2[01]\d\d").fullmatch
+is_year = re.compile(r"1[5-9]\d\d|2[01]\d\d").fullmatch
 _BLANK = "\r\n" + _SEPARATORS
 _INDEX_NAME = re.compile(r"Unnamed: \d+|__index_level_\d+__").fullmatch  # as pandas saves it
 
@@ -55,7 +55,7 @@ def resolve_names(header: Sequence[str], hints: Sequence[str], title: str) -> li
 
 def are_years(cells: Sequence[str]) -> bool:
     """Whether these are two or more years in order, as above the columns of a wide table."""
-    years = [int(cell) for cell in cells if _YEAR(cell.strip())]
+    years = [int(cell) for cell in cells if is_year(cell.strip())]
     return len(cells) == len(years) > 1 and _are_ordered(years)
 
 
@@ -84,9 +84,9 @@ def is_row_of_data(
     if not hints or not set(hints) <= set(names):
         return True
     numbers = [float(next(iter(n.readings.values()))) for n in map(numeral, values) if n]
-    is_counting = numbers in ([*range(len(numbers))], [*range(1, len(numbers) + 1)])
+    is_counting = numbers in ([*range(len(numbers))], [1, 2, 3])
     return not (
-        is_counting or all(map(_YEAR, values)) or (len(numbers) > 3 and _are_ordered(numbers))
+        is_counting or all(map(is_year, values)) or (len(numbers) > 3 and _are_ordered(numbers))
     )
 
 

@@ -4,13 +4,15 @@ import re
 from collections.abc import Callable, Iterator
 from itertools import islice
 
+from betahat._sources.blocks import HEAD_BYTES, after_leading
 from betahat._sources.footer import is_value
-from betahat._sources.header import are_years, fold
+from betahat._sources.header import are_years, fold, is_year
 from betahat._sources.records import Malformed, Record
 from betahat._sources.text_file import TextFile
 
 # Excel's errors and colours such as #ff0000 are cells, whatever the others in their column are.
 _HASHED = re.compile(rb"\n#(?!N/A|[A-Z/0]+[!?]|(?=\d*[a-fA-F]|0)(?:[0-9a-fA-F]{3}){1,2}\b)[^\n]*")
+_TITLE = re.compile(rb"\n(T(?:able|ABLE) \d[^\n]*)")
 _MOST_GAPS = 200  # in a block; with more, blank lines are simply how the rows are spaced
 
 
@@ -35,11 +37,13 @@ def comments(text: TextFile, block: bytes, first_line: int) -> list[int]:
 
     A line that could be a row which someone has commented out is refused.
     """
-    if b"#" not in block:
+    if not (seconds := after_leading(block, ord("#"))):
         return []
     firsts = [cells[0] for cells in text.sample]
     others = [cell for cell in firsts if not cell.startswith("#")]
     are_ids = 2 * sum(cell[:1] == "#" and cell[1:2] != " " for cell in firsts) > len(firsts)
+    if are_ids and b" " not in seconds and b"#" not in seconds:
+        return []
     shapes, lines = set(map(_shape, others)), []
     for line, found in _found(re.compile(rb"\n#[ #][^\n]*") if are_ids else _HASHED, block):
         cells = next(text.loose_records(found[0][1:]), Record(0, ["#"])).cells
@@ -71,7 +75,7 @@ def require_one_table(
 ) -> None:
     """Refuse a title or a header below a blank line, and a header that the rows could hide."""
     header, sep = text.layout.header, re.escape(text.layout.sep).encode()
-    starts: list[tuple[int, bytes]] = []
+    starts = [(line, found[1]) for line, found in _found(_TITLE, block[:HEAD_BYTES])]
     if has_gaps and text.width > 1:
         gap = re.compile(rb"\n(?:(?:[ \t\r]|%s)*+\n)++([^\n]*)" % sep)
         after = islice(_found(gap, block), _MOST_GAPS)
@@ -89,7 +93,7 @@ def require_one_table(
         if (
             first_line + line > text.layout.body_line + 1
             and line not in left_out
-            and _starts_table(text, row, valued, is_missing)
+            and _starts_table(text, block, row, valued, is_missing)
         ):
             complaint = (
                 "looks like the title or the header of another table. Keep one table in each file "
@@ -99,7 +103,7 @@ def require_one_table(
 
 
 def _starts_table(
-    text: TextFile, row: Record, valued: list[int], is_missing: Callable[[str], bool]
+    text: TextFile, block: bytes, row: Record, valued: list[int], is_missing: Callable[[str], bool]
 ) -> bool:
     """`valued` are the columns of numbers or dates."""
     cells, filled = [cell.strip() for cell in row.cells], row.filled()
@@ -108,12 +112,19 @@ def _starts_table(
     if len(cells) != text.width:
         return not any(map(is_value, filled))
     if len(filled) == 1 and not is_value(filled[0]):
-        is_prose = " " in filled[0] or ":" in filled[0] or cells.index(filled[0]) in valued
-        return is_prose and not any(filled[0] in other for other in text.sample if all(other))
+        return block.count(filled[0].encode()) == 1  # A label that recurs is a level.
     under = [cells[at] for at in valued if cells[at] and not is_missing(cells[at])]
     names = zip(cells, text.layout.header, strict=True)
     return (
         (len(under) > 1 and not any(map(is_value, under)))
         or any(cell and not is_value(cell) and fold(cell) == fold(name) for cell, name in names)
-        or (are_years(under) and are_years([text.layout.header[at] for at in valued]))
+        or (are_years(under) and _are_names(text, under, valued))
     )
+
+
+def _are_names(text: TextFile, years: list[str], valued: list[int]) -> bool:
+    """Whether years name columns: as in the header, or as a run above other numbers."""
+    if are_years([text.layout.header[at] for at in valued]):
+        return True
+    is_run = int(years[-1]) - int(years[0]) == len(years) - 1
+    return is_run and not any(is_year(text.sample[0][at].strip()) for at in valued)

@@ -22,8 +22,9 @@ from betahat._sources.records import Malformed, Record
 from betahat._sources.sums import Floats, Grid, Match, best_match
 from betahat._sources.text_file import TextFile
 
-_ORDINARY = 100  # After this many rows of data with a word, a long file is not searched for it.
-_NEAR = 500  # lines round a suspect that are looked at before a whole long block is
+_ORDINARY = 100  # A long file is no longer searched for a word that its data had so often.
+_EARLY_BYTES = 1 << 20
+_NEAR = 300  # lines round a suspect that are looked at before a whole long block is
 _RECENT = 200  # earlier summaries, and rows, at which a suspect's run may start
 _NEIGHBOURS, _DEEPEST = 12, 8  # rows above a total with no label, and its distance from the end
 # Chances that data would match as well as a suspect does.
@@ -60,7 +61,7 @@ class Summaries:
 
     def __init__(self, text: TextFile, mark: str, earlier: Callable[[], Floats]) -> None:
         self._text, self._mark, self._earlier = text, mark, earlier
-        self.words = labels.WORDS  # that are still searched for
+        self.stems: Sequence[str] = labels.USUAL_STEMS  # that are still searched for
         self._seen = Counter[str]()
         self._proven: set[tuple[str, bool]] = set()
         # Tallies from each place where a run may start to the current block, once one is proven.
@@ -75,20 +76,24 @@ class Summaries:
     def _grid(self, rows: Sequence[Record]) -> Grid:
         return Grid([row.cells for row in rows], self._text.width, self._mark)
 
-    def review(self, block: Block, first_line: int, words: Sequence[str]) -> list[int]:
-        """The lines of a block to leave out, counting from 0. It may hold some of `words`."""
+    def review(self, block: Block, first_line: int, stems: Sequence[str]) -> list[int]:
+        """The lines of a block to leave out, counting from 0. It may hold labels' `stems`."""
         text, is_first = self._text, first_line == self._text.layout.body_line + 1
-        words = [word for word in words if word in self.words]
+        stems = [stem for stem in stems if stem in self.stems]
+        if self._proven:
+            stems = [*labels.USUAL_STEMS, *labels.RARE_STEMS]
+        elif is_first:  # Groups with summaries show themselves early, and each search takes time.
+            stems += labels.stems_in(block.text[:_EARLY_BYTES], labels.RARE_STEMS)
         unlabelled = _under_labels(text, block.text) if is_first else []
         ending, large = self._ending(block.text) if block.is_last else (0, [])
-        if not (words or unlabelled or ending or large or self._runs is not None):
+        if not (stems or unlabelled or ending or large or self._runs is not None):
             return []
         is_quiet = self._runs is None and not ending
-        if text.is_long and is_quiet and self._looks_clean(block.text, words, unlabelled, large):
+        if text.is_long and is_quiet and self._looks_clean(block.text, stems, unlabelled, large):
             return []
         rows = text.table_rows(block.text)
         grid = self._grid(rows)
-        hits, end = self._lines_with(block.text, words, None), grid.end
+        hits, end = self._lines_with(block.text, stems, None), grid.end
         suspects = _suspects(rows, grid, hits, unlabelled, large, ending or int(block.is_last))
         runs = self._runs
         if runs is None:
@@ -161,26 +166,28 @@ class Summaries:
         values, large = self._grid(rows[-_NEIGHBOURS - _DEEPEST :]).values, []
         sizes = np.nan_to_num(np.abs(values))
         for at in range(max(len(values) - _DEEPEST, 5), len(values)):
-            # A total is at least the sum of the rows just above it, unless some are negative.
-            least = np.where((values[:at] < 0).any(0), sizes[:at].max(0), sizes[:at].sum(0))
+            # A total is at least the sum of the rows just above it. If some of those are
+            # negative, it still stands out, and the more so in a long table.
+            times = 3 if self._text.is_long else 1 if at == len(values) - 1 else 2
+            least = np.where((values[:at] < 0).any(0), times * sizes[:at].max(0), sizes[:at].sum(0))
             if (sizes[at] > 0.999 * least).sum() >= np.clip((sizes[at] > 0).sum(), 1, 2):
                 large.append(len(values) - at)
         return 0, large
 
-    def _lines_with(self, block: bytes, words: Sequence[str], most: int | None) -> list[int]:
-        text = block.decode(errors="replace").lower() if words else ""
-        text = text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
-        lines = []
-        for word in words:
-            lines += (found := list(labels.lines_with(text, word, most)))
-            self._seen[word] += len(found) * bool(most)
+    def _lines_with(self, block: bytes, stems: Sequence[str], most: int | None) -> list[int]:
+        text = block.lower() if stems else b""
+        text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text
+        lines: list[int] = []
+        for stem in stems:
+            lines += labels.lines_with(text, stem, most)
+            self._seen[stem] += text.count(stem.encode()) if most else 0
         return lines
 
     def _looks_clean(
-        self, block: bytes, words: Sequence[str], unlabelled: list[int], large: list[int]
+        self, block: bytes, stems: Sequence[str], unlabelled: list[int], large: list[int]
     ) -> bool:
         """Whether the first suspects of a long block show no sign against the rows near them."""
-        hits = {*unlabelled, *self._lines_with(block, words, _ORDINARY)}
+        hits = {*unlabelled, *self._lines_with(block, stems, _ORDINARY)}
         lines = block.splitlines(keepends=True) if hits or large else []
         near = np.zeros(len(lines), bool)
         for line in (*hits, *[len(lines) - 1] * bool(large)):
@@ -191,10 +198,8 @@ class Summaries:
         grid = self._grid(rows)
         suspects = _suspects(rows, grid, hits, unlabelled, large, 0)
         verdicts, _ = self._judge(grid, suspects, grid.above[:1], 0)
-        if {*verdicts.values()} - {"data"} or any(_dwarfing(grid, suspects, 2, 0)):
-            return False
-        self.words = tuple(word for word in self.words if self._seen[word] < _ORDINARY)
-        return True
+        self.stems = [stem for stem in self.stems if self._seen[stem] < _ORDINARY]
+        return {*verdicts.values()} <= {"data"} and not _dwarfing(grid, suspects, 2, 0)
 
     def _judge(
         self, grid: Grid, suspects: list[_Suspect], runs: Floats, ending: int

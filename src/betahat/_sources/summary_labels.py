@@ -1,20 +1,19 @@
 """The words that label totals and other statistics, and the search for them in a block of text."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
-import numpy as np
-
-from betahat._sources.blocks import HEAD_BYTES
-from betahat._sources.forks import polars_runs
+from betahat._sources.blocks import holds
 from betahat._sources.records import Record
 
 SUBTOTALS = ("subtotal", "subtotals", "zwischensumme", "小计", "小計")
 _SUMS = ("sum", "summe", "suma", "somme", "gesamt", "合计", "合計", "итого")
 TOTALS = (*SUBTOTALS, *_SUMS, "total", "totals", "totale", "totaal")
-WORDS: tuple[str, ...] = (*TOTALS, "mean", "average", "avg", "all", "overall")
-_ANY = "|".join(WORDS)
+_ANY = "|".join([*TOTALS, "mean", "average", "avg", "all", "overall"])
+# Each of those words ends in one of these stems, perhaps with an ending such as -s.
+USUAL_STEMS = "total", "subtotal"
+RARE_STEMS = "totaal", "sum", "somme", "gesamt", "mean", "average", "avg", "all", "计", "計", "того"
 _LABEL = re.compile(rf"\W*({_ANY})\b.*|.*\b({_ANY})\W*(?:\(.*\))?").fullmatch
 _HYPHENED = re.compile(r"\b(?:sub|sous)[- ](?=total)")
 _STATISTIC = re.compile(  # These are also names and codes, so they count only beside a summary.
@@ -49,35 +48,17 @@ def labelled_ending(rows: Sequence[Record]) -> int:
     return 0
 
 
-def _spellings(word: str) -> list[str]:
-    return list(dict.fromkeys([word, word.title(), word.upper()]))
+def stems_in(block: bytes, stems: Sequence[str]) -> list[str]:
+    """Those of `stems` that a block may hold. Every block is searched, so this must be quick."""
+    # A stem that holds a shorter one needs no search of its own.
+    short = [stem for stem in stems if not any(other in stem for other in {*stems} - {stem})]
+    found = [stem for stem in short if holds(block, stem.encode())]
+    return [stem for stem in stems if any(other in stem for other in found)]
 
 
-def words_in(block: bytes, words: Collection[str]) -> list[str]:
-    """Those of `words` that a block may hold. Every block is searched, so this must be quick."""
-    if np.frombuffer(block, np.uint8).max(initial=0) < ord("A"):
-        return []
-    if len(block) > HEAD_BYTES and polars_runs():
-        import polars as pl
-
-        # Polars finds a few short literals ten times as fast as it reads the block.
-        stems = (word for word in words if not any(other in word for other in {*words} - {word}))
-        forms = (
-            rf"{form}(?-u:\b)" if word == "all" else form
-            for word in stems
-            for form in _spellings(word)
-        )
-        text = pl.Series([block.decode(errors="replace")])
-        if not text.str.contains("|".join(forms)).item():
-            return []
-    lowered = block.decode(errors="replace").lower()
-    return [word for word in words if word in lowered]
-
-
-def lines_with(text: str, word: str, most: int | None) -> Iterator[int]:
-    """The first lines, counting from 0, in which a text in lower case has a word."""
+def lines_with(block: bytes, stem: str, most: int | None) -> Iterator[int]:
+    """The first lines, counting from 0, in which a block in lower case has a word with a stem."""
     line = start = 0
-    # With the word at the start of the pattern, `re` skips quickly to where it occurs.
-    for found in islice(re.finditer(rf"{word}\b(?<![^\W_]{word})", text), most):
-        line, start = line + text.count("\n", start, found.start()), found.start()
+    for found in islice(re.finditer(stem.encode() + b"(?:s|a|m?e)?(?![a-z])", block), most):
+        line, start = line + block.count(b"\n", start, found.start()), found.start()
         yield line
