@@ -161,6 +161,12 @@ def test_a_second_header_of_years_is_refused(write, start):
         bh.ols("`2020` ~ `2019`", write("country,2019,2020\n" + rows + start + rows))
 
 
+@pytest.mark.parametrize(("name", "end"), [("Table {}", "\n"), ("Ann {}", "\n\n")])
+def test_a_row_with_only_its_name_is_no_title(write, name, end):
+    rows = DATA[["y", "x"]].drop(index=9).reindex(DATA.index).rename(index=name.format)
+    assert_fits(write(rows.to_csv(index_label="name", lineterminator=end)), rows)
+
+
 def test_blank_lines_between_groups_are_skipped(source):
     groups = (rows.to_csv(index=False, header=False) for _, rows in DATA.groupby("region"))
     assert_fits(source(HEAD + "\n".join(groups)))

@@ -102,10 +102,10 @@ def holds(block: bytes, word: bytes) -> bool:
         step = codes[start : start + _STEP + len(word)]
         if step.max() < ord("A") or len(step) < len(word):
             continue
-        step, last = step | _LOWER_CASE, len(word) - 1
-        places = np.flatnonzero((step[:-last] == wanted[0]) & (step[last:] == wanted[last]))
+        folded, last = step | _LOWER_CASE, len(word) - 1
+        places = np.flatnonzero((folded[:-last] == wanted[0]) & (folded[last:] == wanted[last]))
         for at in range(1, last if len(places) else 0):
-            places = places[step[places + at] == wanted[at]]
+            places = places[folded[places + at] == wanted[at]]
         if len(places):
             return True
     return False

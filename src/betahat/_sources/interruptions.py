@@ -13,7 +13,7 @@ from betahat._sources.text_file import TextFile
 # Excel's errors and colours such as #ff0000 are cells, whatever the others in their column are.
 _HASHED = re.compile(rb"\n#(?!N/A|[A-Z/0]+[!?]|(?=\d*[a-fA-F]|0)(?:[0-9a-fA-F]{3}){1,2}\b)[^\n]*")
 _TITLE = re.compile(rb"\n(T(?:able|ABLE) \d[^\n]*)")
-_MOST_GAPS = 200  # in a block; with more, blank lines are simply how the rows are spaced
+_MOST_GAPS = 200  # that are looked at in a block, as each takes time in Python
 
 
 def _shape(cell: str) -> str:
@@ -75,11 +75,14 @@ def require_one_table(
 ) -> None:
     """Refuse a title or a header below a blank line, and a header that the rows could hide."""
     header, sep = text.layout.header, re.escape(text.layout.sep).encode()
-    starts = [(line, found[1]) for line, found in _found(_TITLE, block[:HEAD_BYTES])]
+    titles = () if block.startswith(b"Table ") else _found(_TITLE, block[:HEAD_BYTES])
+    starts = [(line, found[1]) for line, found in titles]
     if has_gaps and text.width > 1:
         gap = re.compile(rb"\n(?:(?:[ \t\r]|%s)*+\n)++([^\n]*)" % sep)
         after = islice(_found(gap, block), _MOST_GAPS)
-        starts += ((line + found[0].count(b"\n") - 1, found[1]) for line, found in after)
+        below = [(line + found[0].count(b"\n") - 1, found[1]) for line, found in after]
+        is_double_spaced = len(below) > 1 and below[-1][0] <= 2 * len(below)
+        starts += () if is_double_spaced else below
     if header[0].strip() and not is_value(header[0]) and any(map(is_value, header)):
         again = re.compile(rb'\n("?%s"?%s[^\n]*)' % (re.escape(header[0].encode()), sep))
         starts += ((line, found[1]) for line, found in _found(again, block))
