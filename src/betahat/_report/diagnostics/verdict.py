@@ -250,8 +250,8 @@ def _residual_checks(
         remarks.append(f"{unchecked} {fault}.")
     else:
         checks["serial correlation"] = _correlation
-    for check, judge in checks.items():
-        words = judge(estimate, sums)
+    for check, test in checks.items():
+        words = test(estimate, sums)
         results[check] = Finding(check, *words) if words else None
     return results | of_rows, remarks
 
@@ -296,7 +296,7 @@ def _why_unchecked(estimate: Estimate, source: Source | None) -> str | None:
     return None
 
 
-def verdict(estimate: Estimate, source: Source | None) -> Verdict:
+def judge(estimate: Estimate, source: Source | None) -> Verdict:
     """Run every check that the fit allows: without rows, only that of collinearity."""
     results: dict[str, Finding | None] = {}
     model, remarks, press = estimate.model, [], nan

@@ -12,10 +12,10 @@ from betahat._inference.estimate import Estimate
 from betahat._inference.passes import require_source
 from betahat._inference.significance import Significance
 from betahat._report import text
+from betahat._report.diagnostics.verdict import Verdict, judge
 from betahat._report.markup import html_block, html_list, html_text
 from betahat._report.sharing import without_folders
 from betahat._report.tables import json_ready
-from betahat._report.verdict import Verdict, verdict
 from betahat._sources.chunk import Source, table_for
 from betahat._sources.table import distinct_names
 
@@ -107,7 +107,7 @@ class Diagnostics:
     @cached_property
     def verdict(self) -> Verdict:
         """What printing shows: `headline`, `findings`, the checks `passed`, and `remarks`."""
-        return verdict(self._estimate, self._source)
+        return judge(self._estimate, self._source)
 
     def to_dict(self) -> dict[str, Any]:
         """The verdict as plain values that are valid JSON."""

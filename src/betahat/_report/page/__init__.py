@@ -17,7 +17,7 @@ from betahat._inference.estimate import Estimate
 from betahat._report import summary
 from betahat._report.diagnostics import Diagnostics
 from betahat._report.explain import explain
-from betahat._report.gallery import pictures
+from betahat._report.page.gallery import pictures
 from betahat._report.text import plain
 from betahat._sources.chunk import Source
 
@@ -63,7 +63,7 @@ def write_report(
     require_page_name(path)
     rows = source if source is not None and source.rereadable else None
     template = Environment(
-        loader=PackageLoader("betahat", "_report"),
+        loader=PackageLoader("betahat", "_report/page"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
