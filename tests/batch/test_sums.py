@@ -1,49 +1,62 @@
+"""The sums of groups and windows, against exact arithmetic."""
+
 import numpy as np
 import pytest
 from exact import assert_promise, exact_fit, fractions
 
 import betahat as bh
-from betahat._core.batch.moments import Weighted, one_fit
-from betahat._core.batch.sums import group_moments
-from betahat._core.dd import DD
 
 
-def rational(values):
-    return fractions(values.hi) + fractions(values.lo)
+def nearly_collinear(rng, n, p):
+    """Rows whose fits keep 11 digits only if their sums keep 29."""
+    X, y = rng.normal(5, size=(n, p)), rng.normal(size=n)
+    X[:, -1] = X[:, 0] + 1e-9 * X[:, -1]
+    data = {f"x{j}": X[:, j] for j in range(p)}
+    return "y ~ " + " + ".join(data), data | {"y": y}, X, y
 
 
-@pytest.mark.parametrize("compiled", [False, True])
-@pytest.mark.parametrize("weighted", [False, True])
-@pytest.mark.parametrize(("width", "has_lows"), [(1, False), (3, True), (7, False), (9, True)])
-def test_exact_sums_of_groups_keep_30_digits(width, has_lows, weighted, compiled):
-    rng, sizes = np.random.default_rng(width), [1, 0, 2, 32, 33, 70]
-    codes = rng.permutation(np.repeat([-1, *range(len(sizes))], [5, *sizes]))
-    high = rng.normal(size=(width, len(codes))) * 10.0 ** rng.integers(-30, 30, (width, 1))
-    high[0] = np.where(codes == 3, 0.1, high[0] * 10.0 ** (9 * codes))
-    high[:, codes < 0] = np.nan
-    values = DD(high, has_lows * 1e-17 * high * (codes != 3) * rng.random(high.shape))
-    freq = rng.integers(1, 4, len(codes)).astype(float) if weighted else None
-    weights = freq * 10 ** rng.uniform(-3, 3, len(codes)) if weighted else None
-    columns = [values[j] if has_lows else high[j] for j in range(width)]
-    with np.errstate(all="ignore"):
-        rows = Weighted(columns, codes < 0, weights, freq)
-        batch = group_moments(rows, codes, len(sizes), compiled, exact=True)
-    assert not batch[1].any()
-    for group in np.flatnonzero(sizes):
-        own, got = codes == group, one_fit(batch, group)
-        x, w = rational(values[:, own]), fractions(weights[own] if weighted else np.ones(own.sum()))
-        mean = x @ w / w.sum()
-        cross = (x - mean[:, None]) * w @ (x - mean[:, None]).T
-        size = np.abs(high[:, own]).max(axis=1)
-        norms = np.sqrt(cross.diagonal().astype(float)) + 1e-14 * size * float(w.sum()) ** 0.5
-        assert batch[group, 0, 0] == (freq[own].sum() if weighted else own.sum())
-        assert (abs(rational(got.mean) - mean) <= 1e-30 * size).all()
-        assert (abs(rational(got.cross) - cross) <= 1e-30 * np.outer(norms, norms)).all()
+@pytest.mark.parametrize("pieces", [1, 3, 40])
+@pytest.mark.parametrize("p", [2, 3, 7, 8])
+def test_groups_of_any_length_keep_the_promise_however_their_rows_arrive(p, pieces):
+    rng, sizes = np.random.default_rng(p), [20, 32, 33, 65, 300]
+    g = rng.permutation(np.arange(len(sizes)).repeat(sizes))
+    formula, data, X, y = nearly_collinear(rng, len(g), p)
+    w = 10 ** rng.uniform(-1, 1, len(g)) * (np.arange(len(g)) % 17 > 0)
+    data |= {"g": g, "w": w}
+    parts = np.array_split(np.arange(len(g)), pieces)
+    stream = ({name: column[rows] for name, column in data.items()} for rows in parts)
+    result = bh.grouped(formula, stream, "g", weights="w")
+    for group in range(len(sizes)):
+        own = (g == group) & (w > 0)
+        exact = exact_fit(X[own], y[own], w[own])
+        assert_promise(exact._replace(coef=result.coef[group], se=result.se[group]), exact, 11)
+
+
+@pytest.mark.parametrize("window", [30, 256, 257, 700, 4500, None])
+def test_windows_of_any_length_keep_the_promise_across_gaps(window):
+    rng, n = np.random.default_rng(3), 10_000
+    formula, data, X, y = nearly_collinear(rng, n, 2)
+    y[rng.random(n) < 0.2] = np.nan
+    result, size = bh.rolling(formula, data, window), window or n
+    for last in [*rng.integers(window or 30, n, 5), size - 1, min(size, n - 1), n - 1]:
+        rows = np.arange(max(last + 1 - size, 0), last + 1)
+        rows = rows[~np.isnan(y[rows])]
+        exact = exact_fit(X[rows], y[rows])
+        assert_promise(exact._replace(coef=result.coef[last], se=result.se[last]), exact, 11)
+
+
+def test_a_far_outlier_with_a_tiny_weight_costs_no_digits():
+    x, y = np.random.default_rng(4).normal(size=(2, 50))
+    x[0], w = 1e30 / 3, np.append(1e-62, np.ones(49))
+    data, exact = {"x": x, "y": y, "w": w, "g": np.zeros(50)}, exact_fit(x[:, None], y, w)
+    groups = bh.grouped("y ~ x", data, "g", weights="w")
+    for result in groups, bh.rolling("y ~ x", data, None, weights="w"):
+        assert_promise(exact._replace(coef=result.coef[-1], se=result.se[-1]), exact, 13)
 
 
 @pytest.mark.parametrize("size", [12, 300])
 @pytest.mark.parametrize("hardness", ["twins", "tight", "offset", "weights"])
-def test_fits_on_both_sides_of_the_float64_checks_keep_12_digits(hardness, size):
+def test_fits_from_easy_to_hard_keep_12_digits(hardness, size):
     rng, fits = np.random.default_rng(size), 16
     a, b, noise = rng.normal(size=(3, fits * size))
     g, gap = np.arange(fits).repeat(size), np.geomspace(1, 1e-3, fits).repeat(size)
@@ -65,23 +78,7 @@ def test_fits_on_both_sides_of_the_float64_checks_keep_12_digits(hardness, size)
             assert abs(windows.predicted[at + 1] - want) <= 1e-11 * max(abs(want), 1)
 
 
-@pytest.mark.parametrize("width", [2, 7, 13])
-@pytest.mark.parametrize("compiled", [False, True])
-def test_checked_sums_are_accurate_in_every_combination_of_the_columns(width, compiled):
-    rng, sizes = np.random.default_rng(width), np.tile([width + 3, 129, 700], 8)
-    codes = rng.permutation(np.arange(len(sizes)).repeat(sizes))
-    columns, weights = rng.normal(size=(width, len(codes))), 10 ** rng.uniform(-2, 2, len(codes))
-    columns[-1] = columns[0] + np.geomspace(3, 1e-5, len(sizes))[codes] * columns[-1]
-    rows = Weighted(list(columns + 1e6), np.zeros(len(codes), bool), weights)
-    checked, exact = (group_moments(rows, codes, len(sizes), compiled, e) for e in (False, True))
-    for group in range(len(sizes)):
-        got, want = one_fit(checked, group), one_fit(exact, group)
-        whitener = np.linalg.inv(np.linalg.cholesky(want.cross.hi))
-        assert np.abs(whitener @ (got.cross - want.cross).hi @ whitener.T).max() < 2e-13
-        assert np.abs(whitener @ (got.mean - want.mean).hi).max() * want.weight.hi**0.5 < 1e-13
-
-
-def test_short_groups_of_a_large_job_keep_the_promise_near_the_collinearity_rule():
+def test_short_groups_keep_the_promise_near_the_collinearity_rule():
     rng, n, size = np.random.default_rng(40), 100_000, 40
     (a, b, y), w = rng.normal(size=(3, n)), 10 ** rng.uniform(-1, 1, n)
     data = {"a": a, "b": a + 1e-10 * b, "y": y, "w": w, "g": np.arange(n) // size}

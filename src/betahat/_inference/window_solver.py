@@ -8,15 +8,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from betahat._core.batch import moments as batches
-from betahat._core.batch.figures import NOBS, RANK, Figures, Plan
-from betahat._core.batch.moments import COUNT, MEAN, Indices, RowTable, Weighted
+from betahat._core.batch.figures import Figures, Plan
+from betahat._core.batch.moments import Indices, RowTable, Weighted
 from betahat._core.batch.solver import predict_rows, solve_batch
-from betahat._core.batch.sums import window_moments
+from betahat._core.batch.sums import run_moments
 from betahat._core.columns import Mask
 from betahat._core.dd import DD, Floats
 from betahat._design.baselines import Baselines
 from betahat._design.windows import Runs
 from betahat._engines.threads import ordered_map
+from betahat._kernels.batch.layout import COUNT, MEAN, NOBS, RANK
 from betahat._sources.chunk import even_slices
 
 _MOST_ROUNDS = 6  # of measuring tight fits; one is enough unless their coefficients jump
@@ -38,11 +39,12 @@ class WindowSolver:
         least: Floats,
     ) -> Iterator[tuple[slice, Figures]]:
         """The windows' figures, some at a time. One with fewer than its `least` rows has no fit."""
-        for tile, batch in window_moments(table, order, starts, stops, self.compiled, least):
+        tiles = even_slices(len(starts), max((1 << 17) // batches.entries(table.width), 16))
+        for tile, batch in zip(tiles, run_moments(table, order, starts, stops, tiles), strict=True):
             if present.size:
                 batches.clear_columns(batch, self.baselines.cleared(present[tile]))
             has_fit = batch[:, COUNT, 0] >= least[tile]
-            figures = solve_batch(batch, self.plan, self.compiled, has_fit)
+            figures = solve_batch(batch, self.plan)
             figures.rows[(~has_fit).nonzero()[0], RANK:] = np.nan
             yield tile, figures
 
@@ -122,7 +124,7 @@ def solve_windows(
 
     # A share begins by summing one window afresh, so it should be a few windows long.
     longest = int((stops - starts).max())
-    length = min(max(1 << 17, 2 * longest), -(-len(order) // 2)) if solver.compiled else size
+    length = max(1 << 16, 2 * longest)
     figures = Figures(rows, plan)
     if len(tight := np.concatenate(list(ordered_map(fit, even_slices(len(order), length))))):
         _measure_tight_fits(solver, table, windows, present, figures, tight)

@@ -11,8 +11,7 @@ from betahat._core.batch.moments import Indices
 from betahat._core.columns import Mask
 from betahat._core.dd import Floats
 from betahat._core.solver import ROUNDINGS, SMALLEST_SHARE, Noise
-
-NOBS, RANK, FIRST = range(3)  # of a fit's figures; `Figures` describes the rest
+from betahat._kernels.batch.layout import FIRST_RESPONSE, NOBS, RANK
 
 
 class Plan(NamedTuple):
@@ -50,7 +49,7 @@ class Plan(NamedTuple):
     @property
     def shown(self) -> int:
         """The number of figures of a fit, without the low parts of its coefficients."""
-        return FIRST + self.m * (2 * self.k + 3)
+        return FIRST_RESPONSE + self.m * (2 * self.k + 3)
 
 
 class Figures(NamedTuple):
@@ -67,7 +66,7 @@ class Figures(NamedTuple):
 
     def _by_response(self) -> Floats:
         shape = len(self.rows), self.plan.m, 2 * self.plan.k + 3
-        return self.rows[:, FIRST : self.plan.shown].reshape(shape)
+        return self.rows[:, FIRST_RESPONSE : self.plan.shown].reshape(shape)
 
     @property
     def nobs(self) -> Floats:

@@ -15,13 +15,15 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from betahat._core.columns import Column, Mask
+from betahat._core.buffers import aligned_zeros
+from betahat._core.columns import Codes, Column, Mask
 from betahat._core.dd import DD, Floats, bands, rounded
 from betahat._core.moments import Moments
+from betahat._kernels import kernels, lanes
+from betahat._kernels.batch.layout import COUNT, MEAN, WEIGHT
 
 Indices: TypeAlias = NDArray[np.intp]
 
-COUNT, WEIGHT, MEAN = 0, 1, 2
 SPARE = 8  # numbers after a table, so that a vector can be loaded at any of its cells
 
 
@@ -89,40 +91,15 @@ class RowTable(NamedTuple):
         return DD(parts[: self.width], parts[self.width :]) if len(parts) > self.width else parts
 
 
-def by_entry(batch: Floats) -> DD:
-    return DD(*batch.T.copy())
-
-
-def by_fit(moments: DD) -> Floats:
-    """The batch of entries x fits. Its memory keeps that order, which suits NumPy's arithmetic."""
-    return np.array([moments.hi, moments.lo]).T
-
-
-def share_of(part: Any, weight: Any) -> Any:
-    """`part / weight`, and 0 of no weight."""
-    return part / (weight + (rounded(weight) == 0))
-
-
-def merged(a: Any, b: Any, width: int) -> Any:
-    """`Moments.merge` for entries x fits, in the precision that they have."""
-    total, means = a + b, slice(MEAN, MEAN + width)
-    gap = b[means] - a[means]
-    step = gap * share_of(b[WEIGHT], total[WEIGHT])
-    first, second = triangle(width)
-    total[means] = a[means] + step
-    total[means.stop :] += (step * a[WEIGHT])[first] * gap[second]
-    return total
+def work_space(width: int, records: int, rows: int = 0) -> Floats:
+    """Records as `_kernels/batch/records.py` describes them, or matrices of so many such rows."""
+    return aligned_zeros(records, rows or MEAN + 1 + width, -(-width // lanes()), 2, lanes())
 
 
 def merge_into(batch: Floats, places: Indices, other: Floats) -> None:
     """Merge each fit of `other` into its own place in `batch`."""
-    width = width_of(batch)
-    if other.size >= 1 << 19:
-        from betahat._core.batch.records import merge_at
-
-        merge_at(batch, places, other, width)
-    else:
-        batch[places] = by_fit(merged(by_entry(batch[places]), by_entry(other), width))
+    records, other = work_space(width_of(batch), 3), np.ascontiguousarray(other)
+    kernels("batch.sums").merge_into(batch, places.astype(np.int64), other, records)
 
 
 def take_columns(batch: Floats, columns: Sequence[int]) -> Floats:
@@ -141,11 +118,11 @@ def combine_columns(batch: Floats, combine: Callable[[DD], DD]) -> Floats:
     """The moments of new columns; `combine` makes their rows of an array from the old ones'."""
     width, results = width_of(batch), []
     for band in bands(len(batch), width * width, cells=1 << 20):
-        moments = by_entry(batch[band])
+        moments = DD(*batch[band].T.copy())
         means, half = combine(moments[MEAN : MEAN + width]), combine(moments[cross_entries(width)])
         cross = combine(DD(half.hi.swapaxes(0, 1), half.lo.swapaxes(0, 1)))
-        parts = [moments[:MEAN], means, cross[triangle(len(means.hi))]]
-        results.append(by_fit(DD.concatenate(parts)))
+        joined = DD.concatenate([moments[:MEAN], means, cross[triangle(len(means.hi))]])
+        results.append(np.array([joined.hi, joined.lo]).T)
     return np.concatenate(results)
 
 
@@ -157,18 +134,15 @@ def clear_columns(batch: Floats, cleared: Mask) -> None:
 
 
 def one_fit(batch: Floats, index: int) -> Moments:
-    width, moments = width_of(batch), by_entry(batch[index])
+    width, moments = width_of(batch), DD(*batch[index].T.copy())
     return Moments(moments[WEIGHT], moments[MEAN : MEAN + width], moments[cross_entries(width)])
 
 
-def sorted_by_code(codes: NDArray[np.signedinteger], count: int) -> tuple[Indices, Indices]:
-    """The rows whose code is not -1, stably sorted by it, and where each code's begin and end."""
-    tagged = np.left_shift(codes, 32, dtype=np.int64)
-    tagged |= np.arange(len(codes))
-    tagged.sort()  # NumPy sorts values several times faster than it sorts indices
-    edges = tagged.searchsorted(np.arange(count + 1) << 32)
-    tagged &= 0xFFFFFFFF
-    return tagged[edges[0] :], edges - edges[0]
+def sorted_by_code(codes: Codes, count: int) -> tuple[Indices, Indices]:
+    """The rows whose code is not -1, stably sorted by it, and the edges of each code's rows."""
+    edges, order = np.zeros(count + 2, np.intp), np.empty(len(codes), np.intp)
+    kernels("batch.sums").counting_sort(np.ascontiguousarray(codes, np.int32), edges, order)
+    return order[: edges[-1]], edges[:-1]
 
 
 def team_leaders(starts: Indices, stops: Indices) -> Indices:

@@ -1,0 +1,1 @@
+"""The compiled loops of grouped and rolling fits. `_core/batch` calls them."""
