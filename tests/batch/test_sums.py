@@ -45,6 +45,29 @@ def test_windows_of_any_length_keep_the_promise_across_gaps(window):
         assert_promise(exact._replace(coef=result.coef[last], se=result.se[last]), exact, 11)
 
 
+@pytest.mark.parametrize("ordering", ["shuffled", "sorted", "falling"])
+def test_many_small_groups_in_many_chunks_equal_fits_of_their_rows(ordering, same_as_alone):
+    rng, n = np.random.default_rng(5), 6000
+    g = rng.integers(0, 60, n).astype(float)
+    g = {"shuffled": g, "sorted": np.sort(g), "falling": -np.sort(g)}[ordering]
+    g[::97] = np.nan
+    x, y = rng.normal(size=(2, n))
+    level = np.array(list("abcd"))[rng.integers(0, 2 + 3 * np.arange(n) // n)]  # Some come late.
+    data = {"g": g, "x": x, "y": y, "level": level}
+    parts = np.array_split(np.arange(n), 50)
+    stream = ({name: column[rows] for name, column in data.items()} for rows in parts)
+    result = bh.grouped("y ~ x + level", stream, "g")
+    for index, key in enumerate(np.unique(g[~np.isnan(g)])):
+        same_as_alone(result, index, {name: column[g == key] for name, column in data.items()})
+
+
+def test_many_groups_with_hundreds_of_levels_are_refused():
+    rng, n = np.random.default_rng(6), 50_000
+    data = {"y": rng.normal(size=n), "g": np.arange(n) % 10_000, "f": rng.integers(0, 300, n)}
+    with pytest.raises(bh.BetahatError, match="10,000 groups, each with 300 columns"):
+        bh.grouped("y ~ C(f)", data, "g")
+
+
 def test_a_far_outlier_with_a_tiny_weight_costs_no_digits():
     x, y = np.random.default_rng(4).normal(size=(2, 50))
     x[0], w = 1e30 / 3, np.append(1e-62, np.ones(49))

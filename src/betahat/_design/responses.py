@@ -14,9 +14,9 @@ from typing import Generic, TypeAlias, TypeVar
 
 import numpy as np
 
+from betahat._design.dense_chunk import DenseChunk
 from betahat._design.design import Design
 from betahat._design.rows import Rows
-from betahat._design.sheet import Sheet
 from betahat._formula import expand, quote
 from betahat._sources.chunk import Chunk
 
@@ -61,7 +61,7 @@ def _sets_in(design: Design, chunk: Chunk) -> Iterator[ResponseSet]:
     responses, size = design.formula.responses, max(_SET_SIZE, len(design.products))
 
     def rows_left_out(response: int) -> bytes:
-        return Sheet.of(Rows(with_responses(design, (response,)), chunk, False)).skip.tobytes()
+        return DenseChunk.of(Rows(with_responses(design, (response,)), chunk, False)).skip.tobytes()
 
     for first in range(0, len(responses), size):
         run = tuple(range(len(responses))[first : first + size])

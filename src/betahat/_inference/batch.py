@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from betahat._core.batch.figures import Figures, Plan
+from betahat._core.batch.results import BatchPlan, BatchResults
 from betahat._core.columns import Mask
 from betahat._core.dd import Floats, bands
 from betahat._design.baselines import Baselines
 from betahat._design.coding import Coding
+from betahat._design.dense_chunk import coding_for, in_key_order
 from betahat._design.design import Design
 from betahat._design.provenance import Fingerprint
 from betahat._design.responses import ResponseSet, with_responses
-from betahat._design.sheet import coding_for, in_key_order
 from betahat._design.tally import Tally, with_files
 from betahat._engines.threads import ordered_map
 from betahat._errors import count, listing
@@ -29,9 +29,9 @@ from betahat._inference.notes import factor_notes, row_notes
 from betahat._sources.chunk import Source
 
 
-def plan_for(design: Design, coding: Coding, tally: Tally) -> Plan:
+def plan_for(design: Design, coding: Coding, tally: Tally) -> BatchPlan:
     blur = coding.of_numeric(tally.blur_of(design)) / tally.rows if tally.blur else None
-    return Plan.of(coding.rounding, coding.inputs, design.formula.intercept, blur)
+    return BatchPlan.of(coding.rounding, coding.inputs, design.formula.intercept, blur)
 
 
 def finished_tallies(
@@ -64,7 +64,7 @@ class SetEstimates:
     design: Design
     coding: Coding
     tally: Tally  # of all the rows, without a summary
-    figures: Figures
+    results: BatchResults
     present: Mask  # fits x the cells of factors
 
     @cached_property
@@ -74,11 +74,11 @@ class SetEstimates:
     @cached_property
     def fitted(self) -> Mask:
         """Which groups or windows have a fit."""
-        return ~np.isnan(self.figures.rank) & (self.figures.nobs > 0)
+        return ~np.isnan(self.results.rank) & (self.results.nobs > 0)
 
     @cached_property
     def df(self) -> Floats:
-        return np.where(self.fitted, self.figures.nobs - self.figures.rank, np.nan)
+        return np.where(self.fitted, self.results.nobs - self.results.rank, np.nan)
 
     def where_defined(self, values: Floats) -> Floats:
         """Fits x responses x coefficients, with NaN for what compares with an absent level."""
@@ -89,7 +89,7 @@ class SetEstimates:
 
     def notes(self, noun: str, name: Callable[[int], str], whole: Coding) -> Iterator[str]:
         """`whole` is the coding of the levels that any response has."""
-        design, figures, df = self.design, self.figures, self.df
+        design, results, df = self.design, self.results, self.df
 
         def some(chosen: Mask) -> str:
             return _some_fits(chosen & self.fitted, noun, name)
@@ -108,7 +108,7 @@ class SetEstimates:
                     else "what compares with it is NaN"
                 )
                 yield f"No row has {factor.name} = {factor.reference!r} in {where}, so {result}."
-        dropped = np.isnan(figures.coef[:, 0]) & (df > 0)[:, None]
+        dropped = np.isnan(results.coef[:, 0]) & (df > 0)[:, None]
         columns = np.flatnonzero(dropped.any(axis=0))
         if len(columns):
             names, where = listing(self.names[j] for j in columns), some(dropped.max(axis=1))
@@ -125,7 +125,7 @@ def _some_fits(chosen: Mask, noun: str, name: Callable[[int], str]) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Estimates:
-    """The fits of all the responses. Figures are fits x responses (x coefficients)."""
+    """The fits of all the responses. Arrays are fits x responses (x coefficients)."""
 
     design: Design
     sets: Mapping[ResponseSet, SetEstimates]
@@ -148,7 +148,7 @@ class Estimates:
         return tuple(node.label for node in self.design.formula.responses)
 
     def __len__(self) -> int:
-        return len(next(iter(self.sets.values())).figures.rows)
+        return len(next(iter(self.sets.values())).results.rows)
 
     def side_by_side(self, parts: Iterable[NDArray[Any]]) -> NDArray[Any]:
         """Join an array for each set, whose second axis is its responses or has length 1."""
@@ -172,23 +172,23 @@ class Estimates:
 
     @cached_property
     def coef(self) -> Floats:
-        return self.side_by_side(self._by_name(own, own.figures.coef) for own in self.sets.values())
+        return self.side_by_side(self._by_name(own, own.results.coef) for own in self.sets.values())
 
     @cached_property
     def se(self) -> Floats:
-        return self.side_by_side(self._by_name(own, own.figures.se) for own in self.sets.values())
+        return self.side_by_side(self._by_name(own, own.results.se) for own in self.sets.values())
 
     @cached_property
     def r2(self) -> Floats:
-        return self.side_by_side(own.figures.r2 for own in self.sets.values())
+        return self.side_by_side(own.results.r2 for own in self.sets.values())
 
     @cached_property
     def sigma(self) -> Floats:
-        return self.side_by_side(own.figures.sigma for own in self.sets.values())
+        return self.side_by_side(own.results.sigma for own in self.sets.values())
 
     @cached_property
     def nobs(self) -> NDArray[np.int64]:
-        counts = (own.figures.nobs[:, None].astype(np.int64) for own in self.sets.values())
+        counts = (own.results.nobs[:, None].astype(np.int64) for own in self.sets.values())
         return self.side_by_side(counts)
 
     @cached_property
@@ -199,7 +199,7 @@ class Estimates:
     @cached_property
     def counts_agree(self) -> bool:
         """Whether one `nobs` and one `df` serve all the responses of every fit."""
-        counts = [(own.figures.nobs, own.df) for own in self.sets.values()]
+        counts = [(own.results.nobs, own.df) for own in self.sets.values()]
         return all(np.array_equal(counts[0], other, equal_nan=True) for other in counts[1:])
 
     @cached_property

@@ -10,52 +10,45 @@ from typing import NamedTuple
 
 import numpy as np
 
+from betahat import _limits
 from betahat._core.batch import moments as batches
-from betahat._core.batch.figures import Figures
 from betahat._core.batch.moments import Indices
+from betahat._core.batch.results import BatchResults
 from betahat._core.batch.solver import predict_rows, solve_batch
 from betahat._core.columns import Mask
 from betahat._core.dd import Floats, bands
 from betahat._core.levels import LevelKey
 from betahat._design.baselines import Baselines
 from betahat._design.coding import Coding
+from betahat._design.dense_chunk import DenseChunk, coding_for
 from betahat._design.design import Design, require_columns
-from betahat._design.groups import Groups, groups_of_chunk, is_large, level_at, merge_groups
+from betahat._design.group_sums import GroupSums, groups_of_chunk, merge_groups
+from betahat._design.groups import Groups, level_at
 from betahat._design.identifiers import require_repeated_levels
 from betahat._design.keys import Keys
 from betahat._design.responses import EachSet, ResponseSet, written_alone
 from betahat._design.rows import Rows
-from betahat._design.sheet import Sheet, coding_for
 from betahat._design.subset import Subset
 from betahat._engines import fold, row_outputs
 from betahat._engines.threads import ordered_map
 from betahat._errors import BetahatError
 from betahat._inference.batch import Estimates, SetEstimates, finished_tallies, plan_for
 from betahat._inference.model import Model, solve_model
+from betahat._kernels.batch.layout import WEIGHT
 from betahat._sources.chunk import Chunk, Source
 
 
-def _sum_groups(design: Design, source: Source) -> dict[ResponseSet, Groups]:
-    request = design.sized(design.request, source)
-    if source.in_memory and source.rows and not design.factor_sets and all(design.plain):
-        # Each chunk pays for every group that it meets, so long ones are cheaper.
-        longest = min((1 << 23) // (len(design.numeric) + 2), -(-source.rows // 2))
-        request = request._replace(rows=max(request.rows, longest))
-    m = len(design.targets)
-    sum_chunk = partial(groups_of_chunk, m, source.rows or 0)
-    each = EachSet(design, sum_chunk, partial(merge_groups, m), Groups.take_columns)
+def _sum_groups(design: Design, source: Source) -> dict[ResponseSet, GroupSums]:
+    # Each level of a factor becomes a column, and their number is not known yet.
+    level_columns = _limits.BATCH_COLUMNS if design.factor_sets else 0
+    request, m = design.sized(design.request, source, outputs=level_columns), len(design.targets)
+    merge = partial(merge_groups, m, ordered_map)
+    each = EachSet(design, partial(groups_of_chunk, m), merge, GroupSums.take_columns)
     return fold(source, request, each, each.merge)
 
 
-def _in_key_order(design: Design, groups: Groups) -> Groups:
-    order = groups.keys.order([design.types[name] for name in design.required])
-    return groups.take(order) if np.count_nonzero(order[1:] < order[:-1]) else groups
-
-
-def _solve(design: Design, coding: Coding, groups: Groups, present: Mask, rows: int) -> Figures:
+def _solve(design: Design, coding: Coding, groups: Groups, present: Mask) -> BatchResults:
     plan, baselines = plan_for(design, coding, groups.tally), Baselines(design, coding)
-    width = plan.p + plan.m
-    compiled = is_large(rows, width) or len(groups.keys) * width**3 >= 1 << 21
 
     def solve(band: slice) -> Floats:
         batch = groups.moments[band]
@@ -66,10 +59,10 @@ def _solve(design: Design, coding: Coding, groups: Groups, present: Mask, rows: 
         if present.size and (cleared := baselines.cleared(present[band])).any():
             batch = batch.copy()  # it may be a view of the groups' own moments
             batches.clear_columns(batch, cleared)
-        return solve_batch(batch, plan, compiled).rows
+        return solve_batch(batch, plan).rows
 
     parts = bands(len(present), groups.moments.shape[1], cells=1 << 18)
-    return Figures(np.concatenate(list(ordered_map(solve, parts))), plan)
+    return BatchResults(np.concatenate(list(ordered_map(solve, parts))), plan)
 
 
 @dataclass(frozen=True)
@@ -79,50 +72,49 @@ class _Applier:
     design: Design
     coding: Coding
     keys: Keys
-    figures: Figures
+    results: BatchResults
     present: Mask
-    compiled: bool
 
     def _groups(self, chunk: Chunk) -> Indices:
         return self.keys.find([chunk.labels[name] for name in self.design.required]).astype(np.intp)
 
     def sse(self, chunk: Chunk) -> Floats:
         """Groups x responses."""
-        sheet, groups = Sheet.of(Rows(self.design, chunk, False)), self._groups(chunk)
-        rows = np.flatnonzero((groups >= 0) & ~sheet.skip)
-        table = sheet.table(sheet.coded(self.coding))
-        fitted = predict_rows(self.figures, groups[rows], table, rows, self.compiled)
-        squares = (table.values(rows)[self.figures.plan.p :] - fitted).hi ** 2
-        squares *= table.cells[rows, batches.WEIGHT]
+        dense, groups = DenseChunk.of(Rows(self.design, chunk, False)), self._groups(chunk)
+        rows = np.flatnonzero((groups >= 0) & ~dense.skip)
+        table = dense.table(dense.coded(self.coding))
+        fitted = predict_rows(self.results, groups[rows], table, rows)
+        squares = (table.values(rows)[self.results.plan.p :] - fitted).hi ** 2
+        squares *= table.cells[rows, WEIGHT]
         return np.column_stack([np.bincount(groups[rows], s, len(self.keys)) for s in squares])
 
     def predict(self, levels: Sequence[LevelKey], chunk: Chunk) -> Floats:
         """Responses x rows. `levels` are those that any response has."""
-        sheet = Sheet.of(Rows(self.design, chunk, False, fitting=False))
+        dense = DenseChunk.of(Rows(self.design, chunk, False, fitting=False))
         groups = self._groups(chunk)
         has_key = [chunk.labels[name].codes >= 0 for name in self.design.required]
-        known = ~sheet.skip & np.logical_and.reduce(has_key)
+        known = ~dense.skip & np.logical_and.reduce(has_key)
         if (unseen := known & (groups < 0)).any():
             row = int(unseen.argmax())
             raise _never_saw(self._group_in_words(chunk, row), chunk.place(row))
-        for block, cells in enumerate(sheet.cells(levels)):
-            if (unseen := ~sheet.skip & (cells < 0)).any():
+        for block, cells in enumerate(dense.cells(levels)):
+            if (unseen := ~dense.skip & (cells < 0)).any():
                 row = int(unseen.argmax())
-                raise _never_saw(self._cell_in_words(sheet, block, row), chunk.place(row))
-        for cells in sheet.cells(self.coding.keys):
+                raise _never_saw(self._cell_in_words(dense, block, row), chunk.place(row))
+        for cells in dense.cells(self.coding.keys):
             known &= (cells >= 0) & self.present[groups, cells]
-        rows = np.flatnonzero(known & (self.figures.nobs[groups] > 0))
-        table = sheet.table(sheet.coded(self.coding))
-        values = np.full((self.figures.plan.m, chunk.size), np.nan)
-        values[:, rows] = predict_rows(self.figures, groups[rows], table, rows, self.compiled).hi
-        return values + sheet.offset
+        rows = np.flatnonzero(known & (self.results.nobs[groups] > 0))
+        table = dense.table(dense.coded(self.coding))
+        values = np.full((self.results.plan.m, chunk.size), np.nan)
+        values[:, rows] = predict_rows(self.results, groups[rows], table, rows).hi
+        return values + dense.offset
 
     def _group_in_words(self, chunk: Chunk, row: int) -> str:
         keys = (f"{name} = {level_at(chunk.labels[name], row)!r}" for name in self.design.required)
         return f"the group {', '.join(keys)}"
 
-    def _cell_in_words(self, sheet: Sheet, block: int, row: int) -> str:
-        own, nodes = sheet.blocks[block], self.design.factor_sets[block].factors
+    def _cell_in_words(self, dense: DenseChunk, block: int, row: int) -> str:
+        own, nodes = dense.blocks[block], self.design.factor_sets[block].factors
         pairs = zip(nodes, own.cells[own.codes[row]], strict=True)
         return " with ".join(f"{self.coding.factors[n].name} = {level!r}" for n, level in pairs)
 
@@ -160,14 +152,13 @@ class GroupedModel(NamedTuple):
     def keys(self) -> Keys:
         return next(iter(self.sets.values())).keys
 
-    def _applier(self, source: Source, own: SetEstimates, groups: Indices | slice) -> _Applier:
+    def _applier(self, own: SetEstimates, groups: Indices | slice) -> _Applier:
         return _Applier(
             own.design,
             own.coding,
             self.keys.take(groups),
-            own.figures.take(groups),
+            own.results.take(groups),
             own.present[groups],
-            compiled=(source.rows or 0) * own.figures.plan.k >= 1 << 21,
         )
 
     def predict(self, source: Source) -> Floats:
@@ -176,20 +167,20 @@ class GroupedModel(NamedTuple):
         require_columns(source, design.required)
         request = design.prediction_request.plus(labels=design.required)
         request = design.sized(request, source, outputs=len(estimates.names))
-        appliers = {s: self._applier(source, own, slice(None)) for s, own in estimates.sets.items()}
+        appliers = {s: self._applier(own, slice(None)) for s, own in estimates.sets.items()}
         predict = partial(_predict_all, appliers, estimates.coding.keys)
         return row_outputs(source, request, predict, estimates.responses)
 
     def measure_tight_fits(self, source: Source) -> None:
         """Sum the residuals themselves where the moments cannot resolve them."""
         design, sets = self.estimates.design, self.estimates.sets.values()
-        tight = [(own, groups) for own in sets if len(groups := own.figures.tight())]
+        tight = [(own, groups) for own in sets if len(groups := own.results.tight())]
         if source.rereadable and tight:
             request = design.sized(design.request, source, outputs=len(self.estimates.names))
-            appliers = [self._applier(source, own, groups) for own, groups in tight]
+            appliers = [self._applier(own, groups) for own, groups in tight]
             sums = fold(source, request, partial(_sse_of_all, appliers), _add_each)
             for (own, groups), sse in zip(tight, sums, strict=True):
-                own.figures.set_sigma(groups, np.sqrt(sse / own.df[groups, None]))
+                own.results.set_sigma(groups, np.sqrt(sse / own.df[groups, None]))
 
     def one(
         self, group: int, chosen: ResponseSet, source: Source | None
@@ -200,8 +191,8 @@ class GroupedModel(NamedTuple):
         tally = self.sets[chosen].tally_of(group, by)
         with np.errstate(all="ignore"):
             model = solve_model(replace(design, required=()), tally)
-        if len(own.figures.take([group]).tight()):
-            sse = own.figures.sigma[group] ** 2 * own.df[group]
+        if len(own.results.take([group]).tight()):
+            sse = own.results.sigma[group] ** 2 * own.df[group]
             model = replace(model, solution=model.solution._replace(sse=sse))
         key = self.keys.take([group])
         return model, source and Subset(source, by, key, tally.rows_read, tally.files)
@@ -209,14 +200,15 @@ class GroupedModel(NamedTuple):
 
 def fit_groups(design: Design, source: Source) -> GroupedModel:
     with np.errstate(all="ignore"):
-        sets, solved = _sum_groups(design, source), {}
-        tallies = {chosen: groups.tally for chosen, groups in sets.items()}
+        sums, sets, solved = _sum_groups(design, source), {}, {}
+        tallies = {chosen: own.tally for chosen, own in sums.items()}
         for chosen, own, tally in finished_tallies(design, source, tallies):
-            groups = sets[chosen] = _in_key_order(design, sets[chosen]._replace(tally=tally))
-            require_repeated_levels(own, groups.levels, tally.nobs)
+            require_repeated_levels(own, sums[chosen].levels, tally.nobs)
+            sets[chosen] = sums.pop(chosen)._replace(tally=tally).finished(own, ordered_map)
+            groups = sets[chosen]
             coding, present = coding_for(own, groups.levels), groups.present()
-            figures = _solve(own, coding, groups, present, source.rows or 0)
-            solved[chosen] = SetEstimates(own, coding, tally, figures, present)
+            results = _solve(own, coding, groups, present)
+            solved[chosen] = SetEstimates(own, coding, tally, results, present)
         model = GroupedModel(sets, Estimates(design, solved))
         model.measure_tight_fits(source)
     return model

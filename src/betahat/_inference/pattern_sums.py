@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from betahat._core.batch import moments as batches
-from betahat._core.batch.moments import COUNT, MEAN, WEIGHT, Indices, Weighted
+from betahat._core.batch.moments import Indices, RowTable, Weighted
 from betahat._core.batch.sums import group_moments
 from betahat._core.columns import Column, Mask
 from betahat._core.dd import DD, Floats, rounded
@@ -27,6 +27,7 @@ from betahat._design.subset import some_rows
 from betahat._design.tally import Tally, merge_tallies, tally_chunk
 from betahat._engines.threads import merge_in_order
 from betahat._inference.selection import Selection
+from betahat._kernels.batch.layout import COUNT, MEAN, WEIGHT
 from betahat._sources.chunk import Chunk
 
 
@@ -134,7 +135,7 @@ class Stacked(NamedTuple):
         codes = np.zeros(chunk.size, np.int32)
         codes[order[starts[0] :]] = np.arange(len(starts)).repeat(stops - starts)
         columns = Weighted(values, rows.skip, rows.weights, rows.freq)
-        batch = group_moments(columns, codes, len(starts), large, exact)
+        batch = group_moments(RowTable.of(columns), codes, len(starts))
         weightless, log_weights = np.zeros((2, len(starts)))
         if rows.weights is not None:
             weightless = np.add.reduceat(rows.skip[order], starts, dtype=np.float64)

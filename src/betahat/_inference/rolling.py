@@ -4,25 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
-from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from betahat._core.batch import moments as batches
-from betahat._core.batch.moments import Indices, RowTable
+from betahat._core.batch.moments import Indices
 from betahat._core.columns import Codes, Mask
 from betahat._core.dd import DD, Floats
 from betahat._design.baselines import Baselines
-from betahat._design.coding import Coding
+from betahat._design.dense_chunk import DenseChunk, coding_for, in_key_order, joined_table
 from betahat._design.design import Design
 from betahat._design.evaluate import Evaluator, exceeds_float64
 from betahat._design.groups import group_codes
 from betahat._design.identifiers import require_repeated_levels
 from betahat._design.responses import EachSet, with_responses
 from betahat._design.rows import Rows
-from betahat._design.sheet import Sheet, coding_for, in_key_order
 from betahat._design.tally import Tally, merge_tallies
 from betahat._design.windows import Runs, Window, as_times, runs
 from betahat._engines import fold
@@ -48,7 +45,7 @@ class RollingModel(NamedTuple):
 
 
 class _Piece(NamedTuple):
-    sheet: Sheet
+    dense: DenseChunk
     by: list[Labels]
     on: tuple[NDArray[Any], Floats] | None  # with its remainders
 
@@ -64,7 +61,7 @@ def _read(on: str | None, design: Design, chunk: Chunk) -> tuple[_Piece, ...]:
         times = (exact.hi, exact.lo) if isinstance(exact, DD) else (exact, np.zeros(chunk.size))
         rows.request = _request(design, on)  # so that a missing time is counted like any other gap
         rows.skip |= ~np.isfinite(times[0])
-    return (_Piece(Sheet.of(rows), [chunk.labels[name] for name in design.required], times),)
+    return (_Piece(DenseChunk.of(rows), [chunk.labels[name] for name in design.required], times),)
 
 
 def _in_turn(_: Design, a: tuple[_Piece, ...], b: tuple[_Piece, ...]) -> tuple[_Piece, ...]:
@@ -72,10 +69,7 @@ def _in_turn(_: Design, a: tuple[_Piece, ...], b: tuple[_Piece, ...]) -> tuple[_
 
 
 def _take_columns(pieces: tuple[_Piece, ...], columns: list[int]) -> tuple[_Piece, ...]:
-    return tuple(
-        piece._replace(sheet=piece.sheet._replace(values=[piece.sheet.values[j] for j in columns]))
-        for piece in pieces
-    )
+    return tuple(piece._replace(dense=piece.dense.take_columns(columns)) for piece in pieces)
 
 
 def _ordering(pieces: Sequence[_Piece], is_time: bool) -> NDArray[Any]:
@@ -90,18 +84,6 @@ def _ordering(pieces: Sequence[_Piece], is_time: bool) -> NDArray[Any]:
     return values.astype(np.float64)
 
 
-def _table(sheets: Sequence[Sheet], coding: Coding) -> RowTable:
-    *starts, size = accumulate((len(sheet.skip) for sheet in sheets), initial=0)
-    table = RowTable.blank(size, len(coding.rounding), any(sheet.is_exact for sheet in sheets))
-
-    def fill(index: int) -> None:
-        sheet = sheets[index]
-        table.fill(starts[index], sheet.weighted(sheet.coded(coding)))
-
-    list(ordered_map(fill, range(len(sheets))))
-    return table
-
-
 def _presence(cells: Sequence[Codes], count: int, used: Mask, windows: Runs) -> Mask:
     """Windows x cells: whether the window has a row in the cell. `cells` are in sorted order."""
     present = np.zeros((len(windows.order), count), bool)
@@ -114,7 +96,7 @@ def _presence(cells: Sequence[Codes], count: int, used: Mask, windows: Runs) -> 
 
 def _fit_set(
     design: Design,
-    sheets: Sequence[Sheet],
+    chunks: Sequence[DenseChunk],
     tally: Tally,
     windows: Runs,
     needs: Callable[[int], Floats],
@@ -123,29 +105,29 @@ def _fit_set(
 
     Given the number of coefficients, `needs` says how many usable rows each window needs.
     """
-    levels = in_key_order(design, (key for sheet in sheets for key in sheet.level_keys()))
+    levels = in_key_order(design, (key for dense in chunks for key in dense.level_keys()))
     require_repeated_levels(design, levels, tally.nobs)
     coding = coding_for(design, levels)
-    table = _table(sheets, coding)
+    table = joined_table(chunks, lambda rows: rows.coded(coding), len(coding.rounding), ordered_map)
     plan, baselines = plan_for(design, coding, tally), Baselines(design, coding)
     size, order = len(table.cells), windows.order
-    blocks = zip(*(sheet.cells(coding.keys) for sheet in sheets), strict=True)
+    blocks = zip(*(dense.cells(coding.keys) for dense in chunks), strict=True)
     cells = [np.concatenate(block)[order] for block in blocks]
-    used = ~np.concatenate([sheet.skip for sheet in sheets])[order]
+    used = ~np.concatenate([dense.skip for dense in chunks])[order]
     present = _presence(cells, len(baselines.cells), used, windows)
 
-    solver = WindowSolver(plan, baselines, compiled=size * batches.entries(table.width) >= 1 << 18)
-    figures, predicted = solve_windows(solver, table, windows, present, needs(plan.k))
+    solver = WindowSolver(plan, baselines)
+    results, predicted = solve_windows(solver, table, windows, present, needs(plan.k))
     for codes in cells:  # a level that the window never saw has no estimate
         predicted[order[(codes < 0) | ~present[windows.previous, codes]]] = np.nan
     if design.formula.offsets:
-        offsets = [np.broadcast_to(sheet.offset, sheet.skip.shape) for sheet in sheets]
+        offsets = [np.broadcast_to(dense.offset, dense.skip.shape) for dense in chunks]
         predicted += np.concatenate(offsets)[:, None]
     predicted[np.isinf(predicted)] = np.nan
     by_row = np.zeros((size, present.shape[1]), bool)
     if present.size:
         by_row[order] = present
-    return SetEstimates(design, coding, tally, figures, by_row), predicted
+    return SetEstimates(design, coding, tally, results, by_row), predicted
 
 
 def fit_windows(
@@ -159,7 +141,7 @@ def fit_windows(
     pieces = next(iter(sets.values()))  # every set has the same keys and times
     by = {name: stack([piece.by[j] for piece in pieces]) for j, name in enumerate(design.required)}
     times = {} if on is None else {on: _ordering(pieces, source.column_type(on).kind == "time")}
-    size = sum(len(piece.sheet.skip) for piece in pieces)
+    size = sum(len(piece.dense.skip) for piece in pieces)
     groups = group_codes(list(by.values()))[0] if by else None
     windows = runs(window, size, groups, next(iter(times.values()), None))
     waits = min_rows is None and not windows.full.all()
@@ -167,16 +149,16 @@ def fit_windows(
     def needs(coefficients: int) -> Floats:
         return np.where(windows.full | (not waits), min_rows or window.least(coefficients), np.inf)
 
-    sheets = {chosen: [piece.sheet for piece in own] for chosen, own in sets.items()}
+    chunks = {chosen: [piece.dense for piece in own] for chosen, own in sets.items()}
     tallies = {
         chosen: reduce(
             partial(merge_tallies, with_responses(design, chosen)), (s.tally for s in own)
         )
-        for chosen, own in sheets.items()
+        for chosen, own in chunks.items()
     }
     solved, predicted = {}, []
     for chosen, own, tally in finished_tallies(design, source, tallies):
-        solved[chosen], values = _fit_set(own, sheets[chosen], tally, windows, needs)
+        solved[chosen], values = _fit_set(own, chunks[chosen], tally, windows, needs)
         predicted.append(values)
     estimates, zone = Estimates(design, solved), source.column_type(on).zone if on else ""
     joined = estimates.side_by_side(predicted)

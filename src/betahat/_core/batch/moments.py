@@ -72,6 +72,11 @@ class RowTable(NamedTuple):
         space[-SPARE:] = 0
         return RowTable(space[:-SPARE].reshape(rows, size), width)
 
+    @staticmethod
+    def of(rows: Weighted) -> RowTable:
+        exact = any(isinstance(column, DD) for column in rows.values)
+        return RowTable.blank(len(rows.skip), len(rows.values), exact).fill(0, rows)
+
     def fill(self, start: int, rows: Weighted) -> RowTable:
         """Write rows from `start` on. A skipped one keeps its values, and gets a weight of 0."""
         values, skip, weights, freq = rows
@@ -145,8 +150,8 @@ def sorted_by_code(codes: Codes, count: int) -> tuple[Indices, Indices]:
     return order[: edges[-1]], edges[:-1]
 
 
-def team_leaders(starts: Indices, stops: Indices) -> Indices:
-    """The first window of each team: a window and the next ones that begin before it ends."""
+def cluster_leaders(starts: Indices, stops: Indices) -> Indices:
+    """The first window of each cluster: that window, and the next ones that begin within it."""
     following = np.maximum.accumulate(starts).searchsorted(stops)
     leaders = [0]
     while (after := following.item(leaders[-1])) < len(starts):

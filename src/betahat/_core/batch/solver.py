@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import numpy as np
 
-from betahat._core.batch.figures import Figures, Plan
 from betahat._core.batch.moments import Indices, RowTable
+from betahat._core.batch.results import BatchPlan, BatchResults
 from betahat._core.buffers import aligned_zeros
 from betahat._core.dd import DD, Floats
 from betahat._core.solver import EXACT_FIT_SHARE, SMALLEST_SHARE
 from betahat._kernels import kernels, lanes
 
 
-def solve_batch(batch: Floats, plan: Plan, compiled: bool = False) -> Figures:
+def solve_batch(batch: Floats, plan: BatchPlan) -> BatchResults:
     """Regress the last columns of each fit on its first."""
     q, results = plan.p + plan.m, np.empty((len(batch), plan.shown + plan.m * plan.k))
     # The kernel works on one fit in each lane: its moments, its matrix, six quantities and the
@@ -29,14 +29,12 @@ def solve_batch(batch: Floats, plan: Plan, compiled: bool = False) -> Figures:
         *(aligned_zeros(*shape, lanes()) for shape in shapes),
         results,
     )
-    return Figures(results, plan)
+    return BatchResults(results, plan)
 
 
-def predict_rows(
-    figures: Figures, fits: Indices, table: RowTable, rows: Indices, compiled: bool = False
-) -> DD:
+def predict_rows(results: BatchResults, fits: Indices, table: RowTable, rows: Indices) -> DD:
     """Responses x rows: each of `rows` by its own one of `fits`. A dropped column counts as 0."""
-    results, plan = figures
+    plan = results.plan
     out = np.empty((2, plan.m, len(rows)))
-    kernels("batch.solver").predict(results, plan.p, plan.k, fits, table.cells, rows, out)
+    kernels("batch.solver").predict(results.rows, plan.p, plan.k, fits, table.cells, rows, out)
     return DD(*out)

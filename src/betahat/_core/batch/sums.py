@@ -5,56 +5,48 @@ Both are runs `order[start:stop]` of the rows of a table, so one kernel sums the
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable
 from math import isqrt
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from betahat._core.batch.moments import (
-    Indices,
-    RowTable,
-    Weighted,
-    entries,
-    sorted_by_code,
-    work_space,
-)
+from betahat._core.batch.moments import Indices, RowTable, entries, sorted_by_code, work_space
 from betahat._core.columns import Codes
-from betahat._core.dd import DD, Floats
+from betahat._core.dd import Floats, bands
 from betahat._kernels import kernels
 from betahat._kernels.batch.layout import BLOCK_ROWS
 
+# `map`, or a version of it that uses threads.
+Mapper: TypeAlias = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 
-def run_moments(
-    table: RowTable, order: Indices, starts: Indices, stops: Indices, tiles: list[slice]
-) -> Iterator[Floats]:
-    """A batch with the moments of `order[start:stop]`, for each of some consecutive tiles of runs.
 
-    The stops must never fall. The time is linear in the rows if the starts seldom do.
+class RunSummer:
+    """Sums successive runs, of which no two share more than `overlap` rows.
+
+    Their stops must never fall. The time is linear in the rows if their starts seldom do.
     """
-    width, overlap = table.width, int((stops[:-1] - starts[1:]).max(initial=0))
-    # Segments of the overlap's square root would take the least memory. A short overlap is one
-    # segment, which saves summing checkpoints.
-    segment = max(min(overlap, 256), isqrt(overlap), 1)
-    records = [work_space(width, count) for count in (4, segment, overlap // segment + 1)]
-    scratch = work_space(width, 1, 2 * BLOCK_ROWS)[0], np.empty(BLOCK_ROWS, np.int64)
-    state = np.full(4, -1)
-    for tile in tiles:
-        batch = np.empty((len(starts[tile]), entries(width), 2))
-        runs = order, starts[tile], stops[tile]
-        kernels("batch.sums").sum_runs(table.cells, *runs, batch, state, *records, *scratch)
-        yield batch
+
+    def __init__(self, table: RowTable, order: Indices, overlap: int) -> None:
+        self._rows, self._state = (table.cells, order), np.full(4, -1)
+        # Segments as long as the overlap's square root take the least memory. A short overlap is
+        # left as one segment, which saves summing checkpoints.
+        segment = max(min(overlap, 256), isqrt(overlap), 1)
+        records = [work_space(table.width, n) for n in (4, segment, overlap // segment + 1)]
+        block = work_space(table.width, 1, rows=2 * BLOCK_ROWS)[0]
+        self._space = *records, block, np.empty(BLOCK_ROWS, np.int64)
+
+    def fill(self, batch: Floats, starts: Indices, stops: Indices) -> None:
+        kernels("batch.sums").sum_runs(*self._rows, starts, stops, batch, self._state, *self._space)
 
 
-def code_sizes(codes: Codes, count: int, compiled: bool = False) -> Indices:
-    """The number of rows that have each code; -1 is none."""
-    return np.bincount(codes + 1, minlength=count + 1)[1:]
-
-
-def group_moments(
-    rows: Weighted, codes: Codes, count: int, compiled: bool = False, exact: bool = False
-) -> Floats:
-    """The moments of the rows with each of `count` codes. Only a skipped row may have -1."""
-    has_low_parts = any(isinstance(column, DD) for column in rows.values)
-    table = RowTable.blank(len(codes), len(rows.values), has_low_parts).fill(0, rows)
+def group_moments(table: RowTable, codes: Codes, count: int, each: Mapper = map) -> Floats:
+    """The moments of the rows with each of `count` codes. A row with -1 is in no group."""
     order, edges = sorted_by_code(codes, count)
-    return next(run_moments(table, order, edges[:-1], edges[1:], [slice(None)]))
+    batch = np.empty((count, entries(table.width), 2))
+
+    def fill(groups: slice) -> None:
+        RunSummer(table, order, 0).fill(batch[groups], edges[:-1][groups], edges[1:][groups])
+
+    list(each(fill, bands(count, entries(table.width), cells=1 << 18)))
+    return batch

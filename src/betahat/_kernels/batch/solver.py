@@ -191,7 +191,7 @@ def solve(
     results_space: Floats2,
     results: Floats2,
 ) -> None:
-    """Fill a row of `results` for each fit. `BatchDesign` describes `noise`, `floor` and `uses`."""
+    """Fill a row of `results` for each fit. `BatchPlan` describes `noise`, `floor` and `uses`."""
     p, moments, work = uses.shape[1], as_dds(moments_space), as_dds(work_space)
     rows, out = as_vectors(columns_space), as_vectors(results_space)
     columns = _Columns(rows[0], rows[1], rows[2], rows[3], rows[4], rows[5], rows[6:])

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 
 from betahat import _limits
 from betahat._core.batch.moments import RowTable, Weighted
+from betahat._core.batch.sums import Mapper
 from betahat._core.columns import Codes, Column, Mask
 from betahat._core.dd import DD, Floats, rounded
 from betahat._core.levels import INDICATOR, Block, LevelKey, LevelSums
@@ -79,7 +81,7 @@ def _where(chosen: Mask, column: Column) -> Column:
     return np.where(chosen, column, 0)
 
 
-class Sheet(NamedTuple):
+class DenseChunk(NamedTuple):
     values: list[Column]  # the numeric columns
     blocks: list[Block]  # whose codes are -1 where a predictor is missing
     skip: Mask
@@ -89,7 +91,7 @@ class Sheet(NamedTuple):
     tally: Tally  # of the rows, as if unweighted; it has no summary
 
     @staticmethod
-    def of(rows: Rows) -> Sheet:
+    def of(rows: Rows) -> DenseChunk:
         """Refuses the rows that a single fit would."""
         design, chunk, blocks = rows.design, rows.chunk, rows.blocks
         values = _values(rows)
@@ -105,11 +107,18 @@ class Sheet(NamedTuple):
         files = chunk_records(design, chunk, used, None) if rows.fitting else ()
         tally = Tally(_NO_SUMMARY, used, used, 0.0, omitted, rows.spellings, chunk.notes, files)
         tally = tally._replace(blur=rows.blur(used))
-        return Sheet(values, blocks, rows.skip, rows.weights, rows.freq, offset, tally)
+        return DenseChunk(values, blocks, rows.skip, rows.weights, rows.freq, offset, tally)
 
     @property
     def is_exact(self) -> bool:
         return any(isinstance(column, DD) for column in self.values)
+
+    def copy(self) -> DenseChunk:
+        weights, freq = (None if own is None else own.copy() for own in (self.weights, self.freq))
+        return self._replace(values=[v.copy() for v in self.values], weights=weights, freq=freq)
+
+    def take_columns(self, numeric: list[int]) -> DenseChunk:
+        return self._replace(values=[self.values[j] for j in numeric])
 
     def level_keys(self) -> list[LevelKey]:
         """The columns that factors make in the rows used."""
@@ -154,5 +163,21 @@ class Sheet(NamedTuple):
         return Weighted(columns, self.skip, self.weights, self.freq)
 
     def table(self, columns: Sequence[Column]) -> RowTable:
-        table = RowTable.blank(len(self.skip), len(columns), self.is_exact)
-        return table.fill(0, self.weighted(columns))
+        return RowTable.of(self.weighted(columns))
+
+
+def joined_table(
+    chunks: Sequence[DenseChunk],
+    columns_of: Callable[[DenseChunk], list[Column]],
+    width: int,
+    each: Mapper,
+) -> RowTable:
+    """One table of the rows of all the chunks. `columns_of` gives `width` columns of each."""
+    *starts, size = accumulate((len(chunk.skip) for chunk in chunks), initial=0)
+    table = RowTable.blank(size, width, any(chunk.is_exact for chunk in chunks))
+
+    def fill(index: int) -> None:
+        table.fill(starts[index], chunks[index].weighted(columns_of(chunks[index])))
+
+    list(each(fill, range(len(chunks))))
+    return table

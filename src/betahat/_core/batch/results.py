@@ -1,4 +1,4 @@
-"""What the batch solvers are told about their fits, and what they give back."""
+"""What the batch solver is told about its fits, and what it gives back."""
 
 from __future__ import annotations
 
@@ -14,12 +14,12 @@ from betahat._core.solver import ROUNDINGS, SMALLEST_SHARE, Noise
 from betahat._kernels.batch.layout import FIRST_RESPONSE, NOBS, RANK
 
 
-class Plan(NamedTuple):
+class BatchPlan(NamedTuple):
     """What all the fits share: p predictors, m responses, and the rounding in them."""
 
     p: int
     m: int
-    intercept: int
+    intercept: bool
     noise: Floats  # each column's share of its uncentred squares that rounding could account for
     floor: Floats  # and, for transforms, the mean square that it could whatever their size
     uses: Mask  # inputs x predictors; no rows unless two predictors share an input
@@ -29,8 +29,9 @@ class Plan(NamedTuple):
         rounding: Floats,
         inputs: Sequence[frozenset[object]],
         intercept: bool,
-        blur: Floats | None = None,
-    ) -> Plan:
+        input_error: Floats | None = None,
+    ) -> BatchPlan:
+        """`rounding` is each column's relative error, and `inputs` what each predictor reads."""
         p, names = len(inputs), [own or {j} for j, own in enumerate(inputs)]
         every = sorted(frozenset().union(*names), key=str)
         shared = every if len(every) < sum(map(len, names)) else []
@@ -38,31 +39,32 @@ class Plan(NamedTuple):
         rounding, floor, m = rounding.copy(), np.zeros(len(rounding)), len(rounding) - p
         rounding[p:] = np.minimum(rounding[p:], 2.0**-53)  # as in `solve_coded`
         noise = Noise.of(rounding, np.ones(p + m), inputs).squares
-        if blur is not None:
-            floor[:p] = ROUNDINGS**2 * blur[:p]
-        return Plan(p, m, int(intercept), noise, floor, uses.reshape(len(shared), p))
+        if input_error is not None:
+            floor[:p] = ROUNDINGS**2 * input_error[:p]
+        return BatchPlan(p, m, intercept, noise, floor, uses.reshape(len(shared), p))
 
     @property
     def k(self) -> int:
+        """The number of coefficients."""
         return self.p + self.intercept
 
     @property
     def shown(self) -> int:
-        """The number of figures of a fit, without the low parts of its coefficients."""
+        """The length of a fit's results, without the low parts of its coefficients."""
         return FIRST_RESPONSE + self.m * (2 * self.k + 3)
 
 
-class Figures(NamedTuple):
+class BatchResults(NamedTuple):
     """A row for each fit: the count, the rank, and for each response coef, se, sigma, r2, share.
 
     The low parts of the coefficients may follow. Properties are views, fits x responses (x k).
     """
 
     rows: Floats
-    plan: Plan
+    plan: BatchPlan
 
-    def take(self, fits: Indices | list[int] | slice) -> Figures:
-        return Figures(self.rows[fits], self.plan)
+    def take(self, fits: Indices | list[int] | slice) -> BatchResults:
+        return BatchResults(self.rows[fits], self.plan)
 
     def _by_response(self) -> Floats:
         shape = len(self.rows), self.plan.m, 2 * self.plan.k + 3
@@ -103,6 +105,7 @@ class Figures(NamedTuple):
         return np.logical_or.reduce((share > 0) & (share < 100 * SMALLEST_SHARE)).nonzero()[0]
 
     def set_sigma(self, fits: Indices, sigma: Floats) -> None:
+        """Take sigmas that were measured on the residuals. An exact fit stays exact."""
         old = self.sigma[fits]
         self.se[fits] *= np.where(old > 0, sigma / old, 1)[..., None]
         self.sigma[fits] = np.where(old > 0, sigma, old)
