@@ -1,3 +1,0 @@
-"""The tolerance of the sums of groups."""
-
-SMALLEST_EIGENVALUE = 5e-3
