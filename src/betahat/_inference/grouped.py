@@ -42,6 +42,10 @@ def _sum_groups(design: Design, source: Source) -> dict[ResponseSet, GroupSums]:
     # Each level of a factor becomes a column, and their number is not known yet.
     level_columns = _limits.BATCH_COLUMNS if design.factor_sets else 0
     request, m = design.sized(design.request, source, outputs=level_columns), len(design.targets)
+    if source.in_memory and source.rows and not design.factor_sets and all(design.plain):
+        # Each chunk pays for every group that it meets, so long ones are cheaper.
+        longest = min((1 << 23) // (len(design.numeric) + 2), -(-source.rows // 2))
+        request = request._replace(rows=max(request.rows, longest))
     merge = partial(merge_groups, m, ordered_map)
     each = EachSet(design, partial(groups_of_chunk, m), merge, GroupSums.take_columns)
     return fold(source, request, each, each.merge)
