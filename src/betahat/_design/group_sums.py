@@ -122,8 +122,8 @@ def _require_room(groups: int, levels: int, bytes_each: float) -> None:
     needed = groups * bytes_each
     if levels > _MANY_LEVELS and needed > _MOST_BYTES_WITH_MANY_LEVELS:
         raise BetahatError(
-            f"{groups:,} groups, each with {levels:,} columns for the levels of factors, need "
-            f"{needed / 1e9:,.1f} GB or more. Pool rare levels, move the factor to by=, or fit "
+            f"The first {groups:,} groups, each with {levels:,} columns for the levels of factors, "
+            f"need {needed / 1e9:,.1f} GB. Pool rare levels, move the factor to by=, or fit "
             "some of the groups at a time."
         )
     with suppress(AttributeError, OSError):  # Not every system tells how much memory it has.

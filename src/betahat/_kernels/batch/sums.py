@@ -4,9 +4,6 @@ from betahat._kernels.batch.records import add_row, add_rows, clear, copy_entrie
 from betahat._kernels.batch.vectors import Floats4, Floats5
 from betahat._kernels.declare import Codes1, Floats2, Floats3, Ints1, kernel
 
-# A long run is summed in stages of this many rows, which keeps the rounding errors from piling up.
-_STAGE_ROWS = 4096
-
 
 @kernel
 def sum_runs(
@@ -36,6 +33,8 @@ def sum_runs(
     origin, pivot, reached, held_segment = state[0], state[1], state[2], state[3]
     this_stage, earlier_stages, total = records[0], records[1], records[2]
     scratch, length = (records[3], work, used), len(suffixes)
+    # A long run is summed in stages, so that rounding errors pile up over about sqrt(n) additions.
+    stage_rows = max(256, int(len(order) ** 0.5))
     for run in range(len(starts)):
         start, stop = starts[run], stops[run]
         if not origin <= start <= pivot:
@@ -51,7 +50,7 @@ def sum_runs(
                     merge(checkpoint, checkpoint, checkpoints[segment + 1], work)
 
         while reached < stop:
-            stage_end = reached + _STAGE_ROWS - (reached - pivot) % _STAGE_ROWS
+            stage_end = reached + stage_rows - (reached - pivot) % stage_rows
             add_rows(this_stage, cells, order, reached, min(stop, stage_end), scratch)
             reached = min(stop, stage_end)
             if reached == stage_end:
@@ -59,7 +58,7 @@ def sum_runs(
                 clear(this_stage)
 
         result = this_stage
-        if reached - pivot >= _STAGE_ROWS:
+        if reached - pivot >= stage_rows:
             merge(total, earlier_stages, result, work)
             result = total
         if start < pivot:
