@@ -7,16 +7,16 @@ The data are at https://www.itl.nist.gov/div898/strd/lls/lls.shtml. FOLDER holds
 {"regression": {name: {"formula": ..., "coef": [...]}}}.
 """
 
-import argparse
 import json
 import re
+import sys
 import warnings
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import peers
+import polars as pl
+import statsmodels.formula.api as smf
 
 import betahat as bh
 
@@ -49,17 +49,15 @@ def problems(folder):
 
 def contenders(formula, frame):
     """Each tool with its defaults."""
-    import pyfixest
-    import statsmodels.formula.api as smf
-    from sklearn.linear_model import LinearRegression
-
     model = smf.ols(formula, frame.astype(float))
     intercept = model.exog_names[0] == "Intercept"
     X, y = model.exog[:, intercept:], model.endog
-    table = peers.as_frame(X, y)
+    table = pl.DataFrame({f"x{j + 1}": column for j, column in enumerate(X.T)} | {"y": y})
     names = table.columns[:-1]
 
     def scikit_learn():
+        from sklearn.linear_model import LinearRegression
+
         fit = LinearRegression(fit_intercept=intercept).fit(X, y)
         return [*[fit.intercept_] * intercept, *fit.coef_]
 
@@ -69,38 +67,50 @@ def contenders(formula, frame):
         coef = table.select(pds.lin_reg(*names, target="y", add_bias=intercept)).item()
         return np.roll(coef.to_numpy(), intercept)
 
-    plain = f"y ~ {' + '.join(names)}{'' if intercept else ' - 1'}"
+    def pyfixest():
+        from pyfixest import feols
+
+        return feols(
+            f"y ~ {' + '.join(names)}{'' if intercept else ' - 1'}", table.to_pandas()
+        ).coef()
+
     return {
         "betahat": lambda: bh.ols(formula, frame).coef,
         "statsmodels": lambda: model.fit().params,
         "scikit-learn": scikit_learn,
-        "numpy lstsq": lambda: np.linalg.lstsq(model.exog, y)[0],
+        "NumPy `lstsq`": lambda: np.linalg.lstsq(model.exog, y)[0],
         "polars-ds": polars_ds,
-        "pyfixest": lambda: pyfixest.feols(plain, table.to_pandas()).coef(),
+        "pyfixest": pyfixest,
     }
 
 
 def correct_digits(fit, certified):
-    """Of the worst coefficient, up to the 15 that NIST certifies; 0 if there is no answer."""
+    """Of the worst coefficient, up to the 15 that NIST certifies; NaN if the tool is missing."""
     want = np.array(certified, float)
-    with suppress(ValueError, AttributeError):  # columns were dropped, or there was no result
+    try:
         error = np.max(np.abs(np.asarray(fit(), float) - want) / np.abs(want))
-        return float(np.nan_to_num(-np.log10(np.clip(error, 1e-15, 1)))) + 0.0
-    return 0.0
+    except ModuleNotFoundError:
+        return np.nan
+    except (ValueError, AttributeError):  # Columns were dropped, or there was no result.
+        return 0.0
+    return float(np.nan_to_num(-np.log10(np.clip(error, 1e-15, 1)))) + 0.0
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    warnings.simplefilter("ignore")
-    digits = {
+def table(folder):
+    """In Markdown, with a row for each problem and a column for each tool."""
+    by_problem = {
         name: {tool: correct_digits(fit, coef) for tool, fit in contenders(formula, frame).items()}
-        for name, (formula, frame, coef) in problems(parser.parse_args().folder).items()
+        for name, (formula, frame, coef) in problems(folder).items()
     }
-    table = pd.DataFrame(digits).T
-    table.loc["worst"] = table.min()
-    print(table.round(1).to_string())
+    digits = pd.DataFrame(by_problem).T
+    digits.loc["worst"] = digits.min()
+    lines = [f"| | {' | '.join(digits)} |", "|---|" + "--:|" * digits.shape[1]]
+    for name, row in digits.iterrows():
+        cells = ("missing" if np.isnan(value) else f"{value:.1f}" for value in row)
+        lines.append(f"| {name} | {' | '.join(cells)} |")
+    return "\n".join(lines)
 
 
 if __name__ == "__main__":
-    main()
+    warnings.simplefilter("ignore")
+    print(table(Path(sys.argv[1])))

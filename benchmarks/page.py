@@ -1,63 +1,113 @@
-"""Rewrite the measured parts of docs/benchmarks.md, and its chart, from one run.
+"""Results as Markdown tables and a chart, and their places in docs/benchmarks.md."""
 
-python benchmarks/page.py RESULTS.json
-"""
-
-import json
+import math
+import os
+import platform
 import re
-import sys
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
-from matplotlib.figure import Figure
-from timing import Outcome
+from processes import BASELINE, execute
+from timing import OURS, Job, Result
 
-DOCS = Path(__file__).parent.parent / "docs"
+PAGE = Path(__file__).parent.parent / "docs" / "benchmarks.md"
+HEADER = "| Job | betahat | Peer | Its time | Ratio | Goal |\n|---|--:|---|--:|--:|---|"
+LIBRARIES = (
+    "numpy polars pandas statsmodels scikit-learn scikit-learn-intelex polars-ds polars-ols "
+    "pyfixest dask pyspark"
+)
 
 
-def milliseconds(seconds):
-    return f"{seconds * 1e3:,.0f}" if seconds >= 0.1 else f"{seconds * 1e3:.3g}"
+def _time(result: Result, name: str) -> str:
+    seconds, remark = result.seconds(name), result.remarks.get(name, "").replace("|", r"\|")
+    if math.isnan(seconds):
+        return remark
+    text = f"{seconds:.2f} s" if seconds >= 0.1 else f"{seconds * 1e3:.3g} ms"
+    return f"{text} ({remark})" if remark else text
 
 
-def table(outcomes):
-    lines = ["| Job | betahat, ms | Fastest peer | ms | Ratio |", "|---|--:|---|--:|--:|"]
-    for outcome in outcomes:
-        peer, ratio = outcome.fastest, f"{outcome.ratio:,.{int(outcome.ratio < 10)}f}"
-        name = outcome.name.replace("|", r"\|").replace("*", r"\*")
-        cells = name, milliseconds(outcome.ours), peer + " †" * (peer in outcome.disagree)
-        cells += milliseconds(outcome.peers[peer]), f"**{ratio}**" if outcome.ratio < 1 else ratio
-        lines.append(f"| {' | '.join(cells)} |")
+def _verdict(margin: float) -> str:
+    return "not judged" if math.isnan(margin) else "met" if margin >= 0 else "**missed**"
+
+
+def _row(*cells: str) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def rows(job: Job, results: dict[str, Result]) -> str:
+    """A row for each peer. The first also has betahat's time and the goals."""
+    result = results[job.name]
+    if OURS not in result.best:
+        return _row(job.name, _time(result, OURS), "", "", "", "")
+    goals = "; ".join(f"{g.text}: {_verdict(g.margin(result, results))}" for g in job.goals)
+    name, ours, lines = job.name, _time(result, OURS), []
+    for peer in result.peers:
+        ratio = f"{result.ratio(peer):.2f}" if peer in result.best else ""
+        lines.append(_row(name, ours, peer, _time(result, peer), ratio, goals))
+        name = ours = goals = ""
     return "\n".join(lines)
 
 
-def chart(outcomes):
-    figure = Figure(figsize=(7, 4), layout="constrained")
-    ax = figure.subplots(subplot_kw={"xscale": "log", "yscale": "log"})
-    for wins, colour in (True, "#1f6fb2"), (False, "#d9730d"):
-        chosen = [o for o in outcomes if (o.ratio >= 1) == wins]
-        x = [o.peers[o.fastest] * 1e3 for o in chosen]
-        ax.scatter(x, [o.ratio for o in chosen], 18, colour, alpha=0.75, linewidths=0)
-    ax.axhline(1, color="0.3", linewidth=0.8)
-    ax.axhline(2, color="0.3", linewidth=0.8, linestyle=":")
-    ax.set(xlabel="Time of the fastest peer, ms", ylabel="Times faster than that peer")
-    ax.set_title(f"All {len(outcomes)} jobs; the dotted line is twice as fast", loc="left")
-    for axis in ax.xaxis, ax.yaxis:
-        axis.set_major_formatter("{x:,g}")
+def memory_table(results: dict[str, Result]) -> str:
+    lines = ["| Job | betahat, MB | Peers, MB |", "|---|--:|---|"]
+    for name, result in results.items():
+        peaks = {who: f"{run.peak_mb:,.0f}" for who, run in result.best.items() if run.peak_mb}
+        if ours := peaks.pop(OURS, None):
+            lines.append(_row(name, ours, "; ".join(f"{who} {mb}" for who, mb in peaks.items())))
+    return "\n".join(lines)
+
+
+def setting() -> str:
+    versions = [f"Python {platform.python_version()}"]
+    for library in LIBRARIES.split():
+        with suppress(PackageNotFoundError):
+            versions.append(f"{library} {version(library)}")
+    for package in "fixest", "data.table":
+        with suppress(RuntimeError, ModuleNotFoundError):
+            lines, _, _ = execute(
+                "Rscript", "-e", f"writeLines(format(packageVersion('{package}')))"
+            )
+            versions.append(f"{package} {lines[0]}")
+    processor = platform.machine()
+    with suppress(OSError, TypeError):  # Only Linux names the model, and not on every processor.
+        processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[1]
+    machine = f"{os.cpu_count()} cores ({processor}, {platform.system()})"
+    return f"Measured on {machine}, with {', '.join(versions)}."
+
+
+def draw(results: dict[str, Result], path: Path) -> None:
+    """Bars of each job's time, beside that of its fastest peer."""
+    from matplotlib.figure import Figure
+
+    bars = {}
+    for name, result in results.items():
+        peers = [peer for peer in result.best if peer not in (OURS, BASELINE)]
+        if OURS in result.best and peers:
+            bars[name] = result, min(peers, key=result.seconds)
+    figure = Figure(figsize=(10, 0.42 * len(bars) + 1), layout="constrained")
+    ax = figure.subplots(subplot_kw={"xlabel": "Seconds, from a new process to a printed result"})
+    for place, (result, peer) in enumerate(bars.values()):
+        for offset, who, colour in (-0.2, OURS, "#1f6fb2"), (0.2, peer, "0.7"):
+            bar = ax.barh(place + offset, result.seconds(who), 0.4, color=colour)
+            ax.bar_label(bar, [f"{result.seconds(who):.2f}  {who}"], padding=3, fontsize=8)
+    ax.set_yticks(range(len(bars)), list(bars), fontsize=8)
+    ax.invert_yaxis()
     ax.spines[["top", "right"]].set_visible(False)
-    figure.savefig(DOCS / "images" / "speed.png", dpi=110)
+    figure.savefig(path, dpi=100)
 
 
-def main():
-    run, suites = json.loads(Path(sys.argv[1]).read_text()), {}
-    for result in run["results"]:
-        if result["peers"]:
-            suites.setdefault(result.pop("suite"), []).append(Outcome(**result))
-    sections = [f"### {suite.capitalize()}\n\n{table(rows)}" for suite, rows in suites.items()]
-    measured = "\n\n".join([run["setting"], *sections])
-    page = DOCS / "benchmarks.md"
-    place = r"(?s)(?<=<!-- measured -->\n).*(?=\n<!-- end -->)"
-    page.write_text(re.sub(place, lambda _: measured, page.read_text()))
-    chart([outcome for rows in suites.values() for outcome in rows])
+def replace(marker: str, text: str) -> None:
+    """Put `text` between the page's comments `<!-- marker -->` and `<!-- end -->`."""
+    start, end = f"<!-- {marker} -->\n", "<!-- end -->"
+    before, rest = PAGE.read_text("utf-8").split(start)
+    PAGE.write_text(f"{before}{start}{text}\n{rest[rest.index(end) :]}", "utf-8")
 
 
-if __name__ == "__main__":
-    main()
+def write(sections: dict[str, list[Job]], results: dict[str, Result]) -> None:
+    whole = {job.name: results[job.name] for job in sections["Whole processes"]}
+    draw(whole, PAGE.parent / "images" / "speed.png")
+    parts = [setting(), "![The time of each whole process, beside its peer's](images/speed.png)"]
+    for title, jobs in sections.items():
+        parts += f"### {title}", "\n".join([HEADER, *(rows(job, results) for job in jobs)])
+    replace("speed", "\n\n".join([*parts, "### Peak memory", memory_table(whole)]))

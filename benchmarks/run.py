@@ -1,54 +1,88 @@
-"""Time betahat beside its peers, and check that the answers agree.
+"""Time betahat beside its peers. docs/benchmarks.md describes the method."""
 
-python benchmarks/run.py [SUITE ...] [--only TEXT] [--json FILE]
-"""
+import os
+
+# These settings slow the peers' linear algebra, or make each process compile its Python again.
+# They must go before NumPy is loaded, and every child process inherits their absence.
+os.environ.pop("OPENBLAS_CORETYPE", None)
+os.environ.pop("OPENBLAS_L2_SIZE", None)
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 import argparse
-import json
-import os
-import platform
+import logging
+import re
+import sys
 import warnings
-from dataclasses import asdict
-from importlib import import_module
-from importlib.metadata import distributions
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-import timing
-
-SUITES = sorted(path.stem.removeprefix("race_") for path in Path(__file__).parent.glob("race_*.py"))
-PACKAGES = (
-    "numpy numba polars pandas scikit-learn scikit-learn-intelex statsmodels polars-ds polars-ols "
-    "pyfixest dask pyspark"
-)
-
-
-def setting() -> str:
-    versions = {d.name.lower().replace("_", "-"): d.version for d in distributions()}
-    listed = ", ".join(f"{name} {versions[name]}" for name in PACKAGES.split() if name in versions)
-    system = f"{os.cpu_count()} cores, {platform.system()} {platform.machine()}"
-    return f"Measured on {system}, with Python {platform.python_version()}, {listed}."
+import page
+import processes
+import warm
+from data import Data
+from timing import OURS, measure
 
 
-def main() -> None:
+def parse_arguments() -> argparse.Namespace:
+    def existing(text: str) -> Path:
+        if not Path(text).exists():
+            parser.error(f"{text} does not exist")
+        return Path(text).resolve()
+
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("suites", nargs="*", default=SUITES, help=", ".join(SUITES))
-    parser.add_argument("--only", default="", help="run the races whose names hold this")
-    parser.add_argument("--no-peers", action="store_true", help="time betahat alone")
-    parser.add_argument("--json", type=Path, help="also write the results here")
-    args = parser.parse_args()
+    add = parser.add_argument
+    add("pattern", nargs="?", default="", help="a regular expression that chooses jobs by name")
+    add("--list", action="store_true", help="name the jobs and stop")
+    add("--data", type=Path, default=processes.CHECKOUT / "build" / "data", help="cache folder")
+    add("--scale", type=float, default=1, help="a factor for the rows, such as 0.001 for a trial")
+    add("--wheel", type=existing, help="for the first runs; by default one is built")
+    add("--baseline", type=existing, help="another checkout's src, to time in whole processes")
+    add("--nist", type=existing, help="the folder of NIST's data, to count correct digits")
+    add("--write", action="store_true", help="rewrite the tables and chart of docs/benchmarks.md")
+    options = parser.parse_args()
+    if options.write and (options.pattern or options.scale != 1):
+        parser.error("--write needs every job, at full size")
+    if options.baseline and not (options.baseline / "betahat").is_dir():
+        parser.error("--baseline must be the folder that holds the package betahat")
+    return options
+
+
+def main(scratch: Path) -> None:
+    options = parse_arguments()
+    data = Data(options.data.resolve(), options.scale)
+    sections = {
+        "Whole processes": list(processes.jobs(data, options.baseline)),
+        "The first run after installing": list(processes.first_runs(data, options.wheel, scratch)),
+        "In a running process": list(warm.jobs(data)),
+    }
+    every_job = [job for jobs in sections.values() for job in jobs]
+    chosen = [job for job in every_job if re.search(options.pattern, job.name, re.IGNORECASE)]
+    if not chosen:
+        sys.exit("No job has such a name. --list names them.")
+    if options.list:
+        print(*(job.name for job in chosen), sep="\n")
+        return
+
     warnings.simplefilter("ignore")
-    results = []
-    for suite in args.suites:
-        for race in import_module(f"race_{suite}").races():
-            if args.only in race.name:
-                if args.no_peers:
-                    race.peers = {}
-                outcome = timing.run(race)
-                print(outcome, flush=True)
-                results.append({"suite": suite, **asdict(outcome)})
-    if args.json:
-        args.json.write_text(json.dumps({"setting": setting(), "results": results}, indent=1))
+    logging.disable(logging.INFO)  # Importing some peers turns on every library's log.
+    if options.nist:
+        import digits
+
+        print(table := digits.table(options.nist), end="\n\n")
+        if options.write:
+            page.replace("digits", table)
+    print(page.setting(), page.HEADER, sep="\n\n")
+    results = {}
+    for job in chosen:
+        results[job.name] = measure(job)
+        print(page.rows(job, results), flush=True)
+    print(f"\n{page.memory_table(results)}")
+    if options.write:
+        page.write(sections, results)
+    if any(result.remarks.get(OURS, "").startswith("failed") for result in results.values()):
+        sys.exit("betahat failed a job.")
 
 
 if __name__ == "__main__":
-    main()
+    with TemporaryDirectory() as folder:
+        main(Path(folder))

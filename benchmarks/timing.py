@@ -1,111 +1,131 @@
-"""What a benchmark is, and how its sides are timed and compared."""
+"""What a job is, and how its contenders are timed and compared."""
 
 import gc
+import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-Contender = Callable[[], Any]
+OURS = "betahat"
+ROUNDS = 5
+TURN_SECONDS = 0.1  # A quick contender is called again and again for this long.
+TOLERANCE = 1e-6  # Of the largest figure of a kind. Peers are not held to betahat's accuracy.
 
 
 @dataclass
-class Race:
-    """One job. Each contender returns the figures to compare, or None if there are none."""
+class Run:
+    """One call's results. `seconds` is given if only a part of the call counts."""
 
-    name: str
-    ours: Contender
-    peers: dict[str, Contender] = field(default_factory=dict)
-    goal: float = 2.0
-    rtol: float = 1e-6  # of the largest figure; peers are not held to our accuracy
-    budget: float = 0.5  # seconds of warm runs for each side
+    figures: dict[str, Any]
+    seconds: float | None = None
+    peak_mb: float | None = None
+
+
+Contenders = dict[str, Callable[[], Run]]
 
 
 @dataclass
-class Outcome:
-    name: str
-    goal: float
-    ours: float
-    peers: dict[str, float]
-    disagree: list[str]
-    failed: dict[str, str]
+class Result:
+    """The best run of each contender, and what is to be said about any of them."""
+
+    best: dict[str, Run] = field(default_factory=dict)
+    remarks: dict[str, str] = field(default_factory=dict)
+
+    def seconds(self, name: str) -> float:
+        """NaN for a contender that did not run."""
+        return self.best[name].seconds if name in self.best else math.nan
+
+    def ratio(self, peer: str) -> float:
+        return self.seconds(peer) / self.seconds(OURS)
 
     @property
-    def fastest(self) -> str | None:
-        """The fastest peer among those that gave the same answer."""
-        right = [name for name in self.peers if name not in self.disagree]
-        return min(right or self.peers, key=self.peers.__getitem__, default=None)
-
-    @property
-    def ratio(self) -> float:
-        return self.peers[self.fastest] / self.ours if self.fastest else float("nan")
-
-    def __str__(self) -> str:
-        peers = ", ".join(
-            f"{name} {seconds * 1e3:,.2f}{' (DISAGREES)' * (name in self.disagree)}"
-            for name, seconds in sorted(self.peers.items(), key=lambda item: item[1])
-        )
-        failed = "".join(f"; {name} failed: {why}" for name, why in self.failed.items())
-        verdict = f"{self.ratio:5.1f}x (goal {self.goal:g})"
-        return f"{self.name:48} {self.ours * 1e3:9,.2f} ms {verdict}  {peers}{failed}"
+    def peers(self) -> list[str]:
+        return [name for name in self.best | self.remarks if name != OURS]
 
 
 @dataclass
-class SelfTimed:
-    """Returned by a contender that measures itself, such as one in another language."""
+class Goal:
+    """`margin` takes this job's result and all results by name. It is negative for a miss."""
 
-    seconds: float
-    answer: Any
+    text: str
+    margin: Callable[[Result, dict[str, Result]], float]
 
 
-def best_time(contender: Contender, budget: float = 0.3) -> tuple[float, Any]:
-    """The best of as many warm runs as fit the budget, and the answer."""
+@dataclass
+class Job:
+    """`prepare` makes the data, untimed, and gives the contenders."""
 
-    def once() -> tuple[float, Any]:
-        start = time.perf_counter()
-        answer = contender()
-        if isinstance(answer, SelfTimed):
-            return answer.seconds, answer.answer
-        return time.perf_counter() - start, answer
+    name: str
+    prepare: Callable[[], Contenders]
+    goals: Sequence[Goal] = ()
+    budget: float = 4  # After two rounds, a contender that has taken so many seconds stops.
 
+
+def faster(ratio: float, *peers: str) -> Goal:
+    """At least `ratio` times as fast as each of these peers, or of all if none is named."""
+
+    def margin(result: Result, _: dict[str, Result]) -> float:
+        return np.min([result.ratio(peer) for peer in peers or result.peers]) - ratio
+
+    return Goal(f"{ratio:g}x {' and '.join(peers) or 'the fastest'}", margin)
+
+
+def _take_turn(contender: Callable[[], Run]) -> Run:
     gc.collect()
-    time.sleep(0.1)  # the last contender's threads spin for a while
-    first, answer = once()
-    if first > 8 > budget:  # too slow to repeat, and too slow for warming up to matter
-        return first, answer
-    deadline = time.perf_counter() + budget
-    times = [once()[0]]
-    while time.perf_counter() < deadline or (len(times) < 3 and times[0] < 1):
-        times.append(once()[0])
-    return min(first, *times), answer
+    time.sleep(0.1)  # The last contender's threads spin for a while.
+    best, deadline = None, time.perf_counter() + TURN_SECONDS
+    while best is None or time.perf_counter() < deadline:
+        start = time.perf_counter()
+        run = contender()
+        run.seconds = run.seconds or time.perf_counter() - start
+        if best is None or run.seconds < best.seconds:
+            best = run
+    return best
 
 
-def _agree(ours: Any, theirs: Any, rtol: float) -> bool:
-    """Compare the leading figures: a peer without standard errors returns fewer."""
-    if ours is None or theirs is None:
-        return True
-    ours, theirs = np.ravel(np.asarray(ours, float)), np.ravel(np.asarray(theirs, float))
-    ours = ours[: len(theirs)]
-    atol = rtol * np.nanmax(np.abs(ours))
-    return ours.shape == theirs.shape and np.allclose(theirs, ours, 0, atol, equal_nan=True)
+def _agree(ours: Run, theirs: Run) -> bool:
+    """Compare each figure that the peer gives: some peers give no standard errors."""
+    pairs = [(np.asarray(ours.figures[kind]), values) for kind, values in theirs.figures.items()]
+    return all(
+        a.shape == np.shape(b) and np.allclose(a, b, rtol=0, atol=TOLERANCE * np.abs(a).max())
+        for a, b in pairs
+    )
 
 
-def run(race: Race) -> Outcome:
-    ours, answer = best_time(race.ours, race.budget)
-    outcome = Outcome(race.name, race.goal, ours, {}, [], {})
-    for name, contender in race.peers.items():
-        try:
-            outcome.peers[name], theirs = best_time(contender, race.budget)
-        except (KeyboardInterrupt, SystemExit):
-            raise
-        except BaseException as error:  # a Rust panic is not an Exception
-            outcome.failed[name] = f"{type(error).__name__}: {error}".splitlines()[0][:80]
-        else:
-            if not _agree(answer, theirs, race.rtol):
-                outcome.disagree.append(name)
-    return outcome
+def _describe(error: BaseException) -> str:
+    if isinstance(error, KeyboardInterrupt):
+        raise error
+    if isinstance(error, ModuleNotFoundError):
+        return "missing"
+    return f"failed ({type(error).__name__}: {' '.join(str(error).split())[:200]})"
 
 
-Suite = Callable[[], Iterable[Race]]
+def measure(job: Job) -> Result:
+    """Give the contenders turns in rotation, so that a busy moment slows them all alike."""
+    result = Result()
+    try:
+        contenders = job.prepare()
+    except Exception as error:
+        return Result(remarks={OURS: _describe(error)})
+    spent = dict.fromkeys(contenders, 0.0)
+    for round_ in range(ROUNDS):
+        for name, contender in contenders.items():
+            if name in result.remarks or (round_ >= 2 and spent[name] > job.budget):
+                continue
+            start = time.perf_counter()
+            try:
+                run = _take_turn(contender)
+            except BaseException as error:  # A panic in Rust is not an Exception.
+                result.remarks[name] = _describe(error)
+                result.best.pop(name, None)
+                continue
+            spent[name] += time.perf_counter() - start
+            if name not in result.best or run.seconds < result.seconds(name):
+                result.best[name] = run
+    for name, run in result.best.items():
+        if name != OURS and OURS in result.best and not _agree(result.best[OURS], run):
+            result.remarks[name] = "answer differs"
+    return result
