@@ -99,7 +99,7 @@ def test_rows_can_come_from_standard_input(run, monkeypatch):
     [
         "'y ~ x + I(2*x)' d.csv --check",
         "'I(2*x) ~ x' d.csv --check",
-        "'y ~ x + id | id' d.csv",
+        "'y ~ x + I(id) | id' d.csv",
         "y~x table.csv --summary",
         "'y ~ x + I(2*x)' d.csv --by g",
     ],

@@ -1,5 +1,8 @@
 """Least-squares regression that is accurate, fast, fits any number of rows and shows its work."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from betahat._batch import GroupedFit, RollingFit
 from betahat._errors import BetahatError
 from betahat._estimators.compare import compare
@@ -14,10 +17,21 @@ from betahat._inference.covariance import cluster, hac
 from betahat._inference.estimate import Stats
 from betahat._inference.significance import Significance
 from betahat._report.compare import Comparison
-from betahat._report.diagnostics import Diagnostics
-from betahat._report.explain import Explanation
 from betahat._report.labelled import Labelled
 from betahat._sources import file
+
+if TYPE_CHECKING:
+    from betahat._report.diagnostics import Diagnostics
+    from betahat._report.explain import Explanation
+else:
+    # A plain summary needs neither, so they are imported on first use.
+    _ON_USE = {"Diagnostics": "diagnostics", "Explanation": "explain"}
+
+    def __getattr__(name):
+        if name not in _ON_USE:
+            raise AttributeError(f"module 'betahat' has no attribute {name!r}")
+        return getattr(import_module(f"betahat._report.{_ON_USE[name]}"), name)
+
 
 __version__ = "0.1.0"
 

@@ -239,7 +239,10 @@ def test_rounding_is_carried_through_transforms(right, tmp_path):
     fit = bh.ols(f"y ~ {right}", data | {"y": c + rng.normal(size=100)})
     fit.save(tmp_path / "model.json")
     data |= {"y": c + rng.normal(size=100), "half": np.arange(100) // 50}
-    for many in bh.grouped(fit.formula, data, "half"), bh.rolling(fit.formula, data, 50):
+    batches = [bh.grouped(fit.formula, data, "half")]
+    if "scale" not in right and "poly" not in right:  # a rolling fit learns nothing from all rows
+        batches.append(bh.rolling(fit.formula, data, 50))
+    for many in batches:
         assert np.isnan(many.coef[-1]).tolist() == np.isnan(fit.coef).tolist()
     for result in fit, bh.grouped(fit.formula, data, "half")[0], bh.load(tmp_path / "model.json"):
         assert np.flatnonzero(np.isnan(result.coef)).tolist() == [len(fit.names) - 1]

@@ -10,7 +10,7 @@ import numpy as np
 from betahat._core.batch.moments import Indices
 from betahat._inference.batch import Estimates
 from betahat._report import text
-from betahat._report.summary import html_block, html_table, html_text
+from betahat._report.markup import html_block, html_table, html_text
 from betahat._report.text import number
 
 _MOST_FITS, _MOST_TERMS = 10, 20  # in a summary

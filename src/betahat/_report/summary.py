@@ -14,8 +14,6 @@ from betahat._report.markup import html_block, html_list, html_table, html_text
 from betahat._report.sharing import shared_notes
 from betahat._report.text import Row, fixed, number, p_value, share
 
-__all__ = ["as_html", "as_text", "equation", "html_block", "html_table", "html_text"]
-
 _MOST_TERMS = 12  # in the equation
 
 

@@ -73,8 +73,6 @@ class Outputs:
                 raise _TrialError
 
     def write(self, result: Any) -> None:
-        if self.named and not isinstance(result, bh.Fit | bh.MultiFit):
-            raise bh.BetahatError(f"{next(iter(self.named))} needs a table with n, means and SDs.")
         with ExitStack() as drafts:  # they take their places only if nothing fails
             if self.plot:
                 from betahat._report.plots import canvas, draw
