@@ -28,13 +28,3 @@ class Columns(NamedTuple):
         rows = slice(step // 2, None, step)
         scale = None if self.scale is None else self.scale[rows]
         return Columns([column[rows] for column in self.values], self.skip[rows].copy(), scale)
-
-
-Kernels: TypeAlias = Any
-
-
-def kernels(_: bool) -> Kernels:
-    """The module `row_sums`, which callers can import directly."""
-    from betahat._core import row_sums
-
-    return row_sums

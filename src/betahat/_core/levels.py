@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from betahat._core.columns import Codes, Columns, Kernels, Mask
+from betahat._core.columns import Codes, Columns, Mask
 from betahat._core.dd import DD, Floats
 from betahat._core.moments import Moments, add_outer
 from betahat._core.row_sums import sums_by_code
@@ -161,9 +161,7 @@ def _margins(columns: Columns, shift: Floats, blocks: Sequence[Block]) -> dict[t
     }
 
 
-def level_sums(
-    kernels: Kernels, columns: Columns, shift: Floats, blocks: Sequence[Block]
-) -> LevelSums:
+def level_sums(columns: Columns, shift: Floats, blocks: Sequence[Block]) -> LevelSums:
     """One chunk's sums in extended precision, centred at `shift`."""
     weights = None if columns.scale is None else DD.of(columns.scale) * DD.of(columns.scale)
 

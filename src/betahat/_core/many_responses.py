@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from betahat._core.columns import Columns, Kernels
+from betahat._core.columns import Columns
 from betahat._core.dd import DD, Floats, bands, rounded
 from betahat._core.levels import Block
 from betahat._core.moments import Moments, bordered
@@ -58,7 +58,6 @@ def _assembled(parts: Sequence[Summary], p: int) -> Summary:
 
 def summarise_apart(
     p: int,
-    kernels: Kernels,
     columns: Columns,
     blocks: Sequence[Block] = (),
     rounding: Rounding | None = None,
@@ -79,7 +78,7 @@ def summarise_apart(
             own_rounding = Rounding(relative, absolute, lambda: [exact_values()[j] for j in batch])
         try:
             if exact:
-                return summarise(kernels, own, blocks, own_rounding, exact=True)
+                return summarise(own, blocks, own_rounding, exact=True)
             moments, squares = float64_moments(own)
             check_range(own, moments)
         except OutOfRangeError as error:
@@ -104,7 +103,7 @@ def summarise_apart(
             return _assembled(parts, p)
 
 
-def combine_apart(kernels: Kernels, columns: Columns, shift: Floats, matrix: Any) -> Any:
+def combine_apart(columns: Columns, shift: Floats, matrix: Any) -> Any:
     """`combine`, for outputs that each use few of the responses."""
     runs, parts = bands(matrix.shape[0], 1, _BATCH), list[Any]()
     if len(runs) < 2:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat._core.columns import Column, Columns, Kernels
+from betahat._core.columns import Column, Columns
 from betahat._core.dd import DD, Floats, rounded
 from betahat._core.levels import Block, LevelSums, level_sums
 from betahat._core.moments import Moments, exceeds
@@ -111,7 +111,6 @@ def _first_moments(
 
 
 def summarise(
-    kernels: Kernels,
     columns: Columns,
     blocks: Sequence[Block] = (),
     rounding: Rounding | None = None,
@@ -138,7 +137,7 @@ def summarise(
         return Summary(first)
 
     def by_level(columns: Columns) -> tuple[LevelSums | None, Iterable[Floats]]:
-        levels = level_sums(kernels, columns, shift, blocks) if blocks else None
+        levels = level_sums(columns, shift, blocks) if blocks else None
         within = (
             levels.within_blocks(cross) if levels else (),
             sum_groups(columns, first) if sum_groups else (),

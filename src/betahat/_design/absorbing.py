@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from betahat import _limits
+from betahat._core import row_sums
 from betahat._core.columns import Codes, Columns
 from betahat._core.dd import DD, Floats, bands, rounded
 from betahat._core.levels import INDICATOR, LevelKey
@@ -59,13 +60,13 @@ def _sums_by_level(
 ) -> tuple[DD, tuple[LevelKey, ...]]:
     scale = columns.scale
     weighted = columns._replace(scale=None if scale is None else DD.of(scale) * rounded(scale))
-    tables = [rows.kernels.sums_by_code(weighted, np.zeros(rows.width), codes, size)]
+    tables = [row_sums.sums_by_code(weighted, np.zeros(rows.width), codes, size)]
     keys: list[LevelKey] = []
     for number, block in enumerate(rows.blocks):
         values, cells = [columns.values[m] for m in block.multipliers], len(block.cells)
         _check_size(size, cells * (1 + len(values)))
         joint = codes.astype(np.int64) * cells + block.codes
-        table = rows.kernels.sums_by_code(
+        table = row_sums.sums_by_code(
             weighted._replace(values=values), np.zeros(len(values)), joint, size * cells
         )
         tables.append(
@@ -79,8 +80,8 @@ def _sums_by_level(
     return DD.concatenate(tables, axis=1) if keys else tables[0], tuple(keys)
 
 
-def absorbed_chunk(design: Design, large: bool, chunk: Chunk) -> AbsorbedTally:
-    rows = Rows(design, chunk, large)
+def absorbed_chunk(design: Design, chunk: Chunk) -> AbsorbedTally:
+    rows = Rows(design, chunk)
     groups = [
         Keys.of([chunk.labels[name] for name in names], rows.skip) for names in design.absorbed
     ]

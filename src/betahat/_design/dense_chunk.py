@@ -100,7 +100,7 @@ class DenseChunk(NamedTuple):
             rows.skip |= ~np.isfinite(offset)
         omitted, view = rows.omitted(), rows
         if blocks and rows.fitting and rows.skip.any():  # a row without a response can be predicted
-            view = Rows(design, chunk, False, fitting=False)
+            view = Rows(design, chunk, fitting=False)
             blocks = view.blocks
         blocks = [block._replace(codes=np.where(view.skip, -1, block.codes)) for block in blocks]
         used = chunk.size - omitted.incomplete - omitted.weightless

@@ -256,12 +256,6 @@ class Design:
         # A chunk with too few rows for its columns looks collinear, and is summed the slow way.
         return Request(request.numbers, request.labels, max(rows, 4 * width))
 
-    def is_large(self, source: Source) -> bool:
-        """Whether compiled kernels repay loading them; reading a file hides NumPy's slowness."""
-        if source.rows is None:
-            return False
-        return source.rows * (len(self.numeric) + 1) >= (1 << 17 if source.in_memory else 1 << 22)
-
 
 def _only_in_conditions(
     nodes: Iterable[Node], needed: Iterable[str | None]

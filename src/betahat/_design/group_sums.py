@@ -136,7 +136,7 @@ def _require_room(groups: int, levels: int, bytes_each: float) -> None:
 
 def groups_of_chunk(responses: int, design: Design, chunk: Chunk) -> GroupSums:
     """The keys are the design's `required` columns. It has some of the fit's `responses`."""
-    rows = Rows(design, chunk, False)
+    rows = Rows(design, chunk)
     dense = DenseChunk.of(rows)
     codes, keys = group_codes([chunk.labels[name] for name in design.required])
     sizes = np.bincount(codes + 1, minlength=len(keys) + 1)[1:]

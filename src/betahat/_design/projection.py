@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import accumulate, pairwise
 from math import inf, sqrt
 from typing import Any, NamedTuple
@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from betahat._core import row_sums
 from betahat._core.columns import Codes, Column, Mask
 from betahat._core.dd import DD, Floats, bands, rounded, two_sum
 from betahat._core.levels import INDICATOR, Block, LevelKey
@@ -141,8 +142,7 @@ class Projection:
         """The outputs, in extended precision if it is `exact`, and arbitrary in skipped rows."""
         blocks, columns = rows.blocks, rows.columns(self.exact)
         numeric = (self.numeric if self.exact else self.numeric.hi)[:, : rows.width + 1]
-        kernels = rows.kernels
-        combine = partial(combine_apart, kernels) if rows.design.apart else kernels.combine
+        combine = combine_apart if rows.design.apart else row_sums.combine
         total = combine(columns, self.shift[: rows.width], numeric)
         # Only now is it known which rows are incomplete, and so may have unknown levels.
         absorbed = self.effects.codes(rows) if self.effects else []

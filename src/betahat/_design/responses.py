@@ -61,7 +61,7 @@ def _sets_in(design: Design, chunk: Chunk) -> Iterator[ResponseSet]:
     responses, size = design.formula.responses, max(_SET_SIZE, len(design.products))
 
     def rows_left_out(response: int) -> bytes:
-        return DenseChunk.of(Rows(with_responses(design, (response,)), chunk, False)).skip.tobytes()
+        return DenseChunk.of(Rows(with_responses(design, (response,)), chunk)).skip.tobytes()
 
     for first in range(0, len(responses), size):
         run = tuple(range(len(responses))[first : first + size])

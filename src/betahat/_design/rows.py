@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from betahat import _limits
-from betahat._core.columns import Codes, Column, Columns, Kernels, Mask, kernels
+from betahat._core.columns import Codes, Column, Columns, Mask
 from betahat._core.dd import Floats, rounded
 from betahat._core.levels import INDICATOR, Block, LevelKey, combine_codes
 from betahat._core.summary import LARGEST, SMALLEST, Rounding
@@ -52,11 +52,10 @@ class Rows:
     Kernels add to `skip` the rows that are not finite, so call `omitted` after running one.
     """
 
-    def __init__(self, design: Design, chunk: Chunk, large: bool, fitting: bool = True) -> None:
+    def __init__(self, design: Design, chunk: Chunk, fitting: bool = True) -> None:
         self.design, self.chunk, self.fitting = design, chunk, fitting
         self.request = design.request if fitting else design.prediction_request
         self.width = len(design.numeric if fitting else design.products)
-        self.kernels: Kernels = kernels(large or chunk.size * (self.width + 1) >= 1 << 20)
         self.evaluator = Evaluator(design, chunk)
         self.skip = np.zeros(chunk.size, bool)
         self.optional = design.optional if fitting else design.optional_in_prediction

@@ -69,7 +69,7 @@ def tally_rows(rows: Rows, summariser: Callable[..., Summary] = summarise) -> Ta
     # Repeats shrink the standard errors, but not the rounding that is judged beside them.
     exact = rows.freq is not None and np.nansum(rows.freq) > _FEW_REPEATS * chunk.size
     try:
-        summary = summariser(rows.kernels, columns, blocks, rows.rounding(), exact=exact)
+        summary = summariser(columns, blocks, rows.rounding(), exact=exact)
     except OutOfRangeError as error:
         rows.omitted()
         raise rows.out_of_range(error.args[0]) from None
@@ -89,9 +89,9 @@ def tally_rows(rows: Rows, summariser: Callable[..., Summary] = summarise) -> Ta
     )
 
 
-def tally_chunk(design: Design, large: bool, chunk: Chunk) -> Tally:
+def tally_chunk(design: Design, chunk: Chunk) -> Tally:
     summariser = partial(summarise_apart, len(design.products)) if design.apart else summarise
-    return tally_rows(Rows(design, chunk, large), summariser)
+    return tally_rows(Rows(design, chunk), summariser)
 
 
 def merge_tallies(design: Design, a: Tally, b: Tally) -> Tally:

@@ -117,7 +117,7 @@ class Matrix(Source):
         design = design_of(self.layout)
         if self.rows * len(design.numeric) <= _SMALL_CELLS:
             with np.errstate(all="ignore"):
-                return tally_chunk(design, False, self._chunk(design, slice(0, self.rows)))
+                return tally_chunk(design, self._chunk(design, slice(0, self.rows)))
         return (self.is_sparse and self._sparse_tally()) or tally_source(design, self)
 
     def _weighed(self) -> tuple[Any, Floats, Floats | None]:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from betahat._core import row_sums
 from betahat._core.absorbing import graphs
 from betahat._core.absorbing.dummies import Dummies
 from betahat._core.absorbing.gradients import MOST_ITERATIONS, NotConvergedError
@@ -21,7 +22,7 @@ from betahat._core.absorbing.projecting import (
     project_on_one,
     project_on_several,
 )
-from betahat._core.columns import Columns, Mask, kernels
+from betahat._core.columns import Columns, Mask
 from betahat._core.dd import DD, Floats, bands
 from betahat._core.moments import Moments
 from betahat._core.solver import SMALLEST_SHARE
@@ -61,7 +62,7 @@ def _joined(parts: Sequence[HeldRows]) -> HeldRows:
 
 
 def _singletons(
-    effects: Sequence[EffectSums], rows: HeldRows | None, m: int, compiled: bool
+    effects: Sequence[EffectSums], rows: HeldRows | None, m: int
 ) -> tuple[list[NDArray[np.int64]], Mask, Floats, Floats]:
     """The counts left in each level, and the singleton rows: which, their weights and responses."""
     if rows is None:
@@ -79,7 +80,7 @@ def _singletons(
         left, numbers = np.zeros(len(counts), np.int64), np.arange(len(dropped))
         for codes in numbered:
             np.add.at(left, codes, numbers)
-        graphs.loops(compiled).peel_singletons(numbered, counts, left, dropped)
+        graphs.peel_singletons(numbered, counts, left, dropped)
     which = np.flatnonzero(dropped)
     weights = np.ones(len(which)) if rows.weights is None else rows.weights[which]
     return (
@@ -94,9 +95,7 @@ def _total_squares(responses: Moments, weights: Floats, singletons: Floats) -> F
     if len(weights):
         columns = Columns(list(singletons), np.zeros(len(weights), bool), np.sqrt(weights))
         shift = responses.mean.hi
-        weight, mean, cross = Moments.from_products(
-            kernels(False).exact_products(columns, shift), shift
-        )
+        weight, mean, cross = Moments.from_products(row_sums.exact_products(columns, shift), shift)
         responses = responses.merge(Moments(-weight, mean, -cross))
     return responses.cross.hi.diagonal().clip(0)
 
@@ -144,7 +143,6 @@ def _project(
     coding: Coding,
     moments: Moments,
     uneven: Unevenness,
-    compiled: bool,
 ) -> Projected:
     """The first factor is eliminated exactly, so the largest goes first."""
     order = sorted(range(len(effects)), key=lambda f: -len(effects[f].keys))
@@ -154,7 +152,7 @@ def _project(
         return project_on_one(sums[0], totals[0], moments)
     roots = None if rows.weights is None else np.sqrt(rows.weights)
     weights = None if roots is None else DD(roots) * roots  # rounded as they were for the sums
-    dummies = Dummies([rows.codes[f] for f in order], weights, totals, compiled, ordered_map)
+    dummies = Dummies([rows.codes[f] for f in order], weights, totals, ordered_map)
     longest = max(*dummies.sizes, *(int(e.counts.max()) for e in effects))
     drift = longest * float(effects[0].counts.sum()) ** 0.5
     try:
@@ -164,12 +162,12 @@ def _project(
     return projected._replace(effects=[projected.effects[f] for f in np.argsort(order)])
 
 
-def _solve(design: Design, state: AbsorbedTally, compiled: bool) -> Model:
+def _solve(design: Design, state: AbsorbedTally) -> Model:
     tally, effects = state.tally, state.effects
     require_rows(tally)
     coding, m = code(design, tally.summary), len(design.formula.responses)
     moments, rows = coding.moments(tally.summary), _joined(state.rows) if state.rows else None
-    counts, dropped, weights, responses = _singletons(effects, rows, m, compiled)
+    counts, dropped, weights, responses = _singletons(effects, rows, m)
     if len(weights) == tally.rows:
         raise BetahatError(
             "No rows are left: each is a singleton, alone in a level of the absorbed effects. "
@@ -180,7 +178,7 @@ def _solve(design: Design, state: AbsorbedTally, compiled: bool) -> Model:
     if uneven.ratio * tally.rows * SMALLEST_SHARE > 1:
         tally = tally._replace(notes=(*tally.notes, _LIGHT_LINKS))
     # Singletons stay in the projection: their own effects fit them, so they change nothing else.
-    within, means, cancels = _project(effects, rows, coding, moments, uneven, compiled)
+    within, means, cancels = _project(effects, rows, coding, moments, uneven)
     p = len(coding.predictors)
     absorbed = Absorbed(
         tuple(map(Effect, design.absorbed, (e.keys for e in effects), counts)),
@@ -200,15 +198,13 @@ def _solve(design: Design, state: AbsorbedTally, compiled: bool) -> Model:
 def absorbed_model(design: Design, source: Source) -> Model:
     """One pass over the rows; several factors then iterate on the rows' levels alone."""
     design = replace(design, spanned=frozenset())  # An earlier fit's margins may not hold here.
-    request, large = design.sized(design.request, source), design.is_large(source)
-    state = fold(
-        source, request, partial(absorbed_chunk, design, large), partial(merge_absorbed, design)
-    )
+    request = design.sized(design.request, source)
+    state = fold(source, request, partial(absorbed_chunk, design), partial(merge_absorbed, design))
     state = state._replace(tally=with_files(design, state.tally, source))
     if levels := state.tally.summary.levels:
         require_repeated_levels(design, levels.keys, state.tally.nobs)
     with serial_blas():
-        return _solve(design, state, large or state.tally.rows > 200_000)
+        return _solve(design, state)
 
 
 def fixed_effects(model: Model, response: int) -> dict[str, Any]:

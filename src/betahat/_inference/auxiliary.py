@@ -46,7 +46,7 @@ def needs_exact_columns(model: Model) -> bool:
 def summarise_alone(rows: Rows, extras: Sequence[Floats]) -> Summary:
     """A chunk's summary of these columns, counting frequencies but not analytic weights."""
     scale = None if rows.freq is None else np.sqrt(rows.freq)
-    return summarise(rows.kernels, Columns(extras, rows.skip, scale))
+    return summarise(Columns(extras, rows.skip, scale))
 
 
 def summarise_beside(rows: Rows, extras: Sequence[Floats], weighted: bool, exact: bool) -> Summary:
@@ -54,7 +54,7 @@ def summarise_beside(rows: Rows, extras: Sequence[Floats], weighted: bool, exact
     weights = rows.weights if weighted else rows.freq
     values = [*rows.values(exact)[: len(rows.design.products)], *extras]
     columns = Columns(values, rows.skip, None if weights is None else np.sqrt(weights))
-    return summarise(rows.kernels, columns, rows.blocks)
+    return summarise(columns, rows.blocks)
 
 
 def _regress(

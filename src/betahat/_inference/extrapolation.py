@@ -7,6 +7,7 @@ from math import sqrt
 
 import numpy as np
 
+from betahat._core import row_sums
 from betahat._core.columns import Mask
 from betahat._core.dd import DD, Floats, rounded
 from betahat._core.solver import Noise, solve
@@ -76,7 +77,7 @@ class Extrapolation:
         if self.standardiser is None:
             far |= leverage > (1 + (sqrt(len(self.shift)) + _MARGIN) ** 2) / self.nobs
         elif dimensions := len(self.standardiser):
-            z = rounded(rows.kernels.combine(rows.columns(), self.shift, self.standardiser))
+            z = rounded(row_sums.combine(rows.columns(), self.shift, self.standardiser))
             far |= np.einsum("ij,ij->j", z, z) > (sqrt(dimensions) + _MARGIN) ** 2
         if self.departures is not None:
             far |= (np.abs(self.departures(rows)) > 1).any(axis=0)

@@ -84,7 +84,7 @@ class _Applier:
 
     def sse(self, chunk: Chunk) -> Floats:
         """Groups x responses."""
-        dense, groups = DenseChunk.of(Rows(self.design, chunk, False)), self._groups(chunk)
+        dense, groups = DenseChunk.of(Rows(self.design, chunk)), self._groups(chunk)
         rows = np.flatnonzero((groups >= 0) & ~dense.skip)
         table = dense.table(dense.coded(self.coding))
         fitted = predict_rows(self.results, groups[rows], table, rows)
@@ -94,7 +94,7 @@ class _Applier:
 
     def predict(self, levels: Sequence[LevelKey], chunk: Chunk) -> Floats:
         """Responses x rows. `levels` are those that any response has."""
-        dense = DenseChunk.of(Rows(self.design, chunk, False, fitting=False))
+        dense = DenseChunk.of(Rows(self.design, chunk, fitting=False))
         groups = self._groups(chunk)
         has_key = [chunk.labels[name].codes >= 0 for name in self.design.required]
         known = ~dense.skip & np.logical_and.reduce(has_key)

@@ -137,7 +137,7 @@ def interval_predictor(
     )
     width = len(COLUMNS) + (leverage.width if meat is None else 2 * len(model.names))
     projection = Joint.of(model.predictor.take([estimate.response]), leverage.projection)
-    predictor = Predictor(design, projection, design.is_large(source), intervals)
+    predictor = Predictor(design, projection, intervals)
     return sized_for(design, request, source, width), predictor
 
 

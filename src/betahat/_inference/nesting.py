@@ -129,9 +129,9 @@ class _Side:
         whitener = model.whitener.take(np.flatnonzero(model.kept).tolist())
         return _Side(model.design, model.residualiser.take([estimate.response]), whitener)
 
-    def __call__(self, chunk: Chunk, large: bool) -> Floats:
+    def __call__(self, chunk: Chunk) -> Floats:
         """Its weighted residuals and then its orthonormal coordinates; 0 in skipped rows."""
-        rows = Rows(self.design, chunk, large)
+        rows = Rows(self.design, chunk)
         values = np.vstack([self.residualiser(rows), self.whitener(rows)])
         return rows.without_skipped(values if rows.weights is None else values * rows.weights**0.5)
 
@@ -142,10 +142,9 @@ class _Overlap:
 
     large: _Side
     small: _Side
-    compiled: bool
 
     def __call__(self, chunk: Chunk) -> Floats:
-        ours, theirs = self.large(chunk, self.compiled), self.small(chunk, self.compiled)
+        ours, theirs = self.large(chunk), self.small(chunk)
         both = np.vstack([theirs[0] - ours[0], theirs])
         return np.vstack([ours @ both.T, both[:2] @ both.T])
 
@@ -161,7 +160,7 @@ def _from_rows(large: Estimate, small: Estimate, source: Source | None) -> Restr
     if not set(request.numbers + request.labels) <= set(source.names):
         raise _not_nested()
     design, width = large.model.design, 3 * (large.model.rank + small.model.rank)
-    overlap = _Overlap(_Side.of(large), _Side.of(small), design.is_large(source))
+    overlap = _Overlap(_Side.of(large), _Side.of(small))
     sums = fold(source, design.sized(request, source, outputs=width), overlap, add)
     gaps, inner, rise, small_sse = sums[1:-2, 0], sums[1:-2, 2:], sums[-2, 0], sums[-1, 1]
     slack = 1e-8 * small.sse + 1e-24 * small.model.explained_scale[small.response]

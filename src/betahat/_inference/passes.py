@@ -56,11 +56,10 @@ class _Checked(NamedTuple, Generic[T]):
 class _Visit(Generic[T]):
     design: Design
     projections: Joint
-    large: bool
     function: RowFunction[T]
 
     def __call__(self, chunk: Chunk) -> _Checked[T]:
-        rows = Rows(self.design, chunk, self.large)
+        rows = Rows(self.design, chunk)
         residuals, *others = self.projections(rows)
         used, weights = residuals, rows.weights
         if skipped := int(np.count_nonzero(rows.skip)):
@@ -94,7 +93,7 @@ def _plan(
         require_columns(source, labels)
         request = request.plus(labels=labels)
     projections = Joint.of(model.residualiser, *beside)
-    visit = _Visit(design, projections, design.is_large(source), function)
+    visit = _Visit(design, projections, function)
     return sized_for(design, request, source, width + len(model.responses)), visit
 
 

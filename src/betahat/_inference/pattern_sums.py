@@ -63,13 +63,13 @@ class Runs(NamedTuple):
     edges: Indices
     lacks: Mask  # patterns x inputs
 
-    def tally(self, design: Design, large: bool, run: int) -> Tally | None:
+    def tally(self, design: Design, run: int) -> Tally | None:
         """Of the terms that the rows of one run have; None if no model can use them."""
         rest, absent = _without(design, self.lacks[run]), compress(inputs(design), self.lacks[run])
         if not rest.numeric or not {design.weights, design.freq}.isdisjoint(absent):
             return None
         members = self.order[self.edges[run] : self.edges[run + 1]]
-        return tally_chunk(rest, large, some_rows(self.chunk, members))
+        return tally_chunk(rest, some_rows(self.chunk, members))
 
 
 class Separate(NamedTuple):
@@ -78,8 +78,8 @@ class Separate(NamedTuple):
     tallies: list[Tally | None]
 
     @staticmethod
-    def of(design: Design, large: bool, runs: Runs) -> Separate:
-        return Separate([runs.tally(design, large, run) for run in range(len(runs.lacks))])
+    def of(design: Design, runs: Runs) -> Separate:
+        return Separate([runs.tally(design, run) for run in range(len(runs.lacks))])
 
     def merge(self, other: Separate, places: Indices, design: Design, lacks: Mask) -> Separate:
         """`lacks` has the patterns of both, these first; `places` are the other's among them."""
@@ -104,7 +104,7 @@ class Separate(NamedTuple):
         return merge_in_order(tallies, partial(merge_tallies, selection.wanted)) or complete
 
 
-def _refuse_extremes(design: Design, large: bool, runs: Runs, values: list[Column]) -> None:
+def _refuse_extremes(design: Design, runs: Runs, values: list[Column]) -> None:
     """A run with an infinite or extreme value is judged, and refused, as a fit on it would be."""
     extreme = np.zeros(runs.chunk.size, bool)
     for column in values:
@@ -113,7 +113,7 @@ def _refuse_extremes(design: Design, large: bool, runs: Runs, values: list[Colum
     if extreme.any():
         found = np.logical_or.reduceat(extreme[runs.order], runs.edges[:-1])
         for run in np.flatnonzero(found).tolist():
-            runs.tally(design, large, run)
+            runs.tally(design, run)
 
 
 class Stacked(NamedTuple):
@@ -123,15 +123,15 @@ class Stacked(NamedTuple):
     accounts: Floats  # for each: the rows used, those of weight 0, and the logarithms of weights
 
     @staticmethod
-    def of(design: Design, large: bool, runs: Runs) -> Stacked:
+    def of(design: Design, runs: Runs) -> Stacked:
         chunk, order, starts, stops = runs.chunk, runs.order, runs.edges[:-1], runs.edges[1:]
         for name, column in chunk.numbers.items():
             gaps = np.flatnonzero(np.isnan(column))
             column[gaps] = chunk.remainders.get(name, column)[gaps] = 0
-        rows = Rows(design, chunk, large)
+        rows = Rows(design, chunk)
         exact = any(exceeds_float64(chunk, name) for name in chunk.numbers)
         values = rows.values(exact)
-        _refuse_extremes(design, large, runs, values)
+        _refuse_extremes(design, runs, values)
         codes = np.zeros(chunk.size, np.int32)
         codes[order[starts[0] :]] = np.arange(len(starts)).repeat(stops - starts)
         columns = Weighted(values, rows.skip, rows.weights, rows.freq)

@@ -70,8 +70,8 @@ def _runs(chunk: Chunk, gaps: Mask) -> Runs:
     return Runs(chunk, order, np.append(starts, chunk.size), gaps.T[order[starts]])
 
 
-def _tally_patterns(design: Design, large: bool, listwise: bool, chunk: Chunk) -> Patterns:
-    rows = _SortingRows(design, chunk, large)
+def _tally_patterns(design: Design, listwise: bool, chunk: Chunk) -> Patterns:
+    rows = _SortingRows(design, chunk)
     complete = tally_rows(rows)
     if listwise or not complete.omitted.incomplete:
         return Patterns(complete)
@@ -79,7 +79,7 @@ def _tally_patterns(design: Design, large: bool, listwise: bool, chunk: Chunk) -
     if len(runs.lacks) > _room(design):
         return Patterns(complete)
     form = Stacked if all(design.plain) and not design.factor_sets else Separate
-    sums = form.of(design, large, runs)
+    sums = form.of(design, runs)
     return Patterns(complete, Incomplete(runs.lacks, np.diff(runs.edges), sums))
 
 
@@ -105,7 +105,7 @@ def _merge(design: Design, a: Patterns, b: Patterns) -> Patterns:
 
 def tally_patterns(design: Design, source: Source, listwise: bool) -> Patterns:
     """One pass over the rows, for a design of terms alone."""
-    function = partial(_tally_patterns, design, design.is_large(source), listwise)
+    function = partial(_tally_patterns, design, listwise)
     request = design.sized(design.request, source)
     complete, others = fold(source, request, function, partial(_merge, design))
     return Patterns(with_files(design, complete, source), others)

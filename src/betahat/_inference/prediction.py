@@ -53,11 +53,10 @@ class Predictor:
 
     design: Design
     projection: Projection | Joint  # the predictor, and then any that `finish` needs
-    large: bool
     finish: Callable[..., Floats] | None = None  # of the rows and those outputs
 
     def __call__(self, chunk: Chunk) -> Floats:
-        rows = Rows(self.design, chunk, self.large, fitting=False)
+        rows = Rows(self.design, chunk, fitting=False)
         outputs = self.projection(rows)
         values, *others = outputs if isinstance(outputs, list) else [outputs]
         _with_offsets(rows, values)
@@ -71,6 +70,4 @@ def predict(model: Model, source: Source, responses: Sequence[int]) -> Any:
     design, projection = model.design, model.predictor.take(responses)
     request = design.sized(design.prediction_request, source, outputs=len(responses))
     names = [model.responses[j] for j in responses]
-    return row_outputs(
-        source, request, Predictor(design, projection, design.is_large(source)), names
-    )
+    return row_outputs(source, request, Predictor(design, projection), names)

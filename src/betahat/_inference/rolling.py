@@ -55,7 +55,7 @@ def _request(design: Design, on: str | None) -> Request:
 
 
 def _read(on: str | None, design: Design, chunk: Chunk) -> tuple[_Piece, ...]:
-    rows, times = Rows(design, chunk, False), None
+    rows, times = Rows(design, chunk), None
     if on is not None:
         exact = Evaluator(design, chunk, exact=exceeds_float64(chunk, on)).input(on)
         times = (exact.hi, exact.lo) if isinstance(exact, DD) else (exact, np.zeros(chunk.size))

@@ -11,6 +11,6 @@ from betahat._sources.chunk import Source
 def tally_source(design: Design, source: Source) -> Tally:
     """One pass over the rows."""
     request = design.sized(design.request, source)
-    tally_one = partial(tally_chunk, design, design.is_large(source))
+    tally_one = partial(tally_chunk, design)
     tally = fold(source, request, tally_one, partial(merge_tallies, design))
     return with_files(design, tally, source)

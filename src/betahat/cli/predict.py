@@ -37,7 +37,7 @@ def _plan(fit: Any, source: Source, level: float | None, weights: str | None) ->
     if level is None:
         design, shown = model.design, fit._shown
         request = design.sized(design.prediction_request, source, outputs=len(shown))
-        predictors = [Predictor(design, model.predictor.take(shown), design.is_large(source))]
+        predictors = [Predictor(design, model.predictor.take(shown))]
     else:
         plans = [interval_predictor(e, source, level, weights) for e in fit._estimates]
         request, predictors = plans[0][0], [predictor for _, predictor in plans]

@@ -29,7 +29,6 @@ class Dummies:
     codes: Sequence[NDArray[np.int32]]  # by factor
     weights: DD | None
     totals: Sequence[DD]  # each level's weight
-    compiled: bool  # unused
     parallel_map: Callable[..., Iterable[Any]] = map
 
     @cached_property

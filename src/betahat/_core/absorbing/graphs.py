@@ -1,9 +1,7 @@
 """Absorbed levels as a graph in which each row joins its levels."""
 
-import sys
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,11 +9,6 @@ from numpy.typing import NDArray
 from betahat._core.columns import Mask
 from betahat._core.dd import Floats
 from betahat._kernels import kernels
-
-
-def loops(_: bool) -> Any:
-    """This module, whose functions callers can use directly."""
-    return sys.modules[__name__]
 
 
 def components(

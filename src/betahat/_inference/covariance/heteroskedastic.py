@@ -88,8 +88,7 @@ class _Reweigh:
         predictors = rows.without_responses()
         values, rounding = predictors.values(), predictors.rounding()
         summaries = [
-            summarise(rows.kernels, Columns(values, rows.skip, root), rows.blocks, rounding)
-            for root in roots
+            summarise(Columns(values, rows.skip, root), rows.blocks, rounding) for root in roots
         ]
         return _Part(summaries, least_room)
 
@@ -131,7 +130,8 @@ def _needs_coordinates(scores: Scores, are_at_hand: bool) -> bool:
     if model.absorbed or scores.coordinates.cancellation > (1e4 if design.weights else 1e9):
         return True
     are_cheap = are_at_hand and scores.coordinates.outputs <= NARROW
-    is_plain = not design.factor_sets and (are_cheap or not design.is_large(scores.source))
+    is_short = model.tally.rows * len(design.numeric) < 1 << 17
+    is_plain = not design.factor_sets and (are_cheap or is_short)
     return is_plain or scores.coordinates.outputs == 1
 
 

@@ -12,6 +12,7 @@ from functools import partial
 
 import numpy as np
 
+from betahat._core import row_sums
 from betahat._core.columns import Columns
 from betahat._core.dd import DD, Floats
 from betahat._core.levels import level_sums
@@ -85,10 +86,10 @@ def _exact_summary(shift: Floats, rows: Rows, _: Floats) -> Summary:
         return Summary(Moments.empty(len(shift)))
     scale = None if rows.weights is None else DD(np.where(rows.skip, 1, rows.weights)).sqrt()
     columns = Columns(rows.values(exact=True), rows.skip, scale)
-    numeric = Moments.from_products(rows.kernels.exact_products(columns, shift), shift)
+    numeric = Moments.from_products(row_sums.exact_products(columns, shift), shift)
     if not rows.blocks:
         return Summary(numeric)
-    levels = level_sums(rows.kernels, columns, shift, rows.blocks)
+    levels = level_sums(columns, shift, rows.blocks)
     return Summary(numeric, levels.recentred(DD(shift), numeric.mean))
 
 

@@ -70,7 +70,7 @@ class Curve:
         numbers = {name: x if name == self.column else np.ones(len(x)) for name in request.numbers}
         chunk = Chunk(len(x), numbers, dict.fromkeys(request.labels, codes))
         with np.errstate(all="ignore"):  # a term may be undefined between the rows
-            rows = Rows(model.design, chunk, large=False, fitting=False)
+            rows = Rows(model.design, chunk, fitting=False)
             fitted, coordinates = model.predictor(rows), model.whitener(rows).T
             variance = np.einsum("ij,ij->i", self.estimate.times_meat(coordinates), coordinates)
             return fitted[self.estimate.response], np.sqrt(variance.clip(0))
