@@ -15,7 +15,7 @@ from betahat._estimators.stored import load, merge
 from betahat._fit import Fit, MultiFit
 from betahat._inference.covariance import cluster, hac
 from betahat._inference.estimate import Stats
-from betahat._inference.significance import Significance
+from betahat._inference.tests.significance import Significance
 from betahat._report.compare import Comparison
 from betahat._report.labelled import Labelled
 from betahat._sources import file

@@ -11,13 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from betahat._core.dd import Floats
-from betahat._design.groups import level_at
-from betahat._design.responses import ResponseSet
+from betahat._design.batch.groups import level_at
+from betahat._design.batch.responses import ResponseSet
 from betahat._errors import count, listing, suggestion
 from betahat._inference import passes
-from betahat._inference.batch import Estimates
-from betahat._inference.grouped import GroupedModel
-from betahat._inference.rolling import RollingModel
+from betahat._models.batch.estimates import Estimates
+from betahat._models.batch.grouped import GroupedModel
+from betahat._models.batch.rolling import RollingModel
 from betahat._report.batch import Overview
 from betahat._report.batch_tables import long_columns, wide_columns
 from betahat._report.group_keys import (
@@ -32,7 +32,7 @@ from betahat._report.labelled import UnknownNameError
 from betahat._report.tables import json_ready
 from betahat._separate import SeparateFits, group_fit
 from betahat._sources.chunk import Source, polars_table, table_for
-from betahat._sources.numpy_columns import spell
+from betahat._sources.frames.numpy_columns import spell
 
 
 @dataclass(frozen=True, repr=False, eq=False)

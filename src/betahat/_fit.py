@@ -27,7 +27,7 @@ from betahat._report.labelled import Labelled, position
 from betahat._sources.chunk import Source, table_for
 
 if TYPE_CHECKING:
-    from betahat._inference.significance import Significance
+    from betahat._inference.tests.significance import Significance
     from betahat._report.diagnostics import Diagnostics
     from betahat._report.explain import Explanation
     from betahat._store import State
@@ -229,7 +229,7 @@ class Fit(_Result):
         `hypothesis` is text such as `"a = b, 2*c = 1"`, a matrix R for `R @ coef = q`, or a fit
         of the same rows that is nested in this one.
         """
-        from betahat._inference import hypotheses
+        from betahat._inference.tests import hypotheses
 
         self._known.require("test()", "n")
         if isinstance(hypothesis, _Result):
@@ -249,7 +249,7 @@ class Fit(_Result):
         Type 1 tests a term after those before it, type 2 after all that do not contain it, and
         type 3 after all others. Any absorbed effects come first.
         """
-        from betahat._inference.anova import anova
+        from betahat._inference.tests.anova import anova
 
         self._known.require("anova()", "n")
         if isinstance(type, _Result):

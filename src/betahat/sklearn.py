@@ -13,10 +13,10 @@ try:
 except ImportError as error:
     raise ImportError("This needs scikit-learn: pip install 'betahat[sklearn]'.") from error
 
-from betahat._core import variants
+from betahat._core import minimum_norm
 from betahat._core.dd import Floats
 from betahat._core.summary import SMALLEST
-from betahat._design.tally import Tally, merge_tallies
+from betahat._design.statistics import SufficientStatistics, merge_statistics
 from betahat._errors import BetahatError
 from betahat._estimators.matrix import (
     MOST_WIDE_COLUMNS,
@@ -31,9 +31,12 @@ from betahat._fit import result
 from betahat._inference.estimate import Covariance
 from betahat._inference.model import Model, solve_model
 from betahat._inference.passes import with_measured_sse
-from betahat._sources.frames import is_a
+from betahat._sources.frames.tables import is_a
+from betahat._store.old_pickles import register_old_names
 
 __all__ = ["LinearRegression"]
+
+register_old_names()  # a pickle names this module first
 
 
 class LinearRegression(linear_model.LinearRegression):  # type: ignore[misc]
@@ -74,7 +77,7 @@ class LinearRegression(linear_model.LinearRegression):  # type: ignore[misc]
     """
 
     coef_: Floats
-    _tally: Tally | None
+    _tally: SufficientStatistics | None
     _rows: Matrix | None
     _layout: Layout
 
@@ -96,7 +99,7 @@ class LinearRegression(linear_model.LinearRegression):  # type: ignore[misc]
         return self._learn(X, y, sample_weight, earlier, whole=False)
 
     def _learn(
-        self, X: Any, y: Any, sample_weight: Any, earlier: Tally | None, whole: bool
+        self, X: Any, y: Any, sample_weight: Any, earlier: SufficientStatistics | None, whole: bool
     ) -> Self:
         # scikit-learn's checks take longer than the fit, so they run only if something is amiss.
         are_bools = type(self.fit_intercept) is type(self.positive) is type(self.copy_X) is bool
@@ -165,23 +168,25 @@ class LinearRegression(linear_model.LinearRegression):  # type: ignore[misc]
         same = array is X if known is None else column_names(X) == tuple(known)
         return same and array.shape[1] == getattr(self, "n_features_in_", None)
 
-    def _solve(self, rows: Matrix, dimensions: int, earlier: Tally | None, whole: bool) -> Self:
-        layout, tally, solved = rows.layout, None, None
+    def _solve(
+        self, rows: Matrix, dimensions: int, earlier: SufficientStatistics | None, whole: bool
+    ) -> Self:
+        layout, statistics, solved = rows.layout, None, None
         if whole and rows.is_wide:
             rows = rows.copy()  # their summary waits until it is needed, and X may change by then
             solved = rows.solve_wide(self.positive)
         if solved is None:
-            tally = rows.tally()
-            if tally.omitted.incomplete:
+            statistics = rows.statistics()
+            if statistics.omitted.incomplete:
                 raise BetahatError("The input contains NaN.")
             if earlier is not None:
                 layout, dimensions = self._layout.joined(layout), self.coef_.ndim
-                tally = merge_tallies(design_of(layout), earlier, tally)
-            solved = solve_moments(solve_model(design_of(layout), tally), self.positive)
+                statistics = merge_statistics(design_of(layout), earlier, statistics)
+            solved = solve_moments(solve_model(design_of(layout), statistics), self.positive)
         (slopes, rank), intercepts = solved
         for stale in "_result", "feature_names_in_", "rank_":
             self.__dict__.pop(stale, None)
-        self._layout, self._tally, self._rows = layout, tally, rows if whole else None
+        self._layout, self._tally, self._rows = layout, statistics, rows if whole else None
         self.coef_ = slopes[:, 0] if dimensions == 1 else slopes.T
         self.intercept_ = intercepts[0 if dimensions == 1 else ...] if layout.intercept else 0.0
         self.n_features_in_ = len(slopes)
@@ -208,7 +213,7 @@ class LinearRegression(linear_model.LinearRegression):  # type: ignore[misc]
                     return values
         return super().predict(X)
 
-    def _summed(self) -> Tally:
+    def _summed(self) -> SufficientStatistics:
         """The tally of the rows so far; after a wide fit, it is made on first use."""
         if self._tally is None:
             if self._rows is None:
@@ -216,7 +221,7 @@ class LinearRegression(linear_model.LinearRegression):  # type: ignore[misc]
                     "This estimator was too wide to summarise when it was fitted, and a pickle "
                     "holds no rows. Fit it again."
                 )
-            self._tally = self._rows.tally()
+            self._tally = self._rows.statistics()
         return self._tally
 
     def _model(self) -> Model:
@@ -247,8 +252,8 @@ class LinearRegression(linear_model.LinearRegression):  # type: ignore[misc]
         if self._tally is None and self._rows is not None and not self._rows.is_sparse:
             return np.linalg.svdvals(self._rows.centred().X)
         model = self._model()
-        values = np.linalg.svdvals(variants.root(model.cross, model.solution))
-        return np.pad(values, (0, min(model.tally.rows_read, model.p) - len(values)))
+        values = np.linalg.svdvals(minimum_norm.root(model.cross, model.solution))
+        return np.pad(values, (0, min(model.statistics.rows_read, model.p) - len(values)))
 
     def __dir__(self) -> list[str]:
         # A notebook shows every attribute listed here, and for wide data these two are slow.

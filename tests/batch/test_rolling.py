@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import betahat as bh
-from betahat._design.windows import Window, runs
+from betahat._design.batch.windows import Window, runs
 
 
 @pytest.mark.parametrize(

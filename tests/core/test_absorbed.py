@@ -205,7 +205,7 @@ def test_a_sweep_equals_rational_arithmetic(sizes, weighted, exact):
     codes = [rng.permutation(n).astype(np.int32) % size for size in sizes]
     w = rng.integers(1, 99, n) / 8 if weighted else np.ones(n)
     totals = [np.bincount(own, w) for own in codes]
-    dummies = Dummies(codes, DD(w) if weighted else None, list(map(DD, totals)), True)
+    dummies = Dummies(codes, DD(w) if weighted else None, list(map(DD, totals)))
     sums, rest = rng.normal(size=(sizes[0], width)), rng.normal(size=(sum(sizes[1:]), width))
     places = [own + start for own, start in zip(codes[1:], dummies.starts, strict=False)]
     rows, weights = sum(fractions(rest)[at] for at in places), fractions(w)[:, None]

@@ -1,6 +1,6 @@
 import pytest
 
-from betahat._sources import blocks
+from betahat._sources.text import blocks
 
 
 @pytest.fixture

@@ -7,8 +7,8 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from betahat._sources.alike_times import read_alike
-from betahat._sources.dates import formatted_time, written_time
+from betahat._sources.cells.alike_times import read_alike
+from betahat._sources.cells.dates import formatted_time, written_time
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 USUAL = [

@@ -14,9 +14,10 @@ import pytest
 import xlsxwriter
 from sources.reading import chunks, kind, levels, notes_in, numbers, refused
 
-from betahat._sources import file, formats, lazy, open_source, sheet_text, stats_files
+from betahat._sources import file, lazy, open_source
 from betahat._sources.chunk import Request
-from betahat._sources.row_groups import group_sizes
+from betahat._sources.files import formats, sheet_text, stats_files
+from betahat._sources.files.row_groups import group_sizes
 
 DATA = pl.DataFrame({"X": [1.5, None, 3e-30], "g": ["a", "b", "a"], "day": [date(1970, 1, 2)] * 3})
 PANDAS = pd.DataFrame(DATA.to_dict(as_series=False))

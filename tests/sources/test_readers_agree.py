@@ -9,7 +9,8 @@ import pytest
 from sources.reading import chunks, levels_in
 
 from betahat._errors import BetahatError
-from betahat._sources import fields, file
+from betahat._sources import file
+from betahat._sources.text import fields
 
 TIMES = [
     "%Y-%m-%d",

@@ -10,8 +10,9 @@ import pytest
 from sources.reading import chunks, levels, levels_in, notes_in, numbers, numbers_in, refused
 
 import betahat as bh
-from betahat._sources import blocks, file, open_source
+from betahat._sources import file, open_source
 from betahat._sources.chunk import CellError, Request
+from betahat._sources.text import blocks
 
 pytestmark = pytest.mark.usefixtures("every_reader")
 

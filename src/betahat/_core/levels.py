@@ -107,7 +107,7 @@ class LevelSums(NamedTuple):
             added(len(pairs), self.products, own_slots, other.products, other_slots),
         )
 
-    def beside(self, numeric: Moments, columns: Sequence[int]) -> Moments:
+    def joint_moments(self, numeric: Moments, columns: Sequence[int]) -> Moments:
         """The moments of chosen columns, numbered with the numeric ones first and then these."""
         width, chosen = len(numeric.mean.hi), np.asarray(columns, np.intp)
         mean = DD.concatenate([numeric.mean, self.sums / numeric.weight])[chosen]

@@ -30,7 +30,7 @@ def are_many(predictors: int, responses: int) -> bool:
 
 
 def _each_exceeds(cross: Floats, floor: Floats, p: int) -> bool:
-    """`exceeds`, for the first p columns together with any one of the others."""
+    """`is_positive_definite_above`, for the first p columns together with any one of the others."""
     used = np.flatnonzero(floor[:p] > 0)
     try:
         factor = np.linalg.cholesky(cross[used[:, None], used] - np.diag(floor[used]))

@@ -25,7 +25,7 @@ def bordered(leading: DD, squares: DD) -> DD:
     return matrix
 
 
-def exceeds(cross: Floats, floor: Floats) -> bool:
+def is_positive_definite_above(cross: Floats, floor: Floats) -> bool:
     """Whether every combination of the varying columns has a sum of squares above its floor.
 
     That is, whether `cross - diag(floor)` is positive definite, among the columns with a floor.

@@ -22,18 +22,22 @@ ROUNDINGS = 2
 SAFE_BLUR = 0.7
 
 
-class Noise(NamedTuple):
+class CollinearityFloor(NamedTuple):
     """The rounding in the inputs, which decides what counts as collinear."""
 
     squares: Floats  # each column's sum of squares that rounding could account for
     inputs: Sequence[frozenset[object]]  # what each predictor is a function of
 
     @staticmethod
-    def of(rounding: Floats, uncentred: Floats, inputs: Sequence[frozenset[object]]) -> Noise:
-        return Noise(np.maximum(ROUNDINGS * rounding, 1e-23) ** 2 * uncentred, inputs)
+    def of(
+        rounding: Floats, uncentred: Floats, inputs: Sequence[frozenset[object]]
+    ) -> CollinearityFloor:
+        return CollinearityFloor(np.maximum(ROUNDINGS * rounding, 1e-23) ** 2 * uncentred, inputs)
 
-    def take(self, predictors: Sequence[int], responses: Sequence[int]) -> Noise:
-        return Noise(self.squares[[*predictors, *responses]], [self.inputs[j] for j in predictors])
+    def take(self, predictors: Sequence[int], responses: Sequence[int]) -> CollinearityFloor:
+        return CollinearityFloor(
+            self.squares[[*predictors, *responses]], [self.inputs[j] for j in predictors]
+        )
 
 
 class Dependency(NamedTuple):
@@ -54,7 +58,7 @@ class Solution(NamedTuple):
     effects: Floats  # p x m: squared, what each predictor explains after the earlier ones
     sse: Floats
     dependencies: tuple[Dependency, ...] = ()
-    rough: bool = False  # whether float64 was enough, so that the slopes have no low parts
+    in_float64: bool = False  # whether float64 was enough, so that the slopes have no low parts
 
     def whiten(self, vectors: DD) -> Floats:
         """`W @ vectors`: in these coordinates the predictors are orthonormal."""
@@ -64,10 +68,16 @@ class Solution(NamedTuple):
         return (self.whitener.rescaled(1 / size) @ vectors.rescaled(size[:, None])).hi
 
 
-def solve(cross: DD, predictors: int, noise: Noise, rows: float, exact: bool = False) -> Solution:
+def solve(
+    cross: DD,
+    predictors: int,
+    collinearity_floor: CollinearityFloor,
+    rows: float,
+    exact: bool = False,
+) -> Solution:
     """Regress the last columns of a cross-product matrix on its first `predictors`."""
-    solved = None if exact else _solve_in_float64(cross, predictors, noise, rows)
-    if solved and solved.rough:
+    solved = None if exact else _solve_in_float64(cross, predictors, collinearity_floor, rows)
+    if solved and solved.in_float64:
         return solved
     # Extended products are accurate only relative to their largest terms, so scale every column
     # to a norm near 1. Powers of two do that without rounding.
@@ -76,8 +86,10 @@ def solve(cross: DD, predictors: int, noise: Noise, rows: float, exact: bool = F
     if solved:
         slopes, sse = _refined(unit, rounded(solved.whitener) / to_units, solved.effects * y_scale)
     else:
-        noise = Noise(noise.squares * scale**2, noise.inputs)
-        solved = _solve_in_extended(unit, p, noise, exact)
+        collinearity_floor = CollinearityFloor(
+            collinearity_floor.squares * scale**2, collinearity_floor.inputs
+        )
+        solved = _solve_in_extended(unit, p, collinearity_floor, exact)
         slopes, sse, solved = solved.slopes, solved.sse, _in_units(solved, to_units, y_scale)
     is_resolved = sse > EXACT_FIT_SHARE * (1 + np.vecdot(slopes.hi.T, slopes.hi.T))
     return solved._replace(
@@ -108,7 +120,9 @@ def least_share(inflation: Floats | float, rows: Floats | float) -> Floats | flo
     return (1 + inflation) * (1 + rows / 1e4) / 500
 
 
-def _solve_in_float64(cross: DD, p: int, noise: Noise, rows: float) -> Solution | None:
+def _solve_in_float64(
+    cross: DD, p: int, collinearity_floor: CollinearityFloor, rows: float
+) -> Solution | None:
     """None if a predictor may have to go, or if one refinement would not restore the digits."""
     matrix = cross.hi
     try:
@@ -121,7 +135,7 @@ def _solve_in_float64(cross: DD, p: int, noise: Noise, rows: float) -> Solution 
     # Extended precision is cheap for few predictors, so they get it sooner.
     if not inflation < (300 if p <= 16 else 2e5):
         return None
-    if np.sqrt(sensitivity).dot(np.sqrt(noise.squares[:p])) > SAFE_BLUR:
+    if np.sqrt(sensitivity).dot(np.sqrt(collinearity_floor.squares[:p])) > SAFE_BLUR:
         return None
     effects = whitener.dot(matrix[:p, p:])
     sse = squares[p:] - np.vecdot(effects.T, effects.T)
@@ -173,18 +187,22 @@ def _eliminate(
     _eliminate(work, pivots, middle, stop, accept_pivot)
 
 
-def _input_noise(noise: Noise, cross: Floats, weights: Floats) -> float:
+def _input_noise(collinearity_floor: CollinearityFloor, cross: Floats, weights: Floats) -> float:
     """The sum of squares that rounded inputs could leave in a combination of the first columns."""
     groups: dict[object, list[int]] = {}
     for column in np.flatnonzero(weights).tolist():
-        for name in noise.inputs[column] or [column]:
+        for name in collinearity_floor.inputs[column] or [column]:
             groups.setdefault(name, []).append(column)
     total = 0.0
     for group in groups.values():
         if len(group) == 1:
-            total += abs(weights.item(group[0])) * noise.squares.item(group[0]) ** 0.5
+            total += abs(weights.item(group[0])) * collinearity_floor.squares.item(group[0]) ** 0.5
             continue
-        own, squares, block = weights[group], noise.squares[group], cross[np.ix_(group, group)]
+        own, squares, block = (
+            weights[group],
+            collinearity_floor.squares[group],
+            cross[np.ix_(group, group)],
+        )
         # x, x**2 and x**3 all see the same rounded x: where they cancel, so does its rounding.
         shared = (squares / block.diagonal()).max() * max(own @ block @ own, 0)
         total += float(np.sqrt(min(own**2 @ squares, shared)))
@@ -193,7 +211,7 @@ def _input_noise(noise: Noise, cross: Floats, weights: Floats) -> float:
 
 
 def _dependency(
-    unit: Floats, p: int, noise: Noise, weights: Floats, left: float
+    unit: Floats, p: int, collinearity_floor: CollinearityFloor, weights: Floats, left: float
 ) -> Dependency | None:
     """How the last column of a combination depends on the earlier ones; None if it must stay.
 
@@ -202,9 +220,11 @@ def _dependency(
     """
     j, squares = len(weights) - 1, unit.diagonal()
     parts = weights**2 * squares[: j + 1]
-    worst_rounding = (np.abs(weights) @ np.sqrt(noise.squares[: j + 1])) ** 2
-    constant = squares[j] <= noise.squares[j]
-    explained = constant or (left <= worst_rounding and left <= _input_noise(noise, unit, weights))
+    worst_rounding = (np.abs(weights) @ np.sqrt(collinearity_floor.squares[: j + 1])) ** 2
+    constant = squares[j] <= collinearity_floor.squares[j]
+    explained = constant or (
+        left <= worst_rounding and left <= _input_noise(collinearity_floor, unit, weights)
+    )
     if not explained and left > SMALLEST_SHARE * parts.sum():
         return None
     matters = (parts[:j] > max(1e3 * left, 1e-26 * parts.max())) & (not constant)
@@ -213,7 +233,9 @@ def _dependency(
     return Dependency(j, combination, tuple(matters.nonzero()[0].tolist()), excess)
 
 
-def _solve_in_extended(unit: DD, p: int, noise: Noise, exact: bool) -> Solution:
+def _solve_in_extended(
+    unit: DD, p: int, collinearity_floor: CollinearityFloor, exact: bool
+) -> Solution:
     """An LDL' factorisation in double-double, in the formula's order, without dependent columns."""
     work, pivots, kept = unit[:p].copy(), DD(np.ones(p)), np.ones(p, bool)
     dependencies = []
@@ -221,7 +243,7 @@ def _solve_in_extended(unit: DD, p: int, noise: Noise, exact: bool) -> Solution:
     def accept_pivot(j: int) -> bool:
         pivot = work[j, j]
         work[j, j] = 1.0
-        if dependency := _dependency(unit.hi, p, noise, work.hi[j, : j + 1], pivot.hi):
+        if dependency := _dependency(unit.hi, p, collinearity_floor, work.hi[j, : j + 1], pivot.hi):
             dependencies.append(dependency)
             kept[j], work[j] = False, 0.0
         else:

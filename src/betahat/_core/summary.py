@@ -11,7 +11,7 @@ import numpy as np
 from betahat._core.columns import Column, Columns
 from betahat._core.dd import DD, Floats, rounded
 from betahat._core.levels import Block, LevelSums, level_sums
-from betahat._core.moments import Moments, exceeds
+from betahat._core.moments import Moments, is_positive_definite_above
 from betahat._core.row_sums import exact_products, float64_moments
 
 # A slope is a ratio of such numbers, and its variance must stay within float64.
@@ -57,7 +57,7 @@ class Summary(NamedTuple):
     def moments(self, columns: Sequence[int]) -> Moments:
         if self.levels is None:
             return self.numeric.take(columns)
-        return self.levels.beside(self.numeric, columns)
+        return self.levels.joint_moments(self.numeric, columns)
 
 
 class Rounding(NamedTuple):
@@ -100,7 +100,9 @@ def _first_moments(
     step = size // max(1024, 4 * width) | 1
     if size * width >= (_LONG if needs_exact or computed else 8 * _LONG) and step > 40:
         sample, squares = float64_moments(columns.every(step))
-        if needs_exact or not exceeds(sample.cross.hi, Tolerances.of(columns).eigenvalue * squares):
+        if needs_exact or not is_positive_definite_above(
+            sample.cross.hi, Tolerances.of(columns).eigenvalue * squares
+        ):
             products = exact_products(columns, sample.mean.hi)
             squares = products.hi.diagonal()[1:].copy()
             moments = Moments.from_products(products, sample.mean.hi)
@@ -133,7 +135,7 @@ def summarise(
     shift, cross, tolerances = first.mean.hi, first.cross.hi, Tolerances.of(columns)
     input_floor = None if rounding is None else rounding.floor(tolerances, first, squares)
     floor = tolerances.eigenvalue * squares + (0 if input_floor is None else input_floor)
-    if not (needs_exact or is_exact) and exceeds(cross, floor):
+    if not (needs_exact or is_exact) and is_positive_definite_above(cross, floor):
         return Summary(first)
 
     def by_level(columns: Columns) -> tuple[LevelSums | None, Iterable[Floats]]:
@@ -146,10 +148,14 @@ def summarise(
 
     # The float64 values of computed columns suffice if their rounding is negligible, both overall
     # and beside the variation that is left within levels.
-    values_suffice = input_floor is None or (not exact and exceeds(cross, input_floor))
+    values_suffice = input_floor is None or (
+        not exact and is_positive_definite_above(cross, input_floor)
+    )
     if values_suffice:
         levels, within = by_level(columns)
-        values_suffice = input_floor is None or all(exceeds(rest, input_floor) for rest in within)
+        values_suffice = input_floor is None or all(
+            is_positive_definite_above(rest, input_floor) for rest in within
+        )
     if rounding is not None and not values_suffice:
         columns = columns._replace(values=rounding.exact_values())
         levels, _ = by_level(columns)

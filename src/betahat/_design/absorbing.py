@@ -18,8 +18,8 @@ from betahat._core.moments import Moments
 from betahat._core.summary import summarise
 from betahat._design.design import Design
 from betahat._design.keys import Keys
-from betahat._design.rows import Rows
-from betahat._design.tally import Tally, merge_tallies, tally_rows
+from betahat._design.rows import DesignChunk
+from betahat._design.statistics import SufficientStatistics, merge_statistics, summed_statistics
 from betahat._errors import BetahatError
 from betahat._sources.chunk import Chunk
 
@@ -40,8 +40,8 @@ class HeldRows(NamedTuple):
     largest: Floats  # with weights, each numeric column's greatest magnitude
 
 
-class AbsorbedTally(NamedTuple):
-    tally: Tally
+class AbsorbedStatistics(NamedTuple):
+    statistics: SufficientStatistics
     effects: list[EffectSums]
     rows: list[HeldRows]
 
@@ -56,7 +56,7 @@ def _check_size(levels: int, columns: int) -> None:
 
 
 def _sums_by_level(
-    rows: Rows, columns: Columns, codes: Codes, size: int
+    rows: DesignChunk, columns: Columns, codes: Codes, size: int
 ) -> tuple[DD, tuple[LevelKey, ...]]:
     scale = columns.scale
     weighted = columns._replace(scale=None if scale is None else DD.of(scale) * rounded(scale))
@@ -80,27 +80,27 @@ def _sums_by_level(
     return DD.concatenate(tables, axis=1) if keys else tables[0], tuple(keys)
 
 
-def absorbed_chunk(design: Design, chunk: Chunk) -> AbsorbedTally:
-    rows = Rows(design, chunk)
+def absorbed_chunk(design: Design, chunk: Chunk) -> AbsorbedStatistics:
+    rows = DesignChunk(design, chunk)
     groups = [
         Keys.of([chunk.labels[name] for name in names], rows.skip) for names in design.absorbed
     ]
     tables: list[tuple[DD, tuple[LevelKey, ...]]] = []
 
-    def sum_levels(columns: Columns, rough: Moments) -> Iterator[Floats]:
+    def sum_levels(columns: Columns, in_float64: Moments) -> Iterator[Floats]:
         tables[:] = [_sums_by_level(rows, columns, codes, len(keys)) for codes, keys in groups]
 
         def within(table: Floats) -> Floats:
             weights = table[:, :1]
-            totals = table[:, 1 : rows.width + 1] - weights * rough.mean.hi
-            return rough.cross.hi - (totals / np.where(weights, weights, 1)).T @ totals
+            totals = table[:, 1 : rows.width + 1] - weights * in_float64.mean.hi
+            return in_float64.cross.hi - (totals / np.where(weights, weights, 1)).T @ totals
 
         return (within(table.hi) for table, _ in tables)
 
-    tally = tally_rows(rows, partial(summarise, sum_groups=sum_levels))
-    if not tally.rows:
-        return AbsorbedTally(tally, [], [])
-    kept = slice(None) if tally.rows == chunk.size else ~rows.skip
+    statistics = summed_statistics(rows, partial(summarise, sum_groups=sum_levels))
+    if not statistics.rows:
+        return AbsorbedStatistics(statistics, [], [])
+    kept = slice(None) if statistics.rows == chunk.size else ~rows.skip
     effects, held = [], []
     for (codes, keys), (sums, cells) in zip(groups, tables, strict=True):
         codes, counts = codes[kept], sums.hi[:, 0]
@@ -113,14 +113,14 @@ def absorbed_chunk(design: Design, chunk: Chunk) -> AbsorbedTally:
         effects.append(EffectSums(keys, counts, sums, cells))
         held.append(codes.astype(np.int32, copy=False))
     if len(effects) == 1:
-        return AbsorbedTally(tally, effects, [])
+        return AbsorbedStatistics(statistics, effects, [])
     values = rows.values()
     responses = [rounded(y)[kept] for y in values[len(design.products) :]]
     weights, largest = None, np.zeros(len(values))
     if rows.weights is not None:
         weights = rows.weights[kept]
         largest[:] = [np.abs(rounded(column)[kept], dtype=float).max() for column in values]
-    return AbsorbedTally(tally, effects, [HeldRows(held, weights, responses, largest)])
+    return AbsorbedStatistics(statistics, effects, [HeldRows(held, weights, responses, largest)])
 
 
 def _merge_sums(parts: Sequence[EffectSums]) -> tuple[EffectSums, list[Codes]]:
@@ -145,10 +145,12 @@ def _merge_sums(parts: Sequence[EffectSums]) -> tuple[EffectSums, list[Codes]]:
     return EffectSums(keys, counts, sums, tuple(cells)), places
 
 
-def merge_absorbed(design: Design, a: AbsorbedTally, b: AbsorbedTally) -> AbsorbedTally:
-    tally = merge_tallies(design, a.tally, b.tally)
+def merge_absorbed(
+    design: Design, a: AbsorbedStatistics, b: AbsorbedStatistics
+) -> AbsorbedStatistics:
+    statistics = merge_statistics(design, a.statistics, b.statistics)
     if not a.effects or not b.effects:
-        return (a if a.effects else b)._replace(tally=tally)
+        return (a if a.effects else b)._replace(statistics=statistics)
     effects, places = zip(*map(_merge_sums, zip(a.effects, b.effects, strict=True)), strict=True)
     rows = [
         held._replace(
@@ -160,4 +162,4 @@ def merge_absorbed(design: Design, a: AbsorbedTally, b: AbsorbedTally) -> Absorb
         for side, part in enumerate((a, b))
         for held in part.rows
     ]
-    return AbsorbedTally(tally, list(effects), rows)
+    return AbsorbedStatistics(statistics, list(effects), rows)

@@ -13,9 +13,9 @@ from betahat._design.coding import term_label
 from betahat._design.design import Design
 from betahat._errors import listing
 from betahat._formula import quote
+from betahat._sources.cells.style import MISSING
 from betahat._sources.chunk import CellOptions, ColumnType
 from betahat._sources.stream import common_type
-from betahat._sources.style import MISSING
 
 _KINDS = {"number": "numbers", "time": "dates or times", "text": "text"}
 

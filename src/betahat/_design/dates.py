@@ -12,8 +12,8 @@ import numpy as np
 
 from betahat._errors import BetahatError
 from betahat._formula import Node
+from betahat._sources.cells.zones import as_tzinfo, common_zone
 from betahat._sources.chunk import ColumnType
-from betahat._sources.zones import as_tzinfo, common_zone
 
 _DATE = re.compile(
     r"(?P<local>(?!0000)\d{4}(-\d\d(-\d\d(?P<time>[T ]\d\d(:\d\d(:\d\d(\.\d+)?)?)?)?)?)?)"

@@ -21,8 +21,8 @@ from betahat._design.coding import Coding, code
 from betahat._design.design import Design
 from betahat._design.evaluate import exceeds_float64
 from betahat._design.provenance import chunk_records
-from betahat._design.rows import Rows
-from betahat._design.tally import Tally
+from betahat._design.rows import DesignChunk
+from betahat._design.statistics import SufficientStatistics
 from betahat._errors import BetahatError
 
 _NO_SUMMARY = Summary(Moments.empty(0))
@@ -52,7 +52,7 @@ def _is_ordinary(column: NDArray[Any]) -> bool:
     return len(column) * SMALLEST**2 <= float(np.einsum("i,i", column, column)) <= LARGEST**2
 
 
-def _values(rows: Rows) -> list[Column]:
+def _values(rows: DesignChunk) -> list[Column]:
     """The numeric columns; it marks the rows that are not finite.
 
     A few rows can be far worse conditioned than their chunk, so what is computed is always exact.
@@ -88,10 +88,10 @@ class DenseChunk(NamedTuple):
     weights: Floats | None
     freq: Floats | None
     offset: Floats | float
-    tally: Tally  # of the rows, as if unweighted; it has no summary
+    statistics: SufficientStatistics  # of the rows, as if unweighted; it has no summary
 
     @staticmethod
-    def of(rows: Rows) -> DenseChunk:
+    def of(rows: DesignChunk) -> DenseChunk:
         """Refuses the rows that a single fit would."""
         design, chunk, blocks = rows.design, rows.chunk, rows.blocks
         values = _values(rows)
@@ -100,14 +100,16 @@ class DenseChunk(NamedTuple):
             rows.skip |= ~np.isfinite(offset)
         omitted, view = rows.omitted(), rows
         if blocks and rows.fitting and rows.skip.any():  # a row without a response can be predicted
-            view = Rows(design, chunk, fitting=False)
+            view = DesignChunk(design, chunk, fitting=False)
             blocks = view.blocks
         blocks = [block._replace(codes=np.where(view.skip, -1, block.codes)) for block in blocks]
         used = chunk.size - omitted.incomplete - omitted.weightless
         files = chunk_records(design, chunk, used, None) if rows.fitting else ()
-        tally = Tally(_NO_SUMMARY, used, used, 0.0, omitted, rows.spellings, chunk.notes, files)
-        tally = tally._replace(blur=rows.blur(used))
-        return DenseChunk(values, blocks, rows.skip, rows.weights, rows.freq, offset, tally)
+        statistics = SufficientStatistics(
+            _NO_SUMMARY, used, used, 0.0, omitted, rows.spellings, chunk.notes, files
+        )
+        statistics = statistics._replace(input_error=rows.input_error(used))
+        return DenseChunk(values, blocks, rows.skip, rows.weights, rows.freq, offset, statistics)
 
     @property
     def is_exact(self) -> bool:

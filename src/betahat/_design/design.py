@@ -16,6 +16,7 @@ from betahat._design.basis import Basis, is_learnt
 from betahat._errors import BetahatError, suggestion
 from betahat._formula import Formula, Node, Term, expand, mentioned
 from betahat._formula.functions import option
+from betahat._sources.cells.similar_levels import folded
 from betahat._sources.chunk import (
     CellOptions,
     ColumnType,
@@ -24,7 +25,6 @@ from betahat._sources.chunk import (
     level_name,
     without_index,
 )
-from betahat._sources.similar_levels import folded
 
 
 class Piece(NamedTuple):

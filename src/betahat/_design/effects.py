@@ -13,7 +13,7 @@ from betahat._core.columns import Codes
 from betahat._core.dd import DD, Floats
 from betahat._design.design import Design
 from betahat._design.keys import Keys
-from betahat._design.rows import Rows
+from betahat._design.rows import DesignChunk
 from betahat._errors import BetahatError
 from betahat._sources.chunk import Labels
 from betahat._sources.joining import stack
@@ -31,7 +31,7 @@ class Effect:
     def name(self) -> str:
         return ":".join(self.columns)
 
-    def codes(self, rows: Rows) -> Codes:
+    def codes(self, rows: DesignChunk) -> Codes:
         """Each row's level. In a pass over the fitted rows, this also skips the singletons."""
         if self not in rows.effect_codes:
             labels = [rows.chunk.labels[name] for name in self.columns]
@@ -40,7 +40,7 @@ class Effect:
                 rows.leave_out(np.append(self.counts == 0, False).take(codes))
         return rows.effect_codes[self]
 
-    def require_seen(self, rows: Rows) -> None:
+    def require_seen(self, rows: DesignChunk) -> None:
         unseen = (self.codes(rows) < 0) & ~rows.skip
         if unseen.any():
             row = int(unseen.argmax())
@@ -90,7 +90,7 @@ class Lookups(NamedTuple):
     components: tuple[NDArray[np.int32], ...]
     tables: tuple[DD, ...]  # outputs x levels
 
-    def codes(self, rows: Rows) -> list[Codes]:
+    def codes(self, rows: DesignChunk) -> list[Codes]:
         codes = [effect.codes(rows) for effect in self.effects]
         for effect in self.effects:
             effect.require_seen(rows)
@@ -113,7 +113,7 @@ class Nesting(NamedTuple):
     clusters: list[list[Labels | bool | None]]  # True where the effect includes the column itself
 
     @staticmethod
-    def of(lookups: Lookups, rows: Rows, columns: Sequence[str]) -> Nesting:
+    def of(lookups: Lookups, rows: DesignChunk, columns: Sequence[str]) -> Nesting:
         def clusters(effect: Effect, name: str) -> Labels | bool | None:
             if name in effect.columns:
                 return True

@@ -96,13 +96,13 @@ class Evaluator:
         stretch: float = 1.0,  # of the formula's fractions, to see how much they matter
     ) -> None:
         self.design, self.chunk, self.exact, self.stretch = design, chunk, exact, stretch
-        self._rough = Evaluator(design, chunk) if exact else judge
+        self._in_float64 = Evaluator(design, chunk) if exact else judge
         self._known: dict[Node, Any] = {}
 
     @property
-    def rough(self) -> Evaluator:
+    def in_float64(self) -> Evaluator:
         """The float64 values. Holding `self` instead would keep chunks until garbage collection."""
-        return self._rough or self
+        return self._in_float64 or self
 
     def input(self, name: str) -> Column:
         """An input column, not copied."""
@@ -117,7 +117,7 @@ class Evaluator:
         values = reduce(operator.mul, map(self._piece, product))
         if self.exact and not (sound := np.isfinite(values.hi + values.lo)).all():
             # Extended precision has no infinities, so limits such as exp(-1/0) = 0 need float64.
-            high = np.where(sound, values.hi, rounded(self.rough.column(product)))
+            high = np.where(sound, values.hi, rounded(self.in_float64.column(product)))
             return DD(high, np.where(sound, values.lo, 0))
         return values
 
@@ -157,7 +157,7 @@ class Evaluator:
             case "group":
                 return self.value(node.args[0])
             case "unary" if node.value == "!":
-                return _compare("==", self.rough.value(node.args[0]), 0.0)
+                return _compare("==", self.in_float64.value(node.args[0]), 0.0)
             case "unary":
                 return -self.value(node.args[0]) if node.value == "-" else self.value(node.args[0])
             case "power":
@@ -168,9 +168,9 @@ class Evaluator:
             return self._same_labels(node)
         # Truth is judged in one way for both precisions, so that they split the rows alike.
         if node.is_comparison:
-            return self.rough._comparison(with_utc_dates(node, self.design.types))
+            return self.in_float64._comparison(with_utc_dates(node, self.design.types))
         if node.is_connective:
-            return reduce(partial(_connect, node.value[0]), map(self.rough.value, node.args))
+            return reduce(partial(_connect, node.value[0]), map(self.in_float64.value, node.args))
         result, *operands = map(self.value, node.args)
         for symbol, operand in zip(node.value, operands, strict=True):
             result = _ARITHMETIC[symbol](result, operand)
@@ -191,7 +191,7 @@ class Evaluator:
 
     def settled(self, node: Node) -> Any:
         """The value in float64, in which equal durations are equal."""
-        values, ties = self.rough.value(node), self.rough._ties(node)
+        values, ties = self.in_float64.value(node), self.in_float64._ties(node)
         return values if ties is None else _finite_or(ties.level(node), values)
 
     def _comparable(self, comparison: Node, *sides: Any) -> list[Any]:

@@ -18,12 +18,12 @@ from betahat._core.batch.sums import Mapper, group_moments
 from betahat._core.columns import Codes
 from betahat._core.dd import Floats
 from betahat._core.levels import LevelKey
+from betahat._design.batch.groups import Groups, Totals, group_codes, totals_by_group
 from betahat._design.dense_chunk import DenseChunk, in_key_order, joined_table
 from betahat._design.design import Design
-from betahat._design.groups import Groups, Totals, group_codes, totals_by_group
 from betahat._design.keys import Keys
-from betahat._design.rows import Rows
-from betahat._design.tally import Tally, merge_tallies
+from betahat._design.rows import DesignChunk
+from betahat._design.statistics import SufficientStatistics, merge_statistics
 from betahat._errors import BetahatError
 from betahat._sources.chunk import Chunk
 
@@ -67,7 +67,7 @@ class GroupSums(NamedTuple):
     parts: tuple[_Waiting | _Summed, ...]
     levels: tuple[LevelKey, ...]
     totals: Totals
-    tally: Tally
+    statistics: SufficientStatistics
 
     def take_columns(self, numeric: list[int]) -> GroupSums:
         """Some of the numeric columns, and all those of the levels."""
@@ -110,7 +110,7 @@ class GroupSums(NamedTuple):
         order = self.keys.order([design.types[name] for name in design.required])
         moments = self._replace(parts=self.parts_at(np.argsort(order)))._moments(design, each)
         totals = {name: values[order] for name, values in self.totals.items()}
-        return Groups(self.keys.take(order), moments, self.levels, totals, self.tally)
+        return Groups(self.keys.take(order), moments, self.levels, totals, self.statistics)
 
 
 def _renumbered(groups: Codes, places: Codes) -> Codes:
@@ -136,14 +136,14 @@ def _require_room(groups: int, levels: int, bytes_each: float) -> None:
 
 def groups_of_chunk(responses: int, design: Design, chunk: Chunk) -> GroupSums:
     """The keys are the design's `required` columns. It has some of the fit's `responses`."""
-    rows = Rows(design, chunk)
+    rows = DesignChunk(design, chunk)
     dense = DenseChunk.of(rows)
     codes, keys = group_codes([chunk.labels[name] for name in design.required])
     sizes = np.bincount(codes + 1, minlength=len(keys) + 1)[1:]
     if not (used := sizes > 0).all():
         keys, sizes, codes = keys.take(used), sizes[used], _renumbered(codes, used.cumsum() - 1)
     levels, totals = in_key_order(design, dense.level_keys()), totals_by_group(rows, codes, sizes)
-    sums = GroupSums(keys, (_Waiting(codes, dense),), levels, totals, dense.tally)
+    sums = GroupSums(keys, (_Waiting(codes, dense),), levels, totals, dense.statistics)
     compacted = sums.compacted(responses, design, map)
     # While rows wait, views of their columns would keep the whole of a wide table in memory.
     return sums._replace(parts=(_Waiting(codes, dense.copy()),)) if compacted is sums else compacted
@@ -152,9 +152,9 @@ def groups_of_chunk(responses: int, design: Design, chunk: Chunk) -> GroupSums:
 def merge_groups(
     responses: int, each: Mapper, design: Design, a: GroupSums, b: GroupSums
 ) -> GroupSums:
-    tally = merge_tallies(design, a.tally, b.tally)
+    statistics = merge_statistics(design, a.statistics, b.statistics)
     if not len(a.keys) or not len(b.keys):
-        return (a if len(a.keys) else b)._replace(tally=tally)
+        return (a if len(a.keys) else b)._replace(statistics=statistics)
     places, keys = Keys.unite([a.keys, b.keys])
     used = np.zeros(len(keys), bool)
     used[places[0]] = used[places[1]] = True
@@ -166,4 +166,4 @@ def merge_groups(
         for name, values in side.totals.items():
             totals[name][numbers[place]] += values
     levels = in_key_order(design, a.levels + b.levels)
-    return GroupSums(keys, parts, levels, totals, tally).compacted(responses, design, each)
+    return GroupSums(keys, parts, levels, totals, statistics).compacted(responses, design, each)

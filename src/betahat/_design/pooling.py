@@ -7,7 +7,7 @@ import numpy as np
 from betahat._core.dd import DD
 from betahat._core.moments import Moments
 from betahat._core.summary import Summary
-from betahat._design.tally import Tally
+from betahat._design.statistics import SufficientStatistics
 
 _MOST_CELLS = 1 << 13  # beyond this, arithmetic is the cost, and pairs need less memory
 
@@ -25,16 +25,21 @@ def pooled(weight: DD, mean: DD, cross: DD) -> Moments:
     return Moments(total, base + offset, cross)
 
 
-def with_pooled_moments(tallies: list[Tally]) -> list[Tally]:
+def with_pooled_moments(all_statistics: list[SufficientStatistics]) -> list[SufficientStatistics]:
     """Tallies with the same total; where that is quicker, the first has all of the moments."""
-    parts = [tally.summary.numeric for tally in tallies]
+    parts = [statistics.summary.numeric for statistics in all_statistics]
     if len(parts) < 4 or len(parts) * parts[0].cross.hi.size > _MOST_CELLS:
-        return tallies
-    if any(tally.summary.levels for tally in tallies):  # those are centred on their own means
-        return tallies
+        return all_statistics
+    if any(
+        statistics.summary.levels for statistics in all_statistics
+    ):  # those are centred on their own means
+        return all_statistics
     stacks = (
         DD(np.array([each.hi for each in field]), np.array([each.lo for each in field]))
         for field in zip(*parts, strict=True)
     )
     whole, nothing = Summary(pooled(*stacks)), Summary(Moments.empty(len(parts[0].mean.hi)))
-    return [tally._replace(summary=nothing if at else whole) for at, tally in enumerate(tallies)]
+    return [
+        statistics._replace(summary=nothing if at else whole)
+        for at, statistics in enumerate(all_statistics)
+    ]

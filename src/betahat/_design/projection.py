@@ -21,7 +21,7 @@ from betahat._core.summary import Summary
 from betahat._design.coding import Coding
 from betahat._design.design import Design
 from betahat._design.effects import Lookups
-from betahat._design.rows import Rows
+from betahat._design.rows import DesignChunk
 from betahat._errors import BetahatError, suggestion
 
 _MOST_CANCELLATION = 1e4  # in float64, which then leaves 12 digits
@@ -93,7 +93,7 @@ class Projection:
     def _places(self) -> dict[LevelKey, int]:
         return {key: index for index, key in enumerate(self.coding.keys)}
 
-    def places(self, rows: Rows, number: int, multiplier: int = INDICATOR) -> list[int]:
+    def places(self, rows: DesignChunk, number: int, multiplier: int = INDICATOR) -> list[int]:
         """For each cell of one of the chunk's blocks, its index in `coding.keys`; -1 if unused."""
         block = rows.blocks[number]
         found = [self._places.get(LevelKey(number, multiplier, cell), -1) for cell in block.cells]
@@ -103,7 +103,9 @@ class Projection:
                 raise self._unseen(rows, number, block, int(unseen.argmax()))
         return found
 
-    def level_entries(self, rows: Rows) -> Iterator[tuple[NDArray[np.int32], Floats | float]]:
+    def level_entries(
+        self, rows: DesignChunk
+    ) -> Iterator[tuple[NDArray[np.int32], Floats | float]]:
         """The factors' columns in sparse form: each row's index in `coding.keys`, and its value."""
         for number, block in enumerate(rows.blocks):
             for multiplier in (INDICATOR, *block.multipliers) if block.cells else ():
@@ -114,7 +116,7 @@ class Projection:
                 else:
                     yield keys, np.asarray(rows.values()[multiplier], np.float64)
 
-    def _unseen(self, rows: Rows, number: int, block: Block, row: int) -> BetahatError:
+    def _unseen(self, rows: DesignChunk, number: int, block: Block, row: int) -> BetahatError:
         factors = [self.coding.factors[node] for node in rows.design.factor_sets[number].factors]
         cell, place = block.cells[block.codes[row]], rows.chunk.place(row)
         for factor, level in zip(factors, cell, strict=True):
@@ -131,14 +133,14 @@ class Projection:
             "Leave out such rows, or fit without the interaction."
         )
 
-    def __call__(self, rows: Rows) -> Floats:
+    def __call__(self, rows: DesignChunk) -> Floats:
         """The outputs (outputs x rows), NaN in skipped rows."""
         result = rounded(self.unrounded(rows))
         if np.count_nonzero(rows.skip):
             result[:, rows.skip] = np.nan
         return result
 
-    def unrounded(self, rows: Rows) -> Any:
+    def unrounded(self, rows: DesignChunk) -> Any:
         """The outputs, in extended precision if it is `exact`, and arbitrary in skipped rows."""
         blocks, columns = rows.blocks, rows.columns(self.exact)
         numeric = (self.numeric if self.exact else self.numeric.hi)[:, : rows.width + 1]
@@ -173,7 +175,7 @@ class Joint(NamedTuple):
         whole = Projection(first.coding, first.shift, numeric, levels, first.cancellation)
         return Joint([whole], [slice(*pair) for pair in ends])
 
-    def __call__(self, rows: Rows) -> list[Floats]:
+    def __call__(self, rows: DesignChunk) -> list[Floats]:
         values = [part(rows) for part in self.parts]
         return values if self.outputs is None else [values[0][own] for own in self.outputs]
 

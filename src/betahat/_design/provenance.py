@@ -24,7 +24,7 @@ from betahat._core.moments import Moments
 from betahat._design.design import Design
 from betahat._errors import BetahatError
 from betahat._sources.chunk import Chunk, level_name
-from betahat._sources.paths import SMALL_BYTES
+from betahat._sources.files.paths import SMALL_BYTES
 from betahat._sources.stream import read_ahead
 
 UNNAMED = ""  # the title of saved rows that came from no file

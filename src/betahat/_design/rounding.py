@@ -81,7 +81,7 @@ class Sample:
             {name: values[rows] for name, values in chunk.remainders.items()},
         )
         self.exact = Evaluator(design, self.chunk, exact=True)
-        self.rough = self.exact.rough
+        self.in_float64 = self.exact.in_float64
         self._errors: dict[int, float] = {}
 
     def arithmetic_error(self, column: int) -> float:
@@ -96,7 +96,7 @@ class Sample:
         if shape.is_monomial or not (shape.is_compound or any_exceeds_float64(self.chunk, inputs)):
             return 0.0
         return _root_mean_square(
-            (DD.of(self.exact.column(product)) - self.rough.column(product)).hi
+            (DD.of(self.exact.column(product)) - self.in_float64.column(product)).hi
         )
 
     def cancels(self, column: int) -> bool:
@@ -107,7 +107,7 @@ class Sample:
         return error > 16 * FLOAT64_ROUNDING * size
 
     def _response_to(self, product: Product, nudged: Evaluator, rounding: float) -> Floats:
-        change = np.subtract(nudged.column(product), self.rough.column(product))  # type: ignore[arg-type]
+        change = np.subtract(nudged.column(product), self.in_float64.column(product))  # type: ignore[arg-type]
         return (change * (rounding / _NUDGE)) ** 2
 
     def input_noise(self, column: int, skip: Mask) -> float:
@@ -122,10 +122,10 @@ class Sample:
                     **chunk.numbers,
                     name: np.multiply(chunk.numbers[name], 1 + _NUDGE, dtype=float),
                 }
-                nudged = Evaluator(design, replace(chunk, numbers=numbers), judge=self.rough)
+                nudged = Evaluator(design, replace(chunk, numbers=numbers), judge=self.in_float64)
                 squares += self._response_to(product, nudged, rounding)
         if shape.has_fraction:
-            nudged = Evaluator(design, chunk, judge=self.rough, stretch=1 + _NUDGE)
+            nudged = Evaluator(design, chunk, judge=self.in_float64, stretch=1 + _NUDGE)
             squares += self._response_to(product, nudged, FLOAT64_ROUNDING)
         # A quantile, because a pole of the transform must not speak for every row.
         squares = np.sort(squares[np.isfinite(squares) & ~skip[self.rows]])

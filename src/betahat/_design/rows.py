@@ -46,7 +46,7 @@ def label(product: Product) -> str:
     return ":".join(piece.label for piece in product)
 
 
-class Rows:
+class DesignChunk:
     """Build and use these with NumPy's floating-point warnings off; the engines see to that.
 
     Kernels add to `skip` the rows that are not finite, so call `omitted` after running one.
@@ -115,7 +115,7 @@ class Rows:
         self.singletons = singletons if self.singletons is None else self.singletons | singletons
         self.skip |= singletons
 
-    def without_responses(self) -> Rows:
+    def without_responses(self) -> DesignChunk:
         """A view of the same rows whose numeric columns are the predictors' alone."""
         view = copy(self)
         view.width = len(self.design.products)
@@ -182,7 +182,7 @@ class Rows:
                 absolute[j] = self._sample.arithmetic_error(j)
         return Rounding(relative, absolute, lambda: self.values(exact=True))
 
-    def blur(self, weight: float) -> dict[frozenset[Piece], float]:
+    def input_error(self, weight: float) -> dict[frozenset[Piece], float]:
         """The sums of squares that the inputs' rounding could put into transformed columns."""
         computed = (j for j, name in enumerate(self.design.plain[: self.width]) if name is None)
         noise = ((self.design.numeric[j], self._sample.input_noise(j, self.skip)) for j in computed)

@@ -12,8 +12,8 @@ import numpy as np
 
 from betahat._core.dd import DD, Floats
 from betahat._formula import Node
+from betahat._sources.cells.dates import NANOSECONDS_PER_DAY, TIME_ROUNDING
 from betahat._sources.chunk import FLOAT64_ROUNDING, ColumnType
-from betahat._sources.dates import NANOSECONDS_PER_DAY, TIME_ROUNDING
 
 _ARITHMETIC_ROUNDING = 2.0**-100
 _SHORTEST_DAYS = 1000  # less than this is known no better, since a day's parts are rounded

@@ -13,7 +13,7 @@ from betahat._engines.threads import merge_in_order, ordered_map
 from betahat._errors import BetahatError
 from betahat._sources import open_source
 from betahat._sources.chunk import Chunk, Part, Precedent, Request, Source
-from betahat._sources.frames import is_a
+from betahat._sources.frames.tables import is_a
 from betahat._sources.row_order import require_order
 
 __all__ = ["OnWorkers", "fold", "map_chunks", "open_data", "row_outputs", "side_by_side"]

@@ -14,11 +14,11 @@ import numpy as np
 from betahat._core.dd import Floats
 from betahat._engines.threads import merge_in_order
 from betahat._errors import BetahatError
+from betahat._sources.cells.style import Style
+from betahat._sources.cells.text_column import TextColumn
 from betahat._sources.chunk import CellOptions, Chunk, Request
-from betahat._sources.frames import as_table
-from betahat._sources.style import Style
+from betahat._sources.frames.tables import as_table
 from betahat._sources.table import Table
-from betahat._sources.text_column import TextColumn
 
 Reader = Callable[[Any, Request], Iterable[Table]]  # of one partition
 

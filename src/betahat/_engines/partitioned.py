@@ -13,10 +13,10 @@ from betahat._core.dd import Floats
 from betahat._engines.jobs import FrameReader, Job, Reader, Share, UncountedError, resplit
 from betahat._engines.progress import Bar
 from betahat._errors import BetahatError
+from betahat._sources.cells.style import Style
+from betahat._sources.cells.text_column import TextColumn
 from betahat._sources.chunk import Chunk, ColumnType, Part, Precedent, Request, Source
-from betahat._sources.style import Style
 from betahat._sources.table import Table, require_columns
-from betahat._sources.text_column import TextColumn
 
 T = TypeVar("T")
 

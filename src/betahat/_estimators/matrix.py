@@ -9,20 +9,28 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat._core import variants
+from betahat._core import minimum_norm
 from betahat._core.dd import Floats, bands
 from betahat._core.sparse import SparseProblem, sparse_moments
 from betahat._core.summary import Summary
 from betahat._core.wide import Answer, Centred
 from betahat._design.design import Design, design_for
 from betahat._design.rows import Omitted
-from betahat._design.tally import Tally, tally_chunk
+from betahat._design.statistics import SufficientStatistics, chunk_statistics
 from betahat._engines.threads import ordered_map, serial_blas
 from betahat._errors import BetahatError, listing
 from betahat._formula import quote
+from betahat._inference.first_pass import source_statistics
 from betahat._inference.model import INTERCEPT, Model
-from betahat._inference.tallying import tally_source
-from betahat._sources.chunk import Chunk, ColumnType, Part, Request, Rows, Source, even_slices
+from betahat._sources.chunk import (
+    Chunk,
+    ColumnType,
+    Part,
+    Request,
+    RowSelection,
+    Source,
+    even_slices,
+)
 from betahat._sources.table import pandas_table
 
 _SMALL_CELLS = 1 << 16  # so few are one chunk, and are not worth planning a pass for
@@ -95,7 +103,7 @@ class Matrix(Source):
     def column_type(self, name: str) -> ColumnType:
         return design_of(self.layout).types[name]
 
-    def table(self, columns: Mapping[str, Any], rows: Rows = None) -> Any:
+    def table(self, columns: Mapping[str, Any], rows: RowSelection = None) -> Any:
         if self._index is None:
             return super().table(columns)
         return pandas_table(columns, None if rows is None else self._index[rows])
@@ -113,12 +121,12 @@ class Matrix(Source):
             most = min(most, _DENSE_CELLS // len(design.types))
         return (partial(self._chunk, design, rows) for rows in even_slices(self.rows, most))
 
-    def tally(self) -> Tally:
+    def statistics(self) -> SufficientStatistics:
         design = design_of(self.layout)
         if self.rows * len(design.numeric) <= _SMALL_CELLS:
             with np.errstate(all="ignore"):
-                return tally_chunk(design, self._chunk(design, slice(0, self.rows)))
-        return (self.is_sparse and self._sparse_tally()) or tally_source(design, self)
+                return chunk_statistics(design, self._chunk(design, slice(0, self.rows)))
+        return (self.is_sparse and self._sparse_tally()) or source_statistics(design, self)
 
     def _weighed(self) -> tuple[Any, Floats, Floats | None]:
         """X, y and the weights, without the rows that weigh nothing."""
@@ -127,7 +135,7 @@ class Matrix(Source):
             return X, y, weights
         return X[used], y[used], weights[used]
 
-    def _sparse_tally(self) -> Tally | None:
+    def _sparse_tally(self) -> SufficientStatistics | None:
         """None if the dense way is quicker, or if it may have values to refuse."""
         X, y, weights = self._weighed()
         if not X.nnz < 0.2 * len(y) * X.shape[1]:
@@ -135,7 +143,9 @@ class Matrix(Source):
         if (moments := sparse_moments(X, y, weights, ordered_map)) is None:
             return None
         n, logs = len(y), 0.0 if weights is None else float(np.log(weights).sum())
-        return Tally(Summary(moments), n, n, logs, Omitted(Counter(), 0, self.rows - n))
+        return SufficientStatistics(
+            Summary(moments), n, n, logs, Omitted(Counter(), 0, self.rows - n)
+        )
 
     @property
     def is_wide(self) -> bool:
@@ -185,16 +195,18 @@ def solve_moments(model: Model, positive: bool) -> tuple[Answer, Floats]:
     solution, p = model.solution, model.p
     rank = p - len(solution.dependencies)
     if positive:
-        slopes = variants.non_negative(model.cross, model.noise, model.tally.nobs, solution)
+        slopes = minimum_norm.non_negative(
+            model.cross, model.collinearity_floor, model.statistics.nobs, solution
+        )
     else:
-        slopes = variants.shortest(solution)
+        slopes = minimum_norm.shortest(solution)
     if not model.intercept:
         return Answer(slopes, rank), np.zeros(slopes.shape[1])
     mean = model.moments.mean
     terms = mean.hi[:p, None] * slopes
-    rough = mean.hi[p:] - terms.sum(axis=0)
-    if (np.abs(terms).sum(axis=0) < 1000 * np.abs(rough)).all():  # so 13 digits are left
-        return Answer(slopes, rank), rough
+    in_float64 = mean.hi[p:] - terms.sum(axis=0)
+    if (np.abs(terms).sum(axis=0) < 1000 * np.abs(in_float64)).all():  # so 13 digits are left
+        return Answer(slopes, rank), in_float64
     if not positive and rank == p:
         return Answer(slopes, rank), model.coef[0]
     return Answer(slopes, rank), (mean[p:] - (mean[:p, None] * slopes).sum()).hi

@@ -6,7 +6,7 @@ import numpy as np
 
 from betahat._sources.chunk import ColumnType
 from betahat._sources.columns import NUMBER, WHOLE
-from betahat._sources.frames import is_a
+from betahat._sources.frames.tables import is_a
 
 _SINGLE = ColumnType("number", 2.0**-24)
 TYPES = {np.dtype("f8"): NUMBER, np.dtype("f4"): _SINGLE} | {

@@ -33,7 +33,7 @@ from betahat._inference.model import Model, solve_model
 from betahat._inference.notes import row_notes
 from betahat._inference.partial import ALL_KNOWN, Known
 from betahat._inference.passes import open_new
-from betahat._inference.patterns import Patterns, tally_for, tally_patterns
+from betahat._models.moments.patterns import Patterns, tally_for, tally_patterns
 from betahat._report import text
 from betahat._report.labelled import Labelled
 from betahat._sources.chunk import CellError, Chunk, ColumnType, Source, without_index
@@ -76,9 +76,9 @@ class Moments:
 
     def cov(self, ddof: int = 1) -> Labelled:
         """The covariances, with the divisor n - `ddof`; as they were given if n was not."""
-        tally = self._patterns.complete
-        weight, _, cross = tally.summary.numeric
-        share = 1 - ddof / tally.nobs if self.n else 1
+        statistics = self._patterns.complete
+        weight, _, cross = statistics.summary.numeric
+        share = 1 - ddof / statistics.nobs if self.n else 1
         divisor = weight.hi * share if self._known.sd and weight.hi > 0 and share > 0 else nan
         return Labelled(cross.hi / divisor, self.names, self.names)
 

@@ -14,7 +14,7 @@ from betahat._formula import mentioned, quote
 from betahat._inference.covariance import Cluster, covariance, kind_of, require_rows_for_sandwich
 from betahat._inference.fitting import fit_design
 from betahat._inference.learning import learn
-from betahat._sources.arrays import one_column, split_columns, table_of
+from betahat._sources.frames.arrays import one_column, split_columns, table_of
 
 
 def ols(

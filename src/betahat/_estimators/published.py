@@ -15,21 +15,21 @@ from betahat._core.dd import DD, Floats
 from betahat._core.summary import LARGEST, SMALLEST, Summary
 from betahat._design.design import Design
 from betahat._design.rows import Omitted
-from betahat._design.tally import Tally
+from betahat._design.statistics import SufficientStatistics
 from betahat._errors import BetahatError, count, listing
 from betahat._estimators.figures import labels_of, symmetric, vector
 from betahat._estimators.moments import Moments, plain_term, terms_alone
 from betahat._inference.estimate import Covariance
 from betahat._inference.model import Model
 from betahat._inference.partial import Known, PartialEstimate
-from betahat._inference.patterns import Patterns
 from betahat._inference.published import (
     Precision,
     coefficient_ranges,
     require_possible,
     rounding_note,
 )
-from betahat._inference.selection import NotHeldError
+from betahat._models.moments.patterns import Patterns
+from betahat._models.moments.selection import NotHeldError
 from betahat._sources.chunk import ColumnType, polars_table
 
 _STAND_IN_N = 1 << 30  # where n is not given; nothing that depends on it is shown
@@ -239,8 +239,8 @@ def from_summary(
     cross = DD(r) * spreads * spreads[:, None] * divisor
     summary = Summary(core.Moments(DD(float(rows), 0.0), DD(means), cross))
     notes = tuple(_notes(known, ddof, precision is not None))
-    tally = Tally(summary, rows, rows, 0.0, Omitted(Counter()), notes=notes)
+    statistics = SufficientStatistics(summary, rows, rows, 0.0, Omitted(Counter()), notes=notes)
     roundings = (_RESOLUTION * spreads / np.hypot(spreads, means)).tolist()
     types = {name: ColumnType("number", each) for name, each in zip(names, roundings, strict=True)}
     design = Design(terms_alone([plain_term(name) for name in names]), types)
-    return Published(design, Patterns(tally), tuple(names), _known=known, _precision=precision)
+    return Published(design, Patterns(statistics), tuple(names), _known=known, _precision=precision)

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from betahat._batch import RollingFit
+from betahat._design.batch.windows import Window
 from betahat._design.design import Design
-from betahat._design.windows import Window
 from betahat._errors import BetahatError
 from betahat._estimators.grouped import key_columns, open_batch
-from betahat._inference.rolling import fit_windows
+from betahat._models.batch.rolling import fit_windows
+from betahat._sources.cells.zones import SEVERAL, as_tzinfo
 from betahat._sources.row_order import require_order
-from betahat._sources.zones import SEVERAL, as_tzinfo
 
 _WITH_FIXED_NUMBERS = {
     "center": "I({x} - 50)",

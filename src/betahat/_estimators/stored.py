@@ -82,7 +82,9 @@ def merge(fits: Iterable[Any], *, vcov: Any = None) -> Any:
     first = titled[0][1]
     if not titled[1:]:
         return first if vcov is None else first.with_vcov(vcov)
-    parts = [combine.Part(name, f._model.design, f._model.tally, f._source) for name, f in titled]
+    parts = [
+        combine.Part(name, f._model.design, f._model.statistics, f._source) for name, f in titled
+    ]
     shown = {frozenset(f._model.design.formula.responses[j] for j in f._shown) for _, f in titled}
     if len(shown) > 1:
         raise BetahatError("These are not the same model: they have different responses.")

@@ -27,7 +27,7 @@ from betahat._core.dd import DD, Floats, bands
 from betahat._core.moments import Moments
 from betahat._core.solver import SMALLEST_SHARE
 from betahat._design.absorbing import (
-    AbsorbedTally,
+    AbsorbedStatistics,
     EffectSums,
     HeldRows,
     absorbed_chunk,
@@ -37,7 +37,7 @@ from betahat._design.coding import Coding, code
 from betahat._design.design import Design
 from betahat._design.effects import Absorbed, Effect
 from betahat._design.identifiers import require_repeated_levels
-from betahat._design.tally import with_files
+from betahat._design.statistics import with_files
 from betahat._engines import fold
 from betahat._engines.threads import ordered_map, serial_blas
 from betahat._errors import BetahatError
@@ -162,21 +162,21 @@ def _project(
     return projected._replace(effects=[projected.effects[f] for f in np.argsort(order)])
 
 
-def _solve(design: Design, state: AbsorbedTally) -> Model:
-    tally, effects = state.tally, state.effects
-    require_rows(tally)
-    coding, m = code(design, tally.summary), len(design.formula.responses)
-    moments, rows = coding.moments(tally.summary), _joined(state.rows) if state.rows else None
+def _solve(design: Design, state: AbsorbedStatistics) -> Model:
+    statistics, effects = state.statistics, state.effects
+    require_rows(statistics)
+    coding, m = code(design, statistics.summary), len(design.formula.responses)
+    moments, rows = coding.moments(statistics.summary), _joined(state.rows) if state.rows else None
     counts, dropped, weights, responses = _singletons(effects, rows, m)
-    if len(weights) == tally.rows:
+    if len(weights) == statistics.rows:
         raise BetahatError(
             "No rows are left: each is a singleton, alone in a level of the absorbed effects. "
             "Absorb only factors whose levels repeat."
         )
     df, components, redundant = effects_rank(rows.codes if rows else [], counts, dropped)
     uneven = _unevenness(rows, coding)
-    if uneven.ratio * tally.rows * SMALLEST_SHARE > 1:
-        tally = tally._replace(notes=(*tally.notes, _LIGHT_LINKS))
+    if uneven.ratio * statistics.rows * SMALLEST_SHARE > 1:
+        statistics = statistics._replace(notes=(*statistics.notes, _LIGHT_LINKS))
     # Singletons stay in the projection: their own effects fit them, so they change nothing else.
     within, means, cancels = _project(effects, rows, coding, moments, uneven)
     p = len(coding.predictors)
@@ -191,7 +191,7 @@ def _solve(design: Design, state: AbsorbedTally) -> Model:
         tuple(means),
         redundant=redundant,
     )
-    model = with_baselines(solve_coded(design, tally, coding, moments, absorbed))
+    model = with_baselines(solve_coded(design, statistics, coding, moments, absorbed))
     return replace(model, exact=True) if cancels else model
 
 
@@ -200,9 +200,9 @@ def absorbed_model(design: Design, source: Source) -> Model:
     design = replace(design, spanned=frozenset())  # An earlier fit's margins may not hold here.
     request = design.sized(design.request, source)
     state = fold(source, request, partial(absorbed_chunk, design), partial(merge_absorbed, design))
-    state = state._replace(tally=with_files(design, state.tally, source))
-    if levels := state.tally.summary.levels:
-        require_repeated_levels(design, levels.keys, state.tally.nobs)
+    state = state._replace(statistics=with_files(design, state.statistics, source))
+    if levels := state.statistics.summary.levels:
+        require_repeated_levels(design, levels.keys, state.statistics.nobs)
     with serial_blas():
         return _solve(design, state)
 

@@ -17,7 +17,7 @@ from betahat._design.coding import levels_seen
 from betahat._design.design import Design
 from betahat._design.pooling import with_pooled_moments
 from betahat._design.provenance import repeats, require_new
-from betahat._design.tally import Tally, merge_tallies
+from betahat._design.statistics import SufficientStatistics, merge_statistics
 from betahat._engines import open_data
 from betahat._engines.partitioned import Partitioned
 from betahat._engines.threads import merge_in_order
@@ -25,13 +25,13 @@ from betahat._errors import BetahatError, listing
 from betahat._formula import Node
 from betahat._inference.covariance import Cluster, covariance, kind_of
 from betahat._inference.estimate import Covariance
+from betahat._inference.first_pass import source_statistics
 from betahat._inference.model import Model, solve_model
 from betahat._inference.new_rows import open_like_fitted
 from betahat._inference.passes import with_measured_sse
-from betahat._inference.tallying import tally_source
-from betahat._sources.arrays import is_positional, split_columns, table_of
 from betahat._sources.chain import Chain
 from betahat._sources.chunk import Source
+from betahat._sources.frames.arrays import is_positional, split_columns, table_of
 from betahat._sources.readings import require_one_spelling, require_same_meaning
 
 # Past these, a classical fit lets go of its rows, so that updates in a loop need no more memory.
@@ -43,7 +43,7 @@ Combined = tuple[Model, Covariance, Source | None]
 class Part(NamedTuple):
     title: str
     design: Design
-    tally: Tally
+    statistics: SufficientStatistics
     source: Source | None
 
 
@@ -61,7 +61,9 @@ def _require_rows(kind: Any, sources: Sequence[Source | None]) -> None:
 
 
 def _all_rows(parts: Sequence[Part], is_needed: bool) -> Source | None:
-    links = [(p.source, p.tally.rows_read) for p in parts if p.source and _is_at_hand(p.source)]
+    links = [
+        (p.source, p.statistics.rows_read) for p in parts if p.source and _is_at_hand(p.source)
+    ]
     if len(links) < len(parts):
         return None
     chain = Chain(links)
@@ -73,14 +75,16 @@ def _all_rows(parts: Sequence[Part], is_needed: bool) -> Source | None:
 
 def _saw_its_rows(part: Part, node: Node) -> bool:
     """Whether the summary weighs the rows as learning the transform does."""
-    omitted = part.tally.omitted
+    omitted = part.statistics.omitted
     own_gaps = max(omitted.missing[name] for name in node.columns())
     return part.design.weights is None and omitted.incomplete == own_gaps
 
 
-def _on_one_basis(design: Design, parts: Sequence[Part]) -> tuple[Design, list[Tally]]:
+def _on_one_basis(
+    design: Design, parts: Sequence[Part]
+) -> tuple[Design, list[SufficientStatistics]]:
     """The parts' tallies on the design's columns, with its transforms learnt again if they can."""
-    summaries = [reordered(part.tally.summary, part.design, design) for part in parts]
+    summaries = [reordered(part.statistics.summary, part.design, design) for part in parts]
     learnt, notes = dict(design.learnt), []
     for node, first in design.learnt.items():
         bases, basis = [part.design.learnt[node] for part in parts], None
@@ -103,11 +107,11 @@ def _on_one_basis(design: Design, parts: Sequence[Part]) -> tuple[Design, list[T
             rebasing.rebased(summary, design, node, old, learnt[node])
             for summary, old in zip(summaries, bases, strict=True)
         ]
-    tallies = [
-        p.tally._replace(summary=summary) for p, summary in zip(parts, summaries, strict=True)
+    all_statistics = [
+        p.statistics._replace(summary=summary) for p, summary in zip(parts, summaries, strict=True)
     ]
-    tallies[-1] = tallies[-1]._replace(notes=(*tallies[-1].notes, *notes))
-    return replace(design, learnt=learnt) if learnt else design, tallies
+    all_statistics[-1] = all_statistics[-1]._replace(notes=(*all_statistics[-1].notes, *notes))
+    return replace(design, learnt=learnt) if learnt else design, all_statistics
 
 
 def _measured(model: Model, source: Source) -> Model:
@@ -122,12 +126,16 @@ def _measured(model: Model, source: Source) -> Model:
 
 def _combined(design: Design, parts: Sequence[Part], kind: Any, progress: bool | None) -> Combined:
     with np.errstate(all="ignore"):
-        design, tallies = _on_one_basis(design, parts)
-        tally = merge_in_order(with_pooled_moments(tallies), partial(merge_tallies, design))
-    assert tally is not None
-    model, source = solve_model(design, tally), _all_rows(parts, kind != "iid")
-    if tally.files:
-        seen = [levels_seen(design, t.summary.levels.keys) for t in tallies if t.summary.levels]
+        design, all_statistics = _on_one_basis(design, parts)
+        statistics = merge_in_order(
+            with_pooled_moments(all_statistics), partial(merge_statistics, design)
+        )
+    assert statistics is not None
+    model, source = solve_model(design, statistics), _all_rows(parts, kind != "iid")
+    if statistics.files:
+        seen = [
+            levels_seen(design, t.summary.levels.keys) for t in all_statistics if t.summary.levels
+        ]
         for node, factor in model.coding.factors.items():
             sets = [levels[node] for levels in seen]
             require_one_spelling(factor.name, sets, bool(design.options.similar_levels))
@@ -136,12 +144,12 @@ def _combined(design: Design, parts: Sequence[Part], kind: Any, progress: bool |
     return *covariance(model, kind, source), source
 
 
-def _dropping(design: Design, tally: Tally) -> set[str]:
+def _dropping(design: Design, statistics: SufficientStatistics) -> set[str]:
     """The cluster columns that cost the fit some rows, which it would otherwise have used."""
     if not design.required:
         return set()
     used = replace(design, required=()).request
-    return {*design.required} & {*tally.omitted.missing} - {*used.numbers, *used.labels}
+    return {*design.required} & {*statistics.omitted.missing} - {*used.numbers, *used.labels}
 
 
 def _requiring(design: Design, names: set[str]) -> Design:
@@ -196,12 +204,12 @@ def update(
     kind = previous.spec if vcov is None else kind_of(vcov)
     _require_rows(kind, [source])
     clusters = {*kind.columns} if isinstance(kind, Cluster) else set()
-    design = _requiring(model.design, _dropping(model.design, model.tally) | clusters)
+    design = _requiring(model.design, _dropping(model.design, model.statistics) | clusters)
     design, more = _open_more(design, data, progress)
     _require_rows(kind, [more])
-    added = tally_source(design, more)
-    require_new(model.tally.files, added.files)
-    parts = [Part("", design, model.tally, source), Part("", design, added, more)]
+    added = source_statistics(design, more)
+    require_new(model.statistics.files, added.files)
+    parts = [Part("", design, model.statistics, source), Part("", design, added, more)]
     return _combined(design, parts, kind, progress)
 
 
@@ -214,10 +222,10 @@ def _require_other_rows(parts: Sequence[Part]) -> None:
 
     first: dict[int, Part] = {}
     for part in parts:
-        if (earlier := first.setdefault(id(part.tally), part)) is not part:
+        if (earlier := first.setdefault(id(part.statistics), part)) is not part:
             raise twice(earlier, part, "the same rows are")
-    for old, new in repeats(part.tally.files for part in parts):
-        a, b, *_ = (p for p in parts if old in p.tally.files or new in p.tally.files)
+    for old, new in repeats(part.statistics.files for part in parts):
+        a, b, *_ = (p for p in parts if old in p.statistics.files or new in p.statistics.files)
         alias = f" (or {new.name})" * (new.name != old.name)
         raise twice(a, b, f"the rows of {old.name}{alias} are" if old.name else "the same rows are")
 
@@ -240,7 +248,7 @@ def merge(parts: Sequence[Part], specs: Sequence[Any], vcov: Any = None) -> Comb
     _require_same_meanings(parts)
     shared = set.intersection(*({*part.design.required} for part in parts))
     for part in parts:
-        if lacking := _dropping(part.design, part.tally) - shared:
+        if lacking := _dropping(part.design, part.statistics) - shared:
             raise BetahatError(
                 f"Cannot merge: {part.title} left out rows with no cluster id in {min(lacking)!r}, "
                 "and another model did not. Fit them all with the same covariance."

@@ -12,7 +12,7 @@ import numpy as np
 from betahat._core.dd import DD, Floats
 from betahat._inference import distributions
 from betahat._inference.model import Model
-from betahat._inference.restrictions import effects_of
+from betahat._inference.tests.restrictions import effects_of
 
 
 class Covariance(NamedTuple):
@@ -90,7 +90,10 @@ class Estimate:
     def is_exact(self) -> bool:
         """Whether the residuals are zero, or only the rounding of the response."""
         model = self.model
-        return bool(model.df_resid == 0 or self.sse <= model.noise.squares[model.p + self.response])
+        return bool(
+            model.df_resid == 0
+            or self.sse <= model.collinearity_floor.squares[model.p + self.response]
+        )
 
     def times_meat(self, rows: Floats) -> Floats:
         """`rows @ M`, for rows in the orthonormal coordinates."""
@@ -147,7 +150,7 @@ class Estimate:
         n, df = model.nobs, model.df_resid
         effects = model.solution.effects[model.solution.kept, self.response]
         ssm = float(effects @ effects)
-        sst, within, log_weights = ssm + sse, nan, model.tally.log_weights
+        sst, within, log_weights = ssm + sse, nan, model.statistics.log_weights
         if absorbed := model.absorbed:
             within, sst = _ratio(ssm, sst), max(float(absorbed.sst[self.response]), sse)
             ssm, log_weights = sst - sse, log_weights - absorbed.singleton_log_weights

@@ -10,9 +10,9 @@ import numpy as np
 from betahat._core import row_sums
 from betahat._core.columns import Mask
 from betahat._core.dd import DD, Floats, rounded
-from betahat._core.solver import Noise, solve
+from betahat._core.solver import CollinearityFloor, solve
 from betahat._design.projection import Projection
-from betahat._design.rows import Rows
+from betahat._design.rows import DesignChunk
 from betahat._inference.model import Model
 
 _MARGIN = 4  # standard deviations beyond a typical row's distance from the mean
@@ -25,7 +25,7 @@ def _standardiser(model: Model) -> Floats | None:
     Factors stay out, and a 0/1 column is measured from 1/2, because rare is not the same as far.
     None if the distance follows from the leverage, as the model has just those columns.
     """
-    design, numeric = model.design, model.tally.summary.numeric
+    design, numeric = model.design, model.statistics.summary.numeric
     width, weight = len(design.products), float(numeric.weight.hi)
     mean, squares = numeric.mean.hi[:width], numeric.squares()[:width]
     is_binary = np.abs(squares / weight - mean) <= 1e-12 * mean
@@ -36,8 +36,10 @@ def _standardiser(model: Model) -> Floats | None:
     chosen = [*others.tolist(), width]
     inputs = [design.inputs[j] for j in chosen]
     rounding = [max((design.types[n].rounding for n in names), default=0) for names in inputs]
-    noise = Noise.of(np.array(rounding), numeric.squares()[chosen], inputs[:-1])
-    solution = solve(numeric.take(chosen).cross, len(others), noise, 0)
+    collinearity_floor = CollinearityFloor.of(
+        np.array(rounding), numeric.squares()[chosen], inputs[:-1]
+    )
+    solution = solve(numeric.take(chosen).cross, len(others), collinearity_floor, 0)
     matrix = np.zeros((width, width + 1))
     matrix[np.ix_(others, others + 1)] = rounded(solution.whitener) * sqrt(weight)
     matrix[binary, 0], matrix[binary, binary + 1] = 2 * mean[binary] - 1, 2
@@ -49,10 +51,10 @@ def _departures(model: Model) -> Projection | None:
     dropped = [d for d in model.solution.dependencies if model.coding.predictors[d.column].parts]
     if not dropped:
         return None
-    matrix = np.zeros((len(dropped), len(model.noise.squares)))
+    matrix = np.zeros((len(dropped), len(model.collinearity_floor.squares)))
     for row, dependency in zip(matrix, dropped, strict=True):
         row[: model.p], row[dependency.column] = -dependency.weights, 1
-    slack = 1e-8 * model.cross.hi.diagonal().clip(0) + 1e4 * model.noise.squares
+    slack = 1e-8 * model.cross.hi.diagonal().clip(0) + 1e4 * model.collinearity_floor.squares
     matrix /= np.sqrt(matrix**2 @ slack / model.moments.weight.hi).clip(1e-50)[:, None]
     return model.project(DD(matrix), DD.zeros(len(dropped)), np.full(len(dropped), 1e4))
 
@@ -68,10 +70,10 @@ class Extrapolation:
 
     @staticmethod
     def of(model: Model) -> Extrapolation:
-        shift = model.tally.summary.numeric.mean.hi[: len(model.design.products)]
+        shift = model.statistics.summary.numeric.mean.hi[: len(model.design.products)]
         return Extrapolation(shift, _standardiser(model), model.nobs, _departures(model))
 
-    def __call__(self, rows: Rows, leverage: Floats) -> Mask:
+    def __call__(self, rows: DesignChunk, leverage: Floats) -> Mask:
         """`leverage` is what each row would have at the average weight."""
         far = leverage > _MOST_LEVERAGE
         if self.standardiser is None:

@@ -14,9 +14,9 @@ from betahat._inference.absorbed import absorbed_model
 from betahat._inference.covariance import Cluster, covariance, kind_of
 from betahat._inference.covariance.clustered import MissingIdsError
 from betahat._inference.estimate import Covariance
+from betahat._inference.first_pass import source_statistics
 from betahat._inference.model import Model, solve_model
 from betahat._inference.passes import with_measured_sse
-from betahat._inference.tallying import tally_source
 from betahat._sources.chunk import Source
 
 
@@ -38,10 +38,10 @@ def fit_design(design: Design, source: Source) -> Model:
     if design.absorbed:
         model = absorbed_model(design, source)
     else:
-        tally = tally_source(design, source)
-        if levels := tally.summary.levels:
-            require_repeated_levels(design, levels.keys, tally.nobs)
-        model = solve_model(design, tally)
+        statistics = source_statistics(design, source)
+        if levels := statistics.summary.levels:
+            require_repeated_levels(design, levels.keys, statistics.nobs)
+        model = solve_model(design, statistics)
         _require_resolved_products(model)
     return with_measured_sse(model, source)
 

@@ -12,16 +12,16 @@ import numpy as np
 from betahat._core.dd import DD, Floats
 from betahat._design.design import require_columns
 from betahat._design.projection import Joint, Projection
-from betahat._design.rows import Rows
+from betahat._design.rows import DesignChunk
 from betahat._engines import row_outputs
 from betahat._errors import BetahatError
-from betahat._inference.directions import along
 from betahat._inference.estimate import Estimate
 from betahat._inference.extrapolation import Extrapolation
 from betahat._inference.leverage import Leverage
 from betahat._inference.passes import open_new, sized_for
 from betahat._inference.prediction import Predictor
-from betahat._inference.wald import LEAST_SHARE
+from betahat._inference.tests.directions import along
+from betahat._inference.tests.wald import LEAST_SHARE
 from betahat._sources.chunk import Request, Source
 
 COLUMNS = ("fit", "se_fit", "conf_lo", "conf_hi", "pred_lo", "pred_hi", "extrapolates")
@@ -54,7 +54,7 @@ def _forms(estimate: Estimate) -> list[_Form]:
     return forms
 
 
-def _robust_variance(forms: list[_Form], rows: Rows) -> Floats:
+def _robust_variance(forms: list[_Form], rows: DesignChunk) -> Floats:
     """Each row's variance, by the form whose terms are the smallest."""
     coordinates = [(form.coordinates(rows), form.matrix) for form in forms]
     variances = [np.einsum("ij,ij->j", matrix @ z, z) for z, matrix in coordinates]
@@ -76,7 +76,7 @@ class _Intervals:
     weights: str | float
     average_weight: float
 
-    def _noise(self, rows: Rows) -> Floats | float:
+    def _noise(self, rows: DesignChunk) -> Floats | float:
         """The variance of each new observation; NaN where its weight is missing or zero."""
         if not isinstance(self.weights, str):
             return self.variance / self.weights
@@ -89,7 +89,7 @@ class _Intervals:
             )
         return self.variance / np.where(weights > 0, weights, np.nan)
 
-    def __call__(self, rows: Rows, predictions: Floats, coordinates: Floats) -> Floats:
+    def __call__(self, rows: DesignChunk, predictions: Floats, coordinates: Floats) -> Floats:
         leverage = self.leverage(rows, coordinates)
         spread = (
             _robust_variance(self.sandwich, rows) if self.sandwich else leverage * self.variance
@@ -117,7 +117,7 @@ def interval_predictor(
     estimate.model.require_explicit("A prediction interval")
     model, meat = estimate.model, estimate.covariance.meat
     design, request = model.design, model.design.prediction_request
-    average = float(model.moments.weight.hi) / model.tally.nobs
+    average = float(model.moments.weight.hi) / model.statistics.nobs
     if weights is None:
         weights = design.weights if design.weights and design.weights in source.names else average
     if isinstance(weights, str):

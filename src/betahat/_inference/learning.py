@@ -10,32 +10,34 @@ from dataclasses import replace
 import numpy as np
 
 from betahat._core.dd import DD, rounded
-from betahat._core.solver import Noise, solve
+from betahat._core.solver import CollinearityFloor, solve
 from betahat._design.basis import Basis
 from betahat._design.design import Design
-from betahat._design.tally import Tally
+from betahat._design.statistics import SufficientStatistics
 from betahat._errors import BetahatError
 from betahat._formula import Formula, Node
 from betahat._formula.functions import option
+from betahat._inference.first_pass import source_statistics
 from betahat._inference.model import require_rows
-from betahat._inference.tallying import tally_source
 from betahat._sources.chunk import Source
 
 
-def _tally_of(design: Design, source: Source, *nodes: Node) -> Tally:
+def _statistics_of(design: Design, source: Source, *nodes: Node) -> SufficientStatistics:
     formula = Formula(design.formula.text, nodes, (), True, (), (), ())
-    tally = tally_source(replace(design, formula=formula, weights=None, required=()), source)
-    require_rows(tally)
-    return tally
+    statistics = source_statistics(
+        replace(design, formula=formula, weights=None, required=()), source
+    )
+    require_rows(statistics)
+    return statistics
 
 
 def _basis(design: Design, source: Source, node: Node) -> Basis:
-    tally = _tally_of(design, source, node.args[0])
-    moments = tally.summary.numeric
+    statistics = _statistics_of(design, source, node.args[0])
+    moments = statistics.summary.numeric
     centre, squares = float(moments.mean.hi[0]), float(moments.cross.hi[0, 0])
     if node.value == "center" or (squares == 0 and node.value == "scale"):
         return Basis(centre)
-    spread = float(np.sqrt(squares / max(tally.nobs - 1, 1))) or 1.0
+    spread = float(np.sqrt(squares / max(statistics.nobs - 1, 1))) or 1.0
     if node.value == "scale":
         return Basis(centre, spread)
 
@@ -44,11 +46,11 @@ def _basis(design: Design, source: Source, node: Node) -> Basis:
         Node("power", None, (scaled, Node("number", k + 1.0)), node.label) for k in range(degree)
     )
     design = replace(design, learnt={**design.learnt, scaled: Basis(centre, spread)})
-    moments = _tally_of(design, source, *powers).summary.numeric
+    moments = _statistics_of(design, source, *powers).summary.numeric
     # Factorising the powers' cross-products is Gram-Schmidt, which yields the polynomials.
     cross = moments.cross[np.ix_(*[[*range(degree), 0]] * 2)]
-    noise = Noise(np.zeros(degree + 1), [frozenset()] * degree)
-    solution = solve(cross, degree, noise, tally.nobs)
+    collinearity_floor = CollinearityFloor(np.zeros(degree + 1), [frozenset()] * degree)
+    solution = solve(cross, degree, collinearity_floor, statistics.nobs)
     if not solution.kept.all():
         raise BetahatError(
             f"{node.label} needs {degree + 1} clearly distinct values of {node.args[0].label}. "

@@ -9,7 +9,7 @@ import numpy as np
 from betahat._core.dd import DD, Floats
 from betahat._core.levels import INDICATOR
 from betahat._design.projection import Projection
-from betahat._design.rows import Rows
+from betahat._design.rows import DesignChunk
 from betahat._inference.model import Model
 
 
@@ -33,7 +33,7 @@ class Leverage:
         rotation, rotated = np.linalg.qr(dense)
         along = rotation.T @ levels
         across = levels - rotation @ along
-        sums = model.tally.summary.levels
+        sums = model.statistics.summary.levels
         if sums and any(key.multiplier != INDICATOR for key in sums.keys):
             squares = (across * across).sum(axis=0) @ sums.squares()
             if squares > 1e4 * len(dense):  # the looked-up terms would cancel
@@ -45,7 +45,7 @@ class Leverage:
         """The numbers that it holds for each row."""
         return self.projection.outputs
 
-    def __call__(self, rows: Rows, coordinates: Floats | None = None) -> Floats:
+    def __call__(self, rows: DesignChunk, coordinates: Floats | None = None) -> Floats:
         """NaN in skipped rows. Multiply by a row's analytic weight for its hat value.
 
         `coordinates` are the outputs of `projection`, if they are at hand.

@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 
 from betahat._core.dd import DD, Floats, power_of_two, rounded
 from betahat._core.moments import Moments
-from betahat._core.solver import ROUNDINGS, SMALLEST_SHARE, Noise, Solution, solve
+from betahat._core.solver import ROUNDINGS, SMALLEST_SHARE, CollinearityFloor, Solution, solve
 from betahat._design.coding import Coding, code, contrast_pattern, has_chosen_reference
 from betahat._design.design import Design
 from betahat._design.effects import Absorbed, Lookups
 from betahat._design.projection import Projection
-from betahat._design.tally import Tally
+from betahat._design.statistics import SufficientStatistics
 from betahat._engines.threads import serial_blas
 from betahat._errors import BetahatError, count, listing
 from betahat._formula import Node
@@ -39,15 +39,17 @@ class Model:
     """k coefficients (the intercept, if any, then p predictors) for each of m responses."""
 
     design: Design
-    tally: Tally
+    statistics: SufficientStatistics
     coding: Coding
     moments: Moments  # of the predictors and then the responses
     cross: DD  # what was solved: their cross-products, centred if there is an intercept
-    noise: Noise
+    collinearity_floor: CollinearityFloor
     solution: Solution
     absorbed: Absorbed | None = None
     exact: bool = False  # whether every projection is in extended precision
-    refined: Floats | None = None  # `coef` after a step against the rows, where it `is_blurred`
+    refined: Floats | None = (
+        None  # `coef` after a step against the rows, where it `needs_refinement`
+    )
 
     @property
     def intercept(self) -> bool:
@@ -69,7 +71,7 @@ class Model:
 
     @property
     def nobs(self) -> int:
-        return self.tally.nobs - self.singletons
+        return self.statistics.nobs - self.singletons
 
     @property
     def p(self) -> int:
@@ -103,7 +105,7 @@ class Model:
 
     @property
     def _slopes_times_means(self) -> DD | Floats:
-        if self.solution.rough:
+        if self.solution.in_float64:
             return self.moments.mean.hi[: self.p].dot(self.solution.slopes.hi)
         return (self.solution.slopes * self.moments.mean[: self.p, None]).sum()
 
@@ -147,7 +149,7 @@ class Model:
         self, matrix: DD, at_mean: DD, size: Floats, effects: Iterable[DD] = ()
     ) -> Projection:
         projection = Projection.of(
-            self.design, self.coding, self.tally.summary, matrix, at_mean, size
+            self.design, self.coding, self.statistics.summary, matrix, at_mean, size
         )
         if self.exact:
             projection = replace(projection, cancellation=np.inf)
@@ -219,18 +221,18 @@ class Model:
         return self.project(matrix, DD(at_mean), self._rms(np.ones(k)), effects)
 
     def in_extended_precision(self) -> Model:
-        solution = solve(self.cross, self.p, self.noise, self.nobs, exact=True)
+        solution = solve(self.cross, self.p, self.collinearity_floor, self.nobs, exact=True)
         return replace(self, solution=solution._replace(sse=self.solution.sse), exact=True)
 
     @property
-    def is_blurred(self) -> bool:
+    def needs_refinement(self) -> bool:
         """Whether the rounding in the moments' 32nd digit could reach a coefficient's 12th."""
-        if self.solution.rough or self.absorbed or not self.df_resid:
+        if self.solution.in_float64 or self.absorbed or not self.df_resid:
             return False
         squares, sse = self.cross.hi.diagonal()[: self.p], self.solution.sse
         inflation = self.unscaled_variances[self.intercept :] @ squares
-        blur = 1e-40 * inflation * self.explained_scale
-        return bool(((sse > 0) & (sse / self.df_resid < blur)).any())
+        input_error = 1e-40 * inflation * self.explained_scale
+        return bool(((sse > 0) & (sse / self.df_resid < input_error)).any())
 
     @property
     def explained_scale(self) -> Floats:
@@ -239,35 +241,44 @@ class Model:
         return squares[: self.p] @ self.solution.slopes.hi**2 + squares[self.p :]
 
 
-def require_rows(tally: Tally) -> None:
-    if tally.rows:
+def require_rows(statistics: SufficientStatistics) -> None:
+    if statistics.rows:
         return
-    if not tally.rows_read:
+    if not statistics.rows_read:
         raise BetahatError("The data has no rows.")
     causes = [
-        f"{name} is missing in {count(n, 'row')}" for name, n in tally.omitted.missing.most_common()
+        f"{name} is missing in {count(n, 'row')}"
+        for name, n in statistics.omitted.missing.most_common()
     ]
-    if tally.omitted.weightless:
-        causes.append(f"the weight is 0 in {count(tally.omitted.weightless, 'row')}")
-    raise BetahatError(f"No rows are left to fit, out of {tally.rows_read:,}: {listing(causes)}.")
+    if statistics.omitted.weightless:
+        causes.append(f"the weight is 0 in {count(statistics.omitted.weightless, 'row')}")
+    raise BetahatError(
+        f"No rows are left to fit, out of {statistics.rows_read:,}: {listing(causes)}."
+    )
 
 
-def solve_model(design: Design, tally: Tally, sum_contrasts: bool = False) -> Model:
+def solve_model(
+    design: Design, statistics: SufficientStatistics, sum_contrasts: bool = False
+) -> Model:
     """Solve a design from its tally; no rows are needed."""
-    require_rows(tally)
+    require_rows(statistics)
     if design.spanned and not sum_contrasts:  # These rows may span other margins than the last.
         design = replace(design, spanned=frozenset())
-    coding = code(design, tally.summary, sum_contrasts)
-    return with_baselines(solve_coded(design, tally, coding, coding.moments(tally.summary)))
+    coding = code(design, statistics.summary, sum_contrasts)
+    return with_baselines(
+        solve_coded(design, statistics, coding, coding.moments(statistics.summary))
+    )
 
 
-def _rounding(design: Design, tally: Tally, coding: Coding) -> Floats:
+def _rounding(design: Design, statistics: SufficientStatistics, coding: Coding) -> Floats:
     """The rounding in each predictor and response, relative to its size."""
-    if not tally.blur:
+    if not statistics.input_error:
         return coding.rounding
-    squares = tally.summary.numeric.squares()
-    blur = np.minimum(tally.blur_of(design), squares)  # rounding accounts for all of it at most
-    measured = np.sqrt(blur.clip(0) / np.where(squares > 0, squares, np.inf))
+    squares = statistics.summary.numeric.squares()
+    input_error = np.minimum(
+        statistics.input_error_of(design), squares
+    )  # rounding accounts for all of it at most
+    measured = np.sqrt(input_error.clip(0) / np.where(squares > 0, squares, np.inf))
     return np.maximum(coding.rounding, coding.of_numeric(measured))
 
 
@@ -298,11 +309,13 @@ def with_baselines(full: Model) -> Model:
     place = {(p.term, p.name): j for j, p in enumerate(full.coding.predictors)}
     for margin in _unspanned(full):
         design = replace(model.design, spanned=model.design.spanned | {margin})
-        coding = code(design, full.tally.summary)
+        coding = code(design, full.statistics.summary)
         columns = [place[p.term, p.name] for p in coding.predictors]
         columns += range(full.p, full.p + len(full.responses))
         fewer = absorbed and replace(absorbed, means=tuple(m[:, columns] for m in absorbed.means))
-        trial = solve_coded(design, full.tally, coding, full.moments.take(columns), fewer, columns)
+        trial = solve_coded(
+            design, full.statistics, coding, full.moments.take(columns), fewer, columns
+        )
         if trial.rank == full.rank:
             model = trial
     return model
@@ -310,25 +323,32 @@ def with_baselines(full: Model) -> Model:
 
 def solve_coded(
     design: Design,
-    tally: Tally,
+    statistics: SufficientStatistics,
     coding: Coding,
     moments: Moments,
     absorbed: Absorbed | None = None,
     chosen: Sequence[int] | None = None,  # of `absorbed.within`, if the coding has only some
 ) -> Model:
     p, squares = len(coding.predictors), moments.squares()
-    noise = Noise.of(_rounding(design, tally, coding), squares, coding.inputs)
+    collinearity_floor = CollinearityFloor.of(
+        _rounding(design, statistics, coding), squares, coding.inputs
+    )
     cross = moments.cross if design.formula.intercept else moments.about_zero()
     # A few steps of float32 can be real, so only float64's rounding makes a response constant.
-    jitter = np.minimum(noise.squares[p:], (ROUNDINGS * FLOAT64_ROUNDING) ** 2 * squares[p:])
+    jitter = np.minimum(
+        collinearity_floor.squares[p:], (ROUNDINGS * FLOAT64_ROUNDING) ** 2 * squares[p:]
+    )
     if absorbed:  # what is left is known only so far, relative to what there was
         floor = SMALLEST_SHARE * cross.hi.diagonal()
-        noise, jitter = noise._replace(squares=noise.squares + floor), jitter + floor[p:]
+        collinearity_floor, jitter = (
+            collinearity_floor._replace(squares=collinearity_floor.squares + floor),
+            jitter + floor[p:],
+        )
         cross = absorbed.within[np.ix_(chosen, chosen)] if chosen else absorbed.within
     flat = cross.hi.diagonal()[p:] <= jitter
     if np.count_nonzero(flat):
         cross, columns = cross.copy(), p + np.flatnonzero(flat)
         cross[columns] = cross[:, columns] = 0.0
     with serial_blas() if p in _SERIAL_SOLVE else nullcontext():
-        solution = solve(cross, p, noise, tally.nobs)
-    return Model(design, tally, coding, moments, cross, noise, solution, absorbed)
+        solution = solve(cross, p, collinearity_floor, statistics.nobs)
+    return Model(design, statistics, coding, moments, cross, collinearity_floor, solution, absorbed)

@@ -6,9 +6,9 @@ import numpy as np
 
 from betahat._design.design import Design, require_columns
 from betahat._engines import open_data
+from betahat._sources.cells.style import without_zero_fraction
 from betahat._sources.chunk import CellOptions, ColumnType, Precedent, Request, Source
 from betahat._sources.readings import require_same_meaning
-from betahat._sources.style import without_zero_fraction
 
 
 def _are_shares(source: Source, name: str, largest: float) -> bool:

@@ -9,30 +9,30 @@ import numpy as np
 from betahat._core.solver import Dependency
 from betahat._design.coding import Coding, has_chosen_reference
 from betahat._design.design import Design
-from betahat._design.tally import Tally
+from betahat._design.statistics import SufficientStatistics
 from betahat._errors import count, listing
 from betahat._inference.estimate import Estimate
 from betahat._inference.model import Model
-from betahat._sources.similar_levels import folded
+from betahat._sources.cells.similar_levels import folded
 
 _MOST_DROPS = 20  # explained one by one
 
 
-def row_notes(design: Design, tally: Tally) -> Iterator[str]:
+def row_notes(design: Design, statistics: SufficientStatistics) -> Iterator[str]:
     """What was left out of the data, and how columns were read."""
-    yield from tally.notes
-    omitted = tally.omitted
+    yield from statistics.notes
+    omitted = statistics.omitted
     if omitted.incomplete:
         columns = []
         for name, rows in omitted.missing.most_common():
             words = sorted(
                 repr(word) if word else "empty"
-                for column, word in tally.spellings
+                for column, word in statistics.spellings
                 if column == name
             )
             columns.append(f"{name} ({rows:,}{': ' * bool(words)}{', '.join(words)})")
         yield (
-            f"Left out {omitted.incomplete:,} of {count(tally.rows_read, 'row')} for missing "
+            f"Left out {omitted.incomplete:,} of {count(statistics.rows_read, 'row')} for missing "
             f"values in {listing(columns, most=30)}."
         )
     if losses := [f"{y} lost {count(rows, 'row')}" for y, rows in sorted(omitted.lost.items())]:
@@ -52,13 +52,16 @@ def _why_dropped(model: Model, dependency: Dependency) -> str:
     predictors, column = model.coding.predictors, dependency.column
     mean = model.moments.mean.hi
     if not dependency.partners:
-        if model.absorbed and model.moments.cross.hi[column, column] > model.noise.squares[column]:
+        if (
+            model.absorbed
+            and model.moments.cross.hi[column, column] > model.collinearity_floor.squares[column]
+        ):
             return "the absorbed effects explain it"
         if not predictors[column].parts:
             return "no row has that combination of levels"
         return "it is always 0" if mean[column] == 0 else "it is constant"
     if model.df_resid == 0:
-        return f"{count(model.tally.nobs, 'row')} cannot determine more coefficients"
+        return f"{count(model.statistics.nobs, 'row')} cannot determine more coefficients"
     partners = [predictors[j].name for j in dependency.partners]
     terms = dependency.weights * mean[: model.p]
     spread = np.sqrt(model.cross.hi[column, column] / model.moments.weight.hi)
@@ -90,7 +93,7 @@ def factor_notes(coding: Coding) -> Iterator[str]:
 
 
 def model_notes(model: Model) -> Iterator[str]:
-    yield from row_notes(model.design, model.tally)
+    yield from row_notes(model.design, model.statistics)
     if model.singletons:
         yield f"Left out {count(model.singletons, 'singleton row')}, alone in an absorbed level."
     yield from factor_notes(model.coding)

@@ -14,13 +14,13 @@ from betahat._core.dd import Floats
 from betahat._core.solver import SMALLEST_SHARE
 from betahat._design.design import Design, require_columns
 from betahat._design.projection import Joint, Projection
-from betahat._design.rows import Rows
+from betahat._design.rows import DesignChunk
 from betahat._engines import fold, map_chunks
 from betahat._errors import BetahatError
 from betahat._inference.model import Model
 from betahat._inference.new_rows import open_like_fitted
-from betahat._sources.arrays import by_position, is_positional
 from betahat._sources.chunk import Chunk, Request, Source
+from betahat._sources.frames.arrays import by_position, is_positional
 from betahat._sources.row_order import require_order
 
 # Of a chunk. Larger arrays leave the cache, and the allocator maps them afresh each time.
@@ -59,7 +59,7 @@ class _Visit(Generic[T]):
     function: RowFunction[T]
 
     def __call__(self, chunk: Chunk) -> _Checked[T]:
-        rows = Rows(self.design, chunk)
+        rows = DesignChunk(self.design, chunk)
         residuals, *others = self.projections(rows)
         used, weights = residuals, rows.weights
         if skipped := int(np.count_nonzero(rows.skip)):
@@ -86,13 +86,13 @@ def _plan(
     function: RowFunction[T],
     labels: Sequence[str] = (),
     width: int = 0,
-    beside: Sequence[Projection] = (),
+    extra_projections: Sequence[Projection] = (),
 ) -> tuple[Request, _Visit[T]]:
     design, request = model.design, model.design.request
     if labels:
         require_columns(source, labels)
         request = request.plus(labels=labels)
-    projections = Joint.of(model.residualiser, *beside)
+    projections = Joint.of(model.residualiser, *extra_projections)
     visit = _Visit(design, projections, function)
     return sized_for(design, request, source, width + len(model.responses)), visit
 
@@ -102,8 +102,10 @@ def _require_same_rows(model: Model, rows: int, sse: Floats) -> None:
     excess = np.abs(sse - expected) - 2e-9 * expected
     if np.count_nonzero(excess > 0):  # a tight fit's residuals may be no more than rounding
         is_flat = model.cross.hi.diagonal()[model.p :] == 0
-        excess -= 1e-27 * model.explained_scale + is_flat * model.noise.squares[model.p :]
-    if rows != model.tally.rows - model.singletons or np.count_nonzero(excess > 0):
+        excess -= (
+            1e-27 * model.explained_scale + is_flat * model.collinearity_floor.squares[model.p :]
+        )
+    if rows != model.statistics.rows - model.singletons or np.count_nonzero(excess > 0):
         raise BetahatError(_CHANGED)
 
 
@@ -118,15 +120,15 @@ def fold_rows(
     merge: Callable[[T, T], T],
     labels: Sequence[str] = (),
     width: int = 0,
-    beside: Sequence[Projection] = (),
+    extra_projections: Sequence[Projection] = (),
 ) -> T:
     """Fold a function of the fitted rows and their residuals, which are NaN in skipped rows.
 
     `labels` are further columns to read, and `width` is how many numbers the function holds for
-    each row. The function also gets the outputs of the projections `beside`, which costs less
+    each row. The function also gets the outputs of `extra_projections`, which costs less
     than calling them. Both functions may be sent to workers, so they must pickle, and small.
     """
-    request, visit = _plan(model, source, function, labels, width, beside)
+    request, visit = _plan(model, source, function, labels, width, extra_projections)
     result = fold(source, request, visit, partial(_merge_checked, merge))
     _require_same_rows(model, result.rows, result.sse)
     return result.value
@@ -137,18 +139,20 @@ def map_rows(
     source: Source,
     function: RowFunction[T],
     width: int = 0,
-    beside: Sequence[Projection] = (),
+    extra_projections: Sequence[Projection] = (),
 ) -> Iterator[T]:
     """Like `fold_rows`, but each chunk's value in order. The check comes after the last."""
     rows, sse = 0, np.zeros(len(model.responses))
-    for result in map_chunks(source, *_plan(model, source, function, (), width, beside)):
+    for result in map_chunks(source, *_plan(model, source, function, (), width, extra_projections)):
         rows, sse = rows + result.rows, sse + result.sse
         yield result.value
     _require_same_rows(model, rows, sse)
     require_order(source)
 
 
-def _leftover(rows: Rows, residuals: Floats, coordinates: Floats | None = None) -> Floats | float:
+def _leftover(
+    rows: DesignChunk, residuals: Floats, coordinates: Floats | None = None
+) -> Floats | float:
     """What the orthonormal columns still explain of the residuals: k x m, and ideally 0."""
     if coordinates is None:
         return 0.0
@@ -162,25 +166,27 @@ def with_measured_sse(model: Model, source: Source) -> Model:
     If its columns are nearly collinear too, the same pass corrects the coefficients.
     """
     sse = model.solution.sse
-    if model.solution.rough and not model.absorbed:
+    if model.solution.in_float64 and not model.absorbed:
         return model
     is_tight = ((sse > 0) & (sse < 100 * SMALLEST_SHARE * model.explained_scale)).any()
-    is_blurred = model.is_blurred
-    if not (is_tight or is_blurred):
+    needs_refinement = model.needs_refinement
+    if not (is_tight or needs_refinement):
         return model
     if not source.rereadable:
         note = "The fit is so tight that one pass gives its standard errors fewer than 10 digits."
-        notes = (*model.tally.notes, *[note] * bool(is_tight))
-        return replace(model, tally=model.tally._replace(notes=notes))
-    beside = [model.whitener] if is_blurred else []
-    request, visit = _plan(model, source, _leftover, (), len(model.names) * len(beside), beside)
+        notes = (*model.statistics.notes, *[note] * bool(is_tight))
+        return replace(model, statistics=model.statistics._replace(notes=notes))
+    extra_projections = [model.whitener] if needs_refinement else []
+    request, visit = _plan(
+        model, source, _leftover, (), len(model.names) * len(extra_projections), extra_projections
+    )
     leftover, _, measured = fold(source, request, visit, partial(_merge_checked, operator.add))
     if (measured > 1e4 * SMALLEST_SHARE * model.explained_scale + 2 * sse)[sse > 0].any():
         raise BetahatError(_CHANGED)
     return replace(
         model,
         solution=model.solution._replace(sse=np.where(sse > 0, measured, 0) if is_tight else sse),
-        refined=model.coef + model.basis @ (leftover * (sse > 0)) if is_blurred else None,
+        refined=model.coef + model.basis @ (leftover * (sse > 0)) if needs_refinement else None,
     )
 
 

@@ -12,25 +12,25 @@ import numpy as np
 from betahat._core.dd import Floats
 from betahat._design.design import Design
 from betahat._design.projection import Joint, Projection
-from betahat._design.rows import Rows
+from betahat._design.rows import DesignChunk
 from betahat._engines import row_outputs, side_by_side
 from betahat._inference.model import Model
 from betahat._inference.passes import map_rows, require_source
 from betahat._sources.chunk import Chunk, Source
 
 
-def _with_offsets(rows: Rows, values: Floats) -> Floats:
+def _with_offsets(rows: DesignChunk, values: Floats) -> Floats:
     for offset in rows.design.formula.offsets:
         values += rows.evaluator.settled(offset)
         rows.skip |= ~np.isfinite(values[0])
     return values
 
 
-def _fitted(rows: Rows, _: Floats, predictions: Floats) -> Floats:
+def _fitted(rows: DesignChunk, _: Floats, predictions: Floats) -> Floats:
     return _with_offsets(rows, predictions)
 
 
-def _residuals(responses: list[int], _: Rows, residuals: Floats) -> Floats:
+def _residuals(responses: list[int], _: DesignChunk, residuals: Floats) -> Floats:
     return residuals if len(responses) == len(residuals) else residuals[responses]
 
 
@@ -38,13 +38,13 @@ def residuals(model: Model, source: Source | None, responses: Sequence[int]) -> 
     parts = map_rows(
         model, require_source(source, "residuals()"), partial(_residuals, list(responses))
     )
-    return side_by_side(parts, len(responses), model.tally.rows_read)
+    return side_by_side(parts, len(responses), model.statistics.rows_read)
 
 
 def fitted(model: Model, source: Source | None, responses: Sequence[int]) -> Floats:
     source = require_source(source, "fitted()")
     parts = map_rows(model, source, _fitted, len(responses), [model.predictor.take(responses)])
-    return side_by_side(parts, len(responses), model.tally.rows_read)
+    return side_by_side(parts, len(responses), model.statistics.rows_read)
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Predictor:
     finish: Callable[..., Floats] | None = None  # of the rows and those outputs
 
     def __call__(self, chunk: Chunk) -> Floats:
-        rows = Rows(self.design, chunk, fitting=False)
+        rows = DesignChunk(self.design, chunk, fitting=False)
         outputs = self.projection(rows)
         values, *others = outputs if isinstance(outputs, list) else [outputs]
         _with_offsets(rows, values)

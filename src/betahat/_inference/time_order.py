@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat._design.design import Design
-from betahat._design.rows import Rows
+from betahat._design.rows import DesignChunk
 from betahat._errors import BetahatError, listing
 from betahat._sources.chunk import Source
 from betahat._sources.row_order import require_order
@@ -28,7 +28,7 @@ class _Steps(NamedTuple):
     last: tuple[float, float] = (0, 0)
 
     @staticmethod
-    def of(rows: Rows, name: str) -> _Steps:
+    def of(rows: DesignChunk, name: str) -> _Steps:
         chunk, used = rows.chunk, ~rows.skip
         # A date that is a factor must repeat, as a level for each row would leave no residuals.
         if name not in chunk.numbers or (rows.freq is not None and (rows.freq[used] > 1).any()):
@@ -51,7 +51,7 @@ class TimeOrder(NamedTuple):
     steps: dict[str, _Steps]
 
     @staticmethod
-    def of(rows: Rows) -> TimeOrder:
+    def of(rows: DesignChunk) -> TimeOrder:
         names = [] if rows.skip.all() else _date_columns(rows.design)
         return TimeOrder({name: _Steps.of(rows, name) for name in names})
 

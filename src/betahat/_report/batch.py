@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat._core.batch.moments import Indices
-from betahat._inference.batch import Estimates
+from betahat._models.batch.estimates import Estimates
 from betahat._report import text
 from betahat._report.markup import html_block, html_table, html_text
 from betahat._report.text import number

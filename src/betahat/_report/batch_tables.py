@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from betahat._core.dd import Floats
-from betahat._inference.batch import Estimates
+from betahat._models.batch.estimates import Estimates
 
 
 def _per_fit(estimates: Estimates) -> dict[str, Any]:

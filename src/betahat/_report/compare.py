@@ -10,7 +10,7 @@ from betahat._design.coding import term_label
 from betahat._errors import listing
 from betahat._inference.estimate import Estimate
 from betahat._inference.model import INTERCEPT
-from betahat._inference.nesting import row_difference
+from betahat._inference.tests.nesting import row_difference
 from betahat._report import markup, text
 from betahat._report.text import Row, fixed, number, share
 

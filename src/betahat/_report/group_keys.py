@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from betahat._core.batch.moments import Indices
 from betahat._design.wall_clock import wall_clock
+from betahat._sources.cells.zones import as_tzinfo
 from betahat._sources.chunk import ColumnType, Labels
-from betahat._sources.numpy_columns import spell
-from betahat._sources.zones import as_tzinfo
+from betahat._sources.frames.numpy_columns import spell
 
 
 def key_values(column: Labels, kind: ColumnType) -> Any:

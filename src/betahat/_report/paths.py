@@ -10,10 +10,10 @@ import numpy as np
 
 from betahat._core.batch.moments import Indices
 from betahat._core.dd import Floats
-from betahat._design.groups import group_codes
+from betahat._design.batch.groups import group_codes
 from betahat._design.wall_clock import wall_clock
 from betahat._errors import BetahatError, listing, suggestion
-from betahat._inference.rolling import RollingModel
+from betahat._models.batch.rolling import RollingModel
 from betahat._report.group_keys import shown_zone, spelt_key, spelt_keys
 from betahat._report.labelled import position
 from betahat._report.plots import canvas, marks

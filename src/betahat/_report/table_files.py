@@ -16,7 +16,7 @@ from betahat._errors import BetahatError
 from betahat._files import PathLike, atomic_path
 from betahat._report.text import plain
 from betahat._sources.stream import read_ahead
-from betahat._sources.written import Lines
+from betahat._sources.text.written import Lines
 
 if TYPE_CHECKING:
     import polars as pl

@@ -6,7 +6,7 @@ from functools import partial
 from itertools import accumulate
 from typing import Any
 
-from betahat._sources.chunk import Chunk, ColumnType, Part, Request, Rows, Source
+from betahat._sources.chunk import Chunk, ColumnType, Part, Request, RowSelection, Source
 from betahat._sources.table import pandas_table
 
 
@@ -40,7 +40,7 @@ class Chain(Source):
         for (source, _), start in zip(self.links, starts, strict=False):
             yield from (partial(_moved, part, start) for part in source.parts(request))
 
-    def table(self, columns: Mapping[str, Any], rows: Rows = None) -> Any:
+    def table(self, columns: Mapping[str, Any], rows: RowSelection = None) -> Any:
         if rows is not None:
             frames = [source.table({}, slice(None)) for source, _ in self.links]
             if all(hasattr(frame, "index") for frame in frames):

@@ -12,7 +12,7 @@ from betahat._errors import BetahatError
 
 FLOAT64_ROUNDING = 2.0**-53
 
-Rows = NDArray[np.intp] | slice | None
+RowSelection = NDArray[np.intp] | slice | None
 
 
 class CellError(BetahatError):
@@ -157,7 +157,7 @@ class Source(ABC):
         """Each chunk, with a Polars frame of all the input's columns for the same rows."""
         raise BetahatError("These data have no named columns to copy. Pass a table or a file.")
 
-    def table(self, columns: Mapping[str, Any], rows: Rows = None) -> Any:
+    def table(self, columns: Mapping[str, Any], rows: RowSelection = None) -> Any:
         """A table in the user's own library; `rows` says which input rows it describes."""
         return polars_table(columns)
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from betahat._errors import BetahatError
-from betahat._sources import dates
+from betahat._sources.cells import dates
 from betahat._sources.chunk import FLOAT64_ROUNDING, ColumnType, Labels
 
 Mask = NDArray[np.bool_] | None  # true where missing

@@ -9,17 +9,17 @@ from itertools import accumulate
 import polars as pl
 
 from betahat._errors import BetahatError
-from betahat._sources.arrow_schema import categorical_columns, declared_levels
+from betahat._sources.cells.text_column import FactorColumn
 from betahat._sources.chunk import ColumnType, Labels, Request, even_slices
 from betahat._sources.columns import Column, relabel
+from betahat._sources.files.arrow_schema import categorical_columns, declared_levels
+from betahat._sources.files.row_groups import group_sizes
 from betahat._sources.forks import require_polars
-from betahat._sources.frames import from_polars
-from betahat._sources.header import resolve_names
-from betahat._sources.row_groups import group_sizes
+from betahat._sources.frames.tables import from_polars
 from betahat._sources.row_order import split_plan
 from betahat._sources.stream import Stream, read_ahead
 from betahat._sources.table import Table, require_columns
-from betahat._sources.text_column import FactorColumn
+from betahat._sources.text.header import resolve_names
 
 _SAMPLE_ROWS = 1000
 _SPOTS, _STRIDE = 64, 997  # the first rows, and the step to others, that show an order of rows

@@ -11,8 +11,8 @@ import numpy as np
 
 from betahat._errors import BetahatError
 from betahat._sources.chunk import CellOptions, Precedent, Source
-from betahat._sources.frames import as_table, from_mapping, is_a, is_single, snapshot
-from betahat._sources.options import File, file
+from betahat._sources.files.options import File, file
+from betahat._sources.frames.tables import as_table, from_mapping, is_a, is_single, snapshot
 from betahat._sources.stream import Tables
 from betahat._sources.table import Table
 
@@ -51,7 +51,7 @@ def _is_path(data: object) -> bool:
 
 
 def _files(paths: Iterable[Any], hints: Sequence[str], precedent: Precedent | None) -> Source:
-    from betahat._sources.files import Files
+    from betahat._sources.files.source import Files
 
     files = [path if isinstance(path, File) else file(path) for path in paths]
     return Files([each.after(precedent) for each in files] if precedent else files, hints)

@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterable, Sequence
 import numpy as np
 
 from betahat._errors import BetahatError
-from betahat._sources import dates
+from betahat._sources.cells import dates
+from betahat._sources.cells.similar_levels import ambiguous_levels, folded
+from betahat._sources.cells.style import DATE_HINT
 from betahat._sources.chunk import ColumnType, Request
-from betahat._sources.similar_levels import ambiguous_levels, folded
-from betahat._sources.style import DATE_HINT
 from betahat._sources.table import Table
 
 _TRUTHS = {

@@ -7,12 +7,12 @@ from itertools import chain, islice
 from typing import Any, Generic, TypeVar, cast
 
 from betahat._errors import BetahatError
-from betahat._sources.chunk import Chunk, ColumnType, Part, Request, Rows, Source
+from betahat._sources.chunk import Chunk, ColumnType, Part, Request, RowSelection, Source
 from betahat._sources.columns import NUMBER
 from betahat._sources.joining import joined_parts
 from betahat._sources.readings import Meanings
 from betahat._sources.table import Table, pandas_table
-from betahat._sources.written import Lines, Written
+from betahat._sources.text.written import Lines, Written
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -175,7 +175,7 @@ class Tables(Stream):
     def parts(self, request: Request) -> Iterator[Part]:
         return joined_parts(self._placed(request, False), request)
 
-    def table(self, columns: Mapping[str, Any], rows: Rows = None) -> Any:
+    def table(self, columns: Mapping[str, Any], rows: RowSelection = None) -> Any:
         if not self._from_pandas:
             return super().table(columns)
         indexes = [table.index for table in self._early()]

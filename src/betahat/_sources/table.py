@@ -5,6 +5,10 @@ from functools import partial
 from typing import Any
 
 from betahat._errors import BetahatError, suggestion
+from betahat._sources.cells.missing_codes import masked_labels, masked_numbers
+from betahat._sources.cells.similar_levels import folded
+from betahat._sources.cells.style import Dialect, Unreadable
+from betahat._sources.cells.text_column import TextColumn
 from betahat._sources.chunk import (
     CellError,
     CellOptions,
@@ -13,16 +17,12 @@ from betahat._sources.chunk import (
     Labels,
     Part,
     Request,
-    Rows,
+    RowSelection,
     Source,
     even_slices,
     polars_table,
 )
 from betahat._sources.columns import ArrayColumn, Column, Numbers, Unusable, relabel
-from betahat._sources.missing_codes import masked_labels, masked_numbers
-from betahat._sources.similar_levels import folded
-from betahat._sources.style import Dialect, Unreadable
-from betahat._sources.text_column import TextColumn
 
 
 class Table(Source):
@@ -131,7 +131,7 @@ class Table(Source):
         if isinstance(column := self.column(name), TextColumn) and column.is_numbers_in_text:
             yield f"The text in {name} was read as numbers."
 
-    def table(self, columns: Mapping[str, Any], rows: Rows = None) -> Any:
+    def table(self, columns: Mapping[str, Any], rows: RowSelection = None) -> Any:
         if self.index is None:
             return polars_table(columns)
         return pandas_table(columns, None if rows is None else self.index[rows])

@@ -12,10 +12,10 @@ from typing import Any
 
 from betahat import _limits
 from betahat._design.provenance import UNNAMED, FileRecord, ModelFile
-from betahat._design.tally import Tally
+from betahat._design.statistics import SufficientStatistics
 from betahat._errors import BetahatError
 from betahat._files import PathLike, atomic_path, locked, real_path, require_not_input
-from betahat._sources.paths import is_table_name
+from betahat._sources.files.paths import is_table_name
 from betahat._store.reading import damaged, foreign, from_document
 from betahat._store.writing import FORMAT, State, to_document
 
@@ -33,13 +33,13 @@ _OTHER_FORMATS = re.compile(
 )
 
 
-def _unnamed_rows(tally: Tally) -> tuple[FileRecord, ...]:
+def _unnamed_rows(statistics: SufficientStatistics) -> tuple[FileRecord, ...]:
     """Rows that came from no file get a record too, so that this model is merged only once."""
-    rest = tally.rows - sum(record.used for record in tally.files if record.digest)
+    rest = statistics.rows - sum(record.used for record in statistics.files if record.digest)
     if rest <= 0:
         return ()
-    _, mean, cross = tally.summary.numeric
-    levels = tally.summary.levels and sorted(tally.summary.levels.keys)
+    _, mean, cross = statistics.summary.numeric
+    levels = statistics.summary.levels and sorted(statistics.summary.levels.keys)
     digest = sha256(mean.hi.tobytes() + cross.hi.tobytes() + ascii(levels).encode()).hexdigest()
     return (FileRecord(UNNAMED, rest, rest, 0, digest[:32]),)
 
@@ -103,19 +103,19 @@ def require_model_name(path: PathLike) -> None:
 
 
 def save(state: State, path: PathLike) -> None:
-    tally, target = state.model.tally, real_path(path)
-    require_not_input(path, (record.title for record in tally.files if record.size))
+    statistics, target = state.model.statistics, real_path(path)
+    require_not_input(path, (record.title for record in statistics.files if record.size))
     _require_no_table(target, path)
     require_model_name(path)
-    document = to_document(state, _unnamed_rows(tally))
+    document = to_document(state, _unnamed_rows(statistics))
     # A lone surrogate becomes the escape that JSON has for it.
     content = "".join([*_pieces(document), "\n"]).encode(errors="backslashreplace")
     _require_size(len(content), _items(content), "The model")
-    origins = [origin for origin in tally.model_files if origin.path == target]
+    origins = [origin for origin in statistics.model_files if origin.path == target]
     with locked(path):
         with atomic_path(path) as draft:
             for origin in origins:
-                if origin.rows != tally.rows_read:  # saving it as it was loaded is a rollback
+                if origin.rows != statistics.rows_read:  # saving it as it was loaded is a rollback
                     _require_unchanged(origin, path)
             draft.write_bytes(content)
         for origin in origins:

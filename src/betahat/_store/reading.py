@@ -19,7 +19,7 @@ from betahat._design.coding import code
 from betahat._design.design import Design, design_for, pieces
 from betahat._design.provenance import ModelFile
 from betahat._design.rows import Omitted, label
-from betahat._design.tally import Tally
+from betahat._design.statistics import SufficientStatistics
 from betahat._errors import BetahatError
 from betahat._formula import Node, mentioned
 from betahat._inference.covariance import cluster, hac
@@ -79,15 +79,17 @@ def from_document(document: Any, title: str = "The model", path: Path | None = N
 
 def _state(root: Field, path: Path | None) -> State:
     design = _design(root["design"])
-    tally = _tally(root["rows"], _summary(root["moments"], design))
-    if blur := root["moments"]["blur"]:
-        pairs = zip(design.numeric, blur.array(len(design.numeric)).tolist(), strict=True)
-        tally = tally._replace(blur={frozenset(c): squares for c, squares in pairs if squares > 0})
+    statistics = _tally(root["rows"], _summary(root["moments"], design))
+    if input_error := root["moments"]["blur"]:
+        pairs = zip(design.numeric, input_error.array(len(design.numeric)).tolist(), strict=True)
+        statistics = statistics._replace(
+            input_error={frozenset(c): squares for c, squares in pairs if squares > 0}
+        )
     if path is not None:
-        origin = ModelFile(path, root["checksum"].text(), tally.rows_read)
-        tally = tally._replace(model_files=(origin,))
+        origin = ModelFile(path, root["checksum"].text(), statistics.rows_read)
+        statistics = statistics._replace(model_files=(origin,))
     solution = root["solution"]
-    model = _checked(solution, _solved(root, design, tally), bool(root["covariance"]["meat"]))
+    model = _checked(solution, _solved(root, design, statistics), bool(root["covariance"]["meat"]))
     shown = tuple(item.whole(0, len(model.responses) - 1) for item in solution["shown"])
     several = solution["several"].value is True
     is_whole = shown == tuple(range(len(model.responses)))
@@ -190,11 +192,11 @@ def _check_cell_sums(field: Field, levels: LevelSums, numeric: Moments) -> None:
     field.require(((gaps <= 1e-6 * sizes) & (abs(sums) <= 2 * sizes)).all(), "add up to the totals")
 
 
-def _tally(field: Field, summary: Summary) -> Tally:
+def _tally(field: Field, summary: Summary) -> SufficientStatistics:
     missing = Counter({item["column"].text(): item["rows"].whole() for item in field["missing"]})
     lost = {item["response"].text(): item["rows"].whole() for item in field["lost"] or ()}
     rows = field["used"].whole(1)
-    return Tally(
+    return SufficientStatistics(
         summary,
         rows,
         field["nobs"].whole(rows),
@@ -206,11 +208,11 @@ def _tally(field: Field, summary: Summary) -> Tally:
     )
 
 
-def _solved(root: Field, design: Design, tally: Tally) -> Model:
-    coding, absorbed = code(design, tally.summary), None
+def _solved(root: Field, design: Design, statistics: SufficientStatistics) -> Model:
+    coding, absorbed = code(design, statistics.summary), None
     if design.absorbed or root["absorbed"]:
         absorbed = read_absorbed(root["absorbed"], design, len(coding.rounding))
-    model = solve_coded(design, tally, coding, coding.moments(tally.summary), absorbed)
+    model = solve_coded(design, statistics, coding, coding.moments(statistics.summary), absorbed)
     # Version 1 kept the columns of a reference level whose margin only the data span.
     return model if model.names == root["solution"]["names"].texts() else with_baselines(model)
 
@@ -238,7 +240,7 @@ def _checked(field: Field, model: Model, is_robust: bool) -> Model:
             model = exact
     if not np.array_equal(sse, model.solution.sse):  # else keep all that was worked out above
         model = replace(model, solution=model.solution._replace(sse=sse))
-    return replace(model, refined=coef) if model.is_blurred else model
+    return replace(model, refined=coef) if model.needs_refinement else model
 
 
 def _spec(field: Field) -> Any:

@@ -9,7 +9,7 @@ from betahat._core.levels import LevelSums
 from betahat._design.design import Design, factor_input
 from betahat._design.provenance import FileRecord
 from betahat._design.rows import label
-from betahat._design.tally import Tally
+from betahat._design.statistics import SufficientStatistics
 from betahat._inference.estimate import Covariance
 from betahat._inference.model import Model
 from betahat._store.absorbed import absorbed_value
@@ -33,10 +33,10 @@ def to_document(state: State, more_files: tuple[FileRecord, ...] = ()) -> dict[s
     model = state.model
     sections = {
         "design": _design(model.design),
-        "rows": _rows(model.tally._replace(files=model.tally.files + more_files)),
+        "rows": _rows(model.statistics._replace(files=model.statistics.files + more_files)),
         "solution": _solution(state),
         "covariance": _covariance(state.covariance),
-        "moments": _moments(model.design, model.tally),
+        "moments": _moments(model.design, model.statistics),
     }
     if model.absorbed:
         sections["absorbed"] = absorbed_value(model, model.absorbed)
@@ -69,25 +69,27 @@ def _design(design: Design) -> dict[str, Any]:
     }
 
 
-def _without_folders(note: str, tally: Tally) -> str:
-    named = (record for record in tally.files if record.title in note)
+def _without_folders(note: str, statistics: SufficientStatistics) -> str:
+    named = (record for record in statistics.files if record.title in note)
     for record in sorted(named, key=lambda record: -len(record.title)):
         note = note.replace(record.title, record.name)
     return note
 
 
-def _rows(tally: Tally) -> dict[str, Any]:
+def _rows(statistics: SufficientStatistics) -> dict[str, Any]:
     return {
-        "used": tally.rows,
-        "nobs": tally.nobs,
-        "log_weights": tally.log_weights,
-        "incomplete": tally.omitted.incomplete,
-        "weightless": tally.omitted.weightless,
-        "missing": [{"column": name, "rows": n} for name, n in tally.omitted.missing.items()],
-        "lost": [{"response": name, "rows": n} for name, n in tally.omitted.lost.items()],
-        "spellings": [{"column": name, "text": text} for name, text in sorted(tally.spellings)],
-        "notes": [_without_folders(note, tally) for note in tally.notes],
-        "files": [record_value(file) for file in tally.files if file.digest],
+        "used": statistics.rows,
+        "nobs": statistics.nobs,
+        "log_weights": statistics.log_weights,
+        "incomplete": statistics.omitted.incomplete,
+        "weightless": statistics.omitted.weightless,
+        "missing": [{"column": name, "rows": n} for name, n in statistics.omitted.missing.items()],
+        "lost": [{"response": name, "rows": n} for name, n in statistics.omitted.lost.items()],
+        "spellings": [
+            {"column": name, "text": text} for name, text in sorted(statistics.spellings)
+        ],
+        "notes": [_without_folders(note, statistics) for note in statistics.notes],
+        "files": [record_value(file) for file in statistics.files if file.digest],
     }
 
 
@@ -123,13 +125,13 @@ def _covariance(covariance: Covariance) -> dict[str, Any]:
     }
 
 
-def _moments(design: Design, tally: Tally) -> dict[str, Any]:
-    summary = tally.summary
+def _moments(design: Design, statistics: SufficientStatistics) -> dict[str, Any]:
+    summary = statistics.summary
     return {
         "width": len(design.numeric) + (len(summary.levels.keys) if summary.levels else 0),
         "columns": list(map(label, design.numeric)),
         **{name: extended_value(part) for name, part in summary.numeric._asdict().items()},
-        "blur": array_value(tally.blur_of(design)),
+        "blur": array_value(statistics.input_error_of(design)),
         "levels": summary.levels and _levels(summary.levels),
     }
 

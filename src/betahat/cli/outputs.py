@@ -10,7 +10,7 @@ from typer import Option
 import betahat as bh
 from betahat._files import atomic_path, real_path
 from betahat._inference.model import not_with_absorbed
-from betahat._sources import paths
+from betahat._sources.files import paths
 from betahat._store.disk import require_model_name
 from betahat.cli import options
 

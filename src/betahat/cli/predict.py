@@ -20,8 +20,8 @@ from betahat._inference.prediction import Predictor
 from betahat._report.table_files import is_parquet, write_tables
 from betahat._report.text import plain
 from betahat._sources.chunk import Chunk, Request, Source
-from betahat._sources.retyping import Retyper, TooNarrow
 from betahat._sources.stream import Stream
+from betahat._sources.text.retyping import Retyper, TooNarrow
 from betahat.cli import options
 from betahat.cli.show import ModelFile
 

@@ -35,7 +35,7 @@ def show(
         raise bh.BetahatError("Choose one of --json, --explain and --files.")
     result = bh.load(model)
     if files:
-        records = result._model.tally.files
+        records = result._model.statistics.files
         rows = [[r.name or "(no file)", f"{r.rows:,}", f"{r.used:,}"] for r in records]
         print(*table(["File", "Rows", "Used"], rows), sep="\n")
     else:

@@ -5,8 +5,8 @@ import sys
 from pathlib import Path
 
 import betahat as bh
-from betahat._sources.options import File
-from betahat._sources.records import records
+from betahat._sources.files.options import File
+from betahat._sources.text.records import records
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _MOST_BYTES = 1 << 24

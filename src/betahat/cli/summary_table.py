@@ -12,7 +12,7 @@ from typer import Option
 
 import betahat as bh
 from betahat._errors import listing
-from betahat._sources.options import File
+from betahat._sources.files.options import File
 from betahat.cli import options
 from betahat.cli.summary_cells import read_cells
 

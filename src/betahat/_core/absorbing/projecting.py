@@ -18,7 +18,7 @@ import numpy as np
 from betahat._core.absorbing.dummies import Dummies
 from betahat._core.absorbing.gradients import NotConvergedError, ReducedSystem
 from betahat._core.dd import DD, Floats, bands
-from betahat._core.moments import Moments, exceeds
+from betahat._core.moments import Moments, is_positive_definite_above
 from betahat._core.solver import SMALLEST_SHARE
 
 UNEVEN = 1e8  # weights that span more than this could hide errors from float64
@@ -68,9 +68,13 @@ def project_on_several(
     # or if large effects cancel. `effect_squares` measures those: their weighted sum of squares.
     effects, effect_squares = DD(rest), dummies.rest_totals @ rest**2
     floor = max(1e-3, 1e-6 * uneven.ratio) * squares + 1e-5 * effect_squares
-    if exceeds(within.hi, floor + 5e-7 * drift * (np.abs(explained.diagonal()) + effect_squares)):
+    if is_positive_definite_above(
+        within.hi, floor + 5e-7 * drift * (np.abs(explained.diagonal()) + effect_squares)
+    ):
         return Projected(within, _by_factor(dummies, DD(first), effects))
-    if exceeds(within.hi, floor):  # The effects are accurate; only their products are not.
+    if is_positive_definite_above(
+        within.hi, floor
+    ):  # The effects are accurate; only their products are not.
         first, fitted = dummies.sweep(effects, first_sums)
         pairs = (first, first_sums), (effects, rest_sums + (rest_sums - fitted))
         return Projected(_unexplained(dummies, moments, pairs), _by_factor(dummies, first, effects))
@@ -113,7 +117,9 @@ def _require_resolved(within: Floats, moments: Moments, hidden: Floats, ratio: f
     stays = varies & (left > resolution)
     # The others will count as explained by the effects, though they may vary in the light rows.
     too_light = varies & ~stays & (np.maximum(left, 1e-30 * squares) * ratio > 1e-6 * squares)
-    if too_light.any() or not exceeds(within, stays * (1e13 * hidden - resolution)):
+    if too_light.any() or not is_positive_definite_above(
+        within, stays * (1e13 * hidden - resolution)
+    ):
         raise NotConvergedError
 
 

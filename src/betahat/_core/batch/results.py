@@ -10,7 +10,7 @@ import numpy as np
 from betahat._core.batch.moments import Indices
 from betahat._core.columns import Mask
 from betahat._core.dd import Floats
-from betahat._core.solver import ROUNDINGS, SMALLEST_SHARE, Noise
+from betahat._core.solver import ROUNDINGS, SMALLEST_SHARE, CollinearityFloor
 from betahat._kernels.batch.layout import FIRST_RESPONSE, NOBS, RANK
 
 
@@ -20,7 +20,9 @@ class BatchPlan(NamedTuple):
     p: int
     m: int
     intercept: bool
-    noise: Floats  # each column's share of its uncentred squares that rounding could account for
+    collinearity_floor: (
+        Floats  # each column's share of its uncentred squares that rounding could account for
+    )
     floor: Floats  # and, for transforms, the mean square that it could whatever their size
     uses: Mask  # inputs x predictors; no rows unless two predictors share an input
 
@@ -38,10 +40,10 @@ class BatchPlan(NamedTuple):
         uses = np.array([[name in own for own in names] for name in shared], bool)
         rounding, floor, m = rounding.copy(), np.zeros(len(rounding)), len(rounding) - p
         rounding[p:] = np.minimum(rounding[p:], 2.0**-53)  # as in `solve_coded`
-        noise = Noise.of(rounding, np.ones(p + m), inputs).squares
+        collinearity_floor = CollinearityFloor.of(rounding, np.ones(p + m), inputs).squares
         if input_error is not None:
             floor[:p] = ROUNDINGS**2 * input_error[:p]
-        return BatchPlan(p, m, intercept, noise, floor, uses.reshape(len(shared), p))
+        return BatchPlan(p, m, intercept, collinearity_floor, floor, uses.reshape(len(shared), p))
 
     @property
     def k(self) -> int:

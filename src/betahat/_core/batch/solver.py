@@ -21,7 +21,7 @@ def solve_batch(batch: Floats, plan: BatchPlan) -> BatchResults:
     kernels("batch.solver").solve(
         np.ascontiguousarray(batch),
         plan.intercept,
-        plan.noise,
+        plan.collinearity_floor,
         plan.floor,
         plan.uses,
         SMALLEST_SHARE,

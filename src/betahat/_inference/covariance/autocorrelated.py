@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat._core.dd import Floats
-from betahat._design.rows import Rows
+from betahat._design.rows import DesignChunk
 from betahat._errors import BetahatError, count
 from betahat._inference.covariance.kinds import Hac
 from betahat._inference.covariance.scores import Scores, Summed, products
@@ -57,7 +57,7 @@ def _last(scores: Floats, lags: int) -> Floats:
     return scores[:, :, max(scores.shape[2] - lags, 0) :].copy()
 
 
-def _run(lags: int, rows: Rows, residuals: Floats, coordinates: Floats) -> _Run:
+def _run(lags: int, rows: DesignChunk, residuals: Floats, coordinates: Floats) -> _Run:
     weighted = residuals if rows.analytic is None else residuals * rows.analytic
     spare = coordinates[None] if len(weighted) == 1 else None
     scores, freq = np.multiply(weighted[:, None], coordinates, out=spare), rows.freq
@@ -87,7 +87,7 @@ def summed(kind: Hac, scores: Scores) -> Summed:
         raise BetahatError(
             f"{count(lags, 'lag')} need more than the {count(n, 'row')} of this fit."
         )
-    copies = min(lags + 1, -(-n // model.tally.rows))
+    copies = min(lags + 1, -(-n // model.statistics.rows))
     width = 3 * whitener.outputs * len(scores.sse) * copies
     run, peak = scores.fold(partial(_run, lags), partial(_join, lags), (), width, [whitener])
     run.order.require(scores.source, "A HAC covariance")

@@ -14,7 +14,7 @@ from betahat._core.dd import Floats, bands, rounded
 from betahat._design.effects import Nesting
 from betahat._design.keys import Keys
 from betahat._design.projection import Projection
-from betahat._design.rows import Rows
+from betahat._design.rows import DesignChunk
 from betahat._errors import BetahatError, listing
 from betahat._inference.covariance.kinds import Cluster
 from betahat._inference.covariance.scores import NARROW, Scores, Summed, products, weighted_by_each
@@ -98,7 +98,9 @@ class _Gather:
     whitener: Projection
     whiten_first: bool  # else the sums are of centred columns, and are whitened later
 
-    def __call__(self, rows: Rows, residuals: Floats, coordinates: Floats | None = None) -> _State:
+    def __call__(
+        self, rows: DesignChunk, residuals: Floats, coordinates: Floats | None = None
+    ) -> _State:
         ids = [rows.chunk.labels[name] for name in self.columns]
         for name, labels in zip(self.columns, ids, strict=True):
             if name not in rows.design.required and ((labels.codes < 0) & ~rows.skip).any():
@@ -115,7 +117,7 @@ class _Gather:
         nesting = effects and Nesting.of(effects, rows, self.columns)
         return _State([_sum_by(ids, skip, dense, width, sparse)], nesting)
 
-    def _centred(self, rows: Rows, weighted: Floats) -> Iterator[Floats]:
+    def _centred(self, rows: DesignChunk, weighted: Floats) -> Iterator[Floats]:
         values, scratch = rows.without_responses().values(), np.empty(rows.chunk.size)
         for residuals in weighted:
             yield residuals
@@ -123,7 +125,7 @@ class _Gather:
                 np.subtract(rounded(column), shift, out=scratch)
                 yield np.multiply(scratch, residuals, out=scratch)
 
-    def _level_scores(self, rows: Rows, weighted: Floats) -> Any:
+    def _level_scores(self, rows: DesignChunk, weighted: Floats) -> Any:
         if not (count := len(self.whitener.coding.keys)):
             return None
         from scipy.sparse import csr_array
@@ -164,8 +166,8 @@ def summed(kind: Cluster, scores: Scores) -> Summed:
     # Whitening each row costs a multiplication for every two columns, so it suits a few.
     is_narrow = whitener.outputs <= NARROW and not model.design.factor_sets
     gather = _Gather(names, whitener, is_narrow or whitener.exact or model.absorbed is not None)
-    width, beside = (whitener.outputs, [whitener]) if gather.whiten_first else (0, [])
-    state, peak = scores.fold(gather, _merge, names, width, beside)
+    width, extra_projections = (whitener.outputs, [whitener]) if gather.whiten_first else (0, [])
+    state, peak = scores.fold(gather, _merge, names, width, extra_projections)
     finest, sizes = _compacted(state.parts), []
     meat = np.zeros((responses, whitener.outputs, whitener.outputs))
     for ways in range(1, len(names) + 1):

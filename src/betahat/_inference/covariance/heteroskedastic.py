@@ -11,17 +11,17 @@ import numpy as np
 from betahat._core.columns import Columns
 from betahat._core.dd import DD, Floats, congruence
 from betahat._core.levels import LevelSums
-from betahat._core.moments import exceeds
+from betahat._core.moments import is_positive_definite_above
 from betahat._core.summary import Summary, summarise
 from betahat._design.projection import Projection
-from betahat._design.rows import Rows
+from betahat._design.rows import DesignChunk
 from betahat._errors import BetahatError
 from betahat._inference.covariance.scores import NARROW, Scores, Summed, products, weighted_by_each
-from betahat._inference.directions import along
 from betahat._inference.estimate import Covariance
 from betahat._inference.leverage import Leverage
 from betahat._inference.model import Model
-from betahat._inference.wald import LEAST_SHARE
+from betahat._inference.tests.directions import along
+from betahat._inference.tests.wald import LEAST_SHARE
 
 # Of 1 - leverage.
 _NO_ROOM = 1e-9  # below this, only rounding is left in the residual
@@ -40,14 +40,14 @@ class _Part(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Room:
+class OneMinusLeverage:
     """Rows -> 1 - leverage."""
 
     kind: str
     leverage: Leverage
     exact: Projection | None  # the orthonormal coordinates, for rows whose leverage is near 1
 
-    def __call__(self, rows: Rows, coordinates: Floats) -> Floats:
+    def __call__(self, rows: DesignChunk, coordinates: Floats) -> Floats:
         hat = self.leverage(rows, coordinates)
         room = 1 - (hat if rows.analytic is None else hat * rows.analytic)
         if not len(near := (room < _LITTLE_ROOM).nonzero()[0]):
@@ -68,10 +68,10 @@ class _Room:
 @dataclass(frozen=True)
 class _Reweigh:
     units: Floats  # of the residuals, so that the new weights are near 1
-    room: _Room | None
+    room: OneMinusLeverage | None
     is_direct: bool  # whether to multiply out coordinates, or to summarise the design's columns
 
-    def __call__(self, rows: Rows, residuals: Floats, *coordinates: Floats) -> _Part:
+    def __call__(self, rows: DesignChunk, residuals: Floats, *coordinates: Floats) -> _Part:
         """The first `coordinates` are the leverage's, and the last those of the meat."""
         roots, least_room = residuals / self.units[:, None], 1.0
         if rows.analytic is not None:
@@ -97,7 +97,7 @@ def _cancels(product: Floats, terms: Floats) -> bool:
     """Whether an eigenvalue that is not simply 0 is small beside the terms that leave it."""
     if terms.max(initial=0) < 10 * product.diagonal().max(initial=0):
         return False
-    if exceeds(product, LEAST_SHARE * terms):
+    if is_positive_definite_above(product, LEAST_SHARE * terms):
         return False
     shares = np.linalg.eigvalsh(product) / terms.max()
     return bool(((shares > 1e-14) & (shares < LEAST_SHARE)).any())
@@ -130,7 +130,7 @@ def _needs_coordinates(scores: Scores, are_at_hand: bool) -> bool:
     if model.absorbed or scores.coordinates.cancellation > (1e4 if design.weights else 1e9):
         return True
     are_cheap = are_at_hand and scores.coordinates.outputs <= NARROW
-    is_short = model.tally.rows * len(design.numeric) < 1 << 17
+    is_short = model.statistics.rows * len(design.numeric) < 1 << 17
     is_plain = not design.factor_sets and (are_cheap or is_short)
     return is_plain or scores.coordinates.outputs == 1
 
@@ -138,16 +138,23 @@ def _needs_coordinates(scores: Scores, are_at_hand: bool) -> bool:
 def summed(kind: str, scores: Scores) -> Summed:
     model, coordinates, n, sse = scores.model, scores.coordinates, scores.model.nobs, scores.sse
     units = np.sqrt(np.where(sse > 0, sse, 1) * model.moments.weight.hi) / n
-    room, beside = None, []
+    room, extra_projections = None, []
     if kind in ("HC2", "HC3"):
         exact = along(model, DD(np.eye(len(model.names)))) if model.exact else None
-        room = _Room(kind, Leverage.of(replace(model, exact=False) if exact else model), exact)
-        beside.append(room.leverage.projection)
-    are_at_hand = bool(beside) and beside[0] is coordinates
+        room = OneMinusLeverage(
+            kind, Leverage.of(replace(model, exact=False) if exact else model), exact
+        )
+        extra_projections.append(room.leverage.projection)
+    are_at_hand = bool(extra_projections) and extra_projections[0] is coordinates
     if (is_direct := _needs_coordinates(scores, are_at_hand)) and not are_at_hand:
-        beside.append(coordinates)
-    reweigh, width = _Reweigh(units, room, is_direct), sum(part.outputs for part in beside)
-    (sums, least_room), peak = scores.fold(reweigh, _Part.merge, width=width, beside=beside)
+        extra_projections.append(coordinates)
+    reweigh, width = (
+        _Reweigh(units, room, is_direct),
+        sum(part.outputs for part in extra_projections),
+    )
+    (sums, least_room), peak = scores.fold(
+        reweigh, _Part.merge, width=width, extra_projections=extra_projections
+    )
     meat = sums if is_direct else np.array([_meat(model, coordinates, part) for part in sums])
     meat *= (units * units * (n / model.df_resid if kind == "HC1" else 1))[:, None, None]
     peak = inf if least_room < _LITTLE_ROOM else peak / least_room

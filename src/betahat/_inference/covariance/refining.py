@@ -16,14 +16,14 @@ from betahat._core import row_sums
 from betahat._core.columns import Columns
 from betahat._core.dd import DD, Floats
 from betahat._core.levels import level_sums
-from betahat._core.moments import Moments, exceeds
+from betahat._core.moments import Moments, is_positive_definite_above
 from betahat._core.summary import Summary
-from betahat._design.rows import Rows
+from betahat._design.rows import DesignChunk
 from betahat._inference.covariance.scores import Scores, Summed
-from betahat._inference.directions import along
 from betahat._inference.model import Model, solve_model
 from betahat._inference.passes import fold_rows
-from betahat._inference.wald import LEAST_REFINED_SHARE, LEAST_SHARE
+from betahat._inference.tests.directions import along
+from betahat._inference.tests.wald import LEAST_REFINED_SHARE, LEAST_SHARE
 from betahat._sources.chunk import Source
 
 Family = Callable[[Scores], Summed]
@@ -50,7 +50,9 @@ def unsound(model: Model, found: Summed) -> list[int]:
     for j, floor in enumerate(_residual_floors(model, found.peak)):
         meat = _kept(model, found.meat[j])
         largest = max(np.add.reduce(np.abs(meat)).tolist(), default=0)  # no eigenvalue exceeds it
-        if not floor or not exceeds(meat, np.full(len(meat), max(LEAST_SHARE * largest, floor))):
+        if not floor or not is_positive_definite_above(
+            meat, np.full(len(meat), max(LEAST_SHARE * largest, floor))
+        ):
             responses.append(j)
     return responses
 
@@ -81,7 +83,7 @@ def doubtful_directions(scores: Scores, family: Family, found: Summed, response:
     return directions[(sizes * least < 1e-7 * largest**2) | (sizes < 100 * floor)]
 
 
-def _exact_summary(shift: Floats, rows: Rows, _: Floats) -> Summary:
+def _exact_summary(shift: Floats, rows: DesignChunk, _: Floats) -> Summary:
     if rows.skip.all():
         return Summary(Moments.empty(len(shift)))
     scale = None if rows.weights is None else DD(np.where(rows.skip, 1, rows.weights)).sqrt()
@@ -96,9 +98,9 @@ def _exact_summary(shift: Floats, rows: Rows, _: Floats) -> Summary:
 def refitted(model: Model, source: Source) -> Model:
     """The model with its moments and solution in extended precision throughout."""
     if not model.absorbed:  # whose moments always are
-        summarise = partial(_exact_summary, model.tally.summary.numeric.mean.hi)
+        summarise = partial(_exact_summary, model.statistics.summary.numeric.mean.hi)
         summary = fold_rows(model, source, summarise, Summary.merge, width=2)
-        again = solve_model(model.design, model.tally._replace(summary=summary))
+        again = solve_model(model.design, model.statistics._replace(summary=summary))
         if np.array_equal(again.kept, model.kept):
             solution = again.solution._replace(sse=model.solution.sse)
             model = replace(again, solution=solution, refined=model.refined)

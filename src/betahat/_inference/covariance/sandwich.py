@@ -20,10 +20,10 @@ from betahat._inference.covariance.refining import (
 )
 from betahat._inference.covariance.repair import is_indefinite, repair
 from betahat._inference.covariance.scores import Scores, Summed
-from betahat._inference.directions import along, directions_of
 from betahat._inference.estimate import Covariance
 from betahat._inference.model import Model
-from betahat._inference.wald import LEAST_SHARE
+from betahat._inference.tests.directions import along, directions_of
+from betahat._inference.tests.wald import LEAST_SHARE
 from betahat._sources.chunk import Source
 
 _NEGLIGIBLE = 1e-24  # of the classical variance: no more than the coefficients' own rounding
@@ -43,7 +43,7 @@ def _zero_where(matrices: Floats, negligible: Floats) -> None:
         matrices[rounding] = matrices.mT[rounding] = 0
 
 
-class _Mending:
+class CovarianceRefiner:
     """A covariance that float64 may not have served, and the steps that put it right in place."""
 
     def __init__(self, scores: Scores, family: Family, found: Summed) -> None:
@@ -128,6 +128,6 @@ def assemble(model: Model, source: Source, family: Family) -> tuple[Model, Covar
     scores = Scores(model, source, model.whitener)
     found = family(scores)
     if responses := unsound(model, found):
-        return _Mending(scores, family, found).mended(responses)
+        return CovarianceRefiner(scores, family, found).mended(responses)
     matrix = _symmetric(model.basis @ found.meat @ model.basis.T)
     return model, found.covariance._replace(meat=found.meat, matrix=matrix)

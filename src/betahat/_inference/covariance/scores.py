@@ -14,7 +14,7 @@ from betahat._core.columns import Columns
 from betahat._core.dd import Floats, rounded
 from betahat._core.row_sums import float64_products
 from betahat._design.projection import Projection
-from betahat._design.rows import Rows
+from betahat._design.rows import DesignChunk
 from betahat._inference.estimate import Covariance
 from betahat._inference.model import Model
 from betahat._inference.passes import RowFunction, fold_rows
@@ -57,7 +57,7 @@ class _WithPeak(Generic[T]):
     means: list[float]  # of the responses to look at
     variances: list[float]
 
-    def __call__(self, rows: Rows, residuals: Floats, *others: Floats) -> tuple[T, float]:
+    def __call__(self, rows: DesignChunk, residuals: Floats, *others: Floats) -> tuple[T, float]:
         peak, columns = 1.0, rows.design.numeric[len(rows.design.products) :]
         for column, mean, variance in zip(columns, self.means, self.variances, strict=False):
             gaps = rounded(rows.evaluator.column(column)) - mean
@@ -88,7 +88,7 @@ class Scores(NamedTuple):
         merge: Callable[[T, T], T],
         labels: Sequence[str] = (),
         width: int = 0,
-        beside: Sequence[Projection] = (),
+        extra_projections: Sequence[Projection] = (),
     ) -> tuple[T, float]:
         """`fold_rows`, and a bound on any response's distance from its mean, in SDs."""
         model, moments = self.model, self.model.moments
@@ -98,5 +98,7 @@ class Scores(NamedTuple):
             variances = (moments.cross.hi.diagonal()[model.p :] / model.nobs).tolist()
         visit = _WithPeak(function, self.responses, means, variances)
         merge_both = partial(_merge, merge)
-        value, peak = fold_rows(model, self.source, visit, merge_both, labels, width, beside)
+        value, peak = fold_rows(
+            model, self.source, visit, merge_both, labels, width, extra_projections
+        )
         return value, sqrt(max(peak, furthest))

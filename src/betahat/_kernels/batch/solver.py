@@ -32,7 +32,7 @@ class _Columns(NamedTuple):
 
     scale: Any  # the power of two that brings the column's sum of squares near 1
     squares: Any  # that sum of squares
-    noise: Any  # the part of it that the rounding of the inputs could account for
+    collinearity_floor: Any  # the part of it that the rounding of the inputs could account for
     kept: Any  # 1 or 0
     inverse_pivot: Any
     explained: Any  # the part of it that the predictors explain
@@ -48,7 +48,9 @@ def _power_of_two_above(value: Any) -> Any:
 
 
 @helper
-def _set_up(moments: Any, intercept: bool, noise: Any, floor: Any, work: Any, columns: Any) -> None:
+def _set_up(
+    moments: Any, intercept: bool, collinearity_floor: Any, floor: Any, work: Any, columns: Any
+) -> None:
     """Fill `work` with the scaled cross-products, which are about 0 if there is no intercept."""
     q, zero, one = len(work), splat(0.0), splat(1.0)
     entry, weight = MEAN + q, moments[WEIGHT]
@@ -60,12 +62,15 @@ def _set_up(moments: Any, intercept: bool, noise: Any, floor: Any, work: Any, co
             if not intercept:
                 work[i, j] += weight * mean * moments[MEAN + j]
             entry += 1
-        squares, rounding = work[i, i].hi, uncentred * splat(noise[i]) + weight.hi * splat(floor[i])
+        squares, rounding = (
+            work[i, i].hi,
+            uncentred * splat(collinearity_floor[i]) + weight.hi * splat(floor[i]),
+        )
         scale = one / _power_of_two_above(sqrt(squares))
         varies = where_greater(squares, rounding, one, zero)  # Rounding alone is no variation.
         columns.scale[i], columns.kept[i], columns.explained[i] = scale, varies, zero
         columns.squares[i] = squares * scale * scale * varies
-        columns.noise[i] = rounding * scale * scale
+        columns.collinearity_floor[i] = rounding * scale * scale
         work[i, q] = scaled(mean, scale)
         for j in range(i + 1):
             work[j, i] = scaled(work[j, i], scale * varies * columns.scale[j])
@@ -84,10 +89,10 @@ def _shared_input_noise(work: Any, columns: Any, uses: Any, j: int) -> Any:
         for a in range(j + 1):
             if is_user[a]:
                 slope = work[j, a].hi if a < j else one
-                share = where_greater(slope * slope, zero, columns.noise[a], zero)
+                share = where_greater(slope * slope, zero, columns.collinearity_floor[a], zero)
                 share = share / columns.squares[a]
                 largest_share = where_greater(share, largest_share, share, largest_share)
-                independent = independent + slope * slope * columns.noise[a]
+                independent = independent + slope * slope * columns.collinearity_floor[a]
                 combined = combined + slope * slope * columns.squares[a]
                 for b in range(a):
                     if is_user[b]:
@@ -100,16 +105,16 @@ def _shared_input_noise(work: Any, columns: Any, uses: Any, j: int) -> Any:
 @helper
 def _is_kept(work: Any, columns: Any, uses: Any, smallest_share: float, j: int) -> Any:
     """1 where the earlier predictors leave more of column j unexplained than rounding could."""
-    cancelled, input_error = columns.squares[j], sqrt(columns.noise[j])
+    cancelled, input_error = columns.squares[j], sqrt(columns.collinearity_floor[j])
     for i in range(j):
         slope = work[j, i].hi
         cancelled = cancelled + slope * slope * columns.squares[i]
-        input_error = input_error + sqrt(slope * slope * columns.noise[i])
-    noise = input_error * input_error
+        input_error = input_error + sqrt(slope * slope * columns.collinearity_floor[i])
+    collinearity_floor = input_error * input_error
     if len(uses):
         shared = _shared_input_noise(work, columns, uses, j)
-        noise = where_greater(noise, shared, shared, noise)
-    kept = where_greater(work[j, j].hi, noise, columns.kept[j], splat(0.0))
+        collinearity_floor = where_greater(collinearity_floor, shared, shared, collinearity_floor)
+    kept = where_greater(work[j, j].hi, collinearity_floor, columns.kept[j], splat(0.0))
     return where_greater(work[j, j].hi, cancelled * splat(smallest_share), kept, splat(0.0))
 
 
@@ -180,7 +185,7 @@ def _write_results(
 def solve(
     batch: Floats3,
     intercept: bool,
-    noise: Floats1,
+    collinearity_floor: Floats1,
     floor: Floats1,
     uses: Annotated[Any, "bool", 2],
     smallest_share: float,
@@ -191,7 +196,7 @@ def solve(
     results_space: Floats2,
     results: Floats2,
 ) -> None:
-    """Fill a row of `results` for each fit. `BatchPlan` describes `noise`, `floor` and `uses`."""
+    """Fill a row of `results` for each fit. `BatchPlan` describes the arrays of tolerances."""
     p, moments, work = uses.shape[1], as_dds(moments_space), as_dds(work_space)
     rows, out = as_vectors(columns_space), as_vectors(results_space)
     columns = _Columns(rows[0], rows[1], rows[2], rows[3], rows[4], rows[5], rows[6:])
@@ -201,7 +206,7 @@ def solve(
             for entry in range(len(fit)):
                 moments_space[entry, 0, lane] = fit[entry, 0]
                 moments_space[entry, 1, lane] = fit[entry, 1]
-        _set_up(moments, intercept, noise, floor, work, columns)
+        _set_up(moments, intercept, collinearity_floor, floor, work, columns)
         for j in range(p):
             columns.kept[j] = _is_kept(work, columns, uses, smallest_share, j)
             _eliminate(work, columns, j)

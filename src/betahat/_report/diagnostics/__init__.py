@@ -7,10 +7,10 @@ from functools import cached_property
 from typing import Any
 
 from betahat._errors import listing
-from betahat._inference import assumptions, collinearity, influence
+from betahat._inference.diagnostics import assumptions, collinearity, influence
 from betahat._inference.estimate import Estimate
 from betahat._inference.passes import require_source
-from betahat._inference.significance import Significance
+from betahat._inference.tests.significance import Significance
 from betahat._report import text
 from betahat._report.diagnostics.verdict import Verdict, judge
 from betahat._report.markup import html_block, html_list, html_text
@@ -129,7 +129,9 @@ class Diagnostics:
 
     def _repr_html_(self) -> str:
         title, findings, closing = self._parts()
-        findings = [without_folders(finding, self._estimate.model.tally) for finding in findings]
+        findings = [
+            without_folders(finding, self._estimate.model.statistics) for finding in findings
+        ]
         return html_block(
             f"<p><strong>{html_text(title)}</strong></p>{html_list(findings)}"
             f"<p>{html_text(closing)}</p>"

@@ -10,13 +10,20 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat._errors import BetahatError, count, listing
-from betahat._inference import assumptions, distributions
-from betahat._inference.auxiliary import Explained
-from betahat._inference.collinearity import vif
+from betahat._inference import distributions
 from betahat._inference.covariance.kinds import Cluster, Hac
+from betahat._inference.diagnostics import assumptions
+from betahat._inference.diagnostics.auxiliary import Explained
+from betahat._inference.diagnostics.collinearity import vif
+from betahat._inference.diagnostics.diagnostic_pass import (
+    LEVEL,
+    Survey,
+    Suspects,
+    straight_columns,
+    survey,
+)
 from betahat._inference.estimate import Estimate
 from betahat._inference.passes import require_source
-from betahat._inference.survey import LEVEL, Survey, Suspects, straight_columns, survey
 from betahat._report.text import number, p_phrase
 from betahat._sources.chunk import Source
 
@@ -69,7 +76,7 @@ def _can_log(estimate: Estimate, sums: Survey, column: int) -> bool:
 
     It must be an input as it stands, positive, and of more than two values.
     """
-    design, numeric = estimate.model.design, estimate.model.tally.summary.numeric
+    design, numeric = estimate.model.design, estimate.model.statistics.summary.numeric
     name, (low, high) = design.plain[column], sums.ranges[column]
     if name is None or _is_named_as_logarithm(name) or design.types[name].kind == "time":
         return False
@@ -123,8 +130,8 @@ def _spread(estimate: Estimate, sums: Survey) -> _Words | None:
     p = assumptions.spread_test("", estimate, found).p
     if not p < LEVEL:
         return None
-    by_chance = found.df * found.left / (model.tally.nobs - 1 - found.df)
-    swing = sqrt(max(found.explained - by_chance, 0) * model.tally.nobs) / model.df_resid
+    by_chance = found.df * found.left / (model.statistics.nobs - 1 - found.df)
+    swing = sqrt(max(found.explained - by_chance, 0) * model.statistics.nobs) / model.df_resid
     if swing < _VARIANCE_SWING:
         return None
     kind = "HC3" if sums.most_leverage < _HC3_LEVERAGE else "HC1"
@@ -308,7 +315,8 @@ def judge(estimate: Estimate, source: Source | None) -> Verdict:
         if isfinite(press := sums.left_out_squares * estimate.variance):
             remarks.append(
                 f"Predicting each row from the others gives an RMSE of "
-                f"{number(sqrt(press / model.tally.nobs))}, against {number(estimate.stats.rmse)} "
+                f"{number(sqrt(press / model.statistics.nobs))}, "
+                f"against {number(estimate.stats.rmse)} "
                 "in the fit."
             )
         if model.df_resid < _FEW_DF:

@@ -10,8 +10,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from betahat._errors import BetahatError
+from betahat._inference.diagnostics.measured import Measured, measure
 from betahat._inference.estimate import Estimate
-from betahat._inference.measured import Measured, measure
 from betahat._inference.passes import require_source
 from betahat._report.explain import describing, quality, slopes
 from betahat._report.explain.document import Explanation, Step

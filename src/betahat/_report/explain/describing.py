@@ -20,7 +20,7 @@ def _model_blocks(works: Sequence[Workings]) -> Iterator[Block]:
     work = works[0]
     model = work.estimate.model
     design, formula = model.design, model.design.formula
-    rows = f" on {count(model.tally.nobs, 'observation')}" * work.known.n
+    rows = f" on {count(model.statistics.nobs, 'observation')}" * work.known.n
     yield (
         f"Least squares fits {formula.text}{rows} by choosing the coefficients that make the "
         f"{'weighted ' * work.weighted}sum of the squared residuals (observed less fitted) as "

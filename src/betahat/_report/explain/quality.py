@@ -8,7 +8,7 @@ from math import isnan
 import numpy as np
 
 from betahat._core.dd import Floats
-from betahat._inference.measured import Measured
+from betahat._inference.diagnostics.measured import Measured
 from betahat._report.explain.document import Block, PrintedTable, Step
 from betahat._report.explain.formula import Equation, figure_text
 from betahat._report.explain.symbols import Y

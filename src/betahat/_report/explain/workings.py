@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from betahat._core.dd import Floats
-from betahat._inference.measured import Measured
+from betahat._inference.diagnostics.measured import Measured
 from betahat._inference.partial import Known, known_of
 from betahat._report.explain.document import Block, PrintedTable, Step
 from betahat._report.explain.formula import Expr, figure_text

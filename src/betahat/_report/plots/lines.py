@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from betahat._core.dd import DD, Floats
 from betahat._design.design import factor_input
 from betahat._design.projection import Projection
-from betahat._design.rows import Rows
+from betahat._design.rows import DesignChunk
 from betahat._errors import BetahatError
 from betahat._formula import Node, quote
 from betahat._inference.derivation import Derivation
@@ -70,7 +70,7 @@ class Curve:
         numbers = {name: x if name == self.column else np.ones(len(x)) for name in request.numbers}
         chunk = Chunk(len(x), numbers, dict.fromkeys(request.labels, codes))
         with np.errstate(all="ignore"):  # a term may be undefined between the rows
-            rows = Rows(model.design, chunk, fitting=False)
+            rows = DesignChunk(model.design, chunk, fitting=False)
             fitted, coordinates = model.predictor(rows), model.whitener(rows).T
             variance = np.einsum("ij,ij->i", self.estimate.times_meat(coordinates), coordinates)
             return fitted[self.estimate.response], np.sqrt(variance.clip(0))
@@ -91,7 +91,7 @@ def line(estimate: Estimate, *, level: float = 0.95, segments: bool | None = Non
     if curve.column is None:
         return [_level_means(curve, level)]
     column, levels = curve.column, curve.levels
-    wanted = estimate.model.tally.rows <= _MOST_SEGMENTS if segments is None else segments
+    wanted = estimate.model.statistics.rows <= _MOST_SEGMENTS if segments is None else segments
 
     def draw(ax: Axes, scatter: Scatter) -> None:
         cloud, handles = scatter.cloud, []
@@ -176,7 +176,7 @@ def steps(estimate: Estimate) -> list[Panel]:
             if not rise:  # the last two stages are gathered as residuals
                 scatter = scatter._replace(cloud=(cloud := cloud._replace(y=cloud.y + height)))
             marks.draw_scatter(ax, scatter)
-            if estimate.model.tally.rows <= _MOST_SEGMENTS:
+            if estimate.model.statistics.rows <= _MOST_SEGMENTS:
                 _draw_segments(ax, cloud.x, cloud.y, height + rise * cloud.x)
             marks.draw_line(ax, cloud, height, rise)
             describe(ax, title, x, name)

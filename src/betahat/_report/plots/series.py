@@ -12,10 +12,10 @@ import numpy as np
 
 from betahat._core.dd import Floats
 from betahat._design.projection import Projection
-from betahat._design.rows import Rows
+from betahat._design.rows import DesignChunk
 from betahat._formula import Node
+from betahat._inference.diagnostics.influence import Deletions, Influence
 from betahat._inference.estimate import Estimate
-from betahat._inference.influence import Deletions, Influence
 from betahat._inference.passes import fold_rows, require_source
 from betahat._report.plots.cloud import Cloud, Standout, highest, standouts
 from betahat._sources.chunk import Source
@@ -32,7 +32,7 @@ class RowValues:
     is_exact: bool
     predictor: Projection
     influence: Influence | None
-    rows: Rows
+    rows: DesignChunk
     residuals: Floats  # of every response
 
     def value(self, node: Node) -> Floats:
@@ -137,7 +137,7 @@ def _of_chunk(
     every: Sequence[Series],
     values_of: Callable[..., RowValues],
     dense: bool,
-    rows: Rows,
+    rows: DesignChunk,
     residuals: Floats,
 ) -> Gathered:
     values = values_of(rows, residuals)
@@ -165,7 +165,7 @@ def gather(
     influence = Influence.of(estimate) if any(s.needs_influence for s in every) else None
     j = estimate.response
     values_of = partial(RowValues, j, estimate.sse == 0, model.predictor.take([j]), influence)
-    of_chunk = partial(_of_chunk, every, values_of, model.tally.rows > MOST_POINTS)
+    of_chunk = partial(_of_chunk, every, values_of, model.statistics.rows > MOST_POINTS)
     width = 16 + (influence.width if influence else 0)
     found = iter(fold_rows(model, source, of_chunk, partial(_merge, every), width=width)[1])
     return [None if panel.series is None else next(found) for panel in panels]

@@ -1,0 +1,1 @@
+"""What grouped and rolling fits make of a chunk."""

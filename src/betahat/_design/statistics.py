@@ -1,0 +1,143 @@
+"""All that a fit keeps of its rows: their summary, and an account of those left out."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat import _limits
+from betahat._core.dd import Floats
+from betahat._core.many_responses import summarise_apart
+from betahat._core.summary import OutOfRangeError, Summary, summarise
+from betahat._design.batch.subset import Subset
+from betahat._design.design import Design, Piece
+from betahat._design.provenance import (
+    FileRecord,
+    Fingerprint,
+    ModelFile,
+    chunk_records,
+    identified,
+    joined,
+    require_distinct,
+)
+from betahat._design.rows import DesignChunk, Omitted, too_many_levels
+from betahat._sources.chunk import Chunk, Source
+
+_FEW_REPEATS = 10  # of a row, on average
+
+
+class SufficientStatistics(NamedTuple):
+    summary: Summary
+    rows: int  # used
+    nobs: int  # the same, but counting frequencies
+    log_weights: float  # summed, for the likelihood
+    omitted: Omitted
+    spellings: frozenset[tuple[str, str]] = frozenset()  # (column, how it wrote a missing value)
+    notes: tuple[str, ...] = ()  # from the source
+    files: tuple[FileRecord, ...] = ()
+    model_files: tuple[ModelFile, ...] = ()  # that these rows were loaded from
+    input_error: Mapping[frozenset[Piece], float] = {}  # see `DesignChunk.blur`
+
+    def input_error_of(self, design: Design) -> Floats:
+        return np.array(
+            [self.input_error.get(frozenset(product), 0.0) for product in design.numeric]
+        )
+
+    @property
+    def rows_read(self) -> int:
+        return self.rows + self.omitted.incomplete + self.omitted.weightless
+
+
+def _check_width(design: Design, cells: Counter[int]) -> None:
+    """Refuse too many columns, given the number of cells in each set of factors."""
+    sets = design.factor_sets
+    width = sum(size * (1 + len(sets[block].multipliers)) for block, size in cells.items())
+    if width + len(design.products) > _limits.COLUMNS:
+        [(block, size)] = cells.most_common(1)
+        raise too_many_levels(sets[block], size)
+
+
+def summed_statistics(
+    rows: DesignChunk, summariser: Callable[..., Summary] = summarise
+) -> SufficientStatistics:
+    design, chunk, blocks = rows.design, rows.chunk, rows.blocks
+    most_columns = sum(len(block.cells) * (1 + len(block.multipliers)) for block in blocks)
+    if most_columns > _limits.COLUMNS // 2:  # only then count the cells that have rows
+        used = (np.count_nonzero(np.bincount(block.codes[~rows.skip])) for block in blocks)
+        _check_width(design, Counter(dict(enumerate(map(int, used)))))
+    columns = rows.columns(weighted=True)
+    # Repeats shrink the standard errors, but not the rounding that is judged beside them.
+    exact = rows.freq is not None and np.nansum(rows.freq) > _FEW_REPEATS * chunk.size
+    try:
+        summary = summariser(columns, blocks, rows.rounding(), exact=exact)
+    except OutOfRangeError as error:
+        rows.omitted()
+        raise rows.out_of_range(error.args[0]) from None
+    omitted = rows.omitted()
+    nobs = count = chunk.size - omitted.incomplete - omitted.weightless
+    kept = slice(None) if count == chunk.size else ~rows.skip
+    if rows.freq is not None:
+        nobs = int(rows.freq[kept].sum())
+    log_weights = 0.0
+    if rows.analytic is not None:
+        logs = np.log(rows.analytic[kept])
+        log_weights = float((logs if rows.freq is None else logs * rows.freq[kept]).sum())
+    files = chunk_records(design, chunk, count, summary.numeric)
+    input_error = {} if all(design.plain) else rows.input_error(float(summary.numeric.weight.hi))
+    return SufficientStatistics(
+        summary,
+        count,
+        nobs,
+        log_weights,
+        omitted,
+        rows.spellings,
+        chunk.notes,
+        files,
+        (),
+        input_error,
+    )
+
+
+def chunk_statistics(design: Design, chunk: Chunk) -> SufficientStatistics:
+    summariser = partial(summarise_apart, len(design.products)) if design.apart else summarise
+    return summed_statistics(DesignChunk(design, chunk), summariser)
+
+
+def merge_statistics(
+    design: Design, a: SufficientStatistics, b: SufficientStatistics
+) -> SufficientStatistics:
+    if a.summary.levels and b.summary.levels:
+        keys = {(key.block, key.cell) for key in a.summary.levels.keys + b.summary.levels.keys}
+        _check_width(design, Counter(block for block, _ in keys))
+    return SufficientStatistics(
+        a.summary.merge(b.summary, design.apart),
+        a.rows + b.rows,
+        a.nobs + b.nobs,
+        a.log_weights + b.log_weights,
+        a.omitted.merge(b.omitted),
+        a.spellings | b.spellings,
+        tuple(dict.fromkeys(a.notes + b.notes)),
+        joined(a.files, b.files),
+        a.model_files + b.model_files,
+        Counter(a.input_error) + Counter(b.input_error),
+    )
+
+
+def with_files(
+    design: Design,
+    statistics: SufficientStatistics,
+    source: Source,
+    fingerprint: Callable[[str], Fingerprint | None] = Fingerprint.of,
+) -> SufficientStatistics:
+    """The tally of a whole source, with its files identified while they are still there."""
+    if isinstance(source, Subset):
+        return statistics._replace(files=source.files)
+    if not statistics.files:
+        return statistics
+    files = tuple(identified(design, statistics.files, set(source.paths), fingerprint))
+    require_distinct(files)
+    return statistics._replace(files=files)

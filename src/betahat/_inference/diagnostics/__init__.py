@@ -1,0 +1,1 @@
+"""Influence measures, and checks of the model's assumptions."""

@@ -1,0 +1,1 @@
+"""Tests of linear hypotheses, of nested fits and of terms."""

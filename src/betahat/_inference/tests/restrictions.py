@@ -1,0 +1,158 @@
+"""Linear restrictions in a model's orthonormal coordinates, where testing them loses no digits."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import nan
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from betahat._core.dd import DD, Floats, power_of_two
+from betahat._inference.model import Model
+from betahat._inference.tests import wald
+from betahat._inference.tests.directions import about_means, whitened, with_intercept
+
+if TYPE_CHECKING:
+    from betahat._inference.estimate import Estimate
+
+
+class Restrictions(NamedTuple):
+    """Directions and gaps have low parts only if the model's whitener has."""
+
+    directions: DD  # restrictions x k, orthonormal
+    gaps: DD  # how far the fit is from each; their squares sum to the rise in the SSE
+    stated: tuple[Floats, Floats] | None = None  # the same hypothesis as R and `R @ coef - q`
+
+    @property
+    def df(self) -> int:
+        return len(self.gaps.hi)
+
+    @property
+    def sum_sq(self) -> float:
+        return float(self.gaps.hi.dot(self.gaps.hi))
+
+    def combined(self, rows: Floats) -> Restrictions:
+        if np.count_nonzero(self.directions.lo) or np.count_nonzero(self.gaps.lo):
+            return Restrictions(rows @ self.directions, (rows @ self.gaps[:, None])[:, 0])
+        return Restrictions(DD(rows @ self.directions.hi), DD(rows @ self.gaps.hi))
+
+    def f(self, estimate: Estimate, given: Restrictions | None = None) -> float:
+        """Wald's F under the estimate's covariance; NaN where that has no variance to test with.
+
+        As in car, only what is uncorrelated with the `given` restrictions is tested. They must be
+        orthogonal to these.
+        """
+        if not self.df or not estimate.variance > 0:
+            return nan
+        if estimate.covariance.meat is None:
+            return self.sum_sq / (self.df * estimate.variance)
+        if given is None:
+            return self._whitened(estimate).f()
+        directions = DD.concatenate([given.directions, self.directions])
+        both = Restrictions(directions, DD.concatenate([given.gaps, self.gaps]))
+        return both._whitened(estimate).f(given.df)
+
+    def _whitened(self, estimate: Estimate) -> wald.Whitened:
+        covariance, directions, j = estimate.covariance, self.directions, estimate.response
+        assert covariance.meat is not None
+        assert covariance.matrix is not None
+        meat, largest = covariance.meat[j], float(covariance.meat[j].diagonal().max())
+        if (exact := covariance.exact_meat(j)) is not None:
+            found = wald.in_extended(self.gaps, directions @ exact @ directions.T, largest)
+        else:
+            found = wald.in_float64(self.gaps.hi, directions.hi @ meat @ directions.hi.T, largest)
+        if self.stated is None or (exact is None and found.share > wald.LEAST_SHARE):
+            return found
+        # The matrix has all the digits of each coefficient, also where the meat has not.
+        (rows, gaps), matrix = self.stated, covariance.matrix[j]
+        terms = (rows * rows) @ matrix.diagonal()
+        return max(
+            found, wald.in_float64(gaps, rows @ matrix @ rows.T, terms), key=lambda w: w.share
+        )
+
+
+def _is_extended(model: Model) -> bool:
+    return isinstance(model.solution.whitener, DD)
+
+
+def _orthonormal(model: Model, rows: DD, gaps: DD, matrix: Floats) -> Restrictions:
+    """Any recombination of restrictions is the same hypothesis, so a rough one that is applied
+    exactly removes their ill-conditioning at no cost in digits."""
+    stated = matrix, gaps.hi
+    for _ in range(4):
+        scale = 1 / power_of_two(np.abs(rows.hi).max(axis=1, keepdims=True))
+        rows, gaps = rows.rescaled(scale), gaps.rescaled(scale[:, 0])
+        directions, triangle = np.linalg.qr(rows.hi.T)
+        np.fill_diagonal(triangle, np.where(triangle.diagonal() == 0, 1e-16, triangle.diagonal()))
+        recombine = np.linalg.inv(triangle).T
+        is_last = np.abs(recombine).max() < 1e3
+        if is_last and not _is_extended(model):
+            return Restrictions(DD(directions.T), DD(recombine @ gaps.hi), stated)
+        rows, gaps = recombine @ rows, (recombine @ gaps[:, None])[:, 0]
+        if is_last:
+            return Restrictions(rows, gaps, stated)
+    return Restrictions(DD(directions.T), DD(np.full(len(gaps.hi), nan)))
+
+
+def restrict(model: Model, response: int, matrix: Floats, values: Floats) -> Restrictions:
+    """`matrix @ coef = values`, for independent rows that leave dropped coefficients alone."""
+    slopes, gaps = about_means(model, matrix), DD(-values)
+    if model.intercept and matrix[:, 0].any():
+        gaps = gaps + model.moments.mean[model.p + response] * matrix[:, 0]
+    gaps = gaps + (slopes * model.solution.slopes[:, response, None]).sum()
+    rows = with_intercept(model, matrix[:, 0], whitened(model, slopes).T)
+    return _orthonormal(model, rows, gaps, matrix)
+
+
+def _selecting(model: Model, predictors: Sequence[int]) -> Floats:
+    """The rows of the identity that pick these predictors' coefficients."""
+    return np.equal.outer(np.add(predictors, model.intercept), np.arange(len(model.names))) * 1.0
+
+
+def effects_of(model: Model, response: int, predictors: Sequence[int]) -> Restrictions:
+    """That these predictors add nothing to the ones before them, as each owns a coordinate."""
+    kept = [j for j in predictors if model.solution.kept[j]]
+    rows, gaps = _selecting(model, kept), DD(model.solution.effects[kept, response])
+    if _is_extended(model):
+        gaps = whitened(model, model.cross[: model.p, model.p + response, None])[kept, 0]
+    is_last = not model.solution.kept[max(kept, default=0) + 1 :].any()
+    stated = (rows, model.solution.slopes.hi[kept, response]) if is_last else None
+    return Restrictions(DD(rows), gaps, stated)
+
+
+def _unreplaced(model: Model, removed: list[int], kept: list[int]) -> Floats | None:
+    """Combinations of the removed slopes for which no dropped column that stays can stand in.
+
+    None if that is all of them.
+    """
+    gone = set(removed)
+    stand_ins = [
+        d for d in model.solution.dependencies if d.column not in gone and gone & set(d.partners)
+    ]
+    if not stand_ins:
+        return None
+    spread = np.sqrt(model.cross.hi.diagonal()[kept])
+    shares = np.array([d.weights[kept] * np.isin(kept, d.partners) for d in stand_ins]) * spread
+    _, sizes, directions = np.linalg.svd(shares / np.abs(shares).max(axis=1, keepdims=True))
+    return directions[np.count_nonzero(sizes > 1e-6) :] * spread
+
+
+def removal(model: Model, response: int, predictors: Sequence[int]) -> Restrictions:
+    """The restrictions that amount to fitting the model without these predictors."""
+    kept = [j for j in predictors if model.solution.kept[j]]
+    combinations = _unreplaced(model, list(predictors), kept)
+    if not kept or (combinations is not None and not len(combinations)):
+        return Restrictions(DD.zeros(0, len(model.names)), DD.zeros(0))
+    if combinations is None:
+        rows = with_intercept(model, np.zeros(len(kept)), DD.of(model.solution.whitener[:, kept]).T)
+        gaps = model.solution.slopes[kept, response]
+        return _orthonormal(model, rows, gaps, _selecting(model, kept))
+    matrix = np.zeros((len(combinations), len(model.names)))
+    matrix[:, np.add(kept, model.intercept)] = combinations
+    return restrict(model, response, matrix, np.zeros(len(matrix)))
+
+
+def complement(rows: Floats) -> Floats:
+    """Orthonormal rows that are orthogonal to these independent ones."""
+    return np.linalg.qr(rows.T, mode="complete")[0].T[len(rows) :]

@@ -1,0 +1,1 @@
+"""Many fits of one formula: one for each group, or for each window."""

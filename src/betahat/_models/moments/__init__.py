@@ -1,0 +1,1 @@
+"""Fits from the moments of many columns, whose rows have different gaps."""

@@ -1,0 +1,1 @@
+"""What the cells of a column mean: numbers, dates, levels and missing values."""

@@ -1,0 +1,1 @@
+"""Paths to files, and the readers of formats other than text."""

@@ -1,0 +1,1 @@
+"""The layout of delimited text: its header, its rows, and the lines that are not data."""

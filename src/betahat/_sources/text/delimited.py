@@ -1,0 +1,276 @@
+"""A text table as a source: CSV, TSV and their relatives, and the sheets of workbooks.
+
+Polars reads the regular blocks of a long file. Python reads short files and all other blocks, with
+the same result.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
+from itertools import chain, islice
+from operator import itemgetter
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from betahat._errors import count
+from betahat._sources.cells.dates import shown_zone
+from betahat._sources.cells.numerals import shown_mark
+from betahat._sources.cells.style import Dialect, Style, judge
+from betahat._sources.cells.text_column import TextColumn, listed_column, type_of
+from betahat._sources.cells.zones import common_zone
+from betahat._sources.chunk import ColumnType, Request
+from betahat._sources.columns import Column, ParsedColumn
+from betahat._sources.files.options import File
+from betahat._sources.files.sheet_text import Sheet
+from betahat._sources.stream import Stream, read_ahead
+from betahat._sources.table import Table, require_columns
+from betahat._sources.text.blocks import Block
+from betahat._sources.text.fields import FieldReader, Fields
+from betahat._sources.text.footer import trailing_notes
+from betahat._sources.text.header import is_row_of_data, resolve_names
+from betahat._sources.text.interruptions import comments, require_one_table
+from betahat._sources.text.records import Malformed
+from betahat._sources.text.summaries import Summaries
+from betahat._sources.text.summary_labels import stems_in
+from betahat._sources.text.sums import Floats
+from betahat._sources.text.text_file import TextFile
+from betahat._sources.text.written import Written
+
+
+class _Parsed(NamedTuple):
+    rows: bytes
+    fields: Fields | None  # None where Python must read the rows
+    lines: int
+    skips_blanks: bool
+
+
+class Delimited(Stream):
+    """`size` is the text's length, if known; `bulk` is that of all the files that go with it.
+
+    `sheet` has the cells from which the text was made, if it is a workbook's.
+    """
+
+    def __init__(
+        self,
+        text: TextFile,
+        options: File,
+        hints: Sequence[str],
+        size: int = 0,
+        bulk: int = 0,
+        sheet: Sheet | None = None,
+    ) -> None:
+        self.text, self.rereadable, self._sheet = text, text.rereadable, sheet
+        if is_row_of_data(text.layout.header, text.sample, hints):
+            complaint = (
+                "holds numbers or dates, so it is data. Add a header that names the columns."
+            )
+            raise text.refusal(Malformed(text.layout.header_line + 1, complaint))
+        self._header = resolve_names(text.layout.header, hints, text.title)
+        times = Counter(self._header)
+        self._positions = {name: at for at, name in enumerate(self._header) if times[name] == 1}
+        require_columns((name for name in hints if times[name] > 1), self._header, text.title)
+        self.names = list(filter(None, times))
+        if size or not text.is_long:
+            self.rows = text.head_rows * size // len(text.head) if text.is_long else text.head_rows
+        self._file = options
+        self.dialect = Dialect(
+            options.cells,
+            in_file=True,
+            point_likely=text.layout.sep != ";" and "," not in map(options.notation, hints),
+            other_columns_mark=cache(partial(_shared_mark, text.sample)),
+        )
+        self.fields = FieldReader(
+            text.layout.sep, text.width, self.dialect, max(size, bulk), text.is_long
+        )
+        self._styles: dict[int, Style] = {}
+
+    def position(self, name: str) -> int:
+        if name not in self._positions:
+            require_columns([name], self._header, self.text.title)
+        return self._positions[name]
+
+    def style(self, position: int) -> Style:
+        if position not in self._styles:
+            try:
+                if self._sheet:
+                    first_row = self.text.layout.body_line + 1
+                    self._sheet.require_clear(position, first_row, self.dialect.decimal)
+            except Malformed as fault:
+                raise self.text.refusal(fault) from None
+            pieces = self._pieces(position, Style("blank"))
+            batches = (cast(TextColumn, column).cells(slice(0, size)) for size, column in pieces)
+            sample = list(map(itemgetter(position), self.text.sample))
+            earlier = self._file.notation(self._header[position])
+            if earlier == self.text.layout.sep and self.text.width > 1:
+                earlier = ""  # a file with commas between its fields seldom has decimal commas
+            self._styles[position] = judge(chain([sample], batches), self.dialect, earlier)
+        return self._styles[position]
+
+    def zone(self, name: str) -> str:
+        if not self.style(position := self.position(name)).zone:
+            return ""
+        pieces = self._pieces(position, Style("blank"))
+        cells = (cast(TextColumn, column).cells(slice(0, size)) for size, column in pieces)
+        return common_zone(filter(None, map(shown_zone, cells)))
+
+    def _pieces(self, position: int, style: Style) -> Iterator[tuple[int, Column]]:
+        """One column of each block and its length, whatever faults the rows have."""
+        for block in self.text.look_ahead():
+            if fields := self.fields.read(block, {position: style}, [position] * style.is_float):
+                yield fields.size, fields.columns[position]
+            else:
+                cells = [row[position] for row in self.text.full_records(block)]
+                yield len(cells), listed_column(cells, self.dialect, style)
+
+    def known_type(self, name: str) -> ColumnType | None:
+        style = self.style(self.position(name))
+        return None if style.kind == "blank" else type_of(style)
+
+    def tables(self, request: Request, all_cells: bool) -> Iterator[Table]:
+        text, names = self.text, list(dict.fromkeys(request.numbers + request.labels))
+        positions = list(map(self.position, names))
+        styles = {position: self.style(position) for position in positions}
+        if all_cells:  # a copy need not search the columns that are read as numbers for formulas
+            sampled = enumerate(zip(*text.sample, strict=True))
+            others = (
+                (at, judge([cells], self.dialect)) for at, cells in sampled if at not in styles
+            )
+            styles |= {at: style for at, style in others if style.is_float}
+        labelled = set(map(self.position, request.labels))
+        floats = [at for at, style in styles.items() if style.is_float and at not in labelled]
+
+        def parse(rows: bytes) -> _Parsed:
+            if fields := self.fields.read(rows, styles, floats):
+                return _Parsed(rows, fields, fields.lines(rows), skips_blanks=False)
+            if not all_cells:
+                fields = self.fields.read_around_blanks(rows, styles, floats)
+            return _Parsed(rows, fields, len(rows.splitlines()), skips_blanks=True)
+
+        for parsed, line, notes in self._rows_of_data(parse):
+            table = self._table(parsed, line, names, positions, all_cells)
+            table.notes = notes
+            yield table
+
+    def _rows_of_data(
+        self, parse: Callable[[bytes], _Parsed]
+    ) -> Iterator[tuple[_Parsed, int, tuple[str, ...]]]:
+        """Each block with only its rows of data, its first line's number, and notes."""
+        text, is_missing = self.text, self.dialect.missing_words(True)
+        line, done, piped = text.layout.body_line + 1, 0, np.zeros((2, text.width))
+
+        def earlier() -> Floats:
+            if not (done and self.rereadable):
+                return piped if done else np.zeros_like(piped)
+            return np.sum(
+                [summaries.statistics(each.text) for each in islice(text.body(), done)], 0
+            )
+
+        def read(block: Block) -> tuple[_Parsed, list[str], bool, int | None]:
+            rows, note = self._without_notes(block.text) if block.is_last else (block.text, None)
+            return parse(rows), stems_in(rows, summaries.stems), block.is_last, note
+
+        mark = self.dialect.decimal or self.dialect.other_columns_mark()
+        summaries = Summaries(text, mark or ("." if self.dialect.point_likely else ","), earlier)
+        notes, gap, commented = [], 0, list[int]()
+        if above := text.layout.title_lines:
+            notes.append(
+                f"Skipped {count(above, text.line_word)} above the header of {text.title}."
+            )
+        for parsed, stems, is_last, note in read_ahead(read, text.body()):
+            size, rows = parsed.lines, parsed.rows
+            has_gaps = parsed.skips_blanks and not (parsed.fields and parsed.fields.size == size)
+            if remarks := comments(text, rows, line):
+                rows = _blanked(rows, remarks)
+                commented += (line + at for at in remarks)
+            left_out = summaries.review(Block(rows, is_last), line, stems)
+            require_one_table(text, parsed.rows, line, has_gaps, {*remarks, *left_out}, is_missing)
+            if has_gaps and not gap and (gap := text.first_gap(parsed.rows)):
+                remark = "is blank. The rows below it were read as more of the same table."
+                notes.append(f"In {text.title}, {text.line_word} {line + gap} {remark}")
+            if remarks or left_out:
+                parsed = parse(_blanked(rows, left_out))
+            if is_last:
+                if commented:
+                    more = f" and {count(len(commented) - 1, 'comment')} below it" * (
+                        len(commented) > 1
+                    )
+                    notes.append(f"Left out the comment at {text.place(commented[0])}{more}.")
+                notes += summaries.conclude()
+                if note is not None:
+                    notes.append(f"Left out the note at {text.place(line + size + note)}.")
+            elif not self.rereadable:  # A pipe cannot be read again if its last row is a total.
+                piped += _tally(parsed.fields, text.width)
+            yield parsed, line, tuple(notes)
+            line, done, notes = line + size, done + 1, []
+
+    def _table(
+        self,
+        parsed: _Parsed,
+        first_line: int,
+        names: list[str],
+        positions: list[int],
+        all_cells: bool,
+    ) -> Table:
+        text, (rows, fields, lines, skips_blanks) = self.text, parsed
+        is_line_each = fields is not None and lines == fields.size
+        block = rows if all_cells or not is_line_each else b""
+        found = cache(partial(text.rows, block, first_line, keep_blank=not skips_blanks))
+
+        def column(which: int) -> Column:
+            at = positions[which]
+            if fields:
+                return fields.columns[at]
+            return listed_column([row.cells[at] for row in found()], self.dialect, self._styles[at])
+
+        cells = Written(block, text.layout.sep, text.layout.header, fields, found)
+        if sheet := self._sheet:
+            cells = Written(
+                b"", "", cells.header, None, cache(lambda: [*map(sheet.shown, found())])
+            )
+        table = Table(names, fields.size if fields else len(found()), column, cells)
+        table.locate = lambda row: text.place(
+            first_line + row if is_line_each else found()[row].line
+        )
+        return table
+
+    def _without_notes(self, block: bytes) -> tuple[bytes, int | None]:
+        """The rows of the last block, and how many lines below them a note starts, if one does."""
+        tail, lines = self.text.tail(block)
+        end = len(tail) - trailing_notes(tail, self.text.width, self.dialect.missing_words(True))
+        cut = tail[end].line if end < len(tail) else len(lines)
+        note = next((row.line - cut for row in tail[end:] if not row.is_blank()), None)
+        return block[: len(block) - sum(map(len, lines[cut:]))], note
+
+
+def _blanked(block: bytes, places: Sequence[int]) -> bytes:
+    """A block with some lines emptied, so that the others keep their numbers."""
+    if not places:
+        return block
+    lines = block.splitlines(keepends=True)
+    for at in places:
+        lines[at] = b"\r\n"
+    return b"".join(lines)
+
+
+def _tally(fields: Fields | None, width: int) -> Floats:
+    """The sum and the count of each column that was read as floats; NaN for the others."""
+    statistics = np.full((2, width), np.nan)
+    for at, column in fields.columns.items() if fields else ():
+        if isinstance(column, ParsedColumn):
+            present = ~np.isnan(column.values)
+            values = column.values if present.all() else column.values[present]
+            with np.errstate(all="ignore"):
+                statistics[:, at] = values.sum(), len(values)
+    return statistics
+
+
+def _shared_mark(rows: list[list[str]]) -> str:
+    """The decimal mark that the numeric columns agree on."""
+    marks = set()
+    for column in zip(*rows, strict=True):
+        cells = [cell.strip() for cell in column]
+        mark = shown_mark(cells)
+        if mark and mark not in marks and judge([cells], Dialect()).kind == "number":
+            marks.add(mark)
+    return marks.pop() if len(marks) == 1 else ""
