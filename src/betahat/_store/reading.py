@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 
@@ -14,19 +14,17 @@ from betahat._core.levels import INDICATOR, LevelKey, LevelSums
 from betahat._core.moments import Moments
 from betahat._core.solver import SMALLEST_SHARE
 from betahat._core.summary import Summary
-from betahat._design.basis import Basis
 from betahat._design.coding import code
-from betahat._design.design import Design, design_for, pieces
+from betahat._design.design import Design
 from betahat._design.provenance import ModelFile
 from betahat._design.rows import Omitted, label
 from betahat._design.statistics import SufficientStatistics
 from betahat._errors import BetahatError
-from betahat._formula import Node, mentioned
 from betahat._inference.covariance import cluster, hac
 from betahat._inference.estimate import Covariance
 from betahat._inference.model import Model, solve_coded, with_baselines
-from betahat._sources.chunk import CellOptions, ColumnType, Form
 from betahat._store.absorbed import read_absorbed
+from betahat._store.design_section import read_design
 from betahat._store.file_records import read_record
 from betahat._store.migration import from_version_1
 from betahat._store.values import Damaged, Field, checksum
@@ -78,7 +76,7 @@ def from_document(document: Any, title: str = "The model", path: Path | None = N
 
 
 def _state(root: Field, path: Path | None) -> State:
-    design = _design(root["design"])
+    design = read_design(root["design"])
     statistics = _tally(root["rows"], _summary(root["moments"], design))
     if input_error := root["moments"]["blur"]:
         pairs = zip(design.numeric, input_error.array(len(design.numeric)).tolist(), strict=True)
@@ -95,42 +93,6 @@ def _state(root: Field, path: Path | None) -> State:
     is_whole = shown == tuple(range(len(model.responses)))
     solution["shown"].require(is_whole if several else len(shown) == 1, "list one response, or all")
     return State(model, _covariance(root["covariance"], model), shown, several)
-
-
-def _column_type(field: Field) -> ColumnType:
-    kind: Any = field["kind"].text(("number", "time", "text"))
-    levels = field["levels"].texts()
-    field["levels"].require(len(set(levels)) == len(levels), "not repeat")
-    form: Any = field["form"].text(get_args(Form))
-    unit, zone, notation = (field[key].text() for key in ("unit", "zone", "notation"))
-    rounding, largest = field["rounding"].number(0, 1), field["largest"].number(0)
-    return ColumnType(kind, rounding, levels, form, unit, largest, zone, notation)
-
-
-def _design(field: Field) -> Design:
-    text, dot, required = field["formula"].text(), field["dot"].texts(), field["required"].texts()
-    weights, freq = (field[key].text() if field[key] else None for key in ("weights", "freq"))
-    types = {item["name"].text(): _column_type(item) for item in field["inputs"]}
-    named = {*mentioned(text), *dot, *required, weights, freq} - {None}
-    field["inputs"].require(named <= types.keys(), "describe every column that the model uses")
-    options = CellOptions(
-        field["na"].texts() if field["na"] else None,
-        field["similar_levels"].text(("", "merge", "keep")),
-    )
-    design = design_for(text, dot, tuple(types.items()), weights, freq, required, options)
-    learnt = list(field["learnt"])
-    terms = [item["term"].text() for item in learnt]
-    field["learnt"].require(terms == [n.label for n in design.unlearnt], "match the formula")
-    bases = {node: _basis(item, node) for node, item in zip(design.unlearnt, learnt, strict=True)}
-    return replace(design, learnt=bases) if bases else design
-
-
-def _basis(field: Field, node: Node) -> Basis:
-    alphas = tuple(item.number() for item in field["alphas"])
-    norms = tuple(item.number(1e-300) for item in field["norms"])
-    degree = pieces(node)[-1].degree
-    field.require((len(alphas), len(norms)) == (degree, degree and degree + 1), "have its degree")
-    return Basis(field["centre"].number(), field["scale"].number(1e-300), alphas, norms)
 
 
 def _summary(field: Field, design: Design) -> Summary:

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from betahat._core.levels import LevelSums
-from betahat._design.design import Design, factor_input
+from betahat._design.design import Design
 from betahat._design.provenance import FileRecord
 from betahat._design.rows import label
 from betahat._design.statistics import SufficientStatistics
 from betahat._inference.estimate import Covariance
 from betahat._inference.model import Model
 from betahat._store.absorbed import absorbed_value
+from betahat._store.design_section import design_value
 from betahat._store.file_records import record_value
 from betahat._store.values import array_value, checksum, extended_value
 
@@ -32,7 +32,7 @@ def to_document(state: State, more_files: tuple[FileRecord, ...] = ()) -> dict[s
     """Plain values that are valid JSON."""
     model = state.model
     sections = {
-        "design": _design(model.design),
+        "design": design_value(model.design),
         "rows": _rows(model.statistics._replace(files=model.statistics.files + more_files)),
         "solution": _solution(state),
         "covariance": _covariance(state.covariance),
@@ -42,31 +42,6 @@ def to_document(state: State, more_files: tuple[FileRecord, ...] = ()) -> dict[s
         sections["absorbed"] = absorbed_value(model, model.absorbed)
     head = {"format": FORMAT, "version": VERSION}
     return {**head, "checksum": checksum(head | sections), **sections}
-
-
-def _design(design: Design) -> dict[str, Any]:
-    # Other columns' declared levels, such as those of cluster ids, would only give them away.
-    factors = {factor_input(node).value for node in design.variables if design.is_factor(node)}
-    types = [
-        {"name": name, **kind._asdict(), "levels": list(kind.levels) if name in factors else []}
-        for name, kind in design.types.items()
-    ]
-    learnt = [
-        {"term": node.label, "centre": centre, "scale": scale, "alphas": [*a], "norms": [*n]}
-        for node in (replace(design, learnt={}) if design.learnt else design).unlearnt
-        for centre, scale, a, n in [design.learnt[node]]
-    ]
-    return {
-        "formula": design.formula.text,
-        "dot": list(design.formula.dot),
-        "weights": design.weights,
-        "freq": design.freq,
-        "required": list(design.required),
-        "na": None if design.options.na is None else list(design.options.na),
-        "similar_levels": design.options.similar_levels,
-        "inputs": types,
-        "learnt": learnt,
-    }
 
 
 def _without_folders(note: str, statistics: SufficientStatistics) -> str:

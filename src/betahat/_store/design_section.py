@@ -1,0 +1,73 @@
+"""The model file's `design` section: the formula, its inputs' types, and what transforms learnt."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any, get_args
+
+from betahat._design.basis import Basis
+from betahat._design.design import Design, design_for, factor_input, pieces
+from betahat._formula import Node, mentioned
+from betahat._sources.chunk import CellOptions, ColumnType, Form
+from betahat._store.values import Field
+
+
+def design_value(design: Design) -> dict[str, Any]:
+    # Other columns' declared levels, such as those of cluster ids, would only give them away.
+    factors = {factor_input(node).value for node in design.variables if design.is_factor(node)}
+    types = [
+        {"name": name, **kind._asdict(), "levels": list(kind.levels) if name in factors else []}
+        for name, kind in design.types.items()
+    ]
+    learnt = [
+        {"term": node.label, "centre": centre, "scale": scale, "alphas": [*a], "norms": [*n]}
+        for node in (replace(design, learnt={}) if design.learnt else design).unlearnt
+        for centre, scale, a, n in [design.learnt[node]]
+    ]
+    return {
+        "formula": design.formula.text,
+        "dot": list(design.formula.dot),
+        "weights": design.weights,
+        "freq": design.freq,
+        "required": list(design.required),
+        "na": None if design.options.na is None else list(design.options.na),
+        "similar_levels": design.options.similar_levels,
+        "inputs": types,
+        "learnt": learnt,
+    }
+
+
+def _column_type(field: Field) -> ColumnType:
+    kind: Any = field["kind"].text(("number", "time", "text"))
+    levels = field["levels"].texts()
+    field["levels"].require(len(set(levels)) == len(levels), "not repeat")
+    form: Any = field["form"].text(get_args(Form))
+    unit, zone, notation = (field[key].text() for key in ("unit", "zone", "notation"))
+    rounding, largest = field["rounding"].number(0, 1), field["largest"].number(0)
+    return ColumnType(kind, rounding, levels, form, unit, largest, zone, notation)
+
+
+def read_design(field: Field) -> Design:
+    text, dot, required = field["formula"].text(), field["dot"].texts(), field["required"].texts()
+    weights, freq = (field[key].text() if field[key] else None for key in ("weights", "freq"))
+    types = {item["name"].text(): _column_type(item) for item in field["inputs"]}
+    named = {*mentioned(text), *dot, *required, weights, freq} - {None}
+    field["inputs"].require(named <= types.keys(), "describe every column that the model uses")
+    options = CellOptions(
+        field["na"].texts() if field["na"] else None,
+        field["similar_levels"].text(("", "merge", "keep")),
+    )
+    design = design_for(text, dot, tuple(types.items()), weights, freq, required, options)
+    learnt = list(field["learnt"])
+    terms = [item["term"].text() for item in learnt]
+    field["learnt"].require(terms == [n.label for n in design.unlearnt], "match the formula")
+    bases = {node: _basis(item, node) for node, item in zip(design.unlearnt, learnt, strict=True)}
+    return replace(design, learnt=bases) if bases else design
+
+
+def _basis(field: Field, node: Node) -> Basis:
+    alphas = tuple(item.number() for item in field["alphas"])
+    norms = tuple(item.number(1e-300) for item in field["norms"])
+    degree = pieces(node)[-1].degree
+    field.require((len(alphas), len(norms)) == (degree, degree and degree + 1), "have its degree")
+    return Basis(field["centre"].number(), field["scale"].number(1e-300), alphas, norms)
