@@ -34,17 +34,20 @@ def execute(*command: object, **environment: str) -> tuple[list[str], float, flo
     if "ModuleNotFoundError" in done.stderr or "there is no package called" in done.stderr:
         raise ModuleNotFoundError(done.stderr)
     if done.returncode:
-        raise RuntimeError(done.stderr[-200:])
+        raise RuntimeError(done.stderr[-200:] or "it was killed, or ran out of time")
     *lines, measured = done.stdout.splitlines()
     seconds, peak = map(float, measured.split())
     return lines, seconds, peak / 1e6
 
 
-def script(name: str, *arguments: object, **environment: str) -> Run:
+def script(name: str, path: Path, *arguments: object, **environment: str) -> Run:
     interpreter = shutil.which("Rscript") if name.endswith(".R") else sys.executable
     if interpreter is None:
         raise ModuleNotFoundError("Rscript")
-    lines, seconds, peak = execute(interpreter, SCRIPTS / name, *arguments, **environment)
+    with path.open("rb") as file:  # No contender should be the one that waits for the disk.
+        while file.read(1 << 20):
+            pass
+    lines, seconds, peak = execute(interpreter, SCRIPTS / name, path, *arguments, **environment)
     figures = json.loads(lines[-1])
     return Run(figures, figures.pop("seconds", seconds), peak)
 

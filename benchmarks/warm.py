@@ -35,12 +35,14 @@ def with_intercept(X: np.ndarray) -> np.ndarray:
 def arrays(data: Data, rows: int, columns: int) -> Contenders:
     frame = data.frame(rows, columns)
     X, y = as_arrays(frame)
-    return {
+    contenders = {
         OURS: lambda: figures(bh.ols_arrays(X, y)),
         "scikit-learn-intelex": partial(peers.intelex, X, y),
         "polars-ds": partial(peers.polars_ds, frame, predictors(columns)),
-        "polars-ols": partial(peers.polars_ols, frame, predictors(columns)),
     }
+    if columns < 100:  # With more, it is far the slowest, and would only lengthen the run.
+        contenders["polars-ols"] = partial(peers.polars_ols, frame, predictors(columns))
+    return contenders
 
 
 def nearly_collinear(data: Data) -> Contenders:

@@ -7,10 +7,15 @@ the benchmarks and each command.
 import resource
 import subprocess
 import sys
+import threading
 import time
 
 start = time.perf_counter()
-status = subprocess.call(sys.argv[1:])
+child = subprocess.Popen(sys.argv[1:])
+limit = threading.Timer(300, child.kill)  # A timeout on the wait would poll, and blur the time.
+limit.daemon = True
+limit.start()
+status = child.wait()
 seconds = time.perf_counter() - start
 unit = 1 if sys.platform == "darwin" else 1024
 print(seconds, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * unit)
