@@ -16,12 +16,12 @@ import numpy as np
 from betahat._core.dd import Floats
 from betahat._errors import BetahatError
 from betahat._inference import passes, prediction
-from betahat._inference.absorbed import fixed_effects
 from betahat._inference.estimate import Covariance, Estimate, Stats
-from betahat._inference.fitting import with_covariance
-from betahat._inference.model import Model
+from betahat._inference.model import LinearModel
 from betahat._inference.notes import notes
 from betahat._inference.partial import ALL_KNOWN, Known, PartialEstimate
+from betahat._models.absorbed.fitting import fixed_effects
+from betahat._models.fitting import with_covariance
 from betahat._report import summary, tables
 from betahat._report.labelled import Labelled, position
 from betahat._sources.chunk import Source, table_for
@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 class _Result:
     """What fits of one and of several responses share."""
 
-    _model: Model
+    _model: LinearModel
     _covariance: Covariance
     _source: Source | None
     _shown: tuple[int, ...]  # which of the model's responses
@@ -166,7 +166,7 @@ class _Result:
 
     def update(self, data: Any, *, vcov: Any = None, progress: bool | None = None) -> Self:
         """A new fit of the earlier rows and these together."""
-        from betahat._inference import combine
+        from betahat._models import combine
 
         self._known.require("update()")
         self._model.require_explicit("update()")
@@ -312,7 +312,7 @@ class MultiFit(_Result):
 
 
 def result(
-    model: Model,
+    model: LinearModel,
     covariance: Covariance,
     source: Source | None,
     several: bool = False,

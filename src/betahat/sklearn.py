@@ -29,7 +29,7 @@ from betahat._estimators.matrix import (
 from betahat._estimators.matrix_input import TYPES, column_names, column_types, plain_numbers
 from betahat._fit import result
 from betahat._inference.estimate import Covariance
-from betahat._inference.model import Model, solve_model
+from betahat._inference.model import LinearModel, solve_model
 from betahat._inference.passes import with_measured_sse
 from betahat._sources.frames.tables import is_a
 from betahat._store.old_pickles import register_old_names
@@ -224,7 +224,7 @@ class LinearRegression(linear_model.LinearRegression):  # type: ignore[misc]
             self._tally = self._rows.statistics()
         return self._tally
 
-    def _model(self) -> Model:
+    def _model(self) -> LinearModel:
         check_is_fitted(self)
         try:
             return solve_model(design_of(self._layout), self._summed())

@@ -10,8 +10,8 @@ from betahat._design.design import Design, bind, require_columns, weight_columns
 from betahat._engines import open_data
 from betahat._errors import BetahatError
 from betahat._formula import mentioned
-from betahat._inference.learning import learn
 from betahat._models.batch.grouped import fit_groups
+from betahat._models.learning import learn
 from betahat._sources.chunk import Source
 
 

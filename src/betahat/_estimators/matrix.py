@@ -20,8 +20,8 @@ from betahat._design.statistics import SufficientStatistics, chunk_statistics
 from betahat._engines.threads import ordered_map, serial_blas
 from betahat._errors import BetahatError, listing
 from betahat._formula import quote
-from betahat._inference.first_pass import source_statistics
-from betahat._inference.model import INTERCEPT, Model
+from betahat._inference.model import INTERCEPT, LinearModel
+from betahat._models.first_pass import source_statistics
 from betahat._sources.chunk import (
     Chunk,
     ColumnType,
@@ -190,7 +190,7 @@ class Matrix(Source):
         return Answer(slopes), problem.y_mean - problem.x_mean @ slopes
 
 
-def solve_moments(model: Model, positive: bool) -> tuple[Answer, Floats]:
+def solve_moments(model: LinearModel, positive: bool) -> tuple[Answer, Floats]:
     """Slopes and intercepts from a solved model."""
     solution, p = model.solution, model.p
     rank = p - len(solution.dependencies)

@@ -28,11 +28,11 @@ from betahat._formula import Formula, Node, Term, expand, mentioned
 from betahat._inference.covariance import kind_of
 from betahat._inference.derivation import correlations
 from betahat._inference.estimate import Covariance
-from betahat._inference.learning import learn
-from betahat._inference.model import Model, solve_model
+from betahat._inference.model import LinearModel, solve_model
 from betahat._inference.notes import row_notes
 from betahat._inference.partial import ALL_KNOWN, Known
 from betahat._inference.passes import open_new
+from betahat._models.learning import learn
 from betahat._models.moments.patterns import Patterns, tally_for, tally_patterns
 from betahat._report import text
 from betahat._report.labelled import Labelled
@@ -166,10 +166,10 @@ class Moments:
         learnt = {node: held.learnt[node] for node in design.unlearnt if node in held.learnt}
         return replace(design, learnt=learnt) if learnt else design
 
-    def _solve(self, design: Design) -> Model:
+    def _solve(self, design: Design) -> LinearModel:
         return solve_model(design, tally_for(design, self._design, self._patterns, self._listwise))
 
-    def _caveats(self, model: Model) -> tuple[str, ...]:
+    def _caveats(self, model: LinearModel) -> tuple[str, ...]:
         """Notes that hold for this very fit, and not once rows are added to it."""
         return ()
 

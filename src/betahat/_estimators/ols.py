@@ -12,8 +12,8 @@ from betahat._estimators.moments import Moments, fit_moments
 from betahat._fit import result
 from betahat._formula import mentioned, quote
 from betahat._inference.covariance import Cluster, covariance, kind_of, require_rows_for_sandwich
-from betahat._inference.fitting import fit_design
-from betahat._inference.learning import learn
+from betahat._models.fitting import fit_design
+from betahat._models.learning import learn
 from betahat._sources.frames.arrays import one_column, split_columns, table_of
 
 

@@ -20,16 +20,16 @@ from betahat._errors import BetahatError, count, listing
 from betahat._estimators.figures import labels_of, symmetric, vector
 from betahat._estimators.moments import Moments, plain_term, terms_alone
 from betahat._inference.estimate import Covariance
-from betahat._inference.model import Model
+from betahat._inference.model import LinearModel
 from betahat._inference.partial import Known, PartialEstimate
-from betahat._inference.published import (
+from betahat._models.moments.patterns import Patterns
+from betahat._models.moments.selection import NotHeldError
+from betahat._models.published import (
     Precision,
     coefficient_ranges,
     require_possible,
     rounding_note,
 )
-from betahat._models.moments.patterns import Patterns
-from betahat._models.moments.selection import NotHeldError
 from betahat._sources.chunk import ColumnType, polars_table
 
 _STAND_IN_N = 1 << 30  # where n is not given; nothing that depends on it is shown
@@ -60,7 +60,7 @@ class Published(Moments):
         columns = {"term": list(model.names) * len(found), "coef": coef, "low": low, "high": high}
         return polars_table(responses | columns if found[1:] else columns)
 
-    def _ranges(self, model: Model) -> Iterator[tuple[PartialEstimate, Floats]]:
+    def _ranges(self, model: LinearModel) -> Iterator[tuple[PartialEstimate, Floats]]:
         plain, names = model.design.plain, self.names
         if self._precision is not None and model.intercept and all(plain):
             precision = self._precision.take([names.index(str(name)) for name in plain])
@@ -81,7 +81,7 @@ class Published(Moments):
                 "with so few rows, some would be exact combinations of the others. Check n=."
             )
 
-    def _solve(self, design: Design) -> Model:
+    def _solve(self, design: Design) -> LinearModel:
         self._require_enough(design)
         try:
             model = super()._solve(design)
@@ -94,7 +94,7 @@ class Published(Moments):
             self._known.require("Arithmetic on the variables", "sd")
         return model
 
-    def _caveats(self, model: Model) -> tuple[str, ...]:
+    def _caveats(self, model: LinearModel) -> tuple[str, ...]:
         if self._precision is not None and not (model.intercept and all(model.design.plain)):
             return ("The effect of rounding is bounded only for plain columns and an intercept.",)
         return tuple(rounding_note(*pair) for pair in self._ranges(model) if model.rank > 1)

@@ -10,7 +10,7 @@ from typing import Any
 from betahat._errors import BetahatError
 from betahat._files import PathLike
 from betahat._fit import Fit, MultiFit, from_state
-from betahat._inference import combine
+from betahat._models import combine
 from betahat._store import read
 
 

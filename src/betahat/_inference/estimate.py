@@ -11,7 +11,7 @@ import numpy as np
 
 from betahat._core.dd import DD, Floats
 from betahat._inference import distributions
-from betahat._inference.model import Model
+from betahat._inference.model import LinearModel
 from betahat._inference.tests.restrictions import effects_of
 
 
@@ -65,7 +65,7 @@ def _ratio(top: float, bottom: float) -> float:
 
 @dataclass(frozen=True)
 class Estimate:
-    model: Model
+    model: LinearModel
     covariance: Covariance
     response: int = 0
 

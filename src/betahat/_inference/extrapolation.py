@@ -13,13 +13,13 @@ from betahat._core.dd import DD, Floats, rounded
 from betahat._core.solver import CollinearityFloor, solve
 from betahat._design.projection import Projection
 from betahat._design.rows import DesignChunk
-from betahat._inference.model import Model
+from betahat._inference.model import LinearModel
 
 _MARGIN = 4  # standard deviations beyond a typical row's distance from the mean
 _MOST_LEVERAGE = 2  # no fitted row has more than 1
 
 
-def _standardiser(model: Model) -> Floats | None:
+def _standardiser(model: LinearModel) -> Floats | None:
     """(1, numeric columns - mean) -> coordinates whose length is the Mahalanobis distance.
 
     Factors stay out, and a 0/1 column is measured from 1/2, because rare is not the same as far.
@@ -46,7 +46,7 @@ def _standardiser(model: Model) -> Floats | None:
     return matrix[matrix.any(axis=1)]
 
 
-def _departures(model: Model) -> Projection | None:
+def _departures(model: LinearModel) -> Projection | None:
     """Rows -> how far each dropped column is from the others, in units of what rounding allows."""
     dropped = [d for d in model.solution.dependencies if model.coding.predictors[d.column].parts]
     if not dropped:
@@ -69,7 +69,7 @@ class Extrapolation:
     departures: Projection | None
 
     @staticmethod
-    def of(model: Model) -> Extrapolation:
+    def of(model: LinearModel) -> Extrapolation:
         shift = model.statistics.summary.numeric.mean.hi[: len(model.design.products)]
         return Extrapolation(shift, _standardiser(model), model.nobs, _departures(model))
 

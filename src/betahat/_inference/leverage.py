@@ -10,7 +10,7 @@ from betahat._core.dd import DD, Floats
 from betahat._core.levels import INDICATOR
 from betahat._design.projection import Projection
 from betahat._design.rows import DesignChunk
-from betahat._inference.model import Model
+from betahat._inference.model import LinearModel
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Leverage:
     cell_products: Floats | None = None  # keys x keys
 
     @staticmethod
-    def of(model: Model) -> Leverage:
+    def of(model: LinearModel) -> Leverage:
         whitener = model.whitener
         dense, levels = whitener.numeric.hi, whitener.levels.hi
         if whitener.exact or len(dense) <= dense.shape[1] or not levels.size:

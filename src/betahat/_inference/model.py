@@ -35,7 +35,7 @@ def not_with_absorbed(what: str) -> BetahatError:
 
 
 @dataclass(frozen=True)
-class Model:
+class LinearModel:
     """k coefficients (the intercept, if any, then p predictors) for each of m responses."""
 
     design: Design
@@ -220,7 +220,7 @@ class Model:
         effects = self.effects_of(-matrix) if self.absorbed else ()
         return self.project(matrix, DD(at_mean), self._rms(np.ones(k)), effects)
 
-    def in_extended_precision(self) -> Model:
+    def in_extended_precision(self) -> LinearModel:
         solution = solve(self.cross, self.p, self.collinearity_floor, self.nobs, exact=True)
         return replace(self, solution=solution._replace(sse=self.solution.sse), exact=True)
 
@@ -259,7 +259,7 @@ def require_rows(statistics: SufficientStatistics) -> None:
 
 def solve_model(
     design: Design, statistics: SufficientStatistics, sum_contrasts: bool = False
-) -> Model:
+) -> LinearModel:
     """Solve a design from its tally; no rows are needed."""
     require_rows(statistics)
     if design.spanned and not sum_contrasts:  # These rows may span other margins than the last.
@@ -282,7 +282,7 @@ def _rounding(design: Design, statistics: SufficientStatistics, coding: Coding) 
     return np.maximum(coding.rounding, coding.of_numeric(measured))
 
 
-def _unspanned(model: Model) -> Iterator[tuple[int, Node]]:
+def _unspanned(model: LinearModel) -> Iterator[tuple[int, Node]]:
     """The terms that lost a column, and their factors whose reference level could go instead.
 
     Without absorbed effects or a `ref=`, the last level goes, as in R.
@@ -297,7 +297,7 @@ def _unspanned(model: Model) -> Iterator[tuple[int, Node]]:
                     yield index, node
 
 
-def with_baselines(full: Model) -> Model:
+def with_baselines(full: LinearModel) -> LinearModel:
     """Leave out a factor's reference level wherever the rest of the model spans its margin.
 
     In `C(t, ref=5):treat | id + t`, the columns add up to `treat`, which only the data show to be
@@ -328,7 +328,7 @@ def solve_coded(
     moments: Moments,
     absorbed: Absorbed | None = None,
     chosen: Sequence[int] | None = None,  # of `absorbed.within`, if the coding has only some
-) -> Model:
+) -> LinearModel:
     p, squares = len(coding.predictors), moments.squares()
     collinearity_floor = CollinearityFloor.of(
         _rounding(design, statistics, coding), squares, coding.inputs
@@ -351,4 +351,6 @@ def solve_coded(
         cross[columns] = cross[:, columns] = 0.0
     with serial_blas() if p in _SERIAL_SOLVE else nullcontext():
         solution = solve(cross, p, collinearity_floor, statistics.nobs)
-    return Model(design, statistics, coding, moments, cross, collinearity_floor, solution, absorbed)
+    return LinearModel(
+        design, statistics, coding, moments, cross, collinearity_floor, solution, absorbed
+    )

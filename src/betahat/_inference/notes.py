@@ -12,7 +12,7 @@ from betahat._design.design import Design
 from betahat._design.statistics import SufficientStatistics
 from betahat._errors import count, listing
 from betahat._inference.estimate import Estimate
-from betahat._inference.model import Model
+from betahat._inference.model import LinearModel
 from betahat._sources.cells.similar_levels import folded
 
 _MOST_DROPS = 20  # explained one by one
@@ -48,7 +48,7 @@ def row_notes(design: Design, statistics: SufficientStatistics) -> Iterator[str]
         yield f"'.' makes the weights a predictor too; add '- {design.weights}' to leave them out."
 
 
-def _why_dropped(model: Model, dependency: Dependency) -> str:
+def _why_dropped(model: LinearModel, dependency: Dependency) -> str:
     predictors, column = model.coding.predictors, dependency.column
     mean = model.moments.mean.hi
     if not dependency.partners:
@@ -92,7 +92,7 @@ def factor_notes(coding: Coding) -> Iterator[str]:
             yield f"Levels of {factor.name} differ only in case or punctuation: {pairs}."
 
 
-def model_notes(model: Model) -> Iterator[str]:
+def model_notes(model: LinearModel) -> Iterator[str]:
     yield from row_notes(model.design, model.statistics)
     if model.singletons:
         yield f"Left out {count(model.singletons, 'singleton row')}, alone in an absorbed level."

@@ -17,7 +17,7 @@ from betahat._design.projection import Joint, Projection
 from betahat._design.rows import DesignChunk
 from betahat._engines import fold, map_chunks
 from betahat._errors import BetahatError
-from betahat._inference.model import Model
+from betahat._inference.model import LinearModel
 from betahat._inference.new_rows import open_like_fitted
 from betahat._sources.chunk import Chunk, Request, Source
 from betahat._sources.frames.arrays import by_position, is_positional
@@ -81,7 +81,7 @@ def sized_for(design: Design, request: Request, source: Source, outputs: int) ->
 
 
 def _plan(
-    model: Model,
+    model: LinearModel,
     source: Source,
     function: RowFunction[T],
     labels: Sequence[str] = (),
@@ -97,7 +97,7 @@ def _plan(
     return sized_for(design, request, source, width + len(model.responses)), visit
 
 
-def _require_same_rows(model: Model, rows: int, sse: Floats) -> None:
+def _require_same_rows(model: LinearModel, rows: int, sse: Floats) -> None:
     expected = model.solution.sse
     excess = np.abs(sse - expected) - 2e-9 * expected
     if np.count_nonzero(excess > 0):  # a tight fit's residuals may be no more than rounding
@@ -114,7 +114,7 @@ def _merge_checked(merge: Callable[[T, T], T], a: _Checked[T], b: _Checked[T]) -
 
 
 def fold_rows(
-    model: Model,
+    model: LinearModel,
     source: Source,
     function: RowFunction[T],
     merge: Callable[[T, T], T],
@@ -135,7 +135,7 @@ def fold_rows(
 
 
 def map_rows(
-    model: Model,
+    model: LinearModel,
     source: Source,
     function: RowFunction[T],
     width: int = 0,
@@ -160,7 +160,7 @@ def _leftover(
     return rows.without_skipped(coordinates) @ rows.without_skipped(weighted).T
 
 
-def with_measured_sse(model: Model, source: Source) -> Model:
+def with_measured_sse(model: LinearModel, source: Source) -> LinearModel:
     """Sum the residuals themselves if the fit is so tight that the moments cannot resolve them.
 
     If its columns are nearly collinear too, the same pass corrects the coefficients.

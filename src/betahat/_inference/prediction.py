@@ -14,7 +14,7 @@ from betahat._design.design import Design
 from betahat._design.projection import Joint, Projection
 from betahat._design.rows import DesignChunk
 from betahat._engines import row_outputs, side_by_side
-from betahat._inference.model import Model
+from betahat._inference.model import LinearModel
 from betahat._inference.passes import map_rows, require_source
 from betahat._sources.chunk import Chunk, Source
 
@@ -34,14 +34,14 @@ def _residuals(responses: list[int], _: DesignChunk, residuals: Floats) -> Float
     return residuals if len(responses) == len(residuals) else residuals[responses]
 
 
-def residuals(model: Model, source: Source | None, responses: Sequence[int]) -> Floats:
+def residuals(model: LinearModel, source: Source | None, responses: Sequence[int]) -> Floats:
     parts = map_rows(
         model, require_source(source, "residuals()"), partial(_residuals, list(responses))
     )
     return side_by_side(parts, len(responses), model.statistics.rows_read)
 
 
-def fitted(model: Model, source: Source | None, responses: Sequence[int]) -> Floats:
+def fitted(model: LinearModel, source: Source | None, responses: Sequence[int]) -> Floats:
     source = require_source(source, "fitted()")
     parts = map_rows(model, source, _fitted, len(responses), [model.predictor.take(responses)])
     return side_by_side(parts, len(responses), model.statistics.rows_read)
@@ -65,7 +65,7 @@ class Predictor:
         return values if self.finish is None else self.finish(rows, values, *others)
 
 
-def predict(model: Model, source: Source, responses: Sequence[int]) -> Any:
+def predict(model: LinearModel, source: Source, responses: Sequence[int]) -> Any:
     """Responses x rows, or a lazy column or frame for distributed data."""
     design, projection = model.design, model.predictor.take(responses)
     request = design.sized(design.prediction_request, source, outputs=len(responses))

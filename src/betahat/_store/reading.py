@@ -22,7 +22,7 @@ from betahat._design.statistics import SufficientStatistics
 from betahat._errors import BetahatError
 from betahat._inference.covariance import cluster, hac
 from betahat._inference.estimate import Covariance
-from betahat._inference.model import Model, solve_coded, with_baselines
+from betahat._inference.model import LinearModel, solve_coded, with_baselines
 from betahat._store.absorbed import read_absorbed
 from betahat._store.design_section import read_design
 from betahat._store.file_records import read_record
@@ -170,7 +170,7 @@ def _tally(field: Field, summary: Summary) -> SufficientStatistics:
     )
 
 
-def _solved(root: Field, design: Design, statistics: SufficientStatistics) -> Model:
+def _solved(root: Field, design: Design, statistics: SufficientStatistics) -> LinearModel:
     coding, absorbed = code(design, statistics.summary), None
     if design.absorbed or root["absorbed"]:
         absorbed = read_absorbed(root["absorbed"], design, len(coding.rounding))
@@ -179,7 +179,7 @@ def _solved(root: Field, design: Design, statistics: SufficientStatistics) -> Mo
     return model if model.names == root["solution"]["names"].texts() else with_baselines(model)
 
 
-def _checked(field: Field, model: Model, is_robust: bool) -> Model:
+def _checked(field: Field, model: LinearModel, is_robust: bool) -> LinearModel:
     """The solved model, which must be the one that was saved."""
     field["names"].require(field["names"].texts() == model.names, "match the formula and levels")
     saved = [[item.number() if item else np.nan for item in column] for column in field["coef"]]
@@ -214,7 +214,7 @@ def _spec(field: Field) -> Any:
     return hac(field["lags"].whole() if field["lags"] else None)
 
 
-def _covariance(field: Field, model: Model) -> Covariance:
+def _covariance(field: Field, model: LinearModel) -> Covariance:
     spec, size, meat = _spec(field), len(model.names), None
     matrix = None
     if field["meat"]:

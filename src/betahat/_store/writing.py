@@ -10,7 +10,7 @@ from betahat._design.provenance import FileRecord
 from betahat._design.rows import label
 from betahat._design.statistics import SufficientStatistics
 from betahat._inference.estimate import Covariance
-from betahat._inference.model import Model
+from betahat._inference.model import LinearModel
 from betahat._store.absorbed import absorbed_value
 from betahat._store.design_section import design_value
 from betahat._store.file_records import record_value
@@ -22,7 +22,7 @@ FORMAT, VERSION = "betahat model", 2
 class State(NamedTuple):
     """All of a fit but its rows."""
 
-    model: Model
+    model: LinearModel
     covariance: Covariance
     shown: tuple[int, ...]  # which of the model's responses
     several: bool  # whether it is a MultiFit

@@ -10,7 +10,7 @@ from betahat._inference.covariance import autocorrelated, clustered, heteroskeda
 from betahat._inference.covariance.kinds import Cluster, Hac, Kind, cluster, hac, kind_of
 from betahat._inference.covariance.sandwich import assemble
 from betahat._inference.estimate import Covariance
-from betahat._inference.model import Model
+from betahat._inference.model import LinearModel
 from betahat._inference.passes import require_source
 from betahat._sources.chunk import Source
 
@@ -32,7 +32,9 @@ def require_rows_for_sandwich(source: Source | None) -> Source:
     return require_source(source, "A robust covariance")
 
 
-def covariance(model: Model, vcov: Any, source: Source | None) -> tuple[Model, Covariance]:
+def covariance(
+    model: LinearModel, vcov: Any, source: Source | None
+) -> tuple[LinearModel, Covariance]:
     """The covariance that `vcov` names, and the model, with more digits if that needs them."""
     kind = kind_of(vcov)
     if kind == "iid":

@@ -19,7 +19,7 @@ from betahat._errors import BetahatError
 from betahat._inference.covariance.scores import NARROW, Scores, Summed, products, weighted_by_each
 from betahat._inference.estimate import Covariance
 from betahat._inference.leverage import Leverage
-from betahat._inference.model import Model
+from betahat._inference.model import LinearModel
 from betahat._inference.tests.directions import along
 from betahat._inference.tests.wald import LEAST_SHARE
 
@@ -103,7 +103,7 @@ def _cancels(product: Floats, terms: Floats) -> bool:
     return bool(((shares > 1e-14) & (shares < LEAST_SHARE)).any())
 
 
-def _meat(model: Model, whitener: Projection, summary: Summary) -> Floats:
+def _meat(model: LinearModel, whitener: Projection, summary: Summary) -> Floats:
     """The weighted sum of z z', for z the whitener's outputs."""
     width = len(model.design.products)
     levels = summary.levels or LevelSums.empty(width)

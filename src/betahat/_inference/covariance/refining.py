@@ -20,7 +20,7 @@ from betahat._core.moments import Moments, is_positive_definite_above
 from betahat._core.summary import Summary
 from betahat._design.rows import DesignChunk
 from betahat._inference.covariance.scores import Scores, Summed
-from betahat._inference.model import Model, solve_model
+from betahat._inference.model import LinearModel, solve_model
 from betahat._inference.passes import fold_rows
 from betahat._inference.tests.directions import along
 from betahat._inference.tests.wald import LEAST_REFINED_SHARE, LEAST_SHARE
@@ -32,7 +32,7 @@ QUIET = 1e-9  # of the classical variance: float64 residuals are too coarse belo
 _UNSEEN = 1e-11  # of the largest eigenvalue: one below this may be 0 and some rounding
 
 
-def _residual_floors(model: Model, peak: float) -> list[float]:
+def _residual_floors(model: LinearModel, peak: float) -> list[float]:
     """For each response, the least eigenvalue that the residuals' rounding leaves 11 digits in."""
     residualiser = model.residualiser
     cancellation = 100 if residualiser.exact else residualiser.cancellation
@@ -40,11 +40,11 @@ def _residual_floors(model: Model, peak: float) -> list[float]:
     return [sse * share for sse in model.solution.sse.tolist()]
 
 
-def _kept(model: Model, meat: Floats) -> Floats:
+def _kept(model: LinearModel, meat: Floats) -> Floats:
     return meat if model.rank == len(meat) else meat[np.ix_(model.kept, model.kept)]
 
 
-def unsound(model: Model, found: Summed) -> list[int]:
+def unsound(model: LinearModel, found: Summed) -> list[int]:
     """The responses whose meat has a small eigenvalue, or a negative one."""
     responses = []
     for j, floor in enumerate(_residual_floors(model, found.peak)):
@@ -95,7 +95,7 @@ def _exact_summary(shift: Floats, rows: DesignChunk, _: Floats) -> Summary:
     return Summary(numeric, levels.recentred(DD(shift), numeric.mean))
 
 
-def refitted(model: Model, source: Source) -> Model:
+def refitted(model: LinearModel, source: Source) -> LinearModel:
     """The model with its moments and solution in extended precision throughout."""
     if not model.absorbed:  # whose moments always are
         summarise = partial(_exact_summary, model.statistics.summary.numeric.mean.hi)

@@ -7,7 +7,7 @@ from itertools import combinations
 import numpy as np
 
 from betahat._core.dd import Floats
-from betahat._inference.model import Model
+from betahat._inference.model import LinearModel
 
 _MOST_FOR_JACOBI = 50
 
@@ -50,7 +50,7 @@ def is_indefinite(meat: Floats) -> bool:
     return len(values) > 0 and values[0] < -1e-12 * values[-1]
 
 
-def repair(model: Model, meat: Floats, matrix: Floats) -> None:
+def repair(model: LinearModel, meat: Floats, matrix: Floats) -> None:
     """Change one response's meat and covariance in place."""
     kept = np.ix_(model.kept, model.kept)
     values, vectors = _eigen(matrix[kept])

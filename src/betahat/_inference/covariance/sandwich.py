@@ -21,7 +21,7 @@ from betahat._inference.covariance.refining import (
 from betahat._inference.covariance.repair import is_indefinite, repair
 from betahat._inference.covariance.scores import Scores, Summed
 from betahat._inference.estimate import Covariance
-from betahat._inference.model import Model
+from betahat._inference.model import LinearModel
 from betahat._inference.tests.directions import along, directions_of
 from betahat._inference.tests.wald import LEAST_SHARE
 from betahat._sources.chunk import Source
@@ -57,7 +57,7 @@ class CovarianceRefiner:
         terms = np.abs(_diagonal(self.meat)) @ (basis * basis).T
         self.least = np.maximum(LEAST_SHARE * terms, QUIET * self.classical)  # for full digits
 
-    def _exact_model(self) -> Model:
+    def _exact_model(self) -> LinearModel:
         if not self.model.exact:
             self.model = refitted(self.model, self.scores.source)
         return self.model
@@ -90,7 +90,7 @@ class CovarianceRefiner:
             self.matrix[:, weak[:, None], weak] = self._summed(directions)
             self.matrix[self.model.solution.sse == 0] = 0
 
-    def mended(self, responses: list[int]) -> tuple[Model, Covariance]:
+    def mended(self, responses: list[int]) -> tuple[LinearModel, Covariance]:
         covariance, indefinite = self.found.covariance, []
         multiway = isinstance(covariance.spec, Cluster) and len(covariance.spec.columns) > 1
         for j in responses:
@@ -119,7 +119,7 @@ class CovarianceRefiner:
         )
 
 
-def assemble(model: Model, source: Source, family: Family) -> tuple[Model, Covariance]:
+def assemble(model: LinearModel, source: Source, family: Family) -> tuple[LinearModel, Covariance]:
     """B M B', where the meat M is summed in the coordinates that make the columns orthonormal.
 
     Where float64 would cancel, the model is fitted again in extended precision, and the parts of

@@ -16,7 +16,7 @@ from betahat._core.row_sums import float64_products
 from betahat._design.projection import Projection
 from betahat._design.rows import DesignChunk
 from betahat._inference.estimate import Covariance
-from betahat._inference.model import Model
+from betahat._inference.model import LinearModel
 from betahat._inference.passes import RowFunction, fold_rows
 from betahat._sources.chunk import Source
 
@@ -73,7 +73,7 @@ def _merge(merge: Callable[[T, T], T], a: tuple[T, float], b: tuple[T, float]) -
 class Scores(NamedTuple):
     """Each row's weight times its residual times its coordinates, for some of the responses."""
 
-    model: Model
+    model: LinearModel
     source: Source
     coordinates: Projection
     responses: slice = slice(None)

@@ -19,7 +19,7 @@ from betahat._design.design import Design
 from betahat._design.projection import rounded_whole
 from betahat._design.rows import DesignChunk
 from betahat._formula import Node
-from betahat._inference.model import Model
+from betahat._inference.model import LinearModel
 
 _ROUNDING = 1e-10  # allowed for in a column that was computed from the fit
 
@@ -37,7 +37,7 @@ class Explained(NamedTuple):
         return self.explained / (self.explained + self.left) if self.df else nan
 
 
-def needs_exact_columns(model: Model) -> bool:
+def needs_exact_columns(model: LinearModel) -> bool:
     """Whether rounding the computed columns to float64 would matter beside their collinearity."""
     whole = rounded_whole(model.design, model.statistics.summary.numeric.mean.hi)
     return bool(np.count_nonzero(whole)) and model.whitener.exact
@@ -99,7 +99,11 @@ def _with_responses(design: Design, count: int) -> Design:
 
 
 def regress_beside(
-    model: Model, summary: Summary, added_only: bool, skip: Sequence[int] = (), each: bool = False
+    model: LinearModel,
+    summary: Summary,
+    added_only: bool,
+    skip: Sequence[int] = (),
+    each: bool = False,
 ) -> Explained:
     """The last column of `summarise_beside` on the others.
 

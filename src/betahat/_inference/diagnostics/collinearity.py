@@ -9,7 +9,7 @@ import numpy as np
 
 from betahat._core.dd import DD, rounded
 from betahat._core.solver import CollinearityFloor, solve
-from betahat._inference.model import Model
+from betahat._inference.model import LinearModel
 from betahat._inference.tests.anova import term_columns
 
 
@@ -20,7 +20,7 @@ def _log_determinant(matrix: DD) -> float:
     return -2 * np.log(rounded(solution.whitener).diagonal()).sum() if solution.kept.all() else inf
 
 
-def _inflation(model: Model, columns: list[int]) -> float:
+def _inflation(model: LinearModel, columns: list[int]) -> float:
     """The determinant of a term's block of X'X, times that of its block of the inverse."""
     if not columns:
         return nan
@@ -35,7 +35,7 @@ def _inflation(model: Model, columns: list[int]) -> float:
         return np.exp(logarithm + _log_determinant(part.T @ part))
 
 
-def vif(model: Model) -> dict[str, Any]:
+def vif(model: LinearModel) -> dict[str, Any]:
     """The columns `term, df, gvif` (Fox and Monette), among the predictors that were kept."""
     kept = [[j for j in columns if model.solution.kept[j]] for columns in term_columns(model)]
     return {
@@ -45,7 +45,7 @@ def vif(model: Model) -> dict[str, Any]:
     }
 
 
-def condition_number(model: Model, standardised: bool = True) -> float:
+def condition_number(model: LinearModel, standardised: bool = True) -> float:
     """The largest singular value of the kept columns over the smallest.
 
     The smallest comes from the inverse, where it is the largest and so keeps its digits.

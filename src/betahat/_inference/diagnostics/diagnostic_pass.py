@@ -22,7 +22,7 @@ from betahat._inference.diagnostics.auxiliary import Explained, regress_beside, 
 from betahat._inference.diagnostics.influence import Influence, left_out_squares, total
 from betahat._inference.diagnostics.serial import Lagged
 from betahat._inference.estimate import Estimate
-from betahat._inference.model import Model
+from betahat._inference.model import LinearModel
 from betahat._inference.passes import fold_rows
 from betahat._sources.chunk import Source
 
@@ -40,7 +40,7 @@ class Straight(NamedTuple):
     sd: float
 
 
-def straight_columns(model: Model) -> list[Straight]:
+def straight_columns(model: LinearModel) -> list[Straight]:
     """The first few columns whose inputs no other column uses, as a square would."""
     design, numeric = model.design, model.statistics.summary.numeric
     uses = Counter(name for j in design.products.values() for name in design.inputs[j])
@@ -96,11 +96,11 @@ class Survey(NamedTuple):
     influential: Suspects
     alone: Suspects  # of leverage 1
 
-    def curve(self, model: Model) -> Explained:
+    def curve(self, model: LinearModel) -> Explained:
         """The residuals on the squares and the cube, given the model."""
         return regress_beside(model, self.weighted, added_only=True, skip=[-1], each=True)
 
-    def spread(self, model: Model) -> Explained:
+    def spread(self, model: LinearModel) -> Explained:
         """The squared residuals on the predictors and the squares, which catch a bow-tie shape."""
         summary = self.unweighted or self.weighted
         return regress_beside(model, summary, added_only=False, skip=[-3, -2])

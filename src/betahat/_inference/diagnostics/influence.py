@@ -22,7 +22,7 @@ from betahat._design.rows import DesignChunk
 from betahat._engines import side_by_side
 from betahat._inference.estimate import Estimate
 from betahat._inference.leverage import Leverage
-from betahat._inference.model import Model
+from betahat._inference.model import LinearModel
 from betahat._inference.passes import fold_rows, map_rows
 from betahat._sources.chunk import Source
 
@@ -120,7 +120,11 @@ def _in_used_rows(
 
 
 def _per_used_row(
-    model: Model, source: Source, influence: Influence, function: Callable[..., Any], outputs: int
+    model: LinearModel,
+    source: Source,
+    influence: Influence,
+    function: Callable[..., Any],
+    outputs: int,
 ) -> tuple[NDArray[np.intp], Floats]:
     """The positions of the rows used, and outputs x those rows."""
     skips = [np.zeros(0, bool)]

@@ -10,7 +10,7 @@ import numpy as np
 from betahat._core.dd import DD, Floats, rounded
 from betahat._design.projection import Projection
 from betahat._design.rows import DesignChunk
-from betahat._inference.model import Model
+from betahat._inference.model import LinearModel
 from betahat._inference.passes import fold_rows
 from betahat._sources.chunk import Source
 
@@ -72,7 +72,7 @@ class _Measure:
         return _Sums(head, by_column, np.array([weighted.sum(axis=1), *sums]))
 
 
-def measure(model: Model, source: Source) -> Measured:
+def measure(model: LinearModel, source: Source) -> Measured:
     """One pass over the rows."""
     summary, weight, m = model.statistics.summary, model.moments.weight.hi, len(model.responses)
     centre = summary.numeric.mean.rescaled(float(model.intercept))

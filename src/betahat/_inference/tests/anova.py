@@ -15,7 +15,7 @@ from betahat._errors import BetahatError, listing
 from betahat._formula import Node
 from betahat._inference import distributions
 from betahat._inference.estimate import Estimate
-from betahat._inference.model import Model, solve_model
+from betahat._inference.model import LinearModel, solve_model
 from betahat._inference.tests.directions import whitened
 from betahat._inference.tests.restrictions import Restrictions, complement, effects_of, removal
 
@@ -35,7 +35,7 @@ class _Line(NamedTuple):
         return _Line(lost.df, lost.sum_sq if lost.df else nan, lost.f(estimate, given))
 
 
-def term_columns(model: Model) -> list[list[int]]:
+def term_columns(model: LinearModel) -> list[list[int]]:
     """Each term's predictors."""
     columns: list[list[int]] = [[] for _ in model.coding.terms]
     for j, predictor in enumerate(model.coding.predictors):
@@ -70,7 +70,7 @@ def _marginal(estimate: Estimate) -> Iterator[_Line]:
         yield _Line.of(estimate, lost, higher)
 
 
-def _rotation(model: Model, recoded: Model) -> DD:
+def _rotation(model: LinearModel, recoded: LinearModel) -> DD:
     """From one coding's orthonormal coordinates to another's."""
     joint = replace(model.coding, predictors=model.coding.predictors + recoded.coding.predictors)
     moments = joint.moments(model.statistics.summary)
@@ -82,7 +82,7 @@ def _rotation(model: Model, recoded: Model) -> DD:
     return rotation
 
 
-def _require_margins(model: Model, booleans: list[set[Node]]) -> None:
+def _require_margins(model: LinearModel, booleans: list[set[Node]]) -> None:
     """Centring booleans in a term must bring in only terms that the model has."""
     terms = model.design.formula.terms
     centred_in = dict(zip(map(frozenset, terms), booleans, strict=True))
@@ -97,7 +97,7 @@ def _require_margins(model: Model, booleans: list[set[Node]]) -> None:
         )
 
 
-def _sum_coded(model: Model) -> Model:
+def _sum_coded(model: LinearModel) -> LinearModel:
     """The model with sum contrasts, if its contrasts could change a type 3 test."""
     design = model.design
     booleans = contrasted_booleans(design)

@@ -6,7 +6,7 @@ import numpy as np
 
 from betahat._core.dd import DD, Floats, power_of_two
 from betahat._design.projection import Projection
-from betahat._inference.model import Model
+from betahat._inference.model import LinearModel
 
 
 def _balanced_product(left: DD, right: DD) -> DD:
@@ -15,13 +15,13 @@ def _balanced_product(left: DD, right: DD) -> DD:
     return left.rescaled(1 / size) @ right.rescaled(size[:, None])
 
 
-def whitened(model: Model, vectors: DD) -> DD:
+def whitened(model: LinearModel, vectors: DD) -> DD:
     """Vectors over the predictors (columns) in the orthonormal coordinates."""
     used = np.flatnonzero(vectors.hi.any(axis=1))
     return _balanced_product(DD.of(model.solution.whitener[:, used]), vectors[used])
 
 
-def about_means(model: Model, matrix: Floats) -> DD:
+def about_means(model: LinearModel, matrix: Floats) -> DD:
     """For `matrix @ coef`, the slopes' weights (columns) once the intercept is written out.
 
     The intercept is `mean(y) - mean(x) @ slopes`.
@@ -32,18 +32,18 @@ def about_means(model: Model, matrix: Floats) -> DD:
     return slopes
 
 
-def with_intercept(model: Model, first: Floats, rest: DD) -> DD:
+def with_intercept(model: LinearModel, first: Floats, rest: DD) -> DD:
     if not model.intercept:
         return rest
     return DD.concatenate([DD(first[:, None]) / model.moments.weight.sqrt(), rest], axis=1)
 
 
-def directions_of(model: Model, matrix: Floats) -> DD:
+def directions_of(model: LinearModel, matrix: Floats) -> DD:
     """`matrix @ model.basis`."""
     return with_intercept(model, matrix[:, 0], whitened(model, about_means(model, matrix)).T)
 
 
-def along(model: Model, directions: DD) -> Projection:
+def along(model: LinearModel, directions: DD) -> Projection:
     """Rows -> `directions @ z`, for z their orthonormal coordinates."""
     whitener, p, count = DD.of(model.solution.whitener), model.p, directions.shape[0]
     matrix, at_mean = DD.zeros(count, p + len(model.responses)), DD.zeros(count)

@@ -13,7 +13,7 @@ from betahat._core.dd import Floats
 from betahat._core.summary import LARGEST, SMALLEST
 from betahat._errors import BetahatError, count, listing
 from betahat._inference.estimate import Estimate
-from betahat._inference.model import Model
+from betahat._inference.model import LinearModel
 from betahat._inference.tests.equations import CONSTANT, parse_equations
 from betahat._inference.tests.nesting import between
 from betahat._inference.tests.restrictions import Restrictions, restrict
@@ -56,7 +56,7 @@ def _from_arrays(matrix: Any, values: Any, k: int) -> tuple[Floats, Floats]:
     return matrix, np.broadcast_to(values.ravel(), len(matrix))
 
 
-def _require_testable(model: Model, matrix: Floats, values: Floats) -> None:
+def _require_testable(model: LinearModel, matrix: Floats, values: Floats) -> None:
     sizes = np.abs(np.concatenate([matrix.ravel(), values]))
     if not ((sizes == 0) | ((sizes >= SMALLEST) & (sizes <= LARGEST))).all():
         raise BetahatError(

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from betahat._core.dd import DD, Floats, power_of_two
-from betahat._inference.model import Model
+from betahat._inference.model import LinearModel
 from betahat._inference.tests import wald
 from betahat._inference.tests.directions import about_means, whitened, with_intercept
 
@@ -72,11 +72,11 @@ class Restrictions(NamedTuple):
         )
 
 
-def _is_extended(model: Model) -> bool:
+def _is_extended(model: LinearModel) -> bool:
     return isinstance(model.solution.whitener, DD)
 
 
-def _orthonormal(model: Model, rows: DD, gaps: DD, matrix: Floats) -> Restrictions:
+def _orthonormal(model: LinearModel, rows: DD, gaps: DD, matrix: Floats) -> Restrictions:
     """Any recombination of restrictions is the same hypothesis, so a rough one that is applied
     exactly removes their ill-conditioning at no cost in digits."""
     stated = matrix, gaps.hi
@@ -95,7 +95,7 @@ def _orthonormal(model: Model, rows: DD, gaps: DD, matrix: Floats) -> Restrictio
     return Restrictions(DD(directions.T), DD(np.full(len(gaps.hi), nan)))
 
 
-def restrict(model: Model, response: int, matrix: Floats, values: Floats) -> Restrictions:
+def restrict(model: LinearModel, response: int, matrix: Floats, values: Floats) -> Restrictions:
     """`matrix @ coef = values`, for independent rows that leave dropped coefficients alone."""
     slopes, gaps = about_means(model, matrix), DD(-values)
     if model.intercept and matrix[:, 0].any():
@@ -105,12 +105,12 @@ def restrict(model: Model, response: int, matrix: Floats, values: Floats) -> Res
     return _orthonormal(model, rows, gaps, matrix)
 
 
-def _selecting(model: Model, predictors: Sequence[int]) -> Floats:
+def _selecting(model: LinearModel, predictors: Sequence[int]) -> Floats:
     """The rows of the identity that pick these predictors' coefficients."""
     return np.equal.outer(np.add(predictors, model.intercept), np.arange(len(model.names))) * 1.0
 
 
-def effects_of(model: Model, response: int, predictors: Sequence[int]) -> Restrictions:
+def effects_of(model: LinearModel, response: int, predictors: Sequence[int]) -> Restrictions:
     """That these predictors add nothing to the ones before them, as each owns a coordinate."""
     kept = [j for j in predictors if model.solution.kept[j]]
     rows, gaps = _selecting(model, kept), DD(model.solution.effects[kept, response])
@@ -121,7 +121,7 @@ def effects_of(model: Model, response: int, predictors: Sequence[int]) -> Restri
     return Restrictions(DD(rows), gaps, stated)
 
 
-def _unreplaced(model: Model, removed: list[int], kept: list[int]) -> Floats | None:
+def _unreplaced(model: LinearModel, removed: list[int], kept: list[int]) -> Floats | None:
     """Combinations of the removed slopes for which no dropped column that stays can stand in.
 
     None if that is all of them.
@@ -138,7 +138,7 @@ def _unreplaced(model: Model, removed: list[int], kept: list[int]) -> Floats | N
     return directions[np.count_nonzero(sizes > 1e-6) :] * spread
 
 
-def removal(model: Model, response: int, predictors: Sequence[int]) -> Restrictions:
+def removal(model: LinearModel, response: int, predictors: Sequence[int]) -> Restrictions:
     """The restrictions that amount to fitting the model without these predictors."""
     kept = [j for j in predictors if model.solution.kept[j]]
     combinations = _unreplaced(model, list(predictors), kept)

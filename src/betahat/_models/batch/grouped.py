@@ -32,7 +32,7 @@ from betahat._design.rows import DesignChunk
 from betahat._engines import fold, row_outputs
 from betahat._engines.threads import ordered_map
 from betahat._errors import BetahatError
-from betahat._inference.model import Model, solve_model
+from betahat._inference.model import LinearModel, solve_model
 from betahat._kernels.batch.layout import WEIGHT
 from betahat._models.batch.estimates import Estimates, SetEstimates, finished_statistics, plan_for
 from betahat._sources.chunk import Chunk, Source
@@ -188,7 +188,7 @@ class GroupedModel(NamedTuple):
 
     def one(
         self, group: int, chosen: ResponseSet, source: Source | None
-    ) -> tuple[Model, Source | None]:
+    ) -> tuple[LinearModel, Source | None]:
         """A group as a single fit of one set of responses, and its rows. It reads none of them."""
         own, by = self.estimates.sets[chosen], self.estimates.design.required
         design = written_alone(own.design) if len(self.sets) > 1 else own.design

@@ -10,17 +10,17 @@ from betahat._core.solver import SMALLEST_SHARE
 from betahat._design.design import Design
 from betahat._design.identifiers import require_repeated_levels
 from betahat._errors import BetahatError
-from betahat._inference.absorbed import absorbed_model
 from betahat._inference.covariance import Cluster, covariance, kind_of
 from betahat._inference.covariance.clustered import MissingIdsError
 from betahat._inference.estimate import Covariance
-from betahat._inference.first_pass import source_statistics
-from betahat._inference.model import Model, solve_model
+from betahat._inference.model import LinearModel, solve_model
 from betahat._inference.passes import with_measured_sse
+from betahat._models.absorbed.fitting import absorbed_model
+from betahat._models.first_pass import source_statistics
 from betahat._sources.chunk import Source
 
 
-def _require_resolved_products(model: Model) -> None:
+def _require_resolved_products(model: LinearModel) -> None:
     """A factor times a number is summed about 0, so its digits count from its whole size."""
     if not any(key.multiplier != INDICATOR for key in model.coding.keys):
         return
@@ -34,7 +34,7 @@ def _require_resolved_products(model: Model) -> None:
             )
 
 
-def fit_design(design: Design, source: Source) -> Model:
+def fit_design(design: Design, source: Source) -> LinearModel:
     if design.absorbed:
         model = absorbed_model(design, source)
     else:
@@ -46,7 +46,9 @@ def fit_design(design: Design, source: Source) -> Model:
     return with_measured_sse(model, source)
 
 
-def with_covariance(model: Model, vcov: Any, source: Source | None) -> tuple[Model, Covariance]:
+def with_covariance(
+    model: LinearModel, vcov: Any, source: Source | None
+) -> tuple[LinearModel, Covariance]:
     """Another covariance. Rows without a cluster id leave, as if it had been asked for at first."""
     kind = kind_of(vcov)
     try:

@@ -26,13 +26,6 @@ from betahat._core.columns import Columns, Mask
 from betahat._core.dd import DD, Floats, bands
 from betahat._core.moments import Moments
 from betahat._core.solver import SMALLEST_SHARE
-from betahat._design.absorbing import (
-    AbsorbedStatistics,
-    EffectSums,
-    HeldRows,
-    absorbed_chunk,
-    merge_absorbed,
-)
 from betahat._design.coding import Coding, code
 from betahat._design.design import Design
 from betahat._design.effects import Absorbed, Effect
@@ -41,8 +34,15 @@ from betahat._design.statistics import with_files
 from betahat._engines import fold
 from betahat._engines.threads import ordered_map, serial_blas
 from betahat._errors import BetahatError
-from betahat._inference.absorbed_rank import effects_rank
-from betahat._inference.model import Model, require_rows, solve_coded, with_baselines
+from betahat._inference.model import LinearModel, require_rows, solve_coded, with_baselines
+from betahat._models.absorbed.level_sums import (
+    AbsorbedStatistics,
+    EffectSums,
+    HeldRows,
+    absorbed_chunk,
+    merge_absorbed,
+)
+from betahat._models.absorbed.rank import effects_rank
 from betahat._sources.chunk import Source
 
 _LIGHT_LINKS = (
@@ -162,7 +162,7 @@ def _project(
     return projected._replace(effects=[projected.effects[f] for f in np.argsort(order)])
 
 
-def _solve(design: Design, state: AbsorbedStatistics) -> Model:
+def _solve(design: Design, state: AbsorbedStatistics) -> LinearModel:
     statistics, effects = state.statistics, state.effects
     require_rows(statistics)
     coding, m = code(design, statistics.summary), len(design.formula.responses)
@@ -195,7 +195,7 @@ def _solve(design: Design, state: AbsorbedStatistics) -> Model:
     return replace(model, exact=True) if cancels else model
 
 
-def absorbed_model(design: Design, source: Source) -> Model:
+def absorbed_model(design: Design, source: Source) -> LinearModel:
     """One pass over the rows; several factors then iterate on the rows' levels alone."""
     design = replace(design, spanned=frozenset())  # An earlier fit's margins may not hold here.
     request = design.sized(design.request, source)
@@ -207,7 +207,7 @@ def absorbed_model(design: Design, source: Source) -> Model:
         return _solve(design, state)
 
 
-def fixed_effects(model: Model, response: int) -> dict[str, Any]:
+def fixed_effects(model: LinearModel, response: int) -> dict[str, Any]:
     """A row for each level.
 
     The first factor carries the constant. In each component, the others' first levels are 0.

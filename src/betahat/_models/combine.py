@@ -25,10 +25,10 @@ from betahat._errors import BetahatError, listing
 from betahat._formula import Node
 from betahat._inference.covariance import Cluster, covariance, kind_of
 from betahat._inference.estimate import Covariance
-from betahat._inference.first_pass import source_statistics
-from betahat._inference.model import Model, solve_model
+from betahat._inference.model import LinearModel, solve_model
 from betahat._inference.new_rows import open_like_fitted
 from betahat._inference.passes import with_measured_sse
+from betahat._models.first_pass import source_statistics
 from betahat._sources.chain import Chain
 from betahat._sources.chunk import Source
 from betahat._sources.frames.arrays import is_positional, split_columns, table_of
@@ -37,7 +37,7 @@ from betahat._sources.readings import require_one_spelling, require_same_meaning
 # Past these, a classical fit lets go of its rows, so that updates in a loop need no more memory.
 _MOST_LINKS, _MOST_CELLS = 32, 1 << 24
 
-Combined = tuple[Model, Covariance, Source | None]
+Combined = tuple[LinearModel, Covariance, Source | None]
 
 
 class Part(NamedTuple):
@@ -114,7 +114,7 @@ def _on_one_basis(
     return replace(design, learnt=learnt) if learnt else design, all_statistics
 
 
-def _measured(model: Model, source: Source) -> Model:
+def _measured(model: LinearModel, source: Source) -> LinearModel:
     """A tight fit's SSE from its rows, unless they have gone or changed since they were summed."""
     with suppress(BetahatError):
         measured = with_measured_sse(model, source)
@@ -193,7 +193,7 @@ def _open_more(design: Design, data: Any, progress: bool | None) -> tuple[Design
 
 
 def update(
-    model: Model,
+    model: LinearModel,
     previous: Covariance,
     source: Source | None,
     data: Any,

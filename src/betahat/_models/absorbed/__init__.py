@@ -1,0 +1,1 @@
+"""Fixed effects that are projected out of the other columns, and never formed as dummies."""
