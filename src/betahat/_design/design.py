@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 from betahat import _limits
 from betahat._core.many_responses import are_many
-from betahat._design import dates
 from betahat._design.basis import Basis, is_learnt
+from betahat._design.expressions import dates
 from betahat._errors import BetahatError, suggestion
 from betahat._formula import Formula, Node, Term, expand, mentioned
 from betahat._formula.functions import option

@@ -17,9 +17,9 @@ from betahat._core.dd import Floats, rounded
 from betahat._core.levels import INDICATOR, Block, LevelKey, combine_codes
 from betahat._core.summary import LARGEST, SMALLEST, Rounding
 from betahat._design.design import Design, FactorSet, Piece, Product, factor_input, too_many_columns
-from betahat._design.evaluate import Evaluator, is_long_integer
+from betahat._design.expressions.evaluate import Evaluator, is_long_integer
+from betahat._design.expressions.rounding import Sample
 from betahat._design.identifiers import require_repeated_levels
-from betahat._design.rounding import Sample
 from betahat._errors import BetahatError
 from betahat._formula import quote
 from betahat._sources.chunk import FLOAT64_ROUNDING, Chunk, Labels

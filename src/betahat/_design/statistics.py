@@ -13,7 +13,6 @@ from betahat import _limits
 from betahat._core.dd import Floats
 from betahat._core.many_responses import summarise_apart
 from betahat._core.summary import OutOfRangeError, Summary, summarise
-from betahat._design.batch.subset import Subset
 from betahat._design.design import Design, Piece
 from betahat._design.provenance import (
     FileRecord,
@@ -25,6 +24,7 @@ from betahat._design.provenance import (
     require_distinct,
 )
 from betahat._design.rows import DesignChunk, Omitted, too_many_levels
+from betahat._design.subset import Subset
 from betahat._sources.chunk import Chunk, Source
 
 _FEW_REPEATS = 10  # of a row, on average

@@ -19,7 +19,7 @@ from betahat._design.design import (
     weight_columns,
     with_nesting_factors,
 )
-from betahat._design.evaluate import Evaluator, any_exceeds_float64
+from betahat._design.expressions.evaluate import Evaluator, any_exceeds_float64
 from betahat._design.rows import label
 from betahat._engines import open_data, row_outputs
 from betahat._errors import BetahatError, count, listing, suggestion

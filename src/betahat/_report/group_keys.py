@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from betahat._core.batch.moments import Indices
-from betahat._design.wall_clock import wall_clock
+from betahat._design.batch.wall_clock import wall_clock
 from betahat._sources.cells.zones import as_tzinfo
 from betahat._sources.chunk import ColumnType, Labels
 from betahat._sources.frames.numpy_columns import spell

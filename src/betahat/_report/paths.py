@@ -11,7 +11,7 @@ import numpy as np
 from betahat._core.batch.moments import Indices
 from betahat._core.dd import Floats
 from betahat._design.batch.groups import group_codes
-from betahat._design.wall_clock import wall_clock
+from betahat._design.batch.wall_clock import wall_clock
 from betahat._errors import BetahatError, listing, suggestion
 from betahat._models.batch.rolling import RollingModel
 from betahat._report.group_keys import shown_zone, spelt_key, spelt_keys

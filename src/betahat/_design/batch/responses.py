@@ -14,7 +14,7 @@ from typing import Generic, TypeAlias, TypeVar
 
 import numpy as np
 
-from betahat._design.dense_chunk import DenseChunk
+from betahat._design.batch.dense_chunk import DenseChunk
 from betahat._design.design import Design
 from betahat._design.rows import DesignChunk
 from betahat._formula import expand, quote

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from betahat._core.batch.moments import Indices, sorted_by_code
 from betahat._core.columns import Codes, Mask
 from betahat._core.dd import Floats
-from betahat._design.wall_clock import from_wall_clock, wall_clock
+from betahat._design.batch.wall_clock import from_wall_clock, wall_clock
 from betahat._errors import BetahatError, count
 from betahat._sources.cells.dates import NANOSECONDS_PER_DAY as DAY
 

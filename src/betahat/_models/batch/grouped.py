@@ -19,16 +19,16 @@ from betahat._core.columns import Mask
 from betahat._core.dd import Floats, bands
 from betahat._core.levels import LevelKey
 from betahat._design.batch.baselines import Baselines
+from betahat._design.batch.dense_chunk import DenseChunk, coding_for
+from betahat._design.batch.group_sums import GroupSums, groups_of_chunk, merge_groups
 from betahat._design.batch.groups import Groups, level_at
 from betahat._design.batch.responses import EachSet, ResponseSet, written_alone
-from betahat._design.batch.subset import Subset
 from betahat._design.coding import Coding
-from betahat._design.dense_chunk import DenseChunk, coding_for
 from betahat._design.design import Design, require_columns
-from betahat._design.group_sums import GroupSums, groups_of_chunk, merge_groups
 from betahat._design.identifiers import require_repeated_levels
 from betahat._design.keys import Keys
 from betahat._design.rows import DesignChunk
+from betahat._design.subset import Subset
 from betahat._engines import fold, row_outputs
 from betahat._engines.threads import ordered_map
 from betahat._errors import BetahatError

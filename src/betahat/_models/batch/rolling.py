@@ -13,12 +13,12 @@ from betahat._core.batch.moments import Indices
 from betahat._core.columns import Codes, Mask
 from betahat._core.dd import DD, Floats
 from betahat._design.batch.baselines import Baselines
+from betahat._design.batch.dense_chunk import DenseChunk, coding_for, in_key_order, joined_table
 from betahat._design.batch.groups import group_codes
 from betahat._design.batch.responses import EachSet, with_responses
 from betahat._design.batch.windows import Runs, Window, as_times, runs
-from betahat._design.dense_chunk import DenseChunk, coding_for, in_key_order, joined_table
 from betahat._design.design import Design
-from betahat._design.evaluate import Evaluator, exceeds_float64
+from betahat._design.expressions.evaluate import Evaluator, exceeds_float64
 from betahat._design.identifiers import require_repeated_levels
 from betahat._design.rows import DesignChunk
 from betahat._design.statistics import SufficientStatistics, merge_statistics

@@ -19,12 +19,12 @@ from betahat._core.columns import Column, Mask
 from betahat._core.dd import DD, Floats, rounded
 from betahat._core.moments import Moments
 from betahat._core.summary import LARGEST, SMALLEST, Summary
-from betahat._design.batch.subset import some_rows
 from betahat._design.design import Design
-from betahat._design.evaluate import exceeds_float64
+from betahat._design.expressions.evaluate import exceeds_float64
 from betahat._design.pooling import pooled, with_pooled_moments
 from betahat._design.rows import DesignChunk, Omitted
 from betahat._design.statistics import SufficientStatistics, chunk_statistics, merge_statistics
+from betahat._design.subset import some_rows
 from betahat._engines.threads import merge_in_order
 from betahat._kernels.batch.layout import COUNT, MEAN, WEIGHT
 from betahat._models.moments.selection import Selection

@@ -11,7 +11,6 @@ import numpy as np
 
 from betahat._core.batch.moments import Indices
 from betahat._core.columns import Mask
-from betahat._design.batch.subset import some_rows
 from betahat._design.design import Design
 from betahat._design.rows import DesignChunk, Omitted
 from betahat._design.statistics import (
@@ -20,6 +19,7 @@ from betahat._design.statistics import (
     summed_statistics,
     with_files,
 )
+from betahat._design.subset import some_rows
 from betahat._engines import fold
 from betahat._errors import BetahatError, count, listing
 from betahat._models.moments.pattern_sums import Runs, Separate, Stacked, inputs, lengthened

@@ -15,7 +15,7 @@ import numpy as np
 from betahat._core.columns import Mask
 from betahat._core.dd import DD, Floats, rounded
 from betahat._design.design import Design, Product
-from betahat._design.evaluate import Evaluator, any_exceeds_float64
+from betahat._design.expressions.evaluate import Evaluator, any_exceeds_float64
 from betahat._formula import Node
 from betahat._formula.functions import option
 from betahat._sources.chunk import FLOAT64_ROUNDING, Chunk

@@ -18,8 +18,8 @@ from betahat._core.batch.sums import Mapper, group_moments
 from betahat._core.columns import Codes
 from betahat._core.dd import Floats
 from betahat._core.levels import LevelKey
+from betahat._design.batch.dense_chunk import DenseChunk, in_key_order, joined_table
 from betahat._design.batch.groups import Groups, Totals, group_codes, totals_by_group
-from betahat._design.dense_chunk import DenseChunk, in_key_order, joined_table
 from betahat._design.design import Design
 from betahat._design.keys import Keys
 from betahat._design.rows import DesignChunk

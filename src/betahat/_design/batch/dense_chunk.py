@@ -19,7 +19,7 @@ from betahat._core.moments import Moments
 from betahat._core.summary import LARGEST, SMALLEST, Summary
 from betahat._design.coding import Coding, code
 from betahat._design.design import Design
-from betahat._design.evaluate import exceeds_float64
+from betahat._design.expressions.evaluate import exceeds_float64
 from betahat._design.provenance import chunk_records
 from betahat._design.rows import DesignChunk
 from betahat._design.statistics import SufficientStatistics

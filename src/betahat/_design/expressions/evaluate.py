@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from betahat._core import elementary
 from betahat._core.columns import Column
 from betahat._core.dd import DD, rounded
-from betahat._design.dates import not_a_date, with_utc_dates
 from betahat._design.design import Design, Piece, Product, factor_input
-from betahat._design.ties import Ties
+from betahat._design.expressions.dates import not_a_date, with_utc_dates
+from betahat._design.expressions.ties import Ties
 from betahat._errors import BetahatError
 from betahat._formula import Node
 from betahat._formula.functions import option
