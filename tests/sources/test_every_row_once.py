@@ -85,3 +85,24 @@ def test_listed_files_have_the_columns_of_their_folders(write, tmp_path):
         assert_allclose(bh.ols("y ~ .", data).coef, whole.coef)
     assert bh.ols("y ~ .", paths[0]).names == ["Intercept", "x"]
     assert_allclose(bh.ols("y ~ .", paths[:2]).update(paths[2]).coef, whole.coef)
+
+
+@pytest.mark.parametrize(
+    ("name", "writer"),
+    [("a.parquet", "to_parquet"), ("a.xlsx", "to_excel"), ("a.csv.gz", "to_csv")],
+)
+def test_rows_are_known_in_any_format_and_in_a_rewritten_file(tmp_path, name, writer):
+    def saved(frame):
+        getattr(frame, writer)(tmp_path / name, index=False)
+        return tmp_path / name
+
+    whole = rows(1, 60)
+    bh.ols("y ~ x", saved(whole[:40])).save(tmp_path / "model.json")
+    fit = bh.load(tmp_path / "model.json")
+    whole[:40].to_csv(tmp_path / "copy.csv", index=False)
+    for again in saved(whole), tmp_path / "copy.csv":
+        with pytest.raises(bh.BetahatError, match="twice"):
+            fit.update(again)
+        with pytest.raises(bh.BetahatError, match="twice"):
+            bh.merge([fit, bh.ols("y ~ x", again)])
+    assert fit.update(saved(whole[40:])).stats.nobs == 60

@@ -64,6 +64,13 @@ def test_a_model_remembers_to_merge_similar_levels(saved):
     assert bh.ols("y ~ C(g, ref='South')", data).names == ["Intercept", "g[north]"]
 
 
+def test_levels_cannot_be_merged_after_the_fit(saved):
+    fit, more = bh.ols("y ~ g", saved(["North", "South"])), saved(["NORTH", "East"], "b.csv")
+    with pytest.raises(bh.BetahatError, match="fit all the rows"):
+        fit.update(bh.file(more, similar_levels="merge"))
+    assert len(fit.update(bh.file(more, similar_levels="keep")).names) == 4
+
+
 def test_numbers_with_a_fixed_count_of_decimals_are_named_by_value(saved):
     fit = bh.ols("y ~ C(g)", saved(["0.50", "1.00", "1", "1.25"]))
     assert fit.names == ["Intercept", "g[1]", "g[1.25]"]

@@ -1,5 +1,8 @@
 """Codes for missing values are masked in every format once listed, and refused until then."""
 
+import re
+from ast import literal_eval
+
 import numpy as np
 import pandas as pd
 import pyreadstat
@@ -37,6 +40,10 @@ def with_code(x, code, every=17):
     return rows(np.where(np.arange(len(x)) % every == 5, code, x))
 
 
+def remedies(refusal):
+    return map(literal_eval, re.findall(r"na=(\[.*?\])", str(refusal.value)))
+
+
 CODED = [
     (RNG.normal(20, 5, N).round(1), -200),
     (RNG.integers(600, 2000, N), -200),
@@ -50,6 +57,10 @@ CODED = [
     (RNG.normal(10, 3, N).round(1), 999.9),
     (RNG.integers(-300, 400, N), -32768),
     (RNG.normal(280, 9, N).round(1), 1e20),
+    (RNG.normal(280, 9, N).round(1), float(np.finfo(np.float32).min)),
+    (RNG.integers(1, 6, N), -200),
+    (RNG.integers(0, 50, N), -6999),
+    (RNG.integers(-2, 1200, N), -999),
 ]
 
 
@@ -60,8 +71,8 @@ def test_a_repeated_code_is_refused_until_na_settles_it(saved, x, code):
     for formula in "y ~ x", "x ~ y", "y ~ I(x > 3)":
         with pytest.raises(bh.BetahatError, match="na=") as refusal:
             bh.ols(formula, path)
-        assert f"{code:g} in 14 rows" in str(refusal.value)
-    dropped, kept = (bh.ols("y ~ x", bh.file(path, na=na)) for na in (code, "NA"))
+        assert "in 14 rows" in str(refusal.value)
+    dropped, kept = (bh.ols("y ~ x", bh.file(path, na=na)) for na in remedies(refusal))
     assert_allclose(dropped.coef, bh.ols("y ~ x", frame[frame.x != code]).coef, rtol=1e-10)
     assert_allclose(kept.coef, bh.ols("y ~ x", frame).coef, rtol=1e-10)
 
@@ -80,6 +91,8 @@ def test_a_repeated_code_is_refused_until_na_settles_it(saved, x, code):
         np.tile([-80, 4, 25], 9),
         np.tile([9.99, 19.99, 99.99], 9),
         np.tile([0, 99], 9),
+        np.tile([92, 95, 99], 9),
+        np.tile(np.arange(-4, 30), 3),
         np.tile(np.arange(-9, 30), 3),
         np.tile(np.arange(-1, 30), 3),
         np.tile(np.arange(100), 3),
@@ -105,6 +118,22 @@ def test_codes_are_counted_over_all_files_and_in_every_kind_of_job(saved):
         with pytest.raises(bh.BetahatError, match="-200 in 3 rows"):
             job()
     assert bh.ols("y ~ C(g)", paths).stats.nobs == 60
+
+
+def test_the_remedy_lists_every_code_and_keeps_the_usual_spellings(write):
+    frame = with_code(RNG.integers(1950, 1990, N), -1).assign(g=["a", "b", "NA"] * 80)
+    frame.loc[[0, 9], "x"], frame.loc[[3, 7], "y"] = -2, -200
+    path = write(frame.to_csv(index=False))
+    with pytest.raises(bh.BetahatError) as refusal:
+        bh.ols("y ~ x + g", path)
+    fit = bh.ols("y ~ x + g", bh.file(path, na=next(remedies(refusal))))
+    assert_allclose(fit.coef, bh.ols("y ~ x + g", frame.query("x > 0 & y > -9 & g != 'NA'")).coef)
+
+
+@pytest.mark.parametrize("x", [[-200, -200, 9.5, 11], [-999, -999], [-200, -200]])
+def test_codes_are_found_in_a_short_file_of_further_rows(saved, x):
+    with pytest.raises(bh.BetahatError, match="na="):
+        bh.ols("y ~ x", rows(np.arange(20))).update(saved(rows(x)))
 
 
 def test_a_code_is_found_in_a_long_file_that_threads_read(saved):

@@ -52,7 +52,7 @@ def test_missing_values_hold_for_later_rows_from_any_source(kept):
         assert_allclose(fit.update(data).coef, whole.coef, rtol=1e-12)
         assert np.isnan(fit.predict(data)).tolist() == [False, True, False]
     assert np.isnan(fit.predict(np.array([[-77.0], [1.0]]))).tolist() == [True, False]
-    assert np.isfinite(fit.predict(bh.file("b.csv", na="NA"))).all()
+    assert np.isnan(fit.predict(bh.file("b.csv", na=8))).tolist() == [False, True, True]
 
 
 def test_an_update_adds_its_own_missing_values_to_those_remembered(kept):

@@ -12,8 +12,8 @@ from betahat._formula import quote
 _FEWEST_LEVELS = 8  # a smaller table may be a worked example with a row for each level
 _NEARLY_ALL = 0.8  # of the rows
 _CAUSES = {
-    r"\d{4}-\d\d": "If these are months, say so with date_format='%Y-%m'.",
-    r"[A-Za-z]{3} \d{4}": "If these are months, say so with date_format='%b %Y'.",
+    r"\d{4}-\d\d": "If these are months, convert them, or give a file date_format='%Y-%m'.",
+    r"[A-Za-z]{3} \d{4}": "If these are months, convert them, or give a file date_format='%b %Y'.",
     r"\d+:\d\d(:\d\d)?([.,]\d+)?": "If these are durations, convert them to numbers first.",
     r"[-+]?\d+": "If these are numbers stored as text, convert them, or write I({}).",
     r"\d{4}\W?[A-Za-z]\d\d?|.*\d[-/. ]\w+[-/. ]\d.*": (

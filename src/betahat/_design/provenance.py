@@ -1,9 +1,10 @@
-"""Which files went into a tally, so that none goes in twice.
+"""Which files went into a fit, so that none goes in twice.
 
 Hashing all of a large file would take half as long as fitting it. So a file is known by a sample
 of its bytes and by what the fit learns of it anyway: its first row, its length and its means.
 Short hashes of ever longer beginnings, its marks, show whether it grew out of another file, even
-when both files are gone.
+when both files are gone. Bytes say nothing of a Parquet file that was written again, or of a copy
+in another format, so the values in its opening rows are hashed too.
 """
 
 from __future__ import annotations
@@ -32,6 +33,7 @@ _EDGE, _SPOT, _SPOTS = 1 << 15, 1 << 10, 64
 _MARK_DIGITS = 4  # too few to tell what the bytes were
 _BATCH = 32  # files that a thread hashes at a time
 _SAME_BALANCE = 2e-13  # well above the rounding of a mean
+_OPENING_ROWS, _OPENING_RESPONSES = 200, 8  # the most rows, and the distinct responses they need
 _FEWEST_ROWS = 3  # that two files do not share by chance
 _MOST_COMPARED = 16  # earlier files of each likeness, so that the time is linear in the files
 
@@ -46,6 +48,7 @@ class FileRecord(NamedTuple):
     balance: float = 0.0  # the columns' means over their root mean squares, averaged; 0 if unknown
     marks: str = ""  # of the first row and ever longer beginnings; empty if unknown or very short
     group: tuple[tuple[str, str], ...] = ()  # (column, level), if only such rows were used
+    opening: str = ""  # the hash of its first rows; empty if those could match by chance
     # These cells, by column, tell apart a workbook's sheets, and partitions. They are never saved.
     first_row: tuple[tuple[str, Any], ...] = ()
     sums: Floats | None = None  # of 1, each column and each square, while the file is being read
@@ -70,19 +73,37 @@ def chunk_records(
     """The record of the file that a chunk is from, if it is from one."""
     if not chunk.origins:
         return ()
-    [(title, _)], (numbers, labels, _) = chunk.origins, design.request
-    cells: list[tuple[str, Any]] = []
-    if chunk.size:
-        cells += ((name, float(chunk.numbers[name][0])) for name in sorted(numbers))
-        for name in sorted({*labels} - {*design.required}):
-            codes, values = chunk.labels[name]
-            if codes[0] >= 0:
-                cells.append((name, level_name(values.item(codes[0]))))
+    [(title, _)] = chunk.origins
+    start = _start_of(design, chunk)
+    cells = tuple((name, each[0]) for name, each in start.items() if each and each[0] is not None)
     sums = np.full(1, np.nan)
     if moments is not None:
         weight = moments.weight.hi
         sums = np.concatenate([[weight], weight * moments.mean.hi, moments.squares()])
-    return (FileRecord(title, chunk.size, used, first_row=tuple(cells), sums=sums),)
+    opening = _opening(design, start)
+    return (FileRecord(title, chunk.size, used, opening=opening, first_row=cells, sums=sums),)
+
+
+def _start_of(design: Design, chunk: Chunk) -> dict[str, list[Any]]:
+    """The first rows of the columns that define the model, in the order of their names."""
+    (numbers, labels, _), rows = design.request, slice(_OPENING_ROWS)
+    start = {name: chunk.numbers[name][rows].astype(float).tolist() for name in sorted(numbers)}
+    for name in sorted({*labels} - {*design.required}):
+        codes, values = chunk.labels[name]
+        levels = [level_name(values.item(at)) if at >= 0 else None for at in codes[rows].tolist()]
+        start[name if name not in start else f"C({name})"] = levels
+    return start
+
+
+def _opening(design: Design, start: dict[str, list[Any]]) -> str:
+    """The rows up to the one that brings enough distinct responses, so any longer file agrees."""
+    responses = (name for y in design.formula.responses for name in y.columns() if name in start)
+    seen = set()
+    for row, value in enumerate(start.get(min(responses, default=""), ()), 1):
+        seen.add(repr(value))
+        if len(seen) == _OPENING_RESPONSES:
+            return sha256(repr([each[:row] for each in start.values()]).encode()).hexdigest()[:16]
+    return ""
 
 
 def joined(before: tuple[FileRecord, ...], after: tuple[FileRecord, ...]) -> tuple[FileRecord, ...]:
@@ -193,15 +214,18 @@ def identified(
     return chain.from_iterable(read_ahead(lambda batch: list(map(finished, batch)), batches))
 
 
+def _have_same_means(a: FileRecord, b: FileRecord) -> bool:
+    """True if they cannot be compared, as when missing values were spelt in different ways."""
+    can_compare = a.balance and b.balance and a.used == b.used
+    return not can_compare or abs(a.balance - b.balance) <= _SAME_BALANCE
+
+
 def _is_copy(a: FileRecord, b: FileRecord) -> bool:
     if (a.digest, a.rows) != (b.digest, b.rows):
         return False
     if not (a.reading and b.reading):
         return True
-    # Other rows are used, and so the means differ, if the missing values were spelt otherwise.
-    can_compare = a.balance and b.balance and a.used == b.used
-    is_alike = not can_compare or abs(a.balance - b.balance) <= _SAME_BALANCE
-    return a.reading == b.reading and is_alike
+    return a.reading == b.reading and _have_same_means(a, b)
 
 
 def _is_beginning(short: FileRecord, long: FileRecord) -> bool:
@@ -226,6 +250,8 @@ def _share_rows(a: FileRecord, b: FileRecord) -> bool:
     """The one rule: both hold one file or its beginning, and not as two different groups of it."""
     if any(dict(b.group).get(column, level) != level for column, level in a.group):
         return False
+    if a.opening == b.opening != "" and (a.rows != b.rows or _have_same_means(a, b)):
+        return True
     return _is_copy(a, b) or _is_beginning(a, b) or _is_beginning(b, a)
 
 
@@ -235,7 +261,14 @@ def repeats(parts: Iterable[Sequence[FileRecord]]) -> Iterator[tuple[FileRecord,
 
     def likenesses(record: FileRecord) -> Iterator[list[FileRecord]]:
         start = record.marks[:_MARK_DIGITS] or record.reading
-        keys = record.digest, start, (start, record.group), ("name", record.name), "any"
+        keys = (
+            record.digest,
+            record.opening,
+            start,
+            (start, record.group),
+            ("name", record.name),
+            "any",
+        )
         return (seen[key] for key in keys)
 
     for part in parts:
@@ -251,8 +284,8 @@ def repeats(parts: Iterable[Sequence[FileRecord]]) -> Iterator[tuple[FileRecord,
 def require_distinct(files: Sequence[FileRecord]) -> None:
     """Refuse to read together a file and its copy, grown or not."""
     for pair in repeats([record] for record in files if record.rows >= _FEWEST_ROWS):
-        short, long = sorted(pair, key=lambda record: record.size)
-        likeness = "is a copy of" if short.size == long.size else "begins with the rows of"
+        short, long = sorted(pair, key=lambda record: record.rows)
+        likeness = "is a copy of" if short.rows == long.rows else "begins with the rows of"
         raise BetahatError(
             f"{long.title} {likeness} {short.title}, so those rows would count twice. Leave one "
             "of them out; if the rows really did occur again, pass them as a table or a pipe."
@@ -264,7 +297,7 @@ def require_new(held: Sequence[FileRecord], added: Sequence[FileRecord]) -> None
     for old, new in repeats([held, added]):
         what = f"{new.title} was"
         remedy = "Leave it out; if the rows really did occur again, pass them as a table or a pipe."
-        if old.size < new.size:
+        if old.rows < new.rows:
             what = f"The first {old.rows:,} rows of {new.title} were"
             remedy = "The file has grown: add only the new rows, or fit the whole file afresh."
         if old.group:

@@ -6,6 +6,8 @@ import numpy as np
 
 from betahat._design.design import Design, require_columns
 from betahat._engines import open_data
+from betahat._errors import BetahatError
+from betahat._sources.cells.similar_levels import FIT_AGAIN
 from betahat._sources.cells.style import without_zero_fraction
 from betahat._sources.chunk import CellOptions, ColumnType, Precedent, Request, Source
 from betahat._sources.readings import require_same_meaning
@@ -36,8 +38,11 @@ def open_like_fitted(
     source = open_data(data, numbers + labels, progress, precedent)
     require_columns(source, numbers + labels)
     types = {name: source.column_type(name) for name in numbers + labels}
+    starts_merging = source.options.similar_levels == "merge" != design.options.similar_levels
     for name, found in types.items():
         fitted = design.types[name]
+        if starts_merging and name in labels and fitted.kind == "text":
+            raise BetahatError(f"The fit kept the levels of {name} as they were spelt. {FIT_AGAIN}")
         if (
             fitted.unit == "%"
             and not found.unit

@@ -6,7 +6,7 @@ import numpy as np
 
 from betahat._errors import BetahatError
 from betahat._sources.cells import dates
-from betahat._sources.cells.similar_levels import ambiguous_levels, folded
+from betahat._sources.cells.similar_levels import FIT_AGAIN, ambiguous_levels, folded
 from betahat._sources.cells.style import DATE_HINT
 from betahat._sources.chunk import ColumnType, Request
 from betahat._sources.table import Table
@@ -121,4 +121,4 @@ def require_one_spelling(column: str, sets: Sequence[set[str]], may_be_similar: 
         for level in () if may_be_similar else sorted(levels):
             pair = {level, first.setdefault(folded(level), level)}
             if len(pair) > 1 and not any(pair <= each for each in sets):
-                raise ambiguous_levels(column, *pair)
+                raise ambiguous_levels(column, min(pair), max(pair), FIT_AGAIN)

@@ -7,16 +7,16 @@ from betahat._store.values import Field
 
 
 def record_value(record: FileRecord) -> dict[str, Any]:
-    saved = "name", "size", "rows", "used", "digest", "reading", "balance", "marks"
+    saved = "name", "size", "rows", "used", "digest", "reading", "balance", "marks", "opening"
     group = [{"column": column, "level": level} for column, level in record.group]
     return {key: getattr(record, key) for key in saved} | {"group": group}
 
 
 def read_record(field: Field) -> FileRecord:
-    """A record of format 1 has neither `marks` nor `group`."""
+    """A record of format 1 lacks `marks`, `group` and `opening`."""
     rows, used, size = (field[key].whole() for key in ("rows", "used", "size"))
     name, digest, reading = (field[key].text() for key in ("name", "digest", "reading"))
-    marks = field["marks"].text() if field["marks"] else ""
+    marks, opening = (field[key].text() if field[key] else "" for key in ("marks", "opening"))
     group = tuple((key["column"].text(), key["level"].text()) for key in field["group"] or ())
     balance = field["balance"].number()
-    return FileRecord(name, rows, used, size, digest, reading, balance, marks, group)
+    return FileRecord(name, rows, used, size, digest, reading, balance, marks, group, opening)

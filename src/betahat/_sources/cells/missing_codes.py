@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from math import inf, isfinite
 from typing import Any
@@ -18,10 +18,10 @@ from betahat._sources.columns import Column, Numbers, as_numbers
 
 # The digits of the usual codes: 99, 998, -999.25, 777, the limits of integer types, and 1e+20.
 _USUAL = re.compile(
-    r"-?(99+(\d|25)?|9[6-8]|77+|88+|3276[78]|65535|214748364[78]|\d+e\+[2-9]\d)|-(6+6|[7-9])"
+    r"-?(99+(\d|25)?|9[6-8]|77+|88+|3276[78]|65535|214748364[78]|\d+e\+[2-9]\d)|-(6+6|[7-9]|\d999+)"
 ).fullmatch
-# These are also natural settings in an experiment, so they count only beside many other values.
-_ROUND = re.compile(r"-(1|\d5?00+|\d50|([1-5])\2\2+)").fullmatch
+# These are also natural settings in an experiment, so they need more evidence.
+_ROUND = re.compile(r"-([1-6]|\d5?00+|\d50|([1-5])\2\2+)").fullmatch
 _MANY_VALUES = 8
 _MOST_CODES = 4  # at one end of a column; surveys use 96 to 99
 
@@ -76,8 +76,10 @@ def _digits(value: float) -> str:
 
 
 def _may_be_code(value: float) -> bool:
-    if not isfinite(value) or -7 < value < 70:
-        return value == -1
+    if not isfinite(value):
+        return False
+    if -7 < value < 70:
+        return value < 0 and value % 1 == 0
     return bool(_USUAL(_digits(value)) or (value % 1 == 0 and _ROUND(_digits(value))))
 
 
@@ -111,29 +113,48 @@ class Extremes:
         self.low, self.high = min(self.low, other.low), max(self.high, other.high)
         self.some_values = set(sorted(self.some_values | other.some_values)[:_MANY_VALUES])
 
-    def _codes(self) -> Iterator[float]:
-        """A code is further from the rest than their range is wide, or is their one negative."""
+    def codes(self) -> Iterator[float]:
+        """The suspects that stand apart. The others widen the range, the nearest first."""
         low, high, has_many = self.low, self.high, len(self.some_values) >= _MANY_VALUES
         are_prices = low > 0 and _digits(low)[-1] == _digits(high)[-1] == "9"  # 19, 49, 199
         for value in sorted(self.suspects, key=lambda value: abs(value - self.low)):
-            gap, digits = max(low - value, value - high), _digits(value)
-            is_far = gap > high - low and (high > low or abs(value) >= 999)
-            is_lone_sign = has_many and value < 0 <= self.low and self.low - value >= 3
-            is_odd = (has_many or _USUAL(digits)) and not (are_prices and value > 0)
-            if not (is_odd and (is_far or is_lone_sign)):
+            gap, width, digits = max(low - value, value - high), high - low, _digits(value)
+            is_notorious = bool(re.fullmatch("-999+", digits))
+            if width <= 0:  # there is at most one other value to compare it with
+                is_far = abs(value) >= 999 or is_notorious or (value <= -200 and width < 0)
+            elif value > 0:  # and so not 99 among the years 92 and 95
+                is_far = gap > width and value > 2 * high and not are_prices
+            elif has_many and self.low >= 0:  # the column is otherwise never negative
+                is_far = gap >= 3 or gap > width
+            elif has_many or _USUAL(digits):
+                is_far = gap > width / (4 if is_notorious else 1)
+            else:
+                is_far = gap > 15 * width
+            if not is_far:
                 low, high = min(low, value), max(high, value)
-            elif self.suspects[value] > 1 or re.fullmatch("-999+", digits):
+            elif self.suspects[value] > 1 or is_notorious:
                 yield value
 
-    def require_no_codes(self, column: str, title: str) -> None:
-        if self.low > self.high or not (codes := list(self._codes())):
-            return
-        words = [f"{code:.0f}" if 1e6 <= abs(code) < 1e15 else f"{code:.7g}" for code in codes]
-        found = (
-            f"{w} in {count(self.suspects[c], 'row')}" for c, w in zip(codes, words, strict=True)
-        )
+
+def _spelt(code: float) -> str:
+    """As briefly as `na=` would still match it."""
+    short = f"{code:.7g}"
+    return short if code in _listed_values([short], False) else repr(code).removesuffix(".0")
+
+
+def require_no_codes(columns: Mapping[str, Extremes], spellings: Set[str], title: str) -> None:
+    """The remedy names every code, and the `spellings` of missing values that it would replace."""
+    findings, words = [], dict[str, None]()
+    for name, found in columns.items():
+        if codes := list(found.codes()):
+            words |= dict.fromkeys(map(_spelt, codes))
+            each = (f"{_spelt(code)} in {count(found.suspects[code], 'row')}" for code in codes)
+            rest = f" beside {found.low:g} to {found.high:g}" * (found.low <= found.high)
+            findings.append(f"{name!r} has {listing(each)}{rest}")
+    if findings:
         raise BetahatError(
-            f"Column {column!r} of {title} has {listing(found)}, far outside its other values "
-            f"({self.low:g} to {self.high:g}), as a code for a missing value would be. If it is "
-            f"one, list it with na={words[0]!r}; if it is real, say so with na='NA'."
+            f"Some values in {title} look like codes for a missing value: "
+            f"{'; '.join(findings[:6])}. If they are, list them with "
+            f"na={[*words, *sorted(spellings)]!r}. If they are real, say so with "
+            f"na={sorted(spellings) or ['NA']!r}."
         )

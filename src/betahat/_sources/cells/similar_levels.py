@@ -6,8 +6,15 @@ from unicodedata import normalize
 
 from betahat._errors import BetahatError
 
-_TYPOGRAPHY = str.maketrans("‘’“”‐‑–—", "''\"\"----")
+_TYPOGRAPHY = str.maketrans("‘’“”‐‑–—", "''\"\"----", "\u200b\ufeff\xad")  # the last are invisible
 _FRACTION = re.compile(r"([-+]?\d*)[.,](\d*[1-9])(0*)").fullmatch
+_EITHER = (
+    "Join such levels with similar_levels='merge', or leave them apart with similar_levels='keep'."
+)
+FIT_AGAIN = (
+    "A fit's levels cannot be joined afterwards, so fit all the rows with similar_levels='merge'. "
+    "To leave such levels apart, fit or update with similar_levels='keep'."
+)
 
 
 def folded(level: str) -> str:
@@ -16,12 +23,11 @@ def folded(level: str) -> str:
     return " ".join(plain.casefold().rstrip(".\0").split()) or level
 
 
-def ambiguous_levels(column: str, first: str, second: str) -> BetahatError:
+def ambiguous_levels(column: str, first: str, second: str, remedy: str = _EITHER) -> BetahatError:
     first, second = sorted((first, second))
     return BetahatError(
         f"The levels {first!r} and {second!r} of {column} may be one level, spelt in two ways. "
-        "Join such levels with similar_levels='merge', or leave them apart with "
-        "similar_levels='keep'."
+        + remedy
     )
 
 

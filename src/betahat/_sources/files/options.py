@@ -32,10 +32,10 @@ class File:
         return self.precedent.types[name].notation if name in self.precedent.types else ""
 
     def after(self, precedent: Precedent) -> "File":
-        """The file as the sequel to earlier rows, whose options hold unless it has its own."""
+        """The file as the sequel to earlier rows, whose missing values it adds to."""
         own, earlier = self.cells, precedent.options
         cells = own._replace(
-            na=earlier.na if own.na is None else own.na,
+            na=earlier.na if own.na is None else (*(earlier.na or ()), *own.na),
             similar_levels=own.similar_levels or earlier.similar_levels,
             verbatim=earlier.verbatim,
         )

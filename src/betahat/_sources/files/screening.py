@@ -3,7 +3,7 @@
 from collections import defaultdict
 from threading import Lock
 
-from betahat._sources.cells.missing_codes import Extremes
+from betahat._sources.cells.missing_codes import Extremes, require_no_codes
 from betahat._sources.cells.similar_levels import Spellings
 from betahat._sources.cells.text_column import FactorColumn, TextColumn
 from betahat._sources.chunk import Chunk, Precedent
@@ -19,6 +19,7 @@ class Screen:
         self._title, self._precedent, self._passed = title, precedent, passed
         self._extremes: dict[str, Extremes] = defaultdict(Extremes)
         self._levels: dict[str, tuple[Spellings, ValuedLevels]] = {}
+        self._spellings: set[str] = set()  # of missing values
         self._lock, self._balance = Lock(), 0
 
     def __call__(self, table: Table, rows: slice, chunk: Chunk) -> None:
@@ -30,6 +31,7 @@ class Screen:
             and table.column_type(name).kind != "time"
         }
         with self._lock:
+            self._spellings.update(*chunk.spellings.values())
             for name, found in extremes.items():
                 self._extremes[name].add(found)
             for name, labels in chunk.labels.items():
@@ -62,8 +64,7 @@ class Screen:
     def _count(self, rows: int) -> None:
         self._balance += rows
         if rows and not self._balance:
-            for name, extremes in self._extremes.items():
-                extremes.require_no_codes(name, self._title)
+            require_no_codes(self._extremes, self._spellings, self._title)
             self._passed.update(self._extremes)
 
 
