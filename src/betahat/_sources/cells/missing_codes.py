@@ -89,7 +89,7 @@ class Extremes:
     def __init__(self) -> None:
         self.suspects: Counter[float] = Counter()
         self.low, self.high = inf, -inf
-        self.some_values: set[float] = set()
+        self.sample: NDArray[Any] = np.empty(0)  # of the rest; after `add`, its distinct values
 
     @staticmethod
     def of(values: NDArray[Any]) -> "Extremes":
@@ -104,18 +104,18 @@ class Extremes:
                 found.suspects[end] += len(values) - len(others)
                 if not len(values := others):
                     break
-        sample = values[:: len(values) // 200 + 1]
-        found.some_values = set(np.unique(sample[sample == sample])[:_MANY_VALUES].tolist())
+        found.sample = values[:: len(values) // 200 + 1]
         return found
 
     def add(self, other: "Extremes") -> None:
         self.suspects += other.suspects
         self.low, self.high = min(self.low, other.low), max(self.high, other.high)
-        self.some_values = set(sorted(self.some_values | other.some_values)[:_MANY_VALUES])
+        if len(self.sample) < _MANY_VALUES:
+            self.sample = np.union1d(self.sample, other.sample[other.sample == other.sample])
 
     def codes(self) -> Iterator[float]:
         """The suspects that stand apart. The others widen the range, the nearest first."""
-        low, high, has_many = self.low, self.high, len(self.some_values) >= _MANY_VALUES
+        low, high, has_many = self.low, self.high, len(self.sample) >= _MANY_VALUES
         are_prices = low > 0 and _digits(low)[-1] == _digits(high)[-1] == "9"  # 19, 49, 199
         for value in sorted(self.suspects, key=lambda value: abs(value - self.low)):
             gap, width, digits = max(low - value, value - high), high - low, _digits(value)
