@@ -252,7 +252,7 @@ class LinearRegression(linear_model.LinearRegression):  # type: ignore[misc]
         if self._tally is None and self._rows is not None and not self._rows.is_sparse:
             return np.linalg.svdvals(self._rows.centred().X)
         model = self._model()
-        values = np.linalg.svdvals(minimum_norm.root(model.cross, model.solution))
+        values = np.linalg.svdvals(minimum_norm.cholesky_factor(model.cross, model.solution))
         return np.pad(values, (0, min(model.statistics.rows_read, model.p) - len(values)))
 
     def __dir__(self) -> list[str]:

@@ -38,3 +38,13 @@ def test_a_later_column_cannot_make_an_earlier_one_redundant():
     X[:, 2] = X[:, 0] / X[:, 0].std() + 1e-6 * X[:, 1] / X[:, 1].std()
     fit = bh.ols_arrays(X[:, [0, 2, 1, 3]], y)
     assert np.isnan(fit.coef).tolist() == [False, False, False, True, False]
+
+
+@pytest.mark.parametrize("spread", [1e-5, 1.2e-5, 1.5e-5])
+def test_grouped_and_single_fits_drop_the_same_powers_of_a_coarse_column(spread):
+    rng, formula = np.random.default_rng(0), "y ~ x + I(x**2) + I(x**3)"
+    x = (rng.uniform(1, 1000, (30, 1)) * (1 + spread * rng.normal(size=(30, 60)))).astype("f4")
+    y, groups = rng.normal(size=x.shape), np.repeat(np.arange(30), 60)
+    grouped = bh.grouped(formula, {"x": x.ravel(), "y": y.ravel(), "g": groups}, by="g")
+    single = [bh.ols(formula, {"x": a, "y": b}).coef for a, b in zip(x, y, strict=True)]
+    np.testing.assert_array_equal(np.isnan(grouped.coef), np.isnan(single))

@@ -1,4 +1,8 @@
-"""Double-double arrays: each number is an unevaluated sum of two floats, about 32 digits."""
+"""Double-double arrays: each number is an unevaluated sum of two floats, about 32 digits.
+
+The elementwise arithmetic is Dekker's (1971). Matrix products use the error-free splitting of
+Ozaki, Ogita, Oishi and Rump (2012), so that BLAS does their work.
+"""
 
 from __future__ import annotations
 
@@ -26,13 +30,14 @@ def ordered_two_sum(large: Any, small: Any) -> tuple[Any, Any]:
 
 
 def _halves(a: Any) -> tuple[Any, Any]:
-    stretched = a * 134217729.0  # 2**27 + 1 leaves 26 bits in each half
+    """Veltkamp's split into two numbers of 26 bits, whose products are exact in float64."""
+    stretched = a * (2.0**27 + 1)
     top = stretched - (stretched - a)
     return top, a - top
 
 
 def two_product(a: Any, b: Any) -> tuple[Any, Any]:
-    """The rounded product and exactly what the rounding lost."""
+    """The rounded product and exactly what the rounding lost (Dekker)."""
     product = a * b
     (a1, a2), (b1, b2) = _halves(a), _halves(b)
     return product, ((a1 * b1 - product) + a1 * b2 + a2 * b1) + a2 * b2
@@ -46,10 +51,7 @@ def _in_bands(operation: Callable[[DD, Any], DD]) -> Callable[[DD, Operand], DD]
 
     def run(a: DD, b: Any) -> DD:
         other = b.hi if isinstance(b, DD) else b
-        if getattr(a.hi, "size", 1) * getattr(other, "size", 1) <= 2 * _CACHED:
-            return operation(a, b)
-        both = np.broadcast(a.hi, other)
-        if both.size <= 2 * _CACHED:
+        if (both := np.broadcast(a.hi, other)).size <= 2 * _CACHED:
             return operation(a, b)
         parts = np.broadcast_arrays(a.hi, a.lo, other, b.lo if isinstance(b, DD) else other)
         axis = 0 if both.shape[0] * _CACHED >= both.size else both.ndim - 1
@@ -169,12 +171,7 @@ class DD:
 
     def sum(self) -> DD:
         """The sum along the first axis."""
-        if len(self.hi) > 3:
-            return from_levels(slices(self.T).sum(axis=-1)).T
-        total = self[0] if len(self.hi) else DD.zeros(*self.shape[1:])
-        for row in range(1, len(self.hi)):
-            total += self[row]
-        return total
+        return _add_slices(_split(self.T).sum(axis=-1)).T
 
 
 def rounded(value: DD | NDArray[Any]) -> NDArray[Any]:
@@ -193,28 +190,29 @@ def bands(rows: int, width: int, cells: int = 1 << 15) -> list[slice]:
 
 
 _SLICE_BITS = 20
-EXACT_TERMS = 4096  # sums of this many products of two slices still fit in 53 bits
+_EXACT_TERMS = 4096  # sums of this many products of two slices still fit in 53 bits
 
 
-def slices(x: DD) -> Floats:
+def _split(x: DD) -> Floats:
     """Four arrays that add up to `x`: three short ones on a grid set by each row, and the rest.
 
     Sums and products of the short ones are exact in float64, so BLAS can form them (Ozaki).
     """
     parts = np.empty((4, *x.shape))
-    magic = power_of_two(np.abs(x.hi).max(axis=-1, keepdims=True, initial=0))
-    magic *= 1.5 * 2.0**52
+    # Adding 1.5 * 2**52 times a grid's spacing, and taking it away again, rounds to that grid.
+    rounder = power_of_two(np.abs(x.hi).max(axis=-1, keepdims=True, initial=0))
+    rounder *= 1.5 * 2.0**52
     rest = x.hi
     for part in parts[:3]:
-        magic *= 2.0**-_SLICE_BITS
-        np.add(rest, magic, out=part)
-        part -= magic
+        rounder *= 2.0**-_SLICE_BITS
+        np.add(rest, rounder, out=part)
+        part -= rounder
         rest = rest - part
     np.add(rest, x.lo, out=parts[3])
     return parts
 
 
-def from_levels(levels: Sequence[Floats] | Floats) -> DD:
+def _add_slices(levels: Sequence[Floats] | Floats) -> DD:
     """Add up four arrays, each about 20 bits below the one before."""
     top, first_error = two_sum(levels[0], levels[1])
     top, second_error = two_sum(top, levels[2])
@@ -226,16 +224,18 @@ def matmul(a: DD, b: DD) -> DD:
     (rows, inner), columns = a.shape, b.shape[1]
     if inner == 1:
         return a * b
-    if inner > EXACT_TERMS:
+    if inner > _EXACT_TERMS:
         half = inner // 2
         return matmul(a[:, :half], b[:half]) + matmul(a[:, half:], b[half:])
-    b1, b2, b3, b4 = slices(b.T).transpose(0, 2, 1)
+    b1, b2, b3, b4 = _split(b.T).transpose(0, 2, 1)
+    # Products of slices are grouped by size. The first three groups are exact, and the last is so
+    # small that its rounding does not matter.
     after_two = b3 + b4
     after_one = b2 + after_two
     result = DD.zeros(rows, columns)
     for band in bands(rows, max(inner, columns), cells=1 << 18):
-        a1, a2, a3, a4 = slices(a[band])
-        result[band] = from_levels(
+        a1, a2, a3, a4 = _split(a[band])
+        result[band] = _add_slices(
             (
                 a1 @ b1,
                 a1 @ b2 + a2 @ b1,

@@ -1,4 +1,10 @@
-"""Solve the normal equations, dropping columns that the earlier ones explain."""
+"""Solve the normal equations, dropping the columns that the earlier ones explain.
+
+There are two methods. Well-conditioned problems take Cholesky's factorisation in float64, with one
+step of iterative refinement if they need it. All others take the LDL' form of that factorisation in
+double-double. Neither pivots, so of two collinear columns it is always the later that goes. See
+Golub and Van Loan, Matrix Computations, on both factorisations and on iterative improvement.
+"""
 
 from __future__ import annotations
 
@@ -8,18 +14,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from betahat._core import tolerances
 from betahat._core.dd import DD, Floats, power_of_two, rounded, two_sum
+from betahat._core.tolerances import EXACT_FIT_SHARE, ROUNDINGS, SMALLEST_SHARE
 
-# Moments carry 31 digits, so a smaller share of unexplained variance would leave fewer than 10.
-SMALLEST_SHARE = 1e-21
-# A residual share below this is the moments' own rounding.
-EXACT_FIT_SHARE = 1e-29
-# A value that was computed elsewhere has been rounded several times. Twice the largest error
-# of one rounding is about what a dozen typical ones come to.
-ROUNDINGS = 2
-# With r_j the norm of column j's rounding and V the inverse of X'X, rounding can explain no column
-# while the sum of r_j * sqrt(V_jj) is below 1. This leaves a margin for that sum's own error.
-SAFE_BLUR = 0.7
+__all__ = ["EXACT_FIT_SHARE", "ROUNDINGS", "SMALLEST_SHARE"]
 
 
 class CollinearityFloor(NamedTuple):
@@ -32,7 +31,9 @@ class CollinearityFloor(NamedTuple):
     def of(
         rounding: Floats, uncentred: Floats, inputs: Sequence[frozenset[object]]
     ) -> CollinearityFloor:
-        return CollinearityFloor(np.maximum(ROUNDINGS * rounding, 1e-23) ** 2 * uncentred, inputs)
+        """The floor of columns with this relative rounding and these uncentred sums of squares."""
+        error = np.maximum(ROUNDINGS * rounding, tolerances.LEAST_INPUT_ERROR)
+        return CollinearityFloor(error**2 * uncentred, inputs)
 
     def take(self, predictors: Sequence[int], responses: Sequence[int]) -> CollinearityFloor:
         return CollinearityFloor(
@@ -45,7 +46,7 @@ class Dependency(NamedTuple):
 
     column: int
     weights: Floats  # of each predictor
-    partners: tuple[int, ...]  # those that matter in it
+    partners: tuple[int, ...]  # the predictors whose weights are more than rounding
     excess: float  # the sum of squares that is left; 0 if rounding explains all of it
 
 
@@ -54,8 +55,9 @@ class Solution(NamedTuple):
 
     kept: NDArray[np.bool_]
     slopes: DD  # p x m
-    whitener: Floats | DD  # lower-triangular W with W'W the inverse; DD where float64 would cancel
-    effects: Floats  # p x m: squared, what each predictor explains after the earlier ones
+    # The lower-triangular W for which W'W is the inverse of X'X; DD where float64 would cancel.
+    whitener: Floats | DD
+    effects: Floats  # W X'y, p x m; their squares are the sequential sums of squares
     sse: Floats
     dependencies: tuple[Dependency, ...] = ()
     in_float64: bool = False  # whether float64 was enough, so that the slopes have no low parts
@@ -69,31 +71,29 @@ class Solution(NamedTuple):
 
 
 def solve(
-    cross: DD,
-    predictors: int,
-    collinearity_floor: CollinearityFloor,
-    rows: float,
-    exact: bool = False,
+    cross: DD, predictors: int, floor: CollinearityFloor, rows: float, exact: bool = False
 ) -> Solution:
-    """Regress the last columns of a cross-product matrix on its first `predictors`."""
-    solved = None if exact else _solve_in_float64(cross, predictors, collinearity_floor, rows)
+    """Regress the last columns of a cross-product matrix on its first `predictors`.
+
+    `exact` asks for double-double throughout, however well conditioned the problem is.
+    """
+    solved = None if exact else _solve_in_float64(cross, predictors, floor, rows)
     if solved and solved.in_float64:
         return solved
     # Extended products are accurate only relative to their largest terms, so scale every column
     # to a norm near 1. Powers of two do that without rounding.
     p, scale = predictors, 1 / power_of_two(np.sqrt(np.abs(cross.hi.diagonal())))
-    unit, to_units, y_scale = cross.rescaled(scale[:, None] * scale), scale[:p], scale[p:]
+    scaled, x_scale, y_scale = cross.rescaled(scale[:, None] * scale), scale[:p], scale[p:]
     if solved:
-        slopes, sse = _refined(unit, rounded(solved.whitener) / to_units, solved.effects * y_scale)
+        slopes, sse = _refined(scaled, rounded(solved.whitener) / x_scale, solved.effects * y_scale)
     else:
-        collinearity_floor = CollinearityFloor(
-            collinearity_floor.squares * scale**2, collinearity_floor.inputs
-        )
-        solved = _solve_in_extended(unit, p, collinearity_floor, exact)
-        slopes, sse, solved = solved.slopes, solved.sse, _in_units(solved, to_units, y_scale)
+        floor = floor._replace(squares=floor.squares * scale**2)
+        solved = _solve_in_extended(scaled, p, floor, exact)
+        slopes, sse, solved = solved.slopes, solved.sse, _in_units(solved, x_scale, y_scale)
+    # The terms that cancel to leave the SSE have the sum of squares 1 + b'b, in these units.
     is_resolved = sse > EXACT_FIT_SHARE * (1 + np.vecdot(slopes.hi.T, slopes.hi.T))
     return solved._replace(
-        slopes=slopes.rescaled(to_units[:, None] / y_scale),
+        slopes=slopes.rescaled(x_scale[:, None] / y_scale),
         sse=np.where(is_resolved, sse / y_scale**2, 0.0),
     )
 
@@ -111,50 +111,44 @@ def _in_units(solved: Solution, scale: Floats, y_scale: Floats) -> Solution:
     )
 
 
-def least_share(inflation: Floats | float, rows: Floats | float) -> Floats | float:
-    """The share of a response that must stay unexplained for float64 alone to be enough.
+def _solve_in_float64(cross: DD, p: int, floor: CollinearityFloor, rows: float) -> Solution | None:
+    """Solve by Cholesky's factorisation, X'X = L L', with the inverse of L as the whitener.
 
-    The slopes' rounding errors grow with `inflation`, the sum of the variance inflation factors,
-    while the standard errors that they are judged against shrink with the rows.
+    The result is None if a predictor may have to go, or if the standard errors would lose digits.
     """
-    return (1 + inflation) * (1 + rows / 1e4) / 500
-
-
-def _solve_in_float64(
-    cross: DD, p: int, collinearity_floor: CollinearityFloor, rows: float
-) -> Solution | None:
-    """None if a predictor may have to go, or if one refinement would not restore the digits."""
     matrix = cross.hi
     try:
         # LU never pivots an upper triangle, so this inverse is plain back-substitution.
         whitener = np.linalg.inv(np.linalg.cholesky(matrix[:p, :p]).T).T
     except np.linalg.LinAlgError:
         return None
-    squares, sensitivity = matrix.diagonal(), np.vecdot(whitener.T, whitener.T)
-    inflation = float(sensitivity.dot(squares[:p]))  # the sum of the variance inflation factors
-    # Extended precision is cheap for few predictors, so they get it sooner.
-    if not inflation < (300 if p <= 16 else 2e5):
+    squares, inverse_diagonal = matrix.diagonal(), np.vecdot(whitener.T, whitener.T)
+    inflation = inverse_diagonal @ squares[:p]  # the sum of the variance inflation factors
+    are_few = p <= tolerances.FEW_PREDICTORS
+    if not inflation < (tolerances.MOST_INFLATION_OF_FEW if are_few else tolerances.MOST_INFLATION):
         return None
-    if np.sqrt(sensitivity).dot(np.sqrt(collinearity_floor.squares[:p])) > SAFE_BLUR:
+    if np.sqrt(inverse_diagonal) @ np.sqrt(floor.squares[:p]) > tolerances.SAFE_INPUT_ERROR:
         return None
-    effects = whitener.dot(matrix[:p, p:])
+    effects = whitener @ matrix[:p, p:]
     sse = squares[p:] - np.vecdot(effects.T, effects.T)
-    is_enough = all((sse > least_share(inflation, rows) * squares[p:]).tolist())
-    slopes = DD(whitener.T.dot(effects))
-    return Solution(np.ones(p, bool), slopes, whitener, effects, sse, (), is_enough)
+    # The slopes' rounding errors grow with the inflation, while the standard errors that they are
+    # judged against shrink with the rows and with the share of the response that is unexplained.
+    growth = (1 + inflation) * (1 + rows / tolerances.UNREFINED_ROWS)
+    is_enough = bool((sse * tolerances.UNREFINED_ERROR > growth * squares[p:]).all())
+    return Solution(
+        np.ones(p, bool), DD(whitener.T @ effects), whitener, effects, sse, (), is_enough
+    )
 
 
-def _refined(unit: DD, whitener: Floats, effects: Floats) -> tuple[DD, Floats]:
+def _refined(scaled: DD, whitener: Floats, effects: Floats) -> tuple[DD, Floats]:
     """The slopes and SSE after one step of iterative refinement against the full moments.
 
     With b the float64 slopes and g = X'y - X'X b, the step is W'W g, and the SSE after it is
     y'y - y'X b - b'g - |W g|².
     """
     p, slopes = len(whitener), whitener.T @ effects
-    is_few = slopes.shape[1] <= 64  # Then one product is quicker, though most of it is unused.
-    fitted = unit[: None if is_few else p, :p] @ slopes
-    explained = fitted[p:].diagonal() if is_few else (unit[:p, p:] * slopes).sum()
-    gap, rest = (unit[:p, p:] - fitted[:p]).hi, (unit[p:, p:].diagonal() - explained).hi
+    gap = (scaled[:p, p:] - scaled[:p, :p] @ slopes).hi
+    rest = (scaled[p:, p:].diagonal() - (scaled[:p, p:] * slopes).sum()).hi
     step = whitener @ gap
     sse = rest - np.vecdot(slopes.T, gap.T) - np.vecdot(step.T, step.T)
     return DD(*two_sum(slopes, whitener.T @ step)), sse
@@ -165,8 +159,11 @@ def _eliminate(
 ) -> None:
     """Gaussian elimination by halves, so that most of the arithmetic is matrix products.
 
-    A finished row holds a row of inverse(L) up to the diagonal, and of the reduced matrix after.
+    It reduces rows `start` to `stop` of `work`. A finished row holds a row of inverse(L) up to the
+    diagonal, which is minus the slopes of that column on the earlier ones, and a row of the reduced
+    matrix after it. `accept_pivot` is called when a row is finished, and may drop its column.
     """
+    # For a block of few numbers, matrix products would cost more to set up than they save.
     if stop - start == 1 or (stop - start) * work.shape[1] <= 2048:
         for row in range(start, stop):
             below = slice(row + 1, stop)
@@ -179,6 +176,7 @@ def _eliminate(
     middle = (start + stop) // 2
     done, rest = slice(start, middle), slice(middle, stop)
     _eliminate(work, pivots, start, middle, accept_pivot)
+    # Splitting each pivot between the two factors keeps the terms of their product alike in size.
     balance = power_of_two(np.sqrt(pivots.hi[done]))[:, None]
     multiples = (work[done, rest] / pivots[done, None]).rescaled(balance)
     work[rest, done] = 0.0
@@ -187,63 +185,62 @@ def _eliminate(
     _eliminate(work, pivots, middle, stop, accept_pivot)
 
 
-def _input_noise(collinearity_floor: CollinearityFloor, cross: Floats, weights: Floats) -> float:
+def _input_error(floor: CollinearityFloor, cross: DD, weights: Floats) -> float:
     """The sum of squares that rounded inputs could leave in a combination of the first columns."""
-    groups: dict[object, list[int]] = {}
+    columns_by_input: dict[object, list[int]] = {}
     for column in np.flatnonzero(weights).tolist():
-        for name in collinearity_floor.inputs[column] or [column]:
-            groups.setdefault(name, []).append(column)
-    total = 0.0
-    for group in groups.values():
-        if len(group) == 1:
-            total += abs(weights.item(group[0])) * collinearity_floor.squares.item(group[0]) ** 0.5
-            continue
-        own, squares, block = (
-            weights[group],
-            collinearity_floor.squares[group],
-            cross[np.ix_(group, group)],
-        )
-        # x, x**2 and x**3 all see the same rounded x: where they cancel, so does its rounding.
-        shared = (squares / block.diagonal()).max() * max(own @ block @ own, 0)
-        total += float(np.sqrt(min(own**2 @ squares, shared)))
-    # Norms add, not squares, as roundings may all point one way: as in shares of a rounded total.
-    return total**2
+        for name in floor.inputs[column] or [column]:
+            columns_by_input.setdefault(name, []).append(column)
+    norm = 0.0
+    for columns in columns_by_input.values():
+        own, floors = weights[columns], floor.squares[columns]
+        error = own**2 @ floors
+        if len(columns) > 1:
+            # x, x**2 and x**3 all see the same rounded x, so where they cancel, its rounding does
+            # too. The sum of squares of their combination, w'Cw, may cancel 20 digits.
+            block = cross[np.ix_(columns, columns)]
+            combined = (own[None] @ block @ own[:, None]).hi.item()
+            error = min(error, (floors / block.hi.diagonal()).max() * max(combined, 0))
+        # Norms add, not squares, as roundings may all point one way, as in shares of one total.
+        norm += error**0.5
+    return norm**2
 
 
 def _dependency(
-    unit: Floats, p: int, collinearity_floor: CollinearityFloor, weights: Floats, left: float
+    scaled: DD, p: int, floor: CollinearityFloor, weights: Floats, left: float
 ) -> Dependency | None:
     """How the last column of a combination depends on the earlier ones; None if it must stay.
 
     `left` is the combination's sum of squares. The column goes if the inputs' rounding could
     account for that, or if it is too small a share of the terms for the moments to resolve.
     """
-    j, squares = len(weights) - 1, unit.diagonal()
-    parts = weights**2 * squares[: j + 1]
-    worst_rounding = (np.abs(weights) @ np.sqrt(collinearity_floor.squares[: j + 1])) ** 2
-    constant = squares[j] <= collinearity_floor.squares[j]
-    explained = constant or (
-        left <= worst_rounding and left <= _input_noise(collinearity_floor, unit, weights)
+    j, squares = len(weights) - 1, scaled.hi.diagonal()
+    terms = weights**2 * squares[: j + 1]
+    # This bound ignores that columns may share an input. It is quick, and clears most columns.
+    worst_error = (np.abs(weights) @ np.sqrt(floor.squares[: j + 1])) ** 2
+    is_constant = squares[j] <= floor.squares[j]
+    is_rounding = is_constant or (
+        left <= worst_error and left <= _input_error(floor, scaled, weights)
     )
-    if not explained and left > SMALLEST_SHARE * parts.sum():
+    if not is_rounding and left > SMALLEST_SHARE * terms.sum():
         return None
-    matters = (parts[:j] > max(1e3 * left, 1e-26 * parts.max())) & (not constant)
-    combination = np.concatenate([-weights[:j] * (not constant), np.zeros(p - j)])
-    excess = 0.0 if explained or left <= 1e-28 * parts.sum() else float(left)
-    return Dependency(j, combination, tuple(matters.nonzero()[0].tolist()), excess)
+    if is_constant:
+        return Dependency(j, np.zeros(p), (), 0.0)
+    least = max(tolerances.PARTNER_MULTIPLE * left, tolerances.PARTNER_SHARE * terms.max())
+    partners = tuple(np.flatnonzero(terms[:j] > least).tolist())
+    is_exact = is_rounding or left <= tolerances.EXACT_DEPENDENCY_SHARE * terms.sum()
+    return Dependency(j, np.pad(-weights[:j], (0, p - j)), partners, 0.0 if is_exact else left)
 
 
-def _solve_in_extended(
-    unit: DD, p: int, collinearity_floor: CollinearityFloor, exact: bool
-) -> Solution:
+def _solve_in_extended(scaled: DD, p: int, floor: CollinearityFloor, exact: bool) -> Solution:
     """An LDL' factorisation in double-double, in the formula's order, without dependent columns."""
-    work, pivots, kept = unit[:p].copy(), DD(np.ones(p)), np.ones(p, bool)
+    work, pivots, kept = scaled[:p].copy(), DD(np.ones(p)), np.ones(p, bool)
     dependencies = []
 
     def accept_pivot(j: int) -> bool:
         pivot = work[j, j]
         work[j, j] = 1.0
-        if dependency := _dependency(unit.hi, p, collinearity_floor, work.hi[j, : j + 1], pivot.hi):
+        if dependency := _dependency(scaled, p, floor, work.hi[j, : j + 1], pivot.hi):
             dependencies.append(dependency)
             kept[j], work[j] = False, 0.0
         else:
@@ -252,16 +249,12 @@ def _solve_in_extended(
 
     if p:
         _eliminate(work, pivots, 0, p, accept_pivot)
+    # Dividing each row by the root of its pivot turns LDL' into Cholesky's form.
     work = work * (1 / pivots.sqrt())[:, None]
     whitener, effects = work[:, :p], work[:, p:]
-    sse = (unit.diagonal()[p:] - (effects * effects).sum()).hi
-    cancels = exact or np.abs(whitener.hi).max(initial=0) > 100
+    sse = (scaled.diagonal()[p:] - (effects * effects).sum()).hi
     slopes = whitener.T @ effects
+    cancels = exact or np.abs(whitener.hi).max(initial=0) > tolerances.LARGEST_FLOAT64_WHITENER
     return Solution(
-        kept,
-        slopes,
-        whitener if cancels else rounded(whitener),
-        effects.hi,
-        sse,
-        tuple(dependencies),
+        kept, slopes, whitener if cancels else whitener.hi, effects.hi, sse, tuple(dependencies)
     )

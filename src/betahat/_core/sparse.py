@@ -7,17 +7,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from betahat._core import tolerances
 from betahat._core.dd import DD, Floats, bands
 from betahat._core.moments import Moments
 from betahat._core.summary import LARGEST, SMALLEST
 from betahat._errors import BetahatError
 from betahat._kernels import kernels
 
-_EPSILON = np.finfo(np.float64).eps
 _BAND_ENTRIES = 1 << 19  # the least number of stored entries that is worth a thread
 
 
-class _Trial(NamedTuple):
+class _LsqrResult(NamedTuple):
     slopes: Floats
     converged: bool
     condition: float
@@ -26,15 +26,11 @@ class _Trial(NamedTuple):
 def _origin(X: Any) -> Floats:
     """A value to measure each column of a CSR matrix from, without filling any in.
 
-    A column with a zero in it is not far from zero, by its own spread. A full one may be.
+    Only a column without zeros can have a mean that is far from 0 beside its standard deviation.
+    Such a column is measured from its first value, and the others from 0.
     """
-    rows, p = X.shape
-    some = np.zeros((8, p))
-    for dense, row in zip(some, np.arange(8) * (rows - 1) // 7, strict=True):
-        entries = slice(X.indptr[row], X.indptr[row + 1])
-        dense[X.indices[entries]] = X.data[entries]
-    origin = some[0] * some.all(axis=0)
-    return origin * (np.bincount(X.indices, minlength=p) == rows) if origin.any() else origin
+    is_full = np.bincount(X.indices, minlength=X.shape[1]) == X.shape[0]
+    return X[:1].toarray()[0].astype(np.float64) * is_full
 
 
 def _is_moderate(values: Floats) -> bool:
@@ -69,6 +65,7 @@ def sparse_moments(
     # Each band has a triangle of its own to add up, so it must have more entries than that.
     runs = bands(len(y), X.nnz // len(y) + 1 + y.shape[1], max(_BAND_ENTRIES, 4 * cells))
     triangle, index = reduce(add, parallel_map(products, runs)), np.arange(len(shift))
+    # Entry (i, j) of a lower triangle that is stored by rows is at i (i + 1) / 2 + j.
     places = index.cumsum()[:, None] + index
     return Moments.from_products(triangle[np.maximum(places, places.T)], shift[1:])
 
@@ -86,12 +83,15 @@ class SparseProblem:
         self._X, self._roots, total = X, np.sqrt(weights), weights.sum()
         self._offset, self._squares = weights @ X * (intercept / total), weights @ X.power(2)
         spread = self._squares - total * self._offset**2
-        self._spread = np.where(spread > 100 * _EPSILON * self._squares, spread, 0)
+        varies = spread > tolerances.SPARSE_CONSTANT_SHARE * self._squares
+        self._spread = np.where(varies, spread, 0)  # each column's centred sum of squares
         self.x_mean = origin + self._offset
         self.y_mean = np.average(y, axis=0, weights=weights) * intercept
         self._y = (y - self.y_mean).T * self._roots
 
-    def _iterate(self, y: Floats, scale: Floats, steps: int, start: Floats | None = None) -> _Trial:
+    def _iterate(
+        self, y: Floats, scale: Floats, steps: int, start: Floats | None = None
+    ) -> _LsqrResult:
         """LSQR (Paige and Saunders) on the centred, weighted columns times `scale`."""
         from scipy.sparse.linalg import LinearOperator, lsqr
 
@@ -102,42 +102,44 @@ class SparseProblem:
             rmatvec=lambda u: scale * (transposed @ (roots * u) - offset * (roots @ u)),
             dtype=np.float64,
         )
-        tolerance = 1e-15 if start is None else 1e-12
+        tolerance = tolerances.LSQR_TOLERANCE if start is None else tolerances.LSQR_FINISH_TOLERANCE
         x0 = None if start is None else start / np.where(scale, scale, 1)
         x, reason, *_, condition = lsqr(
             columns, y, atol=tolerance, btol=tolerance, conlim=0, iter_lim=steps, x0=x0
         )[:7]
         # Reason 6 is a condition number beyond float64, and 7 is the limit on the steps.
-        return _Trial(x * scale, reason < 6, condition)
+        return _LsqrResult(x * scale, reason < 6, condition)
 
     def by_few_steps(self, steps: int) -> Floats | None:
-        """The shortest slopes; None unless the columns are easy enough for 10 digits."""
-        spread, squares = self._spread, self._squares
+        """The minimum-norm slopes; None unless so few steps give them to 10 digits."""
+        spread, squares, most = self._spread, self._squares, tolerances.MOST_LSQR_CONDITION
         sizes = spread[squares > 0]
-        if not len(sizes) or (spread < 1e-3 * squares).any() or sizes.max() > 1e6 * sizes.min():
+        # LSQR's estimate of the condition number would miss a column that is too small to move it.
+        if not len(sizes) or (most * spread < squares).any() or sizes.max() > most**2 * sizes.min():
             return None
         slopes = []
         for y in self._y:
-            trial = self._iterate(y, np.sign(spread), steps)
-            if not trial.converged or trial.condition > 1000:
+            run = self._iterate(y, np.sign(spread), steps)
+            if not run.converged or run.condition > most:
                 return None
-            slopes.append(trial.slopes)
+            slopes.append(run.slopes)
         return np.column_stack(slopes)
 
     def by_iteration(self) -> Floats:
-        """Steps from zero stay in the span of the rows, so give the shortest.
+        """The best slopes, however many steps they take.
 
-        Columns in very different units stall them, and then steps in equal units finish the fit.
+        Steps from zero stay in the span of the rows, so they lead to the minimum-norm answer. If
+        columns in very different units stall them, steps on standardised columns finish the fit.
         """
         spread, steps = self._spread, 1000 + 4 * min(self._X.shape)
         varies = np.sign(spread)
         unit, slopes = varies / np.sqrt(np.where(varies, spread, 1)), []
         for y in self._y:
-            trial = self._iterate(y, unit, 10 * steps, self._iterate(y, varies, steps).slopes)
-            if not trial.converged:
+            run = self._iterate(y, unit, 10 * steps, self._iterate(y, varies, steps).slopes)
+            if not run.converged:
                 raise BetahatError(
                     "The sparse columns are so nearly collinear that the fit did not converge. "
                     "Use fewer columns, or a ridge regression."
                 )
-            slopes.append(trial.slopes)
+            slopes.append(run.slopes)
         return np.column_stack(slopes)

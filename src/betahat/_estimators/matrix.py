@@ -13,7 +13,7 @@ from betahat._core import minimum_norm
 from betahat._core.dd import Floats, bands
 from betahat._core.sparse import SparseProblem, sparse_moments
 from betahat._core.summary import Summary
-from betahat._core.wide import Answer, Centred
+from betahat._core.wide import Slopes, WideProblem
 from betahat._design.design import Design, design_for
 from betahat._design.rows import Omitted
 from betahat._design.statistics import SufficientStatistics, chunk_statistics
@@ -156,10 +156,10 @@ class Matrix(Source):
         weights = None if self.weights is None else self.weights.copy()
         return Matrix(self.X.copy(), self.y.copy(), weights, self.layout, self._index)
 
-    def centred(self) -> Centred:
-        return Centred(*self._weighed(), self.layout.intercept)
+    def centred(self) -> WideProblem:
+        return WideProblem(*self._weighed(), self.layout.intercept)
 
-    def solve_wide(self, positive: bool) -> tuple[Answer, Floats] | None:
+    def solve_wide(self, positive: bool) -> tuple[Slopes, Floats] | None:
         """Slopes and intercepts straight from the rows; None if the moments would do better."""
         weights = np.ones(1) if self.weights is None else self.weights
         # Sparse input has always been through scikit-learn's checks.
@@ -169,14 +169,14 @@ class Matrix(Source):
         if self.is_sparse:
             return self._solve_sparse()
         problem = self.centred()
-        if (answer := None if positive else problem.through_rows()) is None:
+        if (answer := None if positive else problem.by_cholesky()) is None:
             if self.X.shape[1] <= MOST_WIDE_COLUMNS:
                 return None
             rounding = np.array([kind.rounding for kind in self.layout.x_types])
             answer = problem.non_negative() if positive else problem.by_singular_values(rounding)
-        return answer, problem.y_mean - problem.x_mean @ answer.slopes
+        return answer, problem.y_mean - problem.x_mean @ answer.values
 
-    def _solve_sparse(self) -> tuple[Answer, Floats] | None:
+    def _solve_sparse(self) -> tuple[Slopes, Floats] | None:
         p = self.X.shape[1]
         # For no longer than about half of what the moments would take.
         steps = min(300, 20 + p**3 // (20 * (self.X.nnz + self.rows)))
@@ -187,29 +187,29 @@ class Matrix(Source):
             )
         if slopes is None:
             return None
-        return Answer(slopes), problem.y_mean - problem.x_mean @ slopes
+        return Slopes(slopes), problem.y_mean - problem.x_mean @ slopes
 
 
-def solve_moments(model: LinearModel, positive: bool) -> tuple[Answer, Floats]:
+def solve_moments(model: LinearModel, positive: bool) -> tuple[Slopes, Floats]:
     """Slopes and intercepts from a solved model."""
     solution, p = model.solution, model.p
     rank = p - len(solution.dependencies)
     if positive:
-        slopes = minimum_norm.non_negative(
+        slopes = minimum_norm.non_negative_slopes(
             model.cross, model.collinearity_floor, model.statistics.nobs, solution
         )
     else:
-        slopes = minimum_norm.shortest(solution)
+        slopes = minimum_norm.minimum_norm_slopes(solution)
     if not model.intercept:
-        return Answer(slopes, rank), np.zeros(slopes.shape[1])
+        return Slopes(slopes, rank), np.zeros(slopes.shape[1])
     mean = model.moments.mean
     terms = mean.hi[:p, None] * slopes
     in_float64 = mean.hi[p:] - terms.sum(axis=0)
     if (np.abs(terms).sum(axis=0) < 1000 * np.abs(in_float64)).all():  # so 13 digits are left
-        return Answer(slopes, rank), in_float64
+        return Slopes(slopes, rank), in_float64
     if not positive and rank == p:
-        return Answer(slopes, rank), model.coef[0]
-    return Answer(slopes, rank), (mean[p:] - (mean[:p, None] * slopes).sum()).hi
+        return Slopes(slopes, rank), model.coef[0]
+    return Slopes(slopes, rank), (mean[p:] - (mean[:p, None] * slopes).sum()).hi
 
 
 def times(X: Any, slopes: Floats) -> Floats:

@@ -15,6 +15,7 @@ from typing import Annotated, Any, NamedTuple
 
 from betahat._kernels.batch.layout import COUNT, FIRST_RESPONSE, MEAN, NOBS, RANK, WEIGHT
 from betahat._kernels.batch.vectors import (
+    DD,
     Floats4,
     as_dds,
     as_vectors,
@@ -36,7 +37,9 @@ class _Columns(NamedTuple):
     kept: Any  # 1 or 0
     inverse_pivot: Any
     explained: Any  # the part of it that the predictors explain
-    cross: Any  # the cross-products with the later columns, as they were before elimination
+    # The cross-products as they were before elimination. Their high parts are above the diagonal
+    # and in `squares`, and their low parts are on the diagonal and below it.
+    cross: Any
 
 
 @helper
@@ -75,6 +78,7 @@ def _set_up(
         for j in range(i + 1):
             work[j, i] = scaled(work[j, i], scale * varies * columns.scale[j])
             columns.cross[j, i] = work[j, i].hi
+            columns.cross[i, j] = work[j, i].lo
 
 
 @helper
@@ -82,10 +86,11 @@ def _shared_input_noise(work: Any, columns: Any, uses: Any, j: int) -> Any:
     """The sum of squares that rounded inputs could leave in the residual of column j.
 
     x, x**2 and x**3 all see the same rounded x, so where they cancel, its rounding cancels too.
+    The sum of squares of their combination may cancel 20 digits, so it is taken in double-double.
     """
     zero, one, total = splat(0.0), splat(1.0), splat(0.0)
     for is_user in uses:
-        independent = combined = largest_share = zero
+        independent, largest_share, combined = zero, zero, extended(zero)
         for a in range(j + 1):
             if is_user[a]:
                 slope = work[j, a].hi if a < j else one
@@ -93,11 +98,13 @@ def _shared_input_noise(work: Any, columns: Any, uses: Any, j: int) -> Any:
                 share = share / columns.squares[a]
                 largest_share = where_greater(share, largest_share, share, largest_share)
                 independent = independent + slope * slope * columns.collinearity_floor[a]
-                combined = combined + slope * slope * columns.squares[a]
+                row = DD(columns.squares[a], columns.cross[a, a]) * extended(slope)
                 for b in range(a):
                     if is_user[b]:
-                        combined = combined + (slope + slope) * work[j, b].hi * columns.cross[b, a]
-        shared = largest_share * where_greater(combined, zero, combined, zero)
+                        product = DD(columns.cross[b, a], columns.cross[a, b])
+                        row += product * extended(work[j, b].hi + work[j, b].hi)
+                combined += row * extended(slope)
+        shared = largest_share * where_greater(combined.hi, zero, combined.hi, zero)
         total = total + sqrt(where_greater(independent, shared, shared, independent))
     return total * total
 
