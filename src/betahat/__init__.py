@@ -13,7 +13,8 @@ from betahat._estimators.published import from_summary
 from betahat._estimators.rolling import rolling
 from betahat._estimators.stored import load, merge
 from betahat._fit import Fit, MultiFit
-from betahat._inference.covariance import cluster, hac
+from betahat._inference.covariance.autocorrelated import hac
+from betahat._inference.covariance.clustered import cluster
 from betahat._inference.estimate import Stats
 from betahat._inference.tests.significance import Significance
 from betahat._report.compare import Comparison

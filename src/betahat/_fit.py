@@ -16,11 +16,12 @@ import numpy as np
 from betahat._core.dd import Floats
 from betahat._errors import BetahatError
 from betahat._inference import passes, prediction
-from betahat._inference.estimate import Covariance, Estimate, Stats
+from betahat._inference.covariance import CLASSICAL, Covariance
+from betahat._inference.estimate import Estimate, Stats
 from betahat._inference.model import LinearModel
 from betahat._inference.notes import notes
 from betahat._inference.partial import ALL_KNOWN, Known, PartialEstimate
-from betahat._models.absorbed.fitting import fixed_effects
+from betahat._models.absorbed.model import fixed_effects
 from betahat._models.fitting import with_covariance
 from betahat._report import summary, tables
 from betahat._report.labelled import Labelled, position
@@ -136,7 +137,7 @@ class _Result:
     def with_vcov(self, vcov: Any) -> Self:
         """The same fit with another covariance: "iid", "HC0" to "HC3", `cluster` or `hac`."""
         model, covariance = with_covariance(self._model, vcov, self._source)
-        if covariance.spec == self._covariance.spec == "iid":
+        if covariance.kind == self._covariance.kind == CLASSICAL:
             return self  # with any notes that came with it
         return replace(self, _model=model, _covariance=covariance)
 
@@ -147,7 +148,7 @@ class _Result:
         """
         from betahat._report.explain import explain
 
-        self._model.require_explicit("explain()")
+        self._model.require("derivation", "explain()")
         return explain(self._estimates, self._source, most)
 
     def report(self, path: str | PathLike[str]) -> None:
@@ -169,7 +170,7 @@ class _Result:
         from betahat._models import combine
 
         self._known.require("update()")
-        self._model.require_explicit("update()")
+        self._model.require("merging", "update()")
         model, covariance, source = combine.update(
             self._model, self._covariance, self._source, data, vcov, progress
         )
@@ -273,7 +274,7 @@ class Fit(_Result):
         from betahat._report.diagnostics import Diagnostics
 
         self._known.require("diagnostics")
-        self._model.require_explicit("diagnostics")
+        self._model.require("leverage", "diagnostics")
         return Diagnostics(self._estimate, self._source)
 
     def plot(self, kind: str | None = None, *, ax: Any = None, **options: Any) -> Any:

@@ -28,9 +28,10 @@ from betahat._estimators.matrix import (
 )
 from betahat._estimators.matrix_input import TYPES, column_names, column_types, plain_numbers
 from betahat._fit import result
-from betahat._inference.estimate import Covariance
-from betahat._inference.model import LinearModel, solve_model
+from betahat._inference.covariance import Covariance
+from betahat._inference.model import LinearModel
 from betahat._inference.passes import with_measured_sse
+from betahat._models.ols import solve_model
 from betahat._sources.frames.tables import is_a
 from betahat._store.old_pickles import register_old_names
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from betahat._core.columns import Codes
-from betahat._core.dd import DD, Floats
+from betahat._core.dd import DD
 from betahat._design.design import Design
 from betahat._design.keys import Keys
 from betahat._design.rows import DesignChunk
@@ -58,31 +58,6 @@ class Effect:
         return order[self.counts[order] > 0]
 
 
-@dataclass(frozen=True, eq=False)
-class Absorbed:
-    """What absorbing leaves for a model to keep."""
-
-    effects: tuple[Effect, ...]
-    components: tuple[NDArray[np.int32], ...]  # of the first effect's levels and each later one's
-    df: int
-    singletons: int
-    singleton_log_weights: float
-    sst: Floats  # of each response, without the singletons
-    within: DD  # cross-products of the predictors and responses, before any baselines are left out
-    means: tuple[DD, ...]  # by effect, levels x those columns; or, in a saved model, none
-    saved_effects: tuple[DD, ...] = ()  # in their place: responses x levels
-    redundant: frozenset[int] = frozenset()  # the effects whose levels are unions of another's
-
-    def df_outside(self, nested: Sequence[bool]) -> int:
-        """The degrees of freedom that clustered errors count: not those nested in clusters."""
-        inside = (
-            int(np.count_nonzero(effect.counts)) - 1
-            for index, effect in enumerate(self.effects)
-            if nested[index] and index not in self.redundant
-        )
-        return max(self.df - sum(inside), 1)
-
-
 class Lookups(NamedTuple):
     """The part of some outputs that depends on the rows' absorbed levels."""
 
@@ -113,7 +88,7 @@ class Nesting(NamedTuple):
     clusters: list[list[Labels | bool | None]]  # True where the effect includes the column itself
 
     @staticmethod
-    def of(lookups: Lookups, rows: DesignChunk, columns: Sequence[str]) -> Nesting:
+    def of(effects: Sequence[Effect], rows: DesignChunk, columns: Sequence[str]) -> Nesting:
         def clusters(effect: Effect, name: str) -> Labels | bool | None:
             if name in effect.columns:
                 return True
@@ -126,7 +101,7 @@ class Nesting(NamedTuple):
                     return None
             return Labels(table, values)
 
-        return Nesting([[clusters(effect, name) for name in columns] for effect in lookups.effects])
+        return Nesting([[clusters(effect, name) for name in columns] for effect in effects])
 
     def merge(self, other: Nesting) -> Nesting:
         def both(a: Labels | bool | None, b: Labels | bool | None) -> Labels | bool | None:

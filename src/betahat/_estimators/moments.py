@@ -25,15 +25,15 @@ from betahat._engines import open_data, row_outputs
 from betahat._errors import BetahatError, count, listing, suggestion
 from betahat._fit import result
 from betahat._formula import Formula, Node, Term, expand, mentioned
-from betahat._inference.covariance import kind_of
+from betahat._inference.covariance import CLASSICAL, Covariance, kind_of
 from betahat._inference.derivation import correlations
-from betahat._inference.estimate import Covariance
-from betahat._inference.model import LinearModel, solve_model
+from betahat._inference.model import LinearModel
 from betahat._inference.notes import row_notes
 from betahat._inference.partial import ALL_KNOWN, Known
 from betahat._inference.passes import open_new
 from betahat._models.learning import learn
 from betahat._models.moments.patterns import Patterns, tally_for, tally_patterns
+from betahat._models.ols import solve_model
 from betahat._report import text
 from betahat._report.labelled import Labelled
 from betahat._sources.chunk import CellError, Chunk, ColumnType, Source, without_index
@@ -303,7 +303,7 @@ def fit_moments(
                 f"{option}= needs the rows, so it is set when they are read: "
                 f"moments(data, {option}=...)."
             )
-    if kind_of(vcov) != "iid":
+    if kind_of(vcov) != CLASSICAL:
         raise BetahatError(
             "Robust and clustered errors need the rows, and moments hold only their summary. "
             "Fit it on the data."

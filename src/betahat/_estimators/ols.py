@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from betahat._design.design import bind, weight_columns
@@ -11,7 +12,8 @@ from betahat._errors import BetahatError
 from betahat._estimators.moments import Moments, fit_moments
 from betahat._fit import result
 from betahat._formula import mentioned, quote
-from betahat._inference.covariance import Cluster, covariance, kind_of, require_rows_for_sandwich
+from betahat._inference.covariance import CLASSICAL, covariance, kind_of, require_rows_for_sandwich
+from betahat._inference.covariance.clustered import Cluster
 from betahat._models.fitting import fit_design
 from betahat._models.learning import learn
 from betahat._sources.frames.arrays import one_column, split_columns, table_of
@@ -73,11 +75,11 @@ def _fit(
     progress: bool | None = None,
 ) -> Any:
     kind = kind_of(vcov)
-    clusters = kind.columns if isinstance(kind, Cluster) else ()
+    clusters = kind.id_columns
     source = open_data(
         data, mentioned(formula) + weight_columns(weights, freq) + clusters, progress
     )
-    if kind != "iid":
+    if kind != CLASSICAL:
         require_rows_for_sandwich(source)  # before the first pass uses up a stream
     design = learn(bind(formula, source, weights, freq, clusters, not_in_dot), source)
     model = fit_design(design, source)
@@ -154,7 +156,7 @@ def ols_arrays(
         if any(isinstance(ids, str) for ids in vcov.columns):
             raise BetahatError("With arrays, cluster() takes vectors of ids: cluster(firm_ids).")
         clusters = tuple(add("cluster", one_column("cluster", ids)) for ids in vcov.columns)
-        vcov = Cluster(clusters)
+        vcov = replace(vcov, columns=clusters)
     formula = f"{left} ~ {'.' if intercept else '0 + .'}"
     table, not_in_dot = table_of(columns), (weights, *clusters)
     return _fit(formula, table, weights, freq, vcov, not_in_dot=not_in_dot, several=several)

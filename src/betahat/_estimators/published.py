@@ -19,7 +19,7 @@ from betahat._design.statistics import SufficientStatistics
 from betahat._errors import BetahatError, count, listing
 from betahat._estimators.figures import labels_of, symmetric, vector
 from betahat._estimators.moments import Moments, plain_term, terms_alone
-from betahat._inference.estimate import Covariance
+from betahat._inference.covariance import Covariance
 from betahat._inference.model import LinearModel
 from betahat._inference.partial import Known, PartialEstimate
 from betahat._models.moments.patterns import Patterns

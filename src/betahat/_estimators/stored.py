@@ -78,7 +78,7 @@ def merge(fits: Iterable[Any], *, vcov: Any = None) -> Any:
         raise BetahatError("merge() needs at least one fit.")
     for title, fit in titled:
         fit._known.require(f"Merging {title}")
-        fit._model.require_explicit("merge()")
+        fit._model.require("merging", "merge()")
     first = titled[0][1]
     if not titled[1:]:
         return first if vcov is None else first.with_vcov(vcov)
@@ -88,6 +88,6 @@ def merge(fits: Iterable[Any], *, vcov: Any = None) -> Any:
     shown = {frozenset(f._model.design.formula.responses[j] for j in f._shown) for _, f in titled}
     if len(shown) > 1:
         raise BetahatError("These are not the same model: they have different responses.")
-    specs = [fit._covariance.spec for _, fit in titled]
-    model, covariance, source = combine.merge(parts, specs, vcov)
+    kinds = [fit._covariance.kind for _, fit in titled]
+    model, covariance, source = combine.merge(parts, kinds, vcov)
     return replace(first, _model=model, _covariance=covariance, _source=source)

@@ -5,31 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 from math import log, nan, pi, sqrt
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from betahat._core.dd import DD, Floats
 from betahat._inference import distributions
+from betahat._inference.covariance.kind import Covariance
 from betahat._inference.model import LinearModel
-from betahat._inference.tests.restrictions import effects_of
-
-
-class Covariance(NamedTuple):
-    """The coefficients' covariance is B M B', with B the model's basis and M the meat."""
-
-    spec: Any = "iid"  # what was asked for
-    label: str = "classical"
-    meat: Floats | None = None  # responses x k x k; None stands for sigma**2 times the identity
-    df: int | None = None  # of t and F, if not the residual degrees of freedom
-    notes: tuple[str, ...] = ()
-    matrix: Floats | None = None  # B M B' itself, where there is a meat, with all of its digits
-    meat_low: Floats | None = None  # the meat's low parts where they matter; never saved
-
-    def exact_meat(self, response: int) -> DD | None:
-        if self.meat is None or self.meat_low is None or not self.meat_low[response].any():
-            return None
-        return DD(self.meat[response], self.meat_low[response])
+from betahat._inference.tests.restrictions import Restrictions, effects_of
 
 
 class Stats(NamedTuple):
@@ -125,9 +109,7 @@ class Estimate:
     @cached_property
     def std_coef(self) -> Floats:
         model = self.model
-        spread = np.sqrt(
-            (model.cross if model.absorbed else model.moments.cross).hi.diagonal().clip(0)
-        )
+        spread = model.spreads
         slopes = self.coef[model.intercept :] * spread[: model.p]
         scaled = slopes * _ratio(1, spread[model.p + self.response])
         return np.concatenate([[nan] * model.intercept, scaled])
@@ -139,23 +121,30 @@ class Estimate:
         margin = self.critical_t(level) * self.se
         return np.column_stack([self.coef - margin, self.coef + margin])
 
-    def _overall_f(self, effects: Floats) -> float:
+    def wald_f(self, tested: Restrictions, given: Restrictions | None = None) -> float:
+        """Wald's F under this covariance; NaN where that has no variance to test with.
+
+        As in R's car, only what is uncorrelated with the `given` restrictions is tested. They must
+        be orthogonal to the tested ones.
+        """
+        if not tested.df or not self.variance > 0:
+            return nan
         if self.covariance.meat is None:
-            return _ratio(float(effects @ effects), len(effects) * self.variance)
-        return effects_of(self.model, self.response, range(self.model.p)).f(self)
+            return tested.sum_sq / (tested.df * self.variance)
+        if given is None:
+            return tested.whitened(self.covariance, self.response).f()
+        directions = DD.concatenate([given.directions, tested.directions])
+        both = Restrictions(directions, DD.concatenate([given.gaps, tested.gaps]))
+        return both.whitened(self.covariance, self.response).f(given.df)
 
     @cached_property
     def stats(self) -> Stats:
         model, sse = self.model, self.sse
         n, df = model.nobs, model.df_resid
-        effects = model.solution.effects[model.solution.kept, self.response]
-        ssm = float(effects @ effects)
-        sst, within, log_weights = ssm + sse, nan, model.statistics.log_weights
-        if absorbed := model.absorbed:
-            within, sst = _ratio(ssm, sst), max(float(absorbed.sst[self.response]), sse)
-            ssm, log_weights = sst - sse, log_weights - absorbed.singleton_log_weights
-        r2, f = _ratio(ssm, sst), self._overall_f(effects)
-        loglik = (log_weights - n * (log(2 * pi * sse / n) + 1)) / 2 if sse else nan
+        ssm, sst, within = model.variation(self.response, sse)
+        slopes = effects_of(model, self.response, range(model.p))
+        r2, f = _ratio(ssm, sst), self.wald_f(slopes)
+        loglik = (model.log_weights - n * (log(2 * pi * sse / n) + 1)) / 2 if sse else nan
         parameters = n - df + 1
         return Stats(
             nobs=n,
@@ -170,7 +159,7 @@ class Estimate:
             rmse=sqrt(sse / n),
             sigma=sqrt(self.variance),
             f=f,
-            f_p=distributions.f_upper(f, len(effects), self.df),
+            f_p=distributions.f_upper(f, slopes.df, self.df),
             loglik=loglik,
             aic=2 * parameters - 2 * loglik,
             bic=log(n) * parameters - 2 * loglik,

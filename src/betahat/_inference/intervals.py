@@ -114,7 +114,7 @@ def interval_predictor(
     column; by default it is the fit's column of weights if the new data has it, and otherwise the
     average weight of the fitted rows, so that the scale of the weights never matters.
     """
-    estimate.model.require_explicit("A prediction interval")
+    estimate.model.require("leverage", "A prediction interval")
     model, meat = estimate.model, estimate.covariance.meat
     design, request = model.design, model.design.prediction_request
     average = float(model.moments.weight.hi) / model.statistics.nobs

@@ -1,77 +1,120 @@
-"""A solved least-squares problem, for all of its responses at once."""
+"""`LinearModel`: all that inference may ask of a fitted model.
+
+Covariances, tests, intervals and diagnostics are functions of this interface alone, in the way
+that R's `sandwich` serves any model with a bread and scores. The models are in `_models/`.
+
+Inference works in *orthonormal coordinates*. With X the model's columns and W the weights, `basis`
+is the triangular B for which Z = X B has Z'WZ = I. The usual quantities are then:
+
+    bread       inverse(X'WX) = B B'
+    residual    e_i, from `residualiser`
+    score       w_i e_i z_i, with z_i from `whitener`
+    leverage    w_i |z_i|^2
+
+None of them loses digits when X is badly conditioned. A `Projection` computes such values from a
+chunk of rows without forming X.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import nullcontext
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from betahat._core.dd import DD, Floats, power_of_two, rounded
+from betahat._core.dd import DD, Floats, rounded
 from betahat._core.moments import Moments
-from betahat._core.solver import ROUNDINGS, SMALLEST_SHARE, CollinearityFloor, Solution, solve
-from betahat._design.coding import Coding, code, contrast_pattern, has_chosen_reference
+from betahat._core.solver import CollinearityFloor, Dependency, Solution, solve
+from betahat._design.coding import Coding
 from betahat._design.design import Design
-from betahat._design.effects import Absorbed, Lookups
+from betahat._design.effects import Effect
 from betahat._design.projection import Projection
 from betahat._design.statistics import SufficientStatistics
-from betahat._engines.threads import serial_blas
-from betahat._errors import BetahatError, count, listing
-from betahat._formula import Node
-from betahat._sources.chunk import FLOAT64_ROUNDING
+from betahat._errors import BetahatError
+from betahat._sources.chunk import Source
 
 INTERCEPT = "Intercept"
-_SERIAL_SOLVE = range(48, 800)  # predictors; BLAS would wake threads for these and gain little
+
+# A dependency among columns involves the intercept if their means miss it by more than this share.
+_MEAN_GAP = 1e-5
+
+# What a model may be unable to offer:
+#   leverage     HC2, HC3, prediction intervals, diagnostics and their plots
+#   time order   covariances that take the rows as one series
+#   derivation   `explain`, and the plots of a fitted line
+#   merging      `update` and `merge`
+#   recoding     solving again with other contrasts, for type 3 ANOVA
+Feature = Literal["leverage", "time order", "derivation", "merging", "recoding"]
 
 
-def not_with_absorbed(what: str) -> BetahatError:
-    return BetahatError(
-        f"{what} is not available with absorbed effects, which have no coefficients of their own. "
-        "Write them as factors instead: y ~ x + C(firm)."
-    )
+class Variation(NamedTuple):
+    """How much of one response's variation a model explains."""
+
+    explained: float  # a sum of squares
+    total: float
+    r2_within: float = np.nan
+
+
+class Description(NamedTuple):
+    """What one kind of model adds to the printed summary."""
+
+    terms: Sequence[str] = ()  # of the fitted equation, after those with coefficients
+    counts: Sequence[tuple[str, int]] = ()  # among the statistics, each with its title
+    settings: Sequence[tuple[str, str]] = ()  # lines below the statistics
+    notes: Sequence[str] = ()
+    scope: str = ""  # qualifies "y is constant"
 
 
 @dataclass(frozen=True)
-class LinearModel:
-    """k coefficients (the intercept, if any, then p predictors) for each of m responses."""
+class LinearModel(ABC):
+    """k coefficients (the intercept, if any, and then p slopes) for each of m responses.
+
+    A subclass supplies the fields and `refined`. Every other member has the definition that suits
+    least squares, and a model overrides those in which it differs.
+    """
 
     design: Design
     statistics: SufficientStatistics
     coding: Coding
     moments: Moments  # of the predictors and then the responses
-    cross: DD  # what was solved: their cross-products, centred if there is an intercept
+    cross: DD  # the normal equations that were solved; centred if the formula has an intercept
     collinearity_floor: CollinearityFloor
     solution: Solution
-    absorbed: Absorbed | None = None
-    exact: bool = False  # whether every projection is in extended precision
-    refined: Floats | None = (
-        None  # `coef` after a step against the rows, where it `needs_refinement`
-    )
+    exact: bool = False  # whether every projection is computed in extended precision
+    corrected_coef: Floats | None = None  # after iterative refinement against the rows
 
-    @property
-    def intercept(self) -> bool:
-        """Whether there is a coefficient for it; absorbed effects take its place."""
-        return self.design.formula.intercept and self.absorbed is None
+    # What the model offers
+
+    @classmethod
+    def supports(cls, feature: Feature) -> bool:
+        return True
+
+    @classmethod
+    def why_unsupported(cls) -> str:
+        """The end of the sentence "... is not available", and then the remedy."""
+        return "for this model."
+
+    @classmethod
+    def require(cls, feature: Feature | None, what: str) -> None:
+        """Refuse `what` if it needs a feature that this kind of model lacks."""
+        if feature and not cls.supports(feature):
+            raise BetahatError(f"{what} is not available {cls.why_unsupported()}")
+
+    # Coefficients
 
     @property
     def centred(self) -> bool:
+        """Whether the columns were measured about their means, and not about zero."""
         return self.design.formula.intercept
 
-    def require_explicit(self, what: str) -> None:
-        """Refuse something that needs a coefficient for every column."""
-        if self.absorbed:
-            raise not_with_absorbed(what)
-
     @property
-    def singletons(self) -> int:
-        return self.absorbed.singletons if self.absorbed else 0
-
-    @property
-    def nobs(self) -> int:
-        return self.statistics.nobs - self.singletons
+    def intercept(self) -> bool:
+        """Whether the first coefficient is an intercept."""
+        return self.centred
 
     @property
     def p(self) -> int:
@@ -87,21 +130,8 @@ class LinearModel:
 
     @cached_property
     def kept(self) -> NDArray[np.bool_]:
-        """Which coefficients are estimated."""
+        """Which coefficients are estimated. The others' columns were dropped as collinear."""
         return np.array([True] * self.intercept + self.solution.kept.tolist(), bool)
-
-    @cached_property
-    def rank(self) -> int:
-        return int(np.count_nonzero(self.kept))
-
-    @property
-    def df_resid(self) -> int:
-        return self.nobs - self.rank - (self.absorbed.df if self.absorbed else 0)
-
-    @cached_property
-    def fitted_at_mean(self) -> DD:
-        """Each response's fitted value, less any offset, where every predictor is at its mean."""
-        return self.moments.mean[self.p :] if self.centred else DD.of(self._slopes_times_means)
 
     @property
     def _slopes_times_means(self) -> DD | Floats:
@@ -111,26 +141,52 @@ class LinearModel:
 
     @property
     def constant(self) -> DD:
+        """mean(y) - mean(x) @ slopes, for each response."""
         return self.moments.mean[self.p :] - self._slopes_times_means
 
     @cached_property
     def coef(self) -> Floats:
         """k x m, NaN where dropped."""
-        if self.refined is not None:
-            return self.refined
+        if self.corrected_coef is not None:
+            return self.corrected_coef
         coef = self.solution.slopes.hi
         if self.intercept:
             coef = np.concatenate([self.constant.hi[None], coef])
-        if self.rank == len(coef):
-            return coef + 0.0  # a copy, in which -0 is 0
-        return np.where(self.kept[:, None], coef, np.nan)
+        return np.where(self.kept[:, None], coef + 0.0, np.nan)  # Adding 0 turns -0 into 0.
+
+    # Degrees of freedom
+
+    @property
+    def nobs(self) -> int:
+        """The number of observations, in which a row counts as often as its frequency."""
+        return self.statistics.nobs
+
+    @property
+    def fitted_rows(self) -> int:
+        return self.statistics.rows
+
+    @cached_property
+    def rank(self) -> int:
+        return int(np.count_nonzero(self.kept))
+
+    @property
+    def df_resid(self) -> int:
+        return self.nobs - self.rank
+
+    @property
+    def implicit_factors(self) -> tuple[Effect, ...]:
+        """The factors that the model accounts for without reporting their coefficients."""
+        return ()
+
+    def clustered_parameters(self, nested: Sequence[bool]) -> int:
+        """K in the factor (n - 1) / (n - K), given which `implicit_factors` nest in clusters."""
+        return self.nobs - self.df_resid
+
+    # The bread
 
     @cached_property
     def basis(self) -> Floats:
-        """B (k x k) that turns the model's columns X into orthonormal ones, X B.
-
-        So B B' is the inverse of X'X. Rows and columns of dropped coefficients are zero.
-        """
+        """B (k x k), with B B' = inverse(X'WX). It has zeros for dropped coefficients."""
         whitener = rounded(self.solution.whitener)
         if not self.intercept:
             return whitener.T
@@ -142,53 +198,40 @@ class LinearModel:
 
     @cached_property
     def unscaled_variances(self) -> Floats:
-        """The diagonal of the inverse of X'X."""
+        """The diagonal of inverse(X'WX)."""
         return np.vecdot(self.basis, self.basis)
 
-    def project(
-        self, matrix: DD, at_mean: DD, size: Floats, effects: Iterable[DD] = ()
-    ) -> Projection:
+    # Values for each row
+
+    def project(self, matrix: DD, at_mean: DD, size: Floats) -> Projection:
+        """Rows -> `at_mean + matrix @ (v - mean(v))`, for v the predictors and the responses.
+
+        `size` is the typical magnitude of each output, which decides the precision it needs.
+        """
         projection = Projection.of(
             self.design, self.coding, self.statistics.summary, matrix, at_mean, size
         )
-        if self.exact:
-            projection = replace(projection, cancellation=np.inf)
-        if absorbed := self.absorbed:
-            return replace(
-                projection, effects=Lookups(absorbed.effects, absorbed.components, tuple(effects))
-            )
+        return replace(projection, cancellation=np.inf) if self.exact else projection
+
+    def project_regressors(self, matrix: DD, at_mean: DD, size: Floats) -> Projection:
+        """Like `project`, for the version of the predictors that enters the scores.
+
+        That is the predictors themselves, their deviations from fixed effects, or their fitted
+        values from a first stage.
+        """
+        return self.project(matrix, at_mean, size)
+
+    def with_implicit_terms(self, projection: Projection, sign: int) -> Projection:
+        """Add (1) or subtract (-1) the part of each fitted value that no coefficient gives."""
         return projection
 
     def _rms(self, squares: Floats) -> Floats:
         return np.sqrt(squares / self.moments.weight.hi)
 
-    def effects_of(self, matrix: DD) -> Iterator[DD]:
-        """The absorbed effects of combinations of the predictors and responses."""
-        if not self.absorbed:
-            return
-        squares = self.moments.cross.hi.diagonal().clip(0)
-        size = power_of_two(np.sqrt(squares))
-        # With little cancellation, the effects need no more than float64.
-        reach = np.sqrt(squares @ matrix.hi.T**2)
-        left = np.einsum("ij,ij->i", matrix.hi @ self.cross.hi, matrix.hi)
-        for means in self.absorbed.means:
-            if not self.exact and (reach**2 <= 1e6 * left).all():
-                yield DD(np.einsum("oj,lj->ol", matrix.hi, means.hi, order="C"))  # see serial_blas
-            else:
-                yield matrix.rescaled(size) @ means.rescaled(1 / size).T
-
     @cached_property
-    def _residual_matrix(self) -> DD:
-        m = len(self.responses)
-        matrix = DD(np.eye(m, self.p + m, self.p), np.zeros((m, self.p + m)))
-        matrix[:, : self.p] = -self.solution.slopes.T
-        return matrix
-
-    @cached_property
-    def effects(self) -> tuple[DD, ...]:
-        """For each absorbed factor, responses x levels."""
-        saved = self.absorbed.saved_effects if self.absorbed else ()
-        return saved or tuple(self.effects_of(self._residual_matrix))
+    def fitted_at_mean(self) -> DD:
+        """Each response's fitted value, less any offset, where every predictor is at its mean."""
+        return self.moments.mean[self.p :] if self.centred else DD.of(self._slopes_times_means)
 
     @cached_property
     def predictor(self) -> Projection:
@@ -196,20 +239,23 @@ class LinearModel:
         m = len(self.responses)
         matrix = DD.concatenate([self.solution.slopes.T, DD.zeros(m, m)], axis=1)
         size = self._rms(self.cross.hi.diagonal()[self.p :].clip(0))
-        return self.project(matrix, self.fitted_at_mean, size, self.effects)
+        return self.with_implicit_terms(self.project(matrix, self.fitted_at_mean, size), 1)
+
+    @property
+    def residual_matrix(self) -> DD:
+        """[-slopes', I], which turns the predictors and the responses into residuals."""
+        return DD.concatenate([-self.solution.slopes.T, DD(np.eye(len(self.responses)))], axis=1)
 
     @cached_property
     def residualiser(self) -> Projection:
         """Rows -> each response's residual."""
-        at_mean = DD.zeros(len(self.responses))
-        if not self.centred:
-            at_mean = self.moments.mean[self.p :] - self.fitted_at_mean
-        effects = (-table for table in self.effects)
-        return self.project(self._residual_matrix, at_mean, self._rms(self.solution.sse), effects)
+        at_mean = self.moments.mean[self.p :] - self.fitted_at_mean
+        projection = self.project(self.residual_matrix, at_mean, self._rms(self.solution.sse))
+        return self.with_implicit_terms(projection, -1)
 
     @cached_property
     def whitener(self) -> Projection:
-        """Rows -> their k coordinates in X B, less any absorbed effects."""
+        """Rows -> their k orthonormal coordinates z."""
         k = len(self.names)
         matrix, at_mean = DD.zeros(k, self.p + len(self.responses)), np.zeros(k)
         matrix[self.intercept :, : self.p] = DD.of(self.solution.whitener)
@@ -217,140 +263,71 @@ class LinearModel:
             at_mean[0] = self.basis[0, 0]
         elif not self.centred:
             at_mean[:] = self.solution.whiten(self.moments.mean[: self.p, None])[:, 0]
-        effects = self.effects_of(-matrix) if self.absorbed else ()
-        return self.project(matrix, DD(at_mean), self._rms(np.ones(k)), effects)
+        return self.project_regressors(matrix, DD(at_mean), self._rms(np.ones(k)))
 
-    def in_extended_precision(self) -> LinearModel:
+    # Sums of squares
+
+    @property
+    def spreads(self) -> Floats:
+        """For each predictor and response, the multiple of its SD that standardises slopes."""
+        return np.sqrt(self.moments.cross.hi.diagonal().clip(0))
+
+    @property
+    def log_weights(self) -> float:
+        """The sum of the logs of the analytic weights, for the likelihood."""
+        return self.statistics.log_weights
+
+    def variation(self, response: int, sse: float) -> Variation:
+        effects = self.solution.effects[:, response]
+        explained = float(effects @ effects)
+        return Variation(explained, explained + sse)
+
+    @property
+    def summed_squares(self) -> Floats:
+        """Each column's sum of squares in the sums whose rounding the solution inherits."""
+        return self.cross.hi.diagonal()
+
+    @property
+    def explained_scale(self) -> Floats:
+        """For each response, the size of the squares that cancel to leave its SSE."""
+        squares = self.summed_squares
+        return squares[: self.p] @ self.solution.slopes.hi**2 + squares[self.p :]
+
+    # Solving again
+
+    @abstractmethod
+    def refined(self, source: Source) -> Self:
+        """The same estimator in extended precision throughout. It may read the rows again."""
+
+    def in_extended_precision(self) -> Self:
+        """The same normal equations, solved in extended precision."""
         solution = solve(self.cross, self.p, self.collinearity_floor, self.nobs, exact=True)
         return replace(self, solution=solution._replace(sse=self.solution.sse), exact=True)
 
     @property
-    def needs_refinement(self) -> bool:
-        """Whether the rounding in the moments' 32nd digit could reach a coefficient's 12th."""
-        if self.solution.in_float64 or self.absorbed or not self.df_resid:
-            return False
-        squares, sse = self.cross.hi.diagonal()[: self.p], self.solution.sse
-        inflation = self.unscaled_variances[self.intercept :] @ squares
-        input_error = 1e-40 * inflation * self.explained_scale
-        return bool(((sse > 0) & (sse / self.df_resid < input_error)).any())
+    def needs_correction(self) -> bool:
+        """Whether the coefficients need a step of iterative refinement against the rows."""
+        return False
 
-    @property
-    def explained_scale(self) -> Floats:
-        """For each response, the sum of the squares that cancel to leave its SSE."""
-        squares = (self.moments.cross if self.absorbed else self.cross).hi.diagonal()
-        return squares[: self.p] @ self.solution.slopes.hi**2 + squares[self.p :]
+    def with_sum_contrasts(self) -> Self:
+        """The same fit with every factor coded by sum contrasts, if it supports "recoding"."""
+        raise NotImplementedError
 
+    # Words
 
-def require_rows(statistics: SufficientStatistics) -> None:
-    if statistics.rows:
-        return
-    if not statistics.rows_read:
-        raise BetahatError("The data has no rows.")
-    causes = [
-        f"{name} is missing in {count(n, 'row')}"
-        for name, n in statistics.omitted.missing.most_common()
-    ]
-    if statistics.omitted.weightless:
-        causes.append(f"the weight is 0 in {count(statistics.omitted.weightless, 'row')}")
-    raise BetahatError(
-        f"No rows are left to fit, out of {statistics.rows_read:,}: {listing(causes)}."
-    )
+    def describe(self) -> Description:
+        return Description()
 
+    def why_constant(self, column: int) -> str:
+        """Why a predictor was dropped that is no combination of the others."""
+        if not self.coding.predictors[column].parts:
+            return "no row has that combination of levels"
+        return "it is always 0" if self.moments.mean.hi[column] == 0 else "it is constant"
 
-def solve_model(
-    design: Design, statistics: SufficientStatistics, sum_contrasts: bool = False
-) -> LinearModel:
-    """Solve a design from its tally; no rows are needed."""
-    require_rows(statistics)
-    if design.spanned and not sum_contrasts:  # These rows may span other margins than the last.
-        design = replace(design, spanned=frozenset())
-    coding = code(design, statistics.summary, sum_contrasts)
-    return with_baselines(
-        solve_coded(design, statistics, coding, coding.moments(statistics.summary))
-    )
-
-
-def _rounding(design: Design, statistics: SufficientStatistics, coding: Coding) -> Floats:
-    """The rounding in each predictor and response, relative to its size."""
-    if not statistics.input_error:
-        return coding.rounding
-    squares = statistics.summary.numeric.squares()
-    input_error = np.minimum(
-        statistics.input_error_of(design), squares
-    )  # rounding accounts for all of it at most
-    measured = np.sqrt(input_error.clip(0) / np.where(squares > 0, squares, np.inf))
-    return np.maximum(coding.rounding, coding.of_numeric(measured))
-
-
-def _unspanned(model: LinearModel) -> Iterator[tuple[int, Node]]:
-    """The terms that lost a column, and their factors whose reference level could go instead.
-
-    Without absorbed effects or a `ref=`, the last level goes, as in R.
-    """
-    design, coding = model.design, model.coding
-    pattern = contrast_pattern(design, coding.factors)
-    for index in sorted({coding.predictors[d.column].term for d in model.solution.dependencies}):
-        factors = [node for node in design.formula.terms[index] if node in coding.factors]
-        if model.absorbed or any(map(has_chosen_reference, factors)):
-            for node in sorted(factors, key=has_chosen_reference, reverse=True):
-                if node not in pattern[index] and not coding.factors[node].sum_coded:
-                    yield index, node
-
-
-def with_baselines(full: LinearModel) -> LinearModel:
-    """Leave out a factor's reference level wherever the rest of the model spans its margin.
-
-    In `C(t, ref=5):treat | id + t`, the columns add up to `treat`, which only the data show to be
-    constant within each id. So the test is that the model keeps its rank without those columns.
-    """
-    if not (full.solution.dependencies and full.coding.factors):
-        return full
-    model, absorbed = full, full.absorbed
-    place = {(p.term, p.name): j for j, p in enumerate(full.coding.predictors)}
-    for margin in _unspanned(full):
-        design = replace(model.design, spanned=model.design.spanned | {margin})
-        coding = code(design, full.statistics.summary)
-        columns = [place[p.term, p.name] for p in coding.predictors]
-        columns += range(full.p, full.p + len(full.responses))
-        fewer = absorbed and replace(absorbed, means=tuple(m[:, columns] for m in absorbed.means))
-        trial = solve_coded(
-            design, full.statistics, coding, full.moments.take(columns), fewer, columns
-        )
-        if trial.rank == full.rank:
-            model = trial
-    return model
-
-
-def solve_coded(
-    design: Design,
-    statistics: SufficientStatistics,
-    coding: Coding,
-    moments: Moments,
-    absorbed: Absorbed | None = None,
-    chosen: Sequence[int] | None = None,  # of `absorbed.within`, if the coding has only some
-) -> LinearModel:
-    p, squares = len(coding.predictors), moments.squares()
-    collinearity_floor = CollinearityFloor.of(
-        _rounding(design, statistics, coding), squares, coding.inputs
-    )
-    cross = moments.cross if design.formula.intercept else moments.about_zero()
-    # A few steps of float32 can be real, so only float64's rounding makes a response constant.
-    jitter = np.minimum(
-        collinearity_floor.squares[p:], (ROUNDINGS * FLOAT64_ROUNDING) ** 2 * squares[p:]
-    )
-    if absorbed:  # what is left is known only so far, relative to what there was
-        floor = SMALLEST_SHARE * cross.hi.diagonal()
-        collinearity_floor, jitter = (
-            collinearity_floor._replace(squares=collinearity_floor.squares + floor),
-            jitter + floor[p:],
-        )
-        cross = absorbed.within[np.ix_(chosen, chosen)] if chosen else absorbed.within
-    flat = cross.hi.diagonal()[p:] <= jitter
-    if np.count_nonzero(flat):
-        cross, columns = cross.copy(), p + np.flatnonzero(flat)
-        cross[columns] = cross[:, columns] = 0.0
-    with serial_blas() if p in _SERIAL_SOLVE else nullcontext():
-        solution = solve(cross, p, collinearity_floor, statistics.nobs)
-    return LinearModel(
-        design, statistics, coding, moments, cross, collinearity_floor, solution, absorbed
-    )
+    def implicit_partners(self, dependency: Dependency) -> Iterator[str]:
+        """What a dropped predictor is a combination of, besides other predictors."""
+        mean, column = self.moments.mean.hi, dependency.column
+        terms = dependency.weights * mean[: self.p]
+        size = np.abs(terms).sum() + self._rms(self.cross.hi[column, column])
+        if abs(mean[column] - terms.sum()) > _MEAN_GAP * size:
+            yield "the intercept"

@@ -49,26 +49,12 @@ def row_notes(design: Design, statistics: SufficientStatistics) -> Iterator[str]
 
 
 def _why_dropped(model: LinearModel, dependency: Dependency) -> str:
-    predictors, column = model.coding.predictors, dependency.column
-    mean = model.moments.mean.hi
     if not dependency.partners:
-        if (
-            model.absorbed
-            and model.moments.cross.hi[column, column] > model.collinearity_floor.squares[column]
-        ):
-            return "the absorbed effects explain it"
-        if not predictors[column].parts:
-            return "no row has that combination of levels"
-        return "it is always 0" if mean[column] == 0 else "it is constant"
+        return model.why_constant(dependency.column)
     if model.df_resid == 0:
         return f"{count(model.statistics.nobs, 'row')} cannot determine more coefficients"
-    partners = [predictors[j].name for j in dependency.partners]
-    terms = dependency.weights * mean[: model.p]
-    spread = np.sqrt(model.cross.hi[column, column] / model.moments.weight.hi)
-    if model.absorbed:
-        partners.append("the absorbed effects")
-    elif abs(mean[column] - terms.sum()) > 1e-5 * (np.abs(terms).sum() + spread):
-        partners.append("the intercept")
+    partners = [model.coding.predictors[j].name for j in dependency.partners]
+    partners += model.implicit_partners(dependency)
     if not dependency.excess:
         return f"it is a linear combination of {listing(partners)}"
     return (
@@ -94,8 +80,7 @@ def factor_notes(coding: Coding) -> Iterator[str]:
 
 def model_notes(model: LinearModel) -> Iterator[str]:
     yield from row_notes(model.design, model.statistics)
-    if model.singletons:
-        yield f"Left out {count(model.singletons, 'singleton row')}, alone in an absorbed level."
+    yield from model.describe().notes
     yield from factor_notes(model.coding)
     names, dependencies = model.names[model.intercept :], model.solution.dependencies
     for dependency in dependencies[:_MOST_DROPS]:
@@ -112,7 +97,7 @@ def response_notes(estimate: Estimate) -> Iterator[str]:
     model, j = estimate.model, estimate.response
     name = model.responses[j]
     if model.cross.hi[model.p + j, model.p + j] == 0:
-        scope = " within the absorbed effects" if model.absorbed else ""
+        scope = model.describe().scope
         name += " less the offset" * bool(model.design.formula.offsets)
         yield f"{name} is constant{scope}, so R-squared, t, p and F are undefined."
     elif model.df_resid == 0:

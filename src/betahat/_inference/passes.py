@@ -105,7 +105,7 @@ def _require_same_rows(model: LinearModel, rows: int, sse: Floats) -> None:
         excess -= (
             1e-27 * model.explained_scale + is_flat * model.collinearity_floor.squares[model.p :]
         )
-    if rows != model.statistics.rows - model.singletons or np.count_nonzero(excess > 0):
+    if rows != model.fitted_rows or np.count_nonzero(excess > 0):
         raise BetahatError(_CHANGED)
 
 
@@ -166,17 +166,15 @@ def with_measured_sse(model: LinearModel, source: Source) -> LinearModel:
     If its columns are nearly collinear too, the same pass corrects the coefficients.
     """
     sse = model.solution.sse
-    if model.solution.in_float64 and not model.absorbed:
-        return model
     is_tight = ((sse > 0) & (sse < 100 * SMALLEST_SHARE * model.explained_scale)).any()
-    needs_refinement = model.needs_refinement
-    if not (is_tight or needs_refinement):
+    needs_correction = model.needs_correction
+    if not (is_tight or needs_correction):
         return model
     if not source.rereadable:
         note = "The fit is so tight that one pass gives its standard errors fewer than 10 digits."
         notes = (*model.statistics.notes, *[note] * bool(is_tight))
         return replace(model, statistics=model.statistics._replace(notes=notes))
-    extra_projections = [model.whitener] if needs_refinement else []
+    extra_projections = [model.whitener] if needs_correction else []
     request, visit = _plan(
         model, source, _leftover, (), len(model.names) * len(extra_projections), extra_projections
     )
@@ -186,7 +184,9 @@ def with_measured_sse(model: LinearModel, source: Source) -> LinearModel:
     return replace(
         model,
         solution=model.solution._replace(sse=np.where(sse > 0, measured, 0) if is_tight else sse),
-        refined=model.coef + model.basis @ (leftover * (sse > 0)) if needs_refinement else None,
+        corrected_coef=model.coef + model.basis @ (leftover * (sse > 0))
+        if needs_correction
+        else None,
     )
 
 

@@ -23,12 +23,12 @@ from betahat._engines.partitioned import Partitioned
 from betahat._engines.threads import merge_in_order
 from betahat._errors import BetahatError, listing
 from betahat._formula import Node
-from betahat._inference.covariance import Cluster, covariance, kind_of
-from betahat._inference.estimate import Covariance
-from betahat._inference.model import LinearModel, solve_model
+from betahat._inference.covariance import CLASSICAL, Covariance, covariance, kind_of
+from betahat._inference.model import LinearModel
 from betahat._inference.new_rows import open_like_fitted
 from betahat._inference.passes import with_measured_sse
 from betahat._models.first_pass import source_statistics
+from betahat._models.ols import solve_model
 from betahat._sources.chain import Chain
 from betahat._sources.chunk import Source
 from betahat._sources.frames.arrays import is_positional, split_columns, table_of
@@ -52,7 +52,7 @@ def _is_at_hand(source: Source | None) -> bool:
 
 
 def _require_rows(kind: Any, sources: Sequence[Source | None]) -> None:
-    if kind != "iid" and not all(map(_is_at_hand, sources)):
+    if kind != CLASSICAL and not all(map(_is_at_hand, sources)):
         raise BetahatError(
             "Robust standard errors depend on the residual of every row, and not all of these rows "
             "can be read again here. Fit all the rows at once, or take classical errors with "
@@ -131,7 +131,8 @@ def _combined(design: Design, parts: Sequence[Part], kind: Any, progress: bool |
             with_pooled_moments(all_statistics), partial(merge_statistics, design)
         )
     assert statistics is not None
-    model, source = solve_model(design, statistics), _all_rows(parts, kind != "iid")
+    model: LinearModel = solve_model(design, statistics)
+    source = _all_rows(parts, kind != CLASSICAL)
     if statistics.files:
         seen = [
             levels_seen(design, t.summary.levels.keys) for t in all_statistics if t.summary.levels
@@ -201,9 +202,9 @@ def update(
     progress: bool | None = None,
 ) -> Combined:
     """The fit of a model's rows and of `data`; `vcov` is by default the model's own."""
-    kind = previous.spec if vcov is None else kind_of(vcov)
+    kind = previous.kind if vcov is None else kind_of(vcov)
     _require_rows(kind, [source])
-    clusters = {*kind.columns} if isinstance(kind, Cluster) else set()
+    clusters = {*kind.id_columns}
     design = _requiring(model.design, _dropping(model.design, model.statistics) | clusters)
     design, more = _open_more(design, data, progress)
     _require_rows(kind, [more])
@@ -239,7 +240,7 @@ def _require_same_meanings(parts: Sequence[Part]) -> None:
             require_same_meaning(name, (a, b), (titles[a], titles[b]), name in numbers)
 
 
-def merge(parts: Sequence[Part], specs: Sequence[Any], vcov: Any = None) -> Combined:
+def merge(parts: Sequence[Part], kinds: Sequence[Any], vcov: Any = None) -> Combined:
     """The fit of the rows of all the parts, written as the first one is."""
     first = parts[0]
     for part in parts[1:]:
@@ -254,11 +255,11 @@ def merge(parts: Sequence[Part], specs: Sequence[Any], vcov: Any = None) -> Comb
                 "and another model did not. Fit them all with the same covariance."
             )
     _require_other_rows(parts)
-    if vcov is None and len(set(specs)) > 1:
+    if vcov is None and len(set(kinds)) > 1:
         raise BetahatError(
             "These models have different kinds of standard errors. Choose one with vcov= (--vcov)."
         )
-    kind = specs[0] if vcov is None else kind_of(vcov)
+    kind = kinds[0] if vcov is None else kind_of(vcov)
     _require_rows(kind, [part.source for part in parts])
     types, options = zip(*((part.design.types, part.design.options) for part in parts), strict=True)
     design = widened(_requiring(first.design, shared), types, options)

@@ -17,8 +17,8 @@ from betahat._design.statistics import SufficientStatistics
 from betahat._errors import BetahatError
 from betahat._formula import Formula, Node
 from betahat._formula.functions import option
-from betahat._inference.model import require_rows
 from betahat._models.first_pass import source_statistics
+from betahat._models.solving import require_rows
 from betahat._sources.chunk import Source
 
 

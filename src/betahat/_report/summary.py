@@ -29,8 +29,7 @@ def equation(estimate: Estimate) -> list[str]:
     if len(terms) > _MOST_TERMS:
         terms[_MOST_TERMS - 2 :] = [f"+ ... ({len(terms) - _MOST_TERMS + 2:,} more terms)"]
     terms += [f"+ {offset.label}" for offset in model.design.formula.offsets]
-    if model.absorbed:
-        terms += [f"+ effect[{effect.name}]" for effect in model.absorbed.effects]
+    terms += [f"+ {term}" for term in model.describe().terms]
     known = known_of(estimate)
     if not known.mean:
         terms.append("+ an unknown intercept" if known.sd else "(every variable as a z-score)")
@@ -76,14 +75,13 @@ def _statistics(estimate: Estimate) -> list[tuple[str, str]]:
         ("Residual df", f"{stats.df_resid:,}"),
         ("R-squared" + " (uncentred)" * (not model.centred), share(stats.r2)),
         ("Adjusted R-squared", share(stats.adj_r2)),
-        ("RMSE (divisor n)", number(stats.rmse)),
-        ("Sigma (divisor df)", number(stats.sigma)),
     ]
+    if not isnan(stats.r2_within):
+        pairs.append(("Within R-squared", share(stats.r2_within)))
+    pairs += [(title, f"{value:,}") for title, value in model.describe().counts]
+    pairs += [("RMSE (divisor n)", number(stats.rmse)), ("Sigma (divisor df)", number(stats.sigma))]
     if known.sd:
         pairs += [("AIC", fixed(stats.aic, 1)), ("BIC", fixed(stats.bic, 1))]
-    if model.absorbed:
-        pairs.insert(4, ("Within R-squared", share(stats.r2_within)))
-        pairs.insert(5, ("Absorbed df", f"{model.absorbed.df:,}"))
     if slopes:
         pairs.append((f"F({slopes:,}, {estimate.df:,})", number(stats.f)))
         pairs.append(("p of F", p_value(stats.f_p)))
@@ -99,9 +97,7 @@ def _settings(estimate: Estimate) -> Iterator[tuple[str, str]]:
         ]
         if chosen:
             yield title, ", ".join(chosen)
-    if absorbed := estimate.model.absorbed:
-        sizes = (f"{e.name} ({(e.counts > 0).sum():,} levels)" for e in absorbed.effects)
-        yield "Absorbed effects", ", ".join(sizes)
+    yield from estimate.model.describe().settings
     kinds = {"analytic": design.weights, "frequency": design.freq}
     if weights := [f"{name} ({kind})" for kind, name in kinds.items() if name]:
         yield "Weights", ", ".join(weights)

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from betahat._core.dd import DD
 from betahat._design.design import Design
-from betahat._design.effects import Absorbed, Effect
+from betahat._design.effects import Effect
 from betahat._design.keys import Keys
-from betahat._inference.model import LinearModel
+from betahat._models.absorbed.model import Absorbed, AbsorbedModel
 from betahat._sources.chunk import Labels
 from betahat._sources.columns import objects
 from betahat._store.values import Field, array_value, extended_value
@@ -29,7 +29,8 @@ def _column_value(column: Labels) -> dict[str, Any]:
     return head | {"integers": array_value(np.divmod(values, 1 << 32))}
 
 
-def absorbed_value(model: LinearModel, absorbed: Absorbed) -> dict[str, Any]:
+def absorbed_value(model: AbsorbedModel) -> dict[str, Any]:
+    absorbed = model.absorbed
     effects = [
         {
             "size": len(effect.keys),

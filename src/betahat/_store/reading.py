@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +20,11 @@ from betahat._design.provenance import ModelFile
 from betahat._design.rows import Omitted, label
 from betahat._design.statistics import SufficientStatistics
 from betahat._errors import BetahatError
-from betahat._inference.covariance import cluster, hac
-from betahat._inference.estimate import Covariance
-from betahat._inference.model import LinearModel, solve_coded, with_baselines
+from betahat._inference.covariance import CLASSICAL, Covariance, kind_of
+from betahat._inference.covariance.kind import KINDS, CovarianceKind
+from betahat._inference.model import LinearModel
+from betahat._models.absorbed.model import AbsorbedModel
+from betahat._models.ols import OlsModel
 from betahat._store.absorbed import read_absorbed
 from betahat._store.design_section import read_design
 from betahat._store.file_records import read_record
@@ -171,12 +173,16 @@ def _tally(field: Field, summary: Summary) -> SufficientStatistics:
 
 
 def _solved(root: Field, design: Design, statistics: SufficientStatistics) -> LinearModel:
-    coding, absorbed = code(design, statistics.summary), None
+    coding = code(design, statistics.summary)
+    moments = coding.moments(statistics.summary)
+    model: OlsModel | AbsorbedModel
     if design.absorbed or root["absorbed"]:
         absorbed = read_absorbed(root["absorbed"], design, len(coding.rounding))
-    model = solve_coded(design, statistics, coding, coding.moments(statistics.summary), absorbed)
+        model = AbsorbedModel.solve(design, statistics, coding, moments, absorbed, absorbed.within)
+    else:
+        model = OlsModel.solve(design, statistics, coding, moments)
     # Version 1 kept the columns of a reference level whose margin only the data span.
-    return model if model.names == root["solution"]["names"].texts() else with_baselines(model)
+    return model if model.names == root["solution"]["names"].texts() else model.with_baselines()
 
 
 def _checked(field: Field, model: LinearModel, is_robust: bool) -> LinearModel:
@@ -202,24 +208,28 @@ def _checked(field: Field, model: LinearModel, is_robust: bool) -> LinearModel:
             model = exact
     if not np.array_equal(sse, model.solution.sse):  # else keep all that was worked out above
         model = replace(model, solution=model.solution._replace(sse=sse))
-    return replace(model, refined=coef) if model.needs_refinement else model
+    return replace(model, corrected_coef=coef) if model.needs_correction else model
 
 
-def _spec(field: Field) -> Any:
-    kind = field["kind"].text(("iid", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC"))
-    if kind not in ("cluster", "HAC"):
-        return kind
-    if kind == "cluster":
-        return cluster(*field["columns"].texts())
-    return hac(field["lags"].whole() if field["lags"] else None)
+def _option(field: Field) -> Any:
+    """A field of a kind of covariance. Other programs may have written 4 as 4.0."""
+    if isinstance(field.value, list):
+        return tuple(field.value)
+    is_whole = isinstance(field.value, float) and field.value.is_integer()
+    return int(field.value) if is_whole else field.value
+
+
+def _kind(field: Field) -> CovarianceKind:
+    kind = KINDS[field["kind"].text(KINDS)]
+    return kind_of(kind(**{option.name: _option(field[option.name]) for option in fields(kind)}))
 
 
 def _covariance(field: Field, model: LinearModel) -> Covariance:
-    spec, size, meat = _spec(field), len(model.names), None
+    kind, size, meat = _kind(field), len(model.names), None
     matrix = None
     if field["meat"]:
-        field["meat"].require(spec != "iid", "be null for classical errors")
+        field["meat"].require(kind != CLASSICAL, "be null for classical errors")
         meat = field["meat"].array(len(model.responses), size, size)
         matrix = field["matrix"].array(len(model.responses), size, size)
     df = field["df"].whole() if field["df"] else None
-    return Covariance(spec, field["label"].text(), meat, df, field["notes"].texts(), matrix)
+    return Covariance(kind, field["label"].text(), meat, df, field["notes"].texts(), matrix)

@@ -9,8 +9,9 @@ from betahat._design.design import Design
 from betahat._design.provenance import FileRecord
 from betahat._design.rows import label
 from betahat._design.statistics import SufficientStatistics
-from betahat._inference.estimate import Covariance
+from betahat._inference.covariance import Covariance
 from betahat._inference.model import LinearModel
+from betahat._models.absorbed.model import AbsorbedModel
 from betahat._store.absorbed import absorbed_value
 from betahat._store.design_section import design_value
 from betahat._store.file_records import record_value
@@ -38,8 +39,8 @@ def to_document(state: State, more_files: tuple[FileRecord, ...] = ()) -> dict[s
         "covariance": _covariance(state.covariance),
         "moments": _moments(model.design, model.statistics),
     }
-    if model.absorbed:
-        sections["absorbed"] = absorbed_value(model, model.absorbed)
+    if isinstance(model, AbsorbedModel):
+        sections["absorbed"] = absorbed_value(model)
     head = {"format": FORMAT, "version": VERSION}
     return {**head, "checksum": checksum(head | sections), **sections}
 
@@ -84,14 +85,10 @@ def _solution(state: State) -> dict[str, Any]:
 
 
 def _covariance(covariance: Covariance) -> dict[str, Any]:
-    spec = covariance.spec
-    if isinstance(spec, str):
-        kind: dict[str, Any] = {"kind": spec}
-    elif hasattr(spec, "columns"):
-        kind = {"kind": "cluster", "columns": list(spec.columns)}
-    else:
-        kind = {"kind": "HAC", "lags": None if spec.lags is None else int(spec.lags)}
-    return kind | {
+    options = vars(covariance.kind).items()
+    return {
+        "kind": covariance.kind.name,
+        **{name: list(value) if isinstance(value, tuple) else value for name, value in options},
         "label": covariance.label,
         "df": None if covariance.df is None else int(covariance.df),
         "notes": list(covariance.notes),

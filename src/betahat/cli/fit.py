@@ -6,7 +6,7 @@ from typer import Option
 
 import betahat as bh
 from betahat._formula import expand
-from betahat._inference.model import not_with_absorbed
+from betahat._models.fitting import estimator_for
 from betahat.cli import grouped, options
 from betahat.cli.outputs import Outputs, require_rereadable, writes_files
 from betahat.cli.scheduler import reads_on_workers
@@ -61,12 +61,11 @@ def fit(
         return
     if output:
         raise bh.BetahatError("-o writes the table of --by. For one fit, use --json or --save.")
-    absorbed = bool(expand(formula).absorbed)
+    model = estimator_for(expand(formula)).model
     if check:
-        if absorbed:
-            raise not_with_absorbed("--check")
+        model.require("leverage", "--check")
         require_rereadable(files, "--check")
-    outputs.require_possible(files, absorbed)
+    outputs.require_possible(files, model)
     result = bh.ols(formula, read(files), weights=weights, freq=freq, vcov=errors or "iid")
     shown = _shown(result, _checks(result) if check else [], json)
     outputs.write(result)

@@ -1,31 +1,36 @@
-"""Robust covariances. Each family supplies its meat, and `sandwich` does the rest."""
+"""The coefficients' covariance. Each kind supplies its meat, and `sandwich` does the rest."""
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Any
 
 from betahat._errors import BetahatError
-from betahat._inference.covariance import autocorrelated, clustered, heteroskedastic
-from betahat._inference.covariance.kinds import Cluster, Hac, Kind, cluster, hac, kind_of
-from betahat._inference.covariance.sandwich import assemble
-from betahat._inference.estimate import Covariance
+from betahat._inference.covariance import autocorrelated, clustered, heteroskedastic  # noqa: F401
+from betahat._inference.covariance.kind import CLASSICAL, KINDS, Covariance, CovarianceKind
+from betahat._inference.covariance.sandwich import sandwich
 from betahat._inference.model import LinearModel
 from betahat._inference.passes import require_source
 from betahat._sources.chunk import Source
 
-__all__ = [
-    "Cluster",
-    "Hac",
-    "Kind",
-    "cluster",
-    "covariance",
-    "hac",
-    "kind_of",
-    "require_rows_for_sandwich",
-]
+__all__ = ["CLASSICAL", "Covariance", "covariance", "kind_of", "require_rows_for_sandwich"]
 
-_FAMILIES: dict[type, object] = {Cluster: clustered, Hac: autocorrelated}
+
+def kind_of(vcov: Any) -> CovarianceKind:
+    """The kind that a user's `vcov=` stands for."""
+    if isinstance(vcov, CovarianceKind):
+        if not all(isinstance(name, str) for name in vcov.id_columns):
+            raise BetahatError(
+                "Here cluster() takes names of columns, as in cluster('firm', 'year'). "
+                "Vectors of ids go to ols_arrays(X, y, vcov=cluster(ids))."
+            )
+        return vcov
+    named = {name.lower(): kind for name, kind in KINDS.items()} | {"classical": KINDS["iid"]}
+    if isinstance(vcov, str) and vcov.lower() in named:
+        return named[vcov.lower()]()
+    raise BetahatError(
+        f"Unknown covariance {vcov!r}. Choose 'iid', 'HC0', 'HC1', 'HC2', 'HC3', "
+        "cluster('column') or hac(lags); on the command line, --cluster or --lags."
+    )
 
 
 def require_rows_for_sandwich(source: Source | None) -> Source:
@@ -33,19 +38,13 @@ def require_rows_for_sandwich(source: Source | None) -> Source:
 
 
 def covariance(
-    model: LinearModel, vcov: Any, source: Source | None
+    model: LinearModel, kind: CovarianceKind, source: Source | None
 ) -> tuple[LinearModel, Covariance]:
-    """The covariance that `vcov` names, and the model, with more digits if that needs them."""
-    kind = kind_of(vcov)
-    if kind == "iid":
+    """The model, which is refined if the covariance needs more digits, and its covariance."""
+    if kind == CLASSICAL:
         return model, Covariance()
     source = require_rows_for_sandwich(source)
-    if model.absorbed and (isinstance(kind, Hac) or kind in ("HC2", "HC3")):
-        raise BetahatError(
-            f"{'HAC' if isinstance(kind, Hac) else kind} errors are not available with absorbed "
-            "effects. Use 'HC1' or cluster(...), or write the effects as factors: C(firm)."
-        )
+    model.require(kind.needs, f"Unlike 'HC1' and cluster(...), {kind.name}")
     if model.df_resid <= 0:
         raise BetahatError("Robust errors need more rows than coefficients.")
-    family: Any = _FAMILIES.get(type(kind), heteroskedastic)
-    return assemble(model, source, partial(family.summed, kind))
+    return sandwich(model, source, kind)

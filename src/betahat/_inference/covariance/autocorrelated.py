@@ -5,7 +5,9 @@ That takes little longer for many lags than for few, and a chunk need only pass 
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from functools import partial
+from numbers import Integral
 from typing import NamedTuple
 
 import numpy as np
@@ -13,9 +15,8 @@ import numpy as np
 from betahat._core.dd import Floats
 from betahat._design.rows import DesignChunk
 from betahat._errors import BetahatError, count
-from betahat._inference.covariance.kinds import Hac
-from betahat._inference.covariance.scores import Scores, Summed, products
-from betahat._inference.estimate import Covariance
+from betahat._inference.covariance.kind import CovarianceKind
+from betahat._inference.covariance.scores import Meat, Scores, products
 from betahat._inference.time_order import TimeOrder
 
 
@@ -80,9 +81,8 @@ def _join(lags: int, a: _Run, b: _Run) -> _Run:
     return _Run(a.inside + b.inside + across, head, tail, a.order.merge(b.order))
 
 
-def summed(kind: Hac, scores: Scores) -> Summed:
+def _newey_west_meat(lags: int, scores: Scores) -> Meat:
     model, whitener, n = scores.model, scores.coordinates, scores.model.nobs
-    lags = int(4 * (n / 100) ** (2 / 9) + 1e-9) if kind.lags is None else kind.lags
     if lags >= n:
         raise BetahatError(
             f"{count(lags, 'lag')} need more than the {count(n, 'row')} of this fit."
@@ -94,4 +94,40 @@ def summed(kind: Hac, scores: Scores) -> Summed:
     overhanging = np.concatenate([run.tail, np.zeros_like(run.tail), run.head], axis=2)
     meat = (run.inside + _window_squares(overhanging, lags)) / (lags + 1)
     label = f"Newey-West (HAC), {count(lags, 'lag')}, in row order"
-    return Summed(meat, peak, Covariance(kind, label))
+    return Meat(meat, peak, label)
+
+
+@dataclass(frozen=True)
+class Hac(CovarianceKind):
+    name = "HAC"
+    needs = "time order"
+    lags: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.lags is not None and (not isinstance(self.lags, int) or self.lags < 0):
+            raise BetahatError(f"lags must be a whole number from 0, not {self.lags!r}.")
+
+    @property
+    def allows_correlation(self) -> bool:
+        return self.lags != 0
+
+    def meat(self, scores: Scores) -> Meat:
+        # Newey and West's (1994) rule. The small addend keeps a whole number from rounding down.
+        default = int(4 * (scores.model.nobs / 100) ** (2 / 9) + 1e-9)
+        return _newey_west_meat(default if self.lags is None else self.lags, scores)
+
+
+def hac(lags: int | None = None) -> Hac:
+    """Newey-West errors for rows in time order, correlated up to `lags` rows apart.
+
+    The kernel is Bartlett's, with no prewhitening or small-sample factor. The default is
+    floor(4 (n/100)**(2/9)) lags.
+
+    Examples
+    --------
+    >>> import betahat as bh
+    >>> data = {"x": [1, 2, 3, 4, 5, 6], "y": [1, 3, 2, 6, 4, 7]}
+    >>> round(bh.ols("y ~ x", data, vcov=bh.hac(lags=1)).se["x"], 3)
+    0.108
+    """
+    return Hac(int(lags) if isinstance(lags, Integral) else lags)

@@ -9,24 +9,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from betahat import _limits
 from betahat._core.columns import Mask
 from betahat._core.dd import Floats, bands, rounded
-from betahat._design.effects import Nesting
+from betahat._design.effects import Effect, Nesting
 from betahat._design.keys import Keys
 from betahat._design.projection import Projection
 from betahat._design.rows import DesignChunk
 from betahat._errors import BetahatError, listing
-from betahat._inference.covariance.kinds import Cluster
-from betahat._inference.covariance.scores import NARROW, Scores, Summed, products, weighted_by_each
-from betahat._inference.estimate import Covariance
+from betahat._inference.covariance.kind import CovarianceKind, MissingIdsError
+from betahat._inference.covariance.scores import NARROW, Meat, Scores, products, weighted_by_each
 from betahat._sources.chunk import Labels
 from betahat._sources.joining import stack
 
 FEW_CLUSTERS = 30
-
-
-class MissingIdsError(BetahatError):
-    """A fitted row has no cluster id, so the model must be fitted again without it."""
 
 
 class _Sums(NamedTuple):
@@ -64,7 +60,7 @@ def _sum_by(ids: Sequence[Labels], skip: Mask | None, dense: Any, width: int, sp
 
 class _State(NamedTuple):
     parts: list[_Sums]
-    nesting: Nesting | None
+    nesting: Nesting
 
 
 def _compacted(parts: Sequence[_Sums]) -> _Sums:
@@ -86,15 +82,13 @@ def _merge(a: _State, b: _State) -> _State:
     sizes = [part.dense.shape[1] for part in parts]
     # Many groups are matched in batches, which keeps the total work linear.
     wait = 1000 < sum(sizes) < 2 * max(sizes) + (1 << 23) // (len(parts[0].dense) + 1)
-    return _State(
-        parts if wait else [_compacted(parts)],
-        a.nesting and b.nesting and a.nesting.merge(b.nesting),
-    )
+    return _State(parts if wait else [_compacted(parts)], a.nesting.merge(b.nesting))
 
 
 @dataclass(frozen=True)
 class _Gather:
     columns: tuple[str, ...]
+    factors: tuple[Effect, ...]  # those that may be nested in the clusters
     whitener: Projection
     whiten_first: bool  # else the sums are of centred columns, and are whitened later
 
@@ -113,8 +107,8 @@ class _Gather:
         else:
             dense, sparse = self._centred(rows, weighted), self._level_scores(rows, weighted)
             width = len(weighted) * (len(rows.design.products) + 1)
-        effects, skip = self.whitener.effects, rows.skip if np.count_nonzero(rows.skip) else None
-        nesting = effects and Nesting.of(effects, rows, self.columns)
+        skip = rows.skip if rows.skip.any() else None
+        nesting = Nesting.of(self.factors, rows, self.columns)
         return _State([_sum_by(ids, skip, dense, width, sparse)], nesting)
 
     def _centred(self, rows: DesignChunk, weighted: Floats) -> Iterator[Floats]:
@@ -160,12 +154,17 @@ class _Gather:
         return meat
 
 
-def summed(kind: Cluster, scores: Scores) -> Summed:
+def _clustered_meat(names: tuple[str, ...], scores: Scores) -> Meat:
     model, whitener = scores.model, scores.coordinates
-    names, responses = kind.columns, len(scores.sse)
+    responses = len(scores.sse)
     # Whitening each row costs a multiplication for every two columns, so it suits a few.
     is_narrow = whitener.outputs <= NARROW and not model.design.factor_sets
-    gather = _Gather(names, whitener, is_narrow or whitener.exact or model.absorbed is not None)
+    gather = _Gather(
+        names,
+        model.implicit_factors,
+        whitener,
+        is_narrow or whitener.exact or bool(whitener.effects),
+    )
     width, extra_projections = (whitener.outputs, [whitener]) if gather.whiten_first else (0, [])
     state, peak = scores.fold(gather, _merge, names, width, extra_projections)
     finest, sizes = _compacted(state.parts), []
@@ -182,15 +181,59 @@ def summed(kind: Cluster, scores: Scores) -> Summed:
         raise BetahatError(
             f"Clustered errors need two clusters or more, but {name!r} has one value."
         )
-    parameters = n - model.df_resid
-    if model.absorbed and state.nesting:
-        parameters = model.rank + model.absorbed.df_outside(state.nesting.nested())
+    parameters = model.clustered_parameters(state.nesting.nested())
     meat *= clusters / (clusters - 1) * (n - 1) / (n - parameters)
 
     notes = []
     if clusters < FEW_CLUSTERS:
         notes.append(f"With only {clusters} clusters, clustered errors tend to be too small.")
     by = listing(f"{name} ({size:,} clusters)" for name, size in zip(names, sizes, strict=True))
-    return Summed(
-        meat, peak, Covariance(kind, f"clustered by {by}", None, clusters - 1, tuple(notes))
-    )
+    return Meat(meat, peak, f"clustered by {by}", clusters - 1, tuple(notes))
+
+
+@dataclass(frozen=True)
+class Cluster(CovarianceKind):
+    name = "cluster"
+    columns: tuple[Any, ...] = ()  # names, once `ols_arrays` has named any vectors
+
+    def __post_init__(self) -> None:
+        if (
+            not isinstance(self.columns, tuple)
+            or not 1 <= len(self.columns) <= _limits.CLUSTER_COLUMNS
+        ):
+            raise BetahatError(
+                f"cluster() takes from 1 to {_limits.CLUSTER_COLUMNS} columns, as in "
+                "cluster('firm'); on the command line, --cluster firm."
+            )
+
+    @property
+    def id_columns(self) -> tuple[Any, ...]:
+        return self.columns
+
+    @property
+    def allows_correlation(self) -> bool:
+        return True
+
+    @property
+    def may_be_indefinite(self) -> bool:
+        return len(self.columns) > 1
+
+    def meat(self, scores: Scores) -> Meat:
+        return _clustered_meat(self.columns, scores)
+
+
+def cluster(*columns: Any) -> Cluster:
+    """Errors that allow any correlation among rows that share a value of one of the columns.
+
+    They follow fixest: the factor G/(G-1) (n-1)/(n-k) and t(G-1), for the smallest number of
+    clusters G. Rows without an id are left out. `ols_arrays` takes vectors of ids instead.
+
+    Examples
+    --------
+    >>> import betahat as bh
+    >>> data = {"x": [1, 2, 3, 4, 5, 6], "y": [1, 3, 2, 6, 4, 7], "firm": list("aabbcc")}
+    >>> round(bh.ols("y ~ x", data, vcov=bh.cluster("firm")).se["x"], 3)
+    0.141
+    """
+    named = all(isinstance(column, str) for column in columns)
+    return Cluster(tuple(dict.fromkeys(columns)) if named else columns)

@@ -16,8 +16,8 @@ from betahat._core.summary import Summary, summarise
 from betahat._design.projection import Projection
 from betahat._design.rows import DesignChunk
 from betahat._errors import BetahatError
-from betahat._inference.covariance.scores import NARROW, Scores, Summed, products, weighted_by_each
-from betahat._inference.estimate import Covariance
+from betahat._inference.covariance.kind import CovarianceKind
+from betahat._inference.covariance.scores import NARROW, Meat, Scores, products, weighted_by_each
 from betahat._inference.leverage import Leverage
 from betahat._inference.model import LinearModel
 from betahat._inference.tests.directions import along
@@ -127,7 +127,9 @@ def _needs_coordinates(scores: Scores, are_at_hand: bool) -> bool:
     """Summarising the design's own columns pays for factors and for many rows, if it is sound."""
     model, design = scores.model, scores.model.design
     # The meat squares the weights, and with them any cancellation that they cause.
-    if model.absorbed or scores.coordinates.cancellation > (1e4 if design.weights else 1e9):
+    if scores.coordinates.effects or scores.coordinates.cancellation > (
+        1e4 if design.weights else 1e9
+    ):
         return True
     are_cheap = are_at_hand and scores.coordinates.outputs <= NARROW
     is_short = model.statistics.rows * len(design.numeric) < 1 << 17
@@ -135,7 +137,7 @@ def _needs_coordinates(scores: Scores, are_at_hand: bool) -> bool:
     return is_plain or scores.coordinates.outputs == 1
 
 
-def summed(kind: str, scores: Scores) -> Summed:
+def _heteroskedastic_meat(kind: str, scores: Scores) -> Meat:
     model, coordinates, n, sse = scores.model, scores.coordinates, scores.model.nobs, scores.sse
     units = np.sqrt(np.where(sse > 0, sse, 1) * model.moments.weight.hi) / n
     room, extra_projections = None, []
@@ -158,4 +160,26 @@ def summed(kind: str, scores: Scores) -> Summed:
     meat = sums if is_direct else np.array([_meat(model, coordinates, part) for part in sums])
     meat *= (units * units * (n / model.df_resid if kind == "HC1" else 1))[:, None, None]
     peak = inf if least_room < _LITTLE_ROOM else peak / least_room
-    return Summed(meat, peak, Covariance(kind, f"heteroskedasticity-robust ({kind})"))
+    return Meat(meat, peak, f"heteroskedasticity-robust ({kind})")
+
+
+class HC0(CovarianceKind):
+    """White's (1980) estimator. The others are MacKinnon and White's (1985) corrections of it."""
+
+    name = "HC0"
+
+    def meat(self, scores: Scores) -> Meat:
+        return _heteroskedastic_meat(self.name, scores)
+
+
+class HC1(HC0):
+    name = "HC1"
+
+
+class HC2(HC0):
+    name = "HC2"
+    needs = "leverage"
+
+
+class HC3(HC2):
+    name = "HC3"

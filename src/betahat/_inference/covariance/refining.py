@@ -6,27 +6,15 @@ small eigenvalues, which are lost in the rounding of the large ones or of the re
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import replace
-from functools import partial
-
 import numpy as np
 
-from betahat._core import row_sums
-from betahat._core.columns import Columns
 from betahat._core.dd import DD, Floats
-from betahat._core.levels import level_sums
-from betahat._core.moments import Moments, is_positive_definite_above
-from betahat._core.summary import Summary
-from betahat._design.rows import DesignChunk
-from betahat._inference.covariance.scores import Scores, Summed
-from betahat._inference.model import LinearModel, solve_model
-from betahat._inference.passes import fold_rows
+from betahat._core.moments import is_positive_definite_above
+from betahat._inference.covariance.kind import CovarianceKind
+from betahat._inference.covariance.scores import Meat, Scores
+from betahat._inference.model import LinearModel
 from betahat._inference.tests.directions import along
 from betahat._inference.tests.wald import LEAST_REFINED_SHARE, LEAST_SHARE
-from betahat._sources.chunk import Source
-
-Family = Callable[[Scores], Summed]
 
 QUIET = 1e-9  # of the classical variance: float64 residuals are too coarse below this
 _UNSEEN = 1e-11  # of the largest eigenvalue: one below this may be 0 and some rounding
@@ -44,11 +32,11 @@ def _kept(model: LinearModel, meat: Floats) -> Floats:
     return meat if model.rank == len(meat) else meat[np.ix_(model.kept, model.kept)]
 
 
-def unsound(model: LinearModel, found: Summed) -> list[int]:
+def unsound(model: LinearModel, found: Meat) -> list[int]:
     """The responses whose meat has a small eigenvalue, or a negative one."""
     responses = []
     for j, floor in enumerate(_residual_floors(model, found.peak)):
-        meat = _kept(model, found.meat[j])
+        meat = _kept(model, found.matrix[j])
         largest = max(np.add.reduce(np.abs(meat)).tolist(), default=0)  # no eigenvalue exceeds it
         if not floor or not is_positive_definite_above(
             meat, np.full(len(meat), max(LEAST_SHARE * largest, floor))
@@ -57,54 +45,30 @@ def unsound(model: LinearModel, found: Summed) -> list[int]:
     return responses
 
 
-def _are_null(scores: Scores, family: Family, directions: Floats, largest: float) -> bool:
+def _are_null(scores: Scores, kind: CovarianceKind, directions: Floats, largest: float) -> bool:
     """Whether these have no variance at all, as with fewer clusters than coefficients."""
     probe = np.linspace(1, 2, len(directions)).dot(directions)[None] / len(directions) ** 0.5
-    variance = family(scores._replace(coordinates=along(scores.model, DD(probe)))).meat
+    variance = kind.meat(scores._replace(coordinates=along(scores.model, DD(probe)))).matrix
     return abs(variance.item()) <= LEAST_REFINED_SHARE * largest
 
 
-def doubtful_directions(scores: Scores, family: Family, found: Summed, response: int) -> Floats:
+def doubtful_directions(scores: Scores, kind: CovarianceKind, found: Meat, response: int) -> Floats:
     """The orthonormal directions (rows) in which a response's meat must be summed again."""
     model, floor = scores.model, _residual_floors(scores.model, found.peak)[response]
     if not floor:
         return np.zeros((0, len(model.names)))
-    values, vectors = np.linalg.eigh(_kept(model, found.meat[response]))
+    values, vectors = np.linalg.eigh(_kept(model, found.matrix[response]))
     sizes, directions = np.abs(values), np.zeros((model.rank, len(model.names)))
     directions[:, model.kept] = vectors.T
     largest = max(sizes.max(), model.solution.sse[response] / model.df_resid)
     least, unseen = sizes.min(), sizes < _UNSEEN * largest
     alone = scores._replace(responses=slice(response, response + 1))
-    if unseen.any() and _are_null(alone, family, directions[unseen], largest):
+    if unseen.any() and _are_null(alone, kind, directions[unseen], largest):
         least = sizes[~unseen].min(initial=np.inf)
     if least >= max(LEAST_SHARE * sizes.max(), floor):
         return directions[:0]
     # The covariance of two directions is needed relative to the root of both their variances.
     return directions[(sizes * least < 1e-7 * largest**2) | (sizes < 100 * floor)]
-
-
-def _exact_summary(shift: Floats, rows: DesignChunk, _: Floats) -> Summary:
-    if rows.skip.all():
-        return Summary(Moments.empty(len(shift)))
-    scale = None if rows.weights is None else DD(np.where(rows.skip, 1, rows.weights)).sqrt()
-    columns = Columns(rows.values(exact=True), rows.skip, scale)
-    numeric = Moments.from_products(row_sums.exact_products(columns, shift), shift)
-    if not rows.blocks:
-        return Summary(numeric)
-    levels = level_sums(columns, shift, rows.blocks)
-    return Summary(numeric, levels.recentred(DD(shift), numeric.mean))
-
-
-def refitted(model: LinearModel, source: Source) -> LinearModel:
-    """The model with its moments and solution in extended precision throughout."""
-    if not model.absorbed:  # whose moments always are
-        summarise = partial(_exact_summary, model.statistics.summary.numeric.mean.hi)
-        summary = fold_rows(model, source, summarise, Summary.merge, width=2)
-        again = solve_model(model.design, model.statistics._replace(summary=summary))
-        if np.array_equal(again.kept, model.kept):
-            solution = again.solution._replace(sse=model.solution.sse)
-            model = replace(again, solution=solution, refined=model.refined)
-    return model.in_extended_precision()
 
 
 def corrected(meat: Floats, directions: Floats, measured: Floats) -> DD:

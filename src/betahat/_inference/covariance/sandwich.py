@@ -1,4 +1,4 @@
-"""From any family's meat to the coefficients' covariance."""
+"""From any kind's meat to the coefficients' covariance."""
 
 from __future__ import annotations
 
@@ -9,18 +9,15 @@ import numpy as np
 
 from betahat._core.dd import DD, Floats
 from betahat._errors import listing
-from betahat._inference.covariance.kinds import Cluster
+from betahat._inference.covariance.kind import Covariance, CovarianceKind
 from betahat._inference.covariance.refining import (
     QUIET,
-    Family,
     corrected,
     doubtful_directions,
-    refitted,
     unsound,
 )
 from betahat._inference.covariance.repair import is_indefinite, repair
-from betahat._inference.covariance.scores import Scores, Summed
-from betahat._inference.estimate import Covariance
+from betahat._inference.covariance.scores import Meat, Scores
 from betahat._inference.model import LinearModel
 from betahat._inference.tests.directions import along, directions_of
 from betahat._inference.tests.wald import LEAST_SHARE
@@ -46,10 +43,10 @@ def _zero_where(matrices: Floats, negligible: Floats) -> None:
 class CovarianceRefiner:
     """A covariance that float64 may not have served, and the steps that put it right in place."""
 
-    def __init__(self, scores: Scores, family: Family, found: Summed) -> None:
-        self.scores, self.family, self.found = scores, family, found
+    def __init__(self, scores: Scores, kind: CovarianceKind, found: Meat) -> None:
+        self.scores, self.kind, self.found = scores, kind, found
         model, basis = scores.model, scores.model.basis
-        self.model, self.meat, self.low = model, found.meat, np.zeros_like(found.meat)
+        self.model, self.meat, self.low = model, found.matrix, np.zeros_like(found.matrix)
         self.meat[model.solution.sse == 0] = 0
         self.matrix = basis @ self.meat @ basis.T
         self.variance = model.solution.sse[:, None] / model.df_resid
@@ -59,17 +56,17 @@ class CovarianceRefiner:
 
     def _exact_model(self) -> LinearModel:
         if not self.model.exact:
-            self.model = refitted(self.model, self.scores.source)
+            self.model = self.model.refined(self.scores.source)
         return self.model
 
     def _summed(self, directions: DD, responses: slice = slice(None)) -> Floats:
         model = self._exact_model()
         scores = Scores(model, self.scores.source, along(model, directions), responses)
-        return self.family(scores).meat
+        return self.kind.meat(scores).matrix
 
     def refine(self, j: int) -> Floats:
         """Give a response's meat low parts if it needs them; return what was summed, rescaled."""
-        directions = doubtful_directions(self.scores, self.family, self.found, j)
+        directions = doubtful_directions(self.scores, self.kind, self.found, j)
         if not len(directions):
             return np.zeros((0, 0))
         [part] = self._summed(DD(directions), slice(j, j + 1))
@@ -91,17 +88,18 @@ class CovarianceRefiner:
             self.matrix[self.model.solution.sse == 0] = 0
 
     def mended(self, responses: list[int]) -> tuple[LinearModel, Covariance]:
-        covariance, indefinite = self.found.covariance, []
-        multiway = isinstance(covariance.spec, Cluster) and len(covariance.spec.columns) > 1
+        indefinite = []
         for j in responses:
             fine_part = self.refine(j)
-            if multiway and (is_indefinite(self.meat[j]) or is_indefinite(fine_part)):
+            if self.kind.may_be_indefinite and (
+                is_indefinite(self.meat[j]) or is_indefinite(fine_part)
+            ):
                 indefinite.append(j)
         self.sum_weak_coefficients()
         is_rough = np.array([[not low.any()] for low in self.low])
         _zero_where(self.meat, _NEGLIGIBLE * self.variance * is_rough)
         _zero_where(self.matrix, _NEGLIGIBLE * self.classical)
-        notes = list(covariance.notes)
+        notes = list(self.found.notes)
         for j in indefinite:
             repair(self.model, self.meat[j], self.matrix[j])
             self.low[j] = 0
@@ -114,20 +112,21 @@ class CovarianceRefiner:
             notes.append(f"These errors are 0 for {names}, so t and p are undefined there.")
         model = replace(self.model, exact=False) if self.model.exact else self.model
         low = self.low if self.low.any() else None
-        return model, covariance._replace(
-            meat=self.meat, matrix=_symmetric(self.matrix), notes=tuple(notes), meat_low=low
-        )
+        label, df, matrix = self.found.label, self.found.df, _symmetric(self.matrix)
+        return model, Covariance(self.kind, label, self.meat, df, tuple(notes), matrix, low)
 
 
-def assemble(model: LinearModel, source: Source, family: Family) -> tuple[LinearModel, Covariance]:
+def sandwich(
+    model: LinearModel, source: Source, kind: CovarianceKind
+) -> tuple[LinearModel, Covariance]:
     """B M B', where the meat M is summed in the coordinates that make the columns orthonormal.
 
     Where float64 would cancel, the model is fitted again in extended precision, and the parts of
     the meat, or the coefficients' variances, that cancel are summed directly.
     """
     scores = Scores(model, source, model.whitener)
-    found = family(scores)
+    found = kind.meat(scores)
     if responses := unsound(model, found):
-        return CovarianceRefiner(scores, family, found).mended(responses)
-    matrix = _symmetric(model.basis @ found.meat @ model.basis.T)
-    return model, found.covariance._replace(meat=found.meat, matrix=matrix)
+        return CovarianceRefiner(scores, kind, found).mended(responses)
+    matrix = _symmetric(model.basis @ found.matrix @ model.basis.T)
+    return model, Covariance(kind, found.label, found.matrix, found.df, found.notes, matrix)

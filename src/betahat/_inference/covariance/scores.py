@@ -15,7 +15,6 @@ from betahat._core.dd import Floats, rounded
 from betahat._core.row_sums import float64_products
 from betahat._design.projection import Projection
 from betahat._design.rows import DesignChunk
-from betahat._inference.estimate import Covariance
 from betahat._inference.model import LinearModel
 from betahat._inference.passes import RowFunction, fold_rows
 from betahat._sources.chunk import Source
@@ -26,12 +25,14 @@ NARROW = 20  # coordinates; for so few, it is quickest to compute them for every
 _HARMLESS = 600  # times the rounding of a typical residual; up to this, the worst case is assumed
 
 
-class Summed(NamedTuple):
-    """A family's result: the meat alone, in the coordinates that it was given."""
+class Meat(NamedTuple):
+    """The variance of the sum of the scores, in the coordinates that they were given in."""
 
-    meat: Floats  # responses x coordinates x coordinates
+    matrix: Floats  # responses x coordinates x coordinates
     peak: float  # the most rounding in any row's score, over that of a typical row
-    covariance: Covariance  # all but the matrices
+    label: str  # for the summary
+    df: int | None = None  # of t and F, if not the residual degrees of freedom
+    notes: tuple[str, ...] = ()
 
 
 def weighted_by_each(coordinates: Floats, weights: Floats) -> Iterator[Floats]:

@@ -15,7 +15,7 @@ from betahat._errors import BetahatError, listing
 from betahat._formula import Node
 from betahat._inference import distributions
 from betahat._inference.estimate import Estimate
-from betahat._inference.model import LinearModel, solve_model
+from betahat._inference.model import LinearModel
 from betahat._inference.tests.directions import whitened
 from betahat._inference.tests.restrictions import Restrictions, complement, effects_of, removal
 
@@ -32,7 +32,7 @@ class _Line(NamedTuple):
 
     @staticmethod
     def of(estimate: Estimate, lost: Restrictions, given: Restrictions | None = None) -> _Line:
-        return _Line(lost.df, lost.sum_sq if lost.df else nan, lost.f(estimate, given))
+        return _Line(lost.df, lost.sum_sq if lost.df else nan, estimate.wald_f(lost, given))
 
 
 def term_columns(model: LinearModel) -> list[list[int]]:
@@ -107,7 +107,7 @@ def _sum_coded(model: LinearModel) -> LinearModel:
     ]
     if not (model.coding.contrasted or any(booleans)) or (model.centred and not any(crossed)):
         return model
-    model.require_explicit("Type 3 ANOVA of an interaction with a factor or a boolean")
+    model.require("recoding", "Type 3 ANOVA of an interaction with a factor or a boolean")
     _require_margins(model, booleans)
     dropped = (model.coding.predictors[d.column] for d in model.solution.dependencies)
     if names := [predictor.name for predictor in dropped if crossed[predictor.term]]:
@@ -115,7 +115,7 @@ def _sum_coded(model: LinearModel) -> LinearModel:
             "Type 3 tests average over every combination of levels, but the data cannot determine "
             f"{listing(names)}. Use type=2, or merge levels."
         )
-    recoded = solve_model(design, model.statistics, sum_contrasts=True)
+    recoded = model.with_sum_contrasts()
     sse = model.solution.sse
     slack = 1e-8 * sse + 1e-20 * model.explained_scale
     if recoded.rank != model.rank or (abs(recoded.solution.sse - sse) > slack).any():

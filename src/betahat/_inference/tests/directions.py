@@ -54,4 +54,4 @@ def along(model: LinearModel, directions: DD) -> Projection:
     elif not model.centred:
         at_mean = (slopes @ whitened(model, model.moments.mean[:p, None]))[:, 0]
     size = np.sqrt(np.vecdot(directions.hi, directions.hi) / model.moments.weight.hi)
-    return model.project(matrix, at_mean, size, model.effects_of(-matrix))
+    return model.project_regressors(matrix, at_mean, size)

@@ -100,7 +100,7 @@ def _independent(matrix: Floats, values: Floats) -> tuple[Floats, Floats]:
 
 
 def _tested(name: str, estimate: Estimate, restrictions: Restrictions) -> Significance:
-    stat = restrictions.f(estimate)
+    stat = estimate.wald_f(restrictions)
     result = Significance.f(name, stat, restrictions.df, estimate.df)
     if not isnan(stat):
         robust = estimate.covariance.meat is not None

@@ -16,6 +16,7 @@ from betahat._design.rows import DesignChunk
 from betahat._engines import fold
 from betahat._errors import BetahatError
 from betahat._inference.estimate import Estimate
+from betahat._inference.model import LinearModel
 from betahat._inference.passes import require_source
 from betahat._inference.tests.restrictions import Restrictions, complement, removal, restrict
 from betahat._sources.chunk import Chunk, Request, Source
@@ -87,7 +88,8 @@ def _matching_columns(large: Estimate, small: Estimate) -> list[int] | None:
     columns, their_columns = [*matched, y], [*own, their_y]
     if not _agree(ours.take(columns), theirs.take(their_columns)):
         return None
-    if large.model.absorbed:  # equal columns and equal effects leave equal remainders
+    # Equal columns give equal normal equations, unless what was projected out of them differs.
+    if large.model.centred and small.model.centred:
         within = large.model.cross.hi[np.ix_(columns, columns)]
         gaps = within - small.model.cross.hi[np.ix_(their_columns, their_columns)]
         spread = np.sqrt(within.diagonal().clip(0) + _CLOSE * ours.cross.hi.diagonal()[columns])
@@ -96,10 +98,10 @@ def _matching_columns(large: Estimate, small: Estimate) -> list[int] | None:
     return matched
 
 
-def _absorbed(estimate: Estimate) -> tuple[set[frozenset[str]], int] | None:
-    if (absorbed := estimate.model.absorbed) is None:
-        return None
-    return {frozenset(effect.columns) for effect in absorbed.effects}, absorbed.df
+def _implicit_part(model: LinearModel) -> tuple[set[frozenset[str]], int]:
+    """The factors that have no coefficients, and the degrees of freedom that they take."""
+    factors = {frozenset(factor.columns) for factor in model.implicit_factors}
+    return factors, model.nobs - model.df_resid - model.rank
 
 
 def _from_moments(large: Estimate, small: Estimate) -> Restrictions | None:
@@ -179,7 +181,7 @@ def between(large: Estimate, small: Estimate, source: Source | None) -> Restrict
     Those are read only if the small model's columns are not simply among the large one's, as with
     a line within a polynomial, or a numeric dose within a factor of it.
     """
-    if _absorbed(large) != _absorbed(small):
+    if _implicit_part(large.model) != _implicit_part(small.model):
         raise BetahatError(
             "A test between fits needs both to absorb the same effects, on the same rows. "
             "To test the effects themselves, write them as factors: y ~ x + C(firm)."

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from math import nan
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from betahat._core.dd import DD, Floats, power_of_two
+from betahat._inference.covariance.kind import Covariance
 from betahat._inference.model import LinearModel
 from betahat._inference.tests import wald
 from betahat._inference.tests.directions import about_means, whitened, with_intercept
-
-if TYPE_CHECKING:
-    from betahat._inference.estimate import Estimate
 
 
 class Restrictions(NamedTuple):
@@ -37,24 +35,9 @@ class Restrictions(NamedTuple):
             return Restrictions(rows @ self.directions, (rows @ self.gaps[:, None])[:, 0])
         return Restrictions(DD(rows @ self.directions.hi), DD(rows @ self.gaps.hi))
 
-    def f(self, estimate: Estimate, given: Restrictions | None = None) -> float:
-        """Wald's F under the estimate's covariance; NaN where that has no variance to test with.
-
-        As in car, only what is uncorrelated with the `given` restrictions is tested. They must be
-        orthogonal to these.
-        """
-        if not self.df or not estimate.variance > 0:
-            return nan
-        if estimate.covariance.meat is None:
-            return self.sum_sq / (self.df * estimate.variance)
-        if given is None:
-            return self._whitened(estimate).f()
-        directions = DD.concatenate([given.directions, self.directions])
-        both = Restrictions(directions, DD.concatenate([given.gaps, self.gaps]))
-        return both._whitened(estimate).f(given.df)
-
-    def _whitened(self, estimate: Estimate) -> wald.Whitened:
-        covariance, directions, j = estimate.covariance, self.directions, estimate.response
+    def whitened(self, covariance: Covariance, j: int) -> wald.Whitened:
+        """The gaps, standardised by response j's robust covariance."""
+        directions = self.directions
         assert covariance.meat is not None
         assert covariance.matrix is not None
         meat, largest = covariance.meat[j], float(covariance.meat[j].diagonal().max())

@@ -28,13 +28,12 @@ from betahat._core.moments import Moments
 from betahat._core.solver import SMALLEST_SHARE
 from betahat._design.coding import Coding, code
 from betahat._design.design import Design
-from betahat._design.effects import Absorbed, Effect
+from betahat._design.effects import Effect
 from betahat._design.identifiers import require_repeated_levels
 from betahat._design.statistics import with_files
 from betahat._engines import fold
 from betahat._engines.threads import ordered_map, serial_blas
 from betahat._errors import BetahatError
-from betahat._inference.model import LinearModel, require_rows, solve_coded, with_baselines
 from betahat._models.absorbed.level_sums import (
     AbsorbedStatistics,
     EffectSums,
@@ -42,7 +41,9 @@ from betahat._models.absorbed.level_sums import (
     absorbed_chunk,
     merge_absorbed,
 )
+from betahat._models.absorbed.model import Absorbed, AbsorbedModel
 from betahat._models.absorbed.rank import effects_rank
+from betahat._models.solving import require_rows
 from betahat._sources.chunk import Source
 
 _LIGHT_LINKS = (
@@ -162,7 +163,7 @@ def _project(
     return projected._replace(effects=[projected.effects[f] for f in np.argsort(order)])
 
 
-def _solve(design: Design, state: AbsorbedStatistics) -> LinearModel:
+def _solve(design: Design, state: AbsorbedStatistics) -> AbsorbedModel:
     statistics, effects = state.statistics, state.effects
     require_rows(statistics)
     coding, m = code(design, statistics.summary), len(design.formula.responses)
@@ -191,11 +192,13 @@ def _solve(design: Design, state: AbsorbedStatistics) -> LinearModel:
         tuple(means),
         redundant=redundant,
     )
-    model = with_baselines(solve_coded(design, statistics, coding, moments, absorbed))
+    model = AbsorbedModel.solve(
+        design, statistics, coding, moments, absorbed, within
+    ).with_baselines()
     return replace(model, exact=True) if cancels else model
 
 
-def absorbed_model(design: Design, source: Source) -> LinearModel:
+def fit_absorbed(design: Design, source: Source) -> AbsorbedModel:
     """One pass over the rows; several factors then iterate on the rows' levels alone."""
     design = replace(design, spanned=frozenset())  # An earlier fit's margins may not hold here.
     request = design.sized(design.request, source)
@@ -205,31 +208,3 @@ def absorbed_model(design: Design, source: Source) -> LinearModel:
         require_repeated_levels(design, levels.keys, state.statistics.nobs)
     with serial_blas():
         return _solve(design, state)
-
-
-def fixed_effects(model: LinearModel, response: int) -> dict[str, Any]:
-    """A row for each level.
-
-    The first factor carries the constant. In each component, the others' first levels are 0.
-    """
-    absorbed = model.absorbed
-    if absorbed is None:
-        raise BetahatError("This fit absorbs no effects. They go after a bar: y ~ x | firm + year.")
-    tables = [table[response] for table in model.effects]
-    tables[0] = tables[0] + model.constant[response]
-    orders = [effect.ordered(model.design) for effect in absorbed.effects]
-    for later, roots in enumerate(absorbed.components, 1):
-        first_roots, own_roots = np.split(roots, [len(absorbed.effects[0].keys)])
-        anchors, backwards = DD.zeros(len(roots)), orders[later][::-1]
-        anchors[own_roots[backwards]] = tables[later][backwards]
-        tables[0], tables[later] = (
-            tables[0] + anchors[first_roots],
-            tables[later] - anchors[own_roots],
-        )
-    parts = list(zip(absorbed.effects, orders, tables, strict=True))
-    return {
-        "effect": [effect.name for effect, order, _ in parts for _ in order],
-        "level": [name for effect, order, _ in parts for name in effect.keys.take(order).names()],
-        "coef": np.concatenate([table.hi[order] for _, order, table in parts]),
-        "nobs": np.concatenate([effect.counts[order] for effect, order, _ in parts]),
-    }

@@ -24,8 +24,9 @@ from betahat._design.statistics import SufficientStatistics, with_files
 from betahat._engines.threads import ordered_map
 from betahat._errors import count, listing
 from betahat._inference import distributions
-from betahat._inference.model import INTERCEPT, require_rows
+from betahat._inference.model import INTERCEPT
 from betahat._inference.notes import factor_notes, row_notes
+from betahat._models.solving import require_rows
 from betahat._sources.chunk import Source
 
 

@@ -32,9 +32,10 @@ from betahat._design.subset import Subset
 from betahat._engines import fold, row_outputs
 from betahat._engines.threads import ordered_map
 from betahat._errors import BetahatError
-from betahat._inference.model import LinearModel, solve_model
+from betahat._inference.model import LinearModel
 from betahat._kernels.batch.layout import WEIGHT
 from betahat._models.batch.estimates import Estimates, SetEstimates, finished_statistics, plan_for
+from betahat._models.ols import solve_model
 from betahat._sources.chunk import Chunk, Source
 
 

@@ -11,7 +11,6 @@ import numpy as np
 
 from betahat._errors import BetahatError, count, listing
 from betahat._inference import distributions
-from betahat._inference.covariance.kinds import Cluster, Hac
 from betahat._inference.diagnostics import assumptions
 from betahat._inference.diagnostics.auxiliary import Explained
 from betahat._inference.diagnostics.collinearity import vif
@@ -168,7 +167,7 @@ def _correlation(estimate: Estimate, sums: Survey) -> _Words | None:
             f"The rows are not one series in time, as {fault}. If they come in groups, use "
             "vcov=cluster(...) (--cluster)."
         )
-    if isinstance(spec := estimate.covariance.spec, Cluster | Hac) and spec != Hac(lags=0):
+    if estimate.covariance.kind.allows_correlation:
         advice = "Your standard errors allow for this as far as their clusters or lags reach."
     return (
         f"each residual has a correlation of {r:.2f} with the one before "

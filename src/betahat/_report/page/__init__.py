@@ -26,7 +26,7 @@ _OTHER_FORMATS = re.compile(r"\.(pdf|docx?|xlsx?|pptx?|odt|rtf|tex|md|txt|csv|js
 
 
 def _response(estimate: Estimate, source: Source | None) -> dict[str, Any]:
-    checkable = source is not None and not estimate.model.absorbed
+    checkable = source is not None and estimate.model.supports("leverage")
     return {
         "name": plain(estimate.model.responses[estimate.response]),
         "verdict": Diagnostics(estimate, source)._repr_html_() if checkable else "",
@@ -62,6 +62,7 @@ def write_report(
         raise BetahatError(f"{path} holds the data of this fit. Write to another file.")
     require_page_name(path)
     rows = source if source is not None and source.rereadable else None
+    model = estimates[0].model
     template = Environment(
         loader=PackageLoader("betahat", "_report/page"),
         autoescape=True,
@@ -71,12 +72,12 @@ def write_report(
     ).get_template("page.html")
     with atomic_path(path) as temporary:
         page = template.render(
-            formula=plain(estimates[0].model.design.formula.text),
+            formula=plain(model.design.formula.text),
             byline=_byline(estimates, source),
             summary=summary.as_html(*estimates),
             has_rows=rows is not None,
             responses=[_response(estimate, rows) for estimate in estimates[:_MOST_RESPONSES]],
             total=len(estimates),
-            derivation="" if estimates[0].model.absorbed else explain(estimates, rows).html(),
+            derivation=explain(estimates, rows).html() if model.supports("derivation") else "",
         )
         Path(temporary).write_text(page, "utf-8")

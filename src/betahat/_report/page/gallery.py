@@ -16,7 +16,7 @@ from PIL.Image import open as open_image
 
 from betahat._errors import BetahatError
 from betahat._inference.estimate import Estimate
-from betahat._report.plots import KINDS, WITH_ABSORBED, canvas, default_kind
+from betahat._report.plots import KINDS, NEEDS, canvas, default_kind
 from betahat._report.plots.series import Panel, Scatter, gather
 from betahat._sources.chunk import Source
 
@@ -82,9 +82,8 @@ def pictures(estimate: Estimate, source: Source | None) -> dict[str, list[Image]
     """The pictures of one response by kind, from one pass over the rows if there are any."""
     plans = {}
     for kind, options in _kinds(estimate, source):
-        if estimate.model.absorbed and kind not in WITH_ABSORBED:
-            continue
         with suppress(BetahatError):  # undefined for this fit, as its notes say
+            estimate.model.require(NEEDS.get(kind), kind)
             plans[kind] = KINDS[kind](estimate, **options)
     scatters = iter(gather(estimate, source, [p for plan in plans.values() for p in plan]))
     with style.context(["default", _SVG]), warnings.catch_warnings():

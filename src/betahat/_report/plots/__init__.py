@@ -12,12 +12,13 @@ from typing import Any
 
 from betahat._errors import BetahatError, listing, suggestion
 from betahat._inference.estimate import Estimate
+from betahat._inference.model import Feature
 from betahat._inference.partial import known_of
 from betahat._report.plots import canvas, checks, lines, terms
 from betahat._report.plots.series import Panel, gather
 from betahat._sources.chunk import Source
 
-__all__ = ["KINDS", "WITH_ABSORBED", "canvas", "default_kind", "draw", "kind_named"]
+__all__ = ["KINDS", "NEEDS", "canvas", "default_kind", "draw", "kind_named"]
 
 KINDS: dict[str, Callable[..., list[Panel]]] = {
     "line": lines.line,
@@ -33,14 +34,18 @@ KINDS: dict[str, Callable[..., list[Panel]]] = {
     "added-variable": terms.added_variable,
     "coefficients": terms.coefficients,
 }
-WITH_ABSORBED = ("observed", "residuals", "predictors", "coefficients")
+# What a kind of plot needs of the model, if anything.
+NEEDS: dict[str, Feature] = {
+    **dict.fromkeys(("line", "steps", "regression-to-mean", "added-variable"), "derivation"),
+    **dict.fromkeys(("qq", "scale-location", "leverage", "diagnostics"), "leverage"),
+}
 
 
 def default_kind(estimate: Estimate, source: Source | None) -> str:
     model = estimate.model
-    if source is None or not source.rereadable or not (model.p or model.absorbed):
+    if source is None or not source.rereadable or not (model.p or model.implicit_factors):
         return "coefficients"
-    return "line" if not model.absorbed and lines.Curve.of(estimate) else "observed"
+    return "line" if model.supports("derivation") and lines.Curve.of(estimate) else "observed"
 
 
 def kind_named(kind: Any) -> str:
@@ -56,8 +61,7 @@ def kind_named(kind: Any) -> str:
 
 def _panels(estimate: Estimate, source: Source | None, kind: Any, options: Any) -> list[Panel]:
     name = default_kind(estimate, source) if kind is None else kind_named(kind)
-    if name not in WITH_ABSORBED:
-        estimate.model.require_explicit(f"The {name} plot")
+    estimate.model.require(NEEDS.get(name), f"The {name} plot")
     known = list(inspect.signature(KINDS[name]).parameters)[1:]
     if unknown := [option for option in options if option not in known]:
         offer = f"It takes {listing(known)}." if known else "It takes none."

@@ -139,8 +139,7 @@ def coefficients(
                 "Only the slopes of a response that varies can be standardised. "
                 "Leave out standardised=True."
             )
-        # As for std_coef, the SDs are those within any absorbed effects.
-        spread = np.sqrt((model.cross if model.absorbed else model.moments.cross).hi.diagonal())
+        spread = model.spreads
         units = spread[np.array(chosen) - model.intercept] / spread[model.p + estimate.response]
         values, margins = estimate.std_coef[chosen], margins * units
 

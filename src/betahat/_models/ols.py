@@ -1,0 +1,117 @@
+"""Ordinary and weighted least squares, with a coefficient for every column."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from betahat._core import row_sums
+from betahat._core.columns import Columns
+from betahat._core.dd import DD, Floats
+from betahat._core.levels import INDICATOR, level_sums
+from betahat._core.moments import Moments
+from betahat._core.solver import SMALLEST_SHARE
+from betahat._core.summary import Summary
+from betahat._design.coding import Coding, code
+from betahat._design.design import Design
+from betahat._design.identifiers import require_repeated_levels
+from betahat._design.rows import DesignChunk
+from betahat._design.statistics import SufficientStatistics
+from betahat._errors import BetahatError
+from betahat._inference.model import LinearModel
+from betahat._inference.passes import fold_rows
+from betahat._models.first_pass import source_statistics
+from betahat._models.solving import require_rows, solve_normal_equations, with_baselines
+from betahat._sources.chunk import Source
+
+# The square of the moments' rounding (1e-32) over the accuracy wanted of a coefficient (1e-12).
+_CORRECTION_SHARE = 1e-40
+
+
+class OlsModel(LinearModel):
+    @staticmethod
+    def solve(
+        design: Design, statistics: SufficientStatistics, coding: Coding, moments: Moments
+    ) -> OlsModel:
+        cross = moments.cross if design.formula.intercept else moments.about_zero()
+        solved = solve_normal_equations(design, statistics, coding, moments, cross)
+        return OlsModel(design, statistics, coding, moments, *solved)
+
+    def with_baselines(self) -> OlsModel:
+        def solve_subset(design: Design, coding: Coding, columns: list[int]) -> OlsModel:
+            return self.solve(design, self.statistics, coding, self.moments.take(columns))
+
+        return with_baselines(self, solve_subset)
+
+    def with_sum_contrasts(self) -> OlsModel:
+        return solve_model(self.design, self.statistics, sum_contrasts=True)
+
+    def refined(self, source: Source) -> OlsModel:
+        """Sum the rows again, with none of the first pass's shortcuts through float64."""
+        summarise = partial(_exact_summary, self.statistics.summary.numeric.mean.hi)
+        summary = fold_rows(self, source, summarise, Summary.merge, width=2)
+        again = solve_model(self.design, self.statistics._replace(summary=summary))
+        if not np.array_equal(again.kept, self.kept):
+            return self.in_extended_precision()
+        solution = again.solution._replace(sse=self.solution.sse)
+        again = replace(again, solution=solution, corrected_coef=self.corrected_coef)
+        return again.in_extended_precision()
+
+    @property
+    def needs_correction(self) -> bool:
+        """Whether the rounding in the moments' 32nd digit could reach a coefficient's 12th."""
+        if self.solution.in_float64 or not self.df_resid:
+            return False
+        squares, sse = self.cross.hi.diagonal()[: self.p], self.solution.sse
+        inflation = self.unscaled_variances[self.intercept :] @ squares
+        least_variance = _CORRECTION_SHARE * inflation * self.explained_scale
+        return bool(((sse > 0) & (sse / self.df_resid < least_variance)).any())
+
+
+def solve_model(
+    design: Design, statistics: SufficientStatistics, sum_contrasts: bool = False
+) -> OlsModel:
+    """Solve a design from its sufficient statistics; no rows are needed."""
+    require_rows(statistics)
+    if design.spanned and not sum_contrasts:  # These rows may span other margins than the last.
+        design = replace(design, spanned=frozenset())
+    coding = code(design, statistics.summary, sum_contrasts)
+    moments = coding.moments(statistics.summary)
+    return OlsModel.solve(design, statistics, coding, moments).with_baselines()
+
+
+def fit_ols(design: Design, source: Source) -> OlsModel:
+    statistics = source_statistics(design, source)
+    if levels := statistics.summary.levels:
+        require_repeated_levels(design, levels.keys, statistics.nobs)
+    model = solve_model(design, statistics)
+    _require_resolved_products(model)
+    return model
+
+
+def _exact_summary(shift: Floats, rows: DesignChunk, _: Floats) -> Summary:
+    if rows.skip.all():
+        return Summary(Moments.empty(len(shift)))
+    scale = None if rows.weights is None else DD(np.where(rows.skip, 1, rows.weights)).sqrt()
+    columns = Columns(rows.values(exact=True), rows.skip, scale)
+    numeric = Moments.from_products(row_sums.exact_products(columns, shift), shift)
+    if not rows.blocks:
+        return Summary(numeric)
+    levels = level_sums(columns, shift, rows.blocks)
+    return Summary(numeric, levels.recentred(DD(shift), numeric.mean))
+
+
+def _require_resolved_products(model: LinearModel) -> None:
+    """A factor times a number is summed about 0, so its digits count from its whole size."""
+    if not any(key.multiplier != INDICATOR for key in model.coding.keys):
+        return
+    spread = model.unscaled_variances[model.intercept :] * model.moments.squares()[: model.p]
+    for predictor, cancellation in zip(model.coding.predictors, spread.tolist(), strict=True):
+        is_product = predictor.numeric not in (INDICATOR, *predictor.parts)
+        if is_product and cancellation * SMALLEST_SHARE > 5:
+            raise BetahatError(
+                f"{predictor.name} is too far from 0, beside what the other terms leave of it, to "
+                "keep 10 digits. Centre its numeric part, as in center(x), or even out the weights."
+            )

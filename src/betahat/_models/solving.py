@@ -1,0 +1,117 @@
+"""From moments to a solution: the steps that the least-squares models share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from dataclasses import replace
+from typing import TypeVar
+
+import numpy as np
+
+from betahat._core.dd import DD, Floats
+from betahat._core.moments import Moments
+from betahat._core.solver import ROUNDINGS, CollinearityFloor, Solution, solve
+from betahat._design.coding import Coding, code, contrast_pattern, has_chosen_reference
+from betahat._design.design import Design
+from betahat._design.statistics import SufficientStatistics
+from betahat._engines.threads import serial_blas
+from betahat._errors import BetahatError, count, listing
+from betahat._formula import Node
+from betahat._inference.model import LinearModel
+from betahat._sources.chunk import FLOAT64_ROUNDING
+
+Model = TypeVar("Model", bound=LinearModel)
+
+_SERIAL_SOLVE = range(48, 800)  # predictors; BLAS would wake threads for these and gain little
+
+
+def require_rows(statistics: SufficientStatistics) -> None:
+    if statistics.rows:
+        return
+    if not statistics.rows_read:
+        raise BetahatError("The data has no rows.")
+    causes = [
+        f"{name} is missing in {count(n, 'row')}"
+        for name, n in statistics.omitted.missing.most_common()
+    ]
+    if statistics.omitted.weightless:
+        causes.append(f"the weight is 0 in {count(statistics.omitted.weightless, 'row')}")
+    raise BetahatError(
+        f"No rows are left to fit, out of {statistics.rows_read:,}: {listing(causes)}."
+    )
+
+
+def _rounding(design: Design, statistics: SufficientStatistics, coding: Coding) -> Floats:
+    """The rounding in each predictor and response, relative to its size."""
+    if not statistics.input_error:
+        return coding.rounding
+    squares = statistics.summary.numeric.squares()
+    # Rounding can account for no more than the whole of a column.
+    errors = np.minimum(statistics.input_error_of(design), squares).clip(0)
+    measured = np.sqrt(errors / np.where(squares > 0, squares, np.inf))
+    return np.maximum(coding.rounding, coding.of_numeric(measured))
+
+
+def solve_normal_equations(
+    design: Design,
+    statistics: SufficientStatistics,
+    coding: Coding,
+    moments: Moments,
+    cross: DD,
+    cross_error: Floats | float = 0.0,
+) -> tuple[DD, CollinearityFloor, Solution]:
+    """`cross` with any constant response cleared, the floor that was applied, and the solution.
+
+    `cross_error` is how much of each column's sum of squares may be an error of computing `cross`.
+    """
+    p, squares = len(coding.predictors), moments.squares()
+    floor = CollinearityFloor.of(_rounding(design, statistics, coding), squares, coding.inputs)
+    # A few steps of float32 can be real, so only float64's rounding makes a response constant.
+    rounding = np.minimum(floor.squares, (ROUNDINGS * FLOAT64_ROUNDING) ** 2 * squares)
+    is_constant = (cross.hi.diagonal() <= rounding + cross_error)[p:]
+    if is_constant.any():
+        cross, columns = cross.copy(), p + np.flatnonzero(is_constant)
+        cross[columns] = cross[:, columns] = 0.0
+    floor = floor._replace(squares=floor.squares + cross_error)
+    with serial_blas() if p in _SERIAL_SOLVE else nullcontext():
+        return cross, floor, solve(cross, p, floor, statistics.nobs)
+
+
+def _baseline_candidates(model: LinearModel) -> Iterator[tuple[int, Node]]:
+    """The terms that lost a column, and their factors whose reference level could go instead.
+
+    In a model with neither implicit factors nor a `ref=`, the last level goes, as in R.
+    """
+    design, coding = model.design, model.coding
+    pattern = contrast_pattern(design, coding.factors)
+    for index in sorted({coding.predictors[d.column].term for d in model.solution.dependencies}):
+        factors = [node for node in design.formula.terms[index] if node in coding.factors]
+        if model.implicit_factors or any(map(has_chosen_reference, factors)):
+            for node in sorted(factors, key=has_chosen_reference, reverse=True):
+                if node not in pattern[index] and not coding.factors[node].sum_coded:
+                    yield index, node
+
+
+def with_baselines(
+    full: Model, solve_subset: Callable[[Design, Coding, list[int]], Model]
+) -> Model:
+    """Leave out a factor's reference level wherever the rest of the model spans its margin.
+
+    In `C(t, ref=5):treat | id + t`, the columns add up to `treat`, which only the data show to be
+    constant within each id. So the test is that the model keeps its rank without those columns.
+    `solve_subset` solves a coding that has only the listed columns of the full model.
+    """
+    if not (full.solution.dependencies and full.coding.factors):
+        return full
+    model = full
+    place = {(p.term, p.name): j for j, p in enumerate(full.coding.predictors)}
+    for margin in _baseline_candidates(full):
+        design = replace(model.design, spanned=model.design.spanned | {margin})
+        coding = code(design, full.statistics.summary)
+        columns = [place[p.term, p.name] for p in coding.predictors]
+        columns += range(full.p, full.p + len(full.responses))
+        trial = solve_subset(design, coding, columns)
+        if trial.rank == full.rank:
+            model = trial
+    return model
