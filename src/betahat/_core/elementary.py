@@ -6,6 +6,7 @@ A fit loses at most 11 digits of its columns before one is dropped as collinear,
 from fractions import Fraction
 from functools import cache
 from math import factorial
+from typing import Any
 
 import numpy as np
 
@@ -42,6 +43,19 @@ def _reduce(x: DD) -> tuple[DD, DD]:
     doublings, entry = np.divmod(steps.astype(np.int32), _STEPS)
     base = _roots_of_two()[entry].rescaled(np.ldexp(1.0, doublings))
     return base, _expm1_near_zero(x - _LN2.rescaled(1 / _STEPS) * steps)
+
+
+def whole_power(base: Any, exponent: int) -> Any:
+    """A power other than 0, by repeated squaring. The base may also be a float64 array."""
+    if exponent < 0:
+        return 1.0 / whole_power(base, -exponent)
+    if exponent == 1:
+        return base
+    half = whole_power(base, exponent // 2)
+    return half * half * base if exponent % 2 else half * half
+
+
+sqrt = DD.sqrt
 
 
 def exp(x: DD) -> DD:

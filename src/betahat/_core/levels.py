@@ -7,7 +7,7 @@ one numeric column. Every cell is kept, so contrasts can be chosen when the mode
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, combinations, combinations_with_replacement
+from itertools import accumulate, combinations, combinations_with_replacement, product
 from math import prod
 from operator import mul
 from typing import Any, NamedTuple
@@ -15,12 +15,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from betahat._core.column_map import CONSTANT, ColumnMap
 from betahat._core.columns import Codes, Columns, Mask
 from betahat._core.dd import DD, Floats
 from betahat._core.moments import Moments, add_outer
 from betahat._core.row_sums import sums_by_code
 
-INDICATOR = -1  # the multiplier of a plain indicator
+INDICATOR = CONSTANT  # the multiplier of a plain indicator
 _DENSE_CELLS = 4096  # up to here, empty cells cost less than finding them
 _JOINT_SUMS = 1 << 13  # adding up more would cost as much as the passes that it saves
 
@@ -68,6 +69,11 @@ def combine_codes(
     return joint, [present] if len(codes) == 1 else list(np.divmod(present, max(sizes[1], 1)))
 
 
+def _pair_codes(first: NDArray[Any], second: NDArray[Any], size: int) -> NDArray[np.int64]:
+    """One number for each pair of columns, whichever of the two comes first."""
+    return np.minimum(first, second) * size + np.maximum(first, second)
+
+
 class LevelSums(NamedTuple):
     keys: tuple[LevelKey, ...]
     sums: DD  # of weight * column
@@ -88,7 +94,7 @@ class LevelSums(NamedTuple):
         place = {key: index for index, key in enumerate(dict.fromkeys(self.keys + other.keys))}
         moved, size = np.array([place[key] for key in other.keys], np.int64), len(place)
         own, both = np.arange(len(self.keys)), np.hstack([self.pairs, moved[other.pairs]])
-        pairs, slots = np.unique(both[0] * size + both[1], return_inverse=True)
+        pairs, slots = np.unique(_pair_codes(both[0], both[1], size), return_inverse=True)
         own_slots, other_slots = np.split(slots, [self.pairs.shape[1]])
 
         def added(
@@ -106,6 +112,43 @@ class LevelSums(NamedTuple):
             np.array(np.divmod(pairs, max(size, 1))),
             added(len(pairs), self.products, own_slots, other.products, other_slots),
         )
+
+    def map(self, columns: ColumnMap) -> LevelSums:
+        """The sums of each cell times the new numeric columns.
+
+        The last term of each multiplier must be a different old column, and the others must be
+        multipliers of the same block. Two new columns then share a row if their last terms do.
+        """
+        place, size = {key: index for index, key in enumerate(self.keys)}, len(self.keys)
+        multiples = [*columns.columns, {INDICATOR: 1.0}]  # INDICATOR, -1, points at the last.
+        new = {
+            LevelKey(block, multiplier, tuple(cell[i] for i in order)): {
+                place[LevelKey(source, j, cell)]: times
+                for j, times in multiples[multiplier].items()
+            }
+            for block, (source, order, multipliers) in enumerate(columns.blocks)
+            for multiplier in (INDICATOR, *multipliers)
+            for own, kind, cell in self.keys
+            if (own, kind) == (source, INDICATOR)
+        }
+        by_level, position = ColumnMap([*new.values()]), np.full(size, -1)
+        position[[[*terms][-1] for terms in new.values()]] = range(len(new))
+        pairs = position[self.pairs]
+        first, second = pairs = pairs[:, pairs.min(axis=0) >= 0]
+        # The product of two sums is the sum of the products of their terms. A column that has
+        # run out of terms gets the multiple 0, so it does not matter which pair it finds.
+        terms = []
+        for step in by_level.steps:
+            sources, times = np.zeros(len(new), np.int64), DD.zeros(len(new))
+            sources[step.targets], times[step.targets] = step.sources, step.multiples
+            terms.append((sources, times))
+        codes, products = _pair_codes(self.pairs[0], self.pairs[1], size), DD.zeros(len(first))
+        ascending = codes.argsort()
+        for (left, a), (right, b) in product(terms, repeat=2):
+            found = codes[ascending].searchsorted(_pair_codes(left[first], right[second], size))
+            products += self.products[ascending.take(found, mode="clip")] * a[first] * b[second]
+        cross = columns(by_level(self.cross).T).T
+        return LevelSums(tuple(new), by_level(self.sums), cross, pairs, products)
 
     def joint_moments(self, numeric: Moments, columns: Sequence[int]) -> Moments:
         """The moments of chosen columns, numbered with the numeric ones first and then these."""

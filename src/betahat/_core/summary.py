@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from betahat._core.column_map import ColumnMap
 from betahat._core.columns import Column, Columns
 from betahat._core.dd import DD, Floats, rounded
 from betahat._core.levels import Block, LevelSums, level_sums
@@ -55,9 +56,22 @@ class Summary(NamedTuple):
         )
 
     def moments(self, columns: Sequence[int]) -> Moments:
-        if self.levels is None:
+        """The moments of some columns, of either kind."""
+        if self.levels is None or max(columns, default=-1) < len(self.numeric.mean.hi):
             return self.numeric.take(columns)
         return self.levels.joint_moments(self.numeric, columns)
+
+    def map(self, columns: ColumnMap) -> Summary:
+        """The summary that the same rows would have had with the new columns."""
+        if columns.selection is not None:
+            numeric = self.moments(columns.selection)
+        else:
+            last = max((max(step.sources) for step in columns.steps), default=-1)
+            weight, mean, cross = self.moments(range(last + 1))
+            numeric = Moments(weight, columns(mean) + columns.constants, columns(columns(cross).T))
+        return Summary(
+            numeric, self.levels.map(columns) if self.levels and columns.blocks else None
+        )
 
 
 class Rounding(NamedTuple):

@@ -1,14 +1,10 @@
-"""Whether two designs are one model, and a summary's columns in another design's order."""
+"""Whether two designs are one model, and what the rows of one add to the types of the other."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-import numpy as np
-
-from betahat._core.levels import INDICATOR, LevelKey, LevelSums
-from betahat._core.summary import Summary
 from betahat._design.coding import term_label
 from betahat._design.design import Design
 from betahat._errors import listing
@@ -72,33 +68,3 @@ def widened(
     )
     is_same = types == design.types and joint == design.options
     return design if is_same else replace(design, types=types, options=joint)
-
-
-def reordered(summary: Summary, own: Design, wanted: Design) -> Summary:
-    """The summary of one design as that of another, which has the same parts."""
-    if own.numeric == wanted.numeric and own.factor_sets == wanted.factor_sets:
-        return summary
-    place = {frozenset(product): column for product, column in own.products.items()}
-    order = [place[frozenset(product)] for product in wanted.products]
-    order += [len(place) + own.formula.responses.index(y) for y in wanted.formula.responses]
-    levels = summary.levels and _reordered_levels(summary.levels, own, wanted, order)
-    return Summary(summary.numeric.take(order), levels)
-
-
-def _reordered_levels(
-    levels: LevelSums, own: Design, wanted: Design, order: list[int]
-) -> LevelSums:
-    columns = {old: new for new, old in enumerate(order)} | {INDICATOR: INDICATOR}
-    blocks = {frozenset(s.factors): block for block, s in enumerate(wanted.factor_sets)}
-
-    def moved(key: LevelKey) -> LevelKey:
-        cell = dict(zip(own.factor_sets[key.block].factors, key.cell, strict=True))
-        block = blocks[frozenset(cell)]
-        factors = wanted.factor_sets[block].factors
-        return LevelKey(block, columns[key.multiplier], tuple(cell[node] for node in factors))
-
-    keys = tuple(map(moved, levels.keys))
-    # A pair lists the earlier block, or else the earlier multiplier, first.
-    rank = np.array([key.block * len(columns) + key.multiplier for key in keys])[levels.pairs]
-    pairs = np.where(rank[0] > rank[1], levels.pairs[::-1], levels.pairs)
-    return levels._replace(keys=keys, cross=levels.cross[:, order], pairs=pairs)

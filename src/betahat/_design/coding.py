@@ -5,21 +5,21 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import product, zip_longest
+from itertools import product
 from math import isfinite, prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from betahat import _limits
+from betahat._core.column_map import ColumnMap
 from betahat._core.dd import DD, Floats
 from betahat._core.levels import INDICATOR, LevelKey
 from betahat._core.moments import Moments
 from betahat._core.summary import Summary
 from betahat._design.design import Design, Piece, Product, factor_input, pieces, too_many_columns
 from betahat._errors import BetahatError, suggestion
-from betahat._formula import Node, Term
-from betahat._formula.functions import option
+from betahat._formula import Node, Term, transform_of
 
 
 class Factor(NamedTuple):
@@ -68,62 +68,22 @@ class Coding:
         return [p.columns for p in self.predictors]
 
     @cached_property
-    def selection(self) -> list[int] | None:
-        """The summary's column for each predictor, if each is simply one of those."""
-        if all(list(p.parts.values()) == [1.0] for p in self.predictors):
-            return [next(iter(p.parts)) for p in self.predictors]
-        return None
-
-    @property
-    def _parts(self) -> list[Mapping[int, float]]:
-        return [p.parts for p in self.predictors] + [{y: 1.0} for y in self.responses]
+    def columns(self) -> ColumnMap:
+        """From the summary's columns to the predictors and then the responses."""
+        return ColumnMap([p.parts for p in self.predictors] + [{y: 1.0} for y in self.responses])
 
     def moments(self, summary: Summary) -> Moments:
         """The moments of the predictors and then the responses."""
-        if self.selection is not None:
-            return summary.moments([*self.selection, *self.responses])
-        used = {
-            column: j for j, column in enumerate(sorted({c for row in self._parts for c in row}))
-        }
-        parts = [{used[column]: sign for column, sign in row.items()} for row in self._parts]
-        weight, mean, cross = summary.moments(list(used))
-        return Moments(
-            weight, _signed_sums(mean, parts), _signed_sums(_signed_sums(cross, parts).T, parts)
-        )
+        return summary.map(self.columns).numeric
 
     def of_numeric(self, values: Floats) -> Floats:
         """For each predictor and response, the value of its numeric column; 0 if it has none."""
         return np.append(values, 0)[[*(p.numeric for p in self.predictors), *self.responses]]
 
-    def from_summary(self, array: DD) -> DD:
-        """Turn a row for each of the summary's columns into one for each predictor and response."""
-        if self.selection is not None:
-            return array[[*self.selection, *self.responses]]
-        return _signed_sums(array, self._parts)
-
     def on_summary(self, matrix: DD) -> DD:
         """Rewrite combinations of the predictors and responses (rows) on the summary's columns."""
         width = self.responses[-1] + 1 + len(self.keys)
-        if self.selection is not None and len({*self.selection}) == len(self.selection):
-            result = DD.zeros(matrix.shape[0], width)
-            result[:, [*self.selection, *self.responses]] = matrix
-            return result
-        uses: list[dict[int, float]] = [{} for _ in range(width)]
-        for j, row in enumerate(self._parts):
-            for column, sign in row.items():
-                uses[column][j] = sign
-        return _signed_sums(matrix.T, uses).T
-
-
-def _signed_sums(array: DD, parts: Sequence[Mapping[int, float]]) -> DD:
-    """For each mapping of row numbers to signs, that signed sum of the array's rows."""
-    result = DD.zeros(len(parts), *array.shape[1:])
-    for step, column in enumerate(zip_longest(*(part.items() for part in parts))):
-        target = [i for i, item in enumerate(column) if item]
-        source, signs = zip(*filter(None, column), strict=True)
-        addend = array[list(source)].T.rescaled(np.array(signs)).T
-        result[target] = result[target] + addend if step else addend
-    return result
+        return self.columns.transposed(width)(matrix.T).T
 
 
 def in_order(levels: set[str], declared: Sequence[str]) -> tuple[str, ...]:
@@ -140,15 +100,13 @@ def in_order(levels: set[str], declared: Sequence[str]) -> tuple[str, ...]:
 
 
 def has_chosen_reference(factor: Node) -> bool:
-    return factor.kind == "call" and option(factor, "ref") is not None
+    return transform_of(factor).options.get("ref") is not None
 
 
 def _factor(design: Design, node: Node, seen: set[str], sum_coded: bool) -> Factor:
     inner = factor_input(node)
-    levels = in_order(seen, design.types[inner.value].levels if inner.kind == "name" else ())
-    reference = None
-    if node.kind == "call":
-        sum_coded, reference = sum_coded or option(node, "contrast") == "sum", option(node, "ref")
+    levels, options = in_order(seen, design.declared_levels(inner)), transform_of(node).options
+    sum_coded, reference = sum_coded or options.get("contrast") == "sum", options.get("ref")
     reference = levels[-1 if sum_coded else 0] if reference is None else design.level(reference)
     if reference not in seen:
         raise BetahatError(
@@ -188,19 +146,6 @@ def contrasted_booleans(design: Design) -> list[set[Node]]:
     ]
 
 
-def code(design: Design, summary: Summary, sum_contrasts: bool = False) -> Coding:
-    """The model's columns; `sum_contrasts` recodes factors and booleans for type 3 tests."""
-    if summary.levels is None and not sum_contrasts:
-        return _code_numeric(design)
-    return _code(design, summary.levels.keys if summary.levels else (), sum_contrasts)
-
-
-def _code_numeric(design: Design) -> Coding:
-    if "coding" not in design.memo:
-        design.memo["coding"] = _code(design, (), False)
-    return design.memo["coding"]
-
-
 def levels_seen(design: Design, keys: Sequence[LevelKey]) -> dict[Node, set[str]]:
     seen: dict[Node, set[str]] = {}
     for block, factor_set in enumerate(design.factor_sets):
@@ -210,7 +155,9 @@ def levels_seen(design: Design, keys: Sequence[LevelKey]) -> dict[Node, set[str]
     return seen
 
 
-def _code(design: Design, keys: tuple[LevelKey, ...], sum_contrasts: bool) -> Coding:
+def code(design: Design, summary: Summary, sum_contrasts: bool = False) -> Coding:
+    """The model's columns; `sum_contrasts` recodes factors and booleans for type 3 tests."""
+    keys = summary.levels.keys if summary.levels else ()
     seen = levels_seen(design, keys)
     factors = {node: _factor(design, node, seen[node], sum_contrasts) for node in seen}
     pattern = contrast_pattern(design, factors)

@@ -11,11 +11,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 from betahat import _limits
 from betahat._core.many_responses import are_many
-from betahat._design.basis import Basis, is_learnt
 from betahat._design.expressions import dates
 from betahat._errors import BetahatError, suggestion
-from betahat._formula import Formula, Node, Term, expand, mentioned
-from betahat._formula.functions import option
+from betahat._formula import Formula, Node, Term, expand, mentioned, transform_of
 from betahat._sources.cells.similar_levels import folded
 from betahat._sources.chunk import (
     CellOptions,
@@ -28,14 +26,14 @@ from betahat._sources.chunk import (
 
 
 class Piece(NamedTuple):
-    """One column of a numeric variable; only poly() has more than one."""
+    """One column of a numeric variable. A transform such as poly() has several."""
 
     node: Node
-    degree: int = 0
+    number: int = 0  # From 1, if the variable has a list of columns.
 
     @property
     def label(self) -> str:
-        return f"{self.node.label}[{self.degree}]" if self.degree else self.node.label
+        return transform_of(self.node).columns[self.number - 1] if self.number else self.node.label
 
 
 Product: TypeAlias = tuple[Piece, ...]
@@ -49,14 +47,12 @@ class FactorSet(NamedTuple):
 
 
 def pieces(node: Node) -> list[Piece]:
-    if node.kind == "call" and node.value == "poly":
-        return [Piece(node, degree + 1) for degree in range(int(option(node, "degree")))]
-    return [Piece(node)]
+    return [Piece(node, k + 1) for k in range(len(transform_of(node).columns))] or [Piece(node)]
 
 
 def factor_input(node: Node) -> Node:
     """What a factor takes its levels from."""
-    return node.args[0].bare() if node.kind == "call" else node
+    return node.args[0].bare() if (node.kind, node.value) == ("call", "C") else node
 
 
 def too_many_columns(what: str, remedy: str) -> BetahatError:
@@ -75,7 +71,7 @@ class Design:
     weights: str | None = None
     freq: str | None = None
     required: tuple[str, ...] = ()  # labels such as cluster ids, without which a row is dropped
-    learnt: Mapping[Node, Basis] = field(default_factory=dict)
+    learnt: Mapping[Node, Any] = field(default_factory=dict)  # the state of each learnt transform
     options: CellOptions = CellOptions()  # noqa: RUF009
     # Terms (by position) and their factors whose margin is not written, but spanned by the model.
     spanned: frozenset[tuple[int, Node]] = frozenset()
@@ -88,7 +84,13 @@ class Design:
     def is_factor(self, node: Node) -> bool:
         if node.kind == "name":
             return self.types[node.value].kind == "text"
-        return node.kind == "call" and node.value == "C"
+        return transform_of(node).is_factor
+
+    def declared_levels(self, node: Node) -> Sequence[str]:
+        """The order that a column's type or a transform gives its levels, if any."""
+        if node.kind == "name":
+            return self.types[node.value].levels
+        return transform_of(node).levels(self.learnt.get(node))
 
     def is_boolean(self, node: Node) -> bool:
         """Whether this is true or false. Such a variable is coded as the number 1 or 0."""
@@ -165,15 +167,25 @@ class Design:
         )
 
     @cached_property
-    def memo(self) -> dict[str, Any]:
-        """Room for later stages to keep what follows from the design alone."""
-        return {}
+    def positions(self) -> dict[frozenset[Piece], int]:
+        """The first numeric column that is each product, whatever the order of its pieces."""
+        return {frozenset(column): j for j, column in reversed([*enumerate(self.numeric)])}
 
     @cached_property
-    def unlearnt(self) -> tuple[Node, ...]:
-        """The transforms that still need a look at the data, inner ones first."""
+    def computed(self) -> list[bool]:
+        """For each numeric column, whether float64 may round it: a time, or an expression."""
+        return [name is None or self.types[name].kind == "time" for name in self.plain]
+
+    @cached_property
+    def learnable(self) -> tuple[Node, ...]:
+        """The transforms that have a state, inner ones first."""
         nodes = (node for top in (*self.targets, *self.variables) for node in top.walk())
-        return tuple(dict.fromkeys(n for n in nodes if is_learnt(n) and n not in self.learnt))
+        return tuple(dict.fromkeys(node for node in nodes if transform_of(node).is_learnt))
+
+    @property
+    def unlearnt(self) -> list[Node]:
+        """Those that still need a look at the data."""
+        return [node for node in self.learnable if node not in self.learnt]
 
     def needs(self, nodes: Iterable[Node], numbers: Sequence[str | None] = ()) -> Request:
         """The columns, and the forms of them, that some variables are computed from."""
@@ -236,16 +248,11 @@ class Design:
     def optional_in_prediction(self) -> dict[str, list[Node]]:
         return _only_in_conditions((*self.variables, *self.formula.offsets), chain(*self.absorbed))
 
-    @cached_property
-    def _reads_views(self) -> bool:
-        """Whether the kernels can take every column as it is stored."""
-        is_computed = (name is None or self.types[name].kind == "time" for name in self.plain)
-        return not (self.weights or self.freq or any(is_computed))
-
     def sized(self, request: Request, source: Source, outputs: int = 0) -> Request:
         """Choose the chunk size: long if all columns are views, else short enough for the cache."""
         width = len(self.numeric) + 1
-        if source.in_memory and self._reads_views and not (outputs or request.labels):
+        needs_copies = self.weights or self.freq or outputs or request.labels or any(self.computed)
+        if source.in_memory and not needs_copies:
             rows = max((1 << 24) // width, 100 * width)
         elif source.in_memory and self.absorbed:  # each chunk pays for every level that it meets
             rows = min(1 << (19 if outputs else 20), (1 << 24) // (width + outputs))

@@ -29,11 +29,7 @@ _MOST_CANCELLATION = 1e4  # in float64, which then leaves 12 digits
 
 def rounded_whole(design: Design, means: Floats) -> Mask:
     """Which numeric columns float64 rounds. The others are inputs, which it holds exactly."""
-    if "computed" not in design.memo:
-        design.memo["computed"] = np.array(
-            [name is None or design.types[name].kind == "time" for name in design.plain]
-        )
-    return design.memo["computed"] | (np.abs(means) > 2.0**52)
+    return np.array(design.computed) | (np.abs(means) > 2.0**52)
 
 
 @dataclass(frozen=True)
@@ -65,7 +61,7 @@ class Projection:
         `size` is the magnitude of each output that its error should be small beside.
         """
         numeric, levels, width = summary.numeric, summary.levels, len(design.numeric)
-        is_recoded = levels is not None or coding.selection != [*range(len(design.products))]
+        is_recoded = levels is not None or coding.columns.selection != [*range(width)]
         weights = coding.on_summary(matrix) if is_recoded else matrix
         shift, squares, dense = numeric.mean.hi, numeric.cross.hi.diagonal(), weights[:, :width]
         if np.count_nonzero(whole := rounded_whole(design, shift)):

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat import _limits
+from betahat._core.column_map import ColumnMap
 from betahat._core.dd import Floats
 from betahat._core.many_responses import summarise_apart
 from betahat._core.summary import OutOfRangeError, Summary, summarise
@@ -41,6 +42,9 @@ class SufficientStatistics(NamedTuple):
     files: tuple[FileRecord, ...] = ()
     model_files: tuple[ModelFile, ...] = ()  # that these rows were loaded from
     input_error: Mapping[frozenset[Piece], float] = {}  # see `DesignChunk.blur`
+
+    def map(self, columns: ColumnMap) -> SufficientStatistics:
+        return self._replace(summary=self.summary.map(columns))
 
     def input_error_of(self, design: Design) -> Floats:
         return np.array(

@@ -1,4 +1,4 @@
-"""One group's rows as a source of their own."""
+"""Some of the rows of a chunk as a chunk, and one group's rows as a source."""
 
 from __future__ import annotations
 
@@ -19,13 +19,16 @@ def _place(chunk: Chunk, rows: Indices, row: int) -> str:
     return chunk.place(int(rows[row]))
 
 
-def some_rows(chunk: Chunk, rows: Indices) -> Chunk:
+def take_rows(chunk: Chunk, rows: Indices, start: int = 0) -> Chunk:
     """A copy of these rows, which still names their places in the whole."""
-    return Chunk(
-        len(rows),
-        {name: values[rows] for name, values in chunk.numbers.items()},
-        {name: each._replace(codes=each.codes[rows]) for name, each in chunk.labels.items()},
-        {name: values[rows] for name, values in chunk.remainders.items()},
+    return replace(
+        chunk,
+        size=len(rows),
+        numbers={name: values[rows] for name, values in chunk.numbers.items()},
+        labels={name: own._replace(codes=own.codes[rows]) for name, own in chunk.labels.items()},
+        remainders={name: values[rows] for name, values in chunk.remainders.items()},
+        start=start,
+        origins=(),  # Only all of a file's rows can identify it.
         locate=partial(_place, chunk, rows),
     )
 
@@ -64,17 +67,7 @@ class Subset(Source):
         start = 0
         for chunk, rows in self._chosen(request):
             if len(rows):
-                yield partial(
-                    replace,
-                    chunk,
-                    size=len(rows),
-                    numbers={name: values[rows] for name, values in chunk.numbers.items()},
-                    labels={n: c._replace(codes=c.codes[rows]) for n, c in chunk.labels.items()},
-                    remainders={name: values[rows] for name, values in chunk.remainders.items()},
-                    start=start,
-                    origins=(),  # some rows cannot identify a file; `files` does that
-                    locate=partial(_place, chunk, rows),
-                )
+                yield partial(take_rows, chunk, rows, start)
                 start += len(rows)
 
     @cached_property

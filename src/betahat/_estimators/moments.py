@@ -32,7 +32,7 @@ from betahat._inference.notes import row_notes
 from betahat._inference.partial import ALL_KNOWN, Known
 from betahat._inference.passes import open_new
 from betahat._models.learning import learn
-from betahat._models.moments.patterns import Patterns, tally_for, tally_patterns
+from betahat._models.moments.patterns import Patterns, source_patterns, statistics_for
 from betahat._models.ols import solve_model
 from betahat._report import text
 from betahat._report.labelled import Labelled
@@ -167,7 +167,9 @@ class Moments:
         return replace(design, learnt=learnt) if learnt else design
 
     def _solve(self, design: Design) -> LinearModel:
-        return solve_model(design, tally_for(design, self._design, self._patterns, self._listwise))
+        return solve_model(
+            design, statistics_for(design, self._design, self._patterns, self._listwise)
+        )
 
     def _caveats(self, model: LinearModel) -> tuple[str, ...]:
         """Notes that hold for this very fit, and not once rows are added to it."""
@@ -281,7 +283,7 @@ def moments(
         terms = [term for entry in kept for term in _terms(entry, source)]
         design = _held_design(terms, source, weights, freq)
         try:
-            patterns = tally_patterns(design, source, listwise)
+            patterns = source_patterns(design, source, listwise)
         except CellError as error:
             # A column that nobody asked for, such as ids like 136A, may be text further down.
             is_optional = error.column in kept and error.column != weights

@@ -15,6 +15,7 @@ from betahat._core.dd import DD, Floats
 from betahat._core.summary import LARGEST, SMALLEST, Summary
 from betahat._design.design import Design
 from betahat._design.rows import Omitted
+from betahat._design.selection import NotHeldError
 from betahat._design.statistics import SufficientStatistics
 from betahat._errors import BetahatError, count, listing
 from betahat._estimators.figures import labels_of, symmetric, vector
@@ -23,7 +24,6 @@ from betahat._inference.covariance import Covariance
 from betahat._inference.model import LinearModel
 from betahat._inference.partial import Known, PartialEstimate
 from betahat._models.moments.patterns import Patterns
-from betahat._models.moments.selection import NotHeldError
 from betahat._models.published import (
     Precision,
     coefficient_ranges,

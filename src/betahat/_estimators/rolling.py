@@ -14,15 +14,10 @@ from betahat._design.batch.windows import Window
 from betahat._design.design import Design
 from betahat._errors import BetahatError
 from betahat._estimators.grouped import key_columns, open_batch
+from betahat._formula import transform_of
 from betahat._models.batch.rolling import fit_windows
 from betahat._sources.cells.zones import SEVERAL, as_tzinfo
 from betahat._sources.row_order import require_order
-
-_WITH_FIXED_NUMBERS = {
-    "center": "I({x} - 50)",
-    "scale": "I(({x} - 50) / 10)",
-    "poly": "poly({x}, 2, raw=True)",
-}
 
 
 def _check_options(window: Window, on: Any, min_rows: Any, counts_rows: bool) -> None:
@@ -61,7 +56,7 @@ def _check_ordering(window: Window, on: str, kind: str) -> None:
 
 def _require_nothing_learnt(design: Design) -> None:
     for node in design.unlearnt:
-        example = _WITH_FIXED_NUMBERS[node.value].format(x=node.args[0].label)
+        example = transform_of(node).fixed_form.format(x=node.args[0].label)
         raise BetahatError(
             f"{node.label} is learnt from all the rows, so each window and its forecast would see "
             f"later ones. In a rolling fit use fixed numbers, as in {example}."

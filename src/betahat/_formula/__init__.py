@@ -2,6 +2,7 @@
 
 from betahat._formula.syntax import Node, parse_expression, point_at, quote
 from betahat._formula.terms import Formula, Term, expand, mentioned
+from betahat._formula.transforms import transform_of
 
 __all__ = [
     "Formula",
@@ -12,4 +13,5 @@ __all__ = [
     "parse_expression",
     "point_at",
     "quote",
+    "transform_of",
 ]

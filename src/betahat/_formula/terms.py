@@ -22,10 +22,10 @@ class Formula(NamedTuple):
     text: str
     responses: tuple[Node, ...]
     terms: tuple[Term, ...]
-    intercept: bool
-    offsets: tuple[Node, ...]
-    absorbed: tuple[Term, ...]  # after the bar
-    dot: tuple[str, ...]  # what `.` stood for
+    intercept: bool = True
+    offsets: tuple[Node, ...] = ()
+    absorbed: tuple[Term, ...] = ()  # after the bar
+    dot: tuple[str, ...] = ()  # what `.` stood for
     # The position and description of each part that cannot mean what it appears to.
     mistakes: tuple[tuple[int, str], ...] = ()
     # Each place where a variable is written that has terms nested in it, as `a` has in `a / x`.

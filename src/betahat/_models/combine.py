@@ -11,18 +11,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat._design import rebasing
-from betahat._design.alignment import differences, reordered, widened
+from betahat._design.alignment import differences, widened
 from betahat._design.coding import levels_seen
-from betahat._design.design import Design
-from betahat._design.pooling import with_pooled_moments
+from betahat._design.design import Design, pieces
 from betahat._design.provenance import repeats, require_new
+from betahat._design.rebasing import can_rebase, rebasing_map
+from betahat._design.selection import column_map
 from betahat._design.statistics import SufficientStatistics, merge_statistics
 from betahat._engines import open_data
 from betahat._engines.partitioned import Partitioned
 from betahat._engines.threads import merge_in_order
 from betahat._errors import BetahatError, listing
-from betahat._formula import Node
+from betahat._formula import Node, transform_of
 from betahat._inference.covariance import CLASSICAL, Covariance, covariance, kind_of
 from betahat._inference.model import LinearModel
 from betahat._inference.new_rows import open_like_fitted
@@ -80,38 +80,41 @@ def _saw_its_rows(part: Part, node: Node) -> bool:
     return part.design.weights is None and omitted.incomplete == own_gaps
 
 
+def _in_order_of(design: Design, part: Part) -> SufficientStatistics:
+    """A part's statistics with their columns in the order of another spelling of its model."""
+    if part.design.formula == design.formula:
+        return part.statistics
+    formula = part.design.formula._replace(offsets=design.formula.offsets)
+    return part.statistics.map(column_map(replace(part.design, formula=formula), design))
+
+
 def _on_one_basis(
     design: Design, parts: Sequence[Part]
 ) -> tuple[Design, list[SufficientStatistics]]:
-    """The parts' tallies on the design's columns, with its transforms learnt again if they can."""
-    summaries = [reordered(part.statistics.summary, part.design, design) for part in parts]
-    learnt, notes = dict(design.learnt), []
-    for node, first in design.learnt.items():
-        bases, basis = [part.design.learnt[node] for part in parts], None
-        if not rebasing.can_rebase(design, node):
-            if len(set(bases)) > 1:
-                raise BetahatError(
-                    f"Each model learnt {node.label} from its own rows, and in this formula one "
-                    "cannot be converted to another. Update one model with the other rows, or use "
-                    "fixed numbers, as in I(x - 50) or poly(x, 2, raw=True)."
-                )
-        elif all(_saw_its_rows(part, node) for part in parts):
-            basis = rebasing.learnt_from(design, node, list(zip(bases, summaries, strict=True)))
-        if basis is None:
+    """The parts' statistics on the design's columns, with transforms learnt again if possible."""
+    aligned, learnt, notes = [_in_order_of(design, part) for part in parts], {**design.learnt}, []
+    for node in design.learnt:
+        states, is_convertible = [p.design.learnt[node] for p in parts], can_rebase(design, node)
+        if not is_convertible and len(set(states)) > 1:
+            raise BetahatError(
+                f"Each model learnt {node.label} from its own rows, and in this formula one "
+                "cannot be converted to another. Update one model with the other rows, or use "
+                "fixed numbers, as in I(x - 50) or poly(x, 2, raw=True)."
+            )
+        own: list[Any] = [design.positions.get(frozenset([piece])) for piece in pieces(node)]
+        if is_convertible and None not in own and all(_saw_its_rows(part, node) for part in parts):
+            moments = (statistics.summary.moments(own) for statistics in aligned)
+            learnt[node] = transform_of(node).joined(list(zip(states, moments, strict=True)))
+        else:
             notes.append(
                 f"{node.label} stays as it was learnt from the first rows fitted. One fit of all "
                 "the rows would learn it afresh, which changes the coefficients."
             )
-        learnt[node] = basis or first
-        summaries = [
-            rebasing.rebased(summary, design, node, old, learnt[node])
-            for summary, old in zip(summaries, bases, strict=True)
-        ]
-    all_statistics = [
-        p.statistics._replace(summary=summary) for p, summary in zip(parts, summaries, strict=True)
-    ]
-    all_statistics[-1] = all_statistics[-1]._replace(notes=(*all_statistics[-1].notes, *notes))
-    return replace(design, learnt=learnt) if learnt else design, all_statistics
+        for at, old in enumerate(states):
+            if old != learnt[node]:
+                aligned[at] = aligned[at].map(rebasing_map(design, node, old, learnt[node]))
+    aligned[-1] = aligned[-1]._replace(notes=(*aligned[-1].notes, *notes))
+    return replace(design, learnt=learnt) if learnt else design, aligned
 
 
 def _measured(model: LinearModel, source: Source) -> LinearModel:
@@ -127,9 +130,7 @@ def _measured(model: LinearModel, source: Source) -> LinearModel:
 def _combined(design: Design, parts: Sequence[Part], kind: Any, progress: bool | None) -> Combined:
     with np.errstate(all="ignore"):
         design, all_statistics = _on_one_basis(design, parts)
-        statistics = merge_in_order(
-            with_pooled_moments(all_statistics), partial(merge_statistics, design)
-        )
+        statistics = merge_in_order(all_statistics, partial(merge_statistics, design))
     assert statistics is not None
     model: LinearModel = solve_model(design, statistics)
     source = _all_rows(parts, kind != CLASSICAL)

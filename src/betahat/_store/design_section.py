@@ -5,9 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any, get_args
 
-from betahat._design.basis import Basis
-from betahat._design.design import Design, design_for, factor_input, pieces
-from betahat._formula import Node, mentioned
+from betahat._design.design import Design, design_for, factor_input
+from betahat._formula import Node, mentioned, transform_of
 from betahat._sources.chunk import CellOptions, ColumnType, Form
 from betahat._store.values import Field
 
@@ -19,11 +18,7 @@ def design_value(design: Design) -> dict[str, Any]:
         {"name": name, **kind._asdict(), "levels": list(kind.levels) if name in factors else []}
         for name, kind in design.types.items()
     ]
-    learnt = [
-        {"term": node.label, "centre": centre, "scale": scale, "alphas": [*a], "norms": [*n]}
-        for node in (replace(design, learnt={}) if design.learnt else design).unlearnt
-        for centre, scale, a, n in [design.learnt[node]]
-    ]
+    learnt = [_state_value(node, design.learnt[node]) for node in design.learnable]
     return {
         "formula": design.formula.text,
         "dot": list(design.formula.dot),
@@ -61,13 +56,23 @@ def read_design(field: Field) -> Design:
     learnt = list(field["learnt"])
     terms = [item["term"].text() for item in learnt]
     field["learnt"].require(terms == [n.label for n in design.unlearnt], "match the formula")
-    bases = {node: _basis(item, node) for node, item in zip(design.unlearnt, learnt, strict=True)}
-    return replace(design, learnt=bases) if bases else design
+    states = {node: _state(item, node) for node, item in zip(design.unlearnt, learnt, strict=True)}
+    return replace(design, learnt=states)
 
 
-def _basis(field: Field, node: Node) -> Basis:
-    alphas = tuple(item.number() for item in field["alphas"])
-    norms = tuple(item.number(1e-300) for item in field["norms"])
-    degree = pieces(node)[-1].degree
-    field.require((len(alphas), len(norms)) == (degree, degree and degree + 1), "have its degree")
-    return Basis(field["centre"].number(), field["scale"].number(1e-300), alphas, norms)
+def _state_value(node: Node, state: Any) -> dict[str, Any]:
+    fields = state._asdict().items()
+    return {"term": node.label} | {name: [*v] if isinstance(v, tuple) else v for name, v in fields}
+
+
+def _state(field: Field, node: Node) -> Any:
+    """What a transform learnt. The default of each field says if it is a number or a list."""
+    transform = transform_of(node)
+    state = transform.state_type._make(
+        tuple(map(Field.number, field[name]))
+        if isinstance(default, tuple)
+        else field[name].number()
+        for name, default in transform.state_type._field_defaults.items()
+    )
+    field.require(transform.accepts(state), f"be what {node.value}() can learn")
+    return state

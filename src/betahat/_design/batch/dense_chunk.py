@@ -156,9 +156,9 @@ class DenseChunk(NamedTuple):
         """The predictors and then the responses, which are zeros if they were not read."""
         absent = [np.zeros(len(self.skip), bool)] * (coding.responses[-1] + 1 - len(self.values))
         columns = self._replace(values=self.values + absent).columns(coding.keys)
-        if coding.selection is not None:
-            return [columns[j] for j in (*coding.selection, *coding.responses)]
-        coded = coding.from_summary(DD.concatenate([DD.of(column)[None] for column in columns]))
+        if coding.columns.selection is not None:
+            return [columns[j] for j in coding.columns.selection]
+        coded = coding.columns(DD.concatenate([DD.of(column)[None] for column in columns]))
         return [coded[j] if self.is_exact else coded.hi[j] for j in range(coded.shape[0])]
 
     def weighted(self, columns: Sequence[Column]) -> Weighted:

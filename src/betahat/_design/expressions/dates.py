@@ -11,7 +11,7 @@ from functools import lru_cache
 import numpy as np
 
 from betahat._errors import BetahatError
-from betahat._formula import Node
+from betahat._formula import Node, transform_of
 from betahat._sources.cells.zones import as_tzinfo, common_zone
 from betahat._sources.chunk import ColumnType
 
@@ -39,7 +39,7 @@ def _net_dates(node: Node, types: Mapping[str, ColumnType]) -> int | None:
         return None if column.kind == "text" else int(column.form == "date")
     if node.kind == "text":
         return 1
-    if node.is_comparison or (node.kind == "call" and node.value in ("center", "scale")):
+    if node.is_comparison or transform_of(node).removes_origin:
         return 0
     counts = [n for arg in node.args if (n := _net_dates(arg, types)) is not None]
     if len(counts) < len(node.args):

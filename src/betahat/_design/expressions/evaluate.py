@@ -17,8 +17,7 @@ from betahat._design.design import Design, Piece, Product, factor_input
 from betahat._design.expressions.dates import not_a_date, with_utc_dates
 from betahat._design.expressions.ties import Ties
 from betahat._errors import BetahatError
-from betahat._formula import Node
-from betahat._formula.functions import option
+from betahat._formula import Node, transform_of
 from betahat._sources.chunk import Chunk, Labels
 from betahat._sources.columns import as_numbers, split_integers
 
@@ -31,15 +30,6 @@ _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     ">": operator.gt,
     ">=": operator.ge,
 }
-
-
-def _whole_power(base: Any, exponent: int) -> Any:
-    if exponent < 0:
-        return 1.0 / _whole_power(base, -exponent)
-    if exponent == 1:
-        return base
-    half = _whole_power(base, exponent // 2)
-    return half * half * base if exponent % 2 else half * half
 
 
 def is_long_integer(values: NDArray[Any]) -> bool:
@@ -127,6 +117,8 @@ class Evaluator:
             return self.chunk.labels[inner.value]
         values = self.settled(inner)
         finite = np.isfinite(values)
+        if names := self.design.declared_levels(inner):
+            return Labels(np.where(finite, values, -1).astype(np.int32), np.array(names, object))
         levels = np.unique(values[finite])
         return Labels(np.where(finite, np.searchsorted(levels, values), -1), levels)
 
@@ -140,7 +132,7 @@ class Evaluator:
 
     def _piece(self, piece: Piece) -> Any:
         value = self.value(piece.node)
-        return value[piece.degree - 1] if piece.degree else value
+        return value[piece.number - 1] if piece.number else value
 
     def _compute(self, node: Node) -> Any:
         match node.kind:
@@ -163,7 +155,9 @@ class Evaluator:
             case "power":
                 return self._power(*map(self.value, node.args))
             case "call":
-                return self._call(node, self.value(node.args[0]))
+                transform = transform_of(node)
+                inputs = [self.value(argument) for argument in node.args[: transform.inputs]]
+                return transform.evaluate(inputs, self.design.learnt.get(node))
         if self.design.compares_labels(node):
             return self._same_labels(node)
         # Truth is judged in one way for both precisions, so that they split the rows alike.
@@ -222,25 +216,8 @@ class Evaluator:
     def _power(self, base: Any, exponent: Any) -> Any:
         power = rounded(exponent)
         if np.ndim(power) == 0 and 1 <= abs(power) <= 1024 and power % 1 == 0:
-            return _whole_power(base, int(power))
+            return elementary.whole_power(base, int(power))
         result = np.power(rounded(base), power)
         if self.exact:
             return elementary.exp(exponent * elementary.log(abs(base))).rescaled(np.sign(result))
         return result
-
-    def _call(self, node: Node, x: Any) -> Any:
-        match node.value:
-            case "I" | "offset":
-                return x
-            case "abs":
-                return abs(x)
-            case "center" | "scale":
-                return self.design.learnt[node].standardise(x)
-            case "poly" if option(node, "raw"):
-                return [_whole_power(x, k + 1) for k in range(int(option(node, "degree")))]
-            case "poly":
-                return self.design.learnt[node].polynomials(x)
-            case "sqrt" if self.exact:
-                return x.sqrt()
-        # The parser admits only the names in functions.ELEMENTWISE.
-        return getattr(elementary if self.exact else np, node.value)(x)

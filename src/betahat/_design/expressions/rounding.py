@@ -16,8 +16,8 @@ from betahat._core.columns import Mask
 from betahat._core.dd import DD, Floats, rounded
 from betahat._design.design import Design, Product
 from betahat._design.expressions.evaluate import Evaluator, any_exceeds_float64
-from betahat._formula import Node
-from betahat._formula.functions import option
+from betahat._design.subset import take_rows
+from betahat._formula import Node, transform_of
 from betahat._sources.chunk import FLOAT64_ROUNDING, Chunk
 
 _SAMPLE = 64
@@ -32,10 +32,8 @@ class _Shape(NamedTuple):
 
 def _is_monomial(node: Node) -> bool:
     match node.kind:
-        case "call" if node.value in ("I", "sqrt", "abs", "offset"):
-            return _is_monomial(node.args[0])
         case "call":
-            return node.value == "poly" and option(node, "raw") and _is_monomial(node.args[0])
+            return transform_of(node).is_monomial and _is_monomial(node.args[0])
         case "power":
             return not node.args[1].columns() and _is_monomial(node.args[0])
         case "chain" if node.value[0] in ("+", "-"):
@@ -49,7 +47,7 @@ def _steps(node: Node) -> int:
     """The operations that round."""
     if node.kind == "chain":
         return len(node.value)
-    return node.kind == "power" or (node.kind == "call" and node.value not in ("I", "offset"))
+    return node.kind == "power" or (node.kind == "call" and not transform_of(node).is_identity)
 
 
 @lru_cache(maxsize=4096)
@@ -72,14 +70,8 @@ class Sample:
     """Evenly spaced rows of a chunk."""
 
     def __init__(self, design: Design, chunk: Chunk) -> None:
-        rows = slice(None, None, max(1, chunk.size // _SAMPLE))
-        self.design, self.rows = design, rows
-        self.chunk = Chunk(
-            len(range(chunk.size)[rows]),
-            {name: values[rows] for name, values in chunk.numbers.items()},
-            {name: own._replace(codes=own.codes[rows]) for name, own in chunk.labels.items()},
-            {name: values[rows] for name, values in chunk.remainders.items()},
-        )
+        self.design, self.rows = design, np.arange(0, chunk.size, max(1, chunk.size // _SAMPLE))
+        self.chunk = take_rows(chunk, self.rows)
         self.exact = Evaluator(design, self.chunk, exact=True)
         self.in_float64 = self.exact.in_float64
         self._errors: dict[int, float] = {}

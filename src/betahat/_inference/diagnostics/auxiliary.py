@@ -91,11 +91,8 @@ def regress_alone(summary: Summary) -> Explained:
 
 def _with_responses(design: Design, count: int) -> Design:
     """The same predictors with stand-in responses, so that they are coded as the model's are."""
-    if (key := f"with {count} responses") not in design.memo:
-        stand_ins = tuple(Node("number", float(j)) for j in range(count))
-        formula = design.formula._replace(responses=stand_ins, offsets=())
-        design.memo[key] = replace(design, formula=formula)
-    return design.memo[key]
+    stand_ins = tuple(Node("number", float(j)) for j in range(count))
+    return replace(design, formula=design.formula._replace(responses=stand_ins, offsets=()))
 
 
 def regress_beside(

@@ -110,7 +110,7 @@ def _centred_sums(effect: EffectSums, coding: Coding, mean: DD) -> DD:
 
     def centre(levels: slice) -> None:
         sums = effect.sums[levels].T
-        centred[levels] = (coding.from_summary(sums[columns]) - mean[:, None] * sums[0].copy()).T
+        centred[levels] = (coding.columns(sums[columns]) - mean[:, None] * sums[0].copy()).T
 
     list(ordered_map(centre, bands(*centred.shape)))
     return centred

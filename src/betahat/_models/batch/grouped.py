@@ -57,10 +57,10 @@ def _solve(design: Design, coding: Coding, groups: Groups, present: Mask) -> Bat
 
     def solve(band: slice) -> Floats:
         batch = groups.moments[band]
-        if coding.selection is None:
-            batch = batches.combine_columns(batch, coding.from_summary)
+        if coding.columns.selection is None:
+            batch = batches.combine_columns(batch, coding.columns)
         else:
-            batch = batches.take_columns(batch, [*coding.selection, *coding.responses])
+            batch = batches.take_columns(batch, coding.columns.selection)
         if present.size and (cleared := baselines.cleared(present[band])).any():
             batch = batch.copy()  # it may be a view of the groups' own moments
             batches.clear_columns(batch, cleared)

@@ -1,43 +1,58 @@
-"""Tally rows apart by which columns they lack, so that a model on a few columns keeps its rows."""
+"""Sum rows apart by which columns they lack, so that a model on a few columns keeps its rows."""
 
 from __future__ import annotations
 
 from collections import Counter
 from dataclasses import replace
-from functools import partial
-from typing import Any, NamedTuple
+from functools import partial, reduce
+from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
 
-from betahat._core.batch.moments import Indices
-from betahat._core.columns import Mask
 from betahat._design.design import Design
+from betahat._design.keyed import Keyed, rows_by_code
 from betahat._design.rows import DesignChunk, Omitted
+from betahat._design.selection import column_map
 from betahat._design.statistics import (
     SufficientStatistics,
+    chunk_statistics,
     merge_statistics,
     summed_statistics,
     with_files,
 )
-from betahat._design.subset import some_rows
 from betahat._engines import fold
 from betahat._errors import BetahatError, count, listing
-from betahat._models.moments.pattern_sums import Runs, Separate, Stacked, inputs, lengthened
-from betahat._models.moments.selection import Selection
 from betahat._sources.chunk import Chunk, Source
 
-_MOST_PATTERNS, _MOST_CELLS = 1024, 1 << 22  # the second bounds their memory at 64 MB
+_MOST_PATTERNS = 1024
+_MOST_CROSS_PRODUCTS = 1 << 22  # Of all the patterns together, which then take 64 MB.
 
 
-class Incomplete(NamedTuple):
-    lacks: Mask  # patterns x inputs
-    rows: Indices  # in each pattern
-    sums: Any  # Stacked or Separate; the design decides
+class Pattern(NamedTuple):
+    """The rows that lack one set of columns."""
+
+    rows: int
+    design: Design  # Of the terms that these rows do have.
+    statistics: SufficientStatistics | None  # None if no model can use these rows.
+
+    @staticmethod
+    def of(design: Design, lacks: frozenset[str], chunk: Chunk) -> Pattern:
+        terms = (t for t in design.formula.terms if all(lacks.isdisjoint(n.columns()) for n in t))
+        rest = replace(design, formula=design.formula._replace(terms=tuple(terms)))
+        is_usable = rest.numeric and lacks.isdisjoint((design.weights, design.freq))
+        return Pattern(chunk.size, rest, chunk_statistics(rest, chunk) if is_usable else None)
+
+    def merge(self, other: Pattern) -> Pattern:
+        a, b = self.statistics, other.statistics
+        return Pattern(
+            self.rows + other.rows, self.design, a and b and merge_statistics(self.design, a, b)
+        )
 
 
 class Patterns(NamedTuple):
     complete: SufficientStatistics
-    others: Incomplete | None = None
+    others: Keyed[frozenset[str], Pattern] | None = None  # By the columns that they lack.
 
     @property
     def has_lost_rows(self) -> bool:
@@ -46,57 +61,24 @@ class Patterns(NamedTuple):
 
 
 def _room(design: Design) -> int:
-    return min(_MOST_PATTERNS, _MOST_CELLS // len(design.numeric) ** 2)
+    """The most patterns that are kept."""
+    return min(_MOST_PATTERNS, _MOST_CROSS_PRODUCTS // len(design.numeric) ** 2)
 
 
-class _SortingRows(DesignChunk):
-    """Keeps the copy of the skipped rows that accounts for them: fetching it twice is slow."""
-
-    skipped: Chunk
-    lacking: Mask  # inputs x skipped rows
-
-    def gaps(self, rows: Indices) -> dict[str, Mask]:
-        self.skipped = chunk = some_rows(self.chunk, rows)
-        gaps = {name: np.isnan(values) for name, values in chunk.numbers.items()}
-        gaps |= {name: labels.codes < 0 for name, labels in chunk.labels.items()}
-        gaps |= {name: gaps[name] & self._undecided(name)[rows] for name in self.optional}
-        self.lacking = np.array([gaps[name] for name in inputs(self.design)])
-        return gaps
-
-
-def _runs(chunk: Chunk, gaps: Mask) -> Runs:
-    """Sort rows by their gaps. Those with none, which were skipped for their weight, are left."""
-    some = np.flatnonzero(gaps.any(axis=1))
-    words = np.zeros((-(-len(some) // 16), chunk.size), np.uint16)  # which NumPy sorts by radix
-    for bit, column in enumerate(some.tolist()):
-        words[bit // 16] |= gaps[column] * np.uint16(1 << bit % 16)
-    order = np.lexsort(words)
-    starts = np.flatnonzero(np.diff(words.take(order, axis=1), prepend=np.uint16(0)).any(axis=0))
-    return Runs(chunk, order, np.append(starts, chunk.size), gaps.T[order[starts]])
-
-
-def _tally_patterns(design: Design, listwise: bool, chunk: Chunk) -> Patterns:
-    rows = _SortingRows(design, chunk)
+def _chunk_patterns(design: Design, listwise: bool, chunk: Chunk) -> Patterns:
+    rows = DesignChunk(design, chunk)
     complete = summed_statistics(rows)
     if listwise or not complete.omitted.incomplete:
         return Patterns(complete)
-    runs = _runs(rows.skipped, rows.lacking)
-    if len(runs.lacks) > _room(design):
+    gaps = rows.gaps(skipped := np.flatnonzero(rows.skip))
+    table = np.array([*gaps.values()])
+    runs = rows_by_code(np.packbits(table, axis=0))
+    # A row without gaps was skipped for its weight of 0, and `complete` has counted it.
+    runs = runs if table[:, runs[0][0]].any() else runs[1:]
+    if len(runs) > _room(design):
         return Patterns(complete)
-    form = Stacked if all(design.plain) and not design.factor_sets else Separate
-    sums = form.of(design, runs)
-    return Patterns(complete, Incomplete(runs.lacks, np.diff(runs.edges), sums))
-
-
-def _joined(design: Design, a: Incomplete, b: Incomplete) -> Incomplete | None:
-    place = {lacks.tobytes(): at for at, lacks in enumerate(a.lacks)}
-    places = np.array([place.setdefault(lacks.tobytes(), len(place)) for lacks in b.lacks])
-    if len(place) > _room(design):
-        return None
-    lacks, rows = lengthened(a.lacks, len(place)), lengthened(a.rows, len(place))
-    lacks[places] = b.lacks
-    rows[places] += b.rows
-    return Incomplete(lacks, rows, a.sums.merge(b.sums, places, design, lacks))
+    members = {frozenset(compress(gaps, table[:, run[0]])): skipped[run] for run in runs}
+    return Patterns(complete, Keyed.of(chunk, members, partial(Pattern.of, design)))
 
 
 def _merge(design: Design, a: Patterns, b: Patterns) -> Patterns:
@@ -105,23 +87,24 @@ def _merge(design: Design, a: Patterns, b: Patterns) -> Patterns:
         return Patterns(complete)
     if a.others is None or b.others is None:
         return Patterns(complete, a.others or b.others)
-    return Patterns(complete, _joined(design, a.others, b.others))
+    others = a.others.merge(b.others, Pattern.merge)
+    return Patterns(complete, others if len(others) <= _room(design) else None)
 
 
-def tally_patterns(design: Design, source: Source, listwise: bool) -> Patterns:
+def source_patterns(design: Design, source: Source, listwise: bool) -> Patterns:
     """One pass over the rows, for a design of terms alone."""
-    function = partial(_tally_patterns, design, listwise)
+    function = partial(_chunk_patterns, design, listwise)
     request = design.sized(design.request, source)
     complete, others = fold(source, request, function, partial(_merge, design))
     return Patterns(with_files(design, complete, source), others)
 
 
-def tally_for(
+def statistics_for(
     wanted: Design, held: Design, patterns: Patterns, listwise: bool
 ) -> SufficientStatistics:
-    """What a pass over the rows would have tallied for a model on some of the held terms."""
-    (complete, others), selection, used = patterns, Selection(held, wanted), inputs(wanted)
-    statistics = complete._replace(summary=selection.of(complete.summary))
+    """What a pass over the rows would have given for a model on some of the held terms."""
+    (complete, others), used = patterns, wanted.request.numbers + wanted.request.labels
+    statistics = complete.map(column_map(held, wanted))
     if others is None:
         if not listwise and (unused := [n for n in complete.omitted.missing if n not in used]):
             raise BetahatError(
@@ -137,16 +120,19 @@ def tally_for(
                 f"{conditions[0].label} may be known where {name} is missing, but these moments "
                 "left out such rows. Fit the model on the data, or pass listwise=True."
             )
-    place = {name: column for column, name in enumerate(inputs(held))}
-    lacks = others.lacks[:, [place[name] for name in used]]
-    if len(chosen := np.flatnonzero(~lacks.any(axis=1))):
-        statistics = others.sums.total(complete, chosen, selection, others.lacks)
-    missing = Counter(dict(zip(used, (others.rows @ lacks).tolist(), strict=True)))
+    usable = (
+        own.statistics.map(column_map(own.design, wanted))
+        for lacks, own in others.items()
+        if own.statistics and lacks.isdisjoint(used)
+    )
+    statistics = reduce(partial(merge_statistics, wanted), usable, statistics)
+    missing = Counter({name: complete.omitted.missing[name] for name in used})
     incomplete = complete.rows_read - statistics.rows - statistics.omitted.weightless
     lost, formula = Counter[str](), wanted.formula
     for response in formula.responses if incomplete and formula.responses[1:] else ():
         alone = replace(wanted, formula=formula._replace(responses=(response,)))
-        lost[response.label] = tally_for(alone, held, patterns, listwise).rows - statistics.rows
+        rows_alone = statistics_for(alone, held, patterns, listwise).rows
+        lost[response.label] = rows_alone - statistics.rows
     return statistics._replace(
         omitted=Omitted(+missing, incomplete, statistics.omitted.weightless, +lost)
     )

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 
 from betahat._core.dd import DD
 from betahat._errors import BetahatError
-from betahat._formula import Node
+from betahat._formula import Node, transform_of
 from betahat._inference.estimate import Estimate
 from betahat._report.labelled import position
 from betahat._report.plots import marks
@@ -49,7 +49,7 @@ def _chosen(estimate: Estimate, terms: Names, most: int) -> list[int]:
 def _variables(estimate: Estimate) -> list[Node]:
     """The variables to plot residuals against; x stands for its powers too."""
     design = estimate.model.design
-    nodes = [n.args[0] if (n.kind, n.value) == ("call", "poly") else n for n in design.variables]
+    nodes = [n.args[0] if transform_of(n).columns else n for n in design.variables]
     bare = {(node.value,) for node in nodes if node.kind == "name" and not design.is_factor(node)}
     return [
         node

@@ -1,0 +1,24 @@
+"""The functions that a formula may call. To add one, subclass `Transform` and list it here."""
+
+from betahat._formula.syntax import Node
+from betahat._formula.transforms import plain, polynomials
+from betahat._formula.transforms.transform import Transform
+
+TRANSFORMS: dict[str, type[Transform]] = {
+    "I": plain.Identity,
+    **dict.fromkeys(("log", "log2", "log10", "log1p", "exp"), plain.Elementwise),
+    "sqrt": plain.SquareRoot,
+    "abs": plain.Absolute,
+    **dict.fromkeys(("sin", "cos", "tan"), plain.Elementwise),
+    "center": polynomials.Center,
+    "scale": polynomials.Scale,
+    "offset": plain.Offset,
+    "poly": polynomials.Poly,
+    "C": plain.Categorical,
+}
+ALIASES = {"factor": "C", "as.factor": "C", "ln": "log"}
+
+
+def transform_of(node: Node) -> Transform:
+    """The transform that a checked node calls. Any other node gets the defaults of `Transform`."""
+    return (TRANSFORMS[node.value] if node.kind == "call" else Transform)(node)
