@@ -394,3 +394,20 @@ def test_weights_that_are_negligible_or_all_zero_in_a_batch_add_nothing():
     model = LinearRegression().fit(X, y, weights)
     assert model.coef_[0] == pytest.approx(slope, rel=1e-12)
     assert model.partial_fit(X[:2], y[:2], [0, 0]).coef_[0] == pytest.approx(slope, rel=1e-12)
+
+
+@pytest.mark.parametrize("value", [None, np.inf])
+def test_a_gap_in_a_target_of_objects_is_refused(value):
+    with pytest.raises(ValueError, match=r"NaN|infinity"):
+        LinearRegression().fit([[1], [2], [4], [5]], np.array([1, 2, value, 3], object))
+
+
+@pytest.mark.parametrize("name", ["fit_intercept", "positive"])
+def test_a_switch_must_be_true_or_false(name):
+    with pytest.raises(ValueError, match=name):
+        LinearRegression(**{name: "no"}).fit(*problem())
+
+
+def test_one_weight_for_all_rows_changes_no_slope():
+    X, y, _ = problem()
+    assert_same(LinearRegression().fit(X, y, 2.5), LinearRegression().fit(X, y))

@@ -1,49 +1,85 @@
-"""Arrays and frames that are so plainly numbers that they need no checking beforehand."""
+"""The names and the rounding of the columns that the scikit-learn estimator is given."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat._sources.chunk import ColumnType
-from betahat._sources.columns import NUMBER, WHOLE
-from betahat._sources.frames.tables import is_a
+from betahat._design.design import Design, design_for
+from betahat._errors import BetahatError, listing
+from betahat._formula import quote
+from betahat._inference.model import INTERCEPT
+from betahat._sources.chunk import FLOAT64_ROUNDING, ColumnType
 
-_SINGLE = ColumnType("number", 2.0**-24)
-TYPES = {np.dtype("f8"): NUMBER, np.dtype("f4"): _SINGLE} | {
-    np.dtype(code): WHOLE for code in "?bhilqBHILQ"
+# The types that are read as they are, and the relative rounding of their values.
+ROUNDING_OF = {np.dtype("f8"): FLOAT64_ROUNDING, np.dtype("f4"): 2.0**-24} | {
+    np.dtype(code): 0.0 for code in "?bhilqBHILQ"
 }
 
 
-def plain_numbers(data: Any, dimensions: tuple[int, ...]) -> Any:
-    """The data as an array, if they are plain numbers of a right shape; otherwise None."""
-    if type(data) is not np.ndarray:
-        if is_a(data, "pandas", "DataFrame", "Series"):
-            kinds = set(data.dtypes.tolist()) if data.ndim == 2 else {data.dtype}
-            if kinds and all(isinstance(kind, np.dtype) and kind in TYPES for kind in kinds):
-                data = data.to_numpy(np.result_type(*kinds))
-        elif is_a(data, "polars", "DataFrame", "Series"):
-            kinds = set(data.dtypes) if hasattr(data, "columns") else {data.dtype}
-            data = data.to_numpy() if all(kind.is_numeric() for kind in kinds) else None
-    is_plain = type(data) is np.ndarray and data.dtype in TYPES
-    return data if is_plain and data.ndim in dimensions and data.size else None
+class MatrixColumns(NamedTuple):
+    """What a `Design` is made from. X may have more columns than a design can hold."""
+
+    predictors: tuple[str, ...] | None  # None for x1, x2, ...
+    responses: tuple[str, ...] | None
+    x_rounding: tuple[float, ...]
+    y_rounding: tuple[float, ...]
+    weighted: bool
+    intercept: bool
+
+    def design(self) -> Design:
+        p, m = len(self.x_rounding), len(self.y_rounding)
+        types: dict[str, ColumnType] = {}
+        names = (
+            *(self.predictors or (f"x{j + 1}" for j in range(p))),
+            *(self.responses or ((f"y{j + 1}" for j in range(m)) if m > 1 else ["y"])),
+            *["weights"] * self.weighted,
+        )
+        roundings = *self.x_rounding, *self.y_rounding, FLOAT64_ROUNDING
+        for name, rounding in zip(names, roundings, strict=False):
+            while name in types or name in ("", INTERCEPT):
+                name += "_"
+            types[name] = ColumnType("number", rounding)
+        names = tuple(types)
+        formula = " + ".join(map(quote, names[p : p + m])) + (
+            " ~ ." if self.intercept else " ~ 0 + ."
+        )
+        weights = names[-1] if self.weighted else None
+        return design_for(formula, names[:p], tuple(types.items()), weights, None, ())
+
+    def after(self, earlier: Design) -> MatrixColumns:
+        """The columns of earlier rows and these. The coarser rounding decides what is collinear."""
+        p, m = len(self.x_rounding), len(earlier.formula.responses)
+        if len(self.y_rounding) != m:
+            raise BetahatError(f"y has {len(self.y_rounding)} targets, but it had {m}.")
+        names, types = zip(*earlier.types.items(), strict=True)
+        before, now = names[p : p + m], self.responses or ()
+        if before != now and set(before) == set(now):
+            raise BetahatError(f"The columns of y must stay in the order {listing(before)}.")
+        roundings = [kind.rounding for kind in types]
+        return MatrixColumns(
+            names[:p],
+            before,
+            tuple(map(max, self.x_rounding, roundings)),
+            tuple(map(max, self.y_rounding, roundings[p:])),
+            self.weighted or earlier.weights is not None,
+            self.intercept,
+        )
 
 
 def column_names(data: Any) -> tuple[str, ...] | None:
     """The names of a frame's columns or of a series, if they are all distinct text."""
-    if type(data) is np.ndarray:
-        return None
     is_frame = hasattr(data, "columns") and getattr(data, "ndim", 2) == 2
-    labels: Any = data.columns if is_frame else [getattr(data, "name", None)]
-    labels = labels.tolist() if hasattr(labels, "tolist") else labels
+    labels = list(data.columns) if is_frame else [getattr(data, "name", None)]
     named = set(map(type, labels)) == {str} and len(set(labels)) == len(labels)
     return tuple(labels) if named else None
 
 
-def column_types(array: Any, given: Any) -> tuple[ColumnType, ...]:
-    """The types of an array's columns. One that was float32 in a frame keeps that rounding."""
-    common = TYPES[array.dtype]
-    if array is given or array.shape[1] == 1 or not hasattr(given, "dtypes"):
+def column_rounding(array: Any, given: Any) -> tuple[float, ...]:
+    """The rounding of each of an array's columns. One that was float32 in a frame keeps its own."""
+    common = ROUNDING_OF[array.dtype]
+    if array.shape[1] == 1 or not hasattr(given, "dtypes"):
         return (common,) * array.shape[1]
-    kinds = list(given.dtypes)
-    single = {kind for kind in set(kinds) if str(kind).lower() == "float32"}
-    return tuple(_SINGLE if kind in single else common for kind in kinds)
+    single = ROUNDING_OF[np.dtype("f4")]
+    return tuple(single if str(kind).lower() == "float32" else common for kind in given.dtypes)
