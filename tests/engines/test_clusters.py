@@ -7,7 +7,6 @@ import socket
 import subprocess
 import sys
 from decimal import Decimal
-from operator import add
 
 import numpy as np
 import pandas as pd
@@ -15,8 +14,7 @@ import pytest
 from exact import assert_promise, exact_fit
 
 import betahat as bh
-from betahat._engines import fold, jobs, map_chunks, open_data
-from betahat._sources.chunk import Request
+from betahat._engines import jobs
 
 pytestmark = pytest.mark.filterwarnings("ignore:PySpark does not yet fully support")
 
@@ -132,14 +130,31 @@ def test_text_is_read_alike_in_every_partition(engine):
     np.testing.assert_allclose(got.coef, bh.ols("y ~ x", numbers).coef, rtol=1e-10)
 
 
-def test_chunks_come_in_order_and_know_where_they_start(engine):
-    source = open_data(engine.spread(pd.DataFrame({"row": np.arange(50)}), 4))
-    request = Request(("row",), rows=5)
-    pairs = fold(source, request, lambda chunk: [(chunk.start, chunk.numbers["row"][0])], add)
-    starts, rows = zip(*pairs, strict=True)
-    assert starts == rows == tuple(sorted(rows))
-    assert tuple(map_chunks(source, request, lambda chunk: chunk.start)) == starts
-    assert tuple(part().start for part in source.parts(request)) == starts
+def test_rows_come_back_in_order(engine, houses):
+    frame = houses.assign(price=houses.price + 1e4 * np.arange(len(houses)))
+    got, want = (bh.rolling("price ~ area", data, 20) for data in (engine.spread(frame), frame))
+    np.testing.assert_allclose(got.coef, want.coef, rtol=1e-10)
+
+
+@pytest.mark.parametrize("on_cluster", [False, True])
+def test_dask_merges_many_partitions_in_order(request, houses, on_cluster):
+    if on_cluster:
+        request.getfixturevalue("client")
+    frames = Dask().spread(houses, 70), houses
+    assert_same(*(bh.ols("price ~ area", data, vcov=bh.hac(3)) for data in frames))
+
+
+def test_dask_stops_soon_after_a_refusal():
+    read = []
+
+    def partition(number):
+        read.append(number)
+        return pd.DataFrame({"x": [0.0, 1.0], "y": [1.0, 2.0]})
+
+    frame = Dask().dd.from_map(partition, range(300), meta=partition(0)[:0])
+    with pytest.raises(bh.BetahatError, match=r"log\(x\)"):
+        bh.ols("y ~ log(x)", frame)
+    assert len(read) < 150
 
 
 def test_empty_partitions_are_harmless_and_no_rows_are_refused(engine, sales):
@@ -150,11 +165,10 @@ def test_empty_partitions_are_harmless_and_no_rows_are_refused(engine, sales):
         bh.ols("price ~ area", frame[frame["age"] < 0])
 
 
-def test_spark_merges_groups_of_partitions_in_order(spark, monkeypatch):
+def test_spark_merges_groups_of_partitions_in_order(spark, houses, monkeypatch):
     monkeypatch.setattr("betahat._engines.on_spark.FAN_IN", 4)
-    source = open_data(spark.range(0, 30, 1, 11))
-    rows = fold(source, Request(("id",)), lambda chunk: chunk.numbers["id"].tolist(), add)
-    assert rows == list(range(30))
+    frames = Spark(spark).spread(houses, 11), houses
+    assert_same(*(bh.ols("price ~ area", data, vcov=bh.hac(3)) for data in frames))
 
 
 def test_spark_types_read_as_their_local_kin(spark, houses):
@@ -253,7 +267,7 @@ def test_a_worker_killed_in_mid_fit_changes_nothing(client, sales, tmp_path):
         return frame
 
     frame = Dask().spread(sales, 12)
-    got = bh.ols("price ~ area + C(agent)", frame.map_partitions(die_once, meta=frame._meta))
+    got = bh.ols("price ~ area + C(agent)", frame.map_partitions(die_once, meta=frame.head(0)))
     assert marker.exists()
     np.testing.assert_array_equal(got.coef, bh.ols("price ~ area + C(agent)", frame).coef)
 

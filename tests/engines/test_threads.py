@@ -5,16 +5,14 @@ import os
 import signal
 import subprocess
 import sys
-from operator import add
 
 import numpy as np
 import pytest
 from threadpoolctl import threadpool_info
 
 import betahat as bh
-from betahat._engines import fold, open_data, progress
-from betahat._engines.threads import merge_in_order, ordered_map
-from betahat._sources.chunk import Request
+from betahat._engines import progress
+from betahat._engines.threads import merge_in_order
 
 
 @pytest.mark.parametrize("count", [1, 2, 3, 7, 8, 100])
@@ -27,13 +25,21 @@ def test_merging_keeps_the_order_in_a_balanced_tree(count):
     assert depth == (count - 1).bit_length()
 
 
-def test_the_map_looks_only_a_little_ahead(monkeypatch):
+def test_a_fit_may_read_tables_that_come_from_other_fits(monkeypatch):
+    monkeypatch.setenv("BETAHAT_THREADS", "1")
+    halves = [{"x": [0.0, 1.0], "y": [1.0, 3.0]}, {"x": [2.0, 3.0], "y": [5.0, 7.0]}]
+    tables = ({"x": [x], "y": bh.ols("y ~ x", halves).predict({"x": [x]})} for x in range(9))
+    np.testing.assert_allclose(bh.ols("y ~ x", tables).coef, [1, 2])
+
+
+def test_a_refusal_stops_the_reading_and_gives_blas_its_threads_back(monkeypatch):
     monkeypatch.setenv("BETAHAT_THREADS", "3")
-    items = iter(range(1000))
-    results = ordered_map(str, items)
-    assert [next(results), next(results)] == ["0", "1"]
-    assert next(items) < 10
-    results.close()
+    before, numbers, rows = threadpool_info(), iter(range(200)), np.arange(100_000.0)
+    tables = ({"x": rows + (number != 3), "y": rows} for number in numbers)
+    with pytest.raises(bh.BetahatError, match=r"log\(x\)") as kept:  # as a notebook keeps it
+        bh.ols("y ~ log(x)", tables)
+    assert kept.traceback and next(numbers) < 50
+    assert threadpool_info() == before
 
 
 def test_the_number_of_threads_changes_no_bit(monkeypatch):
@@ -88,24 +94,25 @@ def test_later_passes_follow_the_choice_of_the_fit(monkeypatch, houses):
     assert "120 rows" in shown(monkeypatch, io.StringIO(), fit.residuals)
 
 
-def test_a_bar_counts_the_partitions_of_a_cluster(monkeypatch, client, houses):
+@pytest.mark.parametrize("on_cluster", [False, True])
+def test_a_bar_counts_the_partitions_of_a_dask_frame(monkeypatch, request, houses, on_cluster):
+    if on_cluster:
+        request.getfixturevalue("client")
     frame = pytest.importorskip("dask.dataframe").from_pandas(houses, npartitions=4)
     text = shown(monkeypatch, io.StringIO(), lambda: bh.ols("price ~ area", frame, progress=True))
     assert "25%  30 rows" in text
 
 
-def test_an_interruption_stops_the_work_and_gives_blas_its_threads_back():
-    before, started = threadpool_info(), []
+def test_an_interruption_gives_blas_its_threads_back():
+    before, rows = threadpool_info(), np.arange(100_000.0)
 
-    def interrupt(*_):
+    def tables():
+        yield from [{"x": rows, "y": rows}] * 20
         raise KeyboardInterrupt
 
-    source, request = open_data({"x": np.arange(10_000)}), Request(("x",), rows=1)
-    with pytest.raises(KeyboardInterrupt) as kept:  # as a notebook keeps its last traceback
-        fold(source, request, lambda chunk: [started.append(chunk.start)], interrupt)
-    assert kept.traceback and len(started) < 1000
-    assert threadpool_info() == before
-    assert fold(source, request._replace(rows=999), lambda chunk: chunk.size, add) == 10_000
+    with pytest.raises(KeyboardInterrupt) as kept:
+        bh.ols("y ~ x", tables())
+    assert kept.traceback and threadpool_info() == before
 
 
 @pytest.mark.skipif(os.name != "posix", reason="sends a signal")

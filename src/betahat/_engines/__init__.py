@@ -7,8 +7,9 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from betahat._core.dd import Floats
+from betahat._engines.jobs import Job
 from betahat._engines.partitioned import Partitioned, PartitionedFrame
-from betahat._engines.progress import Bar, choices, is_shown
+from betahat._engines.progress import Bar, choices
 from betahat._engines.threads import merge_in_order, ordered_map
 from betahat._errors import BetahatError
 from betahat._sources import open_source
@@ -63,9 +64,14 @@ def open_data(
     return source
 
 
-def _watched(
+def map_chunks(
     source: Source, request: Request, function: Callable[[Chunk], T]
 ) -> Generator[T, None, None]:
+    """A function of each chunk, in row order."""
+    if isinstance(source, Partitioned):
+        yield from source.map_chunks(request, function)
+        return
+
     def run(part: Part) -> tuple[int, T]:
         chunk = part()
         return chunk.size, function(chunk)
@@ -76,29 +82,16 @@ def _watched(
             yield result
 
 
-def map_chunks(
-    source: Source, request: Request, function: Callable[[Chunk], T]
-) -> Generator[T, None, None]:
-    """A function of each chunk, in row order."""
-    if not source.in_memory and isinstance(source, Partitioned):
-        return source.map_chunks(request, function)
-    if is_shown(source):
-        return _watched(source, request, function)
-    return ordered_map(lambda part: function(part()), source.parts(request))
-
-
 def fold(
     source: Source, request: Request, function: Callable[[Chunk], T], merge: Callable[[T, T], T]
 ) -> T:
     """Map and merge. `merge` gets earlier rows first, and the tree depends on the chunks alone."""
-    if not source.in_memory and isinstance(source, Partitioned):
+    if isinstance(source, Partitioned):
         result = source.fold(request, function, merge)
     else:
-        results = map_chunks(source, request, function)
-        try:
+        # Unless it is closed, a traceback would keep the threads and the bar going.
+        with closing(map_chunks(source, request, function)) as results:
             result = merge_in_order(results, merge)
-        finally:
-            results.close()  # a traceback would otherwise keep the threads and the bar going
     if result is None:
         raise BetahatError("The data has no rows.")
     return result
@@ -128,7 +121,7 @@ def row_outputs(
     those among `flags` are boolean there.
     """
     if isinstance(source, PartitionedFrame):
-        return source.row_outputs(request, function, names, flags)
+        return source.lazy_outputs(Job(source.reader(request), request, function), names, flags)
     parts = map_chunks(source, request, function)
     outputs = side_by_side(parts, len(names), source.rows if source.in_memory else None)
     require_order(source)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pickle
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
@@ -21,20 +21,6 @@ from betahat._sources.frames.tables import as_table
 from betahat._sources.table import Table
 
 Reader = Callable[[Any, Request], Iterable[Table]]  # of one partition
-
-
-class UncountedError(Exception):
-    """A function asked where its chunk starts, before the partitions had been counted."""
-
-
-class _Unplaced(Chunk):
-    """Counting costs a pass over the data, so it waits until a function needs row numbers."""
-
-    __slots__ = ()
-
-    @property
-    def start(self) -> int:  # type: ignore[override]
-        raise UncountedError
 
 
 def table_of(frame: Any) -> Table:
@@ -63,9 +49,14 @@ class FrameReader:
 class Share(NamedTuple):
     """What consecutive partitions gave."""
 
-    lengths: tuple[int, ...]  # the rows in each
+    rows: int = 0
     values: tuple[Any, ...] = ()  # one for each chunk; at most one in a fold
-    fault: Exception | None = None  # returned, since an engine would log, retry and wrap it
+    fault: BetahatError | None = None  # returned, since an engine would log, retry and wrap it
+
+    def checked(self) -> Share:
+        if self.fault:
+            raise self.fault
+        return self
 
 
 def _place(partition: int | None, table: Table, before: int, row: int) -> str:
@@ -76,27 +67,27 @@ def _place(partition: int | None, table: Table, before: int, row: int) -> str:
 
 @dataclass(frozen=True)
 class Job:
-    """One pass over the rows."""
+    """One pass over the rows.
+
+    A worker does not know how many rows come before its partition, so there a chunk's `start`
+    counts from the top of the partition. Work that needs row numbers uses `Source.parts`.
+    """
 
     read: Reader
     request: Request
     function: Callable[[Chunk], Any]
     merge: Callable[[Any, Any], Any] | None = None
-    starts: Sequence[int] | None = None  # the rows before each partition
 
     def _results(self, index: int | None, partition: Any, sizes: list[int]) -> Iterator[Any]:
         done = 0
         for table in self.read(partition, self.request):
-            table.start = done + (self.starts[index] if self.starts and index is not None else 0)
+            table.start = done
             table.locate = table.locate or partial(_place, index, table, done)
             done += table.rows
             sizes.append(table.rows)
             for part in table.parts(self.request) if table.rows or table.notes else ():
                 with np.errstate(all="ignore"):
-                    chunk = part()
-                    if self.starts is None:
-                        chunk.__class__ = _Unplaced
-                    result = self.function(chunk)
+                    result = self.function(part())
                 yield result
 
     def _merged(self, values: Iterable[Any]) -> tuple[Any, ...]:
@@ -108,31 +99,22 @@ class Job:
     def share(self, index: int, partition: Any) -> Share:
         sizes: list[int] = []
         try:
-            if self.starts is not None and index >= len(self.starts):
-                raise resplit()
             values = self._merged(self._results(index, partition, sizes))
-        except (BetahatError, UncountedError) as fault:
-            return Share((), fault=fault.with_traceback(None))
-        return Share((sum(sizes),), values)
+        except BetahatError as fault:
+            return Share(fault=fault.with_traceback(None))
+        return Share(sum(sizes), values)
 
     def join(self, first: Share, second: Share) -> Share:
         if first.fault or second.fault:
             return first if first.fault else second
         try:
-            return Share(first.lengths + second.lengths, self._merged(first.values + second.values))
+            return Share(first.rows + second.rows, self._merged(first.values + second.values))
         except BetahatError as fault:
-            return Share((), fault=fault.with_traceback(None))
+            return Share(fault=fault.with_traceback(None))
 
     def outputs(self, index: int | None, partition: Any, count: int) -> Floats:
         """Outputs x rows, for a function that gives that for each chunk."""
         return np.concatenate([np.empty((count, 0)), *self._results(index, partition, [])], axis=1)
-
-
-def resplit() -> BetahatError:
-    return BetahatError(
-        "This needs row numbers, but the frame is split into different partitions each time it is "
-        "read. Fix them first, with cache() in Spark or persist() in Dask."
-    )
 
 
 def _version() -> str:

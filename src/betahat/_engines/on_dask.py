@@ -4,9 +4,9 @@ import re
 from abc import abstractmethod
 from collections import deque
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import suppress
+from contextlib import closing
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any
 from uuid import uuid4
 from weakref import WeakSet
 
@@ -24,15 +24,15 @@ from betahat._engines.partitioned import (
     columns_of,
     not_installed,
 )
-from betahat._engines.progress import Bar, is_shown
+from betahat._engines.progress import Bar
 from betahat._engines.threads import merge_in_order, thread_count
 from betahat._errors import BetahatError
 from betahat._sources.chunk import Chunk, ColumnType, Part, Request, Source
 from betahat._sources.stream import common_type
 from betahat._sources.table import Table
 
-# Every task costs the scheduler a millisecond or so.
-_FAN_IN = 8  # a power of two, so the tree is that of one merge
+_FAN_IN = 8  # shares merged by one task; a power of two, so the tree is that of one merge
+_MOST_FETCHED = 64  # shares that come here, to move the bar and to bring a refusal early
 # Steps after a sort that leave the rows in its order.
 _ROW_BY_ROW = re.compile(
     "Assign|AsType|Drop|DropnaFrame|Fillna|Filter|MapPartitions|Projection|Query"
@@ -42,23 +42,12 @@ _ROW_BY_ROW = re.compile(
 _checked: WeakSet[Any] = WeakSet()  # the clients whose clusters have betahat
 
 
-class _Receipt(NamedTuple):
-    """Says that some partitions are done, without bringing their summary here."""
-
-    rows: int
-    fault: Exception | None
-
-
 def _summarise(packed: bytes, index: int, partition: Any) -> Share:
     return unpack(packed).share(index, [partition])
 
 
 def _merge(packed: bytes, *shares: Share) -> Share | None:
     return merge_in_order(shares, unpack(packed).join)
-
-
-def _receipt(share: Share) -> _Receipt:
-    return _Receipt(sum(share.lengths), share.fault)
 
 
 def _client() -> Any:
@@ -95,71 +84,48 @@ class _OnDask(Partitioned):
         ]
 
     def reduce(self, job: Job) -> Share:
-        packed, leaves = self._leaves(job)
-        merge, levels = delayed(_merge), [leaves]
-        while len(last := levels[-1]) > 1:
-            groups = (last[at : at + _FAN_IN] for at in range(0, len(last), _FAN_IN))
-            levels.append([merge(packed, *group) for group in groups])
-        most = 256 if is_shown(self) else 32  # without a bar, receipts only bring refusals early
-        root, steps = last[0], next(level for level in levels if len(level) <= most)
-        receipts = list(map(delayed(_receipt), steps))
-        with Bar(self, len(steps)) as bar:
+        packed, tasks = self._leaves(job)
+        while len(tasks) > _MOST_FETCHED:
+            groups = (tasks[at : at + _FAN_IN] for at in range(0, len(tasks), _FAN_IN))
+            tasks = [delayed(_merge)(packed, *group) for group in groups]
+        keys = {task.key for task in tasks}
+        with Bar(self, len(tasks)) as bar:
 
-            def note(result: Any) -> None:
-                if isinstance(result, _Receipt):
-                    if result.fault:
-                        raise _Stopped(result.fault)
-                    bar.advance(result.rows)
+            def arrived(share: Share) -> Share:
+                bar.advance(share.checked().rows)
+                return share
 
-            try:
-                if (client := _client()) is not None:
-                    return _reduce_on_cluster(client, root, receipts, note)
+            def after_task(key: Any, result: Any, *_: Any) -> None:
+                if key in keys:
+                    arrived(result)
+
+            if (client := _client()) is None:
                 # Dask's callbacks are (start, start_state, pretask, posttask, finish).
-                after_task = (None, None, None, lambda key, result, *_: note(result), None)
-                return dask.compute(root, *receipts, callbacks=[after_task])[0]
-            except _Stopped as stop:
-                return Share((), fault=stop.args[0])
+                shares = dask.compute(*tasks, callbacks=[(None, None, None, after_task, None)])
+                return merge_in_order(shares, job.join) or Share()
+            with closing(_from_cluster(client, tasks)) as shares:
+                return merge_in_order(map(arrived, shares), job.join) or Share()
 
     def shares(self, job: Job) -> Generator[Share, None, None]:
         _, leaves = self._leaves(job)
-        if (client := _client()) is None:
-            step = 4 * thread_count()
-            for start in range(0, len(leaves), step):
-                yield from dask.compute(*leaves[start : start + step])
+        if (client := _client()) is not None:
+            yield from _from_cluster(client, leaves)
             return
-        # All at once, so that what the partitions depend on is computed once.
-        futures = deque(client.compute(leaves))
-        try:
-            while futures:
-                yield futures[0].result()
-                futures.popleft()
-        finally:
-            _cancel(client, futures)
+        step = 4 * thread_count()
+        for start in range(0, len(leaves), step):
+            yield from dask.compute(*leaves[start : start + step])
 
 
-class _Stopped(Exception):
-    """One partition was refused, so the rest need not be read."""
-
-
-def _reduce_on_cluster(client: Any, root: Any, receipts: list[Delayed], note: Any) -> Share:
-    from distributed import as_completed, wait
-
-    futures = client.compute([root, *receipts])
+def _from_cluster(client: Any, tasks: list[Delayed]) -> Generator[Share, None, None]:
+    """The results in order. All are submitted at once, so what they depend on is computed once."""
+    futures = deque(client.compute(tasks))
     try:
-        finished = as_completed(futures[1:], loop=client.loop)
-        while not finished.is_empty():
-            with suppress(TimeoutError):  # lets receipts pile up, to fetch many at a time
-                wait(futures[0], timeout=0.1)
-            for receipt in client.gather(finished.next_batch()):
-                note(receipt)
-        return futures[0].result()
+        while futures:
+            yield futures[0].result()
+            futures.popleft()
     finally:
-        _cancel(client, futures)
-
-
-def _cancel(client: Any, futures: Any) -> None:
-    if (unfinished := [f for f in futures if not f.done()]) and client.status == "running":
-        client.cancel(unfinished)
+        if (unfinished := [f for f in futures if not f.done()]) and client.status == "running":
+            client.cancel(unfinished)
 
 
 def _labelled(values: Floats, index: Any, names: Sequence[str], flags: Sequence[str]) -> Any:
@@ -202,26 +168,31 @@ class DaskFrame(_OnDask, PartitionedFrame):
         keys = rows.index.to_frame() if _step_name(step) == "SetIndex" else rows[step.by]
         return len(keys.drop_duplicates()) == len(keys)
 
+    @cached_property
+    def _empty(self) -> Any:
+        """A pandas frame without rows that has the frame's index, columns and types."""
+        from dask.dataframe.utils import make_meta
+
+        return make_meta(self.frame)
+
     def _select(self, names: Sequence[str]) -> Any:
         labels = list(self.frame.columns)
         return self.frame[[labels[self.names.index(name)] for name in names] or labels[:1]]
 
     def declared(self, name: str) -> Table:
-        return table_of(self.frame._meta)
+        return table_of(self._empty)
 
     def sample(self, name: str) -> Table:
         if self._categories_known(name):
             return self.declared(name)
         cells = self._select([name]).dropna()
-        head = cells.map_partitions(_head, meta=cells._meta)
+        head = cells.map_partitions(_head, meta=self._empty[cells.columns])
         first = head.partitions[0].compute()
         return table_of(first if len(first) >= 20 or cells.npartitions == 1 else head.compute())
 
     def _categories_known(self, name: str) -> bool:
-        from dask.dataframe.utils import has_known_categories
-
-        cells = self.frame._meta.iloc[:, self.names.index(name)]
-        return cells.dtype == "category" and has_known_categories(cells)
+        cells = self._select([name]).squeeze(axis=1)
+        return cells.dtype == "category" and cells.cat.known
 
     def column_type(self, name: str) -> ColumnType:
         kind = super().column_type(name)
@@ -234,7 +205,7 @@ class DaskFrame(_OnDask, PartitionedFrame):
 
     def lazy_outputs(self, job: Job, names: Sequence[str], flags: Sequence[str]) -> Any:
         inputs = self._select(columns_of(job.request))
-        meta = _labelled(np.empty((len(names), 0)), inputs._meta.index, names, flags)
+        meta = _labelled(np.empty((len(names), 0)), self._empty.index, names, flags)
         return inputs.map_partitions(_outputs, pack(job), list(names), list(flags), meta=meta)
 
 

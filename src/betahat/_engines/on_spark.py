@@ -66,7 +66,7 @@ def _merge(packed: bytes, fan_in: int, batches: Iterator[Any]) -> Iterator[Any]:
 
 
 def _joined(job: Job, rows: Iterable[Any]) -> Share:
-    return merge_in_order((pickle.loads(row["share"]) for row in rows), job.join) or Share(())
+    return merge_in_order((pickle.loads(row["share"]) for row in rows), job.join) or Share()
 
 
 @contextmanager

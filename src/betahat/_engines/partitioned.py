@@ -5,12 +5,9 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from itertools import accumulate
-from operator import attrgetter
 from typing import Any, TypeVar
 
-from betahat._core.dd import Floats
-from betahat._engines.jobs import FrameReader, Job, Reader, Share, UncountedError, resplit
+from betahat._engines.jobs import FrameReader, Job, Reader, Share
 from betahat._engines.progress import Bar
 from betahat._errors import BetahatError
 from betahat._sources.cells.style import Style
@@ -21,12 +18,6 @@ from betahat._sources.table import Table, require_columns
 T = TypeVar("T")
 
 SAMPLE_ROWS = 1000
-
-
-def _values(share: Share) -> tuple[Any, ...]:
-    if share.fault:
-        raise share.fault
-    return share.values
 
 
 def not_installed(where: str) -> BetahatError:
@@ -51,47 +42,21 @@ class Partitioned(Source):
     def shares(self, job: Job) -> Generator[Share, None, None]:
         """The share of each partition, in order."""
 
-    def _counted(self, job: Job) -> Job:
-        # The same request, because the columns read can change how an engine splits the rows.
-        share = self.reduce(replace(job, function=attrgetter("size"), merge=max))
-        _values(share)
-        return replace(job, starts=(0, *accumulate(share.lengths)))
-
     def fold(
         self, request: Request, function: Callable[[Chunk], T], merge: Callable[[T, T], T]
     ) -> T | None:
         """The merged value; None if there are no rows."""
-        job = Job(self.reader(request), request, function, merge)
-        share = self.reduce(job)
-        if isinstance(share.fault, UncountedError):
-            share = self.reduce(job := self._counted(job))
-            if not share.fault and job.starts != (0, *accumulate(share.lengths)):
-                raise resplit()
-        return next(iter(_values(share)), None)
+        share = self.reduce(Job(self.reader(request), request, function, merge))
+        return next(iter(share.checked().values), None)
 
     def map_chunks(
         self, request: Request, function: Callable[[Chunk], T]
     ) -> Generator[T, None, None]:
-        job, given = Job(self.reader(request), request, function), 0
-        try:
-            for value in self._in_order(job):
-                yield value
-                given += 1
-        except UncountedError:
-            for position, value in enumerate(self._in_order(self._counted(job))):
-                if position >= given:
-                    yield value
-
-    def _in_order(self, job: Job) -> Iterator[Any]:
-        done = 0
+        job = Job(self.reader(request), request, function)
         with closing(self.shares(job)) as shares, Bar(self) as bar:
-            for index, share in enumerate(shares):
-                values = _values(share)
-                if job.starts is not None and job.starts[index] != done:
-                    raise resplit()
-                done += sum(share.lengths)
-                bar.advance(sum(share.lengths))
-                yield from values
+            for share in map(Share.checked, shares):
+                bar.advance(share.rows)
+                yield from share.values
 
     def parts(self, request: Request) -> Iterator[Part]:
         """Bring the rows here, for work that is not a fold."""
@@ -123,17 +88,6 @@ class PartitionedFrame(Partitioned):
     @abstractmethod
     def lazy_outputs(self, job: Job, names: Sequence[str], flags: Sequence[str]) -> Any:
         """The engine's own lazy column, or columns, of per-row outputs."""
-
-    def row_outputs(
-        self,
-        request: Request,
-        function: Callable[[Chunk], Floats],
-        names: Sequence[str],
-        flags: Sequence[str],
-    ) -> Any:
-        return self.lazy_outputs(
-            Job(self.reader(request), request, function, starts=()), names, flags
-        )
 
     def column_type(self, name: str) -> ColumnType:
         if name not in self._types:

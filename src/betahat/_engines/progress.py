@@ -25,11 +25,8 @@ def _on_terminal() -> bool:
         return False
 
 
-def is_shown(source: Source) -> bool:
-    choice = choices.get(source) if choices else None
-    if choice is None:
-        return not (source.in_memory and (source.rows or 0) < 10_000) and _on_terminal()
-    return choice
+def _is_shown(source: Source) -> bool:
+    return choices[source] if source in choices else _on_terminal()
 
 
 def _clock(seconds: float) -> str:
@@ -41,7 +38,7 @@ class Bar:
     """Progress through rows, or through `partitions` if they are given. It erases itself."""
 
     def __init__(self, source: Source, partitions: int | None = None) -> None:
-        self._shown, self._partitions = is_shown(source), partitions
+        self._shown, self._partitions = _is_shown(source), partitions
         self._total = partitions or source.rows
         self._rows = self._done = self._length = 0
         self._began = monotonic()

@@ -2,17 +2,15 @@
 
 import os
 import threading
-from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from functools import cache
-from itertools import chain, islice
 from typing import Any, TypeVar
 
 import numpy as np
 
 from betahat._errors import BetahatError
+from betahat._threads import map_ahead
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -27,27 +25,25 @@ def thread_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-class _Workers:
-    """The process's threads. While any fold runs, BLAS keeps to one thread in each of them."""
+class _SerialBlas:
+    """Keeps BLAS to one thread for as long as any thread of the process is inside it."""
 
     def __init__(self) -> None:
         self.forget()
 
     def forget(self) -> None:
         """Start afresh, as a forked child must: it inherits no threads."""
-        self._lock, self._users = threading.Lock(), 0
-        self._pools: dict[int, ThreadPoolExecutor] = {}
+        # The lock is reentrant, as the garbage collector may close a pass on a thread that has it.
+        self._lock, self._users = threading.RLock(), 0
 
     @contextmanager
-    def pool(self, threads: int) -> Iterator[ThreadPoolExecutor]:
+    def __call__(self) -> Iterator[None]:
         with self._lock:
-            if threads not in self._pools:
-                self._pools[threads] = ThreadPoolExecutor(threads, "betahat")
             if not self._users:
                 self._limit = _blas().limit(limits=1)
             self._users += 1
         try:
-            yield self._pools[threads]
+            yield
         finally:
             with self._lock:
                 self._users -= 1
@@ -62,41 +58,22 @@ def _blas() -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
-_workers = _Workers()
+# Passes use it, as they fill the cores themselves. So does work between passes, because BLAS's
+# threads spin when they finish, which would slow the next pass.
+serial_blas = _SerialBlas()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_workers.forget)
-
-
-def serial_blas() -> AbstractContextManager[object]:
-    """For work between passes. BLAS's threads spin when they finish, which slows the next pass."""
-    return _workers.pool(thread_count())
+    os.register_at_fork(after_in_child=serial_blas.forget)
 
 
 def ordered_map(function: Callable[[T], R], items: Iterable[T]) -> Generator[R, None, None]:
-    """`map` on the threads, looking only a little ahead. `function` must not call it again."""
+    """`map` on all the cores, looking only a little ahead."""
 
     def run(item: T) -> R:
         with np.errstate(all="ignore"):  # missing values are NaN, and are accounted for by row
             return function(item)
 
-    remaining = iter(items)
-    first = list(islice(remaining, 2))
-    if len(first) < 2:
-        yield from map(run, first)
-        return
-    threads, pending = thread_count(), deque[Future[R]]()
-    remaining = chain(iter(first), remaining)
-    del first
-    with _workers.pool(threads) as pool:
-        try:
-            for item in remaining:
-                pending.append(pool.submit(run, item))
-                if len(pending) > 2 * threads:
-                    yield pending.popleft().result()
-            while pending:
-                yield pending.popleft().result()
-        finally:
-            wait([future for future in pending if not future.cancel()])
+    threads = thread_count()
+    return map_ahead(run, items, threads, 2 * threads, serial_blas)
 
 
 def merge_in_order(results: Iterable[T], merge: Callable[[T, T], T]) -> T | None:

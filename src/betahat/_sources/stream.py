@@ -3,7 +3,6 @@
 from abc import abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import chain, islice
 from typing import Any, Generic, TypeVar, cast
 
 from betahat._errors import BetahatError
@@ -13,6 +12,7 @@ from betahat._sources.joining import joined_parts
 from betahat._sources.readings import Meanings
 from betahat._sources.table import Table, pandas_table
 from betahat._sources.text.written import Lines, Written
+from betahat._threads import map_ahead
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -93,25 +93,7 @@ class Once(Generic[T]):
 
 def read_ahead(read: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """`map`, with the next two results being worked out while the caller uses this one."""
-    items = iter(items)
-    if len(first := list(islice(items, 2))) < 2:
-        yield from map(read, first)
-        return
-    from concurrent.futures import Future, ThreadPoolExecutor
-
-    items = chain(iter(first), items)
-    del first
-    pending: deque[Future[R]] = deque()
-    pool = ThreadPoolExecutor(2, "betahat-read")
-    try:
-        for item in items:
-            pending.append(pool.submit(read, item))
-            if len(pending) > 2:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:  # the garbage collector may get here on one of the pool's own threads
-        pool.shutdown(wait=False, cancel_futures=True)
+    return map_ahead(read, items)
 
 
 def common_type(types: Sequence[ColumnType]) -> ColumnType | None:
