@@ -113,7 +113,7 @@ class LinearRegression(linear_model.LinearRegression):  # type: ignore[misc]
             solved = solve_moments(model, self.positive)
         (slopes, rank), intercepts = solved
         for stale in "_result", "rank_":
-            vars(self).pop(stale, None)
+            self.__dict__.pop(stale, None)
         self._model, self._rows = model, rows if whole else None
         self.coef_ = slopes[:, 0] if dimensions == 1 else slopes.T
         self.intercept_ = intercepts[0 if dimensions == 1 else ...] if self.fit_intercept else 0.0

@@ -194,7 +194,7 @@ def _input_error(floor: CollinearityFloor, cross: DD, weights: Floats) -> float:
     norm = 0.0
     for columns in columns_by_input.values():
         own, floors = weights[columns], floor.squares[columns]
-        error = own**2 @ floors
+        error = float(own**2 @ floors)
         if len(columns) > 1:
             # x, x**2 and x**3 all see the same rounded x, so where they cancel, its rounding does
             # too. The sum of squares of their combination, w'Cw, may cancel 20 digits.

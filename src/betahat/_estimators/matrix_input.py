@@ -71,7 +71,7 @@ class MatrixColumns(NamedTuple):
 def column_names(data: Any) -> tuple[str, ...] | None:
     """The names of a frame's columns or of a series, if they are all distinct text."""
     is_frame = hasattr(data, "columns") and getattr(data, "ndim", 2) == 2
-    labels = list(data.columns) if is_frame else [getattr(data, "name", None)]
+    labels: Any = list(data.columns) if is_frame else [getattr(data, "name", None)]
     named = set(map(type, labels)) == {str} and len(set(labels)) == len(labels)
     return tuple(labels) if named else None
 

@@ -50,8 +50,6 @@ def _pieces(members: dict[str, Any], indent: str = "") -> Iterator[str]:
         yield f'{"," if position else "{"}\n{indent}  "{key}": '
         if isinstance(member, dict):
             yield from _pieces(member, indent + "  ")
-        elif key in ("hi", "lo") and isinstance(member, str):  # packed, so it needs no escapes
-            yield from ('"', member, '"')
         else:
             yield _as_json(member)
     yield f"\n{indent}}}"

@@ -47,9 +47,7 @@ def checksum(document: dict[str, Any]) -> str:
 
     def add(values: Iterable[Any]) -> None:
         for value in values:
-            if type(value) is float:  # by far the commonest, so it is tested first
-                update(_tagged(b"n", value + 0.0))
-            elif isinstance(value, str):
+            if isinstance(value, str):
                 text = value.encode("utf-8", "surrogatepass")
                 update(b"s%d:" % len(text))
                 update(text)
