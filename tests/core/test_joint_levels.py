@@ -1,4 +1,4 @@
-"""Small factors are summed in one pass over their joint cells."""
+"""Several factors, summed by code, give the fit of their dummy columns."""
 
 import numpy as np
 import pytest

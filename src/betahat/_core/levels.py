@@ -7,9 +7,8 @@ one numeric column. Every cell is kept, so contrasts can be chosen when the mode
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, combinations, combinations_with_replacement, product
+from itertools import combinations, combinations_with_replacement, product
 from math import prod
-from operator import mul
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,7 +22,6 @@ from betahat._core.row_sums import sums_by_code
 
 INDICATOR = CONSTANT  # the multiplier of a plain indicator
 _DENSE_CELLS = 4096  # up to here, empty cells cost less than finding them
-_JOINT_SUMS = 1 << 13  # adding up more would cost as much as the passes that it saves
 
 
 class LevelKey(NamedTuple):
@@ -180,30 +178,6 @@ class LevelSums(NamedTuple):
             yield cross - (totals.T / weights) @ totals
 
 
-def _margins(columns: Columns, shift: Floats, blocks: Sequence[Block]) -> dict[tuple[int, ...], DD]:
-    """The sums by cell of the smallest blocks, and the weights of their pairs, from one pass."""
-    order = sorted(range(len(blocks)), key=lambda number: len(blocks[number].cells))
-    most = min(_DENSE_CELLS, len(columns.skip) // 32, _JOINT_SUMS // (len(shift) + 1))
-    running = accumulate((len(blocks[number].cells) for number in order), mul)
-    chosen = sorted(number for number, cells in zip(order, running, strict=True) if cells <= most)
-    if len(chosen) < 2:
-        return {}
-    sizes = [len(blocks[number].cells) for number in chosen]
-    codes, _ = combine_codes([blocks[number].codes for number in chosen], sizes, columns.skip)
-    table = sums_by_code(columns, shift, codes, prod(sizes))
-    places = np.arange(prod(sizes)).reshape(sizes)
-
-    def margin(sums: DD, *axes: int) -> DD:
-        moved = np.moveaxis(places, axes, range(-len(axes), 0))
-        rows = moved.reshape(-1, prod(sizes[axis] for axis in axes))
-        return sums[rows].sum()
-
-    pairs = combinations(enumerate(chosen), 2)
-    return {(number,): margin(table, axis) for axis, number in enumerate(chosen)} | {
-        (left, right): margin(table[:, :1], a, b) for (a, left), (b, right) in pairs
-    }
-
-
 def level_sums(columns: Columns, shift: Floats, blocks: Sequence[Block]) -> LevelSums:
     """One chunk's sums in extended precision, centred at `shift`."""
     weights = None if columns.scale is None else DD.of(columns.scale) * DD.of(columns.scale)
@@ -219,20 +193,12 @@ def level_sums(columns: Columns, shift: Floats, blocks: Sequence[Block]) -> Leve
             return table[:, 0]
         return table[:, multiplier + 1] + table[:, 0] * shift[multiplier]
 
-    margins = _margins(weighted(INDICATOR), shift, blocks)
-
-    def own_sums(number: int, multiplier: int) -> DD:
-        if multiplier == INDICATOR and (number,) in margins:
-            return margins[number,]
-        block = blocks[number]
-        return sums_by_code(weighted(multiplier), shift, block.codes, len(block.cells))
-
     keys: list[LevelKey] = []
     tables, pairs, products = [], [], []
     index = {}  # (block, multiplier) -> each cell's place in `keys`
     for number, block in enumerate(blocks):
         multipliers, size = (INDICATOR, *block.multipliers), len(block.cells)
-        sums = {m: own_sums(number, m) for m in multipliers}
+        sums = {m: sums_by_code(weighted(m), shift, block.codes, size) for m in multipliers}
         used = np.flatnonzero(sums[INDICATOR].hi[:, 0])
         for multiplier in multipliers:
             index[number, multiplier] = np.zeros(size, np.int64)
@@ -244,12 +210,6 @@ def level_sums(columns: Columns, shift: Floats, blocks: Sequence[Block]) -> Leve
             products.append(unshifted_sums(sums[a], b)[used])
     for (left, first), (right, second) in combinations(enumerate(blocks), 2):
         sizes = [len(first.cells), len(second.cells)]
-        if (left, right) in margins and not (first.multipliers or second.multipliers):
-            used = np.flatnonzero(margins[left, right].hi)
-            own, other = np.divmod(used, sizes[1])
-            pairs.append([index[left, INDICATOR][own], index[right, INDICATOR][other]])
-            products.append(margins[left, right][used, 0])
-            continue
         codes, cells = combine_codes([first.codes, second.codes], sizes, columns.skip)
         values = [columns.values[multiplier] for multiplier in second.multipliers]
         for a in INDICATOR, *first.multipliers:
