@@ -17,7 +17,12 @@ from betahat._core.row_sums import exact_products, float64_moments
 
 # A slope is a ratio of such numbers, and its variance must stay within float64.
 LARGEST, SMALLEST = 1e70, 1e-70
-_LONG = 1 << 19  # the numbers in a chunk from which a sample of it is worth testing first
+# The rounding of a chunk's float64 sums of squares, relative to them, with a margin.
+FLOAT64_SUM_ERROR = 1e-14
+# Centring may cancel a sum of squares by this factor before the sums are taken about a new point.
+MOST_CENTRING_CANCELLATION = 30
+_SHORT = 1 << 17  # A chunk with fewer numbers than this costs little to sum again.
+_LONG = 1 << 19  # With more numbers than this, it pays to test a sample of the chunk first.
 
 
 class Tolerances(NamedTuple):
@@ -28,12 +33,14 @@ class Tolerances(NamedTuple):
 
     @staticmethod
     def of(columns: Columns) -> Tolerances:
-        """A short chunk keeps 13 digits, as summing it again costs little.
+        is_short = len(columns.skip) * (len(columns.values) + 1) < _SHORT
+        return SHORT_CHUNK_TOLERANCES if is_short else LONG_CHUNK_TOLERANCES
 
-        A long one keeps 11: only each block's sums are rounded, and those errors average out.
-        """
-        is_short = len(columns.skip) * (len(columns.values) + 1) < 1 << 17
-        return Tolerances(5e-3, 1e-13) if is_short else Tolerances(2e-4, 3e-12)
+
+# A short chunk keeps 13 digits, as summing it again costs little.
+SHORT_CHUNK_TOLERANCES = Tolerances(5e-3, 1e-13)
+# A long one keeps 11: only each block's sums are rounded, and those errors average out.
+LONG_CHUNK_TOLERANCES = Tolerances(2e-4, 3e-12)
 
 
 class OutOfRangeError(Exception):
@@ -87,7 +94,7 @@ class Rounding(NamedTuple):
         The term in `squares` allows for the error of the float64 sums that are tested against it.
         """
         errors = self.relative**2 * moments.squares() + self.absolute**2 * moments.weight.hi
-        return errors / tolerances.input_error**2 + 1e-14 * squares
+        return errors / tolerances.input_error**2 + FLOAT64_SUM_ERROR * squares
 
 
 def check_range(columns: Columns, moments: Moments) -> None:
@@ -121,7 +128,7 @@ def _first_moments(
             squares = products.hi.diagonal()[1:].copy()
             moments = Moments.from_products(products, sample.mean.hi)
             # Centring cancels digits if the sample's mean was far from that of all the rows.
-            if (squares <= 30 * moments.cross.hi.diagonal()).all():
+            if (squares <= MOST_CENTRING_CANCELLATION * moments.cross.hi.diagonal()).all():
                 return moments, squares, True
     return *float64_moments(columns), False
 

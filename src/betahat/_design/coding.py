@@ -49,6 +49,7 @@ class Predictor(NamedTuple):
     parts: Mapping[int, float]  # the summary's columns that add up to it; none for an empty cell
     columns: frozenset[str]  # the inputs that its numeric part is computed from
     numeric: int = INDICATOR  # that part, among the summary's columns
+    levels: Mapping[Node, str] = {}  # the level that it is named for, of each factor in its term
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,7 @@ class Coding:
 
 
 def in_order(levels: set[str], declared: Sequence[str]) -> tuple[str, ...]:
+    """The declared levels first; then the rest by value if all are numbers, and else as text."""
     first = [level for level in declared if level in levels]
     rest = sorted(levels.difference(first))
     try:
@@ -201,6 +203,7 @@ def _term_predictors(
     place: Mapping[LevelKey, int],
     centred: set[Node],
 ) -> list[Predictor]:
+    """A column for each way to pick one of the `choices` of every variable in a term."""
     crossed = tuple(filter(design.is_factor, design.formula.terms[index]))
     block = next((i for i, s in enumerate(design.factor_sets) if s.factors == crossed), None)
     predictors = []
@@ -220,7 +223,8 @@ def _term_predictors(
             parts.pop(INDICATOR, None)  # The intercept takes up a constant.
         name = ":".join(c.label if isinstance(c, Piece) else c[0] for c in chosen)
         inputs = design.inputs[multiplier] if numeric else frozenset()
-        predictors.append(Predictor(name, index, parts, inputs, multiplier))
+        levels = {node: next(iter(own)) for node, (_, own) in zip(crossed, contrasts, strict=True)}
+        predictors.append(Predictor(name, index, parts, inputs, multiplier, levels))
     return predictors
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from itertools import chain, product
-from math import prod
+from itertools import accumulate, chain, product
+from math import inf, prod
 from typing import Any, NamedTuple, TypeAlias
 
 from betahat import _limits
@@ -55,8 +55,8 @@ def factor_input(node: Node) -> Node:
     return node.args[0].bare() if (node.kind, node.value) == ("call", "C") else node
 
 
-def too_many_columns(what: str, remedy: str) -> BetahatError:
-    return BetahatError(f"{what}; the limit is {_limits.COLUMNS:,} design columns. {remedy}")
+def too_many_columns(what: str, remedy: str, limit: int = _limits.COLUMNS) -> BetahatError:
+    return BetahatError(f"{what}; the limit is {limit:,} design columns. {remedy}")
 
 
 @dataclass(frozen=True)
@@ -233,6 +233,7 @@ class Design:
 
     @cached_property
     def prediction_request(self) -> Request:
+        """What predicting reads."""
         needed = self.needs((*self.variables, *self.formula.offsets))
         return needed.plus(labels=chain(*self.absorbed))
 
@@ -249,17 +250,20 @@ class Design:
         return _only_in_conditions((*self.variables, *self.formula.offsets), chain(*self.absorbed))
 
     def sized(self, request: Request, source: Source, outputs: int = 0) -> Request:
-        """Choose the chunk size: long if all columns are views, else short enough for the cache."""
+        """The request with a chunk size, for a pass that makes `outputs` columns of its own.
+
+        Chunks are long if the kernels read the columns in place, and else fit the cache.
+        """
         width = len(self.numeric) + 1
         needs_copies = self.weights or self.freq or outputs or request.labels or any(self.computed)
         if source.in_memory and not needs_copies:
             rows = max((1 << 24) // width, 100 * width)
-        elif source.in_memory and self.absorbed:  # each chunk pays for every level that it meets
+        elif source.in_memory and self.absorbed:  # Each chunk pays for every level that it meets.
             rows = min(1 << (19 if outputs else 20), (1 << 24) // (width + outputs))
         else:
             rows = min(1 << 18, (1 << 23) // (width + outputs))
         if source.in_memory and source.rows and source.rows * width >= 1 << 21:
-            rows = min(rows, -(-source.rows // 2))
+            rows = min(rows, -(-source.rows // 2))  # This much work is worth a second thread.
         # A chunk with too few rows for its columns looks collinear, and is summed the slow way.
         return Request(request.numbers, request.labels, max(rows, 4 * width))
 
@@ -310,7 +314,23 @@ def bind(
     typed = Design(formula, types)
     types |= checked_zones(typed, source)
     text, pairs = with_nesting_factors(typed), tuple(types.items())
-    return design_for(text, available, pairs, weights, freq, tuple(required), source.options)
+    design = design_for(text, available, pairs, weights, freq, tuple(required), source.options)
+    _require_not_too_wide(design, source)
+    return design
+
+
+def _require_not_too_wide(design: Design, source: Source) -> None:
+    columns = len(design.products)
+    if columns <= _limits.WIDE_COLUMNS or not source.rereadable or (source.rows or inf) >= columns:
+        return
+    # The rows of files are only estimated, but there seem to be few, so counting them is cheap.
+    counts = accumulate(part().size for part in source.parts(design.request))
+    if all(rows < columns for rows in counts):
+        raise BetahatError(
+            f"The model has {columns:,} columns and the data have fewer rows, so least squares "
+            f"cannot tell them apart; such a model may have {_limits.WIDE_COLUMNS:,} columns. Use "
+            "fewer, or take the minimum-norm fit of betahat.sklearn.LinearRegression."
+        )
 
 
 def checked_zones(design: Design, source: Source) -> dict[str, ColumnType]:

@@ -18,10 +18,10 @@ from betahat._core.levels import INDICATOR, Block, LevelKey, combine_codes
 from betahat._core.summary import LARGEST, SMALLEST, Rounding
 from betahat._design.design import Design, FactorSet, Piece, Product, factor_input, too_many_columns
 from betahat._design.expressions.evaluate import Evaluator, is_long_integer
-from betahat._design.expressions.rounding import Sample
+from betahat._design.expressions.rounding import RoundingProbe
 from betahat._design.identifiers import require_repeated_levels
 from betahat._errors import BetahatError
-from betahat._formula import quote
+from betahat._formula import Node, quote
 from betahat._sources.chunk import FLOAT64_ROUNDING, Chunk, Labels
 
 
@@ -49,7 +49,11 @@ def label(product: Product) -> str:
 class DesignChunk:
     """Build and use these with NumPy's floating-point warnings off; the engines see to that.
 
-    Kernels add to `skip` the rows that are not finite, so call `omitted` after running one.
+    This object owns `skip`, the mask of the rows that are left out, which only ever gains rows.
+    On construction it has the rows that lack a label, a weight, or an input of an expression. The
+    rows where a numeric column is not finite are marked in place by the first kernel that reads
+    it: finding them beforehand would read every large array twice. So read `skip`, and call
+    `omitted`, only after a kernel has run on `columns()`.
     """
 
     def __init__(self, design: Design, chunk: Chunk, fitting: bool = True) -> None:
@@ -70,10 +74,17 @@ class DesignChunk:
                     self.skip |= self._undecided(name) | np.isinf(chunk.numbers[name])
                 else:
                     self.skip |= ~np.isfinite(chunk.numbers[name])
+        for node in self._computed_factors():
+            self.skip |= ~np.isfinite(self.evaluator.value(node))
         self.effect_codes: dict[object, Codes] = {}
         self.singletons: Mask | None = None
         self.freq = self._weights(design.freq, whole=True)
         self.analytic = self._weights(design.weights)
+
+    def _computed_factors(self) -> list[Node]:
+        """The expressions, such as `x > 3` in `C(x > 3)`, that factors take their levels from."""
+        inputs = (factor_input(f) for each in self.design.factor_sets for f in each.factors)
+        return [node for node in inputs if node.kind != "name"]
 
     def _undecided(self, name: str) -> Mask:
         """The rows where some condition on an optional column is neither true nor false."""
@@ -112,6 +123,7 @@ class DesignChunk:
         return self.freq * self.analytic
 
     def leave_out(self, singletons: Mask) -> None:
+        """Skip the rows that are alone in an absorbed level. `omitted` does not count them."""
         self.singletons = singletons if self.singletons is None else self.singletons | singletons
         self.skip |= singletons
 
@@ -130,7 +142,7 @@ class DesignChunk:
         evaluator = self.exact_evaluator if exact else self.evaluator
 
         def computed(j: int) -> Column:
-            if not exact and self._sample.cancels(j):
+            if not exact and self._probe.cancels(j):
                 return rounded(self.exact_evaluator.column(self.design.numeric[j]))
             return evaluator.column(self.design.numeric[j])
 
@@ -151,16 +163,13 @@ class DesignChunk:
 
     def _block(self, factor_set: FactorSet) -> Block:
         factors = [self.evaluator.labels(node) for node in factor_set.factors]
-        for node, labels in zip(factor_set.factors, factors, strict=True):
-            if factor_input(node).kind != "name":
-                self.skip |= labels.codes < 0
         sizes = [len(labels.values) for labels in factors]
         codes, parts = combine_codes([labels.codes for labels in factors], sizes, self.skip)
         names = (
             Labels(f.codes, f.values[part]).names() for f, part in zip(factors, parts, strict=True)
         )
         cells = list(zip(*names, strict=True))
-        if len(cells) > _limits.COLUMNS:
+        if len(cells) > _limits.LEVEL_COLUMNS:
             block = self.design.factor_sets.index(factor_set)
             keys = [LevelKey(block, INDICATOR, cell) for cell in cells]
             require_repeated_levels(self.design, keys, self.chunk.size)  # it names the likely cause
@@ -178,19 +187,19 @@ class DesignChunk:
             return None
         relative, absolute = FLOAT64_ROUNDING * np.array(inexact), np.zeros(self.width)
         for j, name in enumerate(design.plain[: self.width]):
-            if name is None and not self._sample.cancels(j):
-                absolute[j] = self._sample.arithmetic_error(j)
+            if name is None and not self._probe.cancels(j):
+                absolute[j] = self._probe.arithmetic_error(j)
         return Rounding(relative, absolute, lambda: self.values(exact=True))
 
     def input_error(self, weight: float) -> dict[frozenset[Piece], float]:
         """The sums of squares that the inputs' rounding could put into transformed columns."""
         computed = (j for j, name in enumerate(self.design.plain[: self.width]) if name is None)
-        noise = ((self.design.numeric[j], self._sample.input_noise(j, self.skip)) for j in computed)
+        noise = ((self.design.numeric[j], self._probe.input_noise(j, self.skip)) for j in computed)
         return {frozenset(product): weight * square for product, square in noise if square}
 
     @cached_property
-    def _sample(self) -> Sample:
-        return Sample(self.design, self.chunk)
+    def _probe(self) -> RoundingProbe:
+        return RoundingProbe(self.design, self.chunk)
 
     def gaps(self, rows: NDArray[np.intp]) -> dict[str, Mask]:
         """For each column that is read, which of these rows lack a value that they need."""
@@ -238,6 +247,7 @@ class DesignChunk:
         return {response: count for response, count in lost.items() if count}
 
     def _faults(self, row: int) -> Iterator[str]:
+        """The reasons why a row with no gaps has no finite values, the most specific first."""
         place, numbers = self.chunk.place(row), self.chunk.numbers
         for name in self.request.numbers:
             if np.isinf(value := numbers[name][row]):
@@ -245,15 +255,15 @@ class DesignChunk:
                     f"The column {name!r} is infinite ({value}) at {place}. "
                     "Correct it, or make it missing to leave the row out."
                 )
-        factors = (
-            factor_input(f) for factor_set in self.design.factor_sets for f in factor_set.factors
-        )
         variables = (
             *self.design.formula.responses * self.fitting,
             *self.design.variables,
             *self.design.formula.offsets,
         )
-        for node in (*(v for v in variables if not self.design.is_factor(v)), *factors):
+        for node in (
+            *(v for v in variables if not self.design.is_factor(v)),
+            *self._computed_factors(),
+        ):
             if (
                 node.kind != "name"
                 and not np.isfinite(np.asarray(self.evaluator.value(node))[..., row]).all()
@@ -283,4 +293,5 @@ def too_many_levels(factor_set: FactorSet, levels: int) -> BetahatError:
     return too_many_columns(
         f"{name} has {levels:,} levels or more",
         f"If it is an id, leave it out, or absorb it: y ~ x | {name}",
+        _limits.LEVEL_COLUMNS,
     )

@@ -28,7 +28,9 @@ from betahat._design.rows import DesignChunk, Omitted, too_many_levels
 from betahat._design.subset import Subset
 from betahat._sources.chunk import Chunk, Source
 
-_FEW_REPEATS = 10  # of a row, on average
+# Frequencies shrink the standard errors, but not the rounding of float64 sums, which is judged
+# beside them. So a chunk whose rows repeat more often than this, on average, is summed exactly.
+MOST_REPEATS_IN_FLOAT64 = 10
 
 
 class SufficientStatistics(NamedTuple):
@@ -41,7 +43,7 @@ class SufficientStatistics(NamedTuple):
     notes: tuple[str, ...] = ()  # from the source
     files: tuple[FileRecord, ...] = ()
     model_files: tuple[ModelFile, ...] = ()  # that these rows were loaded from
-    input_error: Mapping[frozenset[Piece], float] = {}  # see `DesignChunk.blur`
+    input_error: Mapping[frozenset[Piece], float] = {}  # see `DesignChunk.input_error`
 
     def map(self, columns: ColumnMap) -> SufficientStatistics:
         return self._replace(summary=self.summary.map(columns))
@@ -56,11 +58,16 @@ class SufficientStatistics(NamedTuple):
         return self.rows + self.omitted.incomplete + self.omitted.weightless
 
 
+def _level_room(design: Design) -> int:
+    """The most columns that the design's factors may make."""
+    return min(_limits.LEVEL_COLUMNS, _limits.COLUMNS - len(design.products))
+
+
 def _check_width(design: Design, cells: Counter[int]) -> None:
     """Refuse too many columns, given the number of cells in each set of factors."""
     sets = design.factor_sets
     width = sum(size * (1 + len(sets[block].multipliers)) for block, size in cells.items())
-    if width + len(design.products) > _limits.COLUMNS:
+    if width > _level_room(design):
         [(block, size)] = cells.most_common(1)
         raise too_many_levels(sets[block], size)
 
@@ -70,12 +77,11 @@ def summed_statistics(
 ) -> SufficientStatistics:
     design, chunk, blocks = rows.design, rows.chunk, rows.blocks
     most_columns = sum(len(block.cells) * (1 + len(block.multipliers)) for block in blocks)
-    if most_columns > _limits.COLUMNS // 2:  # only then count the cells that have rows
+    if most_columns > _level_room(design):  # Only then count the cells that have rows.
         used = (np.count_nonzero(np.bincount(block.codes[~rows.skip])) for block in blocks)
         _check_width(design, Counter(dict(enumerate(map(int, used)))))
     columns = rows.columns(weighted=True)
-    # Repeats shrink the standard errors, but not the rounding that is judged beside them.
-    exact = rows.freq is not None and np.nansum(rows.freq) > _FEW_REPEATS * chunk.size
+    exact = rows.freq is not None and np.nansum(rows.freq) > MOST_REPEATS_IN_FLOAT64 * chunk.size
     try:
         summary = summariser(columns, blocks, rows.rounding(), exact=exact)
     except OutOfRangeError as error:
@@ -137,7 +143,7 @@ def with_files(
     source: Source,
     fingerprint: Callable[[str], Fingerprint | None] = Fingerprint.of,
 ) -> SufficientStatistics:
-    """The tally of a whole source, with its files identified while they are still there."""
+    """The statistics of a whole source, with its files identified while they still exist."""
     if isinstance(source, Subset):
         return statistics._replace(files=source.files)
     if not statistics.files:

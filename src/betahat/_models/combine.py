@@ -37,6 +37,10 @@ from betahat._sources.readings import require_one_spelling, require_same_meaning
 # Past these, a classical fit lets go of its rows, so that updates in a loop need no more memory.
 _MOST_LINKS, _MOST_CELLS = 32, 1 << 24
 
+# The rows are the ones that were summed if their SSE is within this share of the squares that
+# cancel in it. Moments carry 31 digits, and long sums lose a few.
+SAME_ROWS_SHARE = 1e-27
+
 Combined = tuple[LinearModel, Covariance, Source | None]
 
 
@@ -74,7 +78,7 @@ def _all_rows(parts: Sequence[Part], is_needed: bool) -> Source | None:
 
 
 def _saw_its_rows(part: Part, node: Node) -> bool:
-    """Whether the summary weighs the rows as learning the transform does."""
+    """Whether the summary has the very rows, unweighted, that the transform is learnt from."""
     omitted = part.statistics.omitted
     own_gaps = max(omitted.missing[name] for name in node.columns())
     return part.design.weights is None and omitted.incomplete == own_gaps
@@ -122,7 +126,7 @@ def _measured(model: LinearModel, source: Source) -> LinearModel:
     with suppress(BetahatError):
         measured = with_measured_sse(model, source)
         gap = abs(measured.solution.sse - model.solution.sse)
-        if measured is not model and (gap <= 1e-27 * model.explained_scale).all():
+        if measured is not model and (gap <= SAME_ROWS_SHARE * model.explained_scale).all():
             return measured
     return model
 

@@ -16,6 +16,6 @@ from betahat._sources.chunk import Source
 def source_statistics(design: Design, source: Source) -> SufficientStatistics:
     """One pass over the rows."""
     request = design.sized(design.request, source)
-    tally_one = partial(chunk_statistics, design)
-    statistics = fold(source, request, tally_one, partial(merge_statistics, design))
+    summarise = partial(chunk_statistics, design)
+    statistics = fold(source, request, summarise, partial(merge_statistics, design))
     return with_files(design, statistics, source)

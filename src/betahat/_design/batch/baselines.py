@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import cached_property
-from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +11,7 @@ import numpy as np
 from betahat._core.columns import Mask
 from betahat._core.levels import INDICATOR
 from betahat._design.coding import Coding, Factor, contrast_pattern, has_chosen_reference
-from betahat._design.design import Design, pieces
+from betahat._design.design import Design
 from betahat._formula import Node
 
 
@@ -45,18 +44,11 @@ class Baselines:
             dict(zip(sets[key.block].factors, key.cell, strict=True)).get(node)
             for key in self.cells
         ]
-        others = [j for j, level in enumerate(factor.levels) if level != factor.reference]
         columns = np.zeros((len(factor.levels), len(predictors)), bool)
-        factors, pattern = self.coding.factors, contrast_pattern(self.design, self.coding.factors)
-        for index, (term, contrasted) in enumerate(zip(formula.terms, pattern, strict=True)):
-            if node in contrasted:  # in a term's columns, the first variable changes fastest
-                earlier = term[: term.index(node)]
-                run = prod(
-                    len(factors[n].columns(n in contrasted) if n in factors else pieces(n))
-                    for n in earlier
-                )
-                for at, j in enumerate(j for j, p in enumerate(predictors) if p.term == index):
-                    columns[others[at // run % len(others)], j] = True
+        pattern = contrast_pattern(self.design, self.coding.factors)
+        for j, predictor in enumerate(predictors):
+            if node in pattern[predictor.term]:
+                columns[factor.levels.index(predictor.levels[node]), j] = True
 
         def margin(term: tuple[Node, ...]) -> frozenset[Node]:
             # Without an intercept, the levels of a factor stand in for it.

@@ -53,7 +53,7 @@ def _is_ordinary(column: NDArray[Any]) -> bool:
 
 
 def _values(rows: DesignChunk) -> list[Column]:
-    """The numeric columns; it marks the rows that are not finite.
+    """The numeric columns, after marking in `rows.skip` where they are not finite.
 
     A few rows can be far worse conditioned than their chunk, so what is computed is always exact.
     """
@@ -92,7 +92,7 @@ class DenseChunk(NamedTuple):
 
     @staticmethod
     def of(rows: DesignChunk) -> DenseChunk:
-        """Refuses the rows that a single fit would."""
+        """Write out the columns, and refuse any row that a single fit would refuse."""
         design, chunk, blocks = rows.design, rows.chunk, rows.blocks
         values = _values(rows)
         offset = sum((rows.evaluator.settled(node) for node in design.formula.offsets), 0.0)

@@ -28,6 +28,8 @@ Totals: TypeAlias = dict[int | str, Floats]
 
 
 class Groups(NamedTuple):
+    """A summary for each key, packed in one array: `Keyed` for millions of narrow summaries."""
+
     keys: Keys
     moments: Floats  # a batch, of the numeric columns and then those of `levels`
     levels: tuple[LevelKey, ...]

@@ -82,8 +82,8 @@ class Evaluator:
         design: Design,
         chunk: Chunk,
         exact: bool = False,
-        judge: Evaluator | None = None,  # of comparisons
-        stretch: float = 1.0,  # of the formula's fractions, to see how much they matter
+        judge: Evaluator | None = None,  # decides the comparisons, in place of this one
+        stretch: float = 1.0,  # multiplies the formula's fractions, to see how much they matter
     ) -> None:
         self.design, self.chunk, self.exact, self.stretch = design, chunk, exact, stretch
         self._in_float64 = Evaluator(design, chunk) if exact else judge
@@ -91,7 +91,7 @@ class Evaluator:
 
     @property
     def in_float64(self) -> Evaluator:
-        """The float64 values. Holding `self` instead would keep chunks until garbage collection."""
+        """The evaluator in float64. Storing `self` would be a cycle, which keeps chunks alive."""
         return self._in_float64 or self
 
     def input(self, name: str) -> Column:
@@ -132,7 +132,8 @@ class Evaluator:
 
     def _piece(self, piece: Piece) -> Any:
         value = self.value(piece.node)
-        return value[piece.number - 1] if piece.number else value
+        value = value[piece.number - 1] if piece.number else value
+        return DD.of(value) if self.exact else value
 
     def _compute(self, node: Node) -> Any:
         match node.kind:

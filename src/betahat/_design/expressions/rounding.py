@@ -20,8 +20,12 @@ from betahat._design.subset import take_rows
 from betahat._formula import Node, transform_of
 from betahat._sources.chunk import FLOAT64_ROUNDING, Chunk
 
-_SAMPLE = 64
-_NUDGE = 2.0**-40
+_SAMPLE = 64  # rows
+# The relative step of the finite difference that measures how a column responds to an input: far
+# above float64's rounding, and small enough for the response to be linear.
+DIFFERENCE_STEP = 2.0**-40
+# A column that float64 gets wrong by more than this share of its size is computed exactly.
+MOST_ARITHMETIC_ERROR = 16 * FLOAT64_ROUNDING
 
 
 class _Shape(NamedTuple):
@@ -66,23 +70,17 @@ def _root_mean_square(values: Floats) -> float:
     return float(np.sqrt(values @ values / max(len(values), 1)))
 
 
-class Sample:
-    """Evenly spaced rows of a chunk."""
+class RoundingProbe:
+    """The rounding errors of computed columns, measured on evenly spaced rows of a chunk."""
 
     def __init__(self, design: Design, chunk: Chunk) -> None:
         self.design, self.rows = design, np.arange(0, chunk.size, max(1, chunk.size // _SAMPLE))
         self.chunk = take_rows(chunk, self.rows)
         self.exact = Evaluator(design, self.chunk, exact=True)
         self.in_float64 = self.exact.in_float64
-        self._errors: dict[int, float] = {}
 
     def arithmetic_error(self, column: int) -> float:
         """The root mean square of what float64 loses beyond a last rounding."""
-        if column not in self._errors:
-            self._errors[column] = self._measured_error(column)
-        return self._errors[column]
-
-    def _measured_error(self, column: int) -> float:
         product, inputs = self.design.numeric[column], self.design.inputs[column]
         shape = _shape(product)
         if shape.is_monomial or not (shape.is_compound or any_exceeds_float64(self.chunk, inputs)):
@@ -96,11 +94,11 @@ class Sample:
         if not (error := self.arithmetic_error(column)):
             return False
         size = _root_mean_square(rounded(self.exact.column(self.design.numeric[column])))
-        return error > 16 * FLOAT64_ROUNDING * size
+        return error > MOST_ARITHMETIC_ERROR * size
 
     def _response_to(self, product: Product, nudged: Evaluator, rounding: float) -> Floats:
         change = np.subtract(nudged.column(product), self.in_float64.column(product))  # type: ignore[arg-type]
-        return (change * (rounding / _NUDGE)) ** 2
+        return (change * (rounding / DIFFERENCE_STEP)) ** 2
 
     def input_noise(self, column: int, skip: Mask) -> float:
         """The typical square of the error that rounded inputs and numbers cause."""
@@ -112,13 +110,13 @@ class Sample:
             if rounding := design.types[name].rounding:
                 numbers = {
                     **chunk.numbers,
-                    name: np.multiply(chunk.numbers[name], 1 + _NUDGE, dtype=float),
+                    name: np.multiply(chunk.numbers[name], 1 + DIFFERENCE_STEP, dtype=float),
                 }
                 nudged = Evaluator(design, replace(chunk, numbers=numbers), judge=self.in_float64)
                 squares += self._response_to(product, nudged, rounding)
         if shape.has_fraction:
-            nudged = Evaluator(design, chunk, judge=self.in_float64, stretch=1 + _NUDGE)
+            nudged = Evaluator(design, chunk, judge=self.in_float64, stretch=1 + DIFFERENCE_STEP)
             squares += self._response_to(product, nudged, FLOAT64_ROUNDING)
-        # A quantile, because a pole of the transform must not speak for every row.
+        # A quantile, because near a pole of the transform one row would dominate a mean.
         squares = np.sort(squares[np.isfinite(squares) & ~skip[self.rows]])
         return float(squares[len(squares) * 3 // 4]) if len(squares) else 0.0

@@ -15,8 +15,10 @@ from betahat._formula import Node
 from betahat._sources.cells.dates import NANOSECONDS_PER_DAY, TIME_ROUNDING
 from betahat._sources.chunk import FLOAT64_ROUNDING, ColumnType
 
-_ARITHMETIC_ROUNDING = 2.0**-100
-_SHORTEST_DAYS = 1000  # less than this is known no better, since a day's parts are rounded
+# The relative error of a few double-double operations, each of which is good to about 2**-104.
+EXTENDED_ROUNDING = 2.0**-100
+# A time's fraction of a day is rounded too, so a short one is known no better than this many days.
+SHORTEST_DAYS = 1000
 
 
 class Ties(NamedTuple):
@@ -27,7 +29,7 @@ class Ties(NamedTuple):
         """A bound on how far a value may be from what it stands for."""
         size = np.abs(self.exact(node).hi)
         if node.kind == "text" or (node.kind == "name" and self.types[node.value].kind == "time"):
-            return TIME_ROUNDING * (size + _SHORTEST_DAYS)
+            return TIME_ROUNDING * (size + SHORTEST_DAYS)
         if node.kind in ("name", "number"):
             rounding = self.types[node.value].rounding if node.kind == "name" else FLOAT64_ROUNDING
             return rounding * size * (size % 1 > 0)
@@ -44,7 +46,7 @@ class Ties(NamedTuple):
                 size, slack = size / other, (slack + own * size / other) / other
             else:
                 size, slack = size + other, slack + own
-        return slack + _ARITHMETIC_ROUNDING * size
+        return slack + EXTENDED_ROUNDING * size
 
     def gap(self, left: Node, right: Node) -> Floats:
         """`left - right`, and 0 where they tie."""

@@ -80,7 +80,10 @@ class Transform:
         return True
 
     def evaluate(self, values: Sequence[Any], state: Any) -> Any:
-        """Its column or columns, from those of its inputs: all float64 arrays, or all `DD`."""
+        """Its column or columns, from those of its inputs: all float64 arrays, or all `DD`.
+
+        A float64 result for `DD` inputs is taken to be exact.
+        """
         raise NotImplementedError
 
     # Unless a transform is convertible, `update` keeps its state and `merge` refuses unequal ones.
