@@ -11,7 +11,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import betahat as bh
-from betahat._core import summary
 
 KINDS = "plain near nearer late timestamps outlier first-outlier flat-start tight tighter discrete"
 
@@ -255,8 +254,7 @@ def test_a_response_of_a_few_float32_steps_is_fitted():
 
 
 @pytest.mark.parametrize("kind", ["tight", "late", "first-outlier"])
-def test_a_long_chunk_is_judged_by_its_head_but_checked_whole(kind, monkeypatch):
-    monkeypatch.setattr(summary, "_LONG", 1000)
+def test_a_long_chunk_is_checked_whole(kind):
     X, y = awkward(kind, 40_000, np.random.default_rng(14))
     X[:1024, 0] += 1e5 * (kind == "tight")
     assert_promise(bh.ols_arrays(X, y), exact_fit(X, y))

@@ -17,14 +17,9 @@ class Columns(NamedTuple):
     """Columns of equal length, of any stride and real type.
 
     Kernels leave out the rows marked in `skip`, and mark there the rows that are not finite.
+    The mask belongs to the `DesignChunk` that made these columns, which says why it is shared.
     """
 
     values: Sequence[Column]
     skip: Mask
     scale: Column | None = None  # multiplies each row after the shift: the root of its weight
-
-    def every(self, step: int) -> "Columns":
-        """Evenly spaced rows."""
-        rows = slice(step // 2, None, step)
-        scale = None if self.scale is None else self.scale[rows]
-        return Columns([column[rows] for column in self.values], self.skip[rows].copy(), scale)

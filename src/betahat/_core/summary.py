@@ -19,10 +19,7 @@ from betahat._core.row_sums import exact_products, float64_moments
 LARGEST, SMALLEST = 1e70, 1e-70
 # The rounding of a chunk's float64 sums of squares, relative to them, with a margin.
 FLOAT64_SUM_ERROR = 1e-14
-# Centring may cancel a sum of squares by this factor before the sums are taken about a new point.
-MOST_CENTRING_CANCELLATION = 30
 _SHORT = 1 << 17  # A chunk with fewer numbers than this costs little to sum again.
-_LONG = 1 << 19  # With more numbers than this, it pays to test a sample of the chunk first.
 
 
 class Tolerances(NamedTuple):
@@ -108,31 +105,6 @@ def check_range(columns: Columns, moments: Moments) -> None:
                 raise OutOfRangeError(index)
 
 
-def _first_moments(
-    columns: Columns, needs_exact: bool, computed: bool
-) -> tuple[Moments, Floats, bool]:
-    """Moments, the squares that their errors are relative to, and whether they are exact.
-
-    A long chunk goes straight to exact sums if float64 ones would be in vain: when it
-    `needs_exact` ones, or when a sample fails the check. `computed` columns, such as powers, often
-    fail it, so shorter chunks of them are sampled.
-    """
-    size, width = len(columns.skip), len(columns.values)
-    step = size // max(1024, 4 * width) | 1
-    if size * width >= (_LONG if needs_exact or computed else 8 * _LONG) and step > 40:
-        sample, squares = float64_moments(columns.every(step))
-        if needs_exact or not is_positive_definite_above(
-            sample.cross.hi, Tolerances.of(columns).eigenvalue * squares
-        ):
-            products = exact_products(columns, sample.mean.hi)
-            squares = products.hi.diagonal()[1:].copy()
-            moments = Moments.from_products(products, sample.mean.hi)
-            # Centring cancels digits if the sample's mean was far from that of all the rows.
-            if (squares <= MOST_CENTRING_CANCELLATION * moments.cross.hi.diagonal()).all():
-                return moments, squares, True
-    return *float64_moments(columns), False
-
-
 def summarise(
     columns: Columns,
     blocks: Sequence[Block] = (),
@@ -148,15 +120,14 @@ def summarise(
     `sum_groups` takes further sums of the very columns that are summarised, and gives the
     cross-products that are left within its groups. `exact` forgoes float64 whatever the check says.
     """
-    needs_exact = bool(blocks or sum_groups or exact)
-    first, squares, is_exact = _first_moments(columns, needs_exact, rounding is not None)
+    first, squares = float64_moments(columns)
     if first.weight.hi == 0:
         return Summary(first)
     check_range(columns, first)
     shift, cross, tolerances = first.mean.hi, first.cross.hi, Tolerances.of(columns)
     input_floor = None if rounding is None else rounding.floor(tolerances, first, squares)
     floor = tolerances.eigenvalue * squares + (0 if input_floor is None else input_floor)
-    if not (needs_exact or is_exact) and is_positive_definite_above(cross, floor):
+    if not (blocks or sum_groups or exact) and is_positive_definite_above(cross, floor):
         return Summary(first)
 
     def by_level(columns: Columns) -> tuple[LevelSums | None, Iterable[Floats]]:
@@ -180,8 +151,5 @@ def summarise(
     if rounding is not None and not values_suffice:
         columns = columns._replace(values=rounding.exact_values())
         levels, _ = by_level(columns)
-        values_suffice = not any(isinstance(column, DD) for column in columns.values)
-    numeric = first
-    if not (is_exact and values_suffice):
-        numeric = Moments.from_products(exact_products(columns, shift), shift)
+    numeric = Moments.from_products(exact_products(columns, shift), shift)
     return Summary(numeric, levels and levels.recentred(DD(shift), numeric.mean))

@@ -112,6 +112,11 @@ class Design:
     def variables(self) -> tuple[Node, ...]:
         return tuple(dict.fromkeys(node for term in self.formula.terms for node in term))
 
+    @property
+    def expressions(self) -> tuple[Node, ...]:
+        """All that is computed from the columns when fitting."""
+        return (*self.formula.responses, *self.variables, *self.formula.offsets)
+
     @cached_property
     def products(self) -> dict[Product, int]:
         found: dict[Product, int] = {}
@@ -240,10 +245,8 @@ class Design:
     @cached_property
     def optional(self) -> dict[str, list[Node]]:
         """The columns that a fitted row may lack, each with the conditions that read it."""
-        nodes = (*self.formula.responses, *self.variables, *self.formula.offsets)
-        return _only_in_conditions(
-            nodes, chain((self.weights, self.freq), self.required, *self.absorbed)
-        )
+        needed = chain((self.weights, self.freq), self.required, *self.absorbed)
+        return _only_in_conditions(self.expressions, needed)
 
     @cached_property
     def optional_in_prediction(self) -> dict[str, list[Node]]:
@@ -335,9 +338,8 @@ def _require_not_too_wide(design: Design, source: Source) -> None:
 
 def checked_zones(design: Design, source: Source) -> dict[str, ColumnType]:
     """Check the comparisons; give the types of the columns that meet a date, with exact zones."""
-    formula, zoned = design.formula, dict[str, ColumnType]()
-    tops = (*formula.responses, *design.variables, *formula.offsets)
-    for node in (node for top in tops if top.args for node in top.walk()):
+    zoned: dict[str, ColumnType] = {}
+    for node in (node for top in design.expressions for node in top.walk()):
         if node.is_comparison and not design.compares_labels(node):
             dates.require_comparable(node, design.types)
             for name in set(dates.zone_columns(node, design.types)).difference(zoned):

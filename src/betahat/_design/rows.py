@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from copy import copy
 from functools import cached_property
+from itertools import filterfalse
 from typing import NamedTuple
 
 import numpy as np
@@ -255,15 +256,9 @@ class DesignChunk:
                     f"The column {name!r} is infinite ({value}) at {place}. "
                     "Correct it, or make it missing to leave the row out."
                 )
-        variables = (
-            *self.design.formula.responses * self.fitting,
-            *self.design.variables,
-            *self.design.formula.offsets,
-        )
-        for node in (
-            *(v for v in variables if not self.design.is_factor(v)),
-            *self._computed_factors(),
-        ):
+        responses = 0 if self.fitting else len(self.design.targets)
+        numeric = filterfalse(self.design.is_factor, self.design.expressions[responses:])
+        for node in (*numeric, *self._computed_factors()):
             if (
                 node.kind != "name"
                 and not np.isfinite(np.asarray(self.evaluator.value(node))[..., row]).all()

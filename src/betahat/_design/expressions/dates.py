@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from datetime import datetime, timedelta
-from functools import lru_cache
 
 import numpy as np
 
@@ -89,7 +88,6 @@ def with_utc_dates(comparison: Node, types: Mapping[str, ColumnType]) -> Node:
     return replace(comparison, args=tuple(sides))
 
 
-@lru_cache(maxsize=256)
 def _in_utc(text: str, zone: str) -> str:
     if not (found := _DATE.fullmatch(text.strip())):
         return text  # Only a saved model can have another spelling, and that was read as UTC.
