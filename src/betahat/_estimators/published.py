@@ -13,9 +13,9 @@ import numpy as np
 from betahat._core import moments as core
 from betahat._core.dd import DD, Floats
 from betahat._core.summary import LARGEST, SMALLEST, Summary
+from betahat._design.conversion.selection import NotHeldError
 from betahat._design.design import Design
 from betahat._design.rows import Omitted
-from betahat._design.selection import NotHeldError
 from betahat._design.statistics import SufficientStatistics
 from betahat._errors import BetahatError, count, listing
 from betahat._estimators.figures import labels_of, symmetric, vector

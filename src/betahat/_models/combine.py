@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat._design.alignment import differences, widened
 from betahat._design.coding import levels_seen
+from betahat._design.conversion.alignment import differences, widened
+from betahat._design.conversion.rebasing import can_rebase, rebasing_map
+from betahat._design.conversion.selection import column_map
 from betahat._design.design import Design, pieces
 from betahat._design.provenance import repeats, require_new
-from betahat._design.rebasing import can_rebase, rebasing_map
-from betahat._design.selection import column_map
 from betahat._design.statistics import SufficientStatistics, merge_statistics
 from betahat._engines import open_data
 from betahat._engines.partitioned import Partitioned

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from betahat._design.conversion.selection import column_map
 from betahat._design.design import Design
 from betahat._design.keyed import Keyed, rows_by_code
 from betahat._design.rows import DesignChunk, Omitted
-from betahat._design.selection import column_map
 from betahat._design.statistics import (
     SufficientStatistics,
     chunk_statistics,

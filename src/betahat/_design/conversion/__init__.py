@@ -1,0 +1,1 @@
+"""From the summary of one design to that of another, without the rows."""
