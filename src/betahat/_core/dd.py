@@ -6,7 +6,7 @@ Ozaki, Ogita, Oishi and Rump (2012), so that BLAS does their work.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -41,28 +41,6 @@ def two_product(a: Any, b: Any) -> tuple[Any, Any]:
     product = a * b
     (a1, a2), (b1, b2) = _halves(a), _halves(b)
     return product, ((a1 * b1 - product) + a1 * b2 + a2 * b1) + a2 * b2
-
-
-_CACHED = 1 << 14  # numbers; the temporaries of arithmetic on this many stay in cache
-
-
-def _in_bands(operation: Callable[[DD, Any], DD]) -> Callable[[DD, Operand], DD]:
-    """Run an elementwise operation on long arrays a band at a time, which is thrice as quick."""
-
-    def run(a: DD, b: Any) -> DD:
-        other = b.hi if isinstance(b, DD) else b
-        if (both := np.broadcast(a.hi, other)).size <= 2 * _CACHED:
-            return operation(a, b)
-        parts = np.broadcast_arrays(a.hi, a.lo, other, b.lo if isinstance(b, DD) else other)
-        axis = 0 if both.shape[0] * _CACHED >= both.size else both.ndim - 1
-        result = DD(np.empty(both.shape), np.empty(both.shape))
-        for band in bands(both.shape[axis], both.size // both.shape[axis], _CACHED):
-            index = (slice(None),) * axis + (band,)
-            a_hi, a_lo, b_hi, b_lo = (part[index] for part in parts)
-            result[index] = operation(DD(a_hi, a_lo), DD(b_hi, b_lo) if isinstance(b, DD) else b_hi)
-        return result
-
-    return run
 
 
 class DD:
@@ -112,7 +90,6 @@ class DD:
     def __abs__(self) -> DD:
         return self.rescaled(np.sign(self.hi))
 
-    @_in_bands
     def __add__(self, other: Operand) -> DD:
         if not isinstance(other, DD):
             total, error = two_sum(self.hi, other)
@@ -126,7 +103,6 @@ class DD:
     def __rsub__(self, other: Operand) -> DD:
         return -self + other
 
-    @_in_bands
     def __mul__(self, other: Operand) -> DD:
         if not isinstance(other, DD):
             product, error = two_product(self.hi, other)
@@ -136,7 +112,6 @@ class DD:
 
     __radd__, __rmul__ = __add__, __mul__
 
-    @_in_bands
     def __truediv__(self, other: Operand) -> DD:
         divisor = DD.of(other)
         quotient = self.hi / divisor.hi
