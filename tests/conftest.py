@@ -5,8 +5,6 @@ import pandas as pd
 import pytest
 from hypothesis import HealthCheck, settings
 
-from betahat._sources import stream
-
 settings.register_profile(
     "quick",
     derandomize=True,
@@ -16,12 +14,6 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("quick")
-
-
-@pytest.fixture(autouse=True)
-def a_chunk_for_each_table(monkeypatch):
-    """Tests pass lists of short tables to exercise merging, which joining them would bypass."""
-    monkeypatch.setattr(stream.Tables, "parts", stream.Stream.parts)
 
 
 @pytest.fixture(scope="session")

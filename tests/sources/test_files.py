@@ -14,10 +14,9 @@ import pytest
 import xlsxwriter
 from sources.reading import chunks, kind, levels, notes_in, numbers, refused
 
-from betahat._sources import file, lazy, open_source
+from betahat._sources import file, open_source
 from betahat._sources.chunk import Request
-from betahat._sources.files import formats, sheet_text, stats_files
-from betahat._sources.files.row_groups import group_sizes
+from betahat._sources.files import sheet_text, stats_files
 
 DATA = pl.DataFrame({"X": [1.5, None, 3e-30], "g": ["a", "b", "a"], "day": [date(1970, 1, 2)] * 3})
 PANDAS = pd.DataFrame(DATA.to_dict(as_series=False))
@@ -55,11 +54,7 @@ def test_a_file_that_was_cut_short_is_refused(tmp_path, name):
 
 
 @pytest.mark.parametrize("group", [7, 100, 5000])
-def test_parquet_row_groups_of_any_size(tmp_path, group, monkeypatch):
-    monkeypatch.setattr(lazy, "_WINDOW_CELLS", 400)
-    monkeypatch.setattr(lazy, "_SMALL_ROWS", 10)
-    monkeypatch.setattr(formats, "SMALL_BYTES", 0)
-    monkeypatch.setattr(lazy, "_CELLS_PER_FOOTER_BYTE", 0.001)
+def test_parquet_row_groups_of_any_size(tmp_path, group):
     pl.DataFrame({"x": range(1000)}).write_parquet(tmp_path / "a.pq", row_group_size=group)
     assert numbers(tmp_path / "a.pq", rows=64) == list(range(1000))
     assert max(chunk.size for chunk in chunks(tmp_path / "a.pq", ["x"], rows=64)) <= 64
@@ -207,13 +202,6 @@ def test_bad_options_are_refused(options):
 def test_dates_and_numbers_in_one_column_are_refused(write):
     paths = [write("x,y\n2024-01-31,1\n", "a.csv"), write("x,y\n45322,1\n", "b.csv")]
     refused(lambda: numbers(paths), "'x'", "b.csv")
-
-
-def test_row_groups_are_read_from_the_footer(tmp_path):
-    path = str(tmp_path / "a.parquet")
-    pd.DataFrame({"x": np.arange(170.0), "g": "a"}).to_parquet(path, row_group_size=10)
-    assert group_sizes(path, 10**6) == [10] * 17
-    assert group_sizes(path, 10) == []
 
 
 def test_a_merged_cell_holds_for_each_row_that_it_covers(tmp_path):

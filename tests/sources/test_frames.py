@@ -14,7 +14,6 @@ from sources.reading import chunks, kind, levels, numbers, refused
 
 import betahat as bh
 from betahat._sources import open_source
-from betahat._sources.chunk import Request
 
 BIG = 2**53
 
@@ -256,14 +255,6 @@ def test_arrow_readers_and_batches():
 
 def test_a_single_value_fills_a_column():
     assert levels({"x": "a", "y": range(2)}) == ["a", "a"]
-
-
-@pytest.mark.parametrize("library", [dict, pd.DataFrame, pl.DataFrame, pa.table, pl.LazyFrame])
-def test_cells_come_with_their_chunks(library):
-    data = {"g": ["a", None, "c"], "x": [1.5, 2.5, 3.5], "t": [NOON] * 3}
-    pairs = list(open_source(library(data)).with_cells(Request(("x",), (), 2)))
-    assert all(list(chunk.numbers["x"]) == list(cells["x"]) for chunk, cells in pairs)
-    assert pl.concat(cells for _, cells in pairs).to_dict(as_series=False) == data
 
 
 @pytest.mark.parametrize(

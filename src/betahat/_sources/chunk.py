@@ -114,7 +114,7 @@ class Chunk:
     labels: Mapping[str, Labels] = field(default_factory=dict)
     remainders: Mapping[str, NDArray[np.float64]] = field(default_factory=dict)
     start: int = 0  # rows of the whole source before this chunk
-    origins: Sequence[tuple[str, int]] = ()  # the files that it came from, and their rows in it
+    origins: Sequence[tuple[str, int]] = ()  # the file that it came from, if any, and its rows
     locate: Callable[[int], str] | None = None  # row of the chunk -> "line 7 of a.csv"
     spellings: Mapping[str, frozenset[str]] = field(default_factory=dict)  # of missing values
     notes: tuple[str, ...] = ()
@@ -154,8 +154,8 @@ class Source(ABC):
         """
 
     def with_cells(self, request: Request) -> Iterator[tuple[Chunk, Any]]:
-        """Each chunk, with a Polars frame of all the input's columns for the same rows."""
-        raise BetahatError("These data have no named columns to copy. Pass a table or a file.")
+        """Each chunk, with a Polars frame of all the columns of its file for the same rows."""
+        raise NotImplementedError
 
     def table(self, columns: Mapping[str, Any], rows: RowSelection = None) -> Any:
         """A table in the user's own library; `rows` says which input rows it describes."""

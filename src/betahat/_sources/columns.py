@@ -1,9 +1,8 @@
 """A column in memory, read a run of rows at a time as numbers or as labels."""
 
-import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -43,7 +42,10 @@ class Numbers(NamedTuple):
 class Column(ABC):
     """One column. Nothing is converted until a run of its rows is asked for."""
 
-    __slots__ = ()
+    @property
+    def is_numbers_in_text(self) -> bool:
+        """Whether reading it as numbers goes against the type that the user gave it."""
+        return False
 
     @abstractmethod
     def type(self) -> ColumnType: ...
@@ -59,11 +61,13 @@ class Column(ABC):
     def is_blank(self) -> bool:
         """Whether every cell is missing, so that the type is only a default."""
 
+    def labels_as_text(self, rows: slice) -> Labels:
+        labels, _ = self.labels(rows)
+        return relabel(labels.codes, labels.names())
+
 
 class ArrayColumn(Column):
     """Numbers, booleans or times; `fetch` gives rows of them and a mask of the missing ones."""
-
-    __slots__ = ("dtype", "fetch", "zone")
 
     def __init__(
         self,
@@ -89,17 +93,12 @@ class ArrayColumn(Column):
 class ParsedColumn(ArrayColumn):
     """Floats that were read from text, and how the missing ones were spelt there."""
 
-    __slots__ = ("spellings", "values")
-
     def __init__(self, values: NDArray[np.float64], spellings: frozenset[str] = NO_WORDS) -> None:
         super().__init__(values.dtype, lambda rows: (values[rows], None))
         self.values, self.spellings = values, spellings
 
     def numbers(self, rows: slice) -> Numbers:
         return Numbers(self.values[rows], None, self.spellings)
-
-    def is_blank(self) -> bool:
-        return all(map(math.isnan, self.values))
 
 
 def array_type(dtype: np.dtype[Any]) -> ColumnType:
@@ -122,8 +121,7 @@ def as_numbers(values: NDArray[Any], missing: Mask = None) -> Numbers:
     elif dtype.kind in "mM":
         missing = _either(missing, np.isnat(values))
         ticks, per_day = dates.ticks_of(values)
-        days = ticks // per_day  # five times as quick as divmod
-        values, remainders = dates.split_days(days, ticks - days * per_day, per_day)
+        values, remainders = dates.split_days(*np.divmod(ticks, per_day), per_day)
     elif missing is not None and missing.any():
         values, remainders = split_integers(values)
     if missing is not None and missing.any():
@@ -222,7 +220,7 @@ def relabel(codes: NDArray[Any], names: Sequence[str | None]) -> Labels:
     return Labels(table[codes], objects(list(distinct)))
 
 
-def code_cells(cells: Sequence[Any]) -> tuple[NDArray[np.int32], list[Any]]:
+def code_cells(cells: Collection[Any]) -> tuple[NDArray[np.int32], list[Any]]:
     """Codes of Python objects, and the distinct objects in order of appearance."""
     position = defaultdict[Any, int](count().__next__)
     return np.fromiter(map(position.__getitem__, cells), np.int32, len(cells)), list(position)

@@ -4,16 +4,14 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property, partial
-from itertools import accumulate
 
 import polars as pl
 
 from betahat._errors import BetahatError
 from betahat._sources.cells.text_column import FactorColumn
-from betahat._sources.chunk import ColumnType, Labels, Request, even_slices
-from betahat._sources.columns import Column, relabel
+from betahat._sources.chunk import ColumnType, Request, even_slices
+from betahat._sources.columns import Column
 from betahat._sources.files.arrow_schema import categorical_columns, declared_levels
-from betahat._sources.files.row_groups import group_sizes
 from betahat._sources.forks import require_polars
 from betahat._sources.frames.tables import from_polars
 from betahat._sources.row_order import split_plan
@@ -23,10 +21,8 @@ from betahat._sources.text.header import resolve_names
 
 _SAMPLE_ROWS = 1000
 _SPOTS, _STRIDE = 64, 997  # the first rows, and the step to others, that show an order of rows
-_WINDOW_CELLS = 1 << 21
-# One query for all of a small file costs less than planning several.
-_SMALL_BYTES, _SMALL_ROWS = 1 << 18, 1 << 15
-_CELLS_PER_FOOTER_BYTE = 200  # decoding cells is far quicker than walking a footer in Python
+_BATCH_ROWS, _BATCH_CELLS = 1 << 17, 1 << 23  # the most in a batch of a Parquet file
+_WINDOW_CELLS = 1 << 21  # in one query of an Arrow file
 _DECIMAL_DIGITS = 38  # the most that Polars can read
 _FAILURES = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)
 _MOVES_ROWS = re.compile(r"maintain_order: false|SELECT .*\.(unique|value_counts)\(\)").search
@@ -104,14 +100,18 @@ class Lazy(Stream):
             kind = self._kinds[self._header.index(name)]
             _require_readable(name, kind, self.title)
             sample = pl.DataFrame(schema={name: kind})
-            is_text = kind in (pl.String, pl.Null, pl.Object, pl.Binary)
-            if is_text or self.options.date_format:  # then the cells decide
+            # The cells decide the type of text, and pandas saves a column of no values as floats.
+            is_open = kind in (pl.String, pl.Null, pl.Object, pl.Binary) or self._starts_blank(name)
+            if is_open or self.options.date_format:
                 with self._refusing():
                     sample = self._select([name]).drop_nulls().head(_SAMPLE_ROWS).collect()
             table = self._table(sample, [name])
             table.options = self.options
-            self._types[name] = None if is_text and not table.rows else table.column_type(name)
+            self._types[name] = None if is_open and not table.rows else table.column_type(name)
         return self._types[name]
+
+    def _starts_blank(self, name: str) -> bool:
+        return False
 
     def tables(self, request: Request, all_cells: bool) -> Iterator[Table]:
         names = list(dict.fromkeys(request.numbers + request.labels))
@@ -142,21 +142,12 @@ class Lazy(Stream):
                 self.keeps_order = False
 
 
-def _is_readable(kind: pl.DataType) -> bool:
-    return not (isinstance(kind, pl.Decimal) and (kind.precision or 0) > _DECIMAL_DIGITS)
-
-
 def _require_readable(name: str, kind: pl.DataType, title: str) -> None:
-    if not _is_readable(kind):
+    if isinstance(kind, pl.Decimal) and (kind.precision or 0) > _DECIMAL_DIGITS:
         raise BetahatError(
             f"Column {name!r} of {title} holds decimals of more than {_DECIMAL_DIGITS} digits, "
             "which Polars cannot read. Save it as floats, or pass a table that pyarrow has read."
         )
-
-
-def _spelt(column: Column, rows: slice) -> Labels:
-    labels, _ = column.labels(rows)
-    return relabel(labels.codes, labels.names())
 
 
 class Scan(Lazy):
@@ -169,22 +160,16 @@ class Scan(Lazy):
         self, source: str | bytes, size: int, start: bytes, title: str, hints: Sequence[str]
     ) -> None:
         self.title, self._is_parquet = title, start.startswith(b"PAR1")
-        self._is_stream = not start.startswith((b"PAR1", b"ARROW1"))
-        self._parquet_path = source if self._is_parquet and isinstance(source, str) else ""
         with self._refusing():
-            query = pl.read_ipc_stream(source).lazy() if self._is_stream else self._scan(source)
-            self._whole = _all_rows(query) if 0 < size <= _SMALL_BYTES else None
-            if self._whole is None:
-                self.rows = query.select(pl.len()).collect().item()
-            else:
-                query, self.rows = self._whole.lazy(), len(self._whole)
+            query = _scan(source, start)
+            self.rows = query.select(pl.len()).collect().item()
             categorical = categorical_columns(source, start)
         super().__init__(query)
-        stored, self._header = self._header, resolve_names(self._header, hints, title)
+        self._stored, self._header = self._header, resolve_names(self._header, hints, title)
         self.names = list(filter(None, self._header))
         self._levels = {  # of the categories that Polars reads as plain numbers or times
             name: declared_levels(source, start, was)
-            for name, was, kind in zip(self._header, stored, self._kinds, strict=True)
+            for name, was, kind in zip(self._header, self._stored, self._kinds, strict=True)
             if was in categorical and (kind.is_numeric() or kind.is_temporal())
         }
 
@@ -204,63 +189,43 @@ class Scan(Lazy):
             values = plain.column(name := names[position])
             if name not in self._levels:
                 return values
-            return FactorColumn(plain.rows, partial(_spelt, values), self._levels[name])
+            return FactorColumn(plain.rows, values.labels_as_text, self._levels[name])
 
         return Table(names, plain.rows, column, plain.cells) if self._levels else plain
 
-    def known_type(self, name: str) -> ColumnType | None:
-        kind = super().known_type(name)
-        if self._whole is not None and kind and kind.kind == "number":  # as pandas saves no values
-            cells = self._whole.to_series(self._header.index(name))
-            return None if cells.null_count() == len(cells) else kind
-        return kind
+    @cached_property
+    def _first_floats(self) -> pl.DataFrame:
+        with self._refusing():
+            return self._query.select(pl.col(pl.Float64)).head(1).collect()
 
-    def _scan(self, source: str | bytes) -> pl.LazyFrame:
-        if not self._is_parquet:
-            return pl.scan_ipc(source, glob=False, hive_partitioning=False)
-        scan = partial(pl.scan_parquet, source, glob=False, hive_partitioning=False)
-        schema, wider = (query := scan()).collect_schema(), dict[str, pl.DataType]()
-        # Polars reads Spark's INT96 times as nanoseconds, which end in 2262, unless it is asked for
-        # microseconds. It refuses that for a column that really is stored in nanoseconds.
-        for name, kind in schema.items():
-            if isinstance(kind, pl.Datetime) and kind.time_unit == "ns":
-                trial = {name: pl.Datetime("us", kind.time_zone)}
-                with suppress(pl.exceptions.SchemaError):
-                    scan(schema=trial, extra_columns="ignore").head(1).collect()
-                    wider |= trial
-        return scan(schema={**schema, **wider}) if wider else query
-
-    def tables(self, request: Request, all_cells: bool) -> Iterator[Table]:
-        if self._whole is None:
-            return super().tables(request, all_cells)
-        require_columns(request.numbers + request.labels, self._header, self.title)
-        return iter([self._table(self._whole, self._header)])
+    def _starts_blank(self, name: str) -> bool:
+        """Whether it is a column of floats whose first cell is missing."""
+        stored = self._stored[self._header.index(name)]
+        return stored in self._first_floats and self._first_floats[stored].has_nulls()
 
     def _frames(self, query: pl.LazyFrame, width: int, rows: int) -> Iterator[pl.DataFrame]:
-        # One query for the whole file would read far ahead, and keep every mapped page resident.
-        groups = group_sizes(self._parquet_path, self.rows * width // _CELLS_PER_FOOTER_BYTE)
-        rows = max(_WINDOW_CELLS // max(width, 8), 1)
-        if sum(groups) != self.rows:
-            groups = [piece.stop - piece.start for piece in even_slices(self.rows, rows)]
-        # Large groups fill the cores by themselves, and several at once would fill the memory.
-        each = map if max(groups, default=0) > rows else read_ahead
-        return each(lambda window: query[window].collect(), _windows(groups, rows // 4, rows * 8))
+        if self._is_parquet:
+            most = min(rows, _BATCH_ROWS, _BATCH_CELLS // max(width, 1))
+            return query.collect_batches(chunk_size=most)
+        # Polars maps an Arrow file, and one query for all of it would keep every page resident.
+        windows = even_slices(self.rows, _WINDOW_CELLS // max(width, 8) + 1)
+        return read_ahead(lambda window: query[window].collect(), windows)
 
 
-def _all_rows(query: pl.LazyFrame) -> pl.DataFrame | None:
-    """None if they are many, or if some column cannot be read: it may be one that is not used."""
-    if all(map(_is_readable, query.collect_schema().dtypes())):
-        with suppress(*_FAILURES):
-            if len(first := query.head(_SMALL_ROWS).collect()) < _SMALL_ROWS:
-                return first
-    return None
-
-
-def _windows(groups: list[int], least: int, most: int) -> Iterator[slice]:
-    """Runs of whole groups, if their sizes allow it."""
-    start, total = 0, sum(groups)
-    for end in accumulate(groups):
-        if end - start >= least or end == total:
-            for piece in even_slices(end - start, most):
-                yield slice(start + piece.start, start + piece.stop)
-            start = end
+def _scan(source: str | bytes, start: bytes) -> pl.LazyFrame:
+    """A query for the rows of a file whose first bytes are `start`."""
+    if start.startswith(b"ARROW1"):
+        return pl.scan_ipc(source, glob=False, hive_partitioning=False)
+    if not start.startswith(b"PAR1"):
+        return pl.read_ipc_stream(source).lazy()
+    scan = partial(pl.scan_parquet, source, glob=False, hive_partitioning=False)
+    schema, wider = (query := scan()).collect_schema(), dict[str, pl.DataType]()
+    # Polars reads Spark's INT96 times as nanoseconds, which end in 2262, unless it is asked for
+    # microseconds. It refuses that for a column that really is stored in nanoseconds.
+    for name, kind in schema.items():
+        if isinstance(kind, pl.Datetime) and kind.time_unit == "ns":
+            trial = {name: pl.Datetime("us", kind.time_zone)}
+            with suppress(pl.exceptions.SchemaError):
+                scan(schema=trial, extra_columns="ignore").head(1).collect()
+                wider |= trial
+    return scan(schema={**schema, **wider}) if wider else query

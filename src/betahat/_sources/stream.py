@@ -6,9 +6,16 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Generic, TypeVar, cast
 
 from betahat._errors import BetahatError
-from betahat._sources.chunk import Chunk, ColumnType, Part, Request, RowSelection, Source
+from betahat._sources.chunk import (
+    Chunk,
+    ColumnType,
+    Part,
+    Request,
+    RowSelection,
+    Source,
+    even_slices,
+)
 from betahat._sources.columns import NUMBER
-from betahat._sources.joining import joined_parts
 from betahat._sources.readings import Meanings
 from betahat._sources.table import Table, pandas_table
 from betahat._sources.text.written import Lines, Written
@@ -39,7 +46,7 @@ class Stream(Source):
         """With `as_lines`, text files give `Lines` in place of frames."""
         columns: list[str] = []
         for table in self._placed(request, True):
-            for rows in table.slices(request):
+            for rows in even_slices(table.rows, request.rows):
                 chunk, written = table.chunk(request, rows), table.cells
                 is_lines = as_lines and isinstance(written, Written)
                 cells = Lines(cast(Written, written), rows) if is_lines else written(rows)
@@ -54,7 +61,8 @@ class Stream(Source):
     def _placed(self, request: Request, all_cells: bool) -> Iterator[Table]:
         start, title, meanings = 0, "", Meanings(request)
         for table in self.tables(request, all_cells):
-            table.options = table.options if table.origins else self.options  # files have their own
+            if not table.is_from_file:  # Each file has options of its own.
+                table.options = self.options
             if table.title != title:
                 title = table.title
                 meanings.check(table)
@@ -153,9 +161,6 @@ class Tables(Stream):
 
     def tables(self, request: Request, all_cells: bool) -> Iterator[Table]:
         return iter(self._tables)
-
-    def parts(self, request: Request) -> Iterator[Part]:
-        return joined_parts(self._placed(request, False), request)
 
     def table(self, columns: Mapping[str, Any], rows: RowSelection = None) -> Any:
         if not self._from_pandas:

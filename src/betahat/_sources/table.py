@@ -33,7 +33,7 @@ class Table(Source):
     # A table that is a piece of a larger source says where it belongs.
     start = 0
     title = "the data"
-    origins: Sequence[tuple[str, int]] = ()
+    is_from_file = False
     notes: tuple[str, ...] = ()
     locate: Callable[[int], str] | None = None
     index: Any = None  # of a pandas frame
@@ -44,8 +44,9 @@ class Table(Source):
         names: Sequence[str],
         rows: int,
         open_column: Callable[[int], Column],
-        cells: Callable[[slice], Any],
+        cells: Any = None,
     ) -> None:
+        """`cells` gives a slice of the rows as a Polars frame, so that a file can be copied."""
         self.names, self.rows, self.cells = names, rows, cells
         self._open_column = open_column
         self._positions = {name: position for position, name in enumerate(names)}
@@ -68,31 +69,30 @@ class Table(Source):
         except Unusable as fault:
             raise fault.naming(name) from None
 
-    def slices(self, request: Request) -> list[slice]:
-        return even_slices(self.rows, request.rows)
-
     def parts(self, request: Request) -> Iterator[Part]:
-        return (partial(self.chunk, request, rows) for rows in self.slices(request))
-
-    def with_cells(self, request: Request) -> Iterator[tuple[Chunk, Any]]:
-        return ((self.chunk(request, rows), self.cells(rows)) for rows in self.slices(request))
+        return (partial(self.chunk, request, rows) for rows in even_slices(self.rows, request.rows))
 
     def chunk(self, request: Request, rows: slice) -> Chunk:
         numbers, labels, remainders, spellings = {}, {}, {}, {}
         notes = () if rows.start else self.notes
         chunk = Chunk(rows.stop - rows.start, {}, start=self.start + rows.start)
-        if self.origins:
-            chunk.origins = list(_within(self.origins, rows)) or self.origins[:1]
+        if self.is_from_file:
+            chunk.origins = [(self.title, chunk.size)]
         if locate := self.locate:
             chunk.locate = lambda row: locate(rows.start + row)
         try:
             for name in request.numbers:
-                numbers[name], left_out, words, unit = self._numbers(name, rows)
+                column = self.column(name)
+                numbers[name], left_out, words, unit = self._numbers(column, rows)
                 if left_out is not None:
                     remainders[name] = left_out
                 if words:
                     spellings[name] = words
-                notes += tuple(self._remarks(name, unit))
+                if unit:
+                    percent = "; 1% was read as 0.01" if unit == "%" else ""
+                    notes += (f"The numbers in {name} are in {unit}{percent}.",)
+                if column.is_numbers_in_text:
+                    notes += (f"The text in {name} was read as numbers.",)
             for name in request.labels:
                 labels[name], words = self._labels(name, rows)
                 if words:
@@ -111,8 +111,7 @@ class Table(Source):
             self.screen(self, rows, chunk)
         return chunk
 
-    def _numbers(self, name: str, rows: slice) -> Numbers:
-        column = self.column(name)
+    def _numbers(self, column: Column, rows: slice) -> Numbers:
         numbers = column.numbers(rows)
         return masked_numbers(numbers, column, self.options.na) if self.options.na else numbers
 
@@ -125,12 +124,6 @@ class Table(Source):
             labels = relabel(labels.codes, list(map(folded, labels.names())))
         return labels, words
 
-    def _remarks(self, name: str, unit: str) -> Iterator[str]:
-        if unit:
-            yield f"The numbers in {name} are in {unit}{'; 1% was read as 0.01' * (unit == '%')}."
-        if isinstance(column := self.column(name), TextColumn) and column.is_numbers_in_text:
-            yield f"The text in {name} was read as numbers."
-
     def table(self, columns: Mapping[str, Any], rows: RowSelection = None) -> Any:
         if self.index is None:
             return polars_table(columns)
@@ -142,22 +135,9 @@ def _under_options(column: Column, size: int, options: CellOptions) -> Column:
     if isinstance(column, TextColumn) and not column.dialect.in_file:
         column.dialect = Dialect(options)
     elif options.date_format and column.type().kind == "number" and isinstance(column, ArrayColumn):
-        digits = TextColumn(size, partial(_as_text, column), Dialect(options))
+        digits = TextColumn(size, column.labels_as_text, Dialect(options))
         return digits if digits.style.date_format else column
     return column
-
-
-def _as_text(column: Column, rows: slice) -> Labels:
-    labels, _ = column.labels(rows)
-    return relabel(labels.codes, labels.names())
-
-
-def _within(origins: Iterable[tuple[str, int]], rows: slice) -> Iterator[tuple[str, int]]:
-    start = 0
-    for title, size in origins:
-        if (shared := min(start + size, rows.stop) - max(start, rows.start)) > 0:
-            yield title, shared
-        start += size
 
 
 def pandas_table(columns: Mapping[str, Any], index: Any) -> Any:

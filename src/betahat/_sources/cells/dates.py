@@ -1,9 +1,9 @@
 """Dates and times: from text to ticks, and from ticks to days."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, time, timedelta
 from functools import cache
 from typing import Any
 
@@ -23,10 +23,10 @@ _MONTHS = {
     for number, name in enumerate(_MONTH_NAMES.split(), 1)
     for length in (3, 4, 9)
 }
-ZONE = r"(?P<sign>[-+])(?P<east>\d\d):?(?P<east_minutes>\d\d)"
 _CLOCK = (
     r"(?:[T ,]+(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d{1,9}))?)?"
-    rf" ?(?P<half>[ap]m)? ?(?:Z|UTC|GMT|{ZONE}?)?)?"
+    r" ?(?P<half>[ap]m)? ?"
+    r"(?:Z|UTC|GMT|(?P<offset>(?P<sign>[-+])(?P<east>\d\d):?(?P<east_minutes>\d\d)?))?)?"
 )
 _ZONE_AT_END = re.compile(
     r":\d\d(?:[.,]\d+)? ?(?:[ap]m ?)?(?:Z|UTC|GMT|([-+]\d\d):?(\d\d)?) *$", re.I | re.M
@@ -38,6 +38,15 @@ _DATES = (
     r"(?P<day>\d\d?)\.?[- /]?(?P<month>[a-z]{3,9})\.?[- /,]*(?P<year>\d{4}|\d\d)",
     r"(?P<month>[a-z]{3,9})\.?[- ](?P<day>\d\d?)(?:st|nd|rd|th)?,?[- ](?P<year>\d{4})",
 )
+_NUMBERS = "year", "day", "hour", "minute", "second", "east", "east_minutes"
+_CODES = {
+    "day": "%d",
+    "minute": "%M",
+    "second": "%S",
+    "fraction": "%f",
+    "half": "%p",
+    "offset": "%z",
+}
 
 
 @cache
@@ -60,7 +69,8 @@ def shown_order(cells: Iterable[str]) -> str:
         if "a" in fields.re.groupindex:
             if int(fields["b"]) > 12:
                 return "md"
-            if int(fields["a"]) > 12 and len(fields["year"]) == 4:  # 24/01/31 may start with a year
+            # 24/01/31 may start with its year, but 25/11/63 cannot end with its day.
+            if int(fields["a"]) > 12 and not 1 <= int(fields["year"]) <= 31:
                 return "dm"
             order = "?"
     return order
@@ -90,55 +100,10 @@ def formatted_time(cell: str, date_format: str) -> int | None:
     return None
 
 
-def _days_since_1970(year: Any, month: Any) -> Any:
-    """Of the first of a month. Years are counted from March, so that leap days come last."""
-    year, month = year - (month < 3), (month + 9) % 12
-    return 365 * year + year // 4 - year // 100 + year // 400 + (153 * month + 2) // 5 - 719_468
-
-
-def instant(
-    fields: dict[str, str], number: Callable[[str], Any], order: str
-) -> tuple[Any, Any, Any]:
-    """Days since 1970, further nanoseconds, and whether there is such a time.
-
-    `number` gives the value of one of the `fields`: an int, or an array for cells written alike.
-    """
-
-    def value(name: str) -> Any:
-        return number(name) if fields.get(name) else 0
-
-    if "a" in fields:
-        day, month = map(value, "ba" if order == "md" else "ab")
-    elif fields["month"].isalpha():
-        day, month = value("day"), _MONTHS.get(fields["month"].lower(), 0)
-    else:
-        day, month = value("day"), value("month")
-    year, hour, minute, second = map(value, ("year", "hour", "minute", "second"))
-    if len(fields["year"]) == 2:
-        year = year + 1900 + 100 * (year < 69)
-    first, later = (
-        _days_since_1970(year, month),
-        _days_since_1970(year + month // 12, month % 12 + 1),
-    )
-    east, east_minutes = value("east"), value("east_minutes")
-    is_real = (year > 0) & (month > 0) & (month < 13) & (day > 0) & (day <= later - first)
-    is_real &= (hour < 24) & (minute < 60) & (second < 60) & (east < 24) & (east_minutes < 60)
-    if half := fields.get("half"):
-        hour = hour % 12 + 12 * (half.lower() == "pm")
-    zone = (60 * east + east_minutes) * (-1 if fields.get("sign") == "-" else 1)
-    fraction = value("fraction") * 10 ** (9 - len(fields.get("fraction", "")))
-    nanoseconds = ((60 * hour + minute - zone) * 60 + second) * 10**9 + fraction
-    return first + day - 1, nanoseconds, is_real & ("a" not in fields or order in ("dm", "md"))
-
-
-def is_of_either_century(year: Any) -> Any:
-    """Of two digits. `strptime` puts these in 2050 to 2068, but most are years of birth."""
-    return (year >= 50) & (year < 69)
-
-
 def hides_century(cell: str) -> bool:
+    """Whether the year is 50 to 68. `strptime` puts those after 2000, but most are of birth."""
     found = match_form(cell)
-    return bool(found and len(found["year"]) == 2 and is_of_either_century(int(found["year"])))
+    return bool(found and len(found["year"]) == 2 and 50 <= int(found["year"]) < 69)
 
 
 def written_time(cell: str, order: str) -> int | None:
@@ -146,8 +111,44 @@ def written_time(cell: str, order: str) -> int | None:
     if not (found := match_form(cell)):
         return None
     fields = found.groupdict("")
-    days, nanoseconds, is_real = instant(fields, lambda name: int(fields[name]), order)
-    return days * NANOSECONDS_PER_DAY + nanoseconds if is_real else None
+    if "a" in fields:
+        if order not in ("dm", "md"):
+            return None
+        fields["day"], fields["month"] = (
+            found.group("a", "b") if order == "dm" else found.group("b", "a")
+        )
+    year, day, hour, minute, second, east, east_minutes = (int(fields[n] or 0) for n in _NUMBERS)
+    if len(fields["year"]) == 2:
+        year += 2000 if year < 69 else 1900
+    try:
+        month = _MONTHS.get(fields["month"].lower()) or int(fields["month"])
+        moment = datetime(year, month, day, hour, minute, second)
+        time(east, east_minutes)  # It refuses an offset that no zone has.
+    except ValueError:
+        return None
+    if half := fields["half"].lower():
+        moment = moment.replace(hour=hour % 12 + 12 * (half == "pm"))
+    offset = (60 * east + east_minutes) * (-60 if fields["sign"] == "-" else 60)
+    return _since_1970(moment) - offset * 10**9 + int(fields["fraction"].ljust(9, "0"))
+
+
+def format_of(cell: str, order: str) -> str:
+    """The form of a date in the codes of `strptime`; empty if `written_time` cannot read it."""
+    if written_time(cell, order) is None or not (found := match_form(cell)):
+        return ""
+    fields = found.groupdict("")
+    codes = {
+        "year": "%Y" if len(fields["year"]) == 4 else "%y",
+        "month": "%B" if fields.get("month", "").isalpha() else "%m",
+        "a": "%m" if order == "md" else "%d",
+        "b": "%d" if order == "md" else "%m",
+        "hour": "%I" if fields["half"] else "%H",
+        **_CODES,
+    }
+    present = [name for name in codes if fields.get(name)]
+    for name in sorted(present, key=found.start, reverse=True):
+        cell = cell[: found.start(name)] + codes[name] + cell[found.end(name) :]
+    return cell
 
 
 def time_name(nanoseconds: int) -> str:

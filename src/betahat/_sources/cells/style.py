@@ -11,7 +11,7 @@ from math import frexp
 from typing import Literal, NamedTuple, TypeVar
 
 from betahat._sources.cells import dates
-from betahat._sources.cells.numerals import is_money, numeral, shown_mark
+from betahat._sources.cells.numerals import POINT_OR_THOUSAND, is_money, numeral, shown_mark
 from betahat._sources.chunk import CellOptions, level_name
 
 T = TypeVar("T")
@@ -36,6 +36,10 @@ _ZERO_FRACTION = re.compile(r"(-?\d+)\.0+")
 _FRACTION = re.compile(r"-?\d+\.\d+").fullmatch
 _PADDED_FRACTION = re.compile(r"[.,]\d*[1-9]0+\n").search
 _GROUPED = re.compile(r"-?[1-9]\d{0,2}([.,])\d{3}").fullmatch
+_POINT_OR_THOUSAND = re.compile(POINT_OR_THOUSAND).fullmatch
+# 5.091 may mean 5091 if the whole numbers beside it are at least this many times its size.
+_THOUSANDS_RATIO = 100
+_IS_SERIAL = re.compile(r"[1-7]\d{4}([.,]\d+)?").fullmatch  # Excel's days from 1927 to 2119
 DATE_HINT = "Give the form with date_format=, such as '%d/%m/%Y' or '%m/%d/%Y'."
 FACTOR_HINT = "If the column holds categories, write C() around it."
 
@@ -103,11 +107,13 @@ class Style(NamedTuple):
     date_format: str = ""
     largest: float = 0.0  # as in `ColumnType`
     trimmed: bool = False  # there are fractions, and none ends in 0
+    # The median size of the whole numbers, if it is large and no cell shows a decimal point.
+    whole_size: float = 0.0
 
     @property
     def is_float(self) -> bool:
-        """Whether a reader may turn the cells into floats by itself."""
-        return self.plain and not self.huge
+        """Whether a reader may turn the cells into floats, as no rule needs their text."""
+        return self.plain and not self.huge and not self.whole_size
 
 
 def spread(items: list[T]) -> list[T]:
@@ -141,8 +147,20 @@ def judge(batches: Iterable[Sequence[str]], dialect: Dialect, earlier: str = "")
         mark = dialect.decimal or dialect.other_columns_mark() or earlier * (earlier in (".", ","))
         if not mark and dialect.point_likely and style.ambiguous:
             mark = "" if any("," in cell for cell in sample) else "."
-        return style._replace(mark=mark)
+        is_open = sample and mark != "," and earlier not in (".", ",") and not dialect.decimal
+        return style._replace(mark=mark, whole_size=_whole_size(sample) if is_open else 0.0)
     return style
+
+
+def _whole_size(cells: list[str]) -> float:
+    """The median size of the whole numbers; 0 if they are small, or may be a code such as 999."""
+    readings = (found.readings.get(".", "") for found in filter(None, map(numeral, cells)))
+    sizes = sorted(abs(float(number)) for number in readings if number.lstrip("-").isdecimal())
+    sizes = [size for size in sizes if size]
+    if len(set(sizes)) < 2 and 2 * len(sizes) < len(cells):
+        return 0.0
+    median = sizes[len(sizes) // 2]
+    return median if median > _THOUSANDS_RATIO else 0.0
 
 
 def _style(
@@ -208,6 +226,11 @@ def read_numbers(cells: Sequence[str], style: Style, dialect: Dialect) -> list[s
         stray = next(cell for cell in cells if cell.lower() not in _BOOLEANS)
         raise Unreadable(stray, f"which is neither true nor false. {FACTOR_HINT}")
     mark, unit = style.mark or shown_mark(cells), style.unit
+    if style.whole_size:
+        _require_no_thousands(cells, style.whole_size)
+    lines = "\n".join([*cells, ""])
+    if not unit and "," not in lines and (mark == "." or "." not in lines) and _PLAIN(lines):
+        return list(cells)
     if mark == "," and not style.mark and dialect.point_likely:
         mark = ""  # an earlier chunk may have read 1.234 with a point
     numbers = []
@@ -239,6 +262,20 @@ def read_numbers(cells: Sequence[str], style: Style, dialect: Dialect) -> list[s
     return numbers
 
 
+def _require_no_thousands(cells: Sequence[str], whole_size: float) -> None:
+    """Refuse a cell such as 5.091 among whole numbers such as 4800."""
+    pointed = [cell for cell in cells if "." in cell]
+    for cell in () if shown_mark(pointed) else pointed:
+        number = found.readings.get(".", "") if (found := numeral(cell)) else ""
+        if _POINT_OR_THOUSAND(number) and _THOUSANDS_RATIO * abs(float(number)) < whole_size:
+            raise Unreadable(
+                cell,
+                f"among whole numbers of about {whole_size:.0f}, so its point may mark thousands. "
+                f"Write it as {number.replace('.', '')} or as {number}0, or say which mark is the "
+                "decimal one with decimal=',' or decimal='.' in betahat.file().",
+            )
+
+
 def read_time(cell: str, style: Style, dialect: Dialect, is_level: bool = False) -> int:
     """Nanoseconds since 1970."""
     time = dates.formatted_time(cell, style.date_format) if style.date_format else None
@@ -246,7 +283,16 @@ def read_time(cell: str, style: Style, dialect: Dialect, is_level: bool = False)
         return time
     if (time := dates.written_time(cell, style.order)) is None:
         remedy = DATE_HINT if dialect.in_file else "Convert the column to dates first."
+        if _IS_SERIAL(cell):
+            raise Unreadable(
+                cell,
+                "which may be Excel's serial number for a date. Give the whole column a date "
+                "format in the spreadsheet, or write the cell as a date.",
+            )
         if style.ambiguous and dates.shown_order([cell]):
+            if "%y" in dates.format_of(cell, "dm"):
+                remedy = remedy.replace("%Y' or '%m/%d/%Y", "%y', '%m/%d/%y' or '%y/%m/%d")
+                raise Unreadable(cell, f"and nothing shows the order of its parts. {remedy}")
             raise Unreadable(cell, f"and nothing shows the order of day and month. {remedy}")
         raise Unreadable(cell, f"which is not a date like its other cells. {remedy}")
     if not is_level and dates.hides_century(cell):

@@ -1,20 +1,17 @@
 """Columns of text. Each distinct cell is read once, however often it occurs."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from decimal import Decimal
 from functools import cached_property
 from itertools import filterfalse
 from operator import not_
 from typing import Any
+from unicodedata import is_normalized
 
 import numpy as np
 from numpy.typing import NDArray
 
 from betahat._sources.cells import dates
-from betahat._sources.cells.alike_times import read_alike
-from betahat._sources.cells.numerals import numeral
 from betahat._sources.cells.style import (
     Dialect,
     Style,
@@ -42,7 +39,6 @@ from betahat._sources.columns import (
 IN_MEMORY = Dialect()
 _GLANCE = 128  # rows in each of the places where a column is sampled
 _STRIDE = 1 << 16
-_IS_TIDY = re.compile(r"[!-\-/-~]*").fullmatch  # ASCII, with no space or point
 
 
 def type_of(style: Style) -> ColumnType:
@@ -56,7 +52,7 @@ def type_of(style: Style) -> ColumnType:
         form="trimmed" if style.trimmed else "",
         unit=style.unit,
         largest=style.largest,
-        notation=style.mark,
+        notation="" if style.whole_size else style.mark,
     )
 
 
@@ -72,13 +68,23 @@ class TextColumn(Column):
         dialect: Dialect = IN_MEMORY,
         style: Style | None = None,
     ) -> None:
-        self.size, self.code, self.dialect = size, code, dialect
+        self.size, self._code, self.dialect = size, code, dialect
+        self._kept: dict[tuple[int, int], Labels] = {}
         if style:
             self.style = style
 
     @cached_property
     def style(self) -> Style:
         return judge(self.samples(), self.dialect)
+
+    def code(self, rows: slice) -> Labels:
+        """The cells as they are written. Few levels are kept for later passes, at a byte a row."""
+        if kept := self._kept.get((rows.start, rows.stop)):
+            return Labels(kept.codes.astype(np.int32), kept.values)
+        labels = self._code(rows)
+        if len(labels.values) < 128:
+            self._kept[rows.start, rows.stop] = Labels(labels.codes.astype(np.int8), labels.values)
+        return labels
 
     def cells(self, rows: slice) -> list[str]:
         """The cells that are not null."""
@@ -109,7 +115,6 @@ class TextColumn(Column):
 
     @property
     def is_numbers_in_text(self) -> bool:
-        """Whether reading it as numbers goes against the type that the user gave it."""
         return not self.dialect.in_file and self.style.kind == "number" and self.holds_text
 
     def is_blank(self) -> bool:
@@ -125,9 +130,8 @@ class TextColumn(Column):
         style, dialect = self.style, self.dialect
         is_text = style.kind in ("text", "blank")
         is_missing = dialect.missing_words(not is_text, style.mark)
-        is_tidy = is_text and _IS_TIDY("".join(cells)) and not any(map(is_missing, cells))
-        if is_tidy:  # as ids are, of which there may be very many
-            return relabel(labels.codes, cells), NO_WORDS
+        if is_text and _are_tidy(cells) and not any(map(is_missing, cells)):
+            return labels, NO_WORDS  # Ids take this way, and there may be very many of them.
         name = self._level if is_text else lambda cell: read_level(cell, style, dialect)
         cells = list(map(dialect.tidy, cells))
         names = [None if is_missing(cell) else name(cell) for cell in cells]
@@ -140,7 +144,7 @@ class TextColumn(Column):
         quick = self._quick(rows)
         if quick is None:
             return self.convert(self.code(rows))
-        odd = self._doubtful(quick.values)
+        odd = ~np.isfinite(quick.values)
         if not odd.any():
             return quick
         at = np.flatnonzero(odd)
@@ -161,21 +165,6 @@ class TextColumn(Column):
         """The cells that can be read at once, just as `convert` would; NaN for the rest."""
         return None
 
-    def _doubtful(self, quick: NDArray[Any]) -> NDArray[np.bool_]:
-        odd = ~np.isfinite(quick)
-        if self.dialect.has_numeric_spelling:
-            odd |= np.isin(quick, list(self._suspects()))
-        return odd
-
-    def _suspects(self) -> Iterator[float]:
-        """What the spellings of missing values would be read as."""
-        for word in self.dialect.missing:
-            if self.style.kind == "time":
-                with suppress(Unreadable):
-                    yield self._read([word])[0].item()
-            elif found := numeral(word):
-                yield from map(float, found.readings.values())
-
     def _code_some(self, rows: slice, chosen: NDArray[np.bool_]) -> Labels:
         codes, values = self.code(rows)
         return Labels(codes[chosen], values)
@@ -184,7 +173,7 @@ class TextColumn(Column):
         """Read labels of this column as numbers."""
         is_missing = self.dialect.missing_words(True, self.style.mark)
         codes, written = labels.codes, labels.values.tolist()
-        used = np.flatnonzero(np.bincount(codes + 1, minlength=1)[1:]).tolist()
+        used = dict.fromkeys(codes[codes >= 0].tolist())  # In order, so the first fault is named.
         cells = {code: written[code].strip() for code in used}
         present = {code: cell for code, cell in cells.items() if not is_missing(cell)}
         try:
@@ -206,7 +195,7 @@ class TextColumn(Column):
     def _read(self, cells: list[str]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         if self.style.kind == "time":
             return self._read_times(cells)
-        texts = _bare(cells, self.style) or read_numbers(cells, self.style, self.dialect)
+        texts = read_numbers(cells, self.style, self.dialect)
         values = np.fromiter(map(float, texts), np.float64, len(texts))
         remainders = np.zeros(len(texts))
         for at in np.flatnonzero(past_float64(values)).tolist():
@@ -215,32 +204,22 @@ class TextColumn(Column):
         return values, remainders
 
     def _read_times(self, cells: list[str]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        style, dialect, per_day = self.style, self.dialect, dates.NANOSECONDS_PER_DAY
-        lines = "\n".join(cells).encode(errors="replace")
-        values, remainders = read_alike(lines, len(cells), style.order, style.date_format)
-        left = np.flatnonzero(np.isnan(values))
-        times = [divmod(read_time(cells[at], style, dialect), per_day) for at in left.tolist()]
+        per_day = dates.NANOSECONDS_PER_DAY
+        times = [divmod(read_time(cell, self.style, self.dialect), per_day) for cell in cells]
         days, ticks = np.array(times, np.int64).reshape(-1, 2).T
-        values[left], remainders[left] = dates.split_days(days, ticks, per_day)
-        return values, remainders
+        return dates.split_days(days, ticks, per_day)
+
+
+def _are_tidy(cells: list[str]) -> bool:
+    """Whether each cell is the name of its level as it stands."""
+    lines = "\n".join(cells)
+    return ".0" not in lines and is_normalized("NFC", lines) and [*map(str.strip, cells)] == cells
 
 
 def past_float64(values: NDArray[Any]) -> NDArray[np.bool_]:
     """Where a whole number may have been rounded."""
     size = np.abs(values)
     return (size >= 2.0**53) & (size < 2.0**106)
-
-
-def _bare(cells: list[str], style: Style) -> list[str] | None:
-    """The cells themselves if `float` reads them rightly, which saves matching each one."""
-    alphabet = b"0123456789+-eE" + (b"." if style.mark == "." else b"")
-    if style.kind != "number" or style.unit or "".join(cells).encode().translate(None, alphabet):
-        return None
-    try:
-        list(map(float, cells))
-    except ValueError:
-        return None
-    return cells
 
 
 class FactorColumn(TextColumn):

@@ -142,7 +142,7 @@ class Files(Stream):
         values = {name: entry.partitions.get(key) for name, key in self._keys.items()}
         for table in self._reader(position).tables(self._stored(request), all_cells):
             table.locate = table.locate or partial(_row_of, done, entry.title)
-            table.title, table.origins = entry.title, [(entry.title, table.rows)]
+            table.title, table.is_from_file = entry.title, True
             table.options = options.cells
             for name, value in values.items():
                 table.columns[name] = _repeated(value, table.rows, self._key_styles[name])
@@ -153,11 +153,8 @@ class Files(Stream):
         entry.require_unchanged()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {
-            **vars(self),
-            "_kept": {},
-            "_screened": set(),
-        }  # a worker opens the files for itself
+        """Without the open readers, since a worker opens the files for itself."""
+        return {**vars(self), "_kept": {}, "_screened": set()}
 
 
 def _no_rows(entry: Entry) -> BetahatError:

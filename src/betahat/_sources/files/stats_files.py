@@ -11,12 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from betahat._errors import BetahatError
-from betahat._sources.cells.text_column import FactorColumn
 from betahat._sources.chunk import ColumnType, Request
-from betahat._sources.columns import Column, Numbers, code_cells, relabel
+from betahat._sources.columns import Column
 from betahat._sources.files.stats_times import clock_of, clock_text
-from betahat._sources.frames.numpy_columns import numpy_column, spell
-from betahat._sources.frames.tables import from_mapping
+from betahat._sources.files.value_labels import LabelledColumn
+from betahat._sources.frames.numpy_columns import array_of, numpy_column, spell
 from betahat._sources.stream import Stream
 from betahat._sources.table import Table, require_columns
 from betahat._sources.text.header import resolve_names
@@ -36,28 +35,6 @@ _BYTES = "iso-8859-1"  # gives each byte a character, so it can read any text
 
 class _Undecoded(str):
     """Text that is not valid in its file's encoding, with a character for each byte."""
-
-
-class LabelledColumn(FactorColumn):
-    """A factor of value labels. As a number, it is its codes."""
-
-    def __init__(self, codes: Column, cells: list[Any], labels: dict[Any, str]) -> None:
-        names, taken = {}, set()
-        for code in sorted(labels, key=lambda code: (type(code) is str, code)):
-            label = labels[code]
-            names[code] = f"{label} ({spell(code)})" if label in taken else label
-            taken.add(label)
-        named = [names.get(cell) or spell(cell) for cell in cells]
-        super().__init__(
-            len(named), lambda rows: relabel(*code_cells(named[rows])), [*names.values()]
-        )
-        self._codes = codes
-
-    def type(self) -> ColumnType:
-        return super().type()._replace(form="labelled")
-
-    def numbers(self, rows: slice) -> Numbers:
-        return self._codes.numbers(rows)
 
 
 class StatsFile(Stream):
@@ -152,12 +129,10 @@ class StatsFile(Stream):
             self._heads |= self._cells([stored], 0, _SAMPLE_ROWS)
         return self._heads[stored]
 
-    def _labels(self, stored: str) -> dict[Any, str]:
-        """The labels of a column's values, if they name every one in the first rows."""
-        if not (labels := self._value_labels.get(stored)):
-            return {}
+    def _is_factor(self, stored: str) -> bool:
+        """Whether value labels name every value in the first rows of a column."""
         values = {cell for cell in self._head(stored) if spell(cell) is not None}
-        return labels if values and values <= labels.keys() else {}
+        return bool(values) and values <= self._value_labels[stored].keys()
 
     def _times(self, stored: str, cells: list[Any]) -> NDArray[Any] | None:
         """The dates or durations that the cells count, if their format says that they do."""
@@ -168,15 +143,16 @@ class StatsFile(Stream):
 
     def _column(self, name: str, cells: list[Any]) -> Column:
         stored = self._stored[name]
-        labels = self._labels(stored)
-        texts = chain(labels.values(), cells if self._storage[stored] == "string" else ())
+        labels, is_text = self._value_labels.get(stored, {}), self._storage[stored] == "string"
+        is_factor = bool(labels) and self._is_factor(stored)
+        texts = chain(labels.values() if is_factor else (), cells if is_text else ())
         if odd := next((text for text in texts if isinstance(text, _Undecoded)), None):
             raise BetahatError(
                 f"Column {name!r} of {self.title} has text that is not valid in its encoding, such "
                 f"as {odd[:60].encode(_BYTES, 'replace')!r}. Give the right one, such as "
                 "encoding='cp1252' (--encoding)."
             )
-        if (times := self._times(stored, cells)) is not None and not labels:
+        if (times := self._times(stored, cells)) is not None and not is_factor:
             if (wild := _wild(times, cells)) is not None:
                 raise BetahatError(
                     f"Column {name!r} of {self.title} has the time format {self._shown[stored]}, "
@@ -184,8 +160,10 @@ class StatsFile(Stream):
                     "value, or the format."
                 )
             return numpy_column(times)
-        codes = from_mapping({name: cells}).column(name)
-        return LabelledColumn(codes, cells, labels) if labels else codes
+        codes = numpy_column(array_of(cells))
+        if is_factor or (labels and not is_text):
+            return LabelledColumn(codes, cells, labels, is_factor, self.options.na)
+        return codes
 
     def _copy(self, stored: str, cells: list[Any]) -> list[Any]:
         """A column to write out again. It stays as it is stored unless all of it makes sense."""
@@ -199,8 +177,10 @@ class StatsFile(Stream):
             return self._column(names[position], data[self._stored[names[position]]])
 
         def cells(rows: slice) -> Any:
-            copies = from_mapping({key: self._copy(key, data[key][rows]) for key in data})
-            return copies.cells(slice(0, copies.rows))
+            import polars as pl
+
+            copies = {key: self._copy(key, data[key][rows]) for key in data}
+            return pl.DataFrame(copies, strict=False).fill_nan(None)
 
         table = Table(names, len(next(iter(data.values()))), column, cells)
         table.options = self.options

@@ -1,50 +1,13 @@
 """Positional arrays as named columns, without copying them."""
 
-import sys
-from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from betahat._errors import BetahatError
-from betahat._sources.chunk import Chunk, ColumnType, Part, Request, Source, even_slices
-from betahat._sources.columns import array_type, as_labels
-from betahat._sources.frames.tables import from_mapping
-
-_TYPES = {np.dtype(t): array_type(np.dtype(t)) for t in ("f8", "f4", "i8", "i4", "bool")}
-
-
-class _Arrays(Source):
-    """Columns that are fit for a chunk as they are, which spares small fits a table's checks."""
-
-    in_memory = True
-    rows: int
-
-    def __init__(self, columns: Mapping[str, Any], rows: int) -> None:
-        self.columns, self.names, self.rows = columns, list(columns), rows
-
-    def column_type(self, name: str) -> ColumnType:
-        return _TYPES[self.columns[name].dtype]
-
-    def parts(self, request: Request) -> Iterator[Part]:
-        if self.options.na:
-            table = from_mapping(self.columns)
-            table.options = self.options
-            return table.parts(request)
-        return (
-            partial(self._chunk, request, rows) for rows in even_slices(self.rows, request.rows)
-        )
-
-    def _chunk(self, request: Request, rows: slice) -> Chunk:
-        numbers = {name: self.columns[name][rows] for name in request.numbers}
-        labels = {name: as_labels(self.columns[name][rows]) for name in request.labels}
-        return Chunk(rows.stop - rows.start, numbers, labels, start=rows.start)
-
-
-def _is_pandas(data: Any) -> bool:
-    pandas = sys.modules.get("pandas")
-    return pandas is not None and isinstance(data, pandas.Series | pandas.DataFrame)
+from betahat._sources.frames.tables import from_mapping, is_a
+from betahat._sources.table import Table
 
 
 def is_positional(data: Any) -> bool:
@@ -66,7 +29,7 @@ def split_columns(what: str, data: Any) -> tuple[list[Any], list[str] | None]:
             raise BetahatError(f"{what} has columns with the same name. Rename them.")
         named = all(isinstance(label, str) for label in labels)
         return [data[label] for label in labels], labels if named else None
-    if isinstance(getattr(data, "name", None), str) or _is_pandas(data):
+    if isinstance(getattr(data, "name", None), str) or is_a(data, "pandas", "Series"):
         return [data], [data.name] if data.name and isinstance(data.name, str) else None
     if hasattr(data, "toarray"):
         raise BetahatError(f"{what} is sparse. Pass {what}.toarray(), or use factors in a formula.")
@@ -88,26 +51,15 @@ def one_column(what: str, data: Any) -> Any:
     return columns[0]
 
 
-def table_of(columns: Mapping[str, Any]) -> Any:
-    """Columns as one table for `open_source`; a pandas one if any of them is."""
-    (first, length), *others = ((name, len(values)) for name, values in columns.items())
-    for name, other in others:
-        if other != length:
-            raise BetahatError(f"{first} has {length:,} rows but {name} has {other:,}.")
-    if all(type(values) is np.ndarray and values.dtype in _TYPES for values in columns.values()):
-        return _Arrays(columns, length)
-    indexes = [values.index for values in columns.values() if _is_pandas(values)]
-    if not indexes:
-        return columns
-    if not all(index.equals(indexes[0]) for index in indexes):
-        raise BetahatError(
-            "The pandas inputs have different indexes, so their rows may not match. "
-            "Align them, or pass .to_numpy() to match rows by position."
-        )
-    return sys.modules["pandas"].DataFrame(columns, copy=False)
+def table_of(columns: Mapping[str, Any]) -> Table:
+    """Columns as one table, whose results are for pandas if any of the columns is a Series."""
+    table = from_mapping(columns)
+    indexes = (cells.index for cells in columns.values() if is_a(cells, "pandas", "Series"))
+    table.index = next(indexes, None)
+    return table
 
 
-def by_position(data: Any, names: Sequence[str]) -> Any:
+def by_position(data: Any, names: Sequence[str]) -> Table:
     """Bare numbers as a table with the given columns."""
     columns, _ = split_columns("The new data", data)
     if len(columns) != len(names):

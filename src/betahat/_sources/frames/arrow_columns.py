@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
@@ -10,7 +9,7 @@ from betahat._sources.cells.text_column import FactorColumn, TextColumn
 from betahat._sources.cells.zones import zone_name
 from betahat._sources.chunk import Labels
 from betahat._sources.columns import ArrayColumn, Column, Mask, Unusable, widened
-from betahat._sources.frames.numpy_columns import remembered, spell, spelt_labels
+from betahat._sources.frames.numpy_columns import spell, spelt_labels
 
 _FEW = 10_000  # decimals; Python reads these in less time than Polars takes to load
 
@@ -22,10 +21,10 @@ def _values(dictionary: Any) -> list[Any]:
 
 
 def arrow_column(array: Any) -> Column:
-    kind, types, whole = array.type, pa.types, slice(0, len(array))
+    kind, types = array.type, pa.types
 
     def piece(rows: slice) -> Any:
-        cells = array if rows == whole else array[rows]
+        cells = array[rows]
         if isinstance(cells, pa.Array):
             return cells
         return cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
@@ -47,8 +46,6 @@ def arrow_column(array: Any) -> Column:
         codes = codes.fill_null(-1) if codes.null_count else codes
         return spelt_labels(codes.to_numpy(), _values(coded.dictionary))
 
-    if types.is_float64(kind):  # the usual case, without the tests below
-        return ArrayColumn(np.dtype(np.float64), fetch)
     if types.is_decimal128(kind) and 0 <= kind.scale <= kind.precision and len(array) > _FEW:
         import polars as pl
 
@@ -67,6 +64,6 @@ def arrow_column(array: Any) -> Column:
         return arrow_column(array.cast(pa.time64("ns")).cast(pa.int64()).cast(pa.duration("ns")))
     if types.is_primitive(kind) and not types.is_null(kind):
         return ArrayColumn(fetch(slice(0))[0].dtype, fetch, zone_name(getattr(kind, "tz", None)))
-    column = TextColumn(len(array), remembered(code))
+    column = TextColumn(len(array), code)
     column.holds_text = not types.is_decimal(kind)
     return column

@@ -1,6 +1,5 @@
 """Columns of NumPy arrays, of lists, and of Python objects of any type."""
 
-import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
@@ -97,27 +96,22 @@ def spelt_labels(codes: NDArray[Any], distinct: Sequence[Any]) -> Labels:
     return relabel(codes, distinct if all_text else list(map(spell, distinct)))
 
 
-def remembered(code: Callable[[slice], Labels]) -> Callable[[slice], Labels]:
-    """Keep the codes of a column with few levels, at a byte a row, for later passes."""
-    kept: dict[tuple[int, int], Labels] = {}
-
-    def recall(rows: slice) -> Labels:
-        if known := kept.get((rows.start, rows.stop)):
-            return Labels(known.codes.astype(np.int32), known.values)
-        labels = code(rows)
-        if len(labels.values) < 128:
-            kept[rows.start, rows.stop] = Labels(labels.codes.astype(np.int8), labels.values)
-        return labels
-
-    return recall
-
-
 class ObjectColumn(TextColumn):
     """Python objects: text, numbers, dates, or a mixture."""
 
-    def __init__(self, values: NDArray[Any]) -> None:
-        self.values = values
-        super().__init__(len(values), remembered(lambda rows: _code_objects(values[rows])))
+    def __init__(
+        self, values: NDArray[Any], factorize: Callable[[Any], tuple[Any, Any]] = code_cells
+    ) -> None:
+        """`factorize` gives the codes of some cells, and the distinct cells that they point to."""
+        self.values, self._factorize = values, factorize
+        super().__init__(len(values), self._code_objects)
+
+    def _code_objects(self, rows: slice) -> Labels:
+        cells = self.values[rows]
+        try:
+            return spelt_labels(*self._factorize(cells.astype(object, copy=False)))
+        except TypeError as error:
+            raise Unusable(str(error).rpartition(": ")[2]) from None
 
     @cached_property
     def style(self) -> Style:
@@ -130,7 +124,11 @@ class ObjectColumn(TextColumn):
 
     @cached_property
     def holds_text(self) -> bool:  # type: ignore[override]
-        return isinstance(self._first, str | bytes)
+        return any(issubclass(kind, str | bytes) for kind in set(map(type, self.values)))
+
+    @cached_property
+    def _is_all_whole_text(self) -> bool:
+        return isinstance(self._first, str | bytes) and super()._is_all_whole_text
 
     def type(self) -> ColumnType:
         if self.style.kind == "time" and isinstance(self._first, _TIMES):
@@ -141,15 +139,19 @@ class ObjectColumn(TextColumn):
             return BOOLEAN
         return super().type()
 
-    def numbers(self, rows: slice) -> Numbers:
+    def _quick(self, rows: slice) -> Numbers | None:
+        """The cells that are numbers or times already, so that no rule for text applies to them."""
         cells = self.values[rows]
         kinds = set(map(type, cells))
-        with suppress(OverflowError, ValueError, TypeError):  # such cells are read as text
-            if kinds <= _REAL and not past_float64(values := cells.astype(np.float64)).any():
-                return Numbers(values)
+        with suppress(OverflowError, ValueError, TypeError):  # Such cells are read as text.
             if kinds - {type(None)} == {datetime}:
                 return as_numbers(_as_times(cells.tolist()))
-        return super().numbers(rows)
+            if self.style.kind == "number" and not self.style.unit and kinds & _REAL:
+                if not kinds <= _REAL:
+                    cells = np.where([type(cell) in _REAL for cell in cells], cells, np.nan)
+                values = cells.astype(np.float64)
+                return Numbers(np.where(past_float64(values), np.nan, values))
+        return None
 
 
 def _as_times(cells: list[Any]) -> NDArray[np.datetime64]:
@@ -158,13 +160,3 @@ def _as_times(cells: list[Any]) -> NDArray[np.datetime64]:
     tick, missing = timedelta(microseconds=1), np.iinfo(np.int64).min
     ticks = [missing if cell is None else (cell - epoch) // tick for cell in cells]
     return np.array(ticks, np.int64).view("M8[us]")
-
-
-def _code_objects(cells: NDArray[Any]) -> Labels:
-    try:
-        if len(cells) > 1000 and cells.dtype.kind == "O" and (pandas := sys.modules.get("pandas")):
-            codes, distinct = pandas.factorize(cells)
-            return spelt_labels(codes, distinct.tolist())
-        return spelt_labels(*code_cells(cells.tolist()))
-    except TypeError as error:
-        raise Unusable(str(error).rpartition(": ")[2]) from None

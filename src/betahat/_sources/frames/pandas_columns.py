@@ -1,4 +1,4 @@
-"""Columns of the arrays inside a pandas frame."""
+"""Columns of pandas series and arrays."""
 
 from typing import Any
 
@@ -13,9 +13,10 @@ from betahat._sources.frames.numpy_columns import ObjectColumn, numpy_column, sp
 _MASKED = (pd.arrays.IntegerArray, pd.arrays.FloatingArray, pd.arrays.BooleanArray)
 
 
-def pandas_column(array: Any) -> Column:
-    if isinstance(array, np.ndarray):
-        return numpy_column(array)
+def pandas_column(cells: Any) -> Column:
+    if isinstance(cells.dtype, np.dtype) and cells.dtype.kind != "O":
+        return numpy_column(cells.to_numpy())
+    array = getattr(cells, "array", cells)
     if isinstance(array, pd.Categorical):
         values = array.categories
         values = widened(values.to_numpy()) if values.dtype.kind == "f" else values
@@ -28,10 +29,6 @@ def pandas_column(array: Any) -> Column:
         return arrow_column(array.__arrow_array__())
     if isinstance(array, _MASKED):
         dtype = array.dtype.numpy_dtype
-        if dtype.kind == "f":
-            return ArrayColumn(
-                dtype, lambda rows: (array[rows].to_numpy(dtype, na_value=np.nan), None)
-            )
         return ArrayColumn(
             dtype, lambda rows: (array[rows].to_numpy(dtype, na_value=0), array[rows].isna())
         )
@@ -40,6 +37,5 @@ def pandas_column(array: Any) -> Column:
     if isinstance(array.dtype, pd.DatetimeTZDtype):
         instants = np.asarray(array.tz_convert(None))
         return ArrayColumn(instants.dtype, lambda rows: (instants[rows], None), zone_name(array.tz))
-    if isinstance(array.dtype, pd.IntervalDtype):
-        return ObjectColumn(array.astype(object))
-    return numpy_column(np.asarray(array))
+    values = np.asarray(array)
+    return ObjectColumn(values, pd.factorize) if values.dtype == object else numpy_column(values)

@@ -1,7 +1,7 @@
 """Columns of Polars series.
 
-Only methods that run on the calling thread are used on series in memory, so they also work in a
-forked process. Those of the `str` namespace do not, and are kept for files.
+Apart from the quick reading of text, only methods that run on the calling thread are used, so that
+they also work in a forked process.
 """
 
 from typing import Any
@@ -10,8 +10,6 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from betahat._sources.cells.alike_times import read_alike
-from betahat._sources.cells.numerals import is_money
 from betahat._sources.cells.style import Dialect, Style
 from betahat._sources.cells.text_column import IN_MEMORY, FactorColumn, TextColumn, past_float64
 from betahat._sources.cells.zones import zone_name
@@ -25,24 +23,23 @@ from betahat._sources.columns import (
     Unusable,
     as_labels,
     as_numbers,
+    objects,
     relabel,
 )
-from betahat._sources.frames.numpy_columns import ObjectColumn, array_of, remembered
+from betahat._sources.forks import polars_runs
+from betahat._sources.frames.numpy_columns import ObjectColumn, array_of
+from betahat._sources.frames.polars_text import parse_numbers, parse_times
 
-_FLOAT64 = np.dtype(np.float64)
+_GLANCE = 1000  # rows that show whether a column has many distinct cells
 
 
 def polars_column(series: pl.Series) -> Column:
     kind = series.dtype
-    if isinstance(kind, pl.Float64):  # the usual case, without the tests below
-        return ArrayColumn(_FLOAT64, lambda rows: (_floats(_piece(series, rows)), None))
     if kind in (pl.String, pl.Null):
         return StringColumn(series)
-    if isinstance(kind, pl.Enum):
-        levels = kind.categories.to_list()
-        return FactorColumn(len(series), lambda rows: _coded(_piece(series, rows), levels), levels)
-    if kind == pl.Categorical:
-        return FactorColumn(len(series), lambda rows: _categories(_piece(series, rows)), ())
+    if kind in (pl.Enum, pl.Categorical):
+        levels = kind.categories.to_list() if isinstance(kind, pl.Enum) else ()
+        return FactorColumn(len(series), lambda rows: _code_categories(series[rows]), levels)
     if kind in (pl.Decimal, pl.Int128, pl.UInt128):  # text keeps every digit
         return StringColumn(series, style=Style("number", "."))
     if kind in (pl.Object, pl.Binary):
@@ -50,19 +47,8 @@ def polars_column(series: pl.Series) -> Column:
     if kind.is_numeric() or kind.is_temporal() or kind == pl.Boolean:
         dtype = _fetch(series.clear())[0].dtype
         zone = zone_name(getattr(kind, "time_zone", None))
-        return ArrayColumn(dtype, lambda rows: _fetch(_piece(series, rows)), zone)
+        return ArrayColumn(dtype, lambda rows: _fetch(series[rows]), zone)
     raise Unusable(kind)
-
-
-def _piece(series: pl.Series, rows: slice) -> pl.Series:
-    start, stop, _ = rows.indices(size := len(series))
-    return series if stop - start == size else series.slice(start, stop - start)
-
-
-def _floats(series: pl.Series) -> NDArray[Any]:
-    if series.null_count() and len(series) > 10_000:  # `to_numpy` fills gaps 8 times as slowly
-        series = series.zip_with(series.is_not_null(), pl.Series([np.nan], dtype=series.dtype))
-    return series.to_numpy()
 
 
 def _fetch(series: pl.Series) -> tuple[NDArray[Any], Mask]:
@@ -73,43 +59,45 @@ def _fetch(series: pl.Series) -> tuple[NDArray[Any], Mask]:
     if series.dtype.is_integer() and series.has_nulls():
         filled = series.to_numpy(masked=True)
         return np.asarray(filled.data), np.ma.getmaskarray(filled)
-    return _floats(series) if series.dtype == pl.Float32 else series.to_numpy(), None
+    return series.to_numpy(), None
 
 
-def _coded(series: pl.Series, levels: list[str]) -> Labels:
-    codes, missing = _fetch(series.to_physical())
-    return relabel(codes if missing is None else np.where(missing, np.int32(-1), codes), levels)
+def _one_of_each(series: pl.Series, keys: Labels) -> pl.Series:
+    """A cell for each code, in the order of the codes."""
+    rows = np.empty(len(keys.values) + 1, np.intp)  # The code -1 takes the last entry.
+    rows[keys.codes] = np.arange(len(series))
+    return series[rows[:-1]]
 
 
-def _categories(series: pl.Series) -> Labels:
-    """The codes may be a few of very many, since columns share their categories."""
-    codes, used = as_labels(*_fetch(series.to_physical()))
-    kind: Any = series.dtype
-    return relabel(codes, [kind.categories[code] for code in used.tolist()])
+def _code_categories(series: pl.Series) -> Labels:
+    """The stored codes may be a few of very many, since columns share their categories."""
+    keys = as_labels(*_fetch(series.to_physical()))
+    return Labels(keys.codes, objects(_one_of_each(series, keys).to_list()))
 
 
-def _code(series: pl.Series) -> Labels:
-    categories = pl.Categories.random()  # its own, so that the codes count from zero
-    coded = series.cast(pl.String).cast(pl.Categorical(categories))
-    return _coded(coded, categories.to_series().to_list())
+def _code_text(series: pl.Series) -> Labels:
+    series = series.cast(pl.String)
+    # For ids, sorting the cells' hashes is twice as quick as making categories of them.
+    if len(series) > _GLANCE and 2 * series[:_GLANCE].n_unique() > _GLANCE and polars_runs():
+        keys = as_labels(series.hash().to_numpy().view(np.int64), series.is_null().to_numpy())
+        distinct = _one_of_each(series, keys)
+        if distinct[keys.codes[keys.codes >= 0]].equals(series.drop_nulls()):  # No hash is shared.
+            return Labels(keys.codes, objects(distinct.to_list()))
+    return _code_categories(series.cast(pl.Categorical(pl.Categories.random())))
 
 
 class StringColumn(TextColumn):
-    """Text whose plain cells Polars converts, leaving only the others to Python."""
+    """Text whose usual cells Polars converts, leaving only the others to Python."""
 
     def __init__(
         self, series: pl.Series, dialect: Dialect = IN_MEMORY, style: Style | None = None
     ) -> None:
         self.series, self.holds_text = series, series.dtype == pl.String
-
-        def code(rows: slice) -> Labels:
-            return _code(_piece(series, rows))
-
-        super().__init__(len(series), code if dialect.in_file else remembered(code), dialect, style)
+        super().__init__(len(series), lambda rows: _code_text(series[rows]), dialect, style)
 
     def labels(self, rows: slice) -> tuple[Labels, frozenset[str]]:
         if self.style.whole and not self.dialect.has_numeric_spelling:
-            cells = _piece(self.series, rows)
+            cells = self.series[rows]
             keys = cells.cast(pl.Int64, strict=False)
             if keys.cast(pl.String).equals(cells):
                 return as_labels(*_fetch(keys)), NO_WORDS
@@ -119,55 +107,18 @@ class StringColumn(TextColumn):
             labels = relabel(labels.codes, names)
         return labels, spellings
 
-    def _doubtful(self, quick: NDArray[Any]) -> NDArray[np.bool_]:
-        odd = super()._doubtful(quick)
-        has_whole = self.style.whole or self.style.huge or self.series.dtype != pl.String
-        if self.style.kind == "number" and has_whole and not self._is_long_integers:
-            odd |= past_float64(quick)
-        return odd
-
     def _code_some(self, rows: slice, chosen: NDArray[np.bool_]) -> Labels:
-        return _code(_piece(self.series, rows).filter(pl.Series(chosen)))
-
-    @property
-    def _is_long_integers(self) -> bool:
-        return self.style.whole and self.style.huge
+        return _code_text(self.series[rows].filter(pl.Series(chosen)))
 
     def _quick(self, rows: slice) -> Numbers | None:
-        style, dialect, cells = self.style, self.dialect, _piece(self.series, rows).cast(pl.String)
-        if style.kind == "time" and dialect.in_file:
-            lines = cells.fill_null("").str.join("\n").cast(pl.Binary).item()
-            values, remainders = read_alike(lines, len(cells), style.order, style.date_format)
-            return Numbers(values, remainders if remainders.any() else None)
-        if style.kind != "number":
+        style, dialect, cells = self.style, self.dialect, self.series[rows].cast(pl.String)
+        if style.kind not in ("number", "time") or not polars_runs():
             return None
-        if dialect.in_file and (not style.plain or style.mark == ","):
-            cells = _bare_digits(cells, style)
-        elif style.unit or style.mark == ",":
-            return None
-        if self._is_long_integers or not (style.mark or dialect.point_likely):
-            return as_numbers(*_fetch(cells.cast(pl.Int64, strict=False)))._replace(unit=style.unit)
-        return Numbers(cells.cast(pl.Float64, strict=False).to_numpy(), unit=style.unit)
-
-
-def _bare_digits(cells: pl.Series, style: Style) -> pl.Series:
-    """Take padding, the unit and digit grouping off the cells that have them in the usual way."""
-    cell, group = pl.first(), "." if style.mark == "," else ","
-    usable = cell.str.contains(group, literal=True).not_()
-    if not style.plain:
-        cell = cell.str.strip_chars()
-        usable = pl.lit(True)
-        if style.unit == "%":
-            usable = cell.str.ends_with("%")
-            cell = cell.str.strip_suffix("%").str.strip_chars_end() + "e-2"
-        elif style.unit:
-            if is_money(style.unit):
-                cell = cell.str.strip_prefix(style.unit)
-            cell = cell.str.strip_suffix(style.unit).str.strip_chars()
-        grouped = rf"^-?[1-9][0-9]{{0,2}}([{group}][0-9]{{3}})+([{style.mark}][0-9]+)?$"
-        has_no_group = cell.str.contains(group, literal=True).not_()
-        usable &= has_no_group | cell.str.contains(grouped) if style.mark else has_no_group
-        cell = cell.str.replace_all(group, "", literal=True)
-    if style.mark == ",":
-        cell = cell.str.replace(",", ".", literal=True)
-    return cells.to_frame().select(pl.when(usable).then(cell)).to_series()
+        if dialect.has_numeric_spelling:  # Python reads these, and reports how they were spelt.
+            cells = cells.set(cells.str.strip_chars().is_in(dialect.missing), None)
+        if style.kind == "time":
+            return as_numbers(parse_times(cells, style))
+        numbers = as_numbers(*_fetch(parse_numbers(cells, style, dialect.point_likely)))
+        if numbers.values.dtype.kind == "f" and (style.whole or style.huge or not self.holds_text):
+            numbers = Numbers(np.where(past_float64(numbers.values), np.nan, numbers.values))
+        return numbers._replace(unit=style.unit)

@@ -8,8 +8,8 @@ import numpy as np
 
 from betahat._errors import BetahatError, count
 from betahat._sources.columns import Column
-from betahat._sources.frames.numpy_columns import array_of, numpy_column, spell
-from betahat._sources.table import Table, distinct_names
+from betahat._sources.frames.numpy_columns import array_of, numpy_column
+from betahat._sources.table import Table
 
 _LIBRARIES = ("pandas", "polars", "pyarrow")
 
@@ -26,7 +26,7 @@ def as_table(data: Any) -> Table | None:
     if is_a(data, "polars", "DataFrame"):
         return from_polars(data)
     if is_a(data, "pyarrow", "Table", "RecordBatch"):
-        return _from_columns(data.column_names, data.columns, data.num_rows)
+        return Table(data.column_names, data.num_rows, lambda at: _column(data.column(at)))
     if isinstance(data, Mapping):
         return from_mapping(data)
     if isinstance(data, np.ndarray) and data.dtype.names:
@@ -59,16 +59,15 @@ def snapshot(data: Any) -> Any:
 
 
 def _from_pandas(frame: Any) -> Table:
-    frame = frame.copy(deep=False)  # later changes to the user's frame leave this one alone
-    names = list(map(str, frame.columns.tolist()))
+    frame = frame.copy(deep=False)  # Later changes to the user's frame leave this one alone.
+    labels = frame.columns.tolist()
+    is_flat = frame.columns.is_unique and all(isinstance(label, str) for label in labels)
 
-    def array(position: int) -> Any:
-        return frame._get_column_array(position)  # building a Series takes twenty times as long
+    def column(position: int) -> Column:
+        # Looking a column up by its name takes half as long as by its position.
+        return _column(frame[labels[position]] if is_flat else frame.iloc[:, position])
 
-    def cells(rows: slice) -> Any:
-        return _polars_frame(names, [array(at)[rows] for at in range(len(names))])
-
-    table = Table(names, len(frame), lambda position: _column(array(position)), cells)
+    table = Table(list(map(str, labels)), len(frame), column)
     table.index = frame.index
     return table
 
@@ -91,8 +90,8 @@ def from_mapping(data: Mapping[Any, Any]) -> Table:
     series = [cells for cells in data.values() if is_a(cells, "pandas", "Series")]
     if not all(cells.index.equals(series[0].index) for cells in series):
         raise BetahatError(
-            "The pandas Series in the dict have different indexes, so their rows may not match. "
-            "Align them with pandas.DataFrame(data)."
+            "The pandas inputs have different indexes, so their rows may not match. "
+            "Align them, or pass .to_numpy() to match rows by position."
         )
     arrays = [_array(name, cells) for name, cells in zip(names, data.values(), strict=True)]
     lengths = {name: len(a) for name, a in zip(names, arrays, strict=True) if not is_single(a)}
@@ -100,11 +99,11 @@ def from_mapping(data: Mapping[Any, Any]) -> Table:
     for name, length in lengths.items():
         if length != rows:
             raise BetahatError(
-                f"Column {name!r} has {count(length, 'row')}, but {first!r} has {rows:,}. "
+                f"{first} has {count(rows, 'row')} but {name} has {length:,}. "
                 "All columns must be equally long."
             )
     arrays = [np.broadcast_to(array_of([a]), rows) if is_single(a) else a for a in arrays]
-    return _from_columns(names, arrays, rows)
+    return Table(names, rows, lambda position: _column(arrays[position]))
 
 
 def is_single(cells: object) -> bool:
@@ -114,8 +113,8 @@ def is_single(cells: object) -> bool:
 def _array(name: str, cells: Any) -> Any:
     if isinstance(cells, np.ndarray) and not cells.ndim:
         return cells[()]
-    if is_a(cells, "pandas", "Series", "Index"):
-        return cells.to_numpy() if isinstance(cells.dtype, np.dtype) else cells.array
+    if is_a(cells, "pandas", "Series"):
+        return cells.copy(deep=False)
     if getattr(cells, "ndim", 1) > 1 or isinstance(cells, Mapping | Set):
         raise BetahatError(f"Column {name!r} must be a list or a one-dimensional array.")
     if is_single(cells) or isinstance(cells, np.ndarray) or _library(cells) in _LIBRARIES:
@@ -125,15 +124,6 @@ def _array(name: str, cells: Any) -> Any:
 
 def _library(cells: object) -> str:
     return type(cells).__module__.partition(".")[0]
-
-
-def _from_columns(names: list[str], arrays: list[Any], rows: int) -> Table:
-    return Table(
-        names,
-        rows,
-        lambda position: _column(arrays[position]),
-        lambda rows: _polars_frame(names, [array[rows] for array in arrays]),
-    )
 
 
 def _column(array: Any) -> Column:
@@ -150,19 +140,3 @@ def _column(array: Any) -> Column:
     from betahat._sources.frames.pandas_columns import pandas_column
 
     return pandas_column(array)
-
-
-def _polars_frame(names: list[str], arrays: list[Any]) -> Any:
-    import polars as pl
-
-    def series(name: str, array: Any) -> pl.Series:
-        if _library(array) in ("polars", "pyarrow"):
-            return pl.Series(name, array)
-        if isinstance(array.dtype, np.dtype) and array.dtype.kind in "fiub":
-            return pl.Series(name, np.asarray(array))
-        if isinstance(array, np.ndarray) and array.dtype.kind in "mM":
-            return pl.Series(name, array.astype(f"{array.dtype.kind}8[us]"))
-        cells = [None if spell(cell) is None else cell for cell in array]
-        return pl.Series(name, cells, strict=False)
-
-    return pl.DataFrame(list(map(series, distinct_names(names), arrays)))

@@ -1,24 +1,16 @@
-"""Short tables share a chunk, and mean there what they would alone."""
-
-from fractions import Fraction
+"""A list of tables means what its rows would in one table."""
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
-from sources.reading import chunks, levels, numbers, refused
+from sources.reading import levels, numbers, refused
 
 import betahat as bh
 
 LONG = 2**60 + 1
 
 
-@pytest.fixture
-def a_chunk_for_each_table():
-    """Overridden, so that they are joined."""
-
-
-def test_joined_tables_fit_as_the_whole_does(houses):
+def test_short_tables_fit_as_the_whole_does(houses):
     tables = [houses[at : at + 7] for at in range(0, len(houses), 7)]
     options = {"weights": "w", "vcov": bh.cluster("agent")}
     joined, whole = (bh.ols("price ~ area * town", data, **options) for data in (tables, houses))
@@ -26,22 +18,10 @@ def test_joined_tables_fit_as_the_whole_does(houses):
     np.testing.assert_allclose(joined.residuals(), whole.residuals(), atol=1e-10)
 
 
-@pytest.mark.parametrize("wrap", [list, iter])
-def test_short_tables_share_chunks_of_the_length_asked_for(wrap):
-    tables = [{"x": np.arange(size)} for size in (3, 0, 4, 2, 25, 1, 1)]
-    found = chunks(wrap(tables), ["x"], rows=8)
-    assert [(c.start, c.size) for c in found] == [
-        (0, 7), (7, 2), (9, 7), (16, 7), (23, 7), (30, 4), (34, 2),
-    ]  # fmt: skip
-    assert numbers(wrap(tables), rows=8) == [x for table in tables for x in table["x"]]
-
-
-def test_long_integers_keep_their_digits_beside_floats():
-    tables = [{"x": np.array([LONG])}, {"x": [0.5]}, pl.DataFrame({"x": [LONG + 2, None]})]
-    [found] = chunks(tables, ["x"])
-    pairs = zip(found.numbers["x"][:3], found.remainders["x"], strict=False)
-    assert [Fraction(high) + Fraction(low) for high, low in pairs] == [LONG, 0.5, LONG + 2]
-    assert levels(tables[:2]) == [str(LONG), "0.5"]
+def test_long_integers_stay_distinct_levels_beside_floats():
+    ids = [[LONG, LONG + 1] * 2, [0.5, 2.0] * 2]
+    tables = [{"g": np.array(g), "y": [1.0, 2.0, 4.0, 8.0]} for g in ids]
+    assert len(bh.grouped("y ~ 1", tables, by="g").coef) == 4
 
 
 def test_levels_match_between_types():
