@@ -111,6 +111,17 @@ def _in_units(solved: Solution, scale: Floats, y_scale: Floats) -> Solution:
     )
 
 
+def _invert_lower(matrix: Floats) -> Floats:
+    """Invert a lower triangle in place, by halves. NumPy's general inverse is far slower."""
+    half = len(matrix) // 2
+    if half < 32:  # LU never pivots an upper triangle, so this is plain back-substitution
+        matrix[:] = np.linalg.inv(matrix.T).T
+    else:
+        top, bottom = _invert_lower(matrix[:half, :half]), _invert_lower(matrix[half:, half:])
+        matrix[half:, :half] = -bottom @ matrix[half:, :half] @ top
+    return matrix
+
+
 def _solve_in_float64(cross: DD, p: int, floor: CollinearityFloor, rows: float) -> Solution | None:
     """Solve by Cholesky's factorisation, X'X = L L', with the inverse of L as the whitener.
 
@@ -118,8 +129,7 @@ def _solve_in_float64(cross: DD, p: int, floor: CollinearityFloor, rows: float) 
     """
     matrix = cross.hi
     try:
-        # LU never pivots an upper triangle, so this inverse is plain back-substitution.
-        whitener = np.linalg.inv(np.linalg.cholesky(matrix[:p, :p]).T).T
+        whitener = _invert_lower(np.linalg.cholesky(matrix[:p, :p]))
     except np.linalg.LinAlgError:
         return None
     squares, inverse_diagonal = matrix.diagonal(), np.vecdot(whitener.T, whitener.T)

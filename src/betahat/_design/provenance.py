@@ -106,15 +106,34 @@ def _opening(design: Design, start: dict[str, list[Any]]) -> str:
     return ""
 
 
+class _Indexed(tuple[FileRecord, ...]):
+    """Records with their clues, so that an update need not look at each earlier file.
+
+    A model shares the set with its updates. It may then hold too many clues, which is harmless.
+    """
+
+    clues: set[str]
+
+
+def _clues(records: Iterable[FileRecord]) -> Iterator[str]:
+    """Two files can only share rows if they share one of these."""
+    for each in records:
+        start = each.marks[:_MARK_DIGITS] or each.reading
+        yield from filter(None, (each.digest, each.opening, start, each.name))
+
+
 def joined(before: tuple[FileRecord, ...], after: tuple[FileRecord, ...]) -> tuple[FileRecord, ...]:
     """The records of consecutive rows, with the two ends of a file that they share made one."""
     if before and after:
         a, b = before[-1], after[0]
         if a.title == b.title and a.sums is not None and b.sums is not None:
             first = a if a.rows else b
-            both = first._replace(rows=a.rows + b.rows, used=a.used + b.used, sums=a.sums + b.sums)
-            return (*before[:-1], both, *after[1:])
-    return before + after
+            whole = first._replace(rows=a.rows + b.rows, used=a.used + b.used, sums=a.sums + b.sums)
+            return (*before[:-1], whole, *after[1:])
+    both = _Indexed(before + after)
+    both.clues = before.clues if isinstance(before, _Indexed) else set(_clues(before))
+    both.clues.update(_clues(after))
+    return both
 
 
 class Fingerprint(NamedTuple):
@@ -294,6 +313,8 @@ def require_distinct(files: Sequence[FileRecord]) -> None:
 
 def require_new(held: Sequence[FileRecord], added: Sequence[FileRecord]) -> None:
     """Refuse files whose rows a model holds already."""
+    if isinstance(held, _Indexed) and held.clues.isdisjoint(_clues(added)):
+        held = held[-_MOST_COMPARED:]  # all that `repeats` would compare
     for old, new in repeats([held, added]):
         what = f"{new.title} was"
         remedy = "Leave it out; if the rows really did occur again, pass them as a table or a pipe."
