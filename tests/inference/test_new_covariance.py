@@ -2,6 +2,7 @@
 
 import pickle
 from dataclasses import dataclass
+from functools import partial
 from operator import add
 
 import numpy as np
@@ -12,8 +13,8 @@ from betahat._inference.covariance.kind import KINDS, CovarianceKind
 from betahat._inference.covariance.scores import Meat
 
 
-def outer_products(rows, residuals, coordinates):
-    scores = rows.without_skipped(residuals[0] * coordinates)
+def outer_products(coordinates, rows, residuals):
+    scores = rows.without_skipped(residuals[0] * coordinates(rows))
     return scores @ scores.T
 
 
@@ -25,7 +26,7 @@ def inflated():
         factor: int = 4
 
         def meat(self, scores):
-            total, peak = scores.fold(outer_products, add, extra_projections=[scores.coordinates])
+            total, peak = scores.fold(partial(outer_products, scores.coordinates), add)
             return Meat(self.factor * total[None], peak, f"{self.factor} times White's")
 
     yield Inflated

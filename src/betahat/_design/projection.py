@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import accumulate, pairwise
 from math import inf, sqrt
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -152,28 +151,6 @@ class Projection:
         for table, codes in zip(self.effects.tables if self.effects else (), absorbed, strict=True):
             _add_lookups(total, table, codes, None)
         return total
-
-
-class Joint(NamedTuple):
-    """Several projections of one model. Where it can, it reads the columns once for them all."""
-
-    parts: Sequence[Projection]
-    outputs: Sequence[slice] | None = None  # of each, if they have been made into one
-
-    @staticmethod
-    def of(first: Projection, *others: Projection) -> Joint:
-        parts = first, *others
-        if not others or first.effects or any(other.exact != first.exact for other in others):
-            return Joint(parts)
-        numeric = DD.concatenate([part.numeric for part in parts])
-        levels = DD.concatenate([part.levels for part in parts])
-        ends = pairwise(accumulate((part.outputs for part in parts), initial=0))
-        whole = Projection(first.coding, first.shift, numeric, levels, first.cancellation)
-        return Joint([whole], [slice(*pair) for pair in ends])
-
-    def __call__(self, rows: DesignChunk) -> list[Floats]:
-        values = [part(rows) for part in self.parts]
-        return values if self.outputs is None else [values[0][own] for own in self.outputs]
 
 
 def _add_lookups(total: Any, table: DD, codes: Codes, times: Column | None) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from betahat._core.dd import DD, Floats
 from betahat._design.design import require_columns
-from betahat._design.projection import Joint, Projection
+from betahat._design.projection import Projection
 from betahat._design.rows import DesignChunk
 from betahat._engines import row_outputs
 from betahat._errors import BetahatError
@@ -28,14 +28,14 @@ COLUMNS = ("fit", "se_fit", "conf_lo", "conf_hi", "pred_lo", "pred_hi", "extrapo
 
 
 class _Form(NamedTuple):
-    """A robust covariance, and the coordinates of the rows that it applies to."""
+    """The quadratic form z'M z that gives a row's variance under a robust covariance."""
 
     coordinates: Projection
     matrix: Floats
 
 
 def _forms(estimate: Estimate) -> list[_Form]:
-    """One form, or two if each cancels for some rows."""
+    """Equivalent forms of the variance: one, or two if each loses digits for some rows."""
     model, covariance, j = estimate.model, estimate.covariance, estimate.response
     if covariance.meat is None or covariance.matrix is None:
         return []
@@ -76,7 +76,7 @@ class _Intervals:
     weights: str | float
     average_weight: float
 
-    def _noise(self, rows: DesignChunk) -> Floats | float:
+    def _error_variance(self, rows: DesignChunk) -> Floats | float:
         """The variance of each new observation; NaN where its weight is missing or zero."""
         if not isinstance(self.weights, str):
             return self.variance / self.weights
@@ -89,20 +89,18 @@ class _Intervals:
             )
         return self.variance / np.where(weights > 0, weights, np.nan)
 
-    def __call__(self, rows: DesignChunk, predictions: Floats, coordinates: Floats) -> Floats:
-        leverage = self.leverage(rows, coordinates)
+    def __call__(self, rows: DesignChunk, predictions: Floats) -> Floats:
+        leverage = self.leverage(rows)
         spread = (
             _robust_variance(self.sandwich, rows) if self.sandwich else leverage * self.variance
         )
-        result = np.empty((len(COLUMNS), len(spread)))
-        result[0] = fit = predictions[0]
-        np.sqrt(spread, out=result[1])
-        for at, se in (2, result[1]), (4, np.sqrt(spread + self._noise(rows))):
-            margin = self.critical * se
-            np.subtract(fit, margin, out=result[at])
-            np.add(fit, margin, out=result[at + 1])
-        result[6] = self.extrapolation(rows, leverage * self.average_weight)
-        return result
+        fit, se = predictions[0], np.sqrt(spread)
+        mean_margin = self.critical * se
+        new_margin = self.critical * np.sqrt(spread + self._error_variance(rows))
+        limits = fit - mean_margin, fit + mean_margin, fit - new_margin, fit + new_margin
+        return np.array(
+            [fit, se, *limits, self.extrapolation(rows, leverage * self.average_weight)]
+        )
 
 
 def interval_predictor(
@@ -115,7 +113,7 @@ def interval_predictor(
     average weight of the fitted rows, so that the scale of the weights never matters.
     """
     estimate.model.require("leverage", "A prediction interval")
-    model, meat = estimate.model, estimate.covariance.meat
+    model = estimate.model
     design, request = model.design, model.design.prediction_request
     average = float(model.moments.weight.hi) / model.statistics.nobs
     if weights is None:
@@ -125,9 +123,8 @@ def interval_predictor(
         request = request.plus(numbers=[weights])
     elif not isinstance(weights, Real) or not 0 < float(weights) < inf:
         raise BetahatError("weights= is a positive number, or names a column of the new data.")
-    leverage = Leverage.of(model)
     intervals = _Intervals(
-        leverage,
+        Leverage.of(model),
         _forms(estimate),
         Extrapolation.of(model),
         estimate.variance,
@@ -135,9 +132,8 @@ def interval_predictor(
         weights,
         average,
     )
-    width = len(COLUMNS) + (leverage.width if meat is None else 2 * len(model.names))
-    projection = Joint.of(model.predictor.take([estimate.response]), leverage.projection)
-    predictor = Predictor(design, projection, intervals)
+    width = len(COLUMNS) + 2 * len(model.names)
+    predictor = Predictor(design, model.predictor.take([estimate.response]), intervals)
     return sized_for(design, request, source, width), predictor
 
 

@@ -12,6 +12,10 @@ from betahat._design.projection import Projection
 from betahat._design.rows import DesignChunk
 from betahat._inference.model import LinearModel
 
+# Looked-up products cancel in a row's leverage. While their total over the rows is at most this
+# many times the total leverage, 12 digits are left.
+_MOST_CELL_SQUARES = 1e4
+
 
 @dataclass(frozen=True)
 class Leverage:
@@ -36,7 +40,7 @@ class Leverage:
         sums = model.statistics.summary.levels
         if sums and any(key.multiplier != INDICATOR for key in sums.keys):
             squares = (across * across).sum(axis=0) @ sums.squares()
-            if squares > 1e4 * len(dense):  # the looked-up terms would cancel
+            if squares > _MOST_CELL_SQUARES * len(dense):
                 return Leverage(whitener)
         return Leverage(replace(whitener, numeric=DD(rotated), levels=DD(along)), across.T @ across)
 
@@ -45,12 +49,9 @@ class Leverage:
         """The numbers that it holds for each row."""
         return self.projection.outputs
 
-    def __call__(self, rows: DesignChunk, coordinates: Floats | None = None) -> Floats:
-        """NaN in skipped rows. Multiply by a row's analytic weight for its hat value.
-
-        `coordinates` are the outputs of `projection`, if they are at hand.
-        """
-        z = self.projection(rows) if coordinates is None else coordinates
+    def __call__(self, rows: DesignChunk) -> Floats:
+        """NaN in skipped rows. Multiply by a row's analytic weight for its hat value."""
+        z = self.projection(rows)
         squares = np.einsum("ij,ij->j", z, z)
         if self.cell_products is None:
             return squares

@@ -1,10 +1,14 @@
-"""Later passes: finding their rows, and checking by the residuals that they are those fitted."""
+"""Passes over the fitted rows, after the fit.
+
+Each pass computes the residuals and sums their squares. If that sum, or the count of the rows,
+is not the model's own, then the data have changed and the result is refused.
+"""
 
 from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -13,7 +17,7 @@ import numpy as np
 from betahat._core.dd import Floats
 from betahat._core.solver import SMALLEST_SHARE
 from betahat._design.design import Design, require_columns
-from betahat._design.projection import Joint, Projection
+from betahat._design.projection import Projection
 from betahat._design.rows import DesignChunk
 from betahat._engines import fold, map_chunks
 from betahat._errors import BetahatError
@@ -23,13 +27,18 @@ from betahat._sources.chunk import Chunk, Request, Source
 from betahat._sources.frames.arrays import by_position, is_positional
 from betahat._sources.row_order import require_order
 
-# Of a chunk. Larger arrays leave the cache, and the allocator maps them afresh each time.
+# The numbers that a chunk may hold. Larger arrays leave the cache, and are slow to allocate.
 _MOST_OUTPUTS = 1 << 20
+# A pass must reproduce the SSE to this share of it, as each of the two has 10 digits...
+_SSE_TOLERANCE = 2e-9
+# ...or, in a tight fit, to this share of `explained_scale`, which allows for the moments' rounding.
+_TIGHT_SSE_TOLERANCE = 1e-27
+# An SSE below this share of `explained_scale` has too few digits in the moments, and is measured.
+TIGHT_SHARE = 100 * SMALLEST_SHARE
 _CHANGED = "The data has changed since the model was fitted. Fit it again."
 
 T = TypeVar("T")
-# Of a chunk, its residuals (responses x rows), and the outputs of any projections beside them.
-RowFunction = Callable[..., T]
+RowFunction = Callable[[DesignChunk, Floats], T]  # of a chunk and its residuals (responses x rows)
 
 
 def require_source(source: Source | None, what: str) -> Source:
@@ -46,71 +55,59 @@ def require_source(source: Source | None, what: str) -> Source:
     return source
 
 
+def sized_for(design: Design, request: Request, source: Source, outputs: int) -> Request:
+    """The request with chunks that suit a function which holds `outputs` numbers for each row."""
+    request = design.sized(request, source, outputs)
+    most = max(_MOST_OUTPUTS // outputs, 4 * outputs)
+    # With labels, each chunk pays for every level or cluster that it meets, so it stays long.
+    if source.in_memory and not request.labels and request.rows > most:
+        return request._replace(rows=most)
+    return request
+
+
 class _Checked(NamedTuple, Generic[T]):
+    """A row function's value, with the count and the SSE of the rows that it saw."""
+
     value: T
     rows: int
     sse: Floats
 
 
-@dataclass(frozen=True)
-class _Visit(Generic[T]):
-    design: Design
-    projections: Joint
-    function: RowFunction[T]
-
-    def __call__(self, chunk: Chunk) -> _Checked[T]:
-        rows = DesignChunk(self.design, chunk)
-        residuals, *others = self.projections(rows)
-        used, weights = residuals, rows.weights
-        if skipped := int(np.count_nonzero(rows.skip)):
-            rows.omitted()
-            used = rows.without_skipped(residuals)
-            weights = None if weights is None else rows.without_skipped(weights)
-        sse = np.einsum("ij,ij->i", used if weights is None else used * weights, used)
-        return _Checked(self.function(rows, residuals, *others), chunk.size - skipped, sse)
+def _visit(
+    design: Design, residualiser: Projection, function: RowFunction[T], chunk: Chunk
+) -> _Checked[T]:
+    rows = DesignChunk(design, chunk)
+    residuals = residualiser(rows)
+    rows.omitted()  # This refuses any row that was skipped for another reason than a gap.
+    used = rows.without_skipped(residuals)
+    weighted = used if rows.weights is None else used * rows.without_skipped(rows.weights)
+    sse = np.einsum("ij,ij->i", weighted, used)
+    return _Checked(function(rows, residuals), chunk.size - int(np.count_nonzero(rows.skip)), sse)
 
 
-def sized_for(design: Design, request: Request, source: Source, outputs: int) -> Request:
-    """The request with chunks that suit a function which holds `outputs` numbers for each row."""
-    request = design.sized(request, source, outputs)
-    most = max(_MOST_OUTPUTS // outputs, 4 * outputs)
-    # With labels, each chunk pays for every level or cluster that it meets.
-    if source.in_memory and not request.labels and request.rows > most:
-        return request._replace(rows=most)
-    return request
+def _merge_checked(merge: Callable[[T, T], T], a: _Checked[T], b: _Checked[T]) -> _Checked[T]:
+    return _Checked(merge(a.value, b.value), a.rows + b.rows, a.sse + b.sse)
 
 
 def _plan(
     model: LinearModel,
     source: Source,
     function: RowFunction[T],
+    width: int,
     labels: Sequence[str] = (),
-    width: int = 0,
-    extra_projections: Sequence[Projection] = (),
-) -> tuple[Request, _Visit[T]]:
-    design, request = model.design, model.design.request
-    if labels:
-        require_columns(source, labels)
-        request = request.plus(labels=labels)
-    projections = Joint.of(model.residualiser, *extra_projections)
-    visit = _Visit(design, projections, function)
-    return sized_for(design, request, source, width + len(model.responses)), visit
+) -> tuple[Request, Callable[[Chunk], _Checked[T]]]:
+    require_columns(source, labels)
+    design, outputs = model.design, width + len(model.responses)
+    request = sized_for(design, design.request.plus(labels=labels), source, outputs)
+    return request, partial(_visit, design, model.residualiser, function)
 
 
 def _require_same_rows(model: LinearModel, rows: int, sse: Floats) -> None:
-    expected = model.solution.sse
-    excess = np.abs(sse - expected) - 2e-9 * expected
-    if np.count_nonzero(excess > 0):  # a tight fit's residuals may be no more than rounding
-        is_flat = model.cross.hi.diagonal()[model.p :] == 0
-        excess -= (
-            1e-27 * model.explained_scale + is_flat * model.collinearity_floor.squares[model.p :]
-        )
-    if rows != model.fitted_rows or np.count_nonzero(excess > 0):
+    expected, is_constant = model.solution.sse, model.cross.hi.diagonal()[model.p :] == 0
+    allowed = _SSE_TOLERANCE * expected + _TIGHT_SSE_TOLERANCE * model.explained_scale
+    allowed += is_constant * model.collinearity_floor.squares[model.p :]
+    if rows != model.fitted_rows or (np.abs(sse - expected) > allowed).any():
         raise BetahatError(_CHANGED)
-
-
-def _merge_checked(merge: Callable[[T, T], T], a: _Checked[T], b: _Checked[T]) -> _Checked[T]:
-    return _Checked(merge(a.value, b.value), a.rows + b.rows, a.sse + b.sse)
 
 
 def fold_rows(
@@ -118,75 +115,62 @@ def fold_rows(
     source: Source,
     function: RowFunction[T],
     merge: Callable[[T, T], T],
-    labels: Sequence[str] = (),
     width: int = 0,
-    extra_projections: Sequence[Projection] = (),
+    labels: Sequence[str] = (),
 ) -> T:
     """Fold a function of the fitted rows and their residuals, which are NaN in skipped rows.
 
-    `labels` are further columns to read, and `width` is how many numbers the function holds for
-    each row. The function also gets the outputs of `extra_projections`, which costs less
-    than calling them. Both functions may be sent to workers, so they must pickle, and small.
+    `width` is how many numbers the function holds for each row, and `labels` are further columns
+    to read. The function may overwrite the residuals. It and `merge` may be sent to workers, so
+    they must pickle, and small: give them projections, and never the model.
     """
-    request, visit = _plan(model, source, function, labels, width, extra_projections)
+    request, visit = _plan(model, source, function, width, labels)
     result = fold(source, request, visit, partial(_merge_checked, merge))
     _require_same_rows(model, result.rows, result.sse)
     return result.value
 
 
 def map_rows(
-    model: LinearModel,
-    source: Source,
-    function: RowFunction[T],
-    width: int = 0,
-    extra_projections: Sequence[Projection] = (),
+    model: LinearModel, source: Source, function: RowFunction[T], width: int = 0
 ) -> Iterator[T]:
     """Like `fold_rows`, but each chunk's value in order. The check comes after the last."""
     rows, sse = 0, np.zeros(len(model.responses))
-    for result in map_chunks(source, *_plan(model, source, function, (), width, extra_projections)):
+    for result in map_chunks(source, *_plan(model, source, function, width)):
         rows, sse = rows + result.rows, sse + result.sse
         yield result.value
     _require_same_rows(model, rows, sse)
     require_order(source)
 
 
-def _leftover(
-    rows: DesignChunk, residuals: Floats, coordinates: Floats | None = None
-) -> Floats | float:
-    """What the orthonormal columns still explain of the residuals: k x m, and ideally 0."""
-    if coordinates is None:
-        return 0.0
+def _score_sums(whitener: Projection, rows: DesignChunk, residuals: Floats) -> Floats:
+    """Z'W e (k x m), which is 0 at the exact solution."""
     weighted = residuals if rows.weights is None else residuals * rows.weights
-    return rows.without_skipped(coordinates) @ rows.without_skipped(weighted).T
+    return rows.without_skipped(whitener(rows)) @ rows.without_skipped(weighted).T
 
 
 def with_measured_sse(model: LinearModel, source: Source) -> LinearModel:
     """Sum the residuals themselves if the fit is so tight that the moments cannot resolve them.
 
-    If its columns are nearly collinear too, the same pass corrects the coefficients.
+    If its columns are nearly collinear too, the same pass takes one step of iterative refinement:
+    the coefficients move by B Z'W e.
     """
-    sse = model.solution.sse
-    is_tight = ((sse > 0) & (sse < 100 * SMALLEST_SHARE * model.explained_scale)).any()
-    needs_correction = model.needs_correction
-    if not (is_tight or needs_correction):
+    sse, scale = model.solution.sse, model.explained_scale
+    is_tight = ((sse > 0) & (sse < TIGHT_SHARE * scale)).any()
+    if not (is_tight or model.needs_correction):
         return model
     if not source.rereadable:
         note = "The fit is so tight that one pass gives its standard errors fewer than 10 digits."
         notes = (*model.statistics.notes, *[note] * bool(is_tight))
         return replace(model, statistics=model.statistics._replace(notes=notes))
-    extra_projections = [model.whitener] if needs_correction else []
-    request, visit = _plan(
-        model, source, _leftover, (), len(model.names) * len(extra_projections), extra_projections
-    )
-    leftover, _, measured = fold(source, request, visit, partial(_merge_checked, operator.add))
-    if (measured > 1e4 * SMALLEST_SHARE * model.explained_scale + 2 * sse)[sse > 0].any():
+    request, visit = _plan(model, source, partial(_score_sums, model.whitener), len(model.names))
+    scores, _, measured = fold(source, request, visit, partial(_merge_checked, operator.add))
+    if (measured > 100 * TIGHT_SHARE * scale + 2 * sse)[sse > 0].any():
         raise BetahatError(_CHANGED)
+    corrected = model.coef + model.basis @ (scores * (sse > 0))
     return replace(
         model,
         solution=model.solution._replace(sse=np.where(sse > 0, measured, 0) if is_tight else sse),
-        corrected_coef=model.coef + model.basis @ (leftover * (sse > 0))
-        if needs_correction
-        else None,
+        corrected_coef=corrected if model.needs_correction else None,
     )
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from betahat._core.dd import Floats
 from betahat._design.design import Design
-from betahat._design.projection import Joint, Projection
+from betahat._design.projection import Projection
 from betahat._design.rows import DesignChunk
 from betahat._engines import row_outputs, side_by_side
 from betahat._inference.model import LinearModel
@@ -26,8 +26,8 @@ def _with_offsets(rows: DesignChunk, values: Floats) -> Floats:
     return values
 
 
-def _fitted(rows: DesignChunk, _: Floats, predictions: Floats) -> Floats:
-    return _with_offsets(rows, predictions)
+def _fitted(predictor: Projection, rows: DesignChunk, _: Floats) -> Floats:
+    return _with_offsets(rows, predictor(rows))
 
 
 def _residuals(responses: list[int], _: DesignChunk, residuals: Floats) -> Floats:
@@ -35,15 +35,15 @@ def _residuals(responses: list[int], _: DesignChunk, residuals: Floats) -> Float
 
 
 def residuals(model: LinearModel, source: Source | None, responses: Sequence[int]) -> Floats:
-    parts = map_rows(
-        model, require_source(source, "residuals()"), partial(_residuals, list(responses))
-    )
+    source = require_source(source, "residuals()")
+    parts = map_rows(model, source, partial(_residuals, list(responses)))
     return side_by_side(parts, len(responses), model.statistics.rows_read)
 
 
 def fitted(model: LinearModel, source: Source | None, responses: Sequence[int]) -> Floats:
     source = require_source(source, "fitted()")
-    parts = map_rows(model, source, _fitted, len(responses), [model.predictor.take(responses)])
+    function = partial(_fitted, model.predictor.take(responses))
+    parts = map_rows(model, source, function, len(responses))
     return side_by_side(parts, len(responses), model.statistics.rows_read)
 
 
@@ -52,17 +52,14 @@ class Predictor:
     """Chunk -> predictions (responses x rows). Small enough to send to a worker."""
 
     design: Design
-    projection: Projection | Joint  # the predictor, and then any that `finish` needs
-    finish: Callable[..., Floats] | None = None  # of the rows and those outputs
+    projection: Projection
+    finish: Callable[[DesignChunk, Floats], Floats] | None = None  # of the rows and predictions
 
     def __call__(self, chunk: Chunk) -> Floats:
         rows = DesignChunk(self.design, chunk, fitting=False)
-        outputs = self.projection(rows)
-        values, *others = outputs if isinstance(outputs, list) else [outputs]
-        _with_offsets(rows, values)
-        if np.count_nonzero(rows.skip):
-            rows.omitted()
-        return values if self.finish is None else self.finish(rows, values, *others)
+        values = _with_offsets(rows, self.projection(rows))
+        rows.omitted()  # This refuses any row that was skipped for another reason than a gap.
+        return values if self.finish is None else self.finish(rows, values)
 
 
 def predict(model: LinearModel, source: Source, responses: Sequence[int]) -> Any:

@@ -1,5 +1,7 @@
-"""Newey-West. With Bartlett's kernel the meat is the mean square of moving sums of the scores.
+"""Errors that allow for autocorrelation (Newey and West, 1987).
 
+Two rows that are d apart share L + 1 - d windows of L + 1 rows, which is Bartlett's weight times
+L + 1. So the meat is the sum of the squared moving sums of the scores, over L + 1.
 That takes little longer for many lags than for few, and a chunk need only pass on its two ends.
 """
 
@@ -13,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat._core.dd import Floats
+from betahat._design.projection import Projection
 from betahat._design.rows import DesignChunk
 from betahat._errors import BetahatError, count
 from betahat._inference.covariance.kind import CovarianceKind
@@ -43,11 +46,10 @@ def _moving_sums(values: Floats, length: int) -> Floats:
 
 
 def _window_squares(scores: Floats, lags: int) -> Floats:
+    """The sum of s s', for s the sum of the scores in each window of `lags + 1` rows."""
     responses, width, rows = scores.shape
-    squares, step = (
-        np.zeros((responses, width, width)),
-        max((1 << 15) // max(width, 1), 8 * lags, 8 * width),
-    )
+    squares = np.zeros((responses, width, width))
+    step = max((1 << 15) // max(width, 1), 8 * lags, 8 * width)
     for start in range(0, rows - lags, step):  # a cache's worth at a time
         windows = _moving_sums(scores[:, :, start : start + step + lags], lags + 1)
         squares += [products(own) for own in windows]
@@ -58,9 +60,10 @@ def _last(scores: Floats, lags: int) -> Floats:
     return scores[:, :, max(scores.shape[2] - lags, 0) :].copy()
 
 
-def _run(lags: int, rows: DesignChunk, residuals: Floats, coordinates: Floats) -> _Run:
+def _run(lags: int, whitener: Projection, rows: DesignChunk, residuals: Floats) -> _Run:
     weighted = residuals if rows.analytic is None else residuals * rows.analytic
-    spare = coordinates[None] if len(weighted) == 1 else None
+    coordinates = whitener(rows)
+    spare = coordinates[None] if len(weighted) == 1 else None  # Reusing it spares an allocation.
     scores, freq = np.multiply(weighted[:, None], coordinates, out=spare), rows.freq
     if np.count_nonzero(rows.skip):
         scores, freq = scores[:, :, ~rows.skip], None if freq is None else freq[~rows.skip]
@@ -89,8 +92,9 @@ def _newey_west_meat(lags: int, scores: Scores) -> Meat:
         )
     copies = min(lags + 1, -(-n // model.statistics.rows))
     width = 3 * whitener.outputs * len(scores.sse) * copies
-    run, peak = scores.fold(partial(_run, lags), partial(_join, lags), (), width, [whitener])
+    run, peak = scores.fold(partial(_run, lags, whitener), partial(_join, lags), width)
     run.order.require(scores.source, "A HAC covariance")
+    # The windows that reach past either end of the series are completed with zeros.
     overhanging = np.concatenate([run.tail, np.zeros_like(run.tail), run.head], axis=2)
     meat = (run.inside + _window_squares(overhanging, lags)) / (lags + 1)
     label = f"Newey-West (HAC), {count(lags, 'lag')}, in row order"

@@ -1,10 +1,14 @@
-"""Clustered errors, one-way or multi-way (Cameron, Gelbach and Miller), with fixest's factors."""
+"""Clustered errors: the meat is the sum of s s', for s the sum of a cluster's scores.
+
+Several ways of clustering are combined by inclusion and exclusion (Cameron, Gelbach and Miller,
+2011). The small-sample factors are fixest's.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, combinations
+from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +22,7 @@ from betahat._design.projection import Projection
 from betahat._design.rows import DesignChunk
 from betahat._errors import BetahatError, listing
 from betahat._inference.covariance.kind import CovarianceKind, MissingIdsError
-from betahat._inference.covariance.scores import NARROW, Meat, Scores, products, weighted_by_each
+from betahat._inference.covariance.scores import Meat, Scores, products
 from betahat._sources.chunk import Labels
 from betahat._sources.joining import stack
 
@@ -26,153 +30,139 @@ FEW_CLUSTERS = 30
 
 
 class _Sums(NamedTuple):
-    """Scores summed by group. The factors' columns are sparse, as a group meets few levels."""
+    """Scores summed by cluster. The factors' columns are sparse, as a cluster meets few levels."""
 
     ids: Sequence[Labels]
-    dense: Floats  # (responses x columns) x groups
-    sparse: Any  # groups x (responses x the factors' columns), or None
-
-    def regrouped(self, columns: Sequence[int]) -> _Sums:
-        ids = [self.ids[column] for column in columns]
-        return _sum_by(ids, None, self.dense, len(self.dense), self.sparse)
+    dense: Floats  # (responses x columns) x clusters
+    sparse: Any  # clusters x (responses x the factors' columns), or None
 
 
-def _sum_by(ids: Sequence[Labels], skip: Mask | None, dense: Any, width: int, sparse: Any) -> _Sums:
-    """Add up the `width` vectors of `dense`, and the rows of `sparse`, by the ids."""
+def _sum_by(ids: Sequence[Labels], skip: Mask, dense: Iterable[Floats], sparse: Any) -> _Sums:
+    """Add up each vector in `dense`, and the rows of `sparse`, by the ids."""
     codes, keys = Keys.of(ids, skip)
     size, codes = len(keys), codes.astype(np.intp)
-    if skip is not None:
-        codes[skip] = size  # a bin to throw away
-    sums = np.empty((width, size + 1))
-    for j, values in enumerate(dense):
-        sums[j] = np.bincount(codes, values, size + 1)
-    used = np.bincount(codes, minlength=size + 1)[:size].nonzero()[0]
+    codes[skip] = size  # The skipped rows go to a last bin, which is thrown away.
+    used = np.flatnonzero(np.bincount(codes)[:size])
     if sparse is not None:
         from scipy.sparse import csc_array
 
         shape, rows = (size + 1, len(codes)), np.arange(len(codes) + 1)
         membership = csc_array((np.ones(len(codes)), codes, rows), shape).tocsr()
         sparse = (membership @ sparse)[used]
-    if len(used) == size:
-        return _Sums(keys.columns, sums[:, :size], sparse)
-    return _Sums(keys.take(used).columns, sums.take(used, axis=1), sparse)
+    sums = [np.bincount(codes, values).take(used) for values in dense]
+    return _Sums(keys.take(used).columns, np.reshape(sums, (len(sums), len(used))), sparse)
+
+
+def _regrouped(parts: Sequence[_Sums], by: Sequence[int]) -> _Sums:
+    """The sums of all the parts, by some of their id columns."""
+    if len(parts) == 1 and len(by) == len(parts[0].ids):
+        return parts[0]
+    ids, sparse = [stack([part.ids[column] for part in parts]) for column in by], None
+    if parts[0].sparse is not None:
+        from scipy.sparse import vstack
+
+        sparse = vstack([part.sparse for part in parts], format="csr")
+    dense = map(np.concatenate, zip(*(part.dense for part in parts), strict=True))
+    return _sum_by(ids, np.zeros(len(ids[0].codes), bool), dense, sparse)
 
 
 class _State(NamedTuple):
     parts: list[_Sums]
     nesting: Nesting
 
-
-def _compacted(parts: Sequence[_Sums]) -> _Sums:
-    if len(parts) == 1:
-        return parts[0]
-    ids = [stack(column) for column in zip(*(part.ids for part in parts), strict=True)]
-    sparse = None
-    if parts[0].sparse is not None:
-        from scipy.sparse import vstack
-
-        sparse = vstack([part.sparse for part in parts], format="csr")
-    width = len(parts[0].dense)
-    dense = (np.concatenate([part.dense[j] for part in parts]) for j in range(width))
-    return _sum_by(ids, None, dense, width, sparse)
-
-
-def _merge(a: _State, b: _State) -> _State:
-    parts = a.parts + b.parts
-    sizes = [part.dense.shape[1] for part in parts]
-    # Many groups are matched in batches, which keeps the total work linear.
-    wait = 1000 < sum(sizes) < 2 * max(sizes) + (1 << 23) // (len(parts[0].dense) + 1)
-    return _State(parts if wait else [_compacted(parts)], a.nesting.merge(b.nesting))
+    def merge(self, other: _State) -> _State:
+        parts = self.parts + other.parts
+        sizes = [part.dense.shape[1] for part in parts]
+        # Many clusters wait to be matched in batches, which keeps the total work linear.
+        if not 1000 < sum(sizes) < 2 * max(sizes) + (1 << 23) // (len(parts[0].dense) + 1):
+            parts = [_regrouped(parts, range(len(parts[0].ids)))]
+        return _State(parts, self.nesting.merge(other.nesting))
 
 
 @dataclass(frozen=True)
 class _Gather:
+    """Rows -> the sums of their scores by cluster.
+
+    The coordinates z are linear in the design's columns, so those are summed and only each
+    cluster's sum is whitened. Where that would cancel, or z has other parts, z itself is summed.
+    """
+
     columns: tuple[str, ...]
     factors: tuple[Effect, ...]  # those that may be nested in the clusters
     whitener: Projection
-    whiten_first: bool  # else the sums are of centred columns, and are whitened later
 
-    def __call__(
-        self, rows: DesignChunk, residuals: Floats, coordinates: Floats | None = None
-    ) -> _State:
+    @property
+    def by_row(self) -> bool:
+        return self.whitener.exact or bool(self.whitener.effects)
+
+    def __call__(self, rows: DesignChunk, residuals: Floats) -> _State:
         ids = [rows.chunk.labels[name] for name in self.columns]
         for name, labels in zip(self.columns, ids, strict=True):
             if name not in rows.design.required and ((labels.codes < 0) & ~rows.skip).any():
                 raise MissingIdsError(f"Some of the fitted rows have no {name!r} to cluster by.")
-        weighted = residuals if rows.weights is None else residuals * rows.weights
-        if coordinates is not None:
-            dense: Iterable[Floats] = chain.from_iterable(weighted_by_each(coordinates, weighted))
-            sparse = None
-            width = len(weighted) * len(coordinates)
-        else:
-            dense, sparse = self._centred(rows, weighted), self._level_scores(rows, weighted)
-            width = len(weighted) * (len(rows.design.products) + 1)
-        skip = rows.skip if rows.skip.any() else None
-        nesting = Nesting.of(self.factors, rows, self.columns)
-        return _State([_sum_by(ids, skip, dense, width, sparse)], nesting)
+        if rows.weights is not None:
+            residuals *= rows.weights
+        sparse = None if self.by_row else self._level_scores(rows, residuals)
+        sums = _sum_by(ids, rows.skip, self._dense_scores(rows, residuals), sparse)
+        return _State([sums], Nesting.of(self.factors, rows, self.columns))
 
-    def _centred(self, rows: DesignChunk, weighted: Floats) -> Iterator[Floats]:
-        values, scratch = rows.without_responses().values(), np.empty(rows.chunk.size)
-        for residuals in weighted:
-            yield residuals
+    def _dense_scores(self, rows: DesignChunk, residuals: Floats) -> Iterator[Floats]:
+        """For each response, its residuals times each column. They share one array in turn."""
+        scratch = np.empty(rows.chunk.size)
+        if self.by_row:
+            z = self.whitener(rows)
+            yield from (np.multiply(column, e, out=scratch) for e in residuals for column in z)
+            return
+        values = rows.without_responses().values()
+        for e in residuals:
+            yield e
             for column, shift in zip(values, self.whitener.shift, strict=False):
                 np.subtract(rounded(column), shift, out=scratch)
-                yield np.multiply(scratch, residuals, out=scratch)
+                yield np.multiply(scratch, e, out=scratch)
 
-    def _level_scores(self, rows: DesignChunk, weighted: Floats) -> Any:
+    def _level_scores(self, rows: DesignChunk, residuals: Floats) -> Any:
+        """Rows x (responses x the factors' columns), as a sparse matrix."""
         if not (count := len(self.whitener.coding.keys)):
             return None
         from scipy.sparse import csr_array
 
-        size, shape = rows.chunk.size, (rows.chunk.size, count * len(weighted))
+        size, shape = rows.chunk.size, (rows.chunk.size, count * len(residuals))
         if not (entries := list(self.whitener.level_entries(rows))):
             return csr_array(shape)
         values = np.column_stack(
-            [rows.without_skipped(e * value) for e in weighted for _, value in entries]
+            [rows.without_skipped(e * value) for e in residuals for _, value in entries]
         )
         places = np.column_stack(
-            [keys + j * count for j in range(len(weighted)) for keys, _ in entries]
+            [keys + j * count for j in range(len(residuals)) for keys, _ in entries]
         )
-        return csr_array(
-            (values.ravel(), places.ravel(), np.arange(size + 1) * values.shape[1]), shape
-        )
+        starts = np.arange(size + 1) * values.shape[1]
+        return csr_array((values.ravel(), places.ravel(), starts), shape)
 
     def meat(self, scores: _Sums, responses: int) -> Floats:
-        size, groups = self.whitener.outputs, scores.dense.shape[1]
-        count, meat = len(self.whitener.coding.keys), np.zeros((responses, size, size))
-        for j, dense in enumerate(scores.dense.reshape(responses, -1, groups)):
-            sparse = (
-                None if scores.sparse is None else scores.sparse[:, j * count : (j + 1) * count]
-            )
-            for band in bands(groups, size, cells=1 << 20):
+        size, count = self.whitener.outputs, len(self.whitener.coding.keys)
+        meat = np.zeros((responses, size, size))
+        for j, dense in enumerate(np.split(scores.dense, responses)):
+            for band in bands(dense.shape[1], size, cells=1 << 20):
                 sums = dense[:, band]
-                if not self.whiten_first:
+                if not self.by_row:
                     sums = self.whitener.numeric.hi[:, : len(dense)] @ sums
-                if sparse is not None:
-                    sums += (sparse[band] @ self.whitener.levels.hi.T).T
+                if scores.sparse is not None:
+                    own = scores.sparse[band, j * count : (j + 1) * count]
+                    sums += (own @ self.whitener.levels.hi.T).T
                 meat[j] += products(sums)
         return meat
 
 
 def _clustered_meat(names: tuple[str, ...], scores: Scores) -> Meat:
-    model, whitener = scores.model, scores.coordinates
-    responses = len(scores.sse)
-    # Whitening each row costs a multiplication for every two columns, so it suits a few.
-    is_narrow = whitener.outputs <= NARROW and not model.design.factor_sets
-    gather = _Gather(
-        names,
-        model.implicit_factors,
-        whitener,
-        is_narrow or whitener.exact or bool(whitener.effects),
-    )
-    width, extra_projections = (whitener.outputs, [whitener]) if gather.whiten_first else (0, [])
-    state, peak = scores.fold(gather, _merge, names, width, extra_projections)
-    finest, sizes = _compacted(state.parts), []
-    meat = np.zeros((responses, whitener.outputs, whitener.outputs))
+    model, size, responses = scores.model, scores.coordinates.outputs, len(scores.sse)
+    gather = _Gather(names, model.implicit_factors, scores.coordinates)
+    state, peak = scores.fold(gather, _State.merge, size * gather.by_row, names)
+    finest, sizes = _regrouped(state.parts, range(len(names))), []
+    meat = np.zeros((responses, size, size))
     for ways in range(1, len(names) + 1):
         for subset in combinations(range(len(names)), ways):
-            sums = finest if ways == len(names) else finest.regrouped(subset)
-            meat -= (-1) ** ways * gather.meat(sums, responses)  # inclusion and exclusion
+            sums = _regrouped([finest], subset)
+            meat -= (-1) ** ways * gather.meat(sums, responses)
             sizes.append(sums.dense.shape[1])
     sizes = sizes[: len(names)]
     clusters, n = min(sizes), model.nobs

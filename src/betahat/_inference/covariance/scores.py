@@ -1,12 +1,11 @@
-"""The pass over the rows that every family makes, and what it hands back."""
+"""The pass over the scores that every kind of covariance makes, and the meat that it returns."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from functools import partial
 from math import sqrt
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -21,8 +20,9 @@ from betahat._sources.chunk import Source
 
 T = TypeVar("T")
 
-NARROW = 20  # coordinates; for so few, it is quickest to compute them for every row
-_HARMLESS = 600  # times the rounding of a typical residual; up to this, the worst case is assumed
+# No response is over sqrt(n) SDs from its mean. If even that would make a residual's rounding at
+# most this many times the typical one, it is harmless, and the true distance is not measured.
+_HARMLESS_ROUNDING = 600
 
 
 class Meat(NamedTuple):
@@ -35,36 +35,28 @@ class Meat(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
-def weighted_by_each(coordinates: Floats, weights: Floats) -> Iterator[Floats]:
-    """`coordinates * weight` for each in turn. The last overwrites them, which spares memory."""
-    for weight in weights[:-1]:
-        yield coordinates * weight
-    yield np.multiply(coordinates, weights[-1], out=coordinates)
-
-
 def products(vectors: Floats) -> Floats:
     """`vectors @ vectors.T`, by blocks: in one long sum, roundings of repeated values pile up."""
     columns = Columns(list(vectors), np.zeros(vectors.shape[1], bool))
     sums = float64_products(columns, np.zeros(len(vectors))).hi[1:, 1:]
-    return (
-        sums + np.nan if columns.skip.any() else sums
-    )  # The kernel leaves out what is not finite.
+    # The kernel skips what is not finite, which must not pass for a smaller variance.
+    return sums + np.nan if columns.skip.any() else sums
 
 
-@dataclass(frozen=True)
-class _WithPeak(Generic[T]):
-    function: RowFunction[T]
-    responses: slice
-    means: list[float]  # of the responses to look at
-    variances: list[float]
-
-    def __call__(self, rows: DesignChunk, residuals: Floats, *others: Floats) -> tuple[T, float]:
-        peak, columns = 1.0, rows.design.numeric[len(rows.design.products) :]
-        for column, mean, variance in zip(columns, self.means, self.variances, strict=False):
-            gaps = rounded(rows.evaluator.column(column)) - mean
-            gaps *= gaps if rows.analytic is None else gaps * rows.analytic
-            peak = max(peak, np.fmax.reduce(gaps, initial=0) / variance if variance > 0 else 0)
-        return self.function(rows, residuals[self.responses], *others), peak
+def _with_peak(
+    function: RowFunction[T],
+    responses: slice,
+    centres: Sequence[tuple[float, float]],
+    rows: DesignChunk,
+    residuals: Floats,
+) -> tuple[T, float]:
+    """The function's value, and the largest squared z-score of any response with `centres`."""
+    peak, columns = 1.0, rows.design.numeric[len(rows.design.products) :]
+    for column, (mean, variance) in zip(columns, centres, strict=False):
+        gaps = rounded(rows.evaluator.column(column)) - mean
+        gaps *= gaps if rows.analytic is None else gaps * rows.analytic
+        peak = max(peak, np.fmax.reduce(gaps, initial=0) / variance if variance > 0 else 0)
+    return function(rows, residuals[responses]), peak
 
 
 def _merge(merge: Callable[[T, T], T], a: tuple[T, float], b: tuple[T, float]) -> tuple[T, float]:
@@ -72,7 +64,11 @@ def _merge(merge: Callable[[T, T], T], a: tuple[T, float], b: tuple[T, float]) -
 
 
 class Scores(NamedTuple):
-    """Each row's weight times its residual times its coordinates, for some of the responses."""
+    """Each row's weight times its residual times its `coordinates`, for some of the responses.
+
+    The coordinates are the model's orthonormal ones, or, while a meat is being refined, a few
+    combinations of them.
+    """
 
     model: LinearModel
     source: Source
@@ -87,19 +83,15 @@ class Scores(NamedTuple):
         self,
         function: RowFunction[T],
         merge: Callable[[T, T], T],
-        labels: Sequence[str] = (),
         width: int = 0,
-        extra_projections: Sequence[Projection] = (),
+        labels: Sequence[str] = (),
     ) -> tuple[T, float]:
-        """`fold_rows`, and a bound on any response's distance from its mean, in SDs."""
+        """`fold_rows`, and the `peak` of a `Meat`: a bound on the z-score of any response."""
         model, moments = self.model, self.model.moments
-        furthest, means, variances = float(model.nobs), [], []
-        if model.residualiser.cancellation * sqrt(furthest) > _HARMLESS and not model.exact:
-            furthest, means = 1.0, moments.mean.hi[model.p :].tolist()
-            variances = (moments.cross.hi.diagonal()[model.p :] / model.nobs).tolist()
-        visit = _WithPeak(function, self.responses, means, variances)
-        merge_both = partial(_merge, merge)
-        value, peak = fold_rows(
-            model, self.source, visit, merge_both, labels, width, extra_projections
-        )
-        return value, sqrt(max(peak, furthest))
+        bound, centres = float(model.nobs), []
+        if model.residualiser.cancellation * sqrt(bound) > _HARMLESS_ROUNDING and not model.exact:
+            variances = moments.cross.hi.diagonal() / model.nobs
+            bound, centres = 1.0, list(zip(moments.mean.hi, variances, strict=True))[model.p :]
+        visit = partial(_with_peak, function, self.responses, centres)
+        value, peak = fold_rows(model, self.source, visit, partial(_merge, merge), width, labels)
+        return value, sqrt(max(peak, bound))

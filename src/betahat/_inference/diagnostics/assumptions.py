@@ -6,8 +6,8 @@ a weighted fit they ask whether the weights are right.
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from math import frexp, isnan, nan, sqrt
 from operator import add
@@ -34,6 +34,10 @@ EXACT = "The fit is exact, so there are no residuals to examine."
 _TOO_FEW = "There are too few rows."
 _MOST_PRODUCTS = 1_000  # in White's regression, whose time grows with their square
 _MOST_LAGS = 1_000
+# A variance below this share of the squares that it is a difference of is only their rounding.
+_LEAST_VARIANCE = 1e-12
+# Columns that leave less than this share of a constant unexplained span it, as dummies do.
+_SPANS_CONSTANT = 1e-13
 
 
 def standard_fitted(estimate: Estimate) -> Projection:
@@ -47,35 +51,32 @@ def standard_fitted(estimate: Estimate) -> Projection:
     squares, at_mean = float(effects.dot(effects)), DD.zeros(1)
     if not model.intercept:
         constant = model.solution.whiten(model.moments.mean[: model.p, None])
-        if 1 - weight * (constant**2).sum() > 1e-13:
+        if 1 - weight * (constant**2).sum() > _SPANS_CONSTANT:
             at_mean = model.fitted_at_mean[j : j + 1]
         else:
             cross = model.moments.cross[: model.p, : model.p]
             squares = float((slopes[None] @ cross @ slopes[:, None]).hi[0, 0])
-    scale = 2.0 ** -frexp(sqrt(squares / weight))[1] if squares > 1e-24 * estimate.sse else 0.0
+    scale = (
+        2.0 ** -frexp(sqrt(squares / weight))[1]
+        if squares > _LEAST_VARIANCE**2 * estimate.sse
+        else 0.0
+    )
     matrix = DD.concatenate([slopes, DD.zeros(len(model.responses))])[None]
     return model.project(matrix.rescaled(scale), at_mean.rescaled(scale), np.ones(1))
 
 
-@dataclass(frozen=True)
-class _BreuschPagan:
-    pearson: Pearson
-    exact: bool
-
-    def __call__(self, rows: DesignChunk, residuals: Floats) -> Summary:
-        squares = self.pearson(rows, residuals) ** 2
-        return auxiliary.summarise_beside(rows, [squares], False, self.exact)
+def _breusch_pagan_sums(
+    pearson: Pearson, exact: bool, rows: DesignChunk, residuals: Floats
+) -> Summary:
+    return auxiliary.summarise_with_model(rows, [pearson(rows, residuals) ** 2], False, exact)
 
 
-@dataclass(frozen=True)
-class _White:
-    pearson: Pearson
-    scale: float
-
-    def __call__(self, rows: DesignChunk, residuals: Floats, z: Floats) -> Summary:
-        z *= self.scale
-        products = [product for j in range(len(z)) for product in z[j] * z[j:]]
-        return auxiliary.summarise_alone(rows, [*z, *products, self.pearson(rows, residuals) ** 2])
+def _white_sums(
+    pearson: Pearson, columns: Projection, scale: float, rows: DesignChunk, residuals: Floats
+) -> Summary:
+    z = columns(rows) * scale
+    products = [product for j in range(len(z)) for product in z[j] * z[j:]]
+    return auxiliary.summarise_alone(rows, [*z, *products, pearson(rows, residuals) ** 2])
 
 
 def spread_test(name: str, estimate: Estimate, found: Explained) -> Significance:
@@ -92,9 +93,11 @@ def breusch_pagan(estimate: Estimate, source: Source) -> Significance:
     name, model = "Breusch-Pagan test", estimate.model
     if estimate.is_exact:
         return Significance.undefined(name, EXACT)
-    visit = _BreuschPagan(Pearson.of(estimate), auxiliary.needs_exact_columns(model))
+    visit = partial(_breusch_pagan_sums, Pearson.of(estimate), auxiliary.needs_exact_columns(model))
     summary = fold_rows(model, source, visit, Summary.merge, width=2)
-    return spread_test(name, estimate, auxiliary.regress_beside(model, summary, added_only=False))
+    return spread_test(
+        name, estimate, auxiliary.regress_with_model(model, summary, added_only=False)
+    )
 
 
 def white(estimate: Estimate, source: Source, fitted: bool = False) -> Significance:
@@ -110,11 +113,10 @@ def white(estimate: Estimate, source: Source, fitted: bool = False) -> Significa
         return Significance.undefined(name, EXACT)
     if not slopes:
         return spread_test(name, estimate, Explained(0, nan, nan))
-    visit = _White(Pearson.of(estimate), 1.0 if fitted else sqrt(model.moments.weight.hi))
-    extra_projections = [standard_fitted(estimate) if fitted else model.whitener.take(slopes)]
-    summary = fold_rows(
-        model, source, visit, Summary.merge, width=size + 2, extra_projections=extra_projections
-    )
+    columns = standard_fitted(estimate) if fitted else model.whitener.take(slopes)
+    scale = 1.0 if fitted else sqrt(model.moments.weight.hi)
+    visit = partial(_white_sums, Pearson.of(estimate), columns, scale)
+    summary = fold_rows(model, source, visit, Summary.merge, width=size + 2)
     return spread_test(name, estimate, auxiliary.regress_alone(summary))
 
 
@@ -123,19 +125,21 @@ class Curvature:
     """Rows -> the summary for regressing the residuals on the square and cube of the fit."""
 
     pearson: Pearson
+    fitted: Projection  # from `standard_fitted`
     exact: bool
 
     @staticmethod
     def of(estimate: Estimate) -> Curvature:
-        return Curvature(Pearson.of(estimate), auxiliary.needs_exact_columns(estimate.model))
+        exact = auxiliary.needs_exact_columns(estimate.model)
+        return Curvature(Pearson.of(estimate), standard_fitted(estimate), exact)
 
     def extras(self, residuals: Floats, fitted: Floats) -> list[Floats]:
-        """`fitted` is the output of `standard_fitted`."""
-        square = fitted[0] * fitted[0]
-        return [square, square * fitted[0], residuals[self.pearson.response] * self.pearson.scale]
+        square = fitted * fitted
+        return [square, square * fitted, residuals[self.pearson.response] * self.pearson.scale]
 
-    def __call__(self, rows: DesignChunk, residuals: Floats, fitted: Floats) -> Summary:
-        return auxiliary.summarise_beside(rows, self.extras(residuals, fitted), True, self.exact)
+    def __call__(self, rows: DesignChunk, residuals: Floats) -> Summary:
+        extras = self.extras(residuals, self.fitted(rows)[0])
+        return auxiliary.summarise_with_model(rows, extras, True, self.exact)
 
 
 def curvature_test(estimate: Estimate, found: Explained) -> Significance:
@@ -151,50 +155,38 @@ def curvature_test(estimate: Estimate, found: Explained) -> Significance:
 def reset(estimate: Estimate, source: Source) -> Significance:
     if estimate.is_exact:
         return Significance.undefined("RESET", EXACT)
-    model, visit, extra_projections = (
-        estimate.model,
-        Curvature.of(estimate),
-        [standard_fitted(estimate)],
-    )
-    summary = fold_rows(
-        model, source, visit, Summary.merge, width=4, extra_projections=extra_projections
-    )
-    return curvature_test(estimate, auxiliary.regress_beside(model, summary, added_only=True))
+    model = estimate.model
+    summary = fold_rows(model, source, Curvature.of(estimate), Summary.merge, width=4)
+    return curvature_test(estimate, auxiliary.regress_with_model(model, summary, added_only=True))
 
 
-@dataclass(frozen=True)
-class Neighbours:
-    """Rows -> the products of the residuals, and of any coordinates, with earlier residuals."""
-
-    pearson: Pearson
-    order: int = 1
-
-    def __call__(self, rows: DesignChunk, residuals: Floats, z: Floats | None = None) -> Lagged:
-        series = self.pearson(rows, residuals)[None]
-        if z is not None:
-            z = z if rows.analytic is None else z * np.sqrt(rows.analytic)
-            series = np.concatenate([series, z])
-        used = series.compress(~rows.skip, axis=1) if np.count_nonzero(rows.skip) else series
-        return Lagged.of(used, self.order, TimeOrder.of(rows))
+def lagged_sums(
+    pearson: Pearson, order: int, whitener: Projection | None, rows: DesignChunk, residuals: Floats
+) -> Lagged:
+    """The products of the residuals, and of any coordinates, with the `order` residuals before."""
+    series = pearson(rows, residuals)[None]
+    if whitener is not None:
+        z = whitener(rows) if rows.analytic is None else whitener(rows) * np.sqrt(rows.analytic)
+        series = np.concatenate([series, z])
+    used = series.compress(~rows.skip, axis=1) if rows.skip.any() else series
+    return Lagged.of(used, order, TimeOrder.of(rows))
 
 
-def _in_row_order(name: str, estimate: Estimate) -> Callable[[str], Significance]:
+def _require_single_rows(name: str, estimate: Estimate) -> None:
     if estimate.model.design.freq:
         raise BetahatError(
             f"The {name} follows the order of the observations, which frequency weights do not "
             "record. Fit the rows one by one, in time order."
         )
-    return lambda why: Significance.undefined(name, why)
 
 
 def durbin_watson(estimate: Estimate, source: Source) -> Significance:
     name = "Durbin-Watson statistic"
-    undefined = _in_row_order(name, estimate)
+    _require_single_rows(name, estimate)
     if estimate.is_exact:
-        return undefined(EXACT)
-    sums = fold_rows(
-        estimate.model, source, Neighbours(Pearson.of(estimate)), Lagged.merge, width=2
-    )
+        return Significance.undefined(name, EXACT)
+    visit = partial(lagged_sums, Pearson.of(estimate), 1, None)
+    sums = fold_rows(estimate.model, source, visit, Lagged.merge, width=2)
     sums.times.require(source, f"The {name}")
     note = "It is near 2 for independent rows; breusch_godfrey() gives a p-value."
     return Significance(name, float(sums.jumps / sums.products[0, 0]), None, nan, note)
@@ -202,26 +194,21 @@ def durbin_watson(estimate: Estimate, source: Source) -> Significance:
 
 def breusch_godfrey(estimate: Estimate, source: Source, order: int = 1) -> Significance:
     name, model = "Breusch-Godfrey test", estimate.model
-    undefined = _in_row_order(name, estimate)
+    _require_single_rows(name, estimate)
     if not isinstance(order, int | np.integer) or not 1 <= order <= _MOST_LAGS:
         raise BetahatError(f"order must be a whole number from 1 to {_MOST_LAGS:,}; got {order!r}.")
     if estimate.is_exact or order >= model.df_resid:
-        return undefined(EXACT if estimate.is_exact else _TOO_FEW)
-    visit = Neighbours(Pearson.of(estimate), int(order))
-    sums = fold_rows(
-        model,
-        source,
-        visit,
-        Lagged.merge,
-        width=2 * len(model.names),
-        extra_projections=[model.whitener],
-    )
+        return Significance.undefined(name, EXACT if estimate.is_exact else _TOO_FEW)
+    visit = partial(lagged_sums, Pearson.of(estimate), int(order), model.whitener)
+    sums = fold_rows(model, source, visit, Lagged.merge, width=2 * len(model.names))
     sums.times.require(source, f"The {name}")
     # The coordinates are orthonormal, so taking them out of the lags is a subtraction.
     with_residuals, with_model = sums.products[0, 1:], sums.products[1:, 1:]
     sizes, directions = np.linalg.eigh(sums.lag_products() - with_model.T @ with_model)
-    if sizes[0] <= 1e-12 * sums.products[0, 0]:
-        return undefined("The lagged residuals are collinear with the model's columns.")
+    if sizes[0] <= _LEAST_VARIANCE * sums.products[0, 0]:
+        return Significance.undefined(
+            name, "The lagged residuals are collinear with the model's columns."
+        )
     explained = (with_residuals @ directions) ** 2 @ (1 / sizes)
     return Significance.chi2(
         name, model.statistics.nobs * explained / sums.products[0, 0], int(order)
@@ -248,7 +235,7 @@ class Shape(NamedTuple):
     def of(sums: Floats) -> Shape:
         _, mean, second, third, fourth = (sums / max(sums[0], 1)).tolist()
         variance = second - mean**2
-        if not variance > 1e-12 * second + 1e-24:
+        if not variance > _LEAST_VARIANCE * second + _LEAST_VARIANCE**2:
             return Shape(sums[0], nan, nan)
         skew = (third - 3 * mean * second + 2 * mean**3) / variance**1.5
         fourth += -4 * mean * third + 6 * mean**2 * second - 3 * mean**4
@@ -263,13 +250,10 @@ class Shape(NamedTuple):
         return Significance.chi2(name, stat, 2)._replace(note=note)
 
 
-@dataclass(frozen=True)
-class _Powers:
-    pearson: Pearson
-    shift: float
-
-    def __call__(self, rows: DesignChunk, residuals: Floats) -> Floats:
-        return power_sums(rows, self.pearson(rows, residuals) - self.shift)
+def _residual_powers(
+    pearson: Pearson, shift: float, rows: DesignChunk, residuals: Floats
+) -> Floats:
+    return power_sums(rows, pearson(rows, residuals) - shift)
 
 
 def jarque_bera(estimate: Estimate, source: Source) -> Significance:
@@ -280,5 +264,5 @@ def jarque_bera(estimate: Estimate, source: Source) -> Significance:
     mean = 0.0
     if not model.centred and not model.design.weights:
         mean = (model.moments.mean[model.p :] - model.fitted_at_mean).hi[estimate.response]
-    visit = _Powers(pearson, mean * pearson.scale)
+    visit = partial(_residual_powers, pearson, mean * pearson.scale)
     return Shape.of(fold_rows(model, source, visit, add, width=6)).test()

@@ -21,7 +21,8 @@ from betahat._design.rows import DesignChunk
 from betahat._formula import Node
 from betahat._inference.model import LinearModel
 
-_ROUNDING = 1e-10  # allowed for in a column that was computed from the fit
+# A column that was computed from the fit has only the 10 digits that are promised for it.
+_ROUNDING = 1e-10
 
 
 class Explained(NamedTuple):
@@ -49,7 +50,7 @@ def summarise_alone(rows: DesignChunk, extras: Sequence[Floats]) -> Summary:
     return summarise(Columns(extras, rows.skip, scale))
 
 
-def summarise_beside(
+def summarise_with_model(
     rows: DesignChunk, extras: Sequence[Floats], weighted: bool, exact: bool
 ) -> Summary:
     """A chunk's summary of the model's predictors, with `extras` in place of its responses."""
@@ -71,11 +72,11 @@ def _regress(
     p = len(moments.mean.hi) - 1
     rounding = np.concatenate([rounding, [_ROUNDING] * (p + 1 - len(rounding))])
     inputs = [*inputs, *(frozenset([j]) for j in range(len(inputs), p))]
-    collinearity_floor = CollinearityFloor.of(rounding, moments.squares(), inputs)
+    floor = CollinearityFloor.of(rounding, moments.squares(), inputs)
     cross = moments.cross if centred else moments.about_zero()
-    if not cross.hi[p, p] > collinearity_floor.squares[p]:
+    if not cross.hi[p, p] > floor.squares[p]:
         return Explained(0, nan, nan)
-    solution = solve(cross, p, collinearity_floor, float(moments.weight.hi))
+    solution = solve(cross, p, floor, float(moments.weight.hi))
     tested = given + solution.kept[given:].nonzero()[0]
     effects, singly = solution.effects[tested, 0], np.zeros(p - given)
     if each:  # the rows of this factor are the tested columns, less what the given ones explain
@@ -95,14 +96,14 @@ def _with_responses(design: Design, count: int) -> Design:
     return replace(design, formula=design.formula._replace(responses=stand_ins, offsets=()))
 
 
-def regress_beside(
+def regress_with_model(
     model: LinearModel,
     summary: Summary,
     added_only: bool,
     skip: Sequence[int] = (),
     each: bool = False,
 ) -> Explained:
-    """The last column of `summarise_beside` on the others.
+    """The last column of `summarise_with_model` on the others.
 
     With `added_only`, the extra columns are tested given the model. Otherwise all columns are,
     given a constant. `skip` lists extra columns to leave out, counting back from the last, -1.

@@ -14,11 +14,14 @@ from betahat._design.rows import DesignChunk, label
 from betahat._inference import distributions
 from betahat._inference.diagnostics.assumptions import (
     Curvature,
-    Neighbours,
+    lagged_sums,
     power_sums,
-    standard_fitted,
 )
-from betahat._inference.diagnostics.auxiliary import Explained, regress_beside, summarise_beside
+from betahat._inference.diagnostics.auxiliary import (
+    Explained,
+    regress_with_model,
+    summarise_with_model,
+)
 from betahat._inference.diagnostics.influence import Influence, left_out_squares, total
 from betahat._inference.diagnostics.serial import Lagged
 from betahat._inference.estimate import Estimate
@@ -29,6 +32,8 @@ from betahat._sources.chunk import Source
 LEVEL = 0.01  # of every test behind the verdict
 _NAMED = 3  # rows for each finding
 _MOST_SQUARES = 30
+# A column whose SD is below this share of its mean has too few digits left to be squared.
+_LEAST_SPREAD = 1e-9
 
 
 class Straight(NamedTuple):
@@ -49,7 +54,7 @@ def straight_columns(model: LinearModel) -> list[Straight]:
         Straight(j, label(product), numeric.mean.hi[j], spread[j])
         for product, j in design.products.items()
         if all(uses[name] == 1 for name in design.inputs[j])
-        and spread[j] > 1e-9 * abs(numeric.mean.hi[j])
+        and spread[j] > _LEAST_SPREAD * abs(numeric.mean.hi[j])
     ][:_MOST_SQUARES]
 
 
@@ -78,11 +83,11 @@ class Suspects(NamedTuple):
         return Suspects(self.rows + later.rows, tuple(both[:_NAMED]))
 
 
-class Survey(NamedTuple):
+class DiagnosticSums(NamedTuple):
     """Sums of squares are in units of sigma**2."""
 
     rows_read: int
-    # Beside the predictors: the straight ones squared, the fit squared and cubed, e and e**2.
+    # The predictors, then the straight ones squared, the fit squared and cubed, e and e**2.
     weighted: Summary
     unweighted: Summary | None  # None without analytic weights
     neighbours: Lagged
@@ -98,15 +103,15 @@ class Survey(NamedTuple):
 
     def curve(self, model: LinearModel) -> Explained:
         """The residuals on the squares and the cube, given the model."""
-        return regress_beside(model, self.weighted, added_only=True, skip=[-1], each=True)
+        return regress_with_model(model, self.weighted, added_only=True, skip=[-1], each=True)
 
     def spread(self, model: LinearModel) -> Explained:
         """The squared residuals on the predictors and the squares, which catch a bow-tie shape."""
         summary = self.unweighted or self.weighted
-        return regress_beside(model, summary, added_only=False, skip=[-3, -2])
+        return regress_with_model(model, summary, added_only=False, skip=[-3, -2])
 
-    def merge(self, later: Survey) -> Survey:
-        return Survey(
+    def merge(self, later: DiagnosticSums) -> DiagnosticSums:
+        return DiagnosticSums(
             self.rows_read + later.rows_read,
             self.weighted.merge(later.weighted),
             self.unweighted and later.unweighted and self.unweighted.merge(later.unweighted),
@@ -132,33 +137,32 @@ def _range(rows: DesignChunk, values: Floats) -> tuple[float, float]:
 
 
 @dataclass(frozen=True)
-class _Surveyor:
+class _ChunkSums:
     influence: Influence
     curvature: Curvature
     straight: list[Straight]
     outlier_limit: float
 
-    def __call__(
-        self, rows: DesignChunk, residuals: Floats, coordinates: Floats, fitted: Floats
-    ) -> Survey:
+    def __call__(self, rows: DesignChunk, residuals: Floats) -> DiagnosticSums:
+        fitted = self.curvature.fitted(rows)[0]
         pearson, curvature = self.influence.pearson, self.curvature
-        scaled, deletions = pearson(rows, residuals), self.influence(rows, residuals, coordinates)
+        scaled, deletions = pearson(rows, residuals), self.influence(rows, residuals)
         squares, outlying = scaled * scaled, np.abs(deletions.student_resid) > self.outlier_limit
         values = [np.asarray(rounded(column), np.float64) for column in rows.values()]
         extras = [((values[s.column] - s.mean) / s.sd) ** 2 for s in self.straight]
         extras += [*curvature.extras(residuals, fitted), squares]
         ordinary = ~outlying & (deletions.leverage < 1)
         response = len(rows.design.products) + pearson.response
-        return Survey(
+        return DiagnosticSums(
             rows.chunk.size,
-            summarise_beside(rows, extras, True, curvature.exact),
+            summarise_with_model(rows, extras, True, curvature.exact),
             None
             if rows.analytic is None
-            else summarise_beside(rows, extras, False, curvature.exact),
-            Neighbours(pearson)(rows, residuals),
+            else summarise_with_model(rows, extras, False, curvature.exact),
+            lagged_sums(pearson, 1, None, rows, residuals),
             power_sums(rows, scaled, ordinary.astype(float)),
             power_sums(rows, scaled, outlying.astype(float)),
-            total(rows, (squares - 1) * fitted[0]),
+            total(rows, (squares - 1) * fitted),
             {j: _range(rows, values[j]) for j in (*(s.column for s in self.straight), response)},
             _range(rows, deletions.leverage)[1],
             left_out_squares(rows, deletions),
@@ -169,17 +173,14 @@ class _Surveyor:
         )
 
 
-def survey(estimate: Estimate, source: Source) -> Survey:
+def diagnostic_sums(estimate: Estimate, source: Source) -> DiagnosticSums:
     model, influence = estimate.model, Influence.of(estimate)
+    # Bonferroni's limit for the largest of n studentised residuals.
     limit = distributions.t_critical(
         1 - max(LEVEL / model.statistics.nobs, 1e-15), model.df_resid - 1
     )
     straight = straight_columns(model)
-    surveyor = _Surveyor(influence, Curvature.of(estimate), straight, float(limit))
-    width, extra_projections = (
-        influence.width + len(straight) + 10,
-        [*influence.extra_projections, standard_fitted(estimate)],
-    )
+    visit = _ChunkSums(influence, Curvature.of(estimate), straight, float(limit))
     return fold_rows(
-        model, source, surveyor, Survey.merge, width=width, extra_projections=extra_projections
+        model, source, visit, DiagnosticSums.merge, influence.width + len(straight) + 10
     )

@@ -1,12 +1,12 @@
-"""What leaving out each row would do, in closed form.
+"""What leaving out each row would do, in closed form (Belsley, Kuh and Welsch, 1980).
 
 With frequency weights, the figures are for leaving out one of a row's repeats.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import partial
 from math import nan
 from operator import add
@@ -23,11 +23,12 @@ from betahat._engines import side_by_side
 from betahat._inference.estimate import Estimate
 from betahat._inference.leverage import Leverage
 from betahat._inference.model import LinearModel
-from betahat._inference.passes import fold_rows, map_rows
+from betahat._inference.passes import RowFunction, fold_rows, map_rows
 from betahat._sources.chunk import Source
 
 COLUMNS = ("leverage", "std_resid", "student_resid", "cooks_d", "dffits")
-_ROUNDING = 1e-11  # of a leverage, and of one row's share of the SSE
+# A leverage, or one row's share of the SSE, that is this close to 1 is 1 but for rounding.
+_ROUNDING = 1e-11
 
 
 @dataclass(frozen=True)
@@ -72,15 +73,8 @@ class Influence:
     def width(self) -> int:
         return self.leverage.width + 2 * len(COLUMNS)
 
-    @property
-    def extra_projections(self) -> list[Projection]:
-        """What a pass should compute with the residuals, and hand over as `coordinates`."""
-        return [self.leverage.projection]
-
-    def __call__(
-        self, rows: DesignChunk, residuals: Floats, coordinates: Floats | None = None
-    ) -> Deletions:
-        hat = self.leverage(rows, coordinates)
+    def __call__(self, rows: DesignChunk, residuals: Floats) -> Deletions:
+        hat = self.leverage(rows)
         if rows.analytic is not None:
             hat *= rows.analytic
         free = 1 - hat
@@ -98,60 +92,51 @@ class Influence:
         )
 
 
-@dataclass(frozen=True)
-class _Dfbetas:
-    influence: Influence
-    whitener: Projection | None  # None if the leverage's coordinates are its outputs
-    basis: Floats  # with rows of length 1
-
-    def __call__(self, rows: DesignChunk, residuals: Floats, coordinates: Floats) -> Floats:
-        deletions = self.influence(rows, residuals, coordinates)
-        weights = 1.0 if rows.analytic is None else rows.analytic
-        shifts = self.basis @ (coordinates if self.whitener is None else self.whitener(rows))
-        shifts *= deletions.student_resid * np.sqrt(weights / (1 - deletions.leverage))
-        return shifts
+def _dfbetas(
+    influence: Influence, whitener: Projection, basis: Floats, rows: DesignChunk, residuals: Floats
+) -> Floats:
+    """`basis` has rows of length 1, so that each shift is in standard errors."""
+    deletions = influence(rows, residuals)
+    weights = 1.0 if rows.analytic is None else rows.analytic
+    shifts = basis @ whitener(rows)
+    shifts *= deletions.student_resid * np.sqrt(weights / (1 - deletions.leverage))
+    return shifts
 
 
 def _in_used_rows(
-    function: Callable[..., Floats | Deletions], rows: DesignChunk, *outputs: Floats
+    function: RowFunction[Any], rows: DesignChunk, residuals: Floats
 ) -> tuple[Floats, Mask]:
-    values = np.asarray(function(rows, *outputs))
-    return values.compress(~rows.skip, axis=1) if np.count_nonzero(rows.skip) else values, rows.skip
+    values = np.asarray(function(rows, residuals))
+    return values.compress(~rows.skip, axis=1) if rows.skip.any() else values, rows.skip
 
 
 def _per_used_row(
-    model: LinearModel,
-    source: Source,
-    influence: Influence,
-    function: Callable[..., Any],
-    outputs: int,
+    model: LinearModel, source: Source, function: RowFunction[Any], outputs: int, width: int
 ) -> tuple[NDArray[np.intp], Floats]:
     """The positions of the rows used, and outputs x those rows."""
     skips = [np.zeros(0, bool)]
 
-    def values(part: tuple[Floats, Mask]) -> Floats:
-        skips.append(part[1])
-        return part[0]
+    def values() -> Iterator[Floats]:
+        for part, skip in map_rows(model, source, partial(_in_used_rows, function), width):
+            skips.append(skip)
+            yield part
 
-    visit, width = partial(_in_used_rows, function), influence.width + 2 * outputs
-    parts = map(values, map_rows(model, source, visit, width, influence.extra_projections))
-    table = side_by_side(parts, outputs, model.statistics.rows)
-    return (~np.concatenate(skips)).nonzero()[0], table
+    table = side_by_side(values(), outputs, model.fitted_rows)
+    return np.flatnonzero(~np.concatenate(skips)), table
 
 
 def influence(estimate: Estimate, source: Source) -> tuple[NDArray[np.intp], Floats]:
     """The positions of the rows used, and `COLUMNS` x those rows."""
     measure = Influence.of(estimate)
-    return _per_used_row(estimate.model, source, measure, measure, len(COLUMNS))
+    return _per_used_row(estimate.model, source, measure, len(COLUMNS), 2 * measure.width)
 
 
 def dfbetas(estimate: Estimate, source: Source) -> tuple[NDArray[np.intp], Floats]:
     """The positions of the rows used, and coefficients x those rows."""
-    model, influence = estimate.model, Influence.of(estimate)
+    model, influence, k = estimate.model, Influence.of(estimate), len(estimate.coef)
     lengths = np.where(model.kept, np.sqrt(model.unscaled_variances), nan)
-    whitener = None if influence.leverage.projection is model.whitener else model.whitener
-    measure = _Dfbetas(influence, whitener, model.basis / lengths[:, None])
-    return _per_used_row(model, source, influence, measure, len(model.names))
+    measure = partial(_dfbetas, influence, model.whitener, model.basis / lengths[:, None])
+    return _per_used_row(model, source, measure, k, influence.width + 2 * k)
 
 
 def total(rows: DesignChunk, values: Floats) -> float:
@@ -164,25 +149,11 @@ def left_out_squares(rows: DesignChunk, deletions: Deletions) -> float:
     return total(rows, deletions.std_resid**2 / (1 - deletions.leverage))
 
 
-@dataclass(frozen=True)
-class _Press:
-    influence: Influence
-
-    def __call__(self, rows: DesignChunk, *outputs: Floats) -> float:
-        return left_out_squares(rows, self.influence(rows, *outputs))
+def _press(influence: Influence, rows: DesignChunk, residuals: Floats) -> float:
+    return left_out_squares(rows, influence(rows, residuals))
 
 
 def press(estimate: Estimate, source: Source) -> float:
     """The weighted sum of squared errors in predicting each row from all the others."""
-    model = estimate.model
-    unscaled = Influence(
-        Pearson(estimate.response, 1), Leverage.of(model), model.rank, model.df_resid
-    )
-    return fold_rows(
-        model,
-        source,
-        _Press(unscaled),
-        add,
-        width=unscaled.width,
-        extra_projections=unscaled.extra_projections,
-    )
+    unscaled = replace(Influence.of(estimate), pearson=Pearson(estimate.response, 1))
+    return fold_rows(estimate.model, source, partial(_press, unscaled), add, unscaled.width)

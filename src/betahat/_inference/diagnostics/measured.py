@@ -66,9 +66,7 @@ class _Measure:
         y = np.array(responses)
         fitted = y - residuals
         pairs = (residuals, residuals), (fitted, fitted), (fitted, y), (y, y)
-        sums = [
-            np.einsum("ij,ij->i", a if rows.weights is None else a * weights, b) for a, b in pairs
-        ]
+        sums = [np.vecdot(a * weights, b) for a, b in pairs]
         return _Sums(head, by_column, np.array([weighted.sum(axis=1), *sums]))
 
 
@@ -85,10 +83,7 @@ def measure(model: LinearModel, source: Source) -> Measured:
         by_column[len(centre.hi) :] -= np.outer(level_means, total)
 
     def on_model(rows: Floats) -> Floats:
-        parts = [p.parts for p in model.coding.predictors] + [
-            {y: 1} for y in model.coding.responses
-        ]
-        return np.array([np.array(list(part.values())) @ rows[list(part)] for part in parts])
+        return model.coding.from_summary(DD(rows)).hi
 
     def root(values: Floats, defined: Floats) -> Floats:
         return np.sqrt(np.where(defined, values, np.nan))

@@ -16,10 +16,10 @@ from betahat._inference.diagnostics.auxiliary import Explained
 from betahat._inference.diagnostics.collinearity import vif
 from betahat._inference.diagnostics.diagnostic_pass import (
     LEVEL,
-    Survey,
+    DiagnosticSums,
     Suspects,
+    diagnostic_sums,
     straight_columns,
-    survey,
 )
 from betahat._inference.estimate import Estimate
 from betahat._inference.passes import require_source
@@ -70,7 +70,7 @@ class Verdict(NamedTuple):
         )
 
 
-def _can_log(estimate: Estimate, sums: Survey, column: int) -> bool:
+def _can_log(estimate: Estimate, sums: DiagnosticSums, column: int) -> bool:
     """Whether a numeric column has a logarithm that could change the fit's shape.
 
     It must be an input as it stands, positive, and of more than two values.
@@ -84,7 +84,7 @@ def _can_log(estimate: Estimate, sums: Survey, column: int) -> bool:
     return bool(low > 0 and variance < (1 - 1e-6) * (high - mean) * (mean - low))
 
 
-def _can_log_response(estimate: Estimate, sums: Survey) -> bool:
+def _can_log_response(estimate: Estimate, sums: DiagnosticSums) -> bool:
     return _can_log(estimate, sums, len(estimate.model.design.products) + estimate.response)
 
 
@@ -94,7 +94,7 @@ def _one_of(remedies: dict[str, bool]) -> str:
     return f"{', '.join(others)} or {last}" if others else last
 
 
-def _curvature(estimate: Estimate, sums: Survey) -> _Words | None:
+def _curvature(estimate: Estimate, sums: DiagnosticSums) -> _Words | None:
     """Do squares of the predictors, or powers of the fit, explain the residuals?
 
     The strongest curve alone and all of them together are tested, so the smaller p is doubled.
@@ -123,7 +123,7 @@ def _curvature(estimate: Estimate, sums: Survey) -> _Words | None:
     )
 
 
-def _spread(estimate: Estimate, sums: Survey) -> _Words | None:
+def _spread(estimate: Estimate, sums: DiagnosticSums) -> _Words | None:
     """Do the predictors and their squares explain the squared residuals (Breusch-Pagan)?"""
     model, found = estimate.model, sums.spread(estimate.model)
     p = assumptions.spread_test("", estimate, found).p
@@ -149,7 +149,7 @@ def _spread(estimate: Estimate, sums: Survey) -> _Words | None:
     )
 
 
-def _correlation(estimate: Estimate, sums: Survey) -> _Words | None:
+def _correlation(estimate: Estimate, sums: DiagnosticSums) -> _Words | None:
     """Is each residual correlated with the one before (Box-Pierce, with one lag)?"""
     model, [[squares, products]] = estimate.model, sums.neighbours.products
     r = products / squares
@@ -176,7 +176,7 @@ def _correlation(estimate: Estimate, sums: Survey) -> _Words | None:
     )
 
 
-def _shape(estimate: Estimate, sums: Survey) -> _Words | None:
+def _shape(estimate: Estimate, sums: DiagnosticSums) -> _Words | None:
     """Are the residuals skewed, or their tails heavy (Jarque-Bera)?"""
     shape = assumptions.Shape.of(sums.powers + sums.outlying_powers)
     skewed = abs(shape.skew) > _SKEW
@@ -208,7 +208,7 @@ def _finding_of_rows(
     return Finding(check, problem, advice, tuple(s.row for s in worst))
 
 
-def _row_findings(estimate: Estimate, sums: Survey) -> dict[str, Finding | None]:
+def _row_findings(estimate: Estimate, sums: DiagnosticSums) -> dict[str, Finding | None]:
     outliers = sums.outliers
     gross = any(abs(suspect.size) > _GROSS_OUTLIER for suspect in outliers.worst)
     if not gross and sums.outlying_powers[2] < _OUTLIER_SHARE * estimate.model.df_resid:
@@ -234,7 +234,7 @@ def _row_findings(estimate: Estimate, sums: Survey) -> dict[str, Finding | None]
 
 
 def _residual_checks(
-    estimate: Estimate, source: Source, sums: Survey
+    estimate: Estimate, source: Source, sums: DiagnosticSums
 ) -> tuple[dict[str, Finding | None], list[str]]:
     """Each check's finding, or None if it passed; and remarks on those that did neither."""
     results, remarks, of_rows = {}, [], _row_findings(estimate, sums)
@@ -309,7 +309,7 @@ def judge(estimate: Estimate, source: Source | None) -> Verdict:
     if reason := _why_unchecked(estimate, source):
         remarks.append(reason)
     elif source is not None:
-        sums = survey(estimate, source)
+        sums = diagnostic_sums(estimate, source)
         results, remarks = _residual_checks(estimate, source, sums)
         if isfinite(press := sums.left_out_squares * estimate.variance):
             remarks.append(
