@@ -17,6 +17,10 @@ from betahat._inference.model import LinearModel
 
 _MARGIN = 4  # standard deviations beyond a typical row's distance from the mean
 _MOST_LEVERAGE = 2  # no fitted row has more than 1
+# A column whose mean square is this close to its mean is taken to hold only 0 and 1.
+_BINARY = 1e-12
+# A row breaks a dependency if it misses it by 1e-4 SDs and 100 roundings. These are their squares.
+_DEPARTURE_SHARE, _DEPARTURE_ROUNDINGS = 1e-8, 1e4
 
 
 def _standardiser(model: LinearModel) -> Floats | None:
@@ -28,7 +32,7 @@ def _standardiser(model: LinearModel) -> Floats | None:
     design, numeric = model.design, model.statistics.summary.numeric
     width, weight = len(design.products), float(numeric.weight.hi)
     mean, squares = numeric.mean.hi[:width], numeric.squares()[:width]
-    is_binary = np.abs(squares / weight - mean) <= 1e-12 * mean
+    is_binary = np.abs(squares / weight - mean) <= _BINARY * mean
     is_plain = model.intercept and not design.factor_sets and model.rank == width + 1
     if is_plain and not np.count_nonzero(is_binary):
         return None
@@ -36,10 +40,8 @@ def _standardiser(model: LinearModel) -> Floats | None:
     chosen = [*others.tolist(), width]
     inputs = [design.inputs[j] for j in chosen]
     rounding = [max((design.types[n].rounding for n in names), default=0) for names in inputs]
-    collinearity_floor = CollinearityFloor.of(
-        np.array(rounding), numeric.squares()[chosen], inputs[:-1]
-    )
-    solution = solve(numeric.take(chosen).cross, len(others), collinearity_floor, 0)
+    floor = CollinearityFloor.of(np.array(rounding), numeric.squares()[chosen], inputs[:-1])
+    solution = solve(numeric.take(chosen).cross, len(others), floor, 0)
     matrix = np.zeros((width, width + 1))
     matrix[np.ix_(others, others + 1)] = rounded(solution.whitener) * sqrt(weight)
     matrix[binary, 0], matrix[binary, binary + 1] = 2 * mean[binary] - 1, 2
@@ -54,7 +56,10 @@ def _departures(model: LinearModel) -> Projection | None:
     matrix = np.zeros((len(dropped), len(model.collinearity_floor.squares)))
     for row, dependency in zip(matrix, dropped, strict=True):
         row[: model.p], row[dependency.column] = -dependency.weights, 1
-    slack = 1e-8 * model.cross.hi.diagonal().clip(0) + 1e4 * model.collinearity_floor.squares
+    slack = (
+        _DEPARTURE_SHARE * model.cross.hi.diagonal().clip(0)
+        + _DEPARTURE_ROUNDINGS * model.collinearity_floor.squares
+    )
     matrix /= np.sqrt(matrix**2 @ slack / model.moments.weight.hi).clip(1e-50)[:, None]
     return model.project(DD(matrix), DD.zeros(len(dropped)), np.full(len(dropped), 1e4))
 

@@ -118,3 +118,18 @@ def notes(*estimates: Estimate) -> tuple[str, ...]:
     """The notes for one or more responses of a model."""
     own = (note for estimate in estimates for note in response_notes(estimate))
     return (*model_notes(estimates[0].model), *estimates[0].covariance.notes, *own)
+
+
+def without_folders(sentence: str, statistics: SufficientStatistics) -> str:
+    """For pages and model files, which are passed on to others.
+
+    The longest path goes first, as a shorter one may be the end of it.
+    """
+    named = (record for record in statistics.files if record.title in sentence)
+    for record in sorted(named, key=lambda record: -len(record.title)):
+        sentence = sentence.replace(record.title, record.name)
+    return sentence
+
+
+def shared_notes(*estimates: Estimate) -> list[str]:
+    return [without_folders(note, estimates[0].model.statistics) for note in notes(*estimates)]

@@ -7,11 +7,10 @@ from math import isnan
 
 from betahat._core.dd import Floats
 from betahat._inference.estimate import Estimate
-from betahat._inference.notes import notes
+from betahat._inference.notes import notes, shared_notes
 from betahat._inference.partial import known_of
 from betahat._report import text
 from betahat._report.markup import html_block, html_list, html_table, html_text
-from betahat._report.sharing import shared_notes
 from betahat._report.text import Row, fixed, number, p_value, share
 
 _MOST_TERMS = 12  # in the equation

@@ -12,7 +12,6 @@ import numpy as np
 from betahat import _limits
 from betahat._core.levels import INDICATOR, LevelKey, LevelSums
 from betahat._core.moments import Moments
-from betahat._core.solver import SMALLEST_SHARE
 from betahat._core.summary import Summary
 from betahat._design.coding import code
 from betahat._design.design import Design
@@ -23,6 +22,7 @@ from betahat._errors import BetahatError
 from betahat._inference.covariance import CLASSICAL, Covariance, kind_of
 from betahat._inference.covariance.kind import KINDS, CovarianceKind
 from betahat._inference.model import LinearModel
+from betahat._inference.passes import TIGHT_SHARE
 from betahat._models.absorbed.model import AbsorbedModel
 from betahat._models.ols import OlsModel
 from betahat._store.absorbed import read_absorbed
@@ -79,7 +79,7 @@ def from_document(document: Any, title: str = "The model", path: Path | None = N
 
 def _state(root: Field, path: Path | None) -> State:
     design = read_design(root["design"])
-    statistics = _tally(root["rows"], _summary(root["moments"], design))
+    statistics = _statistics(root["rows"], _summary(root["moments"], design))
     if input_error := root["moments"]["blur"]:
         pairs = zip(design.numeric, input_error.array(len(design.numeric)).tolist(), strict=True)
         statistics = statistics._replace(
@@ -156,7 +156,7 @@ def _check_cell_sums(field: Field, levels: LevelSums, numeric: Moments) -> None:
     field.require(((gaps <= 1e-6 * sizes) & (abs(sums) <= 2 * sizes)).all(), "add up to the totals")
 
 
-def _tally(field: Field, summary: Summary) -> SufficientStatistics:
+def _statistics(field: Field, summary: Summary) -> SufficientStatistics:
     missing = Counter({item["column"].text(): item["rows"].whole() for item in field["missing"]})
     lost = {item["response"].text(): item["rows"].whole() for item in field["lost"] or ()}
     rows = field["used"].whole(1)
@@ -197,7 +197,7 @@ def _checked(field: Field, model: LinearModel, is_robust: bool) -> LinearModel:
     slack = 1e-7 * (abs(coef) + np.sqrt(model.unscaled_variances)[:, None] * np.sqrt(scale))
     agrees = np.where(model.kept[:, None], abs(coef - model.coef) <= slack, np.isnan(coef))
     field["coef"].require(agrees.all() and model.df_resid >= 0, "follow from the moments")
-    agrees = abs(sse - model.solution.sse) <= 1e-7 * sse + 100 * SMALLEST_SHARE * scale
+    agrees = abs(sse - model.solution.sse) <= 1e-7 * sse + TIGHT_SHARE * scale
     field["sse"].require(
         (agrees & (sse >= 0) & np.isfinite(scale)).all(), "follow from the moments"
     )

@@ -11,6 +11,7 @@ from betahat._design.rows import label
 from betahat._design.statistics import SufficientStatistics
 from betahat._inference.covariance import Covariance
 from betahat._inference.model import LinearModel
+from betahat._inference.notes import without_folders
 from betahat._models.absorbed.model import AbsorbedModel
 from betahat._store.absorbed import absorbed_value
 from betahat._store.design_section import design_value
@@ -45,13 +46,6 @@ def to_document(state: State, more_files: tuple[FileRecord, ...] = ()) -> dict[s
     return {**head, "checksum": checksum(head | sections), **sections}
 
 
-def _without_folders(note: str, statistics: SufficientStatistics) -> str:
-    named = (record for record in statistics.files if record.title in note)
-    for record in sorted(named, key=lambda record: -len(record.title)):
-        note = note.replace(record.title, record.name)
-    return note
-
-
 def _rows(statistics: SufficientStatistics) -> dict[str, Any]:
     return {
         "used": statistics.rows,
@@ -64,7 +58,7 @@ def _rows(statistics: SufficientStatistics) -> dict[str, Any]:
         "spellings": [
             {"column": name, "text": text} for name, text in sorted(statistics.spellings)
         ],
-        "notes": [_without_folders(note, statistics) for note in statistics.notes],
+        "notes": [without_folders(note, statistics) for note in statistics.notes],
         "files": [record_value(file) for file in statistics.files if file.digest],
     }
 

@@ -1,4 +1,8 @@
-"""The coefficients' covariance. Each kind supplies its meat, and `sandwich` does the rest."""
+"""The coefficients' covariance, as the sandwich B M B'.
+
+B is the model's `basis`, and the meat M is the variance of the sum of the scores in orthonormal
+coordinates. A kind of covariance supplies only M: see `kind.CovarianceKind`.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +11,8 @@ from typing import Any
 from betahat._errors import BetahatError
 from betahat._inference.covariance import autocorrelated, clustered, heteroskedastic  # noqa: F401
 from betahat._inference.covariance.kind import CLASSICAL, KINDS, Covariance, CovarianceKind
-from betahat._inference.covariance.sandwich import sandwich
+from betahat._inference.covariance.refining import CovarianceRefiner, symmetric, unsound_responses
+from betahat._inference.covariance.scores import Scores
 from betahat._inference.model import LinearModel
 from betahat._inference.passes import require_source
 from betahat._sources.chunk import Source
@@ -47,4 +52,9 @@ def covariance(
     model.require(kind.needs, f"Unlike 'HC1' and cluster(...), {kind.name}")
     if model.df_resid <= 0:
         raise BetahatError("Robust errors need more rows than coefficients.")
-    return sandwich(model, source, kind)
+    scores = Scores(model, source, model.whitener)
+    meat = kind.meat(scores)
+    if responses := unsound_responses(model, meat):
+        return CovarianceRefiner(scores, kind, meat).refined(responses)
+    matrix = symmetric(model.basis @ meat.matrix @ model.basis.T)
+    return model, Covariance(kind, meat.label, meat.matrix, meat.df, meat.notes, matrix)

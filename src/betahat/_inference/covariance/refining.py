@@ -1,77 +1,171 @@
-"""Check that float64 sums serve every combination of the coefficients, and redo those that fail.
+"""Check that a meat summed in float64 serves every combination of the coefficients, and mend it.
 
-They fail where some rows are far noisier than others, or where one lies far out: the meat then has
-small eigenvalues, which are lost in the rounding of the large ones or of the residuals.
+It fails where some rows are far noisier than others, or where one lies far out. The meat then has
+small eigenvalues, which are lost in the rounding of the large ones or of the residuals. The cure
+is to refine the model, and to sum the scores again along just the doubtful eigenvectors, so that
+nothing large is there to cancel.
 """
 
 from __future__ import annotations
+
+from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
 from betahat._core.dd import DD, Floats
 from betahat._core.moments import is_positive_definite_above
-from betahat._inference.covariance.kind import CovarianceKind
+from betahat._errors import listing
+from betahat._inference.covariance.kind import Covariance, CovarianceKind
+from betahat._inference.covariance.repair import is_indefinite, repair
 from betahat._inference.covariance.scores import Meat, Scores
 from betahat._inference.model import LinearModel
-from betahat._inference.tests.directions import along
+from betahat._inference.tests.directions import along, directions_of
 from betahat._inference.tests.wald import LEAST_REFINED_SHARE, LEAST_SHARE
 
-QUIET = 1e-9  # of the classical variance: float64 residuals are too coarse below this
-_UNSEEN = 1e-11  # of the largest eigenvalue: one below this may be 0 and some rounding
+# These are shares of the classical variance. Below the first, residuals in float64 are too coarse
+# for 11 digits; below the second, so are refined ones; and the third is no more than the effect of
+# the coefficients' own rounding, so it counts as 0.
+_LEAST_VARIANCE, _LEAST_REFINED_VARIANCE, _NEGLIGIBLE_VARIANCE = 1e-9, 1e-19, 1e-24
+# A residual's rounding (5e-17 of the terms that cancel in it) over the accuracy wanted (1e-11).
+_RESIDUAL_ROUNDING = 5e-6
+# Residuals from extended precision are as good as float64 ones that cancel this much.
+_EXACT_CANCELLATION = 100
+# An eigenvalue below this share of the largest may be 0 and some rounding.
+_UNRESOLVED_EIGENVALUE = 1e-11
+# The covariance of two directions is needed relative to the root of the product of their
+# variances. Float64 fails that where the product is below this share of the largest one's square.
+_LEAST_PRODUCT = 1e-7
 
 
-def _residual_floors(model: LinearModel, peak: float) -> list[float]:
+def _diagonal(matrices: Floats) -> Floats:
+    return matrices.diagonal(axis1=1, axis2=2)
+
+
+def _zero_where(matrices: Floats, negligible: Floats) -> None:
+    """Clear the rows and columns whose variance is only rounding."""
+    is_rounding = np.abs(_diagonal(matrices)) <= negligible
+    matrices[is_rounding] = matrices.mT[is_rounding] = 0
+
+
+def symmetric(matrices: Floats) -> Floats:
+    return (matrices + matrices.mT) * 0.5
+
+
+def _eigenvalue_floors(model: LinearModel, found: Meat) -> Floats:
     """For each response, the least eigenvalue that the residuals' rounding leaves 11 digits in."""
     residualiser = model.residualiser
-    cancellation = 100 if residualiser.exact else residualiser.cancellation
-    share = max(min(5e-6 * cancellation * peak, 1e20) ** 2, QUIET) / model.df_resid
-    return [sse * share for sse in model.solution.sse.tolist()]
+    cancellation = _EXACT_CANCELLATION if residualiser.exact else residualiser.cancellation
+    error = min(_RESIDUAL_ROUNDING * cancellation * found.peak, 1e20)  # The peak may be infinite.
+    return max(error**2, _LEAST_VARIANCE) * model.solution.sse / model.df_resid
 
 
-def _kept(model: LinearModel, meat: Floats) -> Floats:
-    return meat if model.rank == len(meat) else meat[np.ix_(model.kept, model.kept)]
-
-
-def unsound(model: LinearModel, found: Meat) -> list[int]:
+def unsound_responses(model: LinearModel, found: Meat) -> list[int]:
     """The responses whose meat has a small eigenvalue, or a negative one."""
     responses = []
-    for j, floor in enumerate(_residual_floors(model, found.peak)):
-        meat = _kept(model, found.matrix[j])
-        largest = max(np.add.reduce(np.abs(meat)).tolist(), default=0)  # no eigenvalue exceeds it
-        if not floor or not is_positive_definite_above(
-            meat, np.full(len(meat), max(LEAST_SHARE * largest, floor))
-        ):
+    for j, floor in enumerate(_eigenvalue_floors(model, found)):
+        meat = found.matrix[j][model.kept][:, model.kept]
+        largest = np.abs(meat).sum(axis=0).max(initial=0)  # No eigenvalue exceeds this norm.
+        least = np.full(len(meat), max(LEAST_SHARE * largest, floor))
+        if not (floor and is_positive_definite_above(meat, least)):
             responses.append(j)
     return responses
 
 
-def _are_null(scores: Scores, kind: CovarianceKind, directions: Floats, largest: float) -> bool:
-    """Whether these have no variance at all, as with fewer clusters than coefficients."""
-    probe = np.linspace(1, 2, len(directions)).dot(directions)[None] / len(directions) ** 0.5
-    variance = kind.meat(scores._replace(coordinates=along(scores.model, DD(probe)))).matrix
-    return abs(variance.item()) <= LEAST_REFINED_SHARE * largest
+class CovarianceRefiner:
+    """A covariance that float64 may not have served, and the steps that put it right in place."""
 
+    def __init__(self, scores: Scores, kind: CovarianceKind, found: Meat) -> None:
+        self.scores, self.kind, self.found = scores, kind, found
+        model, basis = scores.model, scores.model.basis
+        self.model, self.meat, self.low = model, found.matrix, np.zeros_like(found.matrix)
+        self.meat[model.solution.sse == 0] = 0
+        self.matrix = basis @ self.meat @ basis.T
+        self.variance = model.solution.sse[:, None] / model.df_resid
+        self.classical = self.variance * model.unscaled_variances
+        terms = np.abs(_diagonal(self.meat)) @ (basis * basis).T
+        # For each response and coefficient, the least variance that has all of its digits.
+        self.least = np.maximum(LEAST_SHARE * terms, _LEAST_VARIANCE * self.classical)
 
-def doubtful_directions(scores: Scores, kind: CovarianceKind, found: Meat, response: int) -> Floats:
-    """The orthonormal directions (rows) in which a response's meat must be summed again."""
-    model, floor = scores.model, _residual_floors(scores.model, found.peak)[response]
-    if not floor:
-        return np.zeros((0, len(model.names)))
-    values, vectors = np.linalg.eigh(_kept(model, found.matrix[response]))
-    sizes, directions = np.abs(values), np.zeros((model.rank, len(model.names)))
-    directions[:, model.kept] = vectors.T
-    largest = max(sizes.max(), model.solution.sse[response] / model.df_resid)
-    least, unseen = sizes.min(), sizes < _UNSEEN * largest
-    alone = scores._replace(responses=slice(response, response + 1))
-    if unseen.any() and _are_null(alone, kind, directions[unseen], largest):
-        least = sizes[~unseen].min(initial=np.inf)
-    if least >= max(LEAST_SHARE * sizes.max(), floor):
-        return directions[:0]
-    # The covariance of two directions is needed relative to the root of both their variances.
-    return directions[(sizes * least < 1e-7 * largest**2) | (sizes < 100 * floor)]
+    def _refined_model(self) -> LinearModel:
+        if not self.model.exact:
+            self.model = self.model.refined(self.scores.source)
+        return self.model
 
+    def _meat_along(
+        self, model: LinearModel, directions: DD, responses: slice = slice(None)
+    ) -> Floats:
+        """One more pass over the rows."""
+        scores = Scores(model, self.scores.source, along(model, directions), responses)
+        return self.kind.meat(scores).matrix
 
-def corrected(meat: Floats, directions: Floats, measured: Floats) -> DD:
-    """The meat in extended precision, given its part in some orthonormal directions."""
-    gap = (measured - DD(directions) @ meat @ directions.T).hi
-    return DD(meat) + directions.T @ gap @ directions
+    def _doubtful_directions(self, j: int) -> Floats:
+        """The eigenvectors (rows) along which response j's meat must be summed again."""
+        model = self.scores.model
+        if not (floor := _eigenvalue_floors(model, self.found)[j]):
+            return np.zeros(0)
+        values, vectors = np.linalg.eigh(self.meat[j][model.kept][:, model.kept])
+        sizes, directions = np.abs(values), np.zeros((model.rank, len(model.names)))
+        directions[:, model.kept] = vectors.T
+        largest, least = max(sizes.max(), self.variance.item(j)), sizes.min()
+        if count := np.count_nonzero(unresolved := sizes < _UNRESOLVED_EIGENVALUE * largest):
+            # They may have no variance at all, as with fewer clusters than coefficients. One
+            # arbitrary mixture of them shows whether that is so.
+            probe = np.linspace(1, 2, count) @ directions[unresolved] / count**0.5
+            variance = self._meat_along(model, DD(probe[None]), slice(j, j + 1)).item()
+            if abs(variance) <= LEAST_REFINED_SHARE * largest:
+                least = sizes[~unresolved].min(initial=np.inf)
+        if least >= max(LEAST_SHARE * sizes.max(), floor):
+            return directions[:0]
+        return directions[(sizes * least < _LEAST_PRODUCT * largest**2) | (sizes < 100 * floor)]
+
+    def _refine(self, j: int) -> Floats:
+        """Give response j's meat low parts if it needs them. Return the new part, standardised."""
+        if not len(directions := self._doubtful_directions(j)):
+            return np.zeros((0, 0))
+        [part] = self._meat_along(self._refined_model(), DD(directions), slice(j, j + 1))
+        error = (part - DD(directions) @ self.meat[j] @ directions.T).hi
+        exact = DD(self.meat[j]) + directions.T @ error @ directions
+        basis = directions_of(self.model, np.eye(len(self.model.names)))
+        self.meat[j], self.low[j], self.matrix[j] = exact.hi, exact.lo, (basis @ exact @ basis.T).hi
+        # The covariances of the large directions with the refined ones are still in float64. They
+        # cost a variance half as many digits as before, so the share that is allowed is squared.
+        largest = np.abs(exact.hi.diagonal()).max() * self.model.unscaled_variances
+        self.least[j] = np.maximum(
+            LEAST_SHARE**2 * largest, _LEAST_REFINED_VARIANCE * self.classical[j]
+        )
+        sizes = np.maximum(np.abs(part.diagonal()), 1e10 * _NEGLIGIBLE_VARIANCE * self.variance[j])
+        return part / np.outer(np.sqrt(sizes), np.sqrt(sizes))
+
+    def _sum_weak_coefficients(self) -> None:
+        """A coefficient whose variance cancels even so gets a direction of its own."""
+        if len(weak := np.flatnonzero((np.abs(_diagonal(self.matrix)) < self.least).any(axis=0))):
+            model = self._refined_model()
+            directions = directions_of(model, np.eye(len(model.names))[weak])
+            self.matrix[:, weak[:, None], weak] = self._meat_along(model, directions)
+            self.matrix[model.solution.sse == 0] = 0
+
+    def refined(self, responses: list[int]) -> tuple[LinearModel, Covariance]:
+        indefinite, notes = [], list(self.found.notes)
+        for j in responses:
+            part = self._refine(j)
+            if self.kind.may_be_indefinite and (is_indefinite(self.meat[j]) or is_indefinite(part)):
+                indefinite.append(j)
+        self._sum_weak_coefficients()
+        in_float64 = np.array([[not low.any()] for low in self.low])
+        _zero_where(self.meat, _NEGLIGIBLE_VARIANCE * self.variance * in_float64)
+        _zero_where(self.matrix, _NEGLIGIBLE_VARIANCE * self.classical)
+        for j in indefinite:
+            repair(self.model, self.meat[j], self.matrix[j])
+            self.low[j] = 0
+        if indefinite:
+            notes.append(
+                "The clustered covariance was indefinite; its negative eigenvalues were set to 0."
+            )
+        if (zero := ((_diagonal(self.matrix) == 0) & (self.classical > 0)).any(axis=0)).any():
+            names = listing(compress(self.model.names, zero))
+            notes.append(f"These errors are 0 for {names}, so t and p are undefined there.")
+        model = replace(self.model, exact=False) if self.model.exact else self.model
+        label, df, matrix = self.found.label, self.found.df, symmetric(self.matrix)
+        low = self.low if self.low.any() else None
+        return model, Covariance(self.kind, label, self.meat, df, tuple(notes), matrix, low)

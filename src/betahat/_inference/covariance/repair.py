@@ -9,15 +9,21 @@ import numpy as np
 from betahat._core.dd import Floats
 from betahat._inference.model import LinearModel
 
-_MOST_FOR_JACOBI = 50
+_MOST_FOR_JACOBI = 50  # coefficients; its rotations are a loop in Python
+# Relative to the root of the product of its two diagonal entries, an entry counts as 0 below the
+# first of these, and as reproduced by a factorisation to within the second.
+_ZERO_ENTRY, _FACTOR_ERROR = 1e-17, 1e-13
+# A negative eigenvalue that is a smaller share of the largest than this is only rounding.
+_NEGATIVE_EIGENVALUE = 1e-12
 
 
 def _jacobi(matrix: Floats) -> tuple[Floats, Floats]:
+    """The cyclic Jacobi method (Golub and Van Loan, Matrix Computations, section 8.5)."""
     work, vectors = matrix.copy(), np.eye(len(matrix))
     for _ in range(15):
         is_diagonal = True
         for i, j in combinations(range(len(matrix)), 2):
-            if abs(work[i, j]) > 1e-17 * np.sqrt(abs(work[i, i])) * np.sqrt(abs(work[j, j])):
+            if abs(work[i, j]) > _ZERO_ENTRY * np.sqrt(abs(work[i, i])) * np.sqrt(abs(work[j, j])):
                 gap, is_diagonal = work[j, j] - work[i, i], False
                 angle = np.arctan2(2 * work[i, j] * np.copysign(1, gap), abs(gap)) / 2
                 turn = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
@@ -40,14 +46,14 @@ def _eigen(matrix: Floats) -> tuple[Floats, Floats]:
     vectors[order] = vectors.copy()
     spread = np.sqrt(sizes)
     errors = np.abs((vectors * values).dot(vectors.T) - matrix)
-    if len(matrix) > _MOST_FOR_JACOBI or (errors <= 1e-13 * spread[:, None] * spread).all():
+    if len(matrix) > _MOST_FOR_JACOBI or (errors <= _FACTOR_ERROR * spread[:, None] * spread).all():
         return values, vectors
     return _jacobi(matrix)
 
 
 def is_indefinite(meat: Floats) -> bool:
     values = np.linalg.eigvalsh(meat)
-    return len(values) > 0 and values[0] < -1e-12 * values[-1]
+    return len(values) > 0 and values[0] < -_NEGATIVE_EIGENVALUE * values[-1]
 
 
 def repair(model: LinearModel, meat: Floats, matrix: Floats) -> None:

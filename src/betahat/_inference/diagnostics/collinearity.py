@@ -9,6 +9,8 @@ import numpy as np
 
 from betahat._core.dd import DD, rounded
 from betahat._core.solver import CollinearityFloor, solve
+from betahat._inference.derivation import Derivation
+from betahat._inference.estimate import Estimate
 from betahat._inference.model import LinearModel
 from betahat._inference.tests.anova import term_columns
 
@@ -45,11 +47,12 @@ def vif(model: LinearModel) -> dict[str, Any]:
     }
 
 
-def condition_number(model: LinearModel, standardised: bool = True) -> float:
+def condition_number(estimate: Estimate, standardised: bool = True) -> float:
     """The largest singular value of the kept columns over the smallest.
 
     The smallest comes from the inverse, where it is the largest and so keeps its digits.
     """
+    model = estimate.model
     if standardised:
         kept = np.ix_(*[model.solution.kept] * 2)
         cross = model.cross.hi[: model.p, : model.p][kept]
@@ -57,12 +60,8 @@ def condition_number(model: LinearModel, standardised: bool = True) -> float:
         cross = cross / np.outer(spread, spread)
         root = rounded(model.solution.whitener)[kept] * spread
     else:
-        kept, weight = np.ix_(*[model.kept] * 2), model.moments.weight.hi
-        cross = model.moments.about_zero().hi[: model.p, : model.p]
-        if model.intercept:
-            sums = weight * model.moments.mean.hi[None, : model.p]
-            cross = np.block([[np.full((1, 1), weight), sums], [sums.T, cross]])
-        cross, root = cross[kept], model.basis[kept]
+        cross = Derivation(estimate).normal_equations()[0]
+        root = model.basis[np.ix_(model.kept, model.kept)]
     if not len(cross):
         return nan
     return float(np.sqrt(np.linalg.eigvalsh(cross)[-1]) * np.linalg.norm(root, 2))

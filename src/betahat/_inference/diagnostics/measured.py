@@ -83,7 +83,7 @@ def measure(model: LinearModel, source: Source) -> Measured:
         by_column[len(centre.hi) :] -= np.outer(level_means, total)
 
     def on_model(rows: Floats) -> Floats:
-        return model.coding.from_summary(DD(rows)).hi
+        return model.coding.columns(DD(rows)).hi
 
     def root(values: Floats, defined: Floats) -> Floats:
         return np.sqrt(np.where(defined, values, np.nan))

@@ -19,6 +19,8 @@ from betahat._inference.model import LinearModel
 from betahat._inference.tests.directions import whitened
 from betahat._inference.tests.restrictions import Restrictions, complement, effects_of, removal
 
+# Two codings are the same model if their SSEs agree to this share, plus this of `explained_scale`.
+_SSE_SHARE, _TIGHT_SSE_SHARE = 1e-8, 1e-20
 _LACKS_MARGINS = (
     "This model changes with its contrasts, so it has no type 3 tests. "
     "Add the lower-order terms of its interactions, or use type=2."
@@ -117,7 +119,7 @@ def _sum_coded(model: LinearModel) -> LinearModel:
         )
     recoded = model.with_sum_contrasts()
     sse = model.solution.sse
-    slack = 1e-8 * sse + 1e-20 * model.explained_scale
+    slack = _SSE_SHARE * sse + _TIGHT_SSE_SHARE * model.explained_scale
     if recoded.rank != model.rank or (abs(recoded.solution.sse - sse) > slack).any():
         raise BetahatError(_LACKS_MARGINS)
     return recoded

@@ -20,7 +20,10 @@ from betahat._inference.tests.restrictions import Restrictions, restrict
 from betahat._inference.tests.significance import Significance
 from betahat._sources.chunk import Source
 
-_REDUNDANT = 1e-13  # what is left of a restriction that the others imply
+# No more than this is left of a restriction that the others imply, once all are scaled to 1.
+_REDUNDANT = 1e-13
+# Its value must then follow from theirs to this share, or they contradict each other.
+_CONSISTENT = 1e-11
 
 
 def _from_text(text: str, names: Sequence[str]) -> tuple[Floats, Floats]:
@@ -93,7 +96,7 @@ def _independent(matrix: Floats, values: Floats) -> tuple[Floats, Floats]:
     multiples = np.linalg.solve(triangle[:rank, :rank], triangle[:rank, rank:])
     multiples[np.abs(multiples) < _REDUNDANT] = 0
     targets = values / scale
-    slack = 1e-11 * (np.abs(targets[chosen]) @ np.abs(multiples))
+    slack = _CONSISTENT * (np.abs(targets[chosen]) @ np.abs(multiples))
     if (np.abs(targets[chosen] @ multiples - targets[others]) > slack).any():
         raise BetahatError("These restrictions contradict each other. Leave one of them out.")
     return matrix[chosen], values[chosen]

@@ -19,9 +19,12 @@ from betahat._inference.estimate import Estimate
 from betahat._inference.model import LinearModel
 from betahat._inference.passes import require_source
 from betahat._inference.tests.restrictions import Restrictions, complement, removal, restrict
-from betahat._sources.chunk import Chunk, Request, Source
+from betahat._sources.chunk import Chunk, Source
 
+# Two fits' moments, each of 10 digits, are those of the same values if they are this close.
 _CLOSE = 1e-9
+# Sums of squared residuals agree to this share of themselves, plus this share of `explained_scale`.
+_SSE_SHARE, _TIGHT_SSE_SHARE = 1e-8, 1e-24
 _SAME_ROWS = (
     "Fit both to the same response, rows and weights; first drop the rows that either leaves out."
 )
@@ -71,11 +74,8 @@ def _matching_columns(large: Estimate, small: Estimate) -> list[int] | None:
     """
     ours, theirs = large.model.moments, small.model.moments
     own, matched = np.flatnonzero(small.model.solution.kept).tolist(), []
-    names, y, their_y = (
-        large.model.names[large.model.intercept :],
-        _response(large),
-        _response(small),
-    )
+    names = large.model.names[large.model.intercept :]
+    y, their_y = _response(large), _response(small)
     squares = ours.cross.hi.diagonal()[: large.model.p]
     for j in own:
         name, square = small.model.coding.predictors[j].name, theirs.cross.hi[j, j]
@@ -152,22 +152,22 @@ class _Overlap:
 
 
 def _from_rows(large: Estimate, small: Estimate, source: Source | None) -> Restrictions:
+    """The small model is nested if the large one's coordinates reproduce each of its own."""
     own, other = large.model.design.request, small.model.design.request
     source = require_source(source, "Showing that fits with different columns are nested")
-    numbers, labels = (
-        dict.fromkeys(own.numbers + other.numbers),
-        dict.fromkeys(own.labels + other.labels),
-    )
-    request = Request(tuple(numbers), tuple(labels))
+    request = own.plus(numbers=other.numbers, labels=other.labels)
     if not set(request.numbers + request.labels) <= set(source.names):
         raise _not_nested()
     design, width = large.model.design, 3 * (large.model.rank + small.model.rank)
     overlap = _Overlap(_Side.of(large), _Side.of(small))
     sums = fold(source, design.sized(request, source, outputs=width), overlap, add)
     gaps, inner, rise, small_sse = sums[1:-2, 0], sums[1:-2, 2:], sums[-2, 0], sums[-1, 1]
-    slack = 1e-8 * small.sse + 1e-24 * small.model.explained_scale[small.response]
+    slack = _SSE_SHARE * small.sse + _TIGHT_SSE_SHARE * small.model.explained_scale[small.response]
     large_sse = sums[0, 1] - sums[0, 0]
-    if abs(small_sse - small.sse) > slack or abs(large_sse - large.sse) > slack + 1e-8 * large.sse:
+    if (
+        abs(small_sse - small.sse) > slack
+        or abs(large_sse - large.sse) > slack + _SSE_SHARE * large.sse
+    ):
         raise _different_rows("their columns of the same name hold different values")
     if ((inner * inner).sum(axis=0) < 1 - _CLOSE).any() or abs(rise - gaps @ gaps) > slack:
         raise _not_nested()

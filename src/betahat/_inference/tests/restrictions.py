@@ -14,9 +14,16 @@ from betahat._inference.model import LinearModel
 from betahat._inference.tests import wald
 from betahat._inference.tests.directions import about_means, whitened, with_intercept
 
+# Each round of orthonormalising gains up to 16 digits, so more than these cannot help.
+_MOST_ROUNDS = 4
+# A recombination with no larger entry than this leaves the directions orthonormal to 13 digits.
+_WELL_CONDITIONED = 1e3
+# A singular value below this, among dropped columns' weights that are scaled to 1, is rounding.
+_STAND_IN_RANK = 1e-6
+
 
 class Restrictions(NamedTuple):
-    """Directions and gaps have low parts only if the model's whitener has."""
+    """A hypothesis `directions @ c = values`, for c the coefficients of the orthonormal columns."""
 
     directions: DD  # restrictions x k, orthonormal
     gaps: DD  # how far the fit is from each; their squares sum to the rise in the SSE
@@ -31,9 +38,8 @@ class Restrictions(NamedTuple):
         return float(self.gaps.hi.dot(self.gaps.hi))
 
     def combined(self, rows: Floats) -> Restrictions:
-        if np.count_nonzero(self.directions.lo) or np.count_nonzero(self.gaps.lo):
-            return Restrictions(rows @ self.directions, (rows @ self.gaps[:, None])[:, 0])
-        return Restrictions(DD(rows @ self.directions.hi), DD(rows @ self.gaps.hi))
+        """Orthonormal combinations (rows) of these restrictions."""
+        return Restrictions(rows @ self.directions, (rows @ self.gaps[:, None])[:, 0])
 
     def whitened(self, covariance: Covariance, j: int) -> wald.Whitened:
         """The gaps, standardised by response j's robust covariance."""
@@ -55,27 +61,24 @@ class Restrictions(NamedTuple):
         )
 
 
-def _is_extended(model: LinearModel) -> bool:
-    return isinstance(model.solution.whitener, DD)
+def _orthonormal(rows: DD, gaps: DD, matrix: Floats) -> Restrictions:
+    """The same hypothesis with orthonormal directions, by repeated QR factorisation.
 
-
-def _orthonormal(model: LinearModel, rows: DD, gaps: DD, matrix: Floats) -> Restrictions:
-    """Any recombination of restrictions is the same hypothesis, so a rough one that is applied
-    exactly removes their ill-conditioning at no cost in digits."""
+    Any recombination of restrictions is the same hypothesis. So one that is found in float64, but
+    applied in extended precision, removes their ill-conditioning at no cost in digits.
+    """
     stated = matrix, gaps.hi
-    for _ in range(4):
+    for _ in range(_MOST_ROUNDS):
         scale = 1 / power_of_two(np.abs(rows.hi).max(axis=1, keepdims=True))
         rows, gaps = rows.rescaled(scale), gaps.rescaled(scale[:, 0])
-        directions, triangle = np.linalg.qr(rows.hi.T)
+        triangle = np.linalg.qr(rows.hi.T).R
+        # A pivot that rounding has made 0 gets the size of that rounding; the next round mends it.
         np.fill_diagonal(triangle, np.where(triangle.diagonal() == 0, 1e-16, triangle.diagonal()))
         recombine = np.linalg.inv(triangle).T
-        is_last = np.abs(recombine).max() < 1e3
-        if is_last and not _is_extended(model):
-            return Restrictions(DD(directions.T), DD(recombine @ gaps.hi), stated)
         rows, gaps = recombine @ rows, (recombine @ gaps[:, None])[:, 0]
-        if is_last:
+        if np.abs(recombine).max() < _WELL_CONDITIONED:
             return Restrictions(rows, gaps, stated)
-    return Restrictions(DD(directions.T), DD(np.full(len(gaps.hi), nan)))
+    return Restrictions(rows, gaps * nan)
 
 
 def restrict(model: LinearModel, response: int, matrix: Floats, values: Floats) -> Restrictions:
@@ -85,7 +88,7 @@ def restrict(model: LinearModel, response: int, matrix: Floats, values: Floats) 
         gaps = gaps + model.moments.mean[model.p + response] * matrix[:, 0]
     gaps = gaps + (slopes * model.solution.slopes[:, response, None]).sum()
     rows = with_intercept(model, matrix[:, 0], whitened(model, slopes).T)
-    return _orthonormal(model, rows, gaps, matrix)
+    return _orthonormal(rows, gaps, matrix)
 
 
 def _selecting(model: LinearModel, predictors: Sequence[int]) -> Floats:
@@ -97,7 +100,7 @@ def effects_of(model: LinearModel, response: int, predictors: Sequence[int]) -> 
     """That these predictors add nothing to the ones before them, as each owns a coordinate."""
     kept = [j for j in predictors if model.solution.kept[j]]
     rows, gaps = _selecting(model, kept), DD(model.solution.effects[kept, response])
-    if _is_extended(model):
+    if isinstance(model.solution.whitener, DD):
         gaps = whitened(model, model.cross[: model.p, model.p + response, None])[kept, 0]
     is_last = not model.solution.kept[max(kept, default=0) + 1 :].any()
     stated = (rows, model.solution.slopes.hi[kept, response]) if is_last else None
@@ -118,7 +121,7 @@ def _unreplaced(model: LinearModel, removed: list[int], kept: list[int]) -> Floa
     spread = np.sqrt(model.cross.hi.diagonal()[kept])
     shares = np.array([d.weights[kept] * np.isin(kept, d.partners) for d in stand_ins]) * spread
     _, sizes, directions = np.linalg.svd(shares / np.abs(shares).max(axis=1, keepdims=True))
-    return directions[np.count_nonzero(sizes > 1e-6) :] * spread
+    return directions[np.count_nonzero(sizes > _STAND_IN_RANK) :] * spread
 
 
 def removal(model: LinearModel, response: int, predictors: Sequence[int]) -> Restrictions:
@@ -130,7 +133,7 @@ def removal(model: LinearModel, response: int, predictors: Sequence[int]) -> Res
     if combinations is None:
         rows = with_intercept(model, np.zeros(len(kept)), DD.of(model.solution.whitener[:, kept]).T)
         gaps = model.solution.slopes[kept, response]
-        return _orthonormal(model, rows, gaps, _selecting(model, kept))
+        return _orthonormal(rows, gaps, _selecting(model, kept))
     matrix = np.zeros((len(combinations), len(model.names)))
     matrix[:, np.add(kept, model.intercept)] = combinations
     return restrict(model, response, matrix, np.zeros(len(matrix)))

@@ -10,18 +10,20 @@ import numpy as np
 from betahat._core.dd import DD, Floats
 from betahat._core.solver import CollinearityFloor, solve
 
-# Shares of the terms that cancel to leave a variance.
-LEAST_SHARE = 1e-5  # which leaves it 11 digits in float64
-LEAST_REFINED_SHARE = 1e-22  # below this it is taken for 0 in extended precision...
-_ROUNDING_SHARE = 1e-13  # ...and below this in float64
-_EXTENDED_SHARE = 1e-3  # a float64 form that leaves more is surer than extended precision
+# A variance r'M r is a sum of terms that may cancel. These are shares of their size.
+# A variance of at least this share keeps 11 digits in float64.
+LEAST_SHARE = 1e-5
+# A smaller share is taken for 0: the first in extended precision, and the second in float64.
+LEAST_REFINED_SHARE, _ROUNDING_SHARE = 1e-22, 1e-13
+# A refined meat is trusted as much as a float64 form that leaves this share.
+_EXTENDED_SHARE = 1e-3
 
 
 class Whitened(NamedTuple):
     """Gaps made uncorrelated and of variance 1, each given those before it."""
 
     gaps: Floats  # NaN where one has no variance
-    share: float  # of its terms, that is left of the least variance
+    share: float  # the least of the variances, as a share of the terms that cancel to leave it
 
     def f(self, given: int = 0) -> float:
         """Wald's F for all but the first `given`."""

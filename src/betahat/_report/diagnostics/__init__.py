@@ -9,12 +9,12 @@ from typing import Any
 from betahat._errors import listing
 from betahat._inference.diagnostics import assumptions, collinearity, influence
 from betahat._inference.estimate import Estimate
+from betahat._inference.notes import without_folders
 from betahat._inference.passes import require_source
 from betahat._inference.tests.significance import Significance
 from betahat._report import text
 from betahat._report.diagnostics.verdict import Verdict, judge
 from betahat._report.markup import html_block, html_list, html_text
-from betahat._report.sharing import without_folders
 from betahat._report.tables import json_ready
 from betahat._sources.chunk import Source, table_for
 from betahat._sources.table import distinct_names
@@ -75,7 +75,7 @@ class Diagnostics:
 
     def condition_number(self, standardised: bool = True) -> float:
         """The condition number of the standardised predictors, or of the design matrix as it is."""
-        return collinearity.condition_number(self._estimate.model, standardised)
+        return collinearity.condition_number(self._estimate, standardised)
 
     def breusch_pagan(self) -> Significance:
         """Does the variance change with the predictors? Koenker's studentised form."""

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from betahat._errors import count, listing
+from betahat._inference.notes import shared_notes
 from betahat._report.explain.document import Block, PrintedTable, Step
 from betahat._report.explain.formula import figure_text, symbol
 from betahat._report.explain.symbols import Y
 from betahat._report.explain.workings import Workings
-from betahat._report.sharing import shared_notes
 
 _MOST_IN_GRID = 7  # predictors in a table of all their correlations
 
