@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Self
 
@@ -18,9 +18,8 @@ from betahat._errors import BetahatError
 from betahat._inference import passes, prediction
 from betahat._inference.covariance import CLASSICAL, Covariance
 from betahat._inference.estimate import Estimate, Stats
-from betahat._inference.model import LinearModel
+from betahat._inference.model import Known, LinearModel
 from betahat._inference.notes import notes
-from betahat._inference.partial import ALL_KNOWN, Known, PartialEstimate
 from betahat._models.absorbed.model import fixed_effects
 from betahat._models.fitting import with_covariance
 from betahat._report import summary, tables
@@ -42,12 +41,14 @@ class _Result:
     _covariance: Covariance
     _source: Source | None
     _shown: tuple[int, ...]  # which of the model's responses
-    _known: Known = ALL_KNOWN  # published figures may lack n, the means or the SDs
+
+    @property
+    def _known(self) -> Known:
+        return self._model.known
 
     @cached_property
     def _estimates(self) -> tuple[Estimate, ...]:
-        kind = Estimate if all(self._known) else partial(PartialEstimate, known=self._known)
-        return tuple(kind(self._model, self._covariance, j) for j in self._shown)
+        return tuple(Estimate(self._model, self._covariance, j) for j in self._shown)
 
     if not TYPE_CHECKING:  # a type checker would take any name for a member
 
@@ -303,7 +304,7 @@ class MultiFit(_Result):
 
     def __getitem__(self, response: str | int) -> Fit:
         index = position(response, self._model.responses) if isinstance(response, str) else response
-        return Fit(self._model, self._covariance, self._source, (self._shown[index],), self._known)
+        return Fit(self._model, self._covariance, self._source, (self._shown[index],))
 
     def __len__(self) -> int:
         return len(self._shown)
@@ -313,26 +314,23 @@ class MultiFit(_Result):
 
 
 def result(
-    model: LinearModel,
-    covariance: Covariance,
-    source: Source | None,
-    several: bool = False,
-    known: Known = ALL_KNOWN,
+    model: LinearModel, covariance: Covariance, source: Source | None, several: bool = False
 ) -> Any:
     """A `MultiFit` if there are several responses or `several` is set, else a `Fit`."""
     shown = tuple(range(len(model.responses)))
     kind = MultiFit if several or len(shown) > 1 else Fit
-    return kind(model, covariance, source, shown, known)
+    return kind(model, covariance, source, shown)
 
 
-def from_state(state: State, known: Known = ALL_KNOWN) -> Any:
+def from_state(state: State) -> Any:
     """A result without rows, from what a model file holds."""
     kind = MultiFit if state.several else Fit
-    return kind(state.model, state.covariance, None, state.shown, known)
+    return kind(state.model, state.covariance, None, state.shown)
 
 
 def _unpickle(document: dict[str, Any], *known: bool) -> Any:
     """Stored pickles name this function, and some of them pass the document alone."""
     from betahat._store import from_document
 
-    return from_state(from_document(document), Known(*known))
+    state = from_document(document)
+    return from_state(state._replace(model=replace(state.model, known=Known(*known))))

@@ -27,9 +27,8 @@ from betahat._fit import result
 from betahat._formula import Formula, Node, Term, expand, mentioned
 from betahat._inference.covariance import CLASSICAL, Covariance, kind_of
 from betahat._inference.derivation import correlations
-from betahat._inference.model import LinearModel
+from betahat._inference.model import ALL_KNOWN, Known, LinearModel
 from betahat._inference.notes import row_notes
-from betahat._inference.partial import ALL_KNOWN, Known
 from betahat._inference.passes import open_new
 from betahat._models.learning import learn
 from betahat._models.moments.patterns import Patterns, source_patterns, statistics_for
@@ -312,4 +311,4 @@ def fit_moments(
         )
     model = moments._solve(moments._bind(formula))
     covariance = Covariance(notes=moments._caveats(model))  # update and merge make a new one
-    return result(model, covariance, None, known=moments._known)
+    return result(model, covariance, None)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
@@ -21,8 +21,8 @@ from betahat._errors import BetahatError, count, listing
 from betahat._estimators.figures import labels_of, symmetric, vector
 from betahat._estimators.moments import Moments, plain_term, terms_alone
 from betahat._inference.covariance import Covariance
-from betahat._inference.model import LinearModel
-from betahat._inference.partial import Known, PartialEstimate
+from betahat._inference.estimate import Estimate
+from betahat._inference.model import Known, LinearModel
 from betahat._models.moments.patterns import Patterns
 from betahat._models.published import (
     Precision,
@@ -60,12 +60,12 @@ class Published(Moments):
         columns = {"term": list(model.names) * len(found), "coef": coef, "low": low, "high": high}
         return polars_table(responses | columns if found[1:] else columns)
 
-    def _ranges(self, model: LinearModel) -> Iterator[tuple[PartialEstimate, Floats]]:
+    def _ranges(self, model: LinearModel) -> Iterator[tuple[Estimate, Floats]]:
         plain, names = model.design.plain, self.names
         if self._precision is not None and model.intercept and all(plain):
             precision = self._precision.take([names.index(str(name)) for name in plain])
             for response in range(len(model.responses)):
-                estimate = PartialEstimate(model, Covariance(), response, self._known)
+                estimate = Estimate(model, Covariance(), response)
                 yield estimate, coefficient_ranges(estimate, precision)
 
     def _require_enough(self, design: Design) -> None:
@@ -92,7 +92,7 @@ class Published(Moments):
             ) from None
         if not all(design.plain):
             self._known.require("Arithmetic on the variables", "sd")
-        return model
+        return replace(model, known=self._known)
 
     def _caveats(self, model: LinearModel) -> tuple[str, ...]:
         if self._precision is not None and not (model.intercept and all(model.design.plain)):

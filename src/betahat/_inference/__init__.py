@@ -1,1 +1,1 @@
-"""From a tally to estimates, and everything that is a function of those."""
+"""Functions of any fitted `LinearModel`: covariances, tests, intervals and diagnostics."""

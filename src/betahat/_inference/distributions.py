@@ -82,7 +82,7 @@ def _t_critical(level: float, df: float) -> float:
     """Newton's method on log P(|T| > t) against log t. That is concave, so it always converges."""
     if not df > 0:
         return nan
-    log_t, step = log(level) - log1p(-level) / 5, inf  # This rough guess only saves steps.
+    log_t, step = log(level) - log1p(-level) / 5, inf  # This first guess only saves steps.
     while abs(step) > _LAST_STEP:
         log_tail, log_density = _log_tail(df / 2, 0.5, 2 * log_t - log(df))
         step = (log_tail - log1p(-level)) * exp(log_tail - log_density) / 2

@@ -5,10 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 from math import log, nan, pi, sqrt
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from betahat._core.columns import Mask
 from betahat._core.dd import DD, Floats
 from betahat._inference import distributions
 from betahat._inference.covariance.kind import Covariance
@@ -55,7 +56,16 @@ class Estimate:
 
     @property
     def coef(self) -> Floats:
-        return self.model.coef[:, self.response]
+        coef, known = self.model.coef[:, self.response], self.model.known
+        # Without SDs the variables are z-scores, whose intercept is known to be 0.
+        return np.append(nan, coef[1:]) if known.sd and not known.mean else coef
+
+    @cached_property
+    def _has_error(self) -> Mask:
+        """Which coefficients have a standard error."""
+        has_error = self.model.kept & self.model.known.n
+        has_error[:1] &= self.model.known.mean
+        return has_error
 
     @property
     def df(self) -> int:
@@ -90,11 +100,11 @@ class Estimate:
             se = np.sqrt(self.model.unscaled_variances * self.variance)
         else:
             se = np.sqrt(self.covariance.matrix[self.response].diagonal().clip(0))
-        return np.where(self.model.kept, se, nan)
+        return np.where(self._has_error, se, nan)
 
     @cached_property
     def vcov(self) -> Floats:
-        basis, kept, robust = self.model.basis, self.model.kept, self.covariance.matrix
+        basis, kept, robust = self.model.basis, self._has_error, self.covariance.matrix
         matrix = basis @ basis.T * self.variance if robust is None else robust[self.response]
         return np.where(kept & kept[:, None], matrix, nan)
 
@@ -137,16 +147,27 @@ class Estimate:
         both = Restrictions(directions, DD.concatenate([given.gaps, tested.gaps]))
         return both.whitened(self.covariance, self.response).f(given.df)
 
+    def _overall_f(self) -> float:
+        """Wald's F of all the slopes. The classical one needs no matrix of restrictions."""
+        model = self.model
+        if self.covariance.meat is None:
+            effects = model.solution.effects[model.solution.kept, self.response]
+            return _ratio(float(effects @ effects), len(effects) * self.variance)
+        return self.wald_f(effects_of(model, self.response, range(model.p)))
+
     @cached_property
     def stats(self) -> Stats:
         model, sse = self.model, self.sse
         n, df = model.nobs, model.df_resid
         ssm, sst, within = model.variation(self.response, sse)
-        slopes = effects_of(model, self.response, range(model.p))
-        r2, f = _ratio(ssm, sst), self.wald_f(slopes)
-        loglik = (model.log_weights - n * (log(2 * pi * sse / n) + 1)) / 2 if sse else nan
+        r2, f = _ratio(ssm, sst), self._overall_f()
+        loglik = (
+            (model.log_weights - n * (log(2 * pi * sse / n) + 1)) / 2
+            if sse and model.known.sd
+            else nan
+        )
         parameters = n - df + 1
-        return Stats(
+        stats = Stats(
             nobs=n,
             df_resid=df,
             r=sqrt(r2),
@@ -159,8 +180,10 @@ class Estimate:
             rmse=sqrt(sse / n),
             sigma=sqrt(self.variance),
             f=f,
-            f_p=distributions.f_upper(f, slopes.df, self.df),
+            f_p=distributions.f_upper(f, model.rank - model.intercept, self.df),
             loglik=loglik,
             aic=2 * parameters - 2 * loglik,
             bic=log(n) * parameters - 2 * loglik,
         )
+        unknown: Any = dict.fromkeys(() if model.known.n else {*Stats._fields} - {"r", "r2"}, nan)
+        return stats._replace(**unknown)

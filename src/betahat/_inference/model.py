@@ -34,7 +34,7 @@ from betahat._design.design import Design
 from betahat._design.effects import Effect
 from betahat._design.projection import Projection
 from betahat._design.statistics import SufficientStatistics
-from betahat._errors import BetahatError
+from betahat._errors import BetahatError, listing
 from betahat._sources.chunk import Source
 
 INTERCEPT = "Intercept"
@@ -49,6 +49,28 @@ _MEAN_GAP = 1e-5
 #   merging      `update` and `merge`
 #   recoding     solving again with other contrasts, for type 3 ANOVA
 Feature = Literal["leverage", "time order", "derivation", "merging", "recoding"]
+
+
+class Known(NamedTuple):
+    """Which figures the moments rest on. A fit of rows has them all; published ones may not.
+
+    The model is then solved with stand-ins: a huge n, means of 0 and SDs of 1. Whatever depends on
+    a stand-in is NaN in an `Estimate`, and whatever would act on one calls `require` first.
+    """
+
+    n: bool = True
+    mean: bool = True
+    sd: bool = True  # without them the variables are z-scores, whose means are 0
+
+    def require(self, action: str, *needed: str) -> None:
+        """Refuse an action unless the `needed` figures, by default all three, were given."""
+        if lacking := [f"{name}=" for name in needed or self._fields if not getattr(self, name)]:
+            raise BetahatError(
+                f"{action} needs {listing(lacking)}, which from_summary was not given."
+            )
+
+
+ALL_KNOWN = Known()
 
 
 class Variation(NamedTuple):
@@ -86,6 +108,7 @@ class LinearModel(ABC):
     solution: Solution
     exact: bool = False  # whether every projection is computed in extended precision
     corrected_coef: Floats | None = None  # after iterative refinement against the rows
+    known: Known = ALL_KNOWN
 
     # What the model offers
 

@@ -142,8 +142,10 @@ def map_rows(
     require_order(source)
 
 
-def _score_sums(whitener: Projection, rows: DesignChunk, residuals: Floats) -> Floats:
+def _score_sums(whitener: Projection | None, rows: DesignChunk, residuals: Floats) -> Any:
     """Z'W e (k x m), which is 0 at the exact solution."""
+    if whitener is None:
+        return 0.0
     weighted = residuals if rows.weights is None else residuals * rows.weights
     return rows.without_skipped(whitener(rows)) @ rows.without_skipped(weighted).T
 
@@ -162,15 +164,15 @@ def with_measured_sse(model: LinearModel, source: Source) -> LinearModel:
         note = "The fit is so tight that one pass gives its standard errors fewer than 10 digits."
         notes = (*model.statistics.notes, *[note] * bool(is_tight))
         return replace(model, statistics=model.statistics._replace(notes=notes))
-    request, visit = _plan(model, source, partial(_score_sums, model.whitener), len(model.names))
+    whitener = model.whitener if model.needs_correction else None
+    request, visit = _plan(model, source, partial(_score_sums, whitener), len(model.names))
     scores, _, measured = fold(source, request, visit, partial(_merge_checked, operator.add))
     if (measured > 100 * TIGHT_SHARE * scale + 2 * sse)[sse > 0].any():
         raise BetahatError(_CHANGED)
-    corrected = model.coef + model.basis @ (scores * (sse > 0))
     return replace(
         model,
         solution=model.solution._replace(sse=np.where(sse > 0, measured, 0) if is_tight else sse),
-        corrected_coef=corrected if model.needs_correction else None,
+        corrected_coef=model.coef + model.basis @ (scores * (sse > 0)) if whitener else None,
     )
 
 

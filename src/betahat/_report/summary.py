@@ -8,7 +8,6 @@ from math import isnan
 from betahat._core.dd import Floats
 from betahat._inference.estimate import Estimate
 from betahat._inference.notes import notes, shared_notes
-from betahat._inference.partial import known_of
 from betahat._report import text
 from betahat._report.markup import html_block, html_list, html_table, html_text
 from betahat._report.text import Row, fixed, number, p_value, share
@@ -29,7 +28,7 @@ def equation(estimate: Estimate) -> list[str]:
         terms[_MOST_TERMS - 2 :] = [f"+ ... ({len(terms) - _MOST_TERMS + 2:,} more terms)"]
     terms += [f"+ {offset.label}" for offset in model.design.formula.offsets]
     terms += [f"+ {term}" for term in model.describe().terms]
-    known = known_of(estimate)
+    known = estimate.model.known
     if not known.mean:
         terms.append("+ an unknown intercept" if known.sd else "(every variable as a z-score)")
     first, *rest = terms or ["+ 0"]
@@ -42,7 +41,7 @@ def equation(estimate: Estimate) -> list[str]:
 
 def _coefficients(estimate: Estimate) -> tuple[Row, list[Row]]:
     """The header and the rows. From incomplete published figures, only what they determine."""
-    known, se = known_of(estimate), estimate.se
+    known, se = estimate.model.known, estimate.se
 
     def resolved(values: Floats) -> Iterator[str]:
         return (number(value, 4, error) for value, error in zip(values, se, strict=True))
@@ -66,7 +65,7 @@ def _coefficients(estimate: Estimate) -> tuple[Row, list[Row]]:
 
 def _statistics(estimate: Estimate) -> list[tuple[str, str]]:
     model, stats = estimate.model, estimate.stats
-    known, slopes = known_of(estimate), model.rank - model.intercept
+    known, slopes = estimate.model.known, model.rank - model.intercept
     if not known.n:
         return [("Observations", "unknown"), ("R-squared", share(stats.r2))]
     pairs = [
@@ -100,7 +99,7 @@ def _settings(estimate: Estimate) -> Iterator[tuple[str, str]]:
     kinds = {"analytic": design.weights, "frequency": design.freq}
     if weights := [f"{name} ({kind})" for kind, name in kinds.items() if name]:
         yield "Weights", ", ".join(weights)
-    if known_of(estimate).n:
+    if estimate.model.known.n:
         yield "Standard errors", estimate.covariance.label
 
 

@@ -1,4 +1,6 @@
-"""Solve for the effects of all factors but the first, by conjugate gradients.
+"""Solve for the effects of all factors but the first, by preconditioned conjugate gradients.
+
+The method is that of Golub and Van Loan, Matrix Computations, section 11.5.
 
 The preconditioner is the diagonal while that works, as it does on well-mixed data, and then an
 approximate factorisation, which neither poor connections nor uneven weights slow.
@@ -19,6 +21,7 @@ TOLERANCE = 1e-12  # of the error left in a column, relative to its spread
 MOST_ITERATIONS = 20_000
 _DIAGONAL_ITERATIONS = 60  # after so many, building the better preconditioner is the quicker way
 _WINDOW = 8  # the last steps' gains estimate the error that is left (Hestenes and Stiefel)
+_PRODUCT_ROUNDING = 1e-29  # the square of the relative rounding in one sweep over the rows
 
 Operator = Callable[[Floats], Floats]
 
@@ -115,7 +118,7 @@ def _iterate(
     """
     direction, previous = np.zeros_like(x), np.ones(len(allowed))
     active, gains = np.ones(len(allowed), bool), list[Floats]()
-    least, reach = np.full(len(allowed), np.inf), np.zeros(len(allowed))
+    least, direction_size = np.full(len(allowed), np.inf), np.zeros(len(allowed))
     for done in range(most):
         step = precondition(residual)
         size = np.einsum("ij,ij->j", residual, step)
@@ -141,11 +144,13 @@ def _iterate(
         length = np.divide(size, curvature, out=np.zeros_like(size), where=curvature > 0)
         x += length * direction
         residual -= length * image
-        # `reach` is d'M d for the direction d and preconditioner M, by its recurrence. Rounding in
-        # A d leaves about 1e-29 of length**2 * d'M d in the residual, so no less can be asked for.
-        # Across weak links d is long, and that far exceeds the residual's own size r' M^-1 r.
-        reach = (size + reach * (size / previous) ** 2) * active
-        allowed = np.maximum(allowed, 1e-29 * (size if exact else length**2 * reach))
+        # `direction_size` is d'M d for the direction d and preconditioner M, by its recurrence.
+        # Rounding in A d leaves a share of length**2 * d'M d in the residual, so no less can be
+        # asked for. Across weak links d is long, and that far exceeds `size`, which is r' M^-1 r.
+        direction_size = (size + direction_size * (size / previous) ** 2) * active
+        allowed = np.maximum(
+            allowed, _PRODUCT_ROUNDING * (size if exact else length**2 * direction_size)
+        )
         previous = np.where(active, size, 1)
         gains.append(length * size)
     return False

@@ -24,6 +24,17 @@ from betahat._core.solver import SMALLEST_SHARE
 UNEVEN = 1e8  # weights that span more than this could hide errors from float64
 _MOST_ROUNDS = 7  # of refinement; each gains up to 12 digits
 
+# Float64 effects keep 10 digits while every combination of the columns keeps a sum of squares above
+# this share of its own (more with uneven weights), plus this share of the effects' squares.
+_LEAST_WITHIN_SHARE, _SHARE_PER_WEIGHT_RATIO, _EFFECTS_SHARE = 1e-3, 1e-6, 1e-5
+# Their products may be in float64 too if this share of them, for each unit of `drift`, is left.
+_DRIFT_SHARE = 5e-7
+# Refinement ends when the gaps' squares are below the first share of the column's (22 digits), or
+# are down to the rounding of the sums by level, or to that of the effects themselves.
+_GAP_SHARE, _GAP_ROUNDING_SHARE, _GAP_EFFECTS_SHARE = 1e-44, 1e-24, 1e-60
+# Effects whose squares exceed the column's this many times cancel in each row's fitted value.
+_MOST_EFFECT_SQUARES = 1e4
+
 
 class Projected(NamedTuple):
     within: DD  # the cross-products of what the effects leave
@@ -67,27 +78,26 @@ def project_on_several(
     # Float64 is not enough if the effects leave little of a column, if some rows are very light,
     # or if large effects cancel. `effect_squares` measures those: their weighted sum of squares.
     effects, effect_squares = DD(rest), dummies.rest_totals @ rest**2
-    floor = max(1e-3, 1e-6 * uneven.ratio) * squares + 1e-5 * effect_squares
-    if is_positive_definite_above(
-        within.hi, floor + 5e-7 * drift * (np.abs(explained.diagonal()) + effect_squares)
-    ):
+    floor = max(_LEAST_WITHIN_SHARE, _SHARE_PER_WEIGHT_RATIO * uneven.ratio) * squares
+    floor += _EFFECTS_SHARE * effect_squares
+    product_error = _DRIFT_SHARE * drift * (np.abs(explained.diagonal()) + effect_squares)
+    if is_positive_definite_above(within.hi, floor + product_error):
         return Projected(within, _by_factor(dummies, DD(first), effects))
-    if is_positive_definite_above(
-        within.hi, floor
-    ):  # The effects are accurate; only their products are not.
+    if is_positive_definite_above(within.hi, floor):
+        # The effects are accurate, and only their products need extended precision.
         first, fitted = dummies.sweep(effects, first_sums)
         pairs = (first, first_sums), (effects, rest_sums + (rest_sums - fitted))
         return Projected(_unexplained(dummies, moments, pairs), _by_factor(dummies, first, effects))
 
     # Iterative refinement: the gaps are found in extended precision, and solved for in float64.
     rounding = 1e-32 * moments.squares()  # the sums were taken about 0
-    wanted_size = np.maximum(1e-44 * squares / uneven.ratio, 1e-24 * rounding)
+    wanted_size = np.maximum(_GAP_SHARE * squares / uneven.ratio, _GAP_ROUNDING_SHARE * rounding)
     expected = np.full(len(squares), np.inf)
     for rounds_left in reversed(range(_MOST_ROUNDS + 1)):
         first, fitted = dummies.sweep(effects, first_sums)
         gaps, effect_squares = (rest_sums - fitted).hi, dummies.rest_totals @ effects.hi**2
         size = np.einsum("ij,ij->j", gaps, gaps / dummies.rest_totals[:, None])
-        unmet = size > np.maximum(wanted_size, 1e-60 * effect_squares)
+        unmet = size > np.maximum(wanted_size, _GAP_EFFECTS_SHARE * effect_squares)
         if not rounds_left or not unmet.any():
             break
         # Slow progress is the sign of weak links, which the diagonal cannot see.
@@ -99,7 +109,7 @@ def project_on_several(
         # are at most the gaps over the least weight, and not far beyond the values themselves.
         hidden = np.minimum(size * uneven.ratio, np.abs(gaps).sum(axis=0) * uneven.largest)
         _require_resolved(within.hi, moments, hidden, uneven.ratio)
-    cancels = (effect_squares > 1e4 * squares).any()
+    cancels = (effect_squares > _MOST_EFFECT_SQUARES * squares).any()
     return Projected(within, _by_factor(dummies, first, effects), bool(cancels))
 
 
@@ -112,6 +122,7 @@ def _unexplained(dummies: Dummies, moments: Moments, pairs: Sequence[tuple[DD, D
 
 
 def _require_resolved(within: Floats, moments: Moments, hidden: Floats, ratio: float) -> None:
+    """Refuse unless the squares that light rows could hide are below 1e-13 of those that stay."""
     left, squares = within.diagonal(), moments.cross.hi.diagonal()
     varies, resolution = squares > 1e-46 * moments.squares(), SMALLEST_SHARE * squares
     stays = varies & (left > resolution)

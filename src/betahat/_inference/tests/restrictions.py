@@ -39,7 +39,9 @@ class Restrictions(NamedTuple):
 
     def combined(self, rows: Floats) -> Restrictions:
         """Orthonormal combinations (rows) of these restrictions."""
-        return Restrictions(rows @ self.directions, (rows @ self.gaps[:, None])[:, 0])
+        if self.directions.lo.any() or self.gaps.lo.any():
+            return Restrictions(rows @ self.directions, (rows @ self.gaps[:, None])[:, 0])
+        return Restrictions(DD(rows @ self.directions.hi), DD(rows @ self.gaps.hi))
 
     def whitened(self, covariance: Covariance, j: int) -> wald.Whitened:
         """The gaps, standardised by response j's robust covariance."""
@@ -61,7 +63,7 @@ class Restrictions(NamedTuple):
         )
 
 
-def _orthonormal(rows: DD, gaps: DD, matrix: Floats) -> Restrictions:
+def _orthonormal(model: LinearModel, rows: DD, gaps: DD, matrix: Floats) -> Restrictions:
     """The same hypothesis with orthonormal directions, by repeated QR factorisation.
 
     Any recombination of restrictions is the same hypothesis. So one that is found in float64, but
@@ -71,14 +73,18 @@ def _orthonormal(rows: DD, gaps: DD, matrix: Floats) -> Restrictions:
     for _ in range(_MOST_ROUNDS):
         scale = 1 / power_of_two(np.abs(rows.hi).max(axis=1, keepdims=True))
         rows, gaps = rows.rescaled(scale), gaps.rescaled(scale[:, 0])
-        triangle = np.linalg.qr(rows.hi.T).R
+        directions, triangle = np.linalg.qr(rows.hi.T)
         # A pivot that rounding has made 0 gets the size of that rounding; the next round mends it.
         np.fill_diagonal(triangle, np.where(triangle.diagonal() == 0, 1e-16, triangle.diagonal()))
         recombine = np.linalg.inv(triangle).T
+        is_last = np.abs(recombine).max() < _WELL_CONDITIONED
+        # A float64 model has no further digits to keep, and wide tests are far quicker without.
+        if is_last and not isinstance(model.solution.whitener, DD):
+            return Restrictions(DD(directions.T), DD(recombine @ gaps.hi), stated)
         rows, gaps = recombine @ rows, (recombine @ gaps[:, None])[:, 0]
-        if np.abs(recombine).max() < _WELL_CONDITIONED:
+        if is_last:
             return Restrictions(rows, gaps, stated)
-    return Restrictions(rows, gaps * nan)
+    return Restrictions(DD(directions.T), DD(np.full(len(gaps.hi), nan)))
 
 
 def restrict(model: LinearModel, response: int, matrix: Floats, values: Floats) -> Restrictions:
@@ -88,7 +94,7 @@ def restrict(model: LinearModel, response: int, matrix: Floats, values: Floats) 
         gaps = gaps + model.moments.mean[model.p + response] * matrix[:, 0]
     gaps = gaps + (slopes * model.solution.slopes[:, response, None]).sum()
     rows = with_intercept(model, matrix[:, 0], whitened(model, slopes).T)
-    return _orthonormal(rows, gaps, matrix)
+    return _orthonormal(model, rows, gaps, matrix)
 
 
 def _selecting(model: LinearModel, predictors: Sequence[int]) -> Floats:
@@ -133,7 +139,7 @@ def removal(model: LinearModel, response: int, predictors: Sequence[int]) -> Res
     if combinations is None:
         rows = with_intercept(model, np.zeros(len(kept)), DD.of(model.solution.whitener[:, kept]).T)
         gaps = model.solution.slopes[kept, response]
-        return _orthonormal(rows, gaps, _selecting(model, kept))
+        return _orthonormal(model, rows, gaps, _selecting(model, kept))
     matrix = np.zeros((len(combinations), len(model.names)))
     matrix[:, np.add(kept, model.intercept)] = combinations
     return restrict(model, response, matrix, np.zeros(len(matrix)))

@@ -1,4 +1,8 @@
-"""Solve a model whose fixed effects are absorbed."""
+"""Fit a model whose fixed effects are absorbed.
+
+One pass sums every column by level. From those sums come, in turn, the singleton rows, the effects'
+degrees of freedom, and the cross-products that the effects leave, which are solved as usual.
+"""
 
 from __future__ import annotations
 
@@ -46,7 +50,7 @@ from betahat._models.absorbed.rank import effects_rank
 from betahat._models.solving import require_rows
 from betahat._sources.chunk import Source
 
-_LIGHT_LINKS = (
+_LIGHT_ROWS_NOTE = (
     "The least weight is lost beside the total. The slopes are accurate, but effects that only "
     "the lightest rows determine, and those rows' fitted values, may not be."
 )
@@ -93,6 +97,7 @@ def _singletons(
 
 
 def _total_squares(responses: Moments, weights: Floats, singletons: Floats) -> Floats:
+    """Each response's SST without the singletons, which are merged in with negative weights."""
     if len(weights):
         columns = Columns(list(singletons), np.zeros(len(weights), bool), np.sqrt(weights))
         shift = responses.mean.hi
@@ -177,7 +182,7 @@ def _solve(design: Design, state: AbsorbedStatistics) -> AbsorbedModel:
     df, components, redundant = effects_rank(rows.codes if rows else [], counts, dropped)
     uneven = _unevenness(rows, coding)
     if uneven.ratio * statistics.rows * SMALLEST_SHARE > 1:
-        statistics = statistics._replace(notes=(*statistics.notes, _LIGHT_LINKS))
+        statistics = statistics._replace(notes=(*statistics.notes, _LIGHT_ROWS_NOTE))
     # Singletons stay in the projection: their own effects fit them, so they change nothing else.
     within, means, cancels = _project(effects, rows, coding, moments, uneven)
     p = len(coding.predictors)

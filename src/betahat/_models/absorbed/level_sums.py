@@ -1,4 +1,4 @@
-"""The pass that absorbed effects need: the usual tally, and every column's sum by level."""
+"""The pass that absorbed effects need: the usual moments, and every column's sum by level."""
 
 from __future__ import annotations
 

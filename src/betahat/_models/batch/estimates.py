@@ -42,7 +42,7 @@ def plan_for(design: Design, coding: Coding, statistics: SufficientStatistics) -
 def finished_statistics(
     design: Design, source: Source, all_statistics: Mapping[ResponseSet, SufficientStatistics]
 ) -> Iterator[tuple[ResponseSet, Design, SufficientStatistics]]:
-    """Each set of responses with its design, and the tally that a fit of that alone would have."""
+    """Each set of responses with its design, and the statistics of a fit of that alone."""
     fingerprint, inputs = cache(Fingerprint.of), {*design.request.numbers, *design.request.labels}
     for chosen, statistics in all_statistics.items():
         own = with_responses(design, chosen)

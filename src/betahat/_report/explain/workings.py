@@ -11,7 +11,7 @@ import numpy as np
 
 from betahat._core.dd import Floats
 from betahat._inference.diagnostics.measured import Measured
-from betahat._inference.partial import Known, known_of
+from betahat._inference.model import Known
 from betahat._report.explain.document import Block, PrintedTable, Step
 from betahat._report.explain.formula import Expr, figure_text
 from betahat._report.explain.symbols import Symbols
@@ -35,7 +35,7 @@ class Workings(Symbols):
 
     @property
     def known(self) -> Known:
-        return known_of(self.estimate)
+        return self.estimate.model.known
 
     @property
     def has_means(self) -> bool:

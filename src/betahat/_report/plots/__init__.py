@@ -13,7 +13,6 @@ from typing import Any
 from betahat._errors import BetahatError, listing, suggestion
 from betahat._inference.estimate import Estimate
 from betahat._inference.model import Feature
-from betahat._inference.partial import known_of
 from betahat._report.plots import canvas, checks, lines, terms
 from betahat._report.plots.series import Panel, gather
 from betahat._sources.chunk import Source
@@ -78,7 +77,7 @@ def draw(
     **options: Any,
 ) -> Any:
     """Draw one of `KINDS` for each response in turn, on `ax` or new axes, and return the figure."""
-    known_of(estimates[0]).require("plot()")
+    estimates[0].model.known.require("plot()")
     plans = [_panels(estimate, source, kind, options) for estimate in estimates]
     panels = [panel for plan in plans for panel in plan]
     height = panels[0].height
