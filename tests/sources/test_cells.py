@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from sources.reading import chunks, kind, levels, notes_in, numbers, refused
 
-from betahat._sources import file
+from betahat import file
 
 pytestmark = pytest.mark.usefixtures("every_reader")
 LONG = 400  # rows that put the next one past the first blocks

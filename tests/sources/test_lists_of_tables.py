@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from sources.reading import levels, numbers, refused
 
@@ -49,3 +50,15 @@ def test_a_generator_may_refill_its_arrays(wrap):
             yield {"x": x}
 
     assert numbers(refilled()) == np.arange(20).repeat(3).tolist()
+
+
+@pytest.mark.parametrize("library", [pd.DataFrame, pl.DataFrame])
+def test_many_ids_in_text_are_the_clusters_that_their_numbers_are(library):
+    rng = np.random.default_rng(0)
+    firm, (x, y) = rng.integers(0, 4000, 9000), rng.normal(size=(2, 9000))
+    ids = [f"Firm {number}" if number % 50 else None for number in firm]
+    text = library({"x": x, "y": y, "firm": ids})
+    whole = {"x": x, "y": y, "firm": np.where(firm % 50, firm, np.nan)}
+    tables = [text[:3000], text[3000:6000], text[6000:]]
+    got, want = (bh.ols("y ~ x | firm", data, vcov=bh.cluster("firm")) for data in (tables, whole))
+    np.testing.assert_allclose([got.coef, got.se], [want.coef, want.se], rtol=1e-10)

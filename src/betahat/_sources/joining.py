@@ -25,9 +25,9 @@ def _code_names(names: NDArray[Any]) -> Labels:
     first = np.full(len(keys.values), len(names))
     np.minimum.at(first, keys.codes, rows)
     first = first[keys.codes]  # For each name, the first one that has its hash.
-    if (names[first] != names).any():  # Two different names share a hash.
-        return relabel(*code_cells(names))
     is_new = first == rows
+    if (names[first[~is_new]] != names[~is_new]).any():  # Two different names share a hash.
+        return relabel(*code_cells(names))
     return Labels((is_new.cumsum(dtype=np.int32) - 1)[first], names[is_new])
 
 

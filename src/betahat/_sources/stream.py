@@ -18,7 +18,6 @@ from betahat._sources.chunk import (
 from betahat._sources.columns import NUMBER
 from betahat._sources.readings import Meanings
 from betahat._sources.table import Table, pandas_table
-from betahat._sources.text.written import Lines, Written
 from betahat._threads import map_ahead
 
 T = TypeVar("T")
@@ -44,6 +43,8 @@ class Stream(Source):
 
     def with_cells(self, request: Request, as_lines: bool = False) -> Iterator[tuple[Chunk, Any]]:
         """With `as_lines`, text files give `Lines` in place of frames."""
+        from betahat._sources.text.written import Lines, Written
+
         columns: list[str] = []
         for table in self._placed(request, True):
             for rows in even_slices(table.rows, request.rows):

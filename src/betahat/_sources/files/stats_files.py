@@ -14,7 +14,6 @@ from betahat._errors import BetahatError
 from betahat._sources.chunk import ColumnType, Request
 from betahat._sources.columns import Column
 from betahat._sources.files.stats_times import clock_of, clock_text
-from betahat._sources.files.value_labels import LabelledColumn
 from betahat._sources.frames.numpy_columns import array_of, numpy_column, spell
 from betahat._sources.stream import Stream
 from betahat._sources.table import Table, require_columns
@@ -162,6 +161,8 @@ class StatsFile(Stream):
             return numpy_column(times)
         codes = numpy_column(array_of(cells))
         if is_factor or (labels and not is_text):
+            from betahat._sources.files.value_labels import LabelledColumn
+
             return LabelledColumn(codes, cells, labels, is_factor, self.options.na)
         return codes
 
