@@ -189,3 +189,23 @@ def test_large_fits_need_no_numeric_predictor(kind):
     assert bh.ols("y ~ 1", data, vcov=kind).se[0] == pytest.approx(140_000**-0.5, rel=0.05)
     if kind in ("HC1", bh.cluster("id")):
         assert bh.ols("y ~ 1 | b", [data, data], vcov=kind).names == []
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_an_indefinite_covariance_is_repaired_where_its_variances_cancel_to_zero(seed):
+    """The mean of each year has no variance when the errors are clustered by firm and year."""
+    rng = np.random.default_rng(seed)
+    firm, year, y = rng.integers(0, 90, 300), rng.integers(0, 4, 300), rng.normal(size=300)
+    fit = bh.ols(
+        "y ~ 0 + C(year)", {"y": y, "firm": firm, "year": year}, vcov=bh.cluster("firm", "year")
+    )
+    dummies = np.eye(4)[year]
+    shifts = dummies * fit.residuals()[:, None] / dummies.sum(axis=0)
+
+    def one_way(ids):
+        sums = (ids == np.unique(ids)[:, None]) @ shifts
+        return sums.T @ sums
+
+    raw = (one_way(firm) + one_way(year) - one_way(4 * firm + year)) * 4 / 3 * 299 / 296
+    values, vectors = np.linalg.eigh(raw)
+    np.testing.assert_allclose(fit.vcov, vectors * values.clip(0) @ vectors.T, rtol=1e-10)

@@ -27,6 +27,7 @@ from betahat._sources.chunk import Labels
 from betahat._sources.joining import stack
 
 FEW_CLUSTERS = 30
+_NARROW = 20  # columns; for so few, it is quickest to compute the coordinates of every row
 
 
 class _Sums(NamedTuple):
@@ -42,15 +43,16 @@ def _sum_by(ids: Sequence[Labels], skip: Mask, dense: Iterable[Floats], sparse: 
     codes, keys = Keys.of(ids, skip)
     size, codes = len(keys), codes.astype(np.intp)
     codes[skip] = size  # The skipped rows go to a last bin, which is thrown away.
-    used = np.flatnonzero(np.bincount(codes)[:size])
+    met = np.flatnonzero(np.bincount(codes)[:size])
+    used = slice(size) if len(met) == size else met
     if sparse is not None:
         from scipy.sparse import csc_array
 
         shape, rows = (size + 1, len(codes)), np.arange(len(codes) + 1)
         membership = csc_array((np.ones(len(codes)), codes, rows), shape).tocsr()
         sparse = (membership @ sparse)[used]
-    sums = [np.bincount(codes, values).take(used) for values in dense]
-    return _Sums(keys.take(used).columns, np.reshape(sums, (len(sums), len(used))), sparse)
+    sums = [np.bincount(codes, values)[used] for values in dense]
+    return _Sums(keys.take(used).columns, np.reshape(sums, (len(sums), len(met))), sparse)
 
 
 def _regrouped(parts: Sequence[_Sums], by: Sequence[int]) -> _Sums:
@@ -93,7 +95,9 @@ class _Gather:
 
     @property
     def by_row(self) -> bool:
-        return self.whitener.exact or bool(self.whitener.effects)
+        whitener = self.whitener
+        is_narrow = whitener.outputs <= _NARROW and not whitener.coding.keys
+        return is_narrow or whitener.exact or bool(whitener.effects)
 
     def __call__(self, rows: DesignChunk, residuals: Floats) -> _State:
         ids = [rows.chunk.labels[name] for name in self.columns]

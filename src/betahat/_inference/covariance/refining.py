@@ -152,12 +152,13 @@ class CovarianceRefiner:
             if self.kind.may_be_indefinite and (is_indefinite(self.meat[j]) or is_indefinite(part)):
                 indefinite.append(j)
         self._sum_weak_coefficients()
-        in_float64 = np.array([[not low.any()] for low in self.low])
-        _zero_where(self.meat, _NEGLIGIBLE_VARIANCE * self.variance * in_float64)
-        _zero_where(self.matrix, _NEGLIGIBLE_VARIANCE * self.classical)
         for j in indefinite:
             repair(self.model, self.meat[j], self.matrix[j])
             self.low[j] = 0
+        # Before the repair, a variance of 0 would not imply that its covariances are 0.
+        in_float64 = np.array([[not low.any()] for low in self.low])
+        _zero_where(self.meat, _NEGLIGIBLE_VARIANCE * self.variance * in_float64)
+        _zero_where(self.matrix, _NEGLIGIBLE_VARIANCE * self.classical)
         if indefinite:
             notes.append(
                 "The clustered covariance was indefinite; its negative eigenvalues were set to 0."
