@@ -16,7 +16,7 @@ from sources.reading import chunks, kind, levels, notes_in, numbers, refused
 
 from betahat._sources import file, open_source
 from betahat._sources.chunk import Request
-from betahat._sources.files import sheet_text, stats_files
+from betahat._sources.files import stats_files
 
 DATA = pl.DataFrame({"X": [1.5, None, 3e-30], "g": ["a", "b", "a"], "day": [date(1970, 1, 2)] * 3})
 PANDAS = pd.DataFrame(DATA.to_dict(as_series=False))
@@ -230,8 +230,7 @@ def test_na_holds_for_a_workbooks_numbers(workbook, beside):
     assert numbers(file(path, na="-99.999")) == [None, 1.125]
 
 
-def test_many_numbers_of_a_workbook_keep_their_digits(workbook, monkeypatch):
-    monkeypatch.setattr(sheet_text, "_MANY", 0)
+def test_many_numbers_of_a_workbook_keep_their_digits(workbook):
     values = [0.1234567890123456, -1e-7, 3.0, 2.0**53, 1e22, 1.5e-20, -2.5]
     assert numbers(workbook(data=[["x", "y"], *([v, 'a "b"\tc'] for v in values)])) == values
 

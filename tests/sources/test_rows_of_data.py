@@ -1,5 +1,6 @@
 """Only the rows of data of one table are fitted, and none of them is lost."""
 
+import gzip
 import io
 import sys
 from datetime import date, timedelta
@@ -88,14 +89,79 @@ def test_a_first_subtotal_far_down_is_proven(source):
         (inserted(summary("South Total", DATA[3:9]), 9), 11),
         (inserted(summary("Total", DATA[:200])), 202),
         (grouped(""), 5),
+        (grouped("{} region"), 5),
+        (grouped("{} region", is_above=True), 2),
         (grouped("{} Total", is_above=True), 2),
         (TEXT + f"Total,2024,{DATA.y.sum():.2f},7\n", 265),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_doubtful_subtotals_are_refused_by_line(source, text, line):
     with pytest.raises(bh.BetahatError, match=rf"Line {line} of .*subtotal.*table"):
         bh.ols("y ~ x", source(text))
+
+
+def test_a_total_is_known_by_its_numbers_wherever_sorting_puts_it(tmp_path):
+    rows = DATA[:20]
+    text = HEAD + "".join([*LINES[:9], summary("World", rows), *LINES[9:20]])
+    (tmp_path / "a.csv").write_text(text)
+    with pytest.raises(bh.BetahatError, match=r"Line 11 of .*summarise"):
+        bh.ols("y ~ x", tmp_path / "a.csv")
+
+
+def by_sex():
+    """A row for the men of each town, one for the women and one for their total."""
+    parts = DATA[["y", "x"]][:240].assign(town=np.arange(240) // 2, sex=["M", "F"] * 120)
+    totals = parts.groupby("town", as_index=False)[["y", "x"]].sum().round(2).assign(sex="Total")
+    return parts, pd.concat([parts, totals])
+
+
+def test_totals_among_levels_are_data_only_in_a_factor_of_the_model(source):
+    parts, rows = by_sex()
+    text = rows.sort_values("town", kind="stable").to_csv(index=False)
+    assert "Left out line 4 of" in assert_fits(source(text), parts)
+    assert not assert_fits(source(text), rows, "y ~ x + sex")
+
+
+def test_totals_that_were_sorted_away_from_their_rows_are_refused(source):
+    text = by_sex()[1].sort_values("sex", kind="stable").to_csv(index=False)
+    with pytest.raises(bh.BetahatError, match=r"Line 242 of .*'Total'"):
+        bh.ols("y ~ x", source(text))
+
+
+def test_subtotals_are_no_level_of_the_factor_that_they_sum(write):
+    assert_fits(write(grouped("Total")), DATA, "y ~ x + region")
+
+
+def test_a_pipe_too_long_to_hold_still_loses_its_total(source, monkeypatch):
+    monkeypatch.setattr("betahat._sources.files.formats._PIPE_LOOK_AHEAD", 1000)
+    assert "Left out line 265" in assert_fits(source(TEXT + summary("", DATA)))
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [("Low", 1, 10), ("High", 3, 30), ("Average", 2, 20)],
+        [
+            (level, at + 1, 10 * at + 3 * run + at**2)
+            for run in range(8)
+            for at, level in enumerate(["Low", "Average", "High"])
+        ],
+        [("Overall" if n % 5 else "Major", 40 + n // 5, 30.0123 + n // 5) for n in range(90)],
+        [("a", 2**n, 3 * 2**n) for n in (0, *range(8))],
+    ],
+    ids=["three rows", "design", "repeated subjects", "doubling"],
+)
+def test_rows_that_match_a_mean_or_a_sum_by_design_are_data(write, rows):
+    rows = pd.DataFrame(rows, columns=["g", "x", "y"])
+    assert_fits(write(rows.to_csv(index=False)), rows)
+
+
+def test_a_header_of_years_needs_no_blank_line_above_it(tmp_path):
+    rows = "".join(f"a,{n},{n * n}\n" for n in range(9))
+    (tmp_path / "a.csv").write_text(f"g,x,y\n{rows}region,2023,2024\n{rows}")
+    with pytest.raises(bh.BetahatError, match=r"Line 11 of .*another table"):
+        bh.ols("y ~ x", tmp_path / "a.csv")
 
 
 def test_a_total_may_hold_a_rate_beside_its_sums(write):
@@ -173,7 +239,7 @@ def test_blank_lines_between_groups_are_skipped(source):
 
 
 @pytest.mark.parametrize(
-    ("first", "formula"), [("a,3.5,7", "y ~ x"), ("a,3.5,7", "`3.5` ~ `7`"), ("1,9,4", "`9` ~ .")]
+    ("first", "formula"), [("a,3.5,7", "y ~ x"), ("a,3.5,7", "`3.5` ~ ."), ("1,9,4", "`9` ~ .")]
 )
 def test_a_first_row_of_numbers_is_no_header(write, first, formula):
     rows = DATA[["region", "y", "x"]].to_csv(index=False, header=False)
@@ -181,7 +247,9 @@ def test_a_first_row_of_numbers_is_no_header(write, first, formula):
         bh.ols(formula, write(f"{first}\n{rows}"))
 
 
-@pytest.mark.parametrize("header", ["country,2019,2020", "0,1,2", ",0,1", "id,y,450"])
+@pytest.mark.parametrize(
+    "header", ["country,2019,2020", "0,1,2", ",0,1", "id,y,450", "id,400,410", "10,20,30"]
+)
 def test_numbers_can_be_names(write, header):
     rows = DATA[["year", "y", "x"]].set_axis(header.split(","), axis=1)
     formula = "`{}` ~ `{}`".format(*rows.columns[1:])
@@ -212,6 +280,23 @@ def test_serial_numbers_among_dates_are_refused_if_used(workbook, serials, formu
     with pytest.raises(bh.BetahatError, match=r"Row 2 of .*serial"):
         bh.ols(formula, workbook(days))
     assert bh.ols("y ~ z", workbook(days)).stats.nobs == 10
+
+
+def test_a_vast_sheet_with_few_cells_is_refused_only_if_it_is_read(workbook):
+    book = openpyxl.load_workbook(path := workbook(range(9)))
+    book.active["XFD1048576"].number_format = "0.0"  # A format alone fills no cell.
+    book.create_sheet("stray").append(["a"])
+    book["stray"]["AY1048576"] = 1
+    book.save(path)
+    with pytest.raises(bh.BetahatError, match=r"'stray'.*column AY and row 1048576"):
+        bh.ols("y ~ x", path)
+    assert bh.ols("y ~ x", bh.file(path, sheet=0)).stats.nobs == 9
+
+
+@pytest.mark.parametrize("above", ["", TEXT], ids=["first", "last"])
+def test_a_line_with_no_end_is_refused(write, above):
+    with pytest.raises(bh.BetahatError, match="line breaks"):
+        bh.ols("y ~ x", write(gzip.compress(above.encode() + b"1," * 10_000_000, 1)))
 
 
 def test_text_with_a_point_among_whole_numbers_needs_the_decimal_mark(workbook):

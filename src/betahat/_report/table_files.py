@@ -16,7 +16,6 @@ from betahat._errors import BetahatError
 from betahat._files import PathLike, atomic_path
 from betahat._report.text import plain
 from betahat._sources.stream import read_ahead
-from betahat._sources.text.written import Lines
 
 if TYPE_CHECKING:
     import polars as pl
@@ -41,7 +40,6 @@ def write_tables(
     The suffix chooses Parquet, CSV or TSV (the last two also with `.gz`); None or "-" is CSV on
     standard output. A file appears whole or not at all. In text, NaN is an empty cell.
     `numbers` names columns of text that was read as numbers, and so needs no check for formulas.
-    For text output, the `Lines` of a text file may stand in for a frame.
     """
     if path is None or path == "-":
         sys.stdout.flush()
@@ -90,16 +88,8 @@ def _for_spreadsheets(cells: pl.Series, terminal: bool) -> pl.Series:
     return safe.map_elements(plain, pl.String) if terminal else safe
 
 
-def _safe_lines(table: Lines, separator: str, terminal: bool) -> pl.Series | None:
-    """The lines of a text file, if writing their cells one by one would give just the same."""
-    if not (found := table.unsplit(separator)):
-        return None
-    lines, words = found
-    return lines if all(_for_spreadsheets(c, terminal).equals(c) for c in words) else None
-
-
 def _write_text(
-    tables: Iterable[pl.DataFrame | Lines],
+    tables: Iterable[pl.DataFrame],
     numbers: Container[str],
     file: Any,
     separator: str,
@@ -107,22 +97,13 @@ def _write_text(
 ) -> int:
     import polars as pl
 
-    def lines(table: pl.DataFrame | Lines, known: Container[str]) -> Any:
-        quoting: Any = "necessary"
-        if not isinstance(table, Lines):
-            columns = table.get_columns()
-        elif (whole := _safe_lines(table, separator, terminal)) is None:
-            columns = table.frame().get_columns()
-        else:
-            columns, known, quoting = [whole, *table.added], [whole.name], "never"
+    def lines(table: pl.DataFrame, known: Container[str]) -> Any:
         safe = [
             c if c.name in known and c.dtype == pl.String else _for_spreadsheets(c, terminal)
-            for c in columns
+            for c in table
         ]
         pieces: Any = _Pieces()
-        pl.DataFrame(safe).write_csv(
-            pieces, include_header=False, separator=separator, quote_style=quoting
-        )
+        pl.DataFrame(safe).write_csv(pieces, include_header=False, separator=separator)
         return pieces
 
     rows = 0

@@ -16,7 +16,7 @@ from betahat._sources.files.options import File
 from betahat._sources.files.paths import SMALL_BYTES, Entry
 from betahat._sources.files.stats_files import READERS, StatsFile
 from betahat._sources.stream import Once, Stream
-from betahat._sources.text.blocks import Block, blocks
+from betahat._sources.text.blocks import LONGEST_LINE, Block, LineTooLong, blocks
 from betahat._sources.text.delimited import Delimited
 from betahat._sources.text.text_file import TextFile
 
@@ -67,16 +67,12 @@ def _reader(
             with raw:
                 source = str(entry.path) if entry.size > SMALL_BYTES else raw.read()
                 return Scan(source, entry.size, start, title, hints), ()
+    text_blocks: Any = partial(_text_blocks, entry, options)
     if entry.state is None:
-        once = Once(
-            _text_blocks(entry, options, None, raw), lambda b: len(b.text), _PIPE_LOOK_AHEAD
-        )
-        return Delimited(TextFile(once, title, options.sep, hints), options, hints), (
-            "sep",
-            "encoding",
-        )
-    raw.close()
-    text = TextFile(partial(_text_blocks, entry, options), title, options.sep, hints)
+        text_blocks = Once(text_blocks(None, raw), lambda block: len(block.text), _PIPE_LOOK_AHEAD)
+    else:
+        raw.close()
+    text = TextFile(text_blocks, title, options.sep, hints)
     size = 0 if start.startswith(tuple(_COMPRESSED)) else entry.size
     return Delimited(text, options, hints, size, bulk), ("sep", "encoding")
 
@@ -93,6 +89,11 @@ def _open(entry: Entry) -> Any:
 def _reading(entry: Entry) -> Iterator[None]:
     try:
         yield
+    except LineTooLong:
+        raise BetahatError(
+            f"A line of {entry.title} is over {LONGEST_LINE >> 20} MB long. Either its line breaks "
+            "were lost, or it is not a table with one row on each line."
+        ) from None
     except UnicodeError as error:
         raise BetahatError(f"The encoding= given does not fit {entry.title}: {error}.") from error
     except (OSError, EOFError, zlib_ng.error, lzma.LZMAError) as error:  # type: ignore[misc]

@@ -4,18 +4,14 @@ import re
 from datetime import date, time, timedelta
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from betahat._sources.cells.dates import written_time
 from betahat._sources.cells.numerals import POINT_OR_THOUSAND, shown_mark
-from betahat._sources.forks import polars_runs
 from betahat._sources.frames.numpy_columns import spell
 from betahat._sources.text.records import Malformed, Record
 
 _LOOKS_GROUPED = re.compile(POINT_OR_THOUSAND).fullmatch
 _HAS_COMMA_OR_GROUPS = re.compile(r"\d[,，]|[,，]\d|\d\.\d{3}\.\d").search
 _SERIALS = 10_000, 80_000  # Excel's numbers for days in 1927 and 2119
-_MANY = 100_000  # numbers; Polars spells them ten times as fast, which then repays importing it
 
 
 def _written(cell: Any, decimal: str) -> str:
@@ -28,32 +24,20 @@ def _written(cell: Any, decimal: str) -> str:
     return text.replace(".", decimal) if decimal and not isinstance(cell, date) else text
 
 
-def _spelt(numbers: Any) -> list[str]:
-    if len(numbers) < _MANY or not polars_runs():
-        return list(map(repr, numbers.tolist()))
-    import polars as pl
-
-    return pl.Series(numbers).cast(pl.String).to_list()
-
-
 def as_text(rows: list[list[Any]], above: int, decimal: str) -> bytes:
     """A line for each row, so that line numbers are row numbers."""
-    cells = np.array(rows, object).ravel()
-    is_float = np.array([type(cell) is float for cell in cells.tolist()], bool)
-    numbers = np.where(is_float, cells, np.array(np.nan, object)).astype(np.float64)
-    is_plain = np.abs(numbers) < 2.0**53
-    is_whole = is_plain & (numbers == np.rint(numbers))
-    others = [_written(cell, decimal) for cell in cells[~is_plain].tolist()]
-    fractions = _spelt(numbers[is_plain & ~is_whole])
-    if decimal:
-        fractions = [text.replace(".", decimal) for text in fractions]
-    elif _HAS_COMMA_OR_GROUPS("\n".join(others)):  # beside those, 1.234 could pass for a thousand
-        fractions = [text + "0" if _LOOKS_GROUPED(text) else text for text in fractions]
-    cells[~is_plain], cells[is_plain & ~is_whole] = (
-        np.array(t, object) for t in (others, fractions)
-    )
-    cells[is_whole] = np.array(_spelt(numbers[is_whole].astype(np.int64)), object)
-    lines = map("\t".join, cells.reshape(len(rows), -1 if rows else 0).tolist())
+    texts = "\n".join(cell for row in rows for cell in row if type(cell) is str)
+    # Beside text such as 1,5 the number 1.234 could pass for a thousand, but 1.2340 cannot.
+    is_padded = not decimal and _HAS_COMMA_OR_GROUPS(texts)
+
+    def written(cell: Any) -> str:
+        if type(cell) is not float or cell.is_integer():
+            return _written(cell, decimal)
+        text = repr(cell)
+        return text + "0" if is_padded and _LOOKS_GROUPED(text) else text.replace(".", mark)
+
+    mark = decimal or "."
+    lines = ("\t".join(map(written, row)) for row in rows)
     return "\n".join([*[""] * above, *lines, ""]).encode()
 
 

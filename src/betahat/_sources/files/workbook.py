@@ -1,11 +1,15 @@
 """The sheet of a workbook that holds the table."""
 
 import io
+import posixpath
 import re
 import zlib
 from collections.abc import Sequence
+from functools import reduce
 from itertools import islice
+from operator import itemgetter
 from typing import IO, Any
+from xml.etree import ElementTree
 from zipfile import BadZipFile, ZipFile, is_zipfile
 
 from python_calamine import (
@@ -26,19 +30,23 @@ from betahat._sources.text.text_file import TextFile
 _INDEX = "xl/workbook.xml"
 _BY_XLSXWRITER = re.compile(rb'rupBuild="4505".*fullCalcOnLoad="1"', re.DOTALL).search
 _FORMULA_VALUES = re.compile(rb"</f><v>([^<]*)").findall
+_FILLED_CELLS = re.compile(rb' r="([A-Z]+)(\d+)"[^>]*+(?<!/)>(?!</)').findall
+# A sheet is refused if it spans more cells than this, and so many for each one that is filled.
+_VAST_CELLS, _SPARSEST = 4_000_000, 100
 
 
 def read_workbook(stream: IO[bytes], title: str, options: File, hints: Sequence[str]) -> Delimited:
     try:
         book = CalamineWorkbook.from_filelike(_without_placeholders(stream))
         chosen, hidden = _candidates(book, title, options.sheet)
+        _require_compact(stream, chosen, title)
         cells = {name: Sheet(*_cells(book, name)) for name in chosen}
         sheets = {
             name: text
             for name, sheet in cells.items()
             if (text := as_text(*sheet, options.decimal)).strip(b'\t\n"')
         }
-    except (CalamineError, BadZipFile, zlib.error) as error:
+    except (CalamineError, BadZipFile, zlib.error, KeyError, ElementTree.ParseError) as error:
         raise BetahatError(
             f"Could not read {title} as a workbook ({error}). It may be damaged or protected by a "
             "password; if it is a zip archive, unpack it."
@@ -66,6 +74,28 @@ def read_workbook(stream: IO[bytes], title: str, options: File, hints: Sequence[
             "Choose one with sheet=."
         )
     return Delimited(texts[best[0]], options, hints, len(sheets[best[0]]), sheet=cells[best[0]])
+
+
+def _require_compact(stream: IO[bytes], sheets: list[str], title: str) -> None:
+    """Refuse a vast sheet with few cells. Calamine would fill the whole rectangle round them."""
+    if not is_zipfile(stream) or _INDEX not in (book := ZipFile(stream)).namelist():
+        return
+    links = ElementTree.fromstring(book.read("xl/_rels/workbook.xml.rels"))
+    parts = {link.get("Id"): link.attrib["Target"] for link in links}
+    for sheet in ElementTree.fromstring(book.read(_INDEX)).iterfind("{*}sheets/{*}sheet"):
+        if (name := sheet.get("name")) not in sheets:
+            continue
+        [link] = (value for key, value in sheet.items() if key.endswith("}id"))
+        part = posixpath.join("/xl", parts[link]).lstrip("/")
+        filled = _FILLED_CELLS(book.read(part)) or [(b"A", b"1")]
+        right = max(set(map(itemgetter(0), filled)), key=lambda letters: (len(letters), letters))
+        width = reduce(lambda number, letter: 26 * number + letter - ord("@"), right, 0)
+        bottom = int(filled[-1][1])
+        if width * bottom > max(_VAST_CELLS, _SPARSEST * len(filled)):
+            raise BetahatError(
+                f"Sheet {name!r} of {title} is nearly empty, but has cells as far as column "
+                f"{right.decode()} and row {bottom}. Delete the stray cells outside the table."
+            )
 
 
 def _without_placeholders(stream: IO[bytes]) -> IO[bytes]:

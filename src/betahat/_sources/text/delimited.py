@@ -4,14 +4,13 @@ Polars reads the regular blocks of a long file. Python reads short files and all
 the same result.
 """
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
-from itertools import chain, islice
+from itertools import chain
 from operator import itemgetter
 from typing import NamedTuple, cast
-
-import numpy as np
 
 from betahat._errors import count
 from betahat._sources.cells.dates import shown_zone
@@ -20,22 +19,25 @@ from betahat._sources.cells.style import Dialect, Style, judge
 from betahat._sources.cells.text_column import TextColumn, listed_column, type_of
 from betahat._sources.cells.zones import common_zone
 from betahat._sources.chunk import ColumnType, Request
-from betahat._sources.columns import Column, ParsedColumn
+from betahat._sources.columns import Column
 from betahat._sources.files.options import File
 from betahat._sources.files.sheet_text import Sheet
 from betahat._sources.stream import Stream, read_ahead
 from betahat._sources.table import Table, require_columns
-from betahat._sources.text.blocks import Block
+from betahat._sources.text.blocks import Block, line_count
 from betahat._sources.text.fields import FieldReader, Fields
 from betahat._sources.text.footer import trailing_notes
 from betahat._sources.text.header import is_row_of_data, resolve_names
 from betahat._sources.text.interruptions import comments, require_one_table
-from betahat._sources.text.records import Malformed
+from betahat._sources.text.records import Malformed, Record
 from betahat._sources.text.summaries import Summaries
-from betahat._sources.text.summary_labels import stems_in
-from betahat._sources.text.sums import Floats
+from betahat._sources.text.suspects import Ledger
 from betahat._sources.text.text_file import TextFile
 from betahat._sources.text.written import Written
+
+_JUDGED_COLUMNS = (
+    12  # So many of the first columns, and of the model's, show a row to be a summary.
+)
 
 
 class _Parsed(NamedTuple):
@@ -80,9 +82,9 @@ class Delimited(Stream):
             point_likely=text.layout.sep != ";" and "," not in map(options.notation, hints),
             other_columns_mark=cache(partial(_shared_mark, text.sample)),
         )
-        self.fields = FieldReader(
-            text.layout.sep, text.width, self.dialect, max(size, bulk), text.is_long
-        )
+        self.fields = FieldReader(text, self.dialect, max(size, bulk))
+        self._hints = hints
+        self._summaries: Summaries | None = None
         self._styles: dict[int, Style] = {}
 
     def position(self, name: str) -> int:
@@ -128,62 +130,57 @@ class Delimited(Stream):
         return None if style.kind == "blank" else type_of(style)
 
     def tables(self, request: Request, all_cells: bool) -> Iterator[Table]:
-        text, names = self.text, list(dict.fromkeys(request.numbers + request.labels))
+        names = list(dict.fromkeys(request.numbers + request.labels))
         positions = list(map(self.position, names))
         styles = {position: self.style(position) for position in positions}
-        if all_cells:  # a copy need not search the columns that are read as numbers for formulas
-            sampled = enumerate(zip(*text.sample, strict=True))
-            others = (
-                (at, judge([cells], self.dialect)) for at, cells in sampled if at not in styles
-            )
-            styles |= {at: style for at, style in others if style.is_float}
         labelled = set(map(self.position, request.labels))
         floats = [at for at, style in styles.items() if style.is_float and at not in labelled]
 
         def parse(rows: bytes) -> _Parsed:
             if fields := self.fields.read(rows, styles, floats):
-                return _Parsed(rows, fields, fields.lines(rows), skips_blanks=False)
+                return _Parsed(rows, fields, fields.lines, skips_blanks=False)
             if not all_cells:
                 fields = self.fields.read_around_blanks(rows, styles, floats)
-            return _Parsed(rows, fields, len(rows.splitlines()), skips_blanks=True)
+            return _Parsed(rows, fields, line_count(rows), skips_blanks=True)
 
-        for parsed, line, notes in self._rows_of_data(parse):
+        self._summaries = self._summaries or self._new_summaries(labelled)
+        for parsed, line, notes in self._rows_of_data(parse, self._summaries):
             table = self._table(parsed, line, names, positions, all_cells)
             table.notes = notes
             yield table
 
+    def _new_summaries(self, factors: set[int]) -> Summaries:
+        used = [self._positions[name] for name in self._hints if name in self._positions]
+        judged = {*range(_JUDGED_COLUMNS), *used[:_JUDGED_COLUMNS], self.text.width - 1}
+        columns = enumerate(zip(*self.text.sample, strict=True))
+        styles = {at: judge([cells], self.dialect) for at, cells in columns if at in judged}
+        return Summaries(self.text, partial(Ledger, self.fields, styles, factors))
+
     def _rows_of_data(
-        self, parse: Callable[[bytes], _Parsed]
+        self, parse: Callable[[bytes], _Parsed], summaries: Summaries
     ) -> Iterator[tuple[_Parsed, int, tuple[str, ...]]]:
         """Each block with only its rows of data, its first line's number, and notes."""
         text, is_missing = self.text, self.dialect.missing_words(True)
-        line, done, piped = text.layout.body_line + 1, 0, np.zeros((2, text.width))
+        line = text.layout.body_line + 1
 
-        def earlier() -> Floats:
-            if not (done and self.rereadable):
-                return piped if done else np.zeros_like(piped)
-            return np.sum(
-                [summaries.statistics(each.text) for each in islice(text.body(), done)], 0
-            )
-
-        def read(block: Block) -> tuple[_Parsed, list[str], bool, int | None]:
+        def read(block: Block) -> tuple[_Parsed, bool, bool, int | None]:
             rows, note = self._without_notes(block.text) if block.is_last else (block.text, None)
-            return parse(rows), stems_in(rows, summaries.stems), block.is_last, note
+            return parse(rows), summaries.gives_cause(block), block.is_last, note
 
-        mark = self.dialect.decimal or self.dialect.other_columns_mark()
-        summaries = Summaries(text, mark or ("." if self.dialect.point_likely else ","), earlier)
         notes, gap, commented = [], 0, list[int]()
         if above := text.layout.title_lines:
             notes.append(
                 f"Skipped {count(above, text.line_word)} above the header of {text.title}."
             )
-        for parsed, stems, is_last, note in read_ahead(read, text.body()):
+        for parsed, has_cause, is_last, note in read_ahead(read, text.body()):
             size, rows = parsed.lines, parsed.rows
             has_gaps = parsed.skips_blanks and not (parsed.fields and parsed.fields.size == size)
             if remarks := comments(text, rows, line):
                 rows = _blanked(rows, remarks)
                 commented += (line + at for at in remarks)
-            left_out = summaries.review(Block(rows, is_last), line, stems)
+            found = summaries.review(Block(rows, is_last), line, parsed.fields, has_cause)
+            within = slice(bisect_left(found, line), bisect_left(found, line + size))
+            left_out = text.record_lines(rows, [at - line for at in found[within]])
             require_one_table(text, parsed.rows, line, has_gaps, {*remarks, *left_out}, is_missing)
             if has_gaps and not gap and (gap := text.first_gap(parsed.rows)):
                 remark = "is blank. The rows below it were read as more of the same table."
@@ -196,13 +193,11 @@ class Delimited(Stream):
                         len(commented) > 1
                     )
                     notes.append(f"Left out the comment at {text.place(commented[0])}{more}.")
-                notes += summaries.conclude()
+                notes += summaries.notes
                 if note is not None:
                     notes.append(f"Left out the note at {text.place(line + size + note)}.")
-            elif not self.rereadable:  # A pipe cannot be read again if its last row is a total.
-                piped += _tally(parsed.fields, text.width)
             yield parsed, line, tuple(notes)
-            line, done, notes = line + size, done + 1, []
+            line, notes = line + size, []
 
     def _table(
         self,
@@ -223,11 +218,11 @@ class Delimited(Stream):
                 return fields.columns[at]
             return listed_column([row.cells[at] for row in found()], self.dialect, self._styles[at])
 
-        cells = Written(block, text.layout.sep, text.layout.header, fields, found)
-        if sheet := self._sheet:
-            cells = Written(
-                b"", "", cells.header, None, cache(lambda: [*map(sheet.shown, found())])
-            )
+        def shown() -> list[Record]:
+            return list(map(self._sheet.shown, found())) if self._sheet else found()
+
+        regular = block if fields and not self._sheet else b""
+        cells = Written(regular, text.layout.sep, text.layout.header, shown)
         table = Table(names, fields.size if fields else len(found()), column, cells)
         table.locate = lambda row: text.place(
             first_line + row if is_line_each else found()[row].line
@@ -245,24 +240,10 @@ class Delimited(Stream):
 
 def _blanked(block: bytes, places: Sequence[int]) -> bytes:
     """A block with some lines emptied, so that the others keep their numbers."""
-    if not places:
-        return block
     lines = block.splitlines(keepends=True)
     for at in places:
         lines[at] = b"\r\n"
     return b"".join(lines)
-
-
-def _tally(fields: Fields | None, width: int) -> Floats:
-    """The sum and the count of each column that was read as floats; NaN for the others."""
-    statistics = np.full((2, width), np.nan)
-    for at, column in fields.columns.items() if fields else ():
-        if isinstance(column, ParsedColumn):
-            present = ~np.isnan(column.values)
-            values = column.values if present.all() else column.values[present]
-            with np.errstate(all="ignore"):
-                statistics[:, at] = values.sum(), len(values)
-    return statistics
 
 
 def _shared_mark(rows: list[list[str]]) -> str:

@@ -13,7 +13,7 @@ from betahat._sources.text.footer import is_value
 from betahat._sources.text.records import Record, column_edges, records
 
 _SEPARATORS = "\t;|, "  # rarest in ordinary text first, which settles a tie
-_GLANCE, _LINES = 6, 120
+_LINES = 120
 _LINE_END = re.compile(r"\r\n|\r|\n")
 is_year = re.compile(r"1[5-9]\d\d|2[01]\d\d").fullmatch
 _BLANK = "\r\n" + _SEPARATORS
@@ -68,7 +68,8 @@ def is_row_of_data(
 ) -> bool:
     """Whether a header has a number or a date above each column of them, and nothing excuses that.
 
-    Years and dates in order are names, and so are other numbers in order if the formula uses them.
+    Years and dates in order are names. So are other numbers if the formula names two of them, or
+    names one of several that are in order.
     """
     names = [name.strip() for name in header]
     values = list(filter(is_value, names))
@@ -84,32 +85,15 @@ def is_row_of_data(
     if not hints or not set(hints) <= set(names):
         return True
     numbers = [float(next(iter(n.readings.values()))) for n in map(numeral, values) if n]
-    is_counting = numbers in ([*range(len(numbers))], [1, 2, 3])
-    return not (
-        is_counting or all(map(is_year, values)) or (len(numbers) > 3 and _are_ordered(numbers))
-    )
+    is_series = numbers in ([0], [0, 1]) or (len(numbers) > 2 and _are_ordered(numbers))
+    return not (len(set(hints)) > 1 or is_series or all(map(is_year, values)))
 
 
 def find_layout(text: str, sep: str, hints: Sequence[str]) -> Layout | None:
     """The separator and the header line that best explain the start of a file."""
     most = _LINES + text.count("\n", 0, len(text) - len(text.lstrip(_BLANK)))
-    lines = (_LINE_END.split(text, most) if "\r" in text else text.split("\n", most))[:most]
-    wanted = set(map(fold, hints))
-    layout = _layout(lines[:_GLANCE], sep, wanted)
-    if (
-        layout
-        and not layout.header_line
-        and 0 < layout.matches == len(wanted)
-        and layout.sep != " "
-    ):
-        widths = {line.count(layout.sep) + 1 for line in lines if line}
-        if widths == {len(layout.header)} != {1}:  # a clean file needs no further look
-            return layout
-    return _layout(lines, sep, wanted)
-
-
-def _layout(lines: list[str], sep: str, wanted: set[str]) -> Layout | None:
-    text = "\n".join(lines)
+    lines = _LINE_END.split(text, most)[:most]
+    wanted, text = set(map(fold, hints)), "\n".join(lines)
     options = [
         option
         for each in sep or [each for each in _SEPARATORS if each in text or each == ","]

@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable, Iterator
 from itertools import islice
 
-from betahat._sources.text.blocks import HEAD_BYTES, after_leading
+from betahat._sources.text.blocks import HEAD_BYTES
 from betahat._sources.text.footer import is_value
-from betahat._sources.text.header import are_years, fold, is_year
+from betahat._sources.text.header import are_years, fold
 from betahat._sources.text.records import Malformed, Record
 from betahat._sources.text.text_file import TextFile
 
@@ -37,13 +37,11 @@ def comments(text: TextFile, block: bytes, first_line: int) -> list[int]:
 
     A line that could be a row which someone has commented out is refused.
     """
-    if not (seconds := after_leading(block, ord("#"))):
+    if b"#" not in block:
         return []
     firsts = [cells[0] for cells in text.sample]
     others = [cell for cell in firsts if not cell.startswith("#")]
     are_ids = 2 * sum(cell[:1] == "#" and cell[1:2] != " " for cell in firsts) > len(firsts)
-    if are_ids and b" " not in seconds and b"#" not in seconds:
-        return []
     shapes, lines = set(map(_shape, others)), []
     for line, found in _found(re.compile(rb"\n#[ #][^\n]*") if are_ids else _HASHED, block):
         cells = next(text.loose_records(found[0][1:]), Record(0, ["#"])).cells
@@ -73,7 +71,7 @@ def require_one_table(
     left_out: set[int],
     is_missing: Callable[[str], bool],
 ) -> None:
-    """Refuse a title or a header below a blank line, and a header that the rows could hide."""
+    """Refuse a title or a header below a blank line, and a header that could pass for a row."""
     header, sep = text.layout.header, re.escape(text.layout.sep).encode()
     titles = () if block.startswith(b"Table ") else _found(_TITLE, block[:HEAD_BYTES])
     starts = [(line, found[1]) for line, found in titles]
@@ -86,6 +84,10 @@ def require_one_table(
     if header[0].strip() and not is_value(header[0]) and any(map(is_value, header)):
         again = re.compile(rb'\n("?%s"?%s[^\n]*)' % (re.escape(header[0].encode()), sep))
         starts += ((line, found[1]) for line, found in _found(again, block))
+    if first_line == text.layout.body_line + 1:
+        years = re.compile(rb"\n([^\d\n]+(?:%s(?:19|20)\d\d){2,})(?![^\r\n])" % sep)
+        found_years = islice(_found(years, block[:HEAD_BYTES]), _MOST_GAPS)
+        starts += ((line, found[1]) for line, found in found_years)
     if not starts:
         return
     columns = zip(*text.sample, strict=True)
@@ -126,8 +128,9 @@ def _starts_table(
 
 
 def _are_names(text: TextFile, years: list[str], valued: list[int]) -> bool:
-    """Whether years name columns: as in the header, or as a run above other numbers."""
-    if are_years([text.layout.header[at] for at in valued]):
-        return True
-    is_run = int(years[-1]) - int(years[0]) == len(years) - 1
-    return is_run and not any(is_year(text.sample[0][at].strip()) for at in valued)
+    """Whether years name columns: they follow one another, and few numbers there are like them."""
+    cells = [row[at].strip() for row in text.sample for at in valued]
+    alike = sum(len(cell) == len("2024") and cell.isdecimal() for cell in cells)
+    is_run = abs(int(years[-1]) - int(years[0])) == len(years) - 1
+    is_unlike_data = alike <= len(years) + len(cells) // 10
+    return is_unlike_data and (is_run or are_years([text.layout.header[at] for at in valued]))

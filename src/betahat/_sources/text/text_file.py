@@ -34,6 +34,10 @@ class TextFile:
         self._blocks = blocks
         self.head, is_last = next(self._early())
         self.is_long = not is_last
+        # A pipe that ends within reach is held, so that it can be judged as a whole too.
+        early = [] if self.rereadable else list(self._early())
+        self.can_look_to_end = self.rereadable or early[-1].is_last
+        self._held = early if self.can_look_to_end else []
         try:
             layout = find_layout(decode(self.head.removeprefix(codecs.BOM_UTF8), 1), sep, hints)
         except Malformed as fault:
@@ -85,7 +89,7 @@ class TextFile:
         """The blocks below the header, as far as they can be read without using them up."""
         yield self.head[self.offset :]
         if self.is_long:
-            yield from (block.text for block in islice(self._early(), 1, None))
+            yield from (block.text for block in islice(self._held or self._early(), 1, None))
 
     def loose_records(self, block: bytes) -> Iterator[Record]:
         """Records, whatever faults they have; a pass over the rows reports those."""
@@ -114,6 +118,13 @@ class TextFile:
             if len(cells) != self.width:
                 raise self.refusal(Malformed(line, self._ragged(cells)))
         return found
+
+    def record_lines(self, block: bytes, starts: list[int]) -> list[int]:
+        """All the lines of the records that start at some lines. Quotes may hold line breaks."""
+        if not starts or b'"' not in block:
+            return starts
+        breaks = {row.line: "".join(row.cells).count("\n") for row in self.loose_records(block)}
+        return [line + more for line in starts for more in range(breaks.get(line, 0) + 1)]
 
     def first_gap(self, block: bytes) -> int:
         """The line, counting from 0, of the first empty row between two others; else 0."""
