@@ -133,7 +133,7 @@ class Ledger:
 
     def _labelled(self, labels: dict[int, Labels]) -> dict[int, tuple[str, str, int]]:
         """By row: its label, the word in that, and where the run of one label above it starts."""
-        found = {}
+        found: dict[int, tuple[str, str, int]] = {}
         for position, (codes, names) in labels.items():
             words = {code: word for code, name in enumerate(names) if (word := _word_of(name))}
             if not words:
