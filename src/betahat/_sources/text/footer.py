@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 from betahat._sources.cells.dates import written_time
 from betahat._sources.cells.numerals import numeral
@@ -12,6 +12,7 @@ _ROW_COUNT = re.compile(r"\(\d+ rows?( affected)?\)").fullmatch  # from a databa
 _START_OF_VALUE = re.compile(r"\W*\d[\d\W]*|[-+.]").fullmatch
 
 
+@lru_cache(1 << 12)
 def is_value(cell: str) -> bool:
     return bool(numeral(cell.strip())) or written_time(cell.strip(), "dm") is not None
 

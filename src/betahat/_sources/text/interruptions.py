@@ -73,7 +73,8 @@ def require_one_table(
 ) -> None:
     """Refuse a title or a header below a blank line, and a header that could pass for a row."""
     header, sep = text.layout.header, re.escape(text.layout.sep).encode()
-    titles = () if block.startswith(b"Table ") else _found(_TITLE, block[:HEAD_BYTES])
+    may_have_titles = b"T" in block and not block.startswith(b"Table ")
+    titles = _found(_TITLE, block[:HEAD_BYTES]) if may_have_titles else ()
     starts = [(line, found[1]) for line, found in titles]
     if has_gaps and text.width > 1:
         gap = re.compile(rb"\n(?:(?:[ \t\r]|%s)*+\n)++([^\n]*)" % sep)

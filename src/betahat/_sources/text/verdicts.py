@@ -21,7 +21,7 @@ _LIKELY, _UNLIKELY, _RARE, _SCARCE, _REMOTE = 0.25, 0.125, 2e-2, 1e-3, 1e-4
 _LIMITS = {
     ("total", True): (_LIKELY, 1),
     ("total", False): (_RARE, _UNLIKELY),
-    ("other", True): (_RARE, _LIKELY),
+    ("other", True): (_UNLIKELY, _LIKELY),
     ("other", False): (_REMOTE, 0),
     ("none", True): (_SCARCE, _RARE),
     ("none", False): (0, _SCARCE),
