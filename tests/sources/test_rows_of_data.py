@@ -148,9 +148,10 @@ def test_a_pipe_too_long_to_hold_still_loses_its_total(source, monkeypatch):
             for at, level in enumerate(["Low", "Average", "High"])
         ],
         [("Overall" if n % 5 else "Major", 40 + n // 5, 30.0123 + n // 5) for n in range(90)],
+        [("a", sold, 250 * sold) for sold in (31, 48, 79, 12, 55, 66, 20)],
         [("a", 2**n, 3 * 2**n) for n in (0, *range(8))],
     ],
-    ids=["three rows", "design", "repeated subjects", "doubling"],
+    ids=["three rows", "design", "repeated subjects", "multiples", "doubling"],
 )
 def test_rows_that_match_a_mean_or_a_sum_by_design_are_data(write, rows):
     rows = pd.DataFrame(rows, columns=["g", "x", "y"])

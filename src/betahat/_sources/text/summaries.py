@@ -7,13 +7,11 @@ only if its first rows, its last rows or the word `total` give cause.
 from collections import Counter
 from collections.abc import Callable
 
-import numpy as np
-
 from betahat._errors import BetahatError, count
 from betahat._sources.text.blocks import Block, holds_word, line_count
 from betahat._sources.text.fields import Fields
 from betahat._sources.text.records import Malformed
-from betahat._sources.text.suspects import Ledger, Suspect
+from betahat._sources.text.suspects import Ledger, Suspect, shares
 from betahat._sources.text.text_file import TextFile
 from betahat._sources.text.verdicts import verdicts
 
@@ -50,10 +48,9 @@ class Summaries:
             return False
         tail = self._new_ledger()
         tail.add(b"".join(self._text.tail(block.text)[1]), 0)
-        sizes = np.nan_to_num(np.abs(tail.values))
         # A total of a long table outweighs the rows near it, even if their signs are mixed.
-        is_large = 3 * sizes[-_LAST_ROWS:] > sizes.sum(axis=0)
-        has_large_row = (is_large.sum(axis=1) >= min(2, sizes.shape[1])).any()
+        is_large = shares(tail.values)[-_LAST_ROWS:] > 1 / 3
+        has_large_row = (is_large.sum(axis=1) >= min(2, is_large.shape[1])).any()
         return has_large_row or any(each.family not in self._known for each in tail.labelled)
 
     def review(self, block: Block, line: int, fields: Fields | None, has_cause: bool) -> list[int]:

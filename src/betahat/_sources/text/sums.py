@@ -95,7 +95,8 @@ def match(suspects: Sequence[Suspect], runs: Floats, ledger: Ledger) -> tuple[Fl
     is_explained = is_matched | is_sum | is_rate | np.isnan(gap)
     is_whole_row = is_explained.all(axis=1) & is_matched.any(axis=1)
     # Where only some columns match, any of the others might have done so as well.
-    chance = np.fmin(chances * np.where(is_whole_row, 1, numbers)[:, None], 1).prod(axis=1)
+    weakened = np.fmin(chances * np.where(is_whole_row, 1, numbers)[:, None], 1)
+    chance = weakened[:, ledger.independent].prod(axis=1)
     if not is_labelled:  # Such a row needs two sums that no neighbour repeats, and a majority.
         is_few = ((chances < 1) & ~is_repeated).sum(axis=1) < np.minimum(2, numbers)
         chance[is_few | (2 * is_matched.sum(axis=1) <= numbers)] = 1

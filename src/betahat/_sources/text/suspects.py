@@ -28,6 +28,7 @@ _HYPHENED = re.compile(r"\b(?:sub|sous)[- ](?=total)")
 _STATISTIC = re.compile(  # These are also names and codes, so they count only at a table's end.
     r"(median|min(imum)?|max(imum)?|n|s[de]|var(iance)?|std|st(d|andard)?\W*dev\w*)\W*"
 ).fullmatch
+_GLANCE = 100  # So many rows show whether one column is a multiple of another.
 _GROUPS = 10  # So many subtotals with no label are evidence enough.
 FLOAT_NOISE = 1e-10  # This is the relative error that a long sum in float64 may have.
 
@@ -69,6 +70,7 @@ class Ledger:
         self._numeric = [at for at, style in styles.items() if style.kind == "number"]
         self.rows, self.total = 0, np.zeros((2, len(self._numeric)))
         self.low = self.high = np.full(len(self._numeric), np.nan)  # of the rows with no label
+        self.independent = np.arange(len(self._numeric))  # the columns that count as evidence
         self.labelled: list[Suspect] = []
         self.unlabelled: list[list[Suspect]] = []  # Each list is judged on its own.
         self.levels: set[Family] = set()  # These labels are known to be those of data.
@@ -124,7 +126,10 @@ class Ledger:
         others = np.delete(values, list(found), axis=0)
         self.low = np.fmin(self.low, np.fmin.reduce(others, initial=np.nan))
         self.high = np.fmax(self.high, np.fmax.reduce(others, initial=np.nan))
-        groups = [[end], [_largest(values)]]
+        # Wherever a grand total stands, it has the greatest share of the columns' sums.
+        groups = [[end], [int(shares(values).sum(axis=1).argmax())]]
+        if not self.rows:
+            self.independent = _independent_columns(values[:_GLANCE])
         if not (self.rows or self.levels):
             groups += _subtotals(values, are_above=False), _subtotals(values, are_above=True)
         self.unlabelled += ([*map(suspect, group)] for group in groups if group)
@@ -184,10 +189,15 @@ def _numbers(columns: dict[int, Column], position: int, rows: slice) -> Floats:
         return np.array([*readings, "nan"], float)[codes]
 
 
-def _largest(values: Floats) -> int:
-    """The row with the greatest share of the columns' absolute sums, as a grand total has."""
+def shares(values: Floats) -> Floats:
+    """Each number's size, as a share of the sum of those in its column."""
     sizes = np.nan_to_num(np.abs(values))
-    return int((sizes / np.maximum(sizes.sum(axis=0), 1e-300)).sum(axis=1).argmax())
+    return np.asarray(sizes / np.maximum(sizes.sum(axis=0), 1e-300))
+
+
+def _independent_columns(values: Floats) -> NDArray[np.intp]:
+    """One of any columns that are multiples of each other, as a quantity and its cost may be."""
+    return np.unique(shares(values).round(9), return_index=True, axis=1)[1]
 
 
 def _subtotals(values: Floats, are_above: bool) -> list[int]:

@@ -69,9 +69,11 @@ def _verdict(family: list[Suspect], chances: Floats, proofs: Flags, ledger: Ledg
             return "unclear"
     # Subtotal can be a level, as in surgery, but then it is also found in neighbouring rows.
     has_neighbours = (np.diff([each.row for each in family]) == 1).any()
+    # So good a match in a single row is cause for doubt, wherever its run lies.
+    telling = _SCARCE if not word else _RARE if is_ending else _REMOTE
     is_unclear = (
         is_among_statistics
-        or chances.min() * len(family) < (_RARE if word and is_ending else _REMOTE)
+        or chances.min() * len(family) < telling
         or (2 * (chances < _LIKELY).sum() > len(family) > 1 and joint < _SCARCE)
         or (word in SUBTOTALS and not has_neighbours)
         or (kind == "total" and _dwarf_the_rest(family, ledger, is_ending))
