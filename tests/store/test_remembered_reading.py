@@ -143,3 +143,11 @@ def test_a_model_of_format_1_keeps_its_unit_and_loses_its_footnote():
     text = Path("again.json").read_text("utf-8")
     assert json.loads(text)["version"] == 2
     assert "private" not in text
+
+
+def test_a_fit_from_moments_remembers_their_missing_values(kept):
+    moments = bh.moments(bh.file(csv("a.csv", [1, -77, 3, 4]), na=[-77]))
+    assert np.isnan(kept(bh.ols("y ~ x", moments)).predict({"x": [-77, 1]})).tolist() == [
+        True,
+        False,
+    ]

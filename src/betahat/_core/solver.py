@@ -35,6 +35,13 @@ class CollinearityFloor(NamedTuple):
         error = np.maximum(ROUNDINGS * rounding, tolerances.LEAST_INPUT_ERROR)
         return CollinearityFloor(error**2 * uncentred, inputs)
 
+    def keeping(self, kept: NDArray[np.bool_], cross: DD) -> CollinearityFloor:
+        """A floor that settles each close call on a predictor as `kept` says."""
+        p, squares = len(kept), self.squares.copy()
+        raised = squares[:p] + tolerances.SAVED_DEPENDENCY_SHARE * cross.hi.diagonal()[:p]
+        squares[:p] = np.where(kept, 0, raised)
+        return CollinearityFloor(squares, [frozenset()] * p)
+
     def take(self, predictors: Sequence[int], responses: Sequence[int]) -> CollinearityFloor:
         return CollinearityFloor(
             self.squares[[*predictors, *responses]], [self.inputs[j] for j in predictors]

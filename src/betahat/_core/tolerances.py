@@ -22,6 +22,9 @@ LEAST_INPUT_ERROR = 1e-23
 PARTNER_MULTIPLE, PARTNER_SHARE = 1e3, 1e-26
 # A dropped column is an exact combination of others if no more than this share of it is left.
 EXACT_DEPENDENCY_SHARE = 1e-28
+# A saved model may have dropped a column that would now stay. That is believed if the earlier
+# columns leave no more than this share of it unexplained.
+SAVED_DEPENDENCY_SHARE = 1e-12
 
 # The choice between float64 and double-double in the solver.
 

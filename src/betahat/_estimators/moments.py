@@ -218,7 +218,7 @@ def _held_design(
     require_columns(source, inputs)
     types = {name: source.column_type(name) for name in inputs}
     types |= checked_zones(Design(terms_alone(terms), types), source)
-    design = Design(terms_alone(terms), types, weights, freq)
+    design = Design(terms_alone(terms), types, weights, freq, options=source.options)
     # Moments of x:g can also answer a model in x alone, or in g alone. Such a model uses rows where
     # the other is missing, so each half of a term is held as a term of its own.
     halves = (

@@ -144,7 +144,7 @@ def _combined(design: Design, parts: Sequence[Part], kind: Any, progress: bool |
         ]
         for node, factor in model.coding.factors.items():
             sets = [levels[node] for levels in seen]
-            require_one_spelling(factor.name, sets, bool(design.options.similar_levels))
+            require_one_spelling(factor.name, sets, design.options.similar_levels == "keep")
     if source is not None:
         model = _measured(model, open_data(source, progress=progress))
     return *covariance(model, kind, source), source

@@ -12,6 +12,7 @@ import numpy as np
 from betahat import _limits
 from betahat._core.levels import INDICATOR, LevelKey, LevelSums
 from betahat._core.moments import Moments
+from betahat._core.solver import solve
 from betahat._core.summary import Summary
 from betahat._design.coding import code
 from betahat._design.design import Design
@@ -192,7 +193,13 @@ def _checked(field: Field, model: LinearModel, is_robust: bool) -> LinearModel:
     shape = [len(model.names)] * len(model.responses)
     field["coef"].require(list(map(len, saved)) == shape, "have a value for each name")
     sse = field["sse"].array(len(model.responses))
-    scale, coef = model.explained_scale, np.transpose(saved)
+    coef = np.transpose(saved)
+    if ((kept := ~np.isnan(coef[model.intercept :, 0])) != model.solution.kept).any():
+        # Another version or machine may have judged a nearly collinear column otherwise.
+        floor = model.collinearity_floor.keeping(kept, model.cross)
+        solution = solve(model.cross, model.p, floor, model.nobs)
+        model = replace(model, collinearity_floor=floor, solution=solution)
+    scale = model.explained_scale
     # Another machine's BLAS rounds otherwise, and a tight fit's SSE was measured on the rows.
     slack = 1e-7 * (abs(coef) + np.sqrt(model.unscaled_variances)[:, None] * np.sqrt(scale))
     agrees = np.where(model.kept[:, None], abs(coef - model.coef) <= slack, np.isnan(coef))
