@@ -16,9 +16,6 @@ from numpy.typing import NDArray
 
 from betahat._core import tolerances
 from betahat._core.dd import DD, Floats, power_of_two, rounded, two_sum
-from betahat._core.tolerances import EXACT_FIT_SHARE, ROUNDINGS, SMALLEST_SHARE
-
-__all__ = ["EXACT_FIT_SHARE", "ROUNDINGS", "SMALLEST_SHARE"]
 
 
 class CollinearityFloor(NamedTuple):
@@ -32,7 +29,7 @@ class CollinearityFloor(NamedTuple):
         rounding: Floats, uncentred: Floats, inputs: Sequence[frozenset[object]]
     ) -> CollinearityFloor:
         """The floor of columns with this relative rounding and these uncentred sums of squares."""
-        error = np.maximum(ROUNDINGS * rounding, tolerances.LEAST_INPUT_ERROR)
+        error = np.maximum(tolerances.ROUNDINGS * rounding, tolerances.LEAST_INPUT_ERROR)
         return CollinearityFloor(error**2 * uncentred, inputs)
 
     def keeping(self, kept: NDArray[np.bool_], cross: DD) -> CollinearityFloor:
@@ -98,7 +95,7 @@ def solve(
         solved = _solve_in_extended(scaled, p, floor, exact)
         slopes, sse, solved = solved.slopes, solved.sse, _in_units(solved, x_scale, y_scale)
     # The terms that cancel to leave the SSE have the sum of squares 1 + b'b, in these units.
-    is_resolved = sse > EXACT_FIT_SHARE * (1 + np.vecdot(slopes.hi.T, slopes.hi.T))
+    is_resolved = sse > tolerances.EXACT_FIT_SHARE * (1 + np.vecdot(slopes.hi.T, slopes.hi.T))
     return solved._replace(
         slopes=slopes.rescaled(x_scale[:, None] / y_scale),
         sse=np.where(is_resolved, sse / y_scale**2, 0.0),
@@ -239,7 +236,7 @@ def _dependency(
     is_rounding = is_constant or (
         left <= worst_error and left <= _input_error(floor, scaled, weights)
     )
-    if not is_rounding and left > SMALLEST_SHARE * terms.sum():
+    if not is_rounding and left > tolerances.SMALLEST_SHARE * terms.sum():
         return None
     if is_constant:
         return Dependency(j, np.zeros(p), (), 0.0)

@@ -15,7 +15,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from betahat._core.dd import Floats
-from betahat._core.solver import SMALLEST_SHARE
+from betahat._core.tolerances import SMALLEST_SHARE
 from betahat._design.design import Design, require_columns
 from betahat._design.projection import Projection
 from betahat._design.rows import DesignChunk

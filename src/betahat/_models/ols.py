@@ -12,8 +12,8 @@ from betahat._core.columns import Columns
 from betahat._core.dd import DD, Floats
 from betahat._core.levels import INDICATOR, level_sums
 from betahat._core.moments import Moments
-from betahat._core.solver import SMALLEST_SHARE
 from betahat._core.summary import Summary
+from betahat._core.tolerances import SMALLEST_SHARE
 from betahat._design.coding import Coding, code
 from betahat._design.design import Design
 from betahat._design.identifiers import require_repeated_levels

@@ -11,7 +11,8 @@ import numpy as np
 
 from betahat._core.dd import DD, Floats
 from betahat._core.moments import Moments
-from betahat._core.solver import ROUNDINGS, CollinearityFloor, Solution, solve
+from betahat._core.solver import CollinearityFloor, Solution, solve
+from betahat._core.tolerances import ROUNDINGS
 from betahat._design.coding import Coding, code, contrast_pattern, has_chosen_reference
 from betahat._design.design import Design
 from betahat._design.statistics import SufficientStatistics

@@ -19,7 +19,7 @@ from betahat._core.absorbing.dummies import Dummies
 from betahat._core.absorbing.gradients import NotConvergedError, ReducedSystem
 from betahat._core.dd import DD, Floats, bands
 from betahat._core.moments import Moments, is_positive_definite_above
-from betahat._core.solver import SMALLEST_SHARE
+from betahat._core.tolerances import SMALLEST_SHARE
 
 UNEVEN = 1e8  # weights that span more than this could hide errors from float64
 _MOST_ROUNDS = 7  # of refinement; each gains up to 12 digits

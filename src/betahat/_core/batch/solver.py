@@ -8,7 +8,7 @@ from betahat._core.batch.moments import Indices, RowTable
 from betahat._core.batch.results import BatchPlan, BatchResults
 from betahat._core.buffers import aligned_zeros
 from betahat._core.dd import DD, Floats
-from betahat._core.solver import EXACT_FIT_SHARE, SMALLEST_SHARE
+from betahat._core.tolerances import EXACT_FIT_SHARE, SMALLEST_SHARE
 from betahat._kernels import kernels, lanes
 
 

@@ -29,7 +29,7 @@ from betahat._core.absorbing.projecting import (
 from betahat._core.columns import Columns, Mask
 from betahat._core.dd import DD, Floats, bands
 from betahat._core.moments import Moments
-from betahat._core.solver import SMALLEST_SHARE
+from betahat._core.tolerances import SMALLEST_SHARE
 from betahat._design.coding import Coding, code
 from betahat._design.design import Design
 from betahat._design.effects import Effect

@@ -16,7 +16,8 @@ from numpy.typing import NDArray
 
 from betahat._core.dd import DD, Floats, power_of_two
 from betahat._core.moments import Moments
-from betahat._core.solver import SMALLEST_SHARE, Dependency
+from betahat._core.solver import Dependency
+from betahat._core.tolerances import SMALLEST_SHARE
 from betahat._design.coding import Coding
 from betahat._design.design import Design
 from betahat._design.effects import Effect, Lookups
