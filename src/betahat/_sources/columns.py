@@ -91,14 +91,11 @@ class ArrayColumn(Column):
 
 
 class ParsedColumn(ArrayColumn):
-    """Floats that were read from text, and how the missing ones were spelt there."""
+    """Floats that a reader of text has parsed, with NaN for the empty cells."""
 
-    def __init__(self, values: NDArray[np.float64], spellings: frozenset[str] = NO_WORDS) -> None:
+    def __init__(self, values: NDArray[np.float64]) -> None:
         super().__init__(values.dtype, lambda rows: (values[rows], None))
-        self.values, self.spellings = values, spellings
-
-    def numbers(self, rows: slice) -> Numbers:
-        return Numbers(self.values[rows], None, self.spellings)
+        self.values = values
 
 
 def array_type(dtype: np.dtype[Any]) -> ColumnType:
