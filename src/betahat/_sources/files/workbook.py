@@ -7,7 +7,6 @@ import zlib
 from collections.abc import Sequence
 from functools import reduce
 from itertools import islice
-from operator import itemgetter
 from typing import IO, Any
 from xml.etree import ElementTree
 from zipfile import BadZipFile, ZipFile, is_zipfile
@@ -30,7 +29,9 @@ from betahat._sources.text.text_file import TextFile
 _INDEX = "xl/workbook.xml"
 _BY_XLSXWRITER = re.compile(rb'rupBuild="4505".*fullCalcOnLoad="1"', re.DOTALL).search
 _FORMULA_VALUES = re.compile(rb"</f><v>([^<]*)").findall
-_FILLED_CELLS = re.compile(rb' r="([A-Z]+)(\d+)"[^>]*+(?<!/)>(?!</)').findall
+_FILLED = rb'"[^>]*+(?<!/)>(?!</)'  # This follows the address of a cell that has a value.
+_FILLED_COLUMNS = re.compile(rb' r="([A-Z]+)\d+' + _FILLED).findall
+_LAST_FILLED_ROW = re.compile(rb'.* r="[A-Z]+(\d+)' + _FILLED, re.DOTALL).match
 # A sheet is refused if it spans more cells than this, and so many for each one that is filled.
 _VAST_CELLS, _SPARSEST = 4_000_000, 100
 
@@ -86,11 +87,12 @@ def _require_compact(stream: IO[bytes], sheets: list[str], title: str) -> None:
         if (name := sheet.get("name")) not in sheets:
             continue
         [link] = (value for key, value in sheet.items() if key.endswith("}id"))
-        part = posixpath.join("/xl", parts[link]).lstrip("/")
-        filled = _FILLED_CELLS(book.read(part)) or [(b"A", b"1")]
-        right = max(set(map(itemgetter(0), filled)), key=lambda letters: (len(letters), letters))
+        cells = book.read(posixpath.join("/xl", parts[link]).lstrip("/"))
+        if not (last := _LAST_FILLED_ROW(cells)):
+            continue
+        filled, bottom = _FILLED_COLUMNS(cells), int(last[1])
+        right = max(set(filled), key=lambda letters: (len(letters), letters))
         width = reduce(lambda number, letter: 26 * number + letter - ord("@"), right, 0)
-        bottom = int(filled[-1][1])
         if width * bottom > max(_VAST_CELLS, _SPARSEST * len(filled)):
             raise BetahatError(
                 f"Sheet {name!r} of {title} is nearly empty, but has cells as far as column "
