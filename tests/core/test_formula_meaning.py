@@ -31,7 +31,7 @@ def data():
         ("y ~ w + (x - w)", "I(x - w)"),
         ("y ~ . + log(x) - log(z)", "I(log(x) - log(z))"),
         ("y ~ x - offset(z)", "offset(-x)"),
-        ("y ~ x | id - t", "I("),
+        ("y ~ x | id - t", "add a column to the data"),
     ],
 )
 def test_a_minus_that_removes_nothing_is_refused(data, formula, spelling):

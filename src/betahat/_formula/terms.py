@@ -16,6 +16,9 @@ Term: TypeAlias = tuple[Node, ...]  # the variables that it multiplies
 _Terms: TypeAlias = dict[int, None]  # an ordered set; a term has a bit for each of its variables
 _MOST_STEPS = 100 * _limits.TERMS
 _NO_INSTRUMENTS = "What follows '|' is absorbed as fixed effects; it is not a list of instruments."
+_ONLY_COLUMNS = (
+    "Only columns can be absorbed, as in firm + year. For arithmetic, add a column to the data."
+)
 
 
 class Formula(NamedTuple):
@@ -39,8 +42,8 @@ class Formula(NamedTuple):
 
 
 class _Algebra:
-    def __init__(self, text: str, dot: Sequence[str]) -> None:
-        self.text, self.dot = text, dot
+    def __init__(self, text: str, dot: Sequence[str], absorbs: bool = False) -> None:
+        self.text, self.dot, self.absorbs = text, dot, absorbs
         self.variables: dict[Node, int] = {}
         self.intercept, self.steps = True, 0
         self.mistakes: list[tuple[int, str]] = []
@@ -65,6 +68,8 @@ class _Algebra:
         return result
 
     def not_arithmetic(self, node: Node) -> BetahatError:
+        if self.absorbs:
+            return point_at(self.text, node.start, _ONLY_COLUMNS)
         shown = self.text[node.start : node.start + len(node.label)][:60]
         problem = f"Outside a function, {shown} is not arithmetic. For that, write I({shown})."
         if node.kind == "chain" and ":" in node.value:
@@ -117,7 +122,7 @@ class _Algebra:
             # `. - id` means what it says even if `.` has left that column out already.
             is_excluded = has_dot and operand.kind == "name"
             if terms and result.keys().isdisjoint(terms) and not is_excluded:
-                problem = _removes_nothing(node.args[index - 1], operand)
+                problem = _removes_nothing(node.args[index - 1], operand, self.absorbs)
                 self.mistakes.append((operand.start, problem))
             for term in terms:
                 result.pop(term, None)
@@ -132,7 +137,7 @@ class _Algebra:
                 f"In {inner.label}, the number only adds or removes the intercept. For arithmetic, "
                 f"write I({inner.label}); otherwise move the number out of the brackets."
             )
-            self.mistakes.append((inner.start, problem))
+            self.mistakes.append((inner.start, _ONLY_COLUMNS if self.absorbs else problem))
         return terms
 
     def product(self, node: Node) -> _Terms:
@@ -165,13 +170,13 @@ class _Algebra:
         return [tuple(variables[bit] for bit in _bits(mask)) for mask in masks]
 
 
-def _removes_nothing(before: Node, removed: Node) -> str:
+def _removes_nothing(before: Node, removed: Node, absorbs: bool) -> str:
+    problem = f"In a formula '-' removes a term, but there is no {removed.spelling} to remove here."
+    if absorbs:
+        return f"{problem} {_ONLY_COLUMNS}"
     if _is_call(removed, "offset"):
         return "To subtract an offset, write + offset(-x)."
-    return (
-        f"In a formula '-' removes a term, but there is no {removed.spelling} to remove here. "
-        f"To subtract, write I({before.spelling} - {removed.spelling})."
-    )
+    return f"{problem} To subtract, write I({before.spelling} - {removed.spelling})."
 
 
 def _is_sum(node: Node) -> bool:
@@ -239,7 +244,7 @@ def expand(text: str, available: tuple[str, ...] = ()) -> Formula:
     """Expand a formula; `.` stands for the `available` columns, less responses and effects."""
     left, right, _ = _sides(text)
     responses, absorbed, taken = _responses(text, left), [], set(left.columns())
-    after_bar = _Algebra(text, ())
+    after_bar = _Algebra(text, (), absorbs=True)
     if right.kind == "chain" and right.value == ("|",):
         right, effects = right.args
         absorbed = after_bar.finish(effects)
