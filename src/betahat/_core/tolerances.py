@@ -65,3 +65,175 @@ LSQR_TOLERANCE, LSQR_FINISH_TOLERANCE = 1e-15, 1e-12
 # LSQR may stand in for the moments while it keeps 10 digits. Its error grows as the square of the
 # condition number, which this limits. Centring must not cancel more than this factor either.
 MOST_LSQR_CONDITION = 1000
+
+# Expressions in a formula.
+
+# This is the relative step of the finite difference that measures how a column responds to an
+# input. It is far above float64's rounding, and small enough for the response to be linear.
+DIFFERENCE_STEP = 2.0**-40
+# A column that float64 gets wrong by more than this many roundings is computed exactly.
+MOST_ARITHMETIC_ROUNDINGS = 16
+# This is the relative error of a few double-double operations, each good to about 2**-104.
+EXTENDED_ROUNDING = 2.0**-100
+# A time's fraction of a day is rounded too, so a short time has the error of one of this many days.
+SHORTEST_TIME_DAYS = 1000
+
+# Absorbed fixed effects. A "gap" is a level's sum, less the sum of its fitted values.
+
+# Conjugate gradients may leave this much error in a column, relative to its spread.
+GRADIENTS_ERROR = 1e-12
+# They stop at once for a column whose residual's squares are below this share of what is allowed.
+GRADIENTS_EARLY_STOP_SHARE = 1e-4
+# This is the square of the relative rounding in one sweep over the rows.
+SWEEP_ROUNDING_SHARE = 1e-29
+# If the greatest weight is over this many times the least, light rows can hide errors from float64.
+UNEVEN_WEIGHT_RATIO = 1e8
+# Float64 effects keep 10 digits while every combination of the columns keeps, within the levels, a
+# sum of squares above the first share of its own. If it is more, the second share times the ratio
+# of the greatest weight to the least applies instead...
+LEAST_WITHIN_SHARE, WITHIN_SHARE_PER_WEIGHT_RATIO = 1e-3, 1e-6
+# ...and this share of the effects' squares is added, as large effects cancel.
+WITHIN_EFFECTS_SHARE = 1e-5
+# Their products may be in float64 too if this share of them is left for each unit of drift, which
+# is the most terms in a sum by or over levels, times the root of the row count.
+WITHIN_SHARE_PER_DRIFT = 5e-7
+# A double-double sum by level is good to well within this share of the column's uncentred squares.
+LEVEL_SUM_ROUNDING_SHARE = 1e-32
+# Refinement ends when the gaps' squares are below the first share of the column's (22 digits), the
+# second share of that bound on the sums' rounding, or the third share of the effects' squares.
+GAP_SHARE, GAP_ROUNDING_SHARE, GAP_EFFECTS_SHARE = 1e-44, 1e-24, 1e-60
+# A round of refinement that leaves more than this share of the gaps' squares is making slow
+# progress, as a good one gains 12 digits and this is 9.
+SLOW_REFINEMENT_SHARE = 1e-18
+# Effects whose squares exceed the column's this many times cancel in each row's fitted value.
+MOST_EFFECT_SQUARES = 1e4
+# The squares that the effects leave must be this many times those that light rows could hide.
+HIDDEN_SQUARES_MULTIPLE = 1e13
+# A column is constant if its centred squares are below this share of its uncentred ones, as no
+# column is known to more than 23 digits.
+ABSORBED_CONSTANT_SHARE = 1e-46
+# A column that the effects seem to explain may still vary in the light rows. What is left of it is
+# taken to be at least the first share, which is the moments' rounding. The fit is refused if that,
+# times the ratio of the greatest weight to the least, is above the second share.
+LEAST_LEFT_BY_EFFECTS_SHARE, MOST_LIGHT_ROWS_SHARE = 1e-30, 1e-6
+# A smaller pivot is 0 in the dummies' Gram matrix of integers, once scaled to a unit diagonal.
+DUMMIES_ZERO_PIVOT = 1e-10
+
+# Passes over the rows of a fitted model. `explained_scale` is the size of the terms that cancel to
+# leave the SSE, and a fit is "tight" if its SSE is tiny beside that.
+
+# A pass must reproduce the SSE to the first share of it, as each of the two has 10 digits, plus the
+# second share of `explained_scale`, which allows for the moments' rounding in a tight fit.
+PASS_SSE_SHARE, PASS_TIGHT_SSE_SHARE = 2e-9, 1e-27
+# An SSE below this share of `explained_scale` has too few digits in the moments, and is measured.
+TIGHT_FIT_SHARE = 100 * SMALLEST_SHARE
+
+# Robust covariances. The "meat" is the variance of the sum of the scores, and z is a row of the
+# predictors in the coordinates in which the meat is summed.
+
+# A variance r'M r is a sum of terms that may cancel. At this share of their size or more, it keeps
+# 11 digits in float64.
+LEAST_FLOAT64_VARIANCE_SHARE = 1e-5
+# A smaller share is taken for 0: the first in extended precision, and the second in float64.
+ZERO_REFINED_VARIANCE_SHARE, ZERO_FLOAT64_VARIANCE_SHARE = 1e-22, 1e-13
+# A refined meat is trusted as much as a float64 variance that is this share of its terms.
+REFINED_MEAT_SHARE = 1e-3
+# These are shares of the classical variance. Below the first, residuals in float64 are too coarse
+# for 11 digits in a robust variance, and below the second, so are refined ones.
+LEAST_CLASSICAL_SHARE, LEAST_REFINED_CLASSICAL_SHARE = 1e-9, 1e-19
+# This share of it is no more than the effect of the coefficients' own rounding, so it counts as 0.
+NEGLIGIBLE_CLASSICAL_SHARE = 1e-24
+# This is a residual's rounding (5e-17 of the terms that cancel in it) over the accuracy that is
+# wanted (1e-11).
+RESIDUAL_ROUNDING_OVER_ACCURACY = 5e-6
+# Residuals from extended precision are as good as float64 ones that cancel this much.
+EXACT_RESIDUAL_CANCELLATION = 100
+# No response is over sqrt(n) SDs from its mean. If even that would make a residual's rounding at
+# most this many times the typical one, it is harmless, and the true distance is not measured.
+HARMLESS_RESIDUAL_ROUNDINGS = 600
+# An eigenvalue of the meat below this share of the largest may be 0 and some rounding.
+UNRESOLVED_MEAT_EIGENVALUE = 1e-11
+# One below this share of the terms that cancel to leave it is 0 and some rounding.
+ZERO_MEAT_EIGENVALUE = 1e-14
+# The covariance of two directions is needed relative to the root of the product of their
+# variances. Float64 fails that where the product is below this share of the largest one's square.
+LEAST_VARIANCE_PRODUCT = 1e-7
+# A leverage this close to 1 counts as 1 in the meat, as the row's residual is only rounding.
+MEAT_UNIT_LEVERAGE = 1e-9
+# Below this, 1 - leverage has too few digits in float64, and the meat is refined.
+LEAST_FLOAT64_LEVERAGE_COMPLEMENT = 0.02
+# The design's moments may stand in for those of z up to the first cancellation in z. The second
+# applies with weights, as the meat squares them, and with them any cancellation that they cause.
+MOST_SCORE_CANCELLATION, MOST_WEIGHTED_SCORE_CANCELLATION = 1e9, 1e4
+# Past this cancellation in z, whose square the meat has, z is whitened in extended precision.
+MOST_FLOAT64_SCORE_CANCELLATION = 100
+# Relative to the root of the product of its two diagonal entries, an entry of a covariance matrix
+# counts as 0 below the first of these, and as reproduced by a factorisation to within the second.
+ZERO_COVARIANCE_ENTRY, COVARIANCE_FACTOR_ERROR = 1e-17, 1e-13
+# A covariance's negative eigenvalue that is a smaller share of the largest than this is rounding.
+NEGATIVE_COVARIANCE_EIGENVALUE = 1e-12
+# Adding this to Newey and West's number of lags keeps a whole number from being rounded down.
+WHOLE_LAGS_MARGIN = 1e-9
+
+# Hypothesis tests and comparisons of models.
+
+# No more than this is left of a restriction that the others imply, once all are scaled to 1.
+REDUNDANT_RESTRICTION = 1e-13
+# Its value must then follow from theirs to this relative error, or they contradict each other.
+CONSISTENT_RESTRICTION = 1e-11
+# A recombination with no larger entry than this leaves restrictions orthonormal to 13 digits.
+LARGEST_RECOMBINATION = 1e3
+# A pivot of the restrictions that rounding has made 0 is given this, the size of that rounding.
+RESTRICTION_PIVOT_ROUNDING = 1e-16
+# A singular value below this, among dropped columns' weights that are scaled to 1, is rounding.
+DEPENDENCY_ZERO_SINGULAR_VALUE = 1e-6
+# Two fits' moments, each of 10 digits, are those of the same values if they are this close.
+SAME_MOMENTS_ERROR = 1e-9
+# In that comparison, this much of a column's uncentred norm is added to its spread, so that a
+# constant column may differ by its rounding.
+SAME_MOMENTS_LEAST_SPREAD = 1e-13
+# Two routes to one SSE agree to this share of it, plus a share of `explained_scale`...
+SAME_SSE_SHARE = 1e-8
+# ...which is the first for two codings of a model, and the second for a model nested in another.
+RECODED_TIGHT_SSE_SHARE, NESTED_TIGHT_SSE_SHARE = 1e-20, 1e-24
+
+# The t and F distributions.
+
+# The continued fraction ends once a term changes it by less than this relative amount.
+CONTINUED_FRACTION_ERROR = 1e-15
+# Newton's method ends after a step this small, as the error that is left is about its square.
+LAST_NEWTON_STEP = 1e-8
+# No test's level is set below this, so that 1 minus the level is still below 1 in float64.
+LEAST_TEST_LEVEL = 1e-15
+
+# Diagnostics.
+
+# A leverage, or one row's share of the SSE, that is this close to 1 is 1 but for rounding.
+INFLUENCE_ROUNDING = 1e-11
+# A variance below this share of the squares that it is a difference of is only their rounding.
+LEAST_DIAGNOSTIC_VARIANCE_SHARE = 1e-12
+# Columns that leave less than this share of a constant unexplained span it, as dummies do.
+SPANS_CONSTANT_SHARE = 1e-13
+# A column that was computed from the fit has only the 10 digits that are promised for it.
+FITTED_COLUMN_ROUNDING = 1e-10
+# A column whose SD is below this fraction of its mean has too few digits left to be squared.
+LEAST_SPREAD_TO_SQUARE = 1e-9
+# Fitted values with a smaller share of the response's squares than this vary only by rounding.
+LEAST_EXPLAINED_SHARE = 1e-20
+
+# Warnings of extrapolation.
+
+# A column whose mean square is this close to its mean is taken to hold only 0 and 1.
+BINARY_COLUMN_ERROR = 1e-12
+# A new row breaks the dependency of a dropped column on the others if it misses it by 1e-4 SDs and
+# 100 roundings. These are the squares of those two numbers.
+DEPARTURE_SHARE, DEPARTURE_SQUARED_ROUNDINGS = 1e-8, 1e4
+# The allowance for that miss is divided by, so it is kept above this even if the columns are all 0.
+LEAST_DEPARTURE_ALLOWANCE = 1e-50
+
+# Correlations.
+
+# Rounding leaves about this much of a correlation, or of a mean in SDs, that is really 0.
+ZERO_CORRELATION = 2e-15
+# An eigenvalue of a published correlation matrix may be off by this much for each variable.
+CORRELATION_EIGENVALUE_ERROR = 1e-13

@@ -10,10 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from betahat._core.dd import DD, Floats
+from betahat._core.tolerances import ZERO_CORRELATION
 from betahat._inference.estimate import Estimate
-
-# Rounding leaves about this much of a correlation, or of a mean in SDs, that is really 0.
-_ROUNDING = 2e-15
 
 
 def correlations(cross: DD) -> Floats:
@@ -74,13 +72,13 @@ class Derivation:
     @cached_property
     def mean(self) -> Floats:
         mean = self.estimate.model.moments.mean.hi[self.columns]
-        return np.where(np.abs(mean) < _ROUNDING * self.sd, 0.0, mean)
+        return np.where(np.abs(mean) < ZERO_CORRELATION * self.sd, 0.0, mean)
 
     @cached_property
     def r(self) -> Floats:
         r = correlations(self._cross)
         among = r[:-1, :-1]
-        among[np.abs(among) < _ROUNDING] = 0.0
+        among[np.abs(among) < ZERO_CORRELATION] = 0.0
         return r
 
     @property

@@ -14,15 +14,12 @@ from typing import Any
 
 import numpy as np
 
+from betahat._core.tolerances import CONTINUED_FRACTION_ERROR, LAST_NEWTON_STEP
 from betahat._errors import BetahatError
 
 _MANY = 200  # values; for more, importing SciPy's compiled functions is the quicker way
 # From here on, two terms of Stirling's series are more accurate than a difference of `lgamma`s.
 _STIRLING = 1000
-# The continued fraction ends once a term changes it by less than this share.
-_CONVERGED = 1e-15
-# Newton's method ends after a step this small, as the error that is left is about its square.
-_LAST_STEP = 1e-8
 
 
 def _log_beta(a: float, b: float) -> float:
@@ -53,7 +50,7 @@ def _log_tail(a: float, b: float, log_odds: float) -> tuple[float, float]:
         denominator = m + part + (a + m) / (a + 2 * m + 1) * (gap + m * (1 + y))
         upper, lower = denominator + numerator / upper, 1 / (denominator + numerator * lower)
         fraction *= upper * lower
-        if not abs(upper * lower - 1) > _CONVERGED:
+        if not abs(upper * lower - 1) > CONTINUED_FRACTION_ERROR:
             break
     log_tail = log_density - log(fraction)
     return log1p(-exp(log_tail)) if is_swapped else log_tail, log_density
@@ -83,7 +80,7 @@ def _t_critical(level: float, df: float) -> float:
     if not df > 0:
         return nan
     log_t, step = log(level) - log1p(-level) / 5, inf  # This first guess only saves steps.
-    while abs(step) > _LAST_STEP:
+    while abs(step) > LAST_NEWTON_STEP:
         log_tail, log_density = _log_tail(df / 2, 0.5, 2 * log_t - log(df))
         step = (log_tail - log1p(-level)) * exp(log_tail - log_density) / 2
         log_t += step

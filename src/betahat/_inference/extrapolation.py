@@ -11,16 +11,18 @@ from betahat._core import row_sums
 from betahat._core.columns import Mask
 from betahat._core.dd import DD, Floats, rounded
 from betahat._core.solver import CollinearityFloor, solve
+from betahat._core.tolerances import (
+    BINARY_COLUMN_ERROR,
+    DEPARTURE_SHARE,
+    DEPARTURE_SQUARED_ROUNDINGS,
+    LEAST_DEPARTURE_ALLOWANCE,
+)
 from betahat._design.projection import Projection
 from betahat._design.rows import DesignChunk
 from betahat._inference.model import LinearModel
 
 _MARGIN = 4  # standard deviations beyond a typical row's distance from the mean
 _MOST_LEVERAGE = 2  # no fitted row has more than 1
-# A column whose mean square is this close to its mean is taken to hold only 0 and 1.
-_BINARY = 1e-12
-# A row breaks a dependency if it misses it by 1e-4 SDs and 100 roundings. These are their squares.
-_DEPARTURE_SHARE, _DEPARTURE_ROUNDINGS = 1e-8, 1e4
 
 
 def _standardiser(model: LinearModel) -> Floats | None:
@@ -32,7 +34,7 @@ def _standardiser(model: LinearModel) -> Floats | None:
     design, numeric = model.design, model.statistics.summary.numeric
     width, weight = len(design.products), float(numeric.weight.hi)
     mean, squares = numeric.mean.hi[:width], numeric.squares()[:width]
-    is_binary = np.abs(squares / weight - mean) <= _BINARY * mean
+    is_binary = np.abs(squares / weight - mean) <= BINARY_COLUMN_ERROR * mean
     is_plain = model.intercept and not design.factor_sets and model.rank == width + 1
     if is_plain and not np.count_nonzero(is_binary):
         return None
@@ -57,10 +59,11 @@ def _departures(model: LinearModel) -> Projection | None:
     for row, dependency in zip(matrix, dropped, strict=True):
         row[: model.p], row[dependency.column] = -dependency.weights, 1
     slack = (
-        _DEPARTURE_SHARE * model.cross.hi.diagonal().clip(0)
-        + _DEPARTURE_ROUNDINGS * model.collinearity_floor.squares
+        DEPARTURE_SHARE * model.cross.hi.diagonal().clip(0)
+        + DEPARTURE_SQUARED_ROUNDINGS * model.collinearity_floor.squares
     )
-    matrix /= np.sqrt(matrix**2 @ slack / model.moments.weight.hi).clip(1e-50)[:, None]
+    allowance = np.sqrt(matrix**2 @ slack / model.moments.weight.hi)
+    matrix /= allowance.clip(LEAST_DEPARTURE_ALLOWANCE)[:, None]
     return model.project(DD(matrix), DD.zeros(len(dropped)), np.full(len(dropped), 1e4))
 
 

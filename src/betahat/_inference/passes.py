@@ -15,7 +15,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from betahat._core.dd import Floats
-from betahat._core.tolerances import SMALLEST_SHARE
+from betahat._core.tolerances import PASS_SSE_SHARE, PASS_TIGHT_SSE_SHARE, TIGHT_FIT_SHARE
 from betahat._design.design import Design, require_columns
 from betahat._design.projection import Projection
 from betahat._design.rows import DesignChunk
@@ -29,12 +29,7 @@ from betahat._sources.row_order import require_order
 
 # The numbers that a chunk may hold. Larger arrays leave the cache, and are slow to allocate.
 _MOST_OUTPUTS = 1 << 20
-# A pass must reproduce the SSE to this share of it, as each of the two has 10 digits...
-_SSE_TOLERANCE = 2e-9
-# ...or, in a tight fit, to this share of `explained_scale`, which allows for the moments' rounding.
-_TIGHT_SSE_TOLERANCE = 1e-27
-# An SSE below this share of `explained_scale` has too few digits in the moments, and is measured.
-TIGHT_SHARE = 100 * SMALLEST_SHARE
+TIGHT_SHARE = TIGHT_FIT_SHARE
 _CHANGED = "The data has changed since the model was fitted. Fit it again."
 
 T = TypeVar("T")
@@ -104,7 +99,7 @@ def _plan(
 
 def _require_same_rows(model: LinearModel, rows: int, sse: Floats) -> None:
     expected, is_constant = model.solution.sse, model.cross.hi.diagonal()[model.p :] == 0
-    allowed = _SSE_TOLERANCE * expected + _TIGHT_SSE_TOLERANCE * model.explained_scale
+    allowed = PASS_SSE_SHARE * expected + PASS_TIGHT_SSE_SHARE * model.explained_scale
     allowed += is_constant * model.collinearity_floor.squares[model.p :]
     if rows != model.fitted_rows or (np.abs(sse - expected) > allowed).any():
         raise BetahatError(_CHANGED)
@@ -157,7 +152,7 @@ def with_measured_sse(model: LinearModel, source: Source) -> LinearModel:
     the coefficients move by B Z'W e.
     """
     sse, scale = model.solution.sse, model.explained_scale
-    is_tight = ((sse > 0) & (sse < TIGHT_SHARE * scale)).any()
+    is_tight = ((sse > 0) & (sse < TIGHT_FIT_SHARE * scale)).any()
     if not (is_tight or model.needs_correction):
         return model
     if not source.rereadable:
@@ -167,7 +162,7 @@ def with_measured_sse(model: LinearModel, source: Source) -> LinearModel:
     whitener = model.whitener if model.needs_correction else None
     request, visit = _plan(model, source, partial(_score_sums, whitener), len(model.names))
     scores, _, measured = fold(source, request, visit, partial(_merge_checked, operator.add))
-    if (measured > 100 * TIGHT_SHARE * scale + 2 * sse)[sse > 0].any():
+    if (measured > 100 * TIGHT_FIT_SHARE * scale + 2 * sse)[sse > 0].any():
         raise BetahatError(_CHANGED)
     return replace(
         model,

@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat._core.dd import Floats
+from betahat._core.tolerances import CORRELATION_EIGENVALUE_ERROR
 from betahat._errors import BetahatError, listing
 from betahat._inference.derivation import Derivation
 from betahat._inference.estimate import Estimate
 
-_TOLERANCE = 1e-13  # in an eigenvalue, for each variable
 _MOST_PRUNED = 40  # variables; trying to drop each one costs an eigendecomposition
 _UPWARD = Context(prec=2, rounding=ROUND_UP)  # so that a printed bound is still one
 
@@ -23,7 +23,8 @@ def _impossible(r: Floats, slack: Floats | None = None) -> bool:
     """Whether some combination of the variables would have a negative variance."""
     values, vectors = np.linalg.eigh(r)
     worst = np.abs(vectors[:, 0])
-    return bool(values[0] + (0 if slack is None else worst @ slack @ worst) < -_TOLERANCE * len(r))
+    least = values[0] + (0 if slack is None else worst @ slack @ worst)
+    return bool(least < -CORRELATION_EIGENVALUE_ERROR * len(r))
 
 
 def _clashing(r: Floats) -> list[int]:

@@ -16,12 +16,15 @@ import numpy as np
 from betahat._core.absorbing.dummies import Dummies
 from betahat._core.absorbing.graphs import approximate_inverse, components
 from betahat._core.dd import DD, Floats, rounded
+from betahat._core.tolerances import (
+    GRADIENTS_EARLY_STOP_SHARE,
+    GRADIENTS_ERROR,
+    SWEEP_ROUNDING_SHARE,
+)
 
-TOLERANCE = 1e-12  # of the error left in a column, relative to its spread
 MOST_ITERATIONS = 20_000
 _DIAGONAL_ITERATIONS = 60  # after so many, building the better preconditioner is the quicker way
 _WINDOW = 8  # the last steps' gains estimate the error that is left (Hestenes and Stiefel)
-_PRODUCT_ROUNDING = 1e-29  # the square of the relative rounding in one sweep over the rows
 
 Operator = Callable[[Floats], Floats]
 
@@ -40,7 +43,7 @@ class ReducedSystem:
 
     def solve(self, wanted: Floats, squares: Floats) -> Floats:
         """The effects that give the sums `wanted`. Errors are judged relative to `squares`."""
-        dummies, allowed = self._dummies, TOLERANCE**2 * squares
+        dummies, allowed = self._dummies, GRADIENTS_ERROR**2 * squares
         x, exact = np.zeros(wanted.shape), self._uneven
         iterate = partial(_iterate, x, wanted.copy(), allowed, exact)
         if not self.is_hard:
@@ -123,11 +126,13 @@ def _iterate(
         step = precondition(residual)
         size = np.einsum("ij,ij->j", residual, step)
         if not done:
-            allowed = np.maximum(allowed, TOLERANCE**2 * size)
+            allowed = np.maximum(allowed, GRADIENTS_ERROR**2 * size)
         # Once the residual is down to its rounding, further steps drift along the null space. So a
         # column stops when it is far below its allowance, or has met it and is growing again.
         least = np.minimum(least, size)
-        active &= (size > 1e-4 * allowed) & ((least > allowed) | (size < 10 * least))
+        active &= (size > GRADIENTS_EARLY_STOP_SHARE * allowed) & (
+            (least > allowed) | (size < 10 * least)
+        )
         if len(gains) >= _WINDOW:
             active &= np.sum(gains[-_WINDOW:], axis=0) > allowed
         if not active.any():
@@ -149,7 +154,7 @@ def _iterate(
         # asked for. Across weak links d is long, and that far exceeds `size`, which is r' M^-1 r.
         direction_size = (size + direction_size * (size / previous) ** 2) * active
         allowed = np.maximum(
-            allowed, _PRODUCT_ROUNDING * (size if exact else length**2 * direction_size)
+            allowed, SWEEP_ROUNDING_SHARE * (size if exact else length**2 * direction_size)
         )
         previous = np.where(active, size, 1)
         gains.append(length * size)

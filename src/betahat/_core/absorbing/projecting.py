@@ -15,25 +15,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from betahat._core import tolerances
 from betahat._core.absorbing.dummies import Dummies
 from betahat._core.absorbing.gradients import NotConvergedError, ReducedSystem
 from betahat._core.dd import DD, Floats, bands
 from betahat._core.moments import Moments, is_positive_definite_above
-from betahat._core.tolerances import SMALLEST_SHARE
 
-UNEVEN = 1e8  # weights that span more than this could hide errors from float64
+UNEVEN = tolerances.UNEVEN_WEIGHT_RATIO
 _MOST_ROUNDS = 7  # of refinement; each gains up to 12 digits
-
-# Float64 effects keep 10 digits while every combination of the columns keeps a sum of squares above
-# this share of its own (more with uneven weights), plus this share of the effects' squares.
-_LEAST_WITHIN_SHARE, _SHARE_PER_WEIGHT_RATIO, _EFFECTS_SHARE = 1e-3, 1e-6, 1e-5
-# Their products may be in float64 too if this share of them, for each unit of `drift`, is left.
-_DRIFT_SHARE = 5e-7
-# Refinement ends when the gaps' squares are below the first share of the column's (22 digits), or
-# are down to the rounding of the sums by level, or to that of the effects themselves.
-_GAP_SHARE, _GAP_ROUNDING_SHARE, _GAP_EFFECTS_SHARE = 1e-44, 1e-24, 1e-60
-# Effects whose squares exceed the column's this many times cancel in each row's fitted value.
-_MOST_EFFECT_SQUARES = 1e4
 
 
 class Projected(NamedTuple):
@@ -63,7 +52,7 @@ def project_on_several(
     Where values repeat, the roundings in such a sum all point one way, and standard errors shrink
     beside them as the rows grow.
     """
-    is_uneven = uneven.ratio > UNEVEN
+    is_uneven = uneven.ratio > tolerances.UNEVEN_WEIGHT_RATIO
     system, squares = ReducedSystem(dummies, is_uneven), moments.cross.hi.diagonal()
     first_sums, rest_sums = sums[0], DD.concatenate(sums[1:])
     if is_uneven:  # In float64, `wanted` would get a part in the null space, which no step removes.
@@ -78,9 +67,12 @@ def project_on_several(
     # Float64 is not enough if the effects leave little of a column, if some rows are very light,
     # or if large effects cancel. `effect_squares` measures those: their weighted sum of squares.
     effects, effect_squares = DD(rest), dummies.rest_totals @ rest**2
-    floor = max(_LEAST_WITHIN_SHARE, _SHARE_PER_WEIGHT_RATIO * uneven.ratio) * squares
-    floor += _EFFECTS_SHARE * effect_squares
-    product_error = _DRIFT_SHARE * drift * (np.abs(explained.diagonal()) + effect_squares)
+    for_weights = tolerances.WITHIN_SHARE_PER_WEIGHT_RATIO * uneven.ratio
+    floor = max(tolerances.LEAST_WITHIN_SHARE, for_weights) * squares
+    floor += tolerances.WITHIN_EFFECTS_SHARE * effect_squares
+    product_error = (
+        tolerances.WITHIN_SHARE_PER_DRIFT * drift * (np.abs(explained.diagonal()) + effect_squares)
+    )
     if is_positive_definite_above(within.hi, floor + product_error):
         return Projected(within, _by_factor(dummies, DD(first), effects))
     if is_positive_definite_above(within.hi, floor):
@@ -90,26 +82,29 @@ def project_on_several(
         return Projected(_unexplained(dummies, moments, pairs), _by_factor(dummies, first, effects))
 
     # Iterative refinement: the gaps are found in extended precision, and solved for in float64.
-    rounding = 1e-32 * moments.squares()  # the sums were taken about 0
-    wanted_size = np.maximum(_GAP_SHARE * squares / uneven.ratio, _GAP_ROUNDING_SHARE * rounding)
+    rounding = tolerances.LEVEL_SUM_ROUNDING_SHARE * moments.squares()
+    wanted_size = np.maximum(
+        tolerances.GAP_SHARE * squares / uneven.ratio, tolerances.GAP_ROUNDING_SHARE * rounding
+    )
     expected = np.full(len(squares), np.inf)
     for rounds_left in reversed(range(_MOST_ROUNDS + 1)):
         first, fitted = dummies.sweep(effects, first_sums)
         gaps, effect_squares = (rest_sums - fitted).hi, dummies.rest_totals @ effects.hi**2
         size = np.einsum("ij,ij->j", gaps, gaps / dummies.rest_totals[:, None])
-        unmet = size > np.maximum(wanted_size, _GAP_EFFECTS_SHARE * effect_squares)
+        unmet = size > np.maximum(wanted_size, tolerances.GAP_EFFECTS_SHARE * effect_squares)
         if not rounds_left or not unmet.any():
             break
         # Slow progress is the sign of weak links, which the diagonal cannot see.
         system.is_hard |= is_uneven and bool((size > expected)[unmet].any())
-        effects, expected = effects + system.solve(gaps, size + rounding), 1e-18 * size
+        effects = effects + system.solve(gaps, size + rounding)
+        expected = tolerances.SLOW_REFINEMENT_SHARE * size
     within = _unexplained(dummies, moments, [(first, first_sums), (effects, rest_sums + gaps)])
     if is_uneven or not rounds_left:
         # The squares still to be explained are the gaps times the errors in the effects. Those
         # are at most the gaps over the least weight, and not far beyond the values themselves.
         hidden = np.minimum(size * uneven.ratio, np.abs(gaps).sum(axis=0) * uneven.largest)
         _require_resolved(within.hi, moments, hidden, uneven.ratio)
-    cancels = (effect_squares > _MOST_EFFECT_SQUARES * squares).any()
+    cancels = (effect_squares > tolerances.MOST_EFFECT_SQUARES * squares).any()
     return Projected(within, _by_factor(dummies, first, effects), bool(cancels))
 
 
@@ -122,14 +117,16 @@ def _unexplained(dummies: Dummies, moments: Moments, pairs: Sequence[tuple[DD, D
 
 
 def _require_resolved(within: Floats, moments: Moments, hidden: Floats, ratio: float) -> None:
-    """Refuse unless the squares that light rows could hide are below 1e-13 of those that stay."""
+    """Refuse unless the squares that light rows could hide are tiny beside those that stay."""
     left, squares = within.diagonal(), moments.cross.hi.diagonal()
-    varies, resolution = squares > 1e-46 * moments.squares(), SMALLEST_SHARE * squares
+    varies = squares > tolerances.ABSORBED_CONSTANT_SHARE * moments.squares()
+    resolution = tolerances.SMALLEST_SHARE * squares
     stays = varies & (left > resolution)
     # The others will count as explained by the effects, though they may vary in the light rows.
-    too_light = varies & ~stays & (np.maximum(left, 1e-30 * squares) * ratio > 1e-6 * squares)
+    possible = np.maximum(left, tolerances.LEAST_LEFT_BY_EFFECTS_SHARE * squares) * ratio
+    too_light = varies & ~stays & (possible > tolerances.MOST_LIGHT_ROWS_SHARE * squares)
     if too_light.any() or not is_positive_definite_above(
-        within, stays * (1e13 * hidden - resolution)
+        within, stays * (tolerances.HIDDEN_SQUARES_MULTIPLE * hidden - resolution)
     ):
         raise NotConvergedError
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from betahat._core.columns import Mask
 from betahat._core.dd import DD, Floats, rounded
+from betahat._core.tolerances import DIFFERENCE_STEP, MOST_ARITHMETIC_ROUNDINGS
 from betahat._design.design import Design, Product
 from betahat._design.expressions.evaluate import Evaluator, any_exceeds_float64
 from betahat._design.subset import take_rows
@@ -21,11 +22,6 @@ from betahat._formula import Node, transform_of
 from betahat._sources.chunk import FLOAT64_ROUNDING, Chunk
 
 _SAMPLE = 64  # rows
-# The relative step of the finite difference that measures how a column responds to an input: far
-# above float64's rounding, and small enough for the response to be linear.
-DIFFERENCE_STEP = 2.0**-40
-# A column that float64 gets wrong by more than this share of its size is computed exactly.
-MOST_ARITHMETIC_ERROR = 16 * FLOAT64_ROUNDING
 
 
 class _Shape(NamedTuple):
@@ -94,7 +90,7 @@ class RoundingProbe:
         if not (error := self.arithmetic_error(column)):
             return False
         size = _root_mean_square(rounded(self.exact.column(self.design.numeric[column])))
-        return error > MOST_ARITHMETIC_ERROR * size
+        return error > MOST_ARITHMETIC_ROUNDINGS * FLOAT64_ROUNDING * size
 
     def _response_to(self, product: Product, nudged: Evaluator, rounding: float) -> Floats:
         change = np.subtract(nudged.column(product), self.in_float64.column(product))  # type: ignore[arg-type]

@@ -11,14 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from betahat._core.dd import DD, Floats
+from betahat._core.tolerances import EXTENDED_ROUNDING, SHORTEST_TIME_DAYS
 from betahat._formula import Node
 from betahat._sources.cells.dates import NANOSECONDS_PER_DAY, TIME_ROUNDING
 from betahat._sources.chunk import FLOAT64_ROUNDING, ColumnType
-
-# The relative error of a few double-double operations, each of which is good to about 2**-104.
-EXTENDED_ROUNDING = 2.0**-100
-# A time's fraction of a day is rounded too, so a short one is known no better than this many days.
-SHORTEST_DAYS = 1000
 
 
 class Ties(NamedTuple):
@@ -29,7 +25,7 @@ class Ties(NamedTuple):
         """A bound on how far a value may be from what it stands for."""
         size = np.abs(self.exact(node).hi)
         if node.kind == "text" or (node.kind == "name" and self.types[node.value].kind == "time"):
-            return TIME_ROUNDING * (size + SHORTEST_DAYS)
+            return TIME_ROUNDING * (size + SHORTEST_TIME_DAYS)
         if node.kind in ("name", "number"):
             rounding = self.types[node.value].rounding if node.kind == "name" else FLOAT64_ROUNDING
             return rounding * size * (size % 1 > 0)

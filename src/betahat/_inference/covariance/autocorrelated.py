@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat._core.dd import Floats
+from betahat._core.tolerances import WHOLE_LAGS_MARGIN
 from betahat._design.projection import Projection
 from betahat._design.rows import DesignChunk
 from betahat._errors import BetahatError, count
@@ -116,8 +117,8 @@ class Hac(CovarianceKind):
         return self.lags != 0
 
     def meat(self, scores: Scores) -> Meat:
-        # Newey and West's (1994) rule. The small addend keeps a whole number from rounding down.
-        default = int(4 * (scores.model.nobs / 100) ** (2 / 9) + 1e-9)
+        # The default is Newey and West's (1994) rule.
+        default = int(4 * (scores.model.nobs / 100) ** (2 / 9) + WHOLE_LAGS_MARGIN)
         return _newey_west_meat(default if self.lags is None else self.lags, scores)
 
 

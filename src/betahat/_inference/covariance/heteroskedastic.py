@@ -19,6 +19,15 @@ from betahat._core.levels import LevelSums
 from betahat._core.moments import Moments, is_positive_definite_above
 from betahat._core.row_sums import float64_products
 from betahat._core.summary import Summary, summarise
+from betahat._core.tolerances import (
+    LEAST_FLOAT64_LEVERAGE_COMPLEMENT,
+    LEAST_FLOAT64_VARIANCE_SHARE,
+    MEAT_UNIT_LEVERAGE,
+    MOST_FLOAT64_SCORE_CANCELLATION,
+    MOST_SCORE_CANCELLATION,
+    MOST_WEIGHTED_SCORE_CANCELLATION,
+    ZERO_MEAT_EIGENVALUE,
+)
 from betahat._design.projection import Projection
 from betahat._design.rows import DesignChunk
 from betahat._errors import BetahatError
@@ -27,19 +36,6 @@ from betahat._inference.covariance.scores import Meat, Scores
 from betahat._inference.leverage import Leverage
 from betahat._inference.model import LinearModel
 from betahat._inference.tests.directions import along
-from betahat._inference.tests.wald import LEAST_SHARE
-
-# A leverage this close to 1 counts as 1, as only rounding is left in the row's residual.
-_UNIT_LEVERAGE = 1e-9
-# Below this, 1 - leverage has too few digits in float64, and the meat is refined.
-_HIGH_LEVERAGE = 0.02
-# The most cancellation in z for which the design's moments may stand in for those of z. It is less
-# with weights, as the meat squares them, and with them any cancellation that they cause.
-_MOST_CANCELLATION, _MOST_WEIGHTED_CANCELLATION = 1e9, 1e4
-# Past this cancellation in z, whose square the meat has, it is whitened in extended precision.
-_MOST_FLOAT64_CANCELLATION = 100
-# An eigenvalue below this share of the terms that cancel to leave it is 0 and some rounding.
-_ZERO_EIGENVALUE = 1e-14
 
 
 @dataclass(frozen=True)
@@ -53,13 +49,13 @@ class OneMinusLeverage:
     def __call__(self, rows: DesignChunk) -> Floats:
         hat = self.leverage(rows)
         rest = 1 - (hat if rows.analytic is None else hat * rows.analytic)
-        if not len(high := np.flatnonzero(rest < _HIGH_LEVERAGE)):
+        if not len(high := np.flatnonzero(rest < LEAST_FLOAT64_LEVERAGE_COMPLEMENT)):
             return rest
         if self.exact is not None:
             z = self.exact.unrounded(rows)[:, high]
             weights = 1.0 if rows.analytic is None else rows.analytic[high]
             rest[high] = (1 - (z * z).sum() * weights).hi
-        elif len(alone := high[rest[high] < _UNIT_LEVERAGE]):
+        elif len(alone := high[rest[high] < MEAT_UNIT_LEVERAGE]):
             raise BetahatError(
                 f"{self.kind} is undefined, because {rows.chunk.place(int(alone[0]))} has a "
                 "leverage of 1: it alone decides a coefficient, as the only row of a level does. "
@@ -108,10 +104,10 @@ def _cancels(product: Floats, terms: Floats) -> bool:
     """Whether an eigenvalue that is not simply 0 is small beside the terms that leave it."""
     if terms.max(initial=0) < 10 * product.diagonal().max(initial=0):
         return False
-    if is_positive_definite_above(product, LEAST_SHARE * terms):
+    if is_positive_definite_above(product, LEAST_FLOAT64_VARIANCE_SHARE * terms):
         return False
     shares = np.linalg.eigvalsh(product) / terms.max()
-    return bool(((shares > _ZERO_EIGENVALUE) & (shares < LEAST_SHARE)).any())
+    return bool(((shares > ZERO_MEAT_EIGENVALUE) & (shares < LEAST_FLOAT64_VARIANCE_SHARE)).any())
 
 
 def _whitened(model: LinearModel, whitener: Projection, summary: Summary) -> Floats:
@@ -126,7 +122,7 @@ def _whitened(model: LinearModel, whitener: Projection, summary: Summary) -> Flo
     mean_z = (whitener.numeric[:, 0] + (matrix * gap).T.sum()).hi
     between = weight.hi * np.outer(mean_z, mean_z)
     meat, terms = matrix.hi @ cross.hi @ matrix.hi.T + between, matrix.hi**2 @ cross.hi.diagonal()
-    if whitener.cancellation > _MOST_FLOAT64_CANCELLATION or _cancels(meat, terms):
+    if whitener.cancellation > MOST_FLOAT64_SCORE_CANCELLATION or _cancels(meat, terms):
         return congruence(matrix, cross).hi + between
     return meat
 
@@ -134,7 +130,7 @@ def _whitened(model: LinearModel, whitener: Projection, summary: Summary) -> Flo
 def _heteroskedastic_meat(kind: str, scores: Scores) -> Meat:
     model, coordinates, n, sse = scores.model, scores.coordinates, scores.model.nobs, scores.sse
     units = np.sqrt(np.where(sse > 0, sse, 1) * model.moments.weight.hi) / n
-    most = _MOST_WEIGHTED_CANCELLATION if model.design.weights else _MOST_CANCELLATION
+    most = MOST_WEIGHTED_SCORE_CANCELLATION if model.design.weights else MOST_SCORE_CANCELLATION
     by_row = bool(coordinates.effects) or coordinates.cancellation > most
     divisor, width = None, coordinates.outputs * by_row
     if kind in ("HC2", "HC3"):
@@ -150,7 +146,7 @@ def _heteroskedastic_meat(kind: str, scores: Scores) -> Meat:
         ]
     )
     meat *= (units * units * (n / model.df_resid if kind == "HC1" else 1))[:, None, None]
-    peak = inf if least_divisor < _HIGH_LEVERAGE else peak / least_divisor
+    peak = inf if least_divisor < LEAST_FLOAT64_LEVERAGE_COMPLEMENT else peak / least_divisor
     return Meat(meat, peak, f"heteroskedasticity-robust ({kind})")
 
 

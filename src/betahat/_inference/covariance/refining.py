@@ -15,27 +15,23 @@ import numpy as np
 
 from betahat._core.dd import DD, Floats
 from betahat._core.moments import is_positive_definite_above
+from betahat._core.tolerances import (
+    EXACT_RESIDUAL_CANCELLATION,
+    LEAST_CLASSICAL_SHARE,
+    LEAST_FLOAT64_VARIANCE_SHARE,
+    LEAST_REFINED_CLASSICAL_SHARE,
+    LEAST_VARIANCE_PRODUCT,
+    NEGLIGIBLE_CLASSICAL_SHARE,
+    RESIDUAL_ROUNDING_OVER_ACCURACY,
+    UNRESOLVED_MEAT_EIGENVALUE,
+    ZERO_REFINED_VARIANCE_SHARE,
+)
 from betahat._errors import listing
 from betahat._inference.covariance.kind import Covariance, CovarianceKind
 from betahat._inference.covariance.repair import is_indefinite, repair
 from betahat._inference.covariance.scores import Meat, Scores
 from betahat._inference.model import LinearModel
 from betahat._inference.tests.directions import along, directions_of
-from betahat._inference.tests.wald import LEAST_REFINED_SHARE, LEAST_SHARE
-
-# These are shares of the classical variance. Below the first, residuals in float64 are too coarse
-# for 11 digits; below the second, so are refined ones; and the third is no more than the effect of
-# the coefficients' own rounding, so it counts as 0.
-_LEAST_VARIANCE, _LEAST_REFINED_VARIANCE, _NEGLIGIBLE_VARIANCE = 1e-9, 1e-19, 1e-24
-# A residual's rounding (5e-17 of the terms that cancel in it) over the accuracy wanted (1e-11).
-_RESIDUAL_ROUNDING = 5e-6
-# Residuals from extended precision are as good as float64 ones that cancel this much.
-_EXACT_CANCELLATION = 100
-# An eigenvalue below this share of the largest may be 0 and some rounding.
-_UNRESOLVED_EIGENVALUE = 1e-11
-# The covariance of two directions is needed relative to the root of the product of their
-# variances. Float64 fails that where the product is below this share of the largest one's square.
-_LEAST_PRODUCT = 1e-7
 
 
 def _diagonal(matrices: Floats) -> Floats:
@@ -55,9 +51,10 @@ def symmetric(matrices: Floats) -> Floats:
 def _eigenvalue_floors(model: LinearModel, found: Meat) -> Floats:
     """For each response, the least eigenvalue that the residuals' rounding leaves 11 digits in."""
     residualiser = model.residualiser
-    cancellation = _EXACT_CANCELLATION if residualiser.exact else residualiser.cancellation
-    error = min(_RESIDUAL_ROUNDING * cancellation * found.peak, 1e20)  # The peak may be infinite.
-    return max(error**2, _LEAST_VARIANCE) * model.solution.sse / model.df_resid
+    cancellation = EXACT_RESIDUAL_CANCELLATION if residualiser.exact else residualiser.cancellation
+    # The peak may be infinite, so the error is capped where its square is still finite.
+    error = min(RESIDUAL_ROUNDING_OVER_ACCURACY * cancellation * found.peak, 1e20)
+    return max(error**2, LEAST_CLASSICAL_SHARE) * model.solution.sse / model.df_resid
 
 
 def unsound_responses(model: LinearModel, found: Meat) -> list[int]:
@@ -66,7 +63,7 @@ def unsound_responses(model: LinearModel, found: Meat) -> list[int]:
     for j, floor in enumerate(_eigenvalue_floors(model, found)):
         meat = found.matrix[j][model.kept][:, model.kept]
         largest = np.abs(meat).sum(axis=0).max(initial=0)  # No eigenvalue exceeds this norm.
-        least = np.full(len(meat), max(LEAST_SHARE * largest, floor))
+        least = np.full(len(meat), max(LEAST_FLOAT64_VARIANCE_SHARE * largest, floor))
         if not (floor and is_positive_definite_above(meat, least)):
             responses.append(j)
     return responses
@@ -85,7 +82,9 @@ class CovarianceRefiner:
         self.classical = self.variance * model.unscaled_variances
         terms = np.abs(_diagonal(self.meat)) @ (basis * basis).T
         # For each response and coefficient, the least variance that has all of its digits.
-        self.least = np.maximum(LEAST_SHARE * terms, _LEAST_VARIANCE * self.classical)
+        self.least = np.maximum(
+            LEAST_FLOAT64_VARIANCE_SHARE * terms, LEAST_CLASSICAL_SHARE * self.classical
+        )
 
     def _refined_model(self) -> LinearModel:
         if not self.model.exact:
@@ -108,16 +107,18 @@ class CovarianceRefiner:
         sizes, directions = np.abs(values), np.zeros((model.rank, len(model.names)))
         directions[:, model.kept] = vectors.T
         largest, least = max(sizes.max(), self.variance.item(j)), sizes.min()
-        if count := np.count_nonzero(unresolved := sizes < _UNRESOLVED_EIGENVALUE * largest):
+        if count := np.count_nonzero(unresolved := sizes < UNRESOLVED_MEAT_EIGENVALUE * largest):
             # They may have no variance at all, as with fewer clusters than coefficients. One
             # arbitrary mixture of them shows whether that is so.
             probe = np.linspace(1, 2, count) @ directions[unresolved] / count**0.5
             variance = self._meat_along(model, DD(probe[None]), slice(j, j + 1)).item()
-            if abs(variance) <= LEAST_REFINED_SHARE * largest:
+            if abs(variance) <= ZERO_REFINED_VARIANCE_SHARE * largest:
                 least = sizes[~unresolved].min(initial=np.inf)
-        if least >= max(LEAST_SHARE * sizes.max(), floor):
+        if least >= max(LEAST_FLOAT64_VARIANCE_SHARE * sizes.max(), floor):
             return directions[:0]
-        return directions[(sizes * least < _LEAST_PRODUCT * largest**2) | (sizes < 100 * floor)]
+        return directions[
+            (sizes * least < LEAST_VARIANCE_PRODUCT * largest**2) | (sizes < 100 * floor)
+        ]
 
     def _refine(self, j: int) -> Floats:
         """Give response j's meat low parts if it needs them. Return the new part, standardised."""
@@ -132,9 +133,12 @@ class CovarianceRefiner:
         # cost a variance half as many digits as before, so the share that is allowed is squared.
         largest = np.abs(exact.hi.diagonal()).max() * self.model.unscaled_variances
         self.least[j] = np.maximum(
-            LEAST_SHARE**2 * largest, _LEAST_REFINED_VARIANCE * self.classical[j]
+            LEAST_FLOAT64_VARIANCE_SHARE**2 * largest,
+            LEAST_REFINED_CLASSICAL_SHARE * self.classical[j],
         )
-        sizes = np.maximum(np.abs(part.diagonal()), 1e10 * _NEGLIGIBLE_VARIANCE * self.variance[j])
+        sizes = np.maximum(
+            np.abs(part.diagonal()), 1e10 * NEGLIGIBLE_CLASSICAL_SHARE * self.variance[j]
+        )
         return part / np.outer(np.sqrt(sizes), np.sqrt(sizes))
 
     def _sum_weak_coefficients(self) -> None:
@@ -157,8 +161,8 @@ class CovarianceRefiner:
             self.low[j] = 0
         # Before the repair, a variance of 0 would not imply that its covariances are 0.
         in_float64 = np.array([[not low.any()] for low in self.low])
-        _zero_where(self.meat, _NEGLIGIBLE_VARIANCE * self.variance * in_float64)
-        _zero_where(self.matrix, _NEGLIGIBLE_VARIANCE * self.classical)
+        _zero_where(self.meat, NEGLIGIBLE_CLASSICAL_SHARE * self.variance * in_float64)
+        _zero_where(self.matrix, NEGLIGIBLE_CLASSICAL_SHARE * self.classical)
         if indefinite:
             notes.append(
                 "The clustered covariance was indefinite; its negative eigenvalues were set to 0."

@@ -7,14 +7,14 @@ from itertools import combinations
 import numpy as np
 
 from betahat._core.dd import Floats
+from betahat._core.tolerances import (
+    COVARIANCE_FACTOR_ERROR,
+    NEGATIVE_COVARIANCE_EIGENVALUE,
+    ZERO_COVARIANCE_ENTRY,
+)
 from betahat._inference.model import LinearModel
 
 _MOST_FOR_JACOBI = 50  # coefficients; its rotations are a loop in Python
-# Relative to the root of the product of its two diagonal entries, an entry counts as 0 below the
-# first of these, and as reproduced by a factorisation to within the second.
-_ZERO_ENTRY, _FACTOR_ERROR = 1e-17, 1e-13
-# A negative eigenvalue that is a smaller share of the largest than this is only rounding.
-_NEGATIVE_EIGENVALUE = 1e-12
 
 
 def _jacobi(matrix: Floats) -> tuple[Floats, Floats]:
@@ -23,7 +23,8 @@ def _jacobi(matrix: Floats) -> tuple[Floats, Floats]:
     for _ in range(15):
         is_diagonal = True
         for i, j in combinations(range(len(matrix)), 2):
-            if abs(work[i, j]) > _ZERO_ENTRY * np.sqrt(abs(work[i, i])) * np.sqrt(abs(work[j, j])):
+            zero = ZERO_COVARIANCE_ENTRY * np.sqrt(abs(work[i, i])) * np.sqrt(abs(work[j, j]))
+            if abs(work[i, j]) > zero:
                 gap, is_diagonal = work[j, j] - work[i, i], False
                 angle = np.arctan2(2 * work[i, j] * np.copysign(1, gap), abs(gap)) / 2
                 turn = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
@@ -46,14 +47,17 @@ def _eigen(matrix: Floats) -> tuple[Floats, Floats]:
     vectors[order] = vectors.copy()
     spread = np.sqrt(sizes)
     errors = np.abs((vectors * values).dot(vectors.T) - matrix)
-    if len(matrix) > _MOST_FOR_JACOBI or (errors <= _FACTOR_ERROR * spread[:, None] * spread).all():
+    if (
+        len(matrix) > _MOST_FOR_JACOBI
+        or (errors <= COVARIANCE_FACTOR_ERROR * spread[:, None] * spread).all()
+    ):
         return values, vectors
     return _jacobi(matrix)
 
 
 def is_indefinite(meat: Floats) -> bool:
     values = np.linalg.eigvalsh(meat)
-    return len(values) > 0 and values[0] < -_NEGATIVE_EIGENVALUE * values[-1]
+    return len(values) > 0 and values[0] < -NEGATIVE_COVARIANCE_EIGENVALUE * values[-1]
 
 
 def repair(model: LinearModel, meat: Floats, matrix: Floats) -> None:

@@ -12,6 +12,7 @@ import numpy as np
 from betahat._core.columns import Columns
 from betahat._core.dd import Floats, rounded
 from betahat._core.row_sums import float64_products
+from betahat._core.tolerances import HARMLESS_RESIDUAL_ROUNDINGS
 from betahat._design.projection import Projection
 from betahat._design.rows import DesignChunk
 from betahat._inference.model import LinearModel
@@ -19,10 +20,6 @@ from betahat._inference.passes import RowFunction, fold_rows
 from betahat._sources.chunk import Source
 
 T = TypeVar("T")
-
-# No response is over sqrt(n) SDs from its mean. If even that would make a residual's rounding at
-# most this many times the typical one, it is harmless, and the true distance is not measured.
-_HARMLESS_ROUNDING = 600
 
 
 class Meat(NamedTuple):
@@ -89,7 +86,10 @@ class Scores(NamedTuple):
         """`fold_rows`, and the `peak` of a `Meat`: a bound on the z-score of any response."""
         model, moments = self.model, self.model.moments
         bound, centres = float(model.nobs), []
-        if model.residualiser.cancellation * sqrt(bound) > _HARMLESS_ROUNDING and not model.exact:
+        if (
+            model.residualiser.cancellation * sqrt(bound) > HARMLESS_RESIDUAL_ROUNDINGS
+            and not model.exact
+        ):
             variances = moments.cross.hi.diagonal() / model.nobs
             bound, centres = 1.0, list(zip(moments.mean.hi, variances, strict=True))[model.p :]
         visit = partial(_with_peak, function, self.responses, centres)

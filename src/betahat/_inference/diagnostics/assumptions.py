@@ -17,6 +17,7 @@ import numpy as np
 
 from betahat._core.dd import DD, Floats
 from betahat._core.summary import Summary
+from betahat._core.tolerances import LEAST_DIAGNOSTIC_VARIANCE_SHARE, SPANS_CONSTANT_SHARE
 from betahat._design.projection import Projection
 from betahat._design.rows import DesignChunk
 from betahat._errors import BetahatError
@@ -34,10 +35,6 @@ EXACT = "The fit is exact, so there are no residuals to examine."
 _TOO_FEW = "There are too few rows."
 _MOST_PRODUCTS = 1_000  # in White's regression, whose time grows with their square
 _MOST_LAGS = 1_000
-# A variance below this share of the squares that it is a difference of is only their rounding.
-_LEAST_VARIANCE = 1e-12
-# Columns that leave less than this share of a constant unexplained span it, as dummies do.
-_SPANS_CONSTANT = 1e-13
 
 
 def standard_fitted(estimate: Estimate) -> Projection:
@@ -51,14 +48,14 @@ def standard_fitted(estimate: Estimate) -> Projection:
     squares, at_mean = float(effects.dot(effects)), DD.zeros(1)
     if not model.intercept:
         constant = model.solution.whiten(model.moments.mean[: model.p, None])
-        if 1 - weight * (constant**2).sum() > _SPANS_CONSTANT:
+        if 1 - weight * (constant**2).sum() > SPANS_CONSTANT_SHARE:
             at_mean = model.fitted_at_mean[j : j + 1]
         else:
             cross = model.moments.cross[: model.p, : model.p]
             squares = float((slopes[None] @ cross @ slopes[:, None]).hi[0, 0])
     scale = (
         2.0 ** -frexp(sqrt(squares / weight))[1]
-        if squares > _LEAST_VARIANCE**2 * estimate.sse
+        if squares > LEAST_DIAGNOSTIC_VARIANCE_SHARE**2 * estimate.sse
         else 0.0
     )
     matrix = DD.concatenate([slopes, DD.zeros(len(model.responses))])[None]
@@ -205,7 +202,7 @@ def breusch_godfrey(estimate: Estimate, source: Source, order: int = 1) -> Signi
     # The coordinates are orthonormal, so taking them out of the lags is a subtraction.
     with_residuals, with_model = sums.products[0, 1:], sums.products[1:, 1:]
     sizes, directions = np.linalg.eigh(sums.lag_products() - with_model.T @ with_model)
-    if sizes[0] <= _LEAST_VARIANCE * sums.products[0, 0]:
+    if sizes[0] <= LEAST_DIAGNOSTIC_VARIANCE_SHARE * sums.products[0, 0]:
         return Significance.undefined(
             name, "The lagged residuals are collinear with the model's columns."
         )
@@ -235,7 +232,10 @@ class Shape(NamedTuple):
     def of(sums: Floats) -> Shape:
         _, mean, second, third, fourth = (sums / max(sums[0], 1)).tolist()
         variance = second - mean**2
-        if not variance > _LEAST_VARIANCE * second + _LEAST_VARIANCE**2:
+        if (
+            not variance
+            > LEAST_DIAGNOSTIC_VARIANCE_SHARE * second + LEAST_DIAGNOSTIC_VARIANCE_SHARE**2
+        ):
             return Shape(sums[0], nan, nan)
         skew = (third - 3 * mean * second + 2 * mean**3) / variance**1.5
         fourth += -4 * mean * third + 6 * mean**2 * second - 3 * mean**4

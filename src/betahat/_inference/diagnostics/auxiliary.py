@@ -14,15 +14,13 @@ from betahat._core.dd import Floats, rounded
 from betahat._core.moments import Moments
 from betahat._core.solver import CollinearityFloor, solve
 from betahat._core.summary import Summary, summarise
+from betahat._core.tolerances import FITTED_COLUMN_ROUNDING
 from betahat._design.coding import code
 from betahat._design.design import Design
 from betahat._design.projection import rounded_whole
 from betahat._design.rows import DesignChunk
 from betahat._formula import Node
 from betahat._inference.model import LinearModel
-
-# A column that was computed from the fit has only the 10 digits that are promised for it.
-_ROUNDING = 1e-10
 
 
 class Explained(NamedTuple):
@@ -70,7 +68,7 @@ def _regress(
 ) -> Explained:
     """Regress the last column on the others, and test all but the first `given` of them."""
     p = len(moments.mean.hi) - 1
-    rounding = np.concatenate([rounding, [_ROUNDING] * (p + 1 - len(rounding))])
+    rounding = np.concatenate([rounding, [FITTED_COLUMN_ROUNDING] * (p + 1 - len(rounding))])
     inputs = [*inputs, *(frozenset([j]) for j in range(len(inputs), p))]
     floor = CollinearityFloor.of(rounding, moments.squares(), inputs)
     cross = moments.cross if centred else moments.about_zero()

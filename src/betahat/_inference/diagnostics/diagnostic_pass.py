@@ -10,6 +10,7 @@ import numpy as np
 
 from betahat._core.dd import Floats, rounded
 from betahat._core.summary import Summary
+from betahat._core.tolerances import LEAST_SPREAD_TO_SQUARE, LEAST_TEST_LEVEL
 from betahat._design.rows import DesignChunk, label
 from betahat._inference import distributions
 from betahat._inference.diagnostics.assumptions import (
@@ -32,8 +33,6 @@ from betahat._sources.chunk import Source
 LEVEL = 0.01  # of every test behind the verdict
 _NAMED = 3  # rows for each finding
 _MOST_SQUARES = 30
-# A column whose SD is below this share of its mean has too few digits left to be squared.
-_LEAST_SPREAD = 1e-9
 
 
 class Straight(NamedTuple):
@@ -54,7 +53,7 @@ def straight_columns(model: LinearModel) -> list[Straight]:
         Straight(j, label(product), numeric.mean.hi[j], spread[j])
         for product, j in design.products.items()
         if all(uses[name] == 1 for name in design.inputs[j])
-        and spread[j] > _LEAST_SPREAD * abs(numeric.mean.hi[j])
+        and spread[j] > LEAST_SPREAD_TO_SQUARE * abs(numeric.mean.hi[j])
     ][:_MOST_SQUARES]
 
 
@@ -177,7 +176,7 @@ def diagnostic_sums(estimate: Estimate, source: Source) -> DiagnosticSums:
     model, influence = estimate.model, Influence.of(estimate)
     # Bonferroni's limit for the largest of n studentised residuals.
     limit = distributions.t_critical(
-        1 - max(LEVEL / model.statistics.nobs, 1e-15), model.df_resid - 1
+        1 - max(LEVEL / model.statistics.nobs, LEAST_TEST_LEVEL), model.df_resid - 1
     )
     straight = straight_columns(model)
     visit = _ChunkSums(influence, Curvature.of(estimate), straight, float(limit))

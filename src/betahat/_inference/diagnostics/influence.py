@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from betahat._core.columns import Mask
 from betahat._core.dd import Floats
+from betahat._core.tolerances import INFLUENCE_ROUNDING
 from betahat._design.projection import Projection
 from betahat._design.rows import DesignChunk
 from betahat._engines import side_by_side
@@ -27,8 +28,6 @@ from betahat._inference.passes import RowFunction, fold_rows, map_rows
 from betahat._sources.chunk import Source
 
 COLUMNS = ("leverage", "std_resid", "student_resid", "cooks_d", "dffits")
-# A leverage, or one row's share of the SSE, that is this close to 1 is 1 but for rounding.
-_ROUNDING = 1e-11
 
 
 @dataclass(frozen=True)
@@ -78,12 +77,12 @@ class Influence:
         if rows.analytic is not None:
             hat *= rows.analytic
         free = 1 - hat
-        if np.count_nonzero(alone := free < _ROUNDING):
+        if np.count_nonzero(alone := free < INFLUENCE_ROUNDING):
             hat[alone], free[alone] = 1, nan
         standard = self.pearson(rows, residuals) / np.sqrt(free)
         squares, odds = standard * standard, hat / free
         left = self.df - squares  # the SSE without the row, over sigma**2
-        left[left < _ROUNDING * self.df] = 0
+        left[left < INFLUENCE_ROUNDING * self.df] = 0
         student = standard * np.sqrt((self.df - 1) / left)
         if self.df == 1:
             student[:] = nan

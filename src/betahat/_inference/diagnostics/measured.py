@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat._core.dd import DD, Floats, rounded
+from betahat._core.tolerances import LEAST_EXPLAINED_SHARE
 from betahat._design.projection import Projection
 from betahat._design.rows import DesignChunk
 from betahat._inference.model import LinearModel
@@ -91,7 +92,7 @@ def measure(model: LinearModel, source: Source) -> Measured:
     lengths = model.cross.hi.diagonal()[: model.p]
     # Rounding noise has correlations of its own, which mean nothing.
     residual_length = root(sse, (model.solution.sse > 0) & (sse > 0))
-    explains = (model.solution.effects**2).sum(axis=0) > 1e-20 * squares
+    explains = (model.solution.effects**2).sum(axis=0) > LEAST_EXPLAINED_SHARE * squares
     return Measured(
         on_model(head.T).T,
         total / weight,

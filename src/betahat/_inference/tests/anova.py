@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from betahat._core.dd import DD
+from betahat._core.tolerances import RECODED_TIGHT_SSE_SHARE, SAME_SSE_SHARE
 from betahat._design.coding import contrasted_booleans
 from betahat._errors import BetahatError, listing
 from betahat._formula import Node
@@ -19,8 +20,6 @@ from betahat._inference.model import LinearModel
 from betahat._inference.tests.directions import whitened
 from betahat._inference.tests.restrictions import Restrictions, complement, effects_of, removal
 
-# Two codings are the same model if their SSEs agree to this share, plus this of `explained_scale`.
-_SSE_SHARE, _TIGHT_SSE_SHARE = 1e-8, 1e-20
 _LACKS_MARGINS = (
     "This model changes with its contrasts, so it has no type 3 tests. "
     "Add the lower-order terms of its interactions, or use type=2."
@@ -119,7 +118,7 @@ def _sum_coded(model: LinearModel) -> LinearModel:
         )
     recoded = model.with_sum_contrasts()
     sse = model.solution.sse
-    slack = _SSE_SHARE * sse + _TIGHT_SSE_SHARE * model.explained_scale
+    slack = SAME_SSE_SHARE * sse + RECODED_TIGHT_SSE_SHARE * model.explained_scale
     if recoded.rank != model.rank or (abs(recoded.solution.sse - sse) > slack).any():
         raise BetahatError(_LACKS_MARGINS)
     return recoded

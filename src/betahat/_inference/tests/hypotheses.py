@@ -11,6 +11,7 @@ import numpy as np
 from betahat import _limits
 from betahat._core.dd import Floats
 from betahat._core.summary import LARGEST, SMALLEST
+from betahat._core.tolerances import CONSISTENT_RESTRICTION, REDUNDANT_RESTRICTION
 from betahat._errors import BetahatError, count, listing
 from betahat._inference.estimate import Estimate
 from betahat._inference.model import LinearModel
@@ -19,11 +20,6 @@ from betahat._inference.tests.nesting import between
 from betahat._inference.tests.restrictions import Restrictions, restrict
 from betahat._inference.tests.significance import Significance
 from betahat._sources.chunk import Source
-
-# No more than this is left of a restriction that the others imply, once all are scaled to 1.
-_REDUNDANT = 1e-13
-# Its value must then follow from theirs to this share, or they contradict each other.
-_CONSISTENT = 1e-11
 
 
 def _from_text(text: str, names: Sequence[str]) -> tuple[Floats, Floats]:
@@ -85,7 +81,7 @@ def _independent(matrix: Floats, values: Floats) -> tuple[Floats, Floats]:
     unit = unit / np.abs(unit).max(axis=0)
     scale = np.abs(unit).max(axis=1)
     unit /= scale[:, None]
-    rank = int(np.count_nonzero(np.linalg.svd(unit, compute_uv=False) > _REDUNDANT))
+    rank = int(np.count_nonzero(np.linalg.svd(unit, compute_uv=False) > REDUNDANT_RESTRICTION))
     if rank == len(matrix):
         return matrix, values
 
@@ -94,9 +90,9 @@ def _independent(matrix: Floats, values: Floats) -> tuple[Floats, Floats]:
     triangle, order = qr(unit.T, mode="r", pivoting=True)
     chosen, others = order[:rank], order[rank:]
     multiples = np.linalg.solve(triangle[:rank, :rank], triangle[:rank, rank:])
-    multiples[np.abs(multiples) < _REDUNDANT] = 0
+    multiples[np.abs(multiples) < REDUNDANT_RESTRICTION] = 0
     targets = values / scale
-    slack = _CONSISTENT * (np.abs(targets[chosen]) @ np.abs(multiples))
+    slack = CONSISTENT_RESTRICTION * (np.abs(targets[chosen]) @ np.abs(multiples))
     if (np.abs(targets[chosen] @ multiples - targets[others]) > slack).any():
         raise BetahatError("These restrictions contradict each other. Leave one of them out.")
     return matrix[chosen], values[chosen]

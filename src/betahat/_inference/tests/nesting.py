@@ -10,6 +10,12 @@ import numpy as np
 
 from betahat._core.dd import DD, Floats
 from betahat._core.moments import Moments
+from betahat._core.tolerances import (
+    NESTED_TIGHT_SSE_SHARE,
+    SAME_MOMENTS_ERROR,
+    SAME_MOMENTS_LEAST_SPREAD,
+    SAME_SSE_SHARE,
+)
 from betahat._design.design import Design
 from betahat._design.projection import Projection
 from betahat._design.rows import DesignChunk
@@ -21,10 +27,6 @@ from betahat._inference.passes import require_source
 from betahat._inference.tests.restrictions import Restrictions, complement, removal, restrict
 from betahat._sources.chunk import Chunk, Source
 
-# Two fits' moments, each of 10 digits, are those of the same values if they are this close.
-_CLOSE = 1e-9
-# Sums of squared residuals agree to this share of themselves, plus this share of `explained_scale`.
-_SSE_SHARE, _TIGHT_SSE_SHARE = 1e-8, 1e-24
 _SAME_ROWS = (
     "Fit both to the same response, rows and weights; first drop the rows that either leaves out."
 )
@@ -42,10 +44,11 @@ def _not_nested() -> BetahatError:
 
 
 def _agree(a: Moments, b: Moments) -> bool:
-    spread = np.sqrt(a.cross.hi.diagonal().clip(0)) + 1e-13 * np.sqrt(a.squares())
+    spread = np.sqrt(a.cross.hi.diagonal().clip(0))
+    spread += SAME_MOMENTS_LEAST_SPREAD * np.sqrt(a.squares())
     return bool(
-        (np.abs((a.mean - b.mean).hi) * np.sqrt(a.weight.hi) <= _CLOSE * spread).all()
-        and (np.abs(a.cross.hi - b.cross.hi) <= _CLOSE * np.outer(spread, spread)).all()
+        (np.abs((a.mean - b.mean).hi) * np.sqrt(a.weight.hi) <= SAME_MOMENTS_ERROR * spread).all()
+        and (np.abs(a.cross.hi - b.cross.hi) <= SAME_MOMENTS_ERROR * np.outer(spread, spread)).all()
     )
 
 
@@ -58,7 +61,7 @@ def row_difference(a: Estimate, b: Estimate) -> str | None:
     one, other = a.model, b.model
     if (one.nobs, one.statistics.rows) != (other.nobs, other.statistics.rows):
         return f"one has {one.nobs:,} observations and the other {other.nobs:,}"
-    if not isclose(one.moments.weight.hi, other.moments.weight.hi, rel_tol=_CLOSE):
+    if not isclose(one.moments.weight.hi, other.moments.weight.hi, rel_tol=SAME_MOMENTS_ERROR):
         return "their weights differ"
     if one.design.formula.offsets != other.design.formula.offsets:
         same = one.responses[a.response] == other.responses[b.response]
@@ -79,7 +82,7 @@ def _matching_columns(large: Estimate, small: Estimate) -> list[int] | None:
     squares = ours.cross.hi.diagonal()[: large.model.p]
     for j in own:
         name, square = small.model.coding.predictors[j].name, theirs.cross.hi[j, j]
-        alike = np.flatnonzero(np.abs(squares - square) <= _CLOSE * square).tolist()
+        alike = np.flatnonzero(np.abs(squares - square) <= SAME_MOMENTS_ERROR * square).tolist()
         alike.sort(key=lambda i: names[i] != name)
         pair = theirs.take([j, their_y])
         if (match := next((i for i in alike if _agree(ours.take([i, y]), pair)), None)) is None:
@@ -92,8 +95,10 @@ def _matching_columns(large: Estimate, small: Estimate) -> list[int] | None:
     if large.model.centred and small.model.centred:
         within = large.model.cross.hi[np.ix_(columns, columns)]
         gaps = within - small.model.cross.hi[np.ix_(their_columns, their_columns)]
-        spread = np.sqrt(within.diagonal().clip(0) + _CLOSE * ours.cross.hi.diagonal()[columns])
-        if (np.abs(gaps) > _CLOSE * np.outer(spread, spread)).any():
+        spread = np.sqrt(
+            within.diagonal().clip(0) + SAME_MOMENTS_ERROR * ours.cross.hi.diagonal()[columns]
+        )
+        if (np.abs(gaps) > SAME_MOMENTS_ERROR * np.outer(spread, spread)).any():
             raise _different_rows("their absorbed effects group the rows differently")
     return matched
 
@@ -162,14 +167,19 @@ def _from_rows(large: Estimate, small: Estimate, source: Source | None) -> Restr
     overlap = _Overlap(_Side.of(large), _Side.of(small))
     sums = fold(source, design.sized(request, source, outputs=width), overlap, add)
     gaps, inner, rise, small_sse = sums[1:-2, 0], sums[1:-2, 2:], sums[-2, 0], sums[-1, 1]
-    slack = _SSE_SHARE * small.sse + _TIGHT_SSE_SHARE * small.model.explained_scale[small.response]
+    slack = (
+        SAME_SSE_SHARE * small.sse
+        + NESTED_TIGHT_SSE_SHARE * small.model.explained_scale[small.response]
+    )
     large_sse = sums[0, 1] - sums[0, 0]
     if (
         abs(small_sse - small.sse) > slack
-        or abs(large_sse - large.sse) > slack + _SSE_SHARE * large.sse
+        or abs(large_sse - large.sse) > slack + SAME_SSE_SHARE * large.sse
     ):
         raise _different_rows("their columns of the same name hold different values")
-    if ((inner * inner).sum(axis=0) < 1 - _CLOSE).any() or abs(rise - gaps @ gaps) > slack:
+    if ((inner * inner).sum(axis=0) < 1 - SAME_MOMENTS_ERROR).any() or abs(
+        rise - gaps @ gaps
+    ) > slack:
         raise _not_nested()
     everything = Restrictions(DD(np.eye(len(large.model.names))[large.model.kept]), DD(gaps))
     return everything.combined(complement(inner.T))

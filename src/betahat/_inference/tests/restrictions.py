@@ -9,6 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat._core.dd import DD, Floats, power_of_two
+from betahat._core.tolerances import (
+    DEPENDENCY_ZERO_SINGULAR_VALUE,
+    LARGEST_RECOMBINATION,
+    LEAST_FLOAT64_VARIANCE_SHARE,
+    RESTRICTION_PIVOT_ROUNDING,
+)
 from betahat._inference.covariance.kind import Covariance
 from betahat._inference.model import LinearModel
 from betahat._inference.tests import wald
@@ -16,10 +22,6 @@ from betahat._inference.tests.directions import about_means, whitened, with_inte
 
 # Each round of orthonormalising gains up to 16 digits, so more than these cannot help.
 _MOST_ROUNDS = 4
-# A recombination with no larger entry than this leaves the directions orthonormal to 13 digits.
-_WELL_CONDITIONED = 1e3
-# A singular value below this, among dropped columns' weights that are scaled to 1, is rounding.
-_STAND_IN_RANK = 1e-6
 
 
 class Restrictions(NamedTuple):
@@ -53,7 +55,7 @@ class Restrictions(NamedTuple):
             found = wald.in_extended(self.gaps, directions @ exact @ directions.T, largest)
         else:
             found = wald.in_float64(self.gaps.hi, directions.hi @ meat @ directions.hi.T, largest)
-        if self.stated is None or (exact is None and found.share > wald.LEAST_SHARE):
+        if self.stated is None or (exact is None and found.share > LEAST_FLOAT64_VARIANCE_SHARE):
             return found
         # The matrix has all the digits of each coefficient, also where the meat has not.
         (rows, gaps), matrix = self.stated, covariance.matrix[j]
@@ -75,9 +77,10 @@ def _orthonormal(model: LinearModel, rows: DD, gaps: DD, matrix: Floats) -> Rest
         rows, gaps = rows.rescaled(scale), gaps.rescaled(scale[:, 0])
         directions, triangle = np.linalg.qr(rows.hi.T)
         # A pivot that rounding has made 0 gets the size of that rounding; the next round mends it.
-        np.fill_diagonal(triangle, np.where(triangle.diagonal() == 0, 1e-16, triangle.diagonal()))
+        pivots = triangle.diagonal()
+        np.fill_diagonal(triangle, np.where(pivots == 0, RESTRICTION_PIVOT_ROUNDING, pivots))
         recombine = np.linalg.inv(triangle).T
-        is_last = np.abs(recombine).max() < _WELL_CONDITIONED
+        is_last = np.abs(recombine).max() < LARGEST_RECOMBINATION
         # A float64 model has no further digits to keep, and wide tests are far quicker without.
         if is_last and not isinstance(model.solution.whitener, DD):
             return Restrictions(DD(directions.T), DD(recombine @ gaps.hi), stated)
@@ -127,7 +130,7 @@ def _unreplaced(model: LinearModel, removed: list[int], kept: list[int]) -> Floa
     spread = np.sqrt(model.cross.hi.diagonal()[kept])
     shares = np.array([d.weights[kept] * np.isin(kept, d.partners) for d in stand_ins]) * spread
     _, sizes, directions = np.linalg.svd(shares / np.abs(shares).max(axis=1, keepdims=True))
-    return directions[np.count_nonzero(sizes > _STAND_IN_RANK) :] * spread
+    return directions[np.count_nonzero(sizes > DEPENDENCY_ZERO_SINGULAR_VALUE) :] * spread
 
 
 def removal(model: LinearModel, response: int, predictors: Sequence[int]) -> Restrictions:

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from betahat._core.absorbing import graphs
 from betahat._core.columns import Mask
+from betahat._core.tolerances import DUMMIES_ZERO_PIVOT
 
 _MOST_DENSE_LEVELS = 2000  # outside the largest factor; their Gram matrix takes 32 MB
 _SAMPLED_ROWS = 50_000
-_ZERO_PIVOT = 1e-10  # in a Gram matrix of integers that is scaled to a unit diagonal
 
 
 class EffectsRank(NamedTuple):
@@ -101,7 +101,7 @@ def _rank_within(codes: Sequence[NDArray[np.int32]], at_most: int) -> int:
         np.add.at(gram, products.coords, products.data)
         if batch in (0, batches - 1):
             scale = np.sqrt(gram.diagonal().clip(1))
-            _, _, rank, _ = dpstrf(gram / np.outer(scale, scale), tol=_ZERO_PIVOT)
+            _, _, rank, _ = dpstrf(gram / np.outer(scale, scale), tol=DUMMIES_ZERO_PIVOT)
             if rank >= at_most:
                 break
     return int(rank)
