@@ -133,3 +133,15 @@ def test_text_with_a_value_for_each_row_is_refused_unless_it_is_declared(form, c
     assert len(bh.ols("y ~ C(g)", frame).names) == 20
     assert len(bh.ols("y ~ g", frame.astype({"g": "category"})).names) == 20
     assert len(bh.ols("y ~ g", frame.assign(n=3), freq="n").names) == 20
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.parquet"])
+def test_many_ids_in_a_long_file_give_what_they_do_in_a_frame(tmp_path, name):
+    rng, size = np.random.default_rng(5), 90_000
+    firms = [f"F{firm:05}" for firm in rng.integers(0, 30_000, size)]
+    frame = pl.DataFrame({"firm": firms, "x": rng.normal(size=size), "y": rng.normal(size=size)})
+    (frame.write_csv if name == "a.csv" else frame.write_parquet)(tmp_path / name)
+    got, want = (
+        bh.ols("y ~ x | firm", data, vcov=bh.cluster("firm")) for data in (tmp_path / name, frame)
+    )
+    assert_allclose([got.coef, got.se], [want.coef, want.se], rtol=1e-10)

@@ -140,7 +140,7 @@ def test_intervals_of_several_responses_and_files_keep_their_order(run, model, h
         ("x;n\n1.200;1.200\n950;950\n", ["--decimal", ","], [(1200, "1.200"), (950, "950")]),
         ("x;n\n1,5;1.200\n2,5;950\n", [], [(1.5, "1.200"), (2.5, "950")]),
         ("x,n\n1,1E5\n-999,2E3\n", ["--na", "-999"], [(1, "1E5"), (None, "2E3")]),
-        ("x,n\n1.200,1.200\n950,950\n", [], [(1.2, "1.200"), (950, "950")]),
+        ("x,n\n1.200,1.200\n950,950\n", ["--decimal", "."], [(1.2, "1.200"), (950, "950")]),
     ],
 )
 def test_parquet_holds_what_the_cells_meant(run, folder, text, options, rows):

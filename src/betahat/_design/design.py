@@ -261,6 +261,8 @@ class Design:
         needs_copies = self.weights or self.freq or outputs or request.labels or any(self.computed)
         if source.in_memory and not needs_copies:
             rows = max((1 << 24) // width, 100 * width)
+        elif source.paths and request.labels:  # A file's chunks are only this long if it has ids.
+            rows = min(1 << 20, (1 << 24) // (width + outputs))
         elif source.in_memory and self.absorbed:  # Each chunk pays for every level that it meets.
             rows = min(1 << (19 if outputs else 20), (1 << 24) // (width + outputs))
         else:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, repeat
 from typing import Any
 
 import numpy as np
@@ -111,8 +111,8 @@ class _Finder:
 
     def __call__(self, wanted: NDArray[Any]) -> NDArray[np.int64]:
         if object in (self.values.dtype, wanted.dtype) or not self.size:
-            known = self._by_text
-            return np.array([known.get(text, -1) for text in level_names(wanted)], np.int64)
+            found = map(self._by_text.get, level_names(wanted), repeat(-1))
+            return np.fromiter(found, np.int64, len(wanted))
         order, ascending = self._sorted
         if np.array_equal(wanted, ascending):
             return order

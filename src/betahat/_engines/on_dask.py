@@ -27,7 +27,7 @@ from betahat._engines.partitioned import (
 from betahat._engines.progress import Bar
 from betahat._engines.threads import merge_in_order, thread_count
 from betahat._errors import BetahatError
-from betahat._sources.chunk import Chunk, ColumnType, Part, Request, Source
+from betahat._sources.chunk import ColumnType, Part, Request, Source
 from betahat._sources.stream import common_type
 from betahat._sources.table import Table
 
@@ -243,6 +243,3 @@ class DaskFiles(_OnDask):
 
     def parts(self, request: Request) -> Iterator[Part]:
         return self._files.parts(request)
-
-    def with_cells(self, request: Request) -> Iterator[tuple[Chunk, Any]]:
-        return self._files.with_cells(request)

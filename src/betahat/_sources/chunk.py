@@ -153,10 +153,6 @@ class Source(ABC):
         Chunk boundaries depend on the data and the request alone.
         """
 
-    def with_cells(self, request: Request) -> Iterator[tuple[Chunk, Any]]:
-        """Each chunk, with a Polars frame of all the columns of its file for the same rows."""
-        raise NotImplementedError
-
     def table(self, columns: Mapping[str, Any], rows: RowSelection = None) -> Any:
         """A table in the user's own library; `rows` says which input rows it describes."""
         return polars_table(columns)
@@ -177,6 +173,14 @@ def polars_table(columns: Mapping[str, Any]) -> Any:
     import polars as pl
 
     return pl.DataFrame(dict(columns))
+
+
+def are_ids(distinct: int, cells: int) -> bool:
+    """Whether a sample of labels is so varied that a usual chunk would hold each about once.
+
+    A chunk pays for every level that it meets, so such columns are read in much longer chunks.
+    """
+    return distinct > max(0.9 * cells, 500)
 
 
 def even_slices(rows: int, most: int) -> list[slice]:

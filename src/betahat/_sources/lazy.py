@@ -9,7 +9,7 @@ import polars as pl
 
 from betahat._errors import BetahatError
 from betahat._sources.cells.text_column import FactorColumn
-from betahat._sources.chunk import ColumnType, Request, even_slices
+from betahat._sources.chunk import ColumnType, Request, are_ids, even_slices
 from betahat._sources.columns import Column
 from betahat._sources.files.arrow_schema import categorical_columns, declared_levels
 from betahat._sources.forks import require_polars
@@ -21,7 +21,7 @@ from betahat._sources.text.header import resolve_names
 
 _SAMPLE_ROWS = 1000
 _SPOTS, _STRIDE = 64, 997  # the first rows, and the step to others, that show an order of rows
-_BATCH_ROWS, _BATCH_CELLS = 1 << 17, 1 << 23  # the most in a batch of a Parquet file
+_BATCH_ROWS, _BATCH_CELLS = 1 << 17, 1 << 23  # the usual rows of a batch, and the most cells
 _WINDOW_CELLS = 1 << 21  # in one query of an Arrow file
 _DECIMAL_DIGITS = 38  # the most that Polars can read
 _FAILURES = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)
@@ -113,6 +113,9 @@ class Lazy(Stream):
     def _starts_blank(self, name: str) -> bool:
         return False
 
+    def _has_ids(self, names: Sequence[str]) -> bool:
+        return False  # A look at the first rows could run most of the query.
+
     def tables(self, request: Request, all_cells: bool) -> Iterator[Table]:
         names = list(dict.fromkeys(request.numbers + request.labels))
         query = self._select(names)
@@ -122,7 +125,8 @@ class Lazy(Stream):
             if name in names:
                 _require_readable(name, kind, self.title)
         with self._refusing():
-            for frame in self._frames(query, len(names), request.rows):
+            rows = request.rows if self._has_ids(request.labels) else min(request.rows, _BATCH_ROWS)
+            for frame in self._frames(query, len(names), rows):
                 yield self._table(frame, names)
 
     def _frames(self, query: pl.LazyFrame, width: int, rows: int) -> Iterator[pl.DataFrame]:
@@ -156,9 +160,7 @@ class Scan(Lazy):
     keeps_order = True
     rows: int
 
-    def __init__(
-        self, source: str | bytes, size: int, start: bytes, title: str, hints: Sequence[str]
-    ) -> None:
+    def __init__(self, source: str | bytes, start: bytes, title: str, hints: Sequence[str]) -> None:
         self.title, self._is_parquet = title, start.startswith(b"PAR1")
         with self._refusing():
             query = _scan(source, start)
@@ -193,6 +195,10 @@ class Scan(Lazy):
 
         return Table(names, plain.rows, column, plain.cells) if self._levels else plain
 
+    def _has_ids(self, names: Sequence[str]) -> bool:
+        sample = self._select(names).head(_SAMPLE_ROWS).collect() if names else ()
+        return any(are_ids(cells.n_unique(), len(cells)) for cells in sample)
+
     @cached_property
     def _first_floats(self) -> pl.DataFrame:
         with self._refusing():
@@ -205,7 +211,7 @@ class Scan(Lazy):
 
     def _frames(self, query: pl.LazyFrame, width: int, rows: int) -> Iterator[pl.DataFrame]:
         if self._is_parquet:
-            most = min(rows, _BATCH_ROWS, _BATCH_CELLS // max(width, 1))
+            most = min(rows, _BATCH_CELLS // max(width, 1))
             return query.collect_batches(chunk_size=most)
         # Polars maps an Arrow file, and one query for all of it would keep every page resident.
         windows = even_slices(self.rows, _WINDOW_CELLS // max(width, 8) + 1)

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, Generic, TypeVar
 
 from betahat._errors import BetahatError
 from betahat._sources.chunk import (
@@ -41,23 +41,19 @@ class Stream(Source):
     def parts(self, request: Request) -> Iterator[Part]:
         return (part for table in self._placed(request, False) for part in table.parts(request))
 
-    def with_cells(self, request: Request, as_lines: bool = False) -> Iterator[tuple[Chunk, Any]]:
-        """With `as_lines`, text files give `Lines` in place of frames."""
-        from betahat._sources.text.written import Lines, Written
-
+    def with_cells(self, request: Request) -> Iterator[tuple[Chunk, Any]]:
+        """Each chunk, with a Polars frame of all the input's columns for the same rows."""
         columns: list[str] = []
         for table in self._placed(request, True):
             for rows in even_slices(table.rows, request.rows):
-                chunk, written = table.chunk(request, rows), table.cells
-                is_lines = as_lines and isinstance(written, Written)
-                cells = Lines(cast(Written, written), rows) if is_lines else written(rows)
+                chunk, cells = table.chunk(request, rows), table.cells(rows)
                 columns = columns or cells.columns
                 if odd := set(columns) ^ set(cells.columns):
                     raise BetahatError(
                         f"Column {min(odd)!r} is in only some of the inputs (see {table.title}), "
                         "so their rows do not make one table. Pass them one at a time."
                     )
-                yield chunk, cells if cells.columns == columns else written(rows)[columns]
+                yield chunk, cells[columns]
 
     def _placed(self, request: Request, all_cells: bool) -> Iterator[Table]:
         start, title, meanings = 0, "", Meanings(request)

@@ -67,7 +67,7 @@ def _tables(
         outputs = [values for predictor in plan.predictors for values in predictor(chunk)]
         return chunk, cells, outputs
 
-    results = ordered_map(predicted, source.with_cells(plan.request, as_lines=not retyper))
+    results = ordered_map(predicted, source.with_cells(plan.request))
     with closing(results), Bar(source) as bar:
         for chunk, cells, outputs in results:
             gaps.append(int(np.isnan(outputs[0]).sum()))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from itertools import filterfalse
 from unicodedata import normalize
 
 from betahat._errors import BetahatError
@@ -42,9 +43,9 @@ class Spellings:
             raise ambiguous_levels(self._column, first, spelling)
 
     def add_words(self, levels: Iterable[str]) -> None:
-        new = set(levels) - self._seen
-        self._seen |= new
-        for level in sorted(new):
+        new = list(filterfalse(self._seen.__contains__, levels))
+        self._seen.update(new)
+        for level in new:
             self._add(folded(level), level)
 
     def add_numbers(self, cells: Iterable[str], was_trimmed: bool) -> None:

@@ -66,10 +66,12 @@ def _reader(
 
             with raw:
                 source = str(entry.path) if entry.size > SMALL_BYTES else raw.read()
-                return Scan(source, entry.size, start, title, hints), ()
+                return Scan(source, start, title, hints), ()
     text_blocks: Any = partial(_text_blocks, entry, options)
     if entry.state is None:
-        text_blocks = Once(text_blocks(None, raw), lambda block: len(block.text), _PIPE_LOOK_AHEAD)
+        text_blocks = Once(
+            text_blocks(None, False, raw), lambda block: len(block.text), _PIPE_LOOK_AHEAD
+        )
     else:
         raw.close()
     text = TextFile(text_blocks, title, options.sep, hints)
@@ -120,9 +122,11 @@ def _text_stream(entry: Entry, options: File, raw: Any = None) -> Iterator[IO[by
         yield stream
 
 
-def _text_blocks(entry: Entry, options: File, skip: int | None, raw: Any = None) -> Iterator[Block]:
+def _text_blocks(
+    entry: Entry, options: File, skip: int | None, has_ids: bool, raw: Any = None
+) -> Iterator[Block]:
     with _text_stream(entry, options, raw) as stream:
-        yield from blocks(stream, skip)
+        yield from blocks(stream, skip, has_ids)
 
 
 class _Pieces(io.RawIOBase):

@@ -14,8 +14,8 @@ from betahat._sources.table import Table
 class Screen:
     """One pass. Chunks arrive from any thread, and the call that completes the rows judges them."""
 
-    def __init__(self, title: str, precedent: Precedent, passed: set[str]) -> None:
-        """`passed` has the columns of numbers that need no second look, and gains this pass's."""
+    def __init__(self, title: str, precedent: Precedent, passed: set[tuple[str, str]]) -> None:
+        """`passed` has the columns, each with its role, that an earlier pass has cleared."""
         self._title, self._precedent, self._passed = title, precedent, passed
         self._extremes: dict[str, Extremes] = defaultdict(Extremes)
         self._levels: dict[str, tuple[Spellings, ValuedLevels]] = {}
@@ -27,7 +27,7 @@ class Screen:
             name: Extremes.of(values)
             for name, values in chunk.numbers.items()
             if table.options.na is None
-            and name not in self._passed
+            and (name, "numbers") not in self._passed
             and table.column_type(name).kind != "time"
         }
         with self._lock:
@@ -36,7 +36,12 @@ class Screen:
                 self._extremes[name].add(found)
             for name, labels in chunk.labels.items():
                 column = table.column(name)
-                if isinstance(column, TextColumn) and not isinstance(column, FactorColumn):
+                is_new = (name, "labels") not in self._passed
+                if (
+                    is_new
+                    and isinstance(column, TextColumn)
+                    and not isinstance(column, FactorColumn)
+                ):
                     self._add_levels(name, column, rows, labels.values.tolist(), table)
             self._count(chunk.size)
 
@@ -65,7 +70,8 @@ class Screen:
         self._balance += rows
         if rows and not self._balance:
             require_no_codes(self._extremes, self._spellings, self._title)
-            self._passed.update(self._extremes)
+            self._passed.update((name, "numbers") for name in self._extremes)
+            self._passed.update((name, "labels") for name in self._levels)
 
 
 def _are_whole(levels: list[str]) -> bool:

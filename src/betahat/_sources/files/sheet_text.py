@@ -5,12 +5,11 @@ from datetime import date, time, timedelta
 from typing import Any, NamedTuple
 
 from betahat._sources.cells.dates import written_time
-from betahat._sources.cells.numerals import POINT_OR_THOUSAND, shown_mark
+from betahat._sources.cells.numerals import POINT_OR_THOUSAND
 from betahat._sources.frames.numpy_columns import spell
 from betahat._sources.text.records import Malformed, Record
 
 _LOOKS_GROUPED = re.compile(POINT_OR_THOUSAND).fullmatch
-_HAS_COMMA_OR_GROUPS = re.compile(r"\d[,，]|[,，]\d|\d\.\d{3}\.\d").search
 _SERIALS = 10_000, 80_000  # Excel's numbers for days in 1927 and 2119
 
 
@@ -26,15 +25,13 @@ def _written(cell: Any, decimal: str) -> str:
 
 def as_text(rows: list[list[Any]], above: int, decimal: str) -> bytes:
     """A line for each row, so that line numbers are row numbers."""
-    texts = "\n".join(cell for row in rows for cell in row if type(cell) is str)
-    # Beside text such as 1,5 the number 1.234 could pass for a thousand, but 1.2340 cannot.
-    is_padded = not decimal and _HAS_COMMA_OR_GROUPS(texts)
 
     def written(cell: Any) -> str:
         if type(cell) is not float or cell.is_integer():
             return _written(cell, decimal)
         text = repr(cell)
-        return text + "0" if is_padded and _LOOKS_GROUPED(text) else text.replace(".", mark)
+        # The number 1.234 could pass for a thousand, but 1.2340 cannot.
+        return text + "0" if not decimal and _LOOKS_GROUPED(text) else text.replace(".", mark)
 
     mark = decimal or "."
     lines = ("\t".join(map(written, row)) for row in rows)
@@ -68,7 +65,7 @@ class Sheet(NamedTuple):
         """A row of the sheet's text, as it is to be copied."""
         return Record(row.line, list(map(_shown, self.rows[row.line - 1 - self.above])))
 
-    def require_clear(self, position: int, first_row: int, decimal: str) -> None:
+    def require_clear(self, position: int, first_row: int) -> None:
         """Refuse a column whose cells mix types in a way that could change their meaning."""
         rows = self.rows[max(first_row - 1 - self.above, 0) :]
         while rows and float not in map(type, rows[-1]):  # These may be notes.
@@ -82,14 +79,4 @@ class Sheet(NamedTuple):
                 first_row + cells.index(serial),
                 f"has the number {spell(serial)} in a column with dates. It may be Excel's serial "
                 "number for a date: give the whole column a date format, or correct the cell.",
-            )
-        texts = [cell for cell in others if isinstance(cell, str)]
-        grouped = next((text for text in texts if _LOOKS_GROUPED(text.strip())), None)
-        is_settled = not grouped or decimal or shown_mark(map(str.strip, texts))
-        is_among_whole = numbers or any(text.strip().isdecimal() for text in texts)
-        if not is_settled and is_among_whole and all(map(float.is_integer, numbers)):
-            raise Malformed(
-                first_row + cells.index(grouped),
-                f"has the text {grouped!r} among whole numbers, so its point may mark thousands or "
-                "decimals. Enter it as a number, or say which with decimal=',' or decimal='.'.",
             )

@@ -39,7 +39,7 @@ class Files(Stream):
         _require_distinct(entries)
         require_no_table_log(entries)
         self.options = files[0].cells
-        self._screened: set[str] = set()
+        self._screened: set[tuple[str, str]] = set()
         self.paths = [str(entry.path) for entry in entries if entry.path and entry.state]
         self.rereadable = len(self.paths) == len(entries)
         total = sum(entry.size for entry in entries)

@@ -56,7 +56,7 @@ def read_workbook(stream: IO[bytes], title: str, options: File, hints: Sequence[
     def opened(name: str) -> TextFile:
         where = f"sheet {name!r} of {title}" if len(book.sheet_names) > 1 else title
         return TextFile(
-            lambda skip: blocks(io.BytesIO(sheets[name]), skip), where, "\t", hints, "row"
+            lambda skip, _: blocks(io.BytesIO(sheets[name]), skip), where, "\t", hints, "row"
         )
 
     texts = {name: opened(name) for name in sheets}

@@ -14,6 +14,7 @@ HEAD_BYTES = 1 << 18  # A file this small does not repay importing Polars.
 BLOCK_BYTES = 1 << 22
 LAST_BYTES = 1 << 14  # The last block is no shorter, so that it holds all of a footer.
 LONGEST_LINE = 1 << 24  # bytes
+_LONGER_FOR_IDS = 16
 _HEAD_LINES = 30
 _LONGEST_RECORD = 2000  # Past so many lines, an open quote is taken for an inch mark.
 _LOWER_CASE = 0x20  # This bit makes an ASCII letter small.
@@ -31,7 +32,7 @@ class LineTooLong(Exception):
     """A line is longer than `LONGEST_LINE`."""
 
 
-def blocks(stream: IO[bytes], skip: int | None = None) -> Iterator[Block]:
+def blocks(stream: IO[bytes], skip: int | None = None, has_ids: bool = False) -> Iterator[Block]:
     """Runs of whole records: a short one for judging the file by, and then long ones.
 
     With `skip`, the long ones alone, from that many bytes into the short one.
@@ -45,6 +46,7 @@ def blocks(stream: IO[bytes], skip: int | None = None) -> Iterator[Block]:
     # Each pair of columns has a fixed cost in each block, so long lines get longer blocks.
     line = len(head) - head.rfind(b"\n", 0, -1)
     size = BLOCK_BYTES * min(1 + max(line // 1024, line * line >> 23), 64 if line < 1 << 18 else 8)
+    size = max(size, BLOCK_BYTES * _LONGER_FOR_IDS * has_ids)
     if is_plain_file := type(stream) is BufferedReader and stream.seekable():
         left = fstat(stream.fileno()).st_size - stream.tell() + len(begun)
         if left > size // 2:  # An even number of equal blocks keeps two cores busy to the end.
@@ -87,7 +89,9 @@ def _completed(block: bytes, stream: IO[bytes]) -> tuple[bytes, bytes]:
 
 def occurrences(block: bytes, byte: int) -> int:
     """This is ten times as quick as `bytes.count`."""
-    return int(np.count_nonzero(np.frombuffer(block, np.uint8) == byte)) if byte in block else 0
+    codes = np.frombuffer(block, np.uint8)
+    starts = range(0, len(block), HEAD_BYTES) if byte in block else ()  # Pieces stay in the cache.
+    return int(sum(np.count_nonzero(codes[at : at + HEAD_BYTES] == byte) for at in starts))
 
 
 def line_count(block: bytes) -> int:

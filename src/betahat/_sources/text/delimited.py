@@ -18,7 +18,7 @@ from betahat._sources.cells.numerals import shown_mark
 from betahat._sources.cells.style import Dialect, Style, judge
 from betahat._sources.cells.text_column import TextColumn, listed_column, type_of
 from betahat._sources.cells.zones import common_zone
-from betahat._sources.chunk import ColumnType, Request
+from betahat._sources.chunk import ColumnType, Request, are_ids
 from betahat._sources.columns import Column
 from betahat._sources.files.options import File
 from betahat._sources.files.sheet_text import Sheet
@@ -35,9 +35,8 @@ from betahat._sources.text.suspects import Ledger
 from betahat._sources.text.text_file import TextFile
 from betahat._sources.text.written import Written
 
-_JUDGED_COLUMNS = (
-    12  # So many of the first columns, and of the model's, show a row to be a summary.
-)
+# So many of the first columns, and of the model's, show a row to be a summary.
+_JUDGED_COLUMNS = 12
 
 
 class _Parsed(NamedTuple):
@@ -97,7 +96,7 @@ class Delimited(Stream):
             try:
                 if self._sheet:
                     first_row = self.text.layout.body_line + 1
-                    self._sheet.require_clear(position, first_row, self.dialect.decimal)
+                    self._sheet.require_clear(position, first_row)
             except Malformed as fault:
                 raise self.text.refusal(fault) from None
             pieces = self._pieces(position, Style("blank"))
@@ -143,11 +142,16 @@ class Delimited(Stream):
                 fields = self.fields.read_around_blanks(rows, styles, floats)
             return _Parsed(rows, fields, line_count(rows), skips_blanks=True)
 
+        has_ids = self.text.is_long and not all_cells and any(map(self._holds_ids, labelled))
         self._summaries = self._summaries or self._new_summaries(labelled)
-        for parsed, line, notes in self._rows_of_data(parse, self._summaries):
+        for parsed, line, notes in self._rows_of_data(parse, self._summaries, has_ids):
             table = self._table(parsed, line, names, positions, all_cells)
             table.notes = notes
             yield table
+
+    def _holds_ids(self, position: int) -> bool:
+        size, column = next(self._pieces(position, Style("blank")))
+        return are_ids(len(cast(TextColumn, column).code(slice(0, size)).values), size)
 
     def _new_summaries(self, factors: set[int]) -> Summaries:
         used = [self._positions[name] for name in self._hints if name in self._positions]
@@ -157,7 +161,7 @@ class Delimited(Stream):
         return Summaries(self.text, partial(Ledger, self.fields, styles, factors))
 
     def _rows_of_data(
-        self, parse: Callable[[bytes], _Parsed], summaries: Summaries
+        self, parse: Callable[[bytes], _Parsed], summaries: Summaries, has_ids: bool
     ) -> Iterator[tuple[_Parsed, int, tuple[str, ...]]]:
         """Each block with only its rows of data, its first line's number, and notes."""
         text, is_missing = self.text, self.dialect.missing_words(True)
@@ -172,7 +176,7 @@ class Delimited(Stream):
             notes.append(
                 f"Skipped {count(above, text.line_word)} above the header of {text.title}."
             )
-        for parsed, has_cause, is_last, note in read_ahead(read, text.body()):
+        for parsed, has_cause, is_last, note in read_ahead(read, text.body(has_ids)):
             size, rows = parsed.lines, parsed.rows
             has_gaps = parsed.skips_blanks and not (parsed.fields and parsed.fields.size == size)
             if remarks := comments(text, rows, line):

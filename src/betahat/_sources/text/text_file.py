@@ -23,7 +23,7 @@ class TextFile:
 
     def __init__(
         self,
-        blocks: Callable[[int | None], Iterator[Block]] | Once[Block],
+        blocks: Callable[[int | None, bool], Iterator[Block]] | Once[Block],
         title: str,
         sep: str,
         hints: Sequence[str],
@@ -70,9 +70,9 @@ class TextFile:
         return BetahatError(f"{place[0].upper()}{place[1:]} {fault.complaint}")
 
     def _early(self) -> Iterator[Block]:
-        return self._blocks.peek() if isinstance(self._blocks, Once) else self._blocks(None)
+        return self._blocks.peek() if isinstance(self._blocks, Once) else self._blocks(None, False)
 
-    def body(self) -> Iterator[Block]:
+    def body(self, has_ids: bool = False) -> Iterator[Block]:
         """The blocks below the header, for a pass over the rows."""
         if isinstance(self._blocks, Once):
             blocks = iter(self._blocks)
@@ -81,7 +81,7 @@ class TextFile:
             del first
             yield from blocks
         elif self.is_long:
-            yield from self._blocks(self.offset)
+            yield from self._blocks(self.offset, has_ids)
         else:
             yield Block(self.head[self.offset :], True)
 

@@ -33,6 +33,3 @@ class Written:
 
     def __call__(self, rows: slice) -> Any:
         return self._frame[rows]
-
-
-Lines = Written.__call__
