@@ -302,6 +302,6 @@ def test_a_line_with_no_end_is_refused(write, above):
 
 def test_text_with_a_point_among_whole_numbers_needs_the_decimal_mark(workbook):
     path = workbook([4000, 950, "5.091", 6200])
-    with pytest.raises(bh.BetahatError, match=r"Row 4 of .*'5\.091'.*decimal="):
+    with pytest.raises(bh.BetahatError, match=r"'5\.091' at row 4 of .*decimal="):
         bh.ols("y ~ x", path)
     assert_fits(bh.file(path, decimal=","), {"x": [4000, 950, 5091, 6200], "y": [0, 1, 2, 0]})
