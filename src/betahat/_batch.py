@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from betahat._core.dd import Floats
 from betahat._design.batch.groups import level_at
-from betahat._design.batch.responses import ResponseSet
+from betahat._design.design import ResponseSet
 from betahat._errors import count, listing, suggestion
 from betahat._inference import passes
 from betahat._models.batch.estimates import Estimates

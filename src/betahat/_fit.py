@@ -5,7 +5,7 @@ What a plain summary does not need is imported by the method that does.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
@@ -17,7 +17,7 @@ from betahat._core.dd import Floats
 from betahat._errors import BetahatError
 from betahat._inference import passes, prediction
 from betahat._inference.covariance import CLASSICAL, Covariance
-from betahat._inference.estimate import Estimate, Stats
+from betahat._inference.estimate import Estimate, FittedBlock, Stats
 from betahat._inference.model import Known, LinearModel
 from betahat._inference.notes import notes
 from betahat._models.absorbed.model import fixed_effects
@@ -37,10 +37,18 @@ if TYPE_CHECKING:
 class _Result:
     """What fits of one and of several responses share."""
 
-    _model: LinearModel
-    _covariance: Covariance
+    _blocks: tuple[FittedBlock, ...]  # A `Fit` has only the block that holds its response.
     _source: Source | None
-    _shown: tuple[int, ...]  # which of the model's responses
+    _shown: tuple[int, ...]  # which of the formula's responses
+
+    @property
+    def _model(self) -> LinearModel:
+        """The first block's. The blocks have the same rows, predictors and kind of covariance."""
+        return self._blocks[0].model
+
+    @property
+    def _covariance(self) -> Covariance:
+        return self._blocks[0].covariance
 
     @property
     def _known(self) -> Known:
@@ -48,7 +56,20 @@ class _Result:
 
     @cached_property
     def _estimates(self) -> tuple[Estimate, ...]:
-        return tuple(Estimate(self._model, self._covariance, j) for j in self._shown)
+        places = {
+            position: (model, covariance, j)
+            for model, covariance in self._blocks
+            for j, position in enumerate(model.design.response_set)
+        }
+        return tuple(Estimate(*places[position]) for position in self._shown)
+
+    def _with(self, blocks: Sequence[FittedBlock], source: Source | None) -> Self:
+        """The same responses, from those of these blocks that hold them."""
+        shown = set(self._shown)
+        needed = (
+            block for block in blocks if not shown.isdisjoint(block.model.design.response_set)
+        )
+        return replace(self, _blocks=tuple(needed), _source=source)
 
     if not TYPE_CHECKING:  # a type checker would take any name for a member
 
@@ -63,7 +84,7 @@ class _Result:
     def _per_coefficient(self, name: str) -> Labelled:
         columns = [getattr(estimate, name) for estimate in self._estimates]
         if isinstance(self, MultiFit):
-            return Labelled(np.column_stack(columns), self._model.names, self._model.responses)
+            return Labelled(np.column_stack(columns), self._model.names, self.responses)
         return Labelled(columns[0], self._model.names)
 
     def _per_row(self, values: Floats) -> Floats:
@@ -124,23 +145,23 @@ class _Result:
         """
         self._known.require("predict()", "mean", "sd")
         source = passes.open_new(self._model.design, new)
-        values = prediction.predict(self._model, source, self._shown)
+        values = prediction.predict(self._estimates, source)
         return self._per_row(values) if isinstance(values, np.ndarray) else values
 
     def fitted(self) -> Floats:
         """The fitted values in the input's order; NaN in rows that were left out."""
-        return self._per_row(prediction.fitted(self._model, self._source, self._shown))
+        return self._per_row(prediction.fitted(self._estimates, self._source))
 
     def residuals(self) -> Floats:
         """Observed less fitted, unweighted, in the input's order; NaN in rows left out."""
-        return self._per_row(prediction.residuals(self._model, self._source, self._shown))
+        return self._per_row(prediction.residuals(self._estimates, self._source))
 
     def with_vcov(self, vcov: Any) -> Self:
         """The same fit with another covariance: "iid", "HC0" to "HC3", `cluster` or `hac`."""
-        model, covariance = with_covariance(self._model, vcov, self._source)
-        if covariance.kind == self._covariance.kind == CLASSICAL:
+        blocks = with_covariance([block.model for block in self._blocks], vcov, self._source)
+        if blocks[0].covariance.kind == self._covariance.kind == CLASSICAL:
             return self  # with any notes that came with it
-        return replace(self, _model=model, _covariance=covariance)
+        return self._with(blocks, self._source)
 
     def explain(self, most: int = 12) -> Explanation:
         """The derivation of this fit, step by step, with its own names and numbers.
@@ -172,16 +193,14 @@ class _Result:
 
         self._known.require("update()")
         self._model.require("merging", "update()")
-        model, covariance, source = combine.update(
-            self._model, self._covariance, self._source, data, vcov, progress
-        )
-        return replace(self, _model=model, _covariance=covariance, _source=source)
+        held = combine.Part.of("", self._blocks, self._source)
+        return self._with(*combine.update(held, self._covariance.kind, data, vcov, progress))
 
     @property
     def _state(self) -> State:
         from betahat._store import State
 
-        return State(self._model, self._covariance, self._shown, isinstance(self, MultiFit))
+        return State(self._blocks, self._shown, isinstance(self, MultiFit))
 
     def __reduce__(self) -> tuple[Any, ...]:
         from betahat._store import to_document
@@ -205,7 +224,7 @@ class Fit(_Result):
     @property
     def response(self) -> str:
         """The response's name."""
-        return self._model.responses[self._shown[0]]
+        return self._estimate.name
 
     @property
     def stats(self) -> Stats:
@@ -223,7 +242,7 @@ class Fit(_Result):
 
     def fixed_effects(self) -> Any:
         """The absorbed effects: a table of `effect, level, coef, nobs`."""
-        return table_for(self._source, fixed_effects(self._model, self._shown[0]))
+        return table_for(self._source, fixed_effects(self._model, self._estimate.response))
 
     def test(self, hypothesis: Any, q: Any = None) -> Significance:
         """A Wald F test under the fit's covariance.
@@ -300,11 +319,16 @@ class MultiFit(_Result):
     @property
     def responses(self) -> list[str]:
         """The responses' names."""
-        return list(self._model.responses)
+        return list(self._responses)
+
+    @cached_property
+    def _responses(self) -> tuple[str, ...]:
+        return tuple(estimate.name for estimate in self._estimates)
 
     def __getitem__(self, response: str | int) -> Fit:
-        index = position(response, self._model.responses) if isinstance(response, str) else response
-        return Fit(self._model, self._covariance, self._source, (self._shown[index],))
+        index = position(response, self._responses) if isinstance(response, str) else response
+        own = self._estimates[index]
+        return Fit((FittedBlock(own.model, own.covariance),), self._source, (self._shown[index],))
 
     def __len__(self) -> int:
         return len(self._shown)
@@ -313,19 +337,17 @@ class MultiFit(_Result):
         return map(self.__getitem__, range(len(self)))
 
 
-def result(
-    model: LinearModel, covariance: Covariance, source: Source | None, several: bool = False
-) -> Any:
+def result(blocks: Sequence[FittedBlock], source: Source | None, several: bool = False) -> Any:
     """A `MultiFit` if there are several responses or `several` is set, else a `Fit`."""
-    shown = tuple(range(len(model.responses)))
+    shown = tuple(range(len(blocks[0].model.design.whole.targets)))
     kind = MultiFit if several or len(shown) > 1 else Fit
-    return kind(model, covariance, source, shown)
+    return kind(tuple(blocks), source, shown)
 
 
 def from_state(state: State) -> Any:
     """A result without rows, from what a model file holds."""
     kind = MultiFit if state.several else Fit
-    return kind(state.model, state.covariance, None, state.shown)
+    return kind(state.blocks, None, state.shown)
 
 
 def _unpickle(document: dict[str, Any], *known: bool) -> Any:
@@ -333,4 +355,5 @@ def _unpickle(document: dict[str, Any], *known: bool) -> Any:
     from betahat._store import from_document
 
     state = from_document(document)
-    return from_state(state._replace(model=replace(state.model, known=Known(*known))))
+    blocks = (b._replace(model=replace(b.model, known=Known(*known))) for b in state.blocks)
+    return from_state(state._replace(blocks=tuple(blocks)))

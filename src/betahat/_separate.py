@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from betahat._core.dd import Floats
-from betahat._design.batch.responses import ResponseSet
+from betahat._design.design import ResponseSet
 from betahat._fit import Fit, result
-from betahat._inference.covariance import Covariance
+from betahat._inference.estimate import FittedBlock
 from betahat._models.batch.grouped import GroupedModel
 from betahat._report.labelled import Labelled, position
 from betahat._sources.chunk import Source
@@ -18,7 +18,7 @@ from betahat._sources.chunk import Source
 def group_fit(model: GroupedModel, group: int, chosen: ResponseSet, source: Source | None) -> Any:
     """A group's `Fit`, or its `MultiFit` if the set has several responses."""
     alone, rows = model.one(group, chosen, source)
-    return result(alone, Covariance(), rows)
+    return result([FittedBlock(alone)], rows)
 
 
 @dataclass(frozen=True, repr=False, eq=False)

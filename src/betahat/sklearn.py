@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, Self
 
@@ -16,6 +17,7 @@ except ImportError as error:
 from betahat._core import minimum_norm
 from betahat._core.dd import Floats
 from betahat._core.summary import SMALLEST
+from betahat._design.blocks import block_of, in_common_blocks
 from betahat._design.statistics import merge_statistics
 from betahat._errors import BetahatError
 from betahat._estimators.matrix import MOST_WIDE_COLUMNS, Matrix, solve_moments
@@ -26,7 +28,7 @@ from betahat._estimators.matrix_input import (
     column_rounding,
 )
 from betahat._fit import result
-from betahat._inference.covariance import Covariance
+from betahat._inference.estimate import FittedBlock
 from betahat._inference.model import LinearModel
 from betahat._inference.passes import with_measured_sse
 from betahat._models.ols import solve_model
@@ -76,7 +78,8 @@ class LinearRegression(linear_model.LinearRegression):  # type: ignore[misc]
     """
 
     coef_: Floats
-    _model: LinearModel | None = None  # After a fit from wide rows, it is solved on first use.
+    # One for each block of targets. After a fit from wide rows, they are solved on first use.
+    _models: Sequence[LinearModel] = ()
     _rows: Matrix | None = None  # They are kept after `fit` alone.
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -89,32 +92,36 @@ class LinearRegression(linear_model.LinearRegression):  # type: ignore[misc]
         sample_weight : array-like of shape (n_samples,), default=None
             Proportional to 1 / variance.
         """
-        return self._learn(X, y, sample_weight, earlier=None, whole=True)
+        return self._learn(X, y, sample_weight, earlier=(), whole=True)
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows to the fit. Its parameters are those of `fit`."""
-        earlier = self._solved() if "coef_" in vars(self) else None
+        earlier = self._solved() if "coef_" in vars(self) else ()
         return self._learn(X, y, sample_weight, earlier, whole=False)
 
     def _learn(
-        self, X: Any, y: Any, sample_weight: Any, earlier: LinearModel | None, whole: bool
+        self, X: Any, y: Any, sample_weight: Any, earlier: Sequence[LinearModel], whole: bool
     ) -> Self:
-        rows, dimensions = self._validated(X, y, sample_weight, reset=earlier is None)
-        model = solved = None
+        rows, dimensions = self._validated(X, y, sample_weight, reset=not earlier)
+        models, solved = list[LinearModel](), None
         if whole and rows.is_wide:
             rows = rows.copy()  # Their moments wait until they are needed, and X may change.
             solved = rows.solve_wide(self.positive)
         if solved is None:
-            design, statistics = rows.design, rows.statistics()
-            if earlier is not None:
-                design, dimensions = rows.columns.after(earlier.design).design(), self.coef_.ndim
-                statistics = merge_statistics(design, earlier.statistics, statistics)
-            model = solve_model(design, statistics)
-            solved = solve_moments(model, self.positive)
+            summed = rows.statistics()
+            if earlier:
+                design = rows.columns.after(earlier[0].design.whole).design()
+                # The new rows' columns may have other names, so they are matched by position.
+                renamed = [(block_of(design, own.response_set), more) for own, more in summed]
+                held = [(model.design, model.statistics) for model in earlier]
+                blocks, dimensions = in_common_blocks(design, [held, renamed]), self.coef_.ndim
+                summed = [(own, merge_statistics(own, *pair)) for own, pair in blocks]
+            models = [solve_model(*block) for block in summed]
+            solved = solve_moments(models, self.positive)
         (slopes, rank), intercepts = solved
         for stale in "_result", "rank_":
             self.__dict__.pop(stale, None)
-        self._model, self._rows = model, rows if whole else None
+        self._models, self._rows = models, rows if whole else None
         self.coef_ = slopes[:, 0] if dimensions == 1 else slopes.T
         self.intercept_ = intercepts[0 if dimensions == 1 else ...] if self.fit_intercept else 0.0
         if rank is not None:
@@ -150,46 +157,46 @@ class LinearRegression(linear_model.LinearRegression):  # type: ignore[misc]
         index = X.index if is_a(X, "pandas", "DataFrame") else None
         return Matrix(array, responses, weights, columns, index), target.ndim
 
-    def _solved(self) -> LinearModel:
+    def _solved(self) -> Sequence[LinearModel]:
         check_is_fitted(self, "coef_")
-        if self._model is None:
+        if not self._models:
             if self._rows is None:
                 raise _Unavailable(
                     "This estimator was too wide to summarise when it was fitted, and a pickle "
                     "holds no rows. Fit it again."
                 )
             try:
-                self._model = solve_model(self._rows.design, self._rows.statistics())
+                self._models = [solve_model(*block) for block in self._rows.statistics()]
             except BetahatError as error:
                 raise _Unavailable(str(error)) from None
-        return self._model
+        return self._models
 
     @property
     def result_(self) -> Any:
         """The fit as a `Fit`, or a `MultiFit` if y had two dimensions."""
         if "_result" not in vars(self):
-            model = self._solved()
-            if self.positive and (model.solution.slopes.hi < 0).any():
+            models = self._solved()
+            if self.positive and any((model.solution.slopes.hi < 0).any() for model in models):
                 raise _Unavailable(
                     "positive=True holds a slope at 0, so the usual errors and tests do not apply. "
                     "Fit with positive=False to get them."
                 )
             with suppress(BetahatError):  # If X has changed since the fit, its moments still hold.
-                model = with_measured_sse(model, self._rows) if self._rows else model
-            self._result = result(model, Covariance(), self._rows, self.coef_.ndim == 2)
+                models = [with_measured_sse(m, self._rows) if self._rows else m for m in models]
+            self._result = result(list(map(FittedBlock, models)), self._rows, self.coef_.ndim == 2)
         return self._result
 
     @property
     def singular_(self) -> Floats:
-        if self._model is None and self._rows is not None and not self._rows.is_sparse:
+        if not self._models and self._rows is not None and not self._rows.is_sparse:
             return np.linalg.svdvals(self._rows.centred().X)
-        model = self._solved()
+        model = self._solved()[0]
         values = np.linalg.svdvals(minimum_norm.cholesky_factor(model.cross, model.solution))
         return np.pad(values, (0, min(model.statistics.rows_read, model.p) - len(values)))
 
     def __dir__(self) -> list[str]:
         # A notebook shows every attribute listed here, and for wide data these two are slow.
-        slow = ("result_", "singular_") if self._model is None else ()
+        slow = () if self._models else ("result_", "singular_")
         return [name for name in super().__dir__() if name not in slow]
 
     def __getstate__(self) -> dict[str, Any]:
@@ -198,20 +205,22 @@ class LinearRegression(linear_model.LinearRegression):  # type: ignore[misc]
             with suppress(_Unavailable):
                 self._solved()
         state = dict(super().__getstate__())
-        for name in "_result", "_rows", "_model":
+        for name in "_result", "_rows", "_models":
             state.pop(name, None)
-        if model := self._model:
-            shown = tuple(range(len(model.responses)))
-            state["_document"] = to_document(State(model, Covariance(), shown, len(shown) > 1))
+        if blocks := tuple(map(FittedBlock, self._models)):
+            shown = tuple(range(len(blocks[0].model.design.whole.targets)))
+            state["_document"] = to_document(State(blocks, shown, len(shown) > 1))
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = dict(state)
         if document := state.pop("_document", None):
-            self._model = from_document(document, "The pickled estimator").model
+            self._models = [
+                b.model for b in from_document(document, "The pickled estimator").blocks
+            ]
         elif old := old_pickles.take_moments(state):
             columns, statistics = old
-            self._model = solve_model(MatrixColumns(*columns).design(), statistics)
+            self._models = [solve_model(MatrixColumns(*columns).design(), statistics)]
         super().__setstate__(state)
 
 

@@ -1,4 +1,4 @@
-"""Many responses, summed in batches, get what each would get alone."""
+"""Many responses, fitted in blocks, get what each would get alone."""
 
 import numpy as np
 import pandas as pd
@@ -24,9 +24,8 @@ def data():
 @pytest.mark.parametrize("vcov", ["iid", "HC3"])
 @pytest.mark.parametrize("terms", ["x + z", "0 + x", "log(x) * g + poly(z, 2)", "x + I(2 * x)"])
 def test_each_response_has_the_fit_that_it_has_alone(data, terms, vcov):
-    data.loc[7, NAMES[-1]] = np.nan  # which only the last batch sees
+    data.loc[7, NAMES[-1]] = np.nan  # which only the last block sees
     whole = bh.ols(f"{LEFT} ~ {terms}", data, weights="w", vcov=vcov)
-    assert whole._model.design.apart == RESPONSES
     for j in 0, 50, RESPONSES - 1:
         own = data.assign(**{NAMES[j]: data[NAMES[j]].where(data.index != 7)})
         alone = bh.ols(f"{NAMES[j]} ~ {terms}", own, weights="w", vcov=vcov)

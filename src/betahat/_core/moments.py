@@ -17,14 +17,6 @@ def add_outer(matrix: DD, left: DD, right: DD) -> DD:
     return matrix
 
 
-def bordered(leading: DD, squares: DD) -> DD:
-    """The symmetric matrix with these first rows and this diagonal after them, and else zeros."""
-    p, width = leading.shape
-    matrix, later = DD.zeros(width, width), np.arange(p, width)
-    matrix[:p], matrix[p:, :p], matrix[later, later] = leading, leading[:, p:].T, squares
-    return matrix
-
-
 def is_positive_definite_above(cross: Floats, floor: Floats) -> bool:
     """Whether every combination of the varying columns has a sum of squares above its floor.
 
@@ -59,21 +51,14 @@ class Moments(NamedTuple):
         offset = sums / weight
         return Moments(weight, offset + shift, add_outer(products[1:, 1:], -sums, offset))
 
-    def merge(self, other: Moments, apart: int = 0) -> Moments:
-        """The moments of both sets of rows (the pairwise update of Chan, Golub and LeVeque).
-
-        The cross-products of the last `apart` columns with one another are left at 0.
-        """
+    def merge(self, other: Moments) -> Moments:
+        """The moments of both sets of rows (the pairwise update of Chan, Golub and LeVeque)."""
         if self.weight.hi == 0 or other.weight.hi == 0:
             return self if self.weight.hi else other
         weight = self.weight + other.weight
         gap = other.mean - self.mean
         step = gap * (other.weight / weight)
-        p, pull = len(gap.hi) - apart, step * self.weight
-        cross = add_outer(self.cross[:p] + other.cross[:p], pull[:p], gap)
-        if apart:
-            squares = self.cross.diagonal() + other.cross.diagonal() + pull * gap
-            cross = bordered(cross, squares[p:])
+        cross = add_outer(self.cross + other.cross, step * self.weight, gap)
         return Moments(weight, self.mean + step, cross)
 
     def take(self, columns: Sequence[int]) -> Moments:

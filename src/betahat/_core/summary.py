@@ -50,8 +50,8 @@ class Summary(NamedTuple):
     numeric: Moments
     levels: LevelSums | None = None
 
-    def merge(self, other: Summary, apart: int = 0) -> Summary:
-        numeric = self.numeric.merge(other.numeric, apart)
+    def merge(self, other: Summary) -> Summary:
+        numeric = self.numeric.merge(other.numeric)
         if self.levels is None or other.levels is None:
             return Summary(numeric, self.levels or other.levels)
         mine = self.levels.recentred(self.numeric.mean, numeric.mean)

@@ -10,7 +10,6 @@ from math import inf, prod
 from typing import Any, NamedTuple, TypeAlias
 
 from betahat import _limits
-from betahat._core.many_responses import are_many
 from betahat._design.expressions import dates
 from betahat._errors import BetahatError, suggestion
 from betahat._formula import Formula, Node, Term, expand, mentioned, transform_of
@@ -23,6 +22,12 @@ from betahat._sources.chunk import (
     level_name,
     without_index,
 )
+
+# The responses in a block. Each block sums and solves the predictors again, so it has at least as
+# many responses as there are numeric predictors, and more where there are levels to solve for.
+_BLOCK_SIZE, _BLOCK_SIZE_WITH_LEVELS = 64, 128
+
+ResponseSet: TypeAlias = tuple[int, ...]  # positions among the formula's responses
 
 
 class Piece(NamedTuple):
@@ -44,6 +49,14 @@ class FactorSet(NamedTuple):
 
     factors: tuple[Node, ...]
     multipliers: tuple[int, ...]
+
+
+class Membership(NamedTuple):
+    """What ties a block of responses to the design of them all: see `blocks.py`."""
+
+    whole: Design
+    responses: ResponseSet
+    reads_whole: bool  # whether a pass must read the other responses, to leave out their gaps
 
 
 def pieces(node: Node) -> list[Piece]:
@@ -75,6 +88,21 @@ class Design:
     options: CellOptions = CellOptions()  # noqa: RUF009
     # Terms (by position) and their factors whose margin is not written, but spanned by the model.
     spanned: frozenset[tuple[int, Node]] = frozenset()
+    membership: Membership | None = None
+
+    @property
+    def whole(self) -> Design:
+        """The design of all the responses, if this is a block of them; else this one."""
+        return self.membership.whole if self.membership else self
+
+    @property
+    def response_set(self) -> ResponseSet:
+        return self.membership.responses if self.membership else tuple(range(len(self.targets)))
+
+    @property
+    def row_design(self) -> Design:
+        """The design whose columns decide which rows are fitted."""
+        return self.whole if self.membership and self.membership.reads_whole else self
 
     def level(self, written: object) -> str:
         """The name of a level that the formula spells out."""
@@ -148,12 +176,10 @@ class Design:
     def numeric(self) -> tuple[Product, ...]:
         return (*self.products, *((Piece(target),) for target in self.targets))
 
-    @cached_property
-    def apart(self) -> int:
-        """The number of responses, if the summary leaves out their products with one another."""
-        is_needed = self.absorbed or not self.formula.terms  # poly() is learnt from such a design
-        many = are_many(len(self.products), len(self.targets))
-        return len(self.targets) if many and not is_needed else 0
+    @property
+    def block_size(self) -> int:
+        has_levels = self.factor_sets or self.absorbed
+        return max(_BLOCK_SIZE_WITH_LEVELS if has_levels else _BLOCK_SIZE, len(self.products))
 
     @cached_property
     def plain(self) -> tuple[str | None, ...]:
@@ -231,6 +257,8 @@ class Design:
     @cached_property
     def request(self) -> Request:
         """What fitting reads."""
+        if self.row_design is not self:
+            return self.row_design.request
         responses = (Node("group", None, (y,)) for y in self.formula.responses)  # never factors
         nodes = (*responses, *self.variables, *self.formula.offsets)
         needed = self.needs(nodes, (self.weights, self.freq))
@@ -257,10 +285,11 @@ class Design:
 
         Chunks are long if the kernels read the columns in place, and else fit the cache.
         """
-        width = len(self.numeric) + 1
+        width = len(self.row_design.numeric) + 1
+        summed = min(width, len(self.products) + self.block_size + 1)  # columns at a time
         needs_copies = self.weights or self.freq or outputs or request.labels or any(self.computed)
         if source.in_memory and not needs_copies:
-            rows = max((1 << 24) // width, 100 * width)
+            rows = max((1 << 24) // width, 100 * summed)
         elif source.paths and request.labels:  # A file's chunks are only this long if it has ids.
             rows = min(1 << 20, (1 << 24) // (width + outputs))
         elif source.in_memory and self.absorbed:  # Each chunk pays for every level that it meets.
@@ -270,7 +299,7 @@ class Design:
         if source.in_memory and source.rows and source.rows * width >= 1 << 21:
             rows = min(rows, -(-source.rows // 2))  # This much work is worth a second thread.
         # A chunk with too few rows for its columns looks collinear, and is summed the slow way.
-        return Request(request.numbers, request.labels, max(rows, 4 * width))
+        return Request(request.numbers, request.labels, max(rows, 4 * summed))
 
 
 def _only_in_conditions(

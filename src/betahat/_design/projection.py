@@ -15,7 +15,6 @@ from betahat._core import row_sums
 from betahat._core.columns import Codes, Column, Mask
 from betahat._core.dd import DD, Floats, bands, rounded, two_sum
 from betahat._core.levels import INDICATOR, Block, LevelKey
-from betahat._core.many_responses import combine_apart
 from betahat._core.summary import Summary
 from betahat._design.coding import Coding
 from betahat._design.design import Design
@@ -139,8 +138,7 @@ class Projection:
         """The outputs, in extended precision if it is `exact`, and arbitrary in skipped rows."""
         blocks, columns = rows.blocks, rows.columns(self.exact)
         numeric = (self.numeric if self.exact else self.numeric.hi)[:, : rows.width + 1]
-        combine = combine_apart if rows.design.apart else row_sums.combine
-        total = combine(columns, self.shift[: rows.width], numeric)
+        total = row_sums.combine(columns, self.shift[: rows.width], numeric)
         # Only now is it known which rows are incomplete, and so may have unknown levels.
         absorbed = self.effects.codes(rows) if self.effects else []
         for number, block in enumerate(blocks):

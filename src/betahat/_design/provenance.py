@@ -68,18 +68,22 @@ class ModelFile:
 
 
 def chunk_records(
-    design: Design, chunk: Chunk, used: int, moments: Moments | None
+    design: Design, chunk: Chunk, used: int, blocks: Sequence[Moments] = ()
 ) -> tuple[FileRecord, ...]:
-    """The record of the file that a chunk is from, if it is from one."""
+    """The record of the file that a chunk is from, if it is from one.
+
+    `blocks` are the moments of each block of responses, which all begin with the same predictors.
+    """
     if not chunk.origins:
         return ()
     [(title, _)] = chunk.origins
     start = _start_of(design, chunk)
     cells = tuple((name, each[0]) for name, each in start.items() if each and each[0] is not None)
-    sums = np.full(1, np.nan)
-    if moments is not None:
-        weight = moments.weight.hi
-        sums = np.concatenate([[weight], weight * moments.mean.hi, moments.squares()])
+    sums, p = np.full(1, np.nan), len(design.products)
+    if sum(len(own.mean.hi) - p for own in blocks) == len(design.targets) and blocks:
+        tables = [np.array([own.weight.hi * own.mean.hi, own.squares()]) for own in blocks]
+        columns = np.hstack([tables[0][:, :p], *(table[:, p:] for table in tables)])
+        sums = np.append(blocks[0].weight.hi, columns)
     opening = _opening(design, start)
     return (FileRecord(title, chunk.size, used, opening=opening, first_row=cells, sums=sums),)
 

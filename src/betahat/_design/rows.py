@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from functools import cached_property
 from itertools import filterfalse
@@ -55,15 +55,46 @@ class DesignChunk:
     rows where a numeric column is not finite are marked in place by the first kernel that reads
     it: finding them beforehand would read every large array twice. So read `skip`, and call
     `omitted`, only after a kernel has run on `columns()`.
+
+    A block of responses starts from the mask of `whole`, the same chunk with all the responses.
     """
 
-    def __init__(self, design: Design, chunk: Chunk, fitting: bool = True) -> None:
+    def __init__(
+        self, design: Design, chunk: Chunk, fitting: bool = True, whole: DesignChunk | None = None
+    ) -> None:
         self.design, self.chunk, self.fitting = design, chunk, fitting
         self.request = design.request if fitting else design.prediction_request
         self.width = len(design.numeric if fitting else design.products)
         self.evaluator = Evaluator(design, chunk)
-        self.skip = np.zeros(chunk.size, bool)
-        self.optional = design.optional if fitting else design.optional_in_prediction
+        self.optional = design.row_design.optional if fitting else design.optional_in_prediction
+        self.whole = None
+        if fitting and design.row_design is not design:
+            self.whole = whole or DesignChunk(design.row_design, chunk)._with_gaps_marked()
+        self.skip = self.whole.skip.copy() if self.whole else np.zeros(chunk.size, bool)
+        if self.whole is None:
+            self._mark_lacking_inputs()
+        self.effect_codes: dict[object, Codes] = {}
+        self.singletons: Mask | None = None
+        self.freq = self._weights(design.freq, whole=True)
+        self.analytic = self._weights(design.weights)
+
+    @staticmethod
+    def of_blocks(designs: Sequence[Design], chunk: Chunk) -> Iterator[DesignChunk]:
+        """The chunk for each block of one fit's responses. Their gaps are found only once."""
+        whole = None
+        for design in designs:
+            rows = DesignChunk(design, chunk, whole=whole)
+            whole = rows.whole or whole
+            yield rows
+
+    def _with_gaps_marked(self) -> DesignChunk:
+        """Do a kernel's marking, as none will read all of these columns."""
+        for name in filter(None, self.design.plain):
+            self.skip |= ~np.isfinite(self.chunk.numbers[name])
+        return self
+
+    def _mark_lacking_inputs(self) -> None:
+        design, chunk = self.design, self.chunk
         for name in self.request.labels:
             self.skip |= (
                 self._undecided(name) if name in self.optional else chunk.labels[name].codes < 0
@@ -77,10 +108,6 @@ class DesignChunk:
                     self.skip |= ~np.isfinite(chunk.numbers[name])
         for node in self._computed_factors():
             self.skip |= ~np.isfinite(self.evaluator.value(node))
-        self.effect_codes: dict[object, Codes] = {}
-        self.singletons: Mask | None = None
-        self.freq = self._weights(design.freq, whole=True)
-        self.analytic = self._weights(design.weights)
 
     def _computed_factors(self) -> list[Node]:
         """The expressions, such as `x > 3` in `C(x > 3)`, that factors take their levels from."""
@@ -217,12 +244,20 @@ class DesignChunk:
 
     def omitted(self) -> Omitted:
         """Account for the skipped rows, refusing any that is not just missing or weightless."""
+        if self.whole and np.array_equal(self._unusable, self.whole.skip):
+            return self.whole._account
+        return self._account
+
+    @property
+    def _unusable(self) -> Mask:
+        return self.skip if self.singletons is None else self.skip & ~self.singletons
+
+    @cached_property
+    def _account(self) -> Omitted:
         missing: Counter[str] = Counter()
         if not np.count_nonzero(self.skip):
             return Omitted(missing)
-        rows = np.flatnonzero(
-            self.skip if self.singletons is None else self.skip & ~self.singletons
-        )
+        rows = np.flatnonzero(self._unusable)
         incomplete, weightless = np.zeros((2, len(rows)), bool)
         gaps = self.gaps(rows)
         for name, gap in gaps.items():

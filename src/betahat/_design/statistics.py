@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,21 +11,19 @@ import numpy as np
 from betahat import _limits
 from betahat._core.column_map import ColumnMap
 from betahat._core.dd import Floats
-from betahat._core.many_responses import summarise_apart
 from betahat._core.summary import OutOfRangeError, Summary, summarise
 from betahat._design.design import Design, Piece
 from betahat._design.provenance import (
     FileRecord,
     Fingerprint,
     ModelFile,
-    chunk_records,
     identified,
     joined,
     require_distinct,
 )
 from betahat._design.rows import DesignChunk, Omitted, too_many_levels
 from betahat._design.subset import Subset
-from betahat._sources.chunk import Chunk, Source
+from betahat._sources.chunk import Source
 
 # Frequencies shrink the standard errors, but not the rounding of float64 sums, which is judged
 # beside them. So a chunk whose rows repeat more often than this, on average, is summed exactly.
@@ -96,7 +93,6 @@ def summed_statistics(
     if rows.analytic is not None:
         logs = np.log(rows.analytic[kept])
         log_weights = float((logs if rows.freq is None else logs * rows.freq[kept]).sum())
-    files = chunk_records(design, chunk, count, summary.numeric)
     input_error = {} if all(design.plain) else rows.input_error(float(summary.numeric.weight.hi))
     return SufficientStatistics(
         summary,
@@ -106,15 +102,8 @@ def summed_statistics(
         omitted,
         rows.spellings,
         chunk.notes,
-        files,
-        (),
-        input_error,
+        input_error=input_error,
     )
-
-
-def chunk_statistics(design: Design, chunk: Chunk) -> SufficientStatistics:
-    summariser = partial(summarise_apart, len(design.products)) if design.apart else summarise
-    return summed_statistics(DesignChunk(design, chunk), summariser)
 
 
 def merge_statistics(
@@ -124,7 +113,7 @@ def merge_statistics(
         keys = {(key.block, key.cell) for key in a.summary.levels.keys + b.summary.levels.keys}
         _check_width(design, Counter(block for block, _ in keys))
     return SufficientStatistics(
-        a.summary.merge(b.summary, design.apart),
+        a.summary.merge(b.summary),
         a.rows + b.rows,
         a.nobs + b.nobs,
         a.log_weights + b.log_weights,

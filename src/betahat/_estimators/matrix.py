@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -14,7 +14,8 @@ from betahat._core.dd import Floats
 from betahat._core.sparse import SparseProblem, sparse_moments
 from betahat._core.summary import Summary
 from betahat._core.wide import Slopes, WideProblem
-from betahat._design.design import Design
+from betahat._design.blocks import Summed, blocks_of
+from betahat._design.design import Design, ResponseSet
 from betahat._design.rows import Omitted
 from betahat._design.statistics import SufficientStatistics
 from betahat._engines.threads import ordered_map, serial_blas
@@ -79,20 +80,25 @@ class Matrix(Source):
         )
         return (partial(self._chunk, rows) for rows in even_slices(self.rows, most))
 
-    def statistics(self) -> SufficientStatistics:
-        design = self.design  # This refuses too many columns before their sums are allocated.
-        return (self.is_sparse and self._sparse_statistics()) or source_statistics(design, self)
+    def statistics(self) -> list[Summed]:
+        """For each block of responses."""
+        designs = blocks_of(self.design)  # This refuses too many columns before they are summed.
+        found = (self._sparse_statistics(d.response_set) for d in designs if self.is_sparse)
+        every = list(filter(None, found))
+        if len(every) < len(designs):
+            every = source_statistics(designs, self)
+        return list(zip(designs, every, strict=True))
 
-    def _used_rows(self) -> tuple[Any, Floats, Floats | None]:
+    def _used_rows(self, responses: Any = slice(None)) -> tuple[Any, Floats, Floats | None]:
         """X, y and the weights, without the rows that weigh nothing."""
-        X, y, weights = self.X, self.y.astype(np.float64, copy=False), self.weights
+        X, y, weights = self.X, self.y[:, responses].astype(np.float64, copy=False), self.weights
         if weights is None or (used := weights > 0).all():
             return X, y, weights
         return X[used], y[used], weights[used]
 
-    def _sparse_statistics(self) -> SufficientStatistics | None:
+    def _sparse_statistics(self, responses: ResponseSet) -> SufficientStatistics | None:
         """None if dense chunks would be quicker, or if they may have values to refuse."""
-        X, y, weights = self._used_rows()
+        X, y, weights = self._used_rows(list(responses))
         if not X.nnz < 0.2 * len(y) * X.shape[1]:
             return None
         if (moments := sparse_moments(X, y, weights, ordered_map)) is None:
@@ -142,8 +148,13 @@ class Matrix(Source):
         return Slopes(slopes), problem.y_mean - problem.x_mean @ slopes
 
 
-def solve_moments(model: LinearModel, positive: bool) -> tuple[Slopes, Floats]:
-    """Slopes and intercepts from a solved model."""
+def solve_moments(models: Sequence[LinearModel], positive: bool) -> tuple[Slopes, Floats]:
+    """Slopes and intercepts from the solved models of consecutive blocks of responses."""
+    slopes, intercepts = zip(*(_solve_block(model, positive) for model in models), strict=True)
+    return Slopes(np.hstack([own.values for own in slopes]), slopes[0].rank), np.hstack(intercepts)
+
+
+def _solve_block(model: LinearModel, positive: bool) -> tuple[Slopes, Floats]:
     solution, p = model.solution, model.p
     rank = p - len(solution.dependencies)
     if positive:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from betahat._core.dd import DD, Floats, rounded
+from betahat._design.blocks import in_common_blocks
 from betahat._design.design import (
     Design,
     checked_zones,
@@ -27,6 +28,7 @@ from betahat._fit import result
 from betahat._formula import Formula, Node, Term, expand, mentioned
 from betahat._inference.covariance import CLASSICAL, Covariance, kind_of
 from betahat._inference.derivation import correlations
+from betahat._inference.estimate import FittedBlock
 from betahat._inference.model import ALL_KNOWN, Known, LinearModel
 from betahat._inference.notes import row_notes
 from betahat._inference.passes import open_new
@@ -311,4 +313,8 @@ def fit_moments(
         )
     model = moments._solve(moments._bind(formula))
     covariance = Covariance(notes=moments._caveats(model))  # update and merge make a new one
-    return result(model, covariance, None)
+    models, summed = [model], [(model.design, model.statistics)]
+    if len(model.responses) > model.design.block_size:
+        blocks = in_common_blocks(model.design, [summed])
+        models = [replace(solve_model(design, own), known=model.known) for design, [own] in blocks]
+    return result([FittedBlock(own, covariance) for own in models], None)

@@ -6,15 +6,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from betahat._design.blocks import blocks_of
 from betahat._design.design import bind, weight_columns
 from betahat._engines import open_data
 from betahat._errors import BetahatError
 from betahat._estimators.moments import Moments, fit_moments
 from betahat._fit import result
 from betahat._formula import mentioned, quote
-from betahat._inference.covariance import CLASSICAL, covariance, kind_of, require_rows_for_sandwich
+from betahat._inference.covariance import CLASSICAL, kind_of, require_rows_for_sandwich
 from betahat._inference.covariance.clustered import Cluster
-from betahat._models.fitting import fit_design
+from betahat._models.fitting import fit_blocks, with_covariance
 from betahat._models.learning import learn
 from betahat._sources.frames.arrays import one_column, split_columns, table_of
 
@@ -82,8 +83,8 @@ def _fit(
     if kind != CLASSICAL:
         require_rows_for_sandwich(source)  # before the first pass uses up a stream
     design = learn(bind(formula, source, weights, freq, clusters, not_in_dot), source)
-    model = fit_design(design, source)
-    return result(*covariance(model, kind, source), source, several)
+    models = fit_blocks(blocks_of(design), source)
+    return result(with_covariance(models, kind, source), source, several)
 
 
 def ols_arrays(

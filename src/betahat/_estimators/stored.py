@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import Any
 
 from betahat._errors import BetahatError
@@ -82,12 +81,12 @@ def merge(fits: Iterable[Any], *, vcov: Any = None) -> Any:
     first = titled[0][1]
     if not titled[1:]:
         return first if vcov is None else first.with_vcov(vcov)
-    parts = [
-        combine.Part(name, f._model.design, f._model.statistics, f._source) for name, f in titled
-    ]
-    shown = {frozenset(f._model.design.formula.responses[j] for j in f._shown) for _, f in titled}
+    parts = [combine.Part.of(name, fit._blocks, fit._source) for name, fit in titled]
+    shown = {
+        frozenset(part.design.formula.responses[j] for j in fit._shown)
+        for part, (_, fit) in zip(parts, titled, strict=True)
+    }
     if len(shown) > 1:
         raise BetahatError("These are not the same model: they have different responses.")
     kinds = [fit._covariance.kind for _, fit in titled]
-    model, covariance, source = combine.merge(parts, kinds, vcov)
-    return replace(first, _model=model, _covariance=covariance, _source=source)
+    return first._with(*combine.merge(parts, kinds, vcov))

@@ -48,11 +48,22 @@ def _ratio(top: float, bottom: float) -> float:
     return top / bottom if bottom > 0 else nan
 
 
+class FittedBlock(NamedTuple):
+    """The model of a block of responses, and its covariance. Most fits have only one."""
+
+    model: LinearModel
+    covariance: Covariance = Covariance()
+
+
 @dataclass(frozen=True)
 class Estimate:
     model: LinearModel
     covariance: Covariance
-    response: int = 0
+    response: int = 0  # among the model's own
+
+    @property
+    def name(self) -> str:
+        return self.model.responses[self.response]
 
     @property
     def coef(self) -> Floats:

@@ -79,7 +79,7 @@ def factor_notes(coding: Coding) -> Iterator[str]:
 
 
 def model_notes(model: LinearModel) -> Iterator[str]:
-    yield from row_notes(model.design, model.statistics)
+    yield from row_notes(model.design.whole, model.statistics)
     yield from model.describe().notes
     yield from factor_notes(model.coding)
     names, dependencies = model.names[model.intercept :], model.solution.dependencies
@@ -115,9 +115,11 @@ def response_notes(estimate: Estimate) -> Iterator[str]:
 
 
 def notes(*estimates: Estimate) -> tuple[str, ...]:
-    """The notes for one or more responses of a model."""
-    own = (note for estimate in estimates for note in response_notes(estimate))
-    return (*model_notes(estimates[0].model), *estimates[0].covariance.notes, *own)
+    """The notes for one or more responses of a fit."""
+    first, own = estimates[0], (note for each in estimates for note in response_notes(each))
+    # Another block of responses may add what was found of it alone, such as a tight fit.
+    by_block = (n for e in estimates for n in (*e.model.statistics.notes, *e.covariance.notes))
+    return (*dict.fromkeys((*model_notes(first.model), *first.covariance.notes, *by_block)), *own)
 
 
 def without_folders(sentence: str, statistics: SufficientStatistics) -> str:

@@ -68,33 +68,42 @@ class _Checked(NamedTuple, Generic[T]):
     sse: Floats
 
 
-def _visit(
-    design: Design, residualiser: Projection, function: RowFunction[T], chunk: Chunk
-) -> _Checked[T]:
-    rows = DesignChunk(design, chunk)
+def _visit(residualiser: Projection, function: RowFunction[T], rows: DesignChunk) -> _Checked[T]:
     residuals = residualiser(rows)
     rows.omitted()  # This refuses any row that was skipped for another reason than a gap.
     used = rows.without_skipped(residuals)
     weighted = used if rows.weights is None else used * rows.without_skipped(rows.weights)
     sse = np.einsum("ij,ij->i", weighted, used)
-    return _Checked(function(rows, residuals), chunk.size - int(np.count_nonzero(rows.skip)), sse)
+    return _Checked(function(rows, residuals), int(np.count_nonzero(~rows.skip)), sse)
 
 
-def _merge_checked(merge: Callable[[T, T], T], a: _Checked[T], b: _Checked[T]) -> _Checked[T]:
-    return _Checked(merge(a.value, b.value), a.rows + b.rows, a.sse + b.sse)
+def _visit_blocks(
+    designs: Sequence[Design], visits: Sequence[Callable[[DesignChunk], T]], chunk: Chunk
+) -> list[T]:
+    return list(map(operator.call, visits, DesignChunk.of_blocks(designs, chunk)))
+
+
+def _merge_checked(
+    merge: Callable[[T, T], T], first: list[_Checked[T]], second: list[_Checked[T]]
+) -> list[_Checked[T]]:
+    pairs = zip(first, second, strict=True)
+    return [_Checked(merge(a.value, b.value), a.rows + b.rows, a.sse + b.sse) for a, b in pairs]
 
 
 def _plan(
-    model: LinearModel,
+    models: Sequence[LinearModel],
     source: Source,
-    function: RowFunction[T],
+    functions: Sequence[RowFunction[T]],
     width: int,
     labels: Sequence[str] = (),
-) -> tuple[Request, Callable[[Chunk], _Checked[T]]]:
+) -> tuple[Request, Callable[[Chunk], list[_Checked[T]]]]:
+    """One pass, with a function for each block of responses."""
     require_columns(source, labels)
-    design, outputs = model.design, width + len(model.responses)
-    request = sized_for(design, design.request.plus(labels=labels), source, outputs)
-    return request, partial(_visit, design, model.residualiser, function)
+    designs = [model.design for model in models]
+    design, outputs = designs[0].whole if designs[1:] else designs[0], len(models[0].responses)
+    request = sized_for(design, design.request.plus(labels=labels), source, width + outputs)
+    visits = [partial(_visit, m.residualiser, f) for m, f in zip(models, functions, strict=True)]
+    return request, partial(_visit_blocks, designs, visits)
 
 
 def _require_same_rows(model: LinearModel, rows: int, sse: Floats) -> None:
@@ -119,21 +128,29 @@ def fold_rows(
     to read. The function may overwrite the residuals. It and `merge` may be sent to workers, so
     they must pickle, and small: give them projections, and never the model.
     """
-    request, visit = _plan(model, source, function, width, labels)
-    result = fold(source, request, visit, partial(_merge_checked, merge))
+    request, visit = _plan([model], source, [function], width, labels)
+    [result] = fold(source, request, visit, partial(_merge_checked, merge))
     _require_same_rows(model, result.rows, result.sse)
     return result.value
 
 
-def map_rows(
-    model: LinearModel, source: Source, function: RowFunction[T], width: int = 0
-) -> Iterator[T]:
-    """Like `fold_rows`, but each chunk's value in order. The check comes after the last."""
-    rows, sse = 0, np.zeros(len(model.responses))
-    for result in map_chunks(source, *_plan(model, source, function, width)):
-        rows, sse = rows + result.rows, sse + result.sse
-        yield result.value
-    _require_same_rows(model, rows, sse)
+def map_blocks(
+    models: Sequence[LinearModel],
+    source: Source,
+    functions: Sequence[RowFunction[T]],
+    width: int = 0,
+) -> Iterator[list[T]]:
+    """Like `fold_rows`, but each chunk's values in order: one for each block of responses.
+
+    The check comes after the last chunk.
+    """
+    rows, sse = np.zeros(len(models), int), [np.zeros(len(model.responses)) for model in models]
+    for results in map_chunks(source, *_plan(models, source, functions, width)):
+        rows += [result.rows for result in results]
+        sse = [total + result.sse for total, result in zip(sse, results, strict=True)]
+        yield [result.value for result in results]
+    for seen in zip(models, rows, sse, strict=True):
+        _require_same_rows(*seen)
     require_order(source)
 
 
@@ -160,8 +177,8 @@ def with_measured_sse(model: LinearModel, source: Source) -> LinearModel:
         notes = (*model.statistics.notes, *[note] * bool(is_tight))
         return replace(model, statistics=model.statistics._replace(notes=notes))
     whitener = model.whitener if model.needs_correction else None
-    request, visit = _plan(model, source, partial(_score_sums, whitener), len(model.names))
-    scores, _, measured = fold(source, request, visit, partial(_merge_checked, operator.add))
+    request, visit = _plan([model], source, [partial(_score_sums, whitener)], len(model.names))
+    [(scores, _, measured)] = fold(source, request, visit, partial(_merge_checked, operator.add))
     if (measured > 100 * TIGHT_FIT_SHARE * scale + 2 * sse)[sse > 0].any():
         raise BetahatError(_CHANGED)
     return replace(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,9 +14,37 @@ from betahat._design.design import Design
 from betahat._design.projection import Projection
 from betahat._design.rows import DesignChunk
 from betahat._engines import row_outputs, side_by_side
+from betahat._inference.estimate import Estimate
 from betahat._inference.model import LinearModel
-from betahat._inference.passes import map_rows, require_source
-from betahat._sources.chunk import Chunk, Source
+from betahat._inference.passes import RowFunction, map_blocks, require_source
+from betahat._sources.chunk import Chunk, Request, Source
+
+
+class _Chosen(NamedTuple):
+    """The responses of one block that are wanted, and their places among the outputs."""
+
+    model: LinearModel
+    responses: list[int]
+    places: list[int]
+
+
+def _by_block(estimates: Sequence[Estimate]) -> list[_Chosen]:
+    blocks: dict[int, _Chosen] = {}
+    for place, estimate in enumerate(estimates):
+        chosen = blocks.setdefault(id(estimate.model), _Chosen(estimate.model, [], []))
+        chosen.responses.append(estimate.response)
+        chosen.places.append(place)
+    return list(blocks.values())
+
+
+def _stacked(places: Sequence[list[int]], parts: Sequence[Floats]) -> Floats:
+    """The blocks' outputs, in the order of the responses."""
+    if len(parts) == 1:
+        return parts[0]
+    values = np.empty((sum(map(len, places)), parts[0].shape[1]))
+    for own, part in zip(places, parts, strict=True):
+        values[own] = part
+    return values
 
 
 def _with_offsets(rows: DesignChunk, values: Floats) -> Floats:
@@ -34,17 +62,23 @@ def _residuals(responses: list[int], _: DesignChunk, residuals: Floats) -> Float
     return residuals if len(responses) == len(residuals) else residuals[responses]
 
 
-def residuals(model: LinearModel, source: Source | None, responses: Sequence[int]) -> Floats:
-    source = require_source(source, "residuals()")
-    parts = map_rows(model, source, partial(_residuals, list(responses)))
-    return side_by_side(parts, len(responses), model.statistics.rows_read)
+def _of_fitted_rows(
+    blocks: Sequence[_Chosen], source: Source, functions: Sequence[RowFunction[Floats]]
+) -> Floats:
+    models, _, places = zip(*blocks, strict=True)
+    parts = map(partial(_stacked, places), map_blocks(models, source, functions, len(places[0])))
+    return side_by_side(parts, sum(map(len, places)), models[0].statistics.rows_read)
 
 
-def fitted(model: LinearModel, source: Source | None, responses: Sequence[int]) -> Floats:
-    source = require_source(source, "fitted()")
-    function = partial(_fitted, model.predictor.take(responses))
-    parts = map_rows(model, source, function, len(responses))
-    return side_by_side(parts, len(responses), model.statistics.rows_read)
+def residuals(estimates: Sequence[Estimate], source: Source | None) -> Floats:
+    source, blocks = require_source(source, "residuals()"), _by_block(estimates)
+    return _of_fitted_rows(blocks, source, [partial(_residuals, b.responses) for b in blocks])
+
+
+def fitted(estimates: Sequence[Estimate], source: Source | None) -> Floats:
+    source, blocks = require_source(source, "fitted()"), _by_block(estimates)
+    functions = [partial(_fitted, b.model.predictor.take(b.responses)) for b in blocks]
+    return _of_fitted_rows(blocks, source, functions)
 
 
 @dataclass(frozen=True)
@@ -62,9 +96,22 @@ class Predictor:
         return values if self.finish is None else self.finish(rows, values)
 
 
-def predict(model: LinearModel, source: Source, responses: Sequence[int]) -> Any:
+def _predict_blocks(
+    predictors: Sequence[Predictor], places: Sequence[list[int]], chunk: Chunk
+) -> Floats:
+    return _stacked(places, [predictor(chunk) for predictor in predictors])
+
+
+def point_predictor(
+    estimates: Sequence[Estimate], source: Source
+) -> tuple[Request, Callable[[Chunk], Floats]]:
+    """What to read, and the function that gives a chunk's predictions (responses x rows)."""
+    design, blocks = estimates[0].model.design, _by_block(estimates)
+    request = design.sized(design.prediction_request, source, outputs=len(estimates))
+    predictors = [Predictor(b.model.design, b.model.predictor.take(b.responses)) for b in blocks]
+    return request, partial(_predict_blocks, predictors, [b.places for b in blocks])
+
+
+def predict(estimates: Sequence[Estimate], source: Source) -> Any:
     """Responses x rows, or a lazy column or frame for distributed data."""
-    design, projection = model.design, model.predictor.take(responses)
-    request = design.sized(design.prediction_request, source, outputs=len(responses))
-    names = [model.responses[j] for j in responses]
-    return row_outputs(source, request, Predictor(design, projection), names)
+    return row_outputs(source, *point_predictor(estimates, source), [e.name for e in estimates])

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import combinations
+from itertools import combinations, product
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from betahat._design.blocks import Summed, block_of, in_common_blocks, sets_of_equal
 from betahat._design.coding import levels_seen
 from betahat._design.conversion.alignment import differences, widened
 from betahat._design.conversion.rebasing import can_rebase, rebasing_map
-from betahat._design.conversion.selection import column_map
 from betahat._design.design import Design, pieces
 from betahat._design.provenance import repeats, require_new
 from betahat._design.statistics import SufficientStatistics, merge_statistics
@@ -23,7 +24,8 @@ from betahat._engines.partitioned import Partitioned
 from betahat._engines.threads import merge_in_order
 from betahat._errors import BetahatError, listing
 from betahat._formula import Node, transform_of
-from betahat._inference.covariance import CLASSICAL, Covariance, covariance, kind_of
+from betahat._inference.covariance import CLASSICAL, covariance, kind_of
+from betahat._inference.estimate import FittedBlock
 from betahat._inference.model import LinearModel
 from betahat._inference.new_rows import open_like_fitted
 from betahat._inference.passes import with_measured_sse
@@ -41,14 +43,24 @@ _MOST_LINKS, _MOST_CELLS = 32, 1 << 24
 # cancel in it. Moments carry 31 digits, and long sums lose a few.
 SAME_ROWS_SHARE = 1e-27
 
-Combined = tuple[LinearModel, Covariance, Source | None]
+Combined = tuple[list[FittedBlock], Source | None]
 
 
 class Part(NamedTuple):
     title: str
-    design: Design
-    statistics: SufficientStatistics
+    design: Design  # of all the responses
+    blocks: Sequence[Summed]
     source: Source | None
+
+    @staticmethod
+    def of(title: str, blocks: Sequence[FittedBlock], source: Source | None) -> Part:
+        summed = [(model.design, model.statistics) for model, _ in blocks]
+        return Part(title, summed[0][0].whole, summed, source)
+
+    @property
+    def statistics(self) -> SufficientStatistics:
+        """For the account of the rows, which is the same in every block."""
+        return self.blocks[0][1]
 
 
 def _is_at_hand(source: Source | None) -> bool:
@@ -84,21 +96,18 @@ def _saw_its_rows(part: Part, node: Node) -> bool:
     return part.design.weights is None and omitted.incomplete == own_gaps
 
 
-def _in_order_of(design: Design, part: Part) -> SufficientStatistics:
-    """A part's statistics with their columns in the order of another spelling of its model."""
-    if part.design.formula == design.formula:
-        return part.statistics
-    formula = part.design.formula._replace(offsets=design.formula.offsets)
-    return part.statistics.map(column_map(replace(part.design, formula=formula), design))
-
-
 def _on_one_basis(
-    design: Design, parts: Sequence[Part]
-) -> tuple[Design, list[SufficientStatistics]]:
-    """The parts' statistics on the design's columns, with transforms learnt again if possible."""
-    aligned, learnt, notes = [_in_order_of(design, part) for part in parts], {**design.learnt}, []
-    for node in design.learnt:
-        states, is_convertible = [p.design.learnt[node] for p in parts], can_rebase(design, node)
+    whole: Design, parts: Sequence[Part]
+) -> list[tuple[Design, list[SufficientStatistics]]]:
+    """The parts' statistics on each block's columns, with transforms learnt again if possible."""
+    blocks = in_common_blocks(whole, [part.blocks for part in parts])
+    learnt, notes, users = {**whole.learnt}, [], defaultdict(list)
+    for block in blocks:
+        for node in block[0].learnt:
+            users[node].append(block)
+    for node, using in users.items():
+        states = [part.design.learnt[node] for part in parts]
+        is_convertible, (design, aligned) = all(can_rebase(d, node) for d, _ in using), using[0]
         if not is_convertible and len(set(states)) > 1:
             raise BetahatError(
                 f"Each model learnt {node.label} from its own rows, and in this formula one "
@@ -114,11 +123,13 @@ def _on_one_basis(
                 f"{node.label} stays as it was learnt from the first rows fitted. One fit of all "
                 "the rows would learn it afresh, which changes the coefficients."
             )
-        for at, old in enumerate(states):
+        for (design, aligned), (at, old) in product(using, enumerate(states)):
             if old != learnt[node]:
                 aligned[at] = aligned[at].map(rebasing_map(design, node, old, learnt[node]))
-    aligned[-1] = aligned[-1]._replace(notes=(*aligned[-1].notes, *notes))
-    return replace(design, learnt=learnt) if learnt else design, aligned
+    for _, aligned in blocks:
+        aligned[-1] = aligned[-1]._replace(notes=(*aligned[-1].notes, *notes))
+    whole = replace(whole, learnt=learnt) if learnt else whole
+    return [(block_of(whole, design.response_set), aligned) for design, aligned in blocks]
 
 
 def _measured(model: LinearModel, source: Source) -> LinearModel:
@@ -131,23 +142,26 @@ def _measured(model: LinearModel, source: Source) -> LinearModel:
     return model
 
 
-def _combined(design: Design, parts: Sequence[Part], kind: Any, progress: bool | None) -> Combined:
+def _solved(design: Design, parts: Sequence[SufficientStatistics]) -> LinearModel:
     with np.errstate(all="ignore"):
-        design, all_statistics = _on_one_basis(design, parts)
-        statistics = merge_in_order(all_statistics, partial(merge_statistics, design))
+        statistics = merge_in_order(parts, partial(merge_statistics, design))
     assert statistics is not None
-    model: LinearModel = solve_model(design, statistics)
-    source = _all_rows(parts, kind != CLASSICAL)
+    model = solve_model(design, statistics)
     if statistics.files:
-        seen = [
-            levels_seen(design, t.summary.levels.keys) for t in all_statistics if t.summary.levels
-        ]
+        seen = [levels_seen(design, t.summary.levels.keys) for t in parts if t.summary.levels]
         for node, factor in model.coding.factors.items():
             sets = [levels[node] for levels in seen]
             require_one_spelling(factor.name, sets, design.options.similar_levels == "keep")
+    return model
+
+
+def _combined(design: Design, parts: Sequence[Part], kind: Any, progress: bool | None) -> Combined:
+    with np.errstate(all="ignore"):
+        blocks = _on_one_basis(design, parts)
+    models, source = [_solved(*block) for block in blocks], _all_rows(parts, kind != CLASSICAL)
     if source is not None:
-        model = _measured(model, open_data(source, progress=progress))
-    return *covariance(model, kind, source), source
+        models = [_measured(model, open_data(source, progress=progress)) for model in models]
+    return [FittedBlock(*covariance(model, kind, source)) for model in models], source
 
 
 def _dropping(design: Design, statistics: SufficientStatistics) -> set[str]:
@@ -199,24 +213,25 @@ def _open_more(design: Design, data: Any, progress: bool | None) -> tuple[Design
 
 
 def update(
-    model: LinearModel,
-    previous: Covariance,
-    source: Source | None,
-    data: Any,
-    vcov: Any = None,
-    progress: bool | None = None,
+    held: Part, own_kind: Any, data: Any, vcov: Any = None, progress: bool | None = None
 ) -> Combined:
-    """The fit of a model's rows and of `data`; `vcov` is by default the model's own."""
-    kind = previous.kind if vcov is None else kind_of(vcov)
-    _require_rows(kind, [source])
+    """The fit of a model's rows and of `data`; `vcov` is by default the model's own kind."""
+    kind = own_kind if vcov is None else kind_of(vcov)
+    _require_rows(kind, [held.source])
     clusters = {*kind.id_columns}
-    design = _requiring(model.design, _dropping(model.design, model.statistics) | clusters)
+    design = _requiring(held.design, _dropping(held.design, held.statistics) | clusters)
     design, more = _open_more(design, data, progress)
     _require_rows(kind, [more])
-    added = source_statistics(design, more)
-    require_new(model.statistics.files, added.files)
-    parts = [Part("", design, model.statistics, source), Part("", design, added, more)]
-    return _combined(design, parts, kind, progress)
+    # A model file of format 1 holds any number of responses as one block.
+    keys = (
+        (j, (number, j // design.block_size))
+        for number, (own, _) in enumerate(held.blocks)
+        for j in own.response_set
+    )
+    designs = [block_of(design, chosen) for chosen in sets_of_equal(keys)]
+    added = Part("", design, [*zip(designs, source_statistics(designs, more), strict=True)], more)
+    require_new(held.statistics.files, added.statistics.files)
+    return _combined(design, [held._replace(design=design), added], kind, progress)
 
 
 def _require_other_rows(parts: Sequence[Part]) -> None:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from betahat._design.blocks import block_of
 from betahat._design.design import Design
 from betahat._formula import Formula
-from betahat._inference.covariance import Covariance, covariance, kind_of
+from betahat._inference.covariance import covariance, kind_of
 from betahat._inference.covariance.kind import MissingIdsError
+from betahat._inference.estimate import FittedBlock
 from betahat._inference.model import LinearModel
 from betahat._inference.passes import with_measured_sse
 from betahat._models.absorbed.fitting import fit_absorbed
@@ -20,7 +22,7 @@ from betahat._sources.chunk import Source
 
 class Estimator(NamedTuple):
     model: type[LinearModel]
-    fit: Callable[[Design, Source], LinearModel]
+    fit: Callable[[Sequence[Design], Source], Sequence[LinearModel]]  # of blocks of responses
 
 
 def estimator_for(formula: Formula) -> Estimator:
@@ -30,20 +32,22 @@ def estimator_for(formula: Formula) -> Estimator:
     return Estimator(OlsModel, fit_ols)
 
 
-def fit_design(design: Design, source: Source) -> LinearModel:
-    return with_measured_sse(estimator_for(design.formula).fit(design, source), source)
+def fit_blocks(designs: Sequence[Design], source: Source) -> list[LinearModel]:
+    models = estimator_for(designs[0].formula).fit(designs, source)
+    return [with_measured_sse(model, source) for model in models]
 
 
 def with_covariance(
-    model: LinearModel, vcov: Any, source: Source | None
-) -> tuple[LinearModel, Covariance]:
-    """Another covariance. Rows without a cluster id leave, as if it had been asked for at first."""
-    kind = kind_of(vcov)
+    models: Sequence[LinearModel], vcov: Any, source: Source | None
+) -> tuple[FittedBlock, ...]:
+    """Each model with a covariance. Rows without a cluster id leave, as if it had come first."""
+    kind, whole = kind_of(vcov), models[0].design.whole
     try:
-        return covariance(model, kind, source)
+        return tuple(FittedBlock(*covariance(model, kind, source)) for model in models)
     except MissingIdsError:
         assert source is not None
-        required = tuple(dict.fromkeys(model.design.required + kind.id_columns))
-        types = {**model.design.types, **{name: source.column_type(name) for name in required}}
-        model = fit_design(replace(model.design, required=required, types=types), source)
-        return covariance(model, kind, source)
+        required = tuple(dict.fromkeys(whole.required + kind.id_columns))
+        types = {**whole.types, **{name: source.column_type(name) for name in required}}
+        whole = replace(whole, required=required, types=types)
+        models = fit_blocks([block_of(whole, m.design.response_set) for m in models], source)
+        return tuple(FittedBlock(*covariance(model, kind, source)) for model in models)

@@ -47,7 +47,7 @@ class _TrainingRows(NamedTuple):
         return replace(self.design, formula=formula, weights=None, required=(), learnt=learnt)
 
     def moments(self, state: Any = None) -> Moments:
-        statistics = source_statistics(self._design_of(state), self.source)
+        [statistics] = source_statistics([self._design_of(state)], self.source)
         require_rows(statistics)
         return statistics.summary.numeric
 

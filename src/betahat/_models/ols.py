@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -14,6 +15,7 @@ from betahat._core.levels import INDICATOR, level_sums
 from betahat._core.moments import Moments
 from betahat._core.summary import Summary
 from betahat._core.tolerances import SMALLEST_SHARE
+from betahat._design.blocks import for_later_passes
 from betahat._design.coding import Coding, code
 from betahat._design.design import Design
 from betahat._design.identifiers import require_repeated_levels
@@ -77,18 +79,20 @@ def solve_model(
     require_rows(statistics)
     if design.spanned and not sum_contrasts:  # These rows may span other margins than the last.
         design = replace(design, spanned=frozenset())
+    design = for_later_passes(design, statistics)
     coding = code(design, statistics.summary, sum_contrasts)
     moments = coding.moments(statistics.summary)
     return OlsModel.solve(design, statistics, coding, moments).with_baselines()
 
 
-def fit_ols(design: Design, source: Source) -> OlsModel:
-    statistics = source_statistics(design, source)
-    if levels := statistics.summary.levels:
-        require_repeated_levels(design, levels.keys, statistics.nobs)
-    model = solve_model(design, statistics)
-    _require_resolved_products(model)
-    return model
+def fit_ols(designs: Sequence[Design], source: Source) -> list[OlsModel]:
+    """A model for each block of responses."""
+    every = source_statistics(designs, source)
+    if levels := every[0].summary.levels:
+        require_repeated_levels(designs[0], levels.keys, every[0].nobs)
+    models = list(map(solve_model, designs, every))
+    _require_resolved_products(models[0])
+    return models
 
 
 def _exact_summary(shift: Floats, rows: DesignChunk, _: Floats) -> Summary:

@@ -156,7 +156,7 @@ def tabulate(columns: Sequence[tuple[str, Estimate]], digits: int, stars: bool) 
     figures = list(map(_statistics, estimates))
     statistics = [[label, *(column[label] for column in figures)] for label in figures[0]]
     return Comparison(
-        [["", *titles], ["Response", *(e.model.responses[e.response] for e in estimates)]],
+        [["", *titles], ["Response", *(e.name for e in estimates)]],
         coefficients,
         [row for row in statistics if any(row[1:])],
         list(_notes(columns, stars)),

@@ -33,7 +33,7 @@ def equation(estimate: Estimate) -> list[str]:
         terms.append("+ an unknown intercept" if known.sd else "(every variable as a z-score)")
     first, *rest = terms or ["+ 0"]
     return [
-        f"{model.responses[estimate.response]} =",
+        f"{estimate.name} =",
         first.removeprefix("+ ").replace("- ", "-", first[0] == "-"),
         *rest,
     ]

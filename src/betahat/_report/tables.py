@@ -22,7 +22,7 @@ def coefficients(estimates: Sequence[Estimate], level: float) -> dict[str, Any]:
     model, parts = estimates[0].model, [_figures(estimate, level) for estimate in estimates]
     columns: dict[str, Any] = {"term": list(model.names) * len(estimates)}
     if len(estimates) > 1:
-        columns = {"response": [y for y in model.responses for _ in model.names]} | columns
+        columns = {"response": [e.name for e in estimates for _ in model.names]} | columns
     return columns | {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
@@ -35,7 +35,7 @@ def json_ready(value: Any) -> Any:
 def plain_values(estimates: Sequence[Estimate]) -> dict[str, Any]:
     """With several responses, each figure becomes a list with one entry for each."""
     first, parts = estimates[0], [_figures(estimate, 0.95) for estimate in estimates]
-    responses = [first.model.responses[estimate.response] for estimate in estimates]
+    responses = [estimate.name for estimate in estimates]
     if len(estimates) == 1:
         figures = {"response": responses[0], **parts[0], "stats": first.stats._asdict()}
     else:

@@ -101,7 +101,7 @@ def require_model_name(path: PathLike) -> None:
 
 
 def save(state: State, path: PathLike) -> None:
-    statistics, target = state.model.statistics, real_path(path)
+    statistics, target = state.blocks[0].model.statistics, real_path(path)
     require_not_input(path, (record.title for record in statistics.files if record.size))
     _require_no_table(target, path)
     require_model_name(path)

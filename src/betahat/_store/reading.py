@@ -14,6 +14,7 @@ from betahat._core.levels import INDICATOR, LevelKey, LevelSums
 from betahat._core.moments import Moments
 from betahat._core.solver import solve
 from betahat._core.summary import Summary
+from betahat._design.blocks import block_of
 from betahat._design.coding import code
 from betahat._design.design import Design
 from betahat._design.provenance import ModelFile
@@ -22,6 +23,7 @@ from betahat._design.statistics import SufficientStatistics
 from betahat._errors import BetahatError
 from betahat._inference.covariance import CLASSICAL, Covariance, kind_of
 from betahat._inference.covariance.kind import KINDS, CovarianceKind
+from betahat._inference.estimate import FittedBlock
 from betahat._inference.model import LinearModel
 from betahat._inference.passes import TIGHT_SHARE
 from betahat._models.absorbed.model import AbsorbedModel
@@ -59,13 +61,14 @@ def from_document(document: Any, title: str = "The model", path: Path | None = N
                 f"{title} has version {version} of the model format, which is newer than this "
                 f"betahat's version {VERSION}. Upgrade betahat."
             )
-        if (width := root["moments"]["width"].whole(1)) > _limits.COLUMNS:
+        widths = (block["moments"]["width"].whole(1) for block in root["blocks"] or [root])
+        if (width := max(widths, default=0)) > _limits.COLUMNS:
             raise BetahatError(
                 f"{title} declares {width:,} design columns; the limit is {_limits.COLUMNS:,}."
             )
         if root["checksum"].text() != checksum(document):
             raise Damaged("its contents do not match its checksum, so they were changed")
-        if unknown := document.keys() - _SECTIONS - {"absorbed"}:
+        if unknown := document.keys() - _SECTIONS - {"absorbed", "blocks"}:
             raise BetahatError(
                 f"{title} has a section {min(unknown)[:40]!r} from a newer betahat. Upgrade it."
             )
@@ -79,23 +82,45 @@ def from_document(document: Any, title: str = "The model", path: Path | None = N
 
 
 def _state(root: Field, path: Path | None) -> State:
-    design = read_design(root["design"])
-    statistics = _statistics(root["rows"], _summary(root["moments"], design))
-    if input_error := root["moments"]["blur"]:
+    whole, entries = read_design(root["design"]), list(root["blocks"] or [root])
+    every = range(len(whole.targets))
+    sets = [
+        tuple(item.whole(0, every[-1]) for item in entry["positions"])
+        if root["blocks"]
+        else (*every,)
+        for entry in entries
+    ]
+    held = [position for own in sets for position in own]
+    is_partition = sets and all(own and [*own] == sorted(own) for own in sets)
+    root["blocks"].require(is_partition and len({*held}) == len(held), "hold each response once")
+    rows = _statistics(root["rows"])
+    if path is not None:
+        rows = rows._replace(
+            model_files=(ModelFile(path, root["checksum"].text(), rows.rows_read),)
+        )
+    blocks, shown = [], []
+    for entry, own in zip(entries, sets, strict=True):
+        blocks.append(_block(entry, block_of(whole, own), rows))
+        shown += [own[item.whole(0, len(own) - 1)] for item in entry["solution"]["shown"]]
+    solution = entries[0]["solution"]
+    several, is_whole = solution["several"].value is True, sorted(shown) == [*every]
+    is_one = len(shown) == len(blocks) == 1
+    solution["shown"].require(is_whole if several else is_one, "list one response, or all")
+    is_alike = len({(model.names, covariance.kind) for model, covariance in blocks}) == 1
+    root["blocks"].require(is_alike, "have the same coefficients and kind of covariance")
+    return State(tuple(blocks), tuple(sorted(shown)), several)
+
+
+def _block(field: Field, design: Design, rows: SufficientStatistics) -> FittedBlock:
+    statistics = rows._replace(summary=_summary(field["moments"], design))
+    if input_error := field["moments"]["blur"]:
         pairs = zip(design.numeric, input_error.array(len(design.numeric)).tolist(), strict=True)
         statistics = statistics._replace(
             input_error={frozenset(c): squares for c, squares in pairs if squares > 0}
         )
-    if path is not None:
-        origin = ModelFile(path, root["checksum"].text(), statistics.rows_read)
-        statistics = statistics._replace(model_files=(origin,))
-    solution = root["solution"]
-    model = _checked(solution, _solved(root, design, statistics), bool(root["covariance"]["meat"]))
-    shown = tuple(item.whole(0, len(model.responses) - 1) for item in solution["shown"])
-    several = solution["several"].value is True
-    is_whole = shown == tuple(range(len(model.responses)))
-    solution["shown"].require(is_whole if several else len(shown) == 1, "list one response, or all")
-    return State(model, _covariance(root["covariance"], model), shown, several)
+    is_robust = bool(field["covariance"]["meat"])
+    model = _checked(field["solution"], _solved(field, design, statistics), is_robust)
+    return FittedBlock(model, _covariance(field["covariance"], model))
 
 
 def _summary(field: Field, design: Design) -> Summary:
@@ -157,12 +182,13 @@ def _check_cell_sums(field: Field, levels: LevelSums, numeric: Moments) -> None:
     field.require(((gaps <= 1e-6 * sizes) & (abs(sums) <= 2 * sizes)).all(), "add up to the totals")
 
 
-def _statistics(field: Field, summary: Summary) -> SufficientStatistics:
+def _statistics(field: Field) -> SufficientStatistics:
+    """The account of the rows. Each block adds its own summary."""
     missing = Counter({item["column"].text(): item["rows"].whole() for item in field["missing"]})
     lost = {item["response"].text(): item["rows"].whole() for item in field["lost"] or ()}
     rows = field["used"].whole(1)
     return SufficientStatistics(
-        summary,
+        Summary(Moments.empty(0)),
         rows,
         field["nobs"].whole(rows),
         field["log_weights"].number(-1e200, 1e200),

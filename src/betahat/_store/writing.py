@@ -10,6 +10,7 @@ from betahat._design.provenance import FileRecord
 from betahat._design.rows import label
 from betahat._design.statistics import SufficientStatistics
 from betahat._inference.covariance import Covariance
+from betahat._inference.estimate import FittedBlock
 from betahat._inference.model import LinearModel
 from betahat._inference.notes import without_folders
 from betahat._models.absorbed.model import AbsorbedModel
@@ -24,26 +25,35 @@ FORMAT, VERSION = "betahat model", 2
 class State(NamedTuple):
     """All of a fit but its rows."""
 
-    model: LinearModel
-    covariance: Covariance
-    shown: tuple[int, ...]  # which of the model's responses
+    blocks: tuple[FittedBlock, ...]
+    shown: tuple[int, ...]  # which of the formula's responses
     several: bool  # whether it is a MultiFit
 
 
 def to_document(state: State, more_files: tuple[FileRecord, ...] = ()) -> dict[str, Any]:
     """Plain values that are valid JSON."""
-    model = state.model
-    sections = {
-        "design": design_value(model.design),
-        "rows": _rows(model.statistics._replace(files=model.statistics.files + more_files)),
-        "solution": _solution(state),
-        "covariance": _covariance(state.covariance),
+    model, shown = state.blocks[0].model, set(state.shown)
+    notes = dict.fromkeys(note for own, _ in state.blocks for note in own.statistics.notes)
+    rows = model.statistics._replace(files=model.statistics.files + more_files, notes=tuple(notes))
+    blocks = [_block(block, shown, state.several) for block in state.blocks]
+    sections: dict[str, Any] = {"design": design_value(model.design.whole), "rows": _rows(rows)}
+    sections |= {"blocks": blocks} if model.design.membership else blocks[0]
+    head = {"format": FORMAT, "version": VERSION}
+    return {**head, "checksum": checksum(head | sections), **sections}
+
+
+def _block(block: FittedBlock, shown: set[int], several: bool) -> dict[str, Any]:
+    model = block.model
+    sections: dict[str, Any] = {
+        "solution": _solution(model, shown, several),
+        "covariance": _covariance(block.covariance),
         "moments": _moments(model.design, model.statistics),
     }
     if isinstance(model, AbsorbedModel):
         sections["absorbed"] = absorbed_value(model)
-    head = {"format": FORMAT, "version": VERSION}
-    return {**head, "checksum": checksum(head | sections), **sections}
+    if model.design.membership:
+        sections["positions"] = list(model.design.response_set)
+    return sections
 
 
 def _rows(statistics: SufficientStatistics) -> dict[str, Any]:
@@ -63,12 +73,11 @@ def _rows(statistics: SufficientStatistics) -> dict[str, Any]:
     }
 
 
-def _solution(state: State) -> dict[str, Any]:
-    model = state.model
+def _solution(model: LinearModel, shown: set[int], several: bool) -> dict[str, Any]:
     return {
         "responses": list(model.responses),
-        "shown": list(state.shown),
-        "several": state.several,
+        "shown": [j for j, at in enumerate(model.design.response_set) if at in shown],
+        "several": several,
         "names": list(model.names),
         "coef": [
             [value if kept else None for value, kept in zip(column, model.kept, strict=True)]

@@ -16,7 +16,7 @@ from betahat._engines.threads import ordered_map
 from betahat._files import require_not_input
 from betahat._inference.intervals import COLUMNS, interval_predictor
 from betahat._inference.passes import open_new
-from betahat._inference.prediction import Predictor
+from betahat._inference.prediction import point_predictor
 from betahat._report.table_files import is_parquet, write_tables
 from betahat._report.text import plain
 from betahat._sources.chunk import Chunk, Request, Source
@@ -33,14 +33,11 @@ class _Plan(NamedTuple):
 
 
 def _plan(fit: Any, source: Source, level: float | None, weights: str | None) -> _Plan:
-    model = fit._model
     if level is None:
-        design, shown = model.design, fit._shown
-        request = design.sized(design.prediction_request, source, outputs=len(shown))
-        predictors = [Predictor(design, model.predictor.take(shown))]
+        plans = [point_predictor(fit._estimates, source)]
     else:
         plans = [interval_predictor(e, source, level, weights) for e in fit._estimates]
-        request, predictors = plans[0][0], [predictor for _, predictor in plans]
+    request, predictors = plans[0][0], [predictor for _, predictor in plans]
     suffixes = [f"_{y}" for y in fit.responses] if isinstance(fit, bh.MultiFit) else [""]
     columns = COLUMNS[: 1 if level is None else None]
     return _Plan(request, predictors, [name + suffix for suffix in suffixes for name in columns])

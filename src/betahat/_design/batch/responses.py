@@ -8,21 +8,20 @@ Splitting only takes columns out of what was summed, so the data are still read 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Generic, TypeAlias, TypeVar
+from typing import Generic, TypeVar
 
 import numpy as np
 
 from betahat._design.batch.dense_chunk import DenseChunk
-from betahat._design.design import Design
+from betahat._design.blocks import response_runs, sets_of_equal
+from betahat._design.design import Design, ResponseSet
 from betahat._design.rows import DesignChunk
 from betahat._formula import expand, quote
 from betahat._sources.chunk import Chunk
 
 T = TypeVar("T")
-
-ResponseSet: TypeAlias = tuple[int, ...]  # positions among the formula's responses
 
 # A set holds the products of all its columns, so limiting its size keeps the cost linear in the
 # responses. The cost per response is least when they are as many as the predictors.
@@ -48,14 +47,6 @@ def written_alone(design: Design) -> Design:
     return replace(design, formula=expand(text, formula.dot))
 
 
-def _sets_of_equal(keys: Iterable[tuple[int, Hashable]]) -> list[ResponseSet]:
-    """Gather the responses that have the same key."""
-    sets: dict[Hashable, list[int]] = {}
-    for response, key in keys:
-        sets.setdefault(key, []).append(response)
-    return list(map(tuple, sets.values()))
-
-
 def _sets_in(design: Design, chunk: Chunk) -> Iterator[ResponseSet]:
     """The sets of responses that use the same rows of a chunk."""
     responses, size = design.formula.responses, max(_SET_SIZE, len(design.products))
@@ -63,12 +54,11 @@ def _sets_in(design: Design, chunk: Chunk) -> Iterator[ResponseSet]:
     def rows_left_out(response: int) -> bytes:
         return DenseChunk.of(DesignChunk(with_responses(design, (response,)), chunk)).skip.tobytes()
 
-    for first in range(0, len(responses), size):
-        run = tuple(range(len(responses))[first : first + size])
+    for run in response_runs(design, size):
         inputs = {name for j in run for name in responses[j].columns()}.intersection(chunk.numbers)
         has_labels = any(name in chunk.labels for j in run for name in responses[j].columns())
         if run[1:] and (has_labels or any(np.isnan(chunk.numbers[n]).any() for n in inputs)):
-            yield from _sets_of_equal((j, rows_left_out(j)) for j in run)
+            yield from sets_of_equal((j, rows_left_out(j)) for j in run)
         else:
             yield run
 
@@ -95,7 +85,7 @@ class EachSet(Generic[T]):
                 self._part(a, in_a[own[0]], own),
                 self._part(b, in_b[own[0]], own),
             )
-            for own in _sets_of_equal((j, (in_a[j], in_b[j])) for j in sorted(in_a))
+            for own in sets_of_equal((j, (in_a[j], in_b[j])) for j in sorted(in_a))
         }
 
     def _part(self, sets: dict[ResponseSet, T], whole: ResponseSet, chosen: ResponseSet) -> T:

@@ -24,7 +24,7 @@ from betahat._engines import side_by_side
 from betahat._inference.estimate import Estimate
 from betahat._inference.leverage import Leverage
 from betahat._inference.model import LinearModel
-from betahat._inference.passes import RowFunction, fold_rows, map_rows
+from betahat._inference.passes import RowFunction, fold_rows, map_blocks
 from betahat._sources.chunk import Source
 
 COLUMNS = ("leverage", "std_resid", "student_resid", "cooks_d", "dffits")
@@ -116,7 +116,9 @@ def _per_used_row(
     skips = [np.zeros(0, bool)]
 
     def values() -> Iterator[Floats]:
-        for part, skip in map_rows(model, source, partial(_in_used_rows, function), width):
+        for [(part, skip)] in map_blocks(
+            [model], source, [partial(_in_used_rows, function)], width
+        ):
             skips.append(skip)
             yield part
 

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import accumulate
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -30,12 +30,11 @@ from betahat._core.columns import Columns, Mask
 from betahat._core.dd import DD, Floats, bands
 from betahat._core.moments import Moments
 from betahat._core.tolerances import SMALLEST_SHARE
+from betahat._design.blocks import for_later_passes
 from betahat._design.coding import Coding, code
 from betahat._design.design import Design
 from betahat._design.effects import Effect
 from betahat._design.identifiers import require_repeated_levels
-from betahat._design.statistics import with_files
-from betahat._engines import fold
 from betahat._engines.threads import ordered_map, serial_blas
 from betahat._errors import BetahatError
 from betahat._models.absorbed.level_sums import (
@@ -47,6 +46,7 @@ from betahat._models.absorbed.level_sums import (
 )
 from betahat._models.absorbed.model import Absorbed, AbsorbedModel
 from betahat._models.absorbed.rank import effects_rank
+from betahat._models.first_pass import FirstPass
 from betahat._models.solving import require_rows
 from betahat._sources.chunk import Source
 
@@ -170,6 +170,10 @@ def _project(
 
 def _solve(design: Design, state: AbsorbedStatistics) -> AbsorbedModel:
     statistics, effects = state.statistics, state.effects
+    if levels := statistics.summary.levels:
+        require_repeated_levels(design, levels.keys, statistics.nobs)
+    # An earlier fit's margins may not hold here.
+    design = for_later_passes(replace(design, spanned=frozenset()), statistics)
     require_rows(statistics)
     coding, m = code(design, statistics.summary), len(design.formula.responses)
     moments, rows = coding.moments(statistics.summary), _joined(state.rows) if state.rows else None
@@ -203,13 +207,12 @@ def _solve(design: Design, state: AbsorbedStatistics) -> AbsorbedModel:
     return replace(model, exact=True) if cancels else model
 
 
-def fit_absorbed(design: Design, source: Source) -> AbsorbedModel:
+def fit_absorbed(designs: Sequence[Design], source: Source) -> list[AbsorbedModel]:
     """One pass over the rows; several factors then iterate on the rows' levels alone."""
-    design = replace(design, spanned=frozenset())  # An earlier fit's margins may not hold here.
-    request = design.sized(design.request, source)
-    state = fold(source, request, partial(absorbed_chunk, design), partial(merge_absorbed, design))
-    state = state._replace(statistics=with_files(design, state.statistics, source))
-    if levels := state.statistics.summary.levels:
-        require_repeated_levels(design, levels.keys, state.statistics.nobs)
+    first_pass = FirstPass(designs, absorbed_chunk, merge_absorbed, attrgetter("statistics"))
+    states, files = first_pass.over(source)
     with serial_blas():
-        return _solve(design, state)
+        return [
+            _solve(design, state._replace(statistics=state.statistics._replace(files=files)))
+            for design, state in zip(designs, states, strict=True)
+        ]

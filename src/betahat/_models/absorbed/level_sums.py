@@ -21,7 +21,6 @@ from betahat._design.keys import Keys
 from betahat._design.rows import DesignChunk
 from betahat._design.statistics import SufficientStatistics, merge_statistics, summed_statistics
 from betahat._errors import BetahatError
-from betahat._sources.chunk import Chunk
 
 
 class EffectSums(NamedTuple):
@@ -80,8 +79,8 @@ def _sums_by_level(
     return DD.concatenate(tables, axis=1) if keys else tables[0], tuple(keys)
 
 
-def absorbed_chunk(design: Design, chunk: Chunk) -> AbsorbedStatistics:
-    rows = DesignChunk(design, chunk)
+def absorbed_chunk(rows: DesignChunk) -> AbsorbedStatistics:
+    design, chunk = rows.design, rows.chunk
     groups = [
         Keys.of([chunk.labels[name] for name in names], rows.skip) for names in design.absorbed
     ]

@@ -22,9 +22,9 @@ from betahat._design.batch.baselines import Baselines
 from betahat._design.batch.dense_chunk import DenseChunk, coding_for
 from betahat._design.batch.group_sums import GroupSums, groups_of_chunk, merge_groups
 from betahat._design.batch.groups import Groups, level_at
-from betahat._design.batch.responses import EachSet, ResponseSet, written_alone
+from betahat._design.batch.responses import EachSet, written_alone
 from betahat._design.coding import Coding
-from betahat._design.design import Design, require_columns
+from betahat._design.design import Design, ResponseSet, require_columns
 from betahat._design.identifiers import require_repeated_levels
 from betahat._design.keys import Keys
 from betahat._design.rows import DesignChunk

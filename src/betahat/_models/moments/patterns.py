@@ -13,10 +13,10 @@ import numpy as np
 from betahat._design.conversion.selection import column_map
 from betahat._design.design import Design
 from betahat._design.keyed import Keyed, rows_by_code
+from betahat._design.provenance import chunk_records
 from betahat._design.rows import DesignChunk, Omitted
 from betahat._design.statistics import (
     SufficientStatistics,
-    chunk_statistics,
     merge_statistics,
     summed_statistics,
     with_files,
@@ -41,7 +41,8 @@ class Pattern(NamedTuple):
         terms = (t for t in design.formula.terms if all(lacks.isdisjoint(n.columns()) for n in t))
         rest = replace(design, formula=design.formula._replace(terms=tuple(terms)))
         is_usable = rest.numeric and lacks.isdisjoint((design.weights, design.freq))
-        return Pattern(chunk.size, rest, chunk_statistics(rest, chunk) if is_usable else None)
+        statistics = summed_statistics(DesignChunk(rest, chunk)) if is_usable else None
+        return Pattern(chunk.size, rest, statistics)
 
     def merge(self, other: Pattern) -> Pattern:
         a, b = self.statistics, other.statistics
@@ -68,6 +69,8 @@ def _room(design: Design) -> int:
 def _chunk_patterns(design: Design, listwise: bool, chunk: Chunk) -> Patterns:
     rows = DesignChunk(design, chunk)
     complete = summed_statistics(rows)
+    files = chunk_records(design, chunk, complete.rows, [complete.summary.numeric])
+    complete = complete._replace(files=files)
     if listwise or not complete.omitted.incomplete:
         return Patterns(complete)
     gaps = rows.gaps(skipped := np.flatnonzero(rows.skip))

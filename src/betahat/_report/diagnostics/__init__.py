@@ -116,7 +116,7 @@ class Diagnostics:
         return json_ready({"headline": found.headline, **found._asdict(), "findings": findings})
 
     def _parts(self) -> tuple[str, list[str], str]:
-        found, response = self.verdict, self._estimate.model.responses[self._estimate.response]
+        found, response = self.verdict, self._estimate.name
         passed = f"Not detected, or too slight to matter: {listing(found.passed, most=9)}."
         closing = " ".join([passed, *found.remarks] if found.passed else found.remarks)
         return f"Checks of {response}: {found.headline}", list(map(str, found.findings)), closing

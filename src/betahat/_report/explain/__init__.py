@@ -63,8 +63,9 @@ def explain(estimates: Sequence[Estimate], source: Source | None, most: int = 12
     """The derivation for one or more responses of a model, with `most` predictors in a table."""
     if not isinstance(most, int) or most < 1:
         raise BetahatError(f"most= must be a whole number from 1, not {most!r}.")
-    measured = _measured(estimates[0], source)
-    works = [Workings(estimate, measured, most) for estimate in estimates]
+    blocks = {id(estimate.model): estimate for estimate in estimates}
+    measured = {key: _measured(estimate, source) for key, estimate in blocks.items()}
+    works = [Workings(estimate, measured[id(estimate.model)], most) for estimate in estimates]
     own = (step for work in works for step in _steps(work))
     steps = (describing.the_model(works), *own, quality.matrix_form(works))
     return Explanation(estimates[0].model.design.formula.text, steps)

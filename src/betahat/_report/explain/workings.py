@@ -86,5 +86,5 @@ class Workings(Symbols):
         return PrintedTable(["", *columns], list(map(row, rows or self.shown)))
 
     def step(self, key: str, title: str, blocks: Iterable[Block], **values: Any) -> Step:
-        response = self.estimate.model.responses[self.estimate.response]
+        response = self.estimate.name
         return Step(key, title, tuple(blocks), values, response)

@@ -28,7 +28,7 @@ _OTHER_FORMATS = re.compile(r"\.(pdf|docx?|xlsx?|pptx?|odt|rtf|tex|md|txt|csv|js
 def _response(estimate: Estimate, source: Source | None) -> dict[str, Any]:
     checkable = source is not None and estimate.model.supports("leverage")
     return {
-        "name": plain(estimate.model.responses[estimate.response]),
+        "name": plain(estimate.name),
         "verdict": Diagnostics(estimate, source)._repr_html_() if checkable else "",
         "pictures": pictures(estimate, source),
     }

@@ -21,7 +21,7 @@ _STANDARDISED = "standardised residual"
 
 
 def _fitted_name(estimate: Estimate) -> str:
-    return f"fitted {estimate.model.responses[estimate.response]}"
+    return f"fitted {estimate.name}"
 
 
 def residual_name(estimate: Estimate) -> str:
@@ -41,7 +41,7 @@ def observed(estimate: Estimate) -> list[Panel]:
         legend(ax, marks.draw_line(ax, scatter.cloud, 0, 1), ["observed = fitted"])
         r2 = estimate.stats.r2
         share = f", R² = {r2:.3f}" if estimate.model.intercept and r2 < 0.9995 else ""
-        name = estimate.model.responses[estimate.response]
+        name = estimate.name
         describe(ax, f"Observed against fitted{share}", _fitted_name(estimate), name)
 
     return [Panel(Series(of("fitted"), of("observed"), weighted=True), draw)]
