@@ -253,7 +253,7 @@ class GroupedFit(_Batch):
     def __getitem__(self, key: Any) -> Any:
         """The full fit of the group with this key: a value, or a tuple for several columns.
 
-        Several responses give a `MultiFit` if they were fitted together, else `SeparateFits`.
+        Several responses give a `MultiFit` if they use the same rows, else `SeparateFits`.
         """
         spelt = spelt_key(key)
         if spelt not in self._positions:
@@ -262,10 +262,10 @@ class GroupedFit(_Batch):
             else:
                 hint = f"Give one value for each of {listing(self.by)}."
             raise UnknownNameError(f"There is no group {key!r}. {hint}")
-        group, (first, *others) = self._positions[spelt], self._model.sets
-        if others:
+        group = self._positions[spelt]
+        if not self._model.share_rows:
             return SeparateFits(self._model, group, self._source)
-        return group_fit(self._model, group, first, self._source)
+        return group_fit(self._model, group, list(self._model.sets), self._source)
 
     def __iter__(self) -> Iterator[Any]:
         """The keys, as `result[key]` takes them."""

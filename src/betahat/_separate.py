@@ -1,8 +1,8 @@
-"""One group's fits of responses that were not fitted together."""
+"""One group's fits of responses that use different rows."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -15,10 +15,12 @@ from betahat._report.labelled import Labelled, position
 from betahat._sources.chunk import Source
 
 
-def group_fit(model: GroupedModel, group: int, chosen: ResponseSet, source: Source | None) -> Any:
-    """A group's `Fit`, or its `MultiFit` if the set has several responses."""
-    alone, rows = model.one(group, chosen, source)
-    return result([FittedBlock(alone)], rows)
+def group_fit(
+    model: GroupedModel, group: int, sets: Sequence[ResponseSet], source: Source | None
+) -> Any:
+    """A group's `Fit`, or its `MultiFit` if the sets, which share rows, have several responses."""
+    models, rows = model.one(group, sets, source)
+    return result(list(map(FittedBlock, models)), rows)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -51,7 +53,7 @@ class SeparateFits:
         at = position(str(response), self.responses) if is_name else range(len(self))[int(response)]
         own = next(own for own in self._model.sets if at in own)
         if own not in self._solved:
-            self._solved[own] = group_fit(self._model, self._group, own, self._source)
+            self._solved[own] = group_fit(self._model, self._group, [own], self._source)
         return self._solved[own][own.index(at)] if own[1:] else self._solved[own]
 
     def __len__(self) -> int:

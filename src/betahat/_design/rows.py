@@ -67,10 +67,10 @@ class DesignChunk:
         self.width = len(design.numeric if fitting else design.products)
         self.evaluator = Evaluator(design, chunk)
         self.optional = design.row_design.optional if fitting else design.optional_in_prediction
-        self.whole = None
+        self.whole: DesignChunk | None = None
         if fitting and design.row_design is not design:
-            self.whole = whole or DesignChunk(design.row_design, chunk)._with_gaps_marked()
-        self.skip = self.whole.skip.copy() if self.whole else np.zeros(chunk.size, bool)
+            self.whole = whole or DesignChunk(design.row_design, chunk).with_gaps_marked()
+        self.skip: Mask = self.whole.skip.copy() if self.whole else np.zeros(chunk.size, bool)
         if self.whole is None:
             self._mark_lacking_inputs()
         self.effect_codes: dict[object, Codes] = {}
@@ -87,7 +87,7 @@ class DesignChunk:
             whole = rows.whole or whole
             yield rows
 
-    def _with_gaps_marked(self) -> DesignChunk:
+    def with_gaps_marked(self) -> DesignChunk:
         """Do a kernel's marking, as none will read all of these columns."""
         for name in filter(None, self.design.plain):
             self.skip |= ~np.isfinite(self.chunk.numbers[name])

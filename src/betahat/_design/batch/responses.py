@@ -17,6 +17,7 @@ import numpy as np
 from betahat._design.batch.dense_chunk import DenseChunk
 from betahat._design.blocks import response_runs, sets_of_equal
 from betahat._design.design import Design, ResponseSet
+from betahat._design.provenance import FileRecord, chunk_records
 from betahat._design.rows import DesignChunk
 from betahat._formula import expand, quote
 from betahat._sources.chunk import Chunk
@@ -47,14 +48,24 @@ def written_alone(design: Design) -> Design:
     return replace(design, formula=expand(text, formula.dot))
 
 
+def set_size(design: Design) -> int:
+    return max(_SET_SIZE, len(design.products))
+
+
+def shared_files(design: Design, chunk: Chunk) -> tuple[FileRecord, ...] | None:
+    """A chunk's records for all the responses together; None unless they use the same rows."""
+    rows = DesignChunk(design, chunk).with_gaps_marked()
+    return None if rows.omitted().lost else chunk_records(design, chunk, int((~rows.skip).sum()))
+
+
 def _sets_in(design: Design, chunk: Chunk) -> Iterator[ResponseSet]:
     """The sets of responses that use the same rows of a chunk."""
-    responses, size = design.formula.responses, max(_SET_SIZE, len(design.products))
+    responses = design.formula.responses
 
     def rows_left_out(response: int) -> bytes:
         return DenseChunk.of(DesignChunk(with_responses(design, (response,)), chunk)).skip.tobytes()
 
-    for run in response_runs(design, size):
+    for run in response_runs(design, set_size(design)):
         inputs = {name for j in run for name in responses[j].columns()}.intersection(chunk.numbers)
         has_labels = any(name in chunk.labels for j in run for name in responses[j].columns())
         if run[1:] and (has_labels or any(np.isnan(chunk.numbers[n]).any() for n in inputs)):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -22,12 +23,15 @@ from betahat._design.batch.baselines import Baselines
 from betahat._design.batch.dense_chunk import DenseChunk, coding_for
 from betahat._design.batch.group_sums import GroupSums, groups_of_chunk, merge_groups
 from betahat._design.batch.groups import Groups, level_at
-from betahat._design.batch.responses import EachSet, written_alone
+from betahat._design.batch.responses import EachSet, set_size, shared_files, written_alone
+from betahat._design.blocks import block_of
 from betahat._design.coding import Coding
 from betahat._design.design import Design, ResponseSet, require_columns
 from betahat._design.identifiers import require_repeated_levels
 from betahat._design.keys import Keys
+from betahat._design.provenance import FileRecord, joined
 from betahat._design.rows import DesignChunk
+from betahat._design.statistics import with_files
 from betahat._design.subset import Subset
 from betahat._engines import fold, row_outputs
 from betahat._engines.threads import ordered_map
@@ -38,8 +42,20 @@ from betahat._models.batch.estimates import Estimates, SetEstimates, finished_st
 from betahat._models.ols import solve_model
 from betahat._sources.chunk import Chunk, Source
 
+# The sums of each set, and `shared_files` if the responses are too many for one set.
+_Sums = tuple[dict[ResponseSet, GroupSums], tuple[FileRecord, ...] | None]
 
-def _sum_groups(design: Design, source: Source) -> dict[ResponseSet, GroupSums]:
+
+def _chunk_sums(each: EachSet[GroupSums], chunk: Chunk) -> _Sums:
+    are_many = len(each.design.targets) > set_size(each.design)
+    return each(chunk), shared_files(each.design, chunk) if are_many else None
+
+
+def _merge_sums(each: EachSet[GroupSums], a: _Sums, b: _Sums) -> _Sums:
+    return each.merge(a[0], b[0]), None if a[1] is None or b[1] is None else joined(a[1], b[1])
+
+
+def _sum_groups(design: Design, source: Source) -> _Sums:
     # Each level of a factor becomes a column, and their number is not known yet.
     level_columns = _limits.BATCH_COLUMNS if design.factor_sets else 0
     request, m = design.sized(design.request, source, outputs=level_columns), len(design.targets)
@@ -49,7 +65,7 @@ def _sum_groups(design: Design, source: Source) -> dict[ResponseSet, GroupSums]:
         request = request._replace(rows=max(request.rows, longest))
     merge = partial(merge_groups, m, ordered_map)
     each = EachSet(design, partial(groups_of_chunk, m), merge, GroupSums.take_columns)
-    return fold(source, request, each, each.merge)
+    return fold(source, request, partial(_chunk_sums, each), partial(_merge_sums, each))
 
 
 def _solve(design: Design, coding: Coding, groups: Groups, present: Mask) -> BatchResults:
@@ -152,6 +168,7 @@ class GroupedModel(NamedTuple):
 
     sets: Mapping[ResponseSet, Groups]
     estimates: Estimates
+    share_rows: bool  # whether all the responses use the same rows
 
     @property
     def keys(self) -> Keys:
@@ -188,26 +205,37 @@ class GroupedModel(NamedTuple):
                 own.results.set_sigma(groups, np.sqrt(sse / own.df[groups, None]))
 
     def one(
-        self, group: int, chosen: ResponseSet, source: Source | None
-    ) -> tuple[LinearModel, Source | None]:
-        """A group as a single fit of one set of responses, and its rows. It reads none of them."""
-        own, by = self.estimates.sets[chosen], self.estimates.design.required
-        design = written_alone(own.design) if len(self.sets) > 1 else own.design
-        statistics = self.sets[chosen].statistics_of(group, by)
-        with np.errstate(all="ignore"):
-            model = solve_model(replace(design, required=()), statistics)
-        if len(own.results.take([group]).tight()):
-            sse = own.results.sigma[group] ** 2 * own.df[group]
-            model = replace(model, solution=model.solution._replace(sse=sse))
+        self, group: int, sets: Sequence[ResponseSet], source: Source | None
+    ) -> tuple[list[LinearModel], Source | None]:
+        """A group's models for sets of responses that share their rows, and those rows, unread."""
+        whole, by = replace(self.estimates.design, required=()), self.estimates.design.required
+        every = [self.sets[chosen].statistics_of(group, by) for chosen in sets]
+        missing = Counter({name: n for own in every for name, n in own.omitted.missing.items()})
+        omitted, models = every[0].omitted._replace(missing=missing), list[LinearModel]()
+        for chosen, statistics in zip(sets, every, strict=True):
+            own = self.estimates.sets[chosen]
+            alone = None if self.share_rows else written_alone(replace(own.design, required=()))
+            with np.errstate(all="ignore"):
+                model = solve_model(
+                    alone or block_of(whole, chosen), statistics._replace(omitted=omitted)
+                )
+            if len(own.results.take([group]).tight()):
+                sse = own.results.sigma[group] ** 2 * own.df[group]
+                model = replace(model, solution=model.solution._replace(sse=sse))
+            models.append(model)
         key = self.keys.take([group])
-        return model, source and Subset(source, by, key, statistics.rows_read, statistics.files)
+        return models, source and Subset(source, by, key, every[0].rows_read, every[0].files)
 
 
 def fit_groups(design: Design, source: Source) -> GroupedModel:
     with np.errstate(all="ignore"):
-        sums, sets, solved = _sum_groups(design, source), {}, {}
+        (sums, files), sets, solved = _sum_groups(design, source), {}, {}
         all_statistics = {chosen: own.statistics for chosen, own in sums.items()}
-        for chosen, own, statistics in finished_statistics(design, source, all_statistics):
+        if files:
+            first = next(iter(all_statistics.values()))
+            files = with_files(design, first._replace(files=files), source).files
+        for chosen, own, found in finished_statistics(design, source, all_statistics):
+            statistics = found._replace(files=files) if files else found
             require_repeated_levels(own, sums[chosen].levels, statistics.nobs)
             sets[chosen] = (
                 sums.pop(chosen)._replace(statistics=statistics).finished(own, ordered_map)
@@ -216,6 +244,6 @@ def fit_groups(design: Design, source: Source) -> GroupedModel:
             coding, present = coding_for(own, groups.levels), groups.present()
             results = _solve(own, coding, groups, present)
             solved[chosen] = SetEstimates(own, coding, statistics, results, present)
-        model = GroupedModel(sets, Estimates(design, solved))
+        model = GroupedModel(sets, Estimates(design, solved), files is not None or len(sets) == 1)
         model.measure_tight_fits(source)
     return model
