@@ -16,8 +16,8 @@ import numpy as np
 from betahat._core.dd import Floats
 from betahat._errors import BetahatError
 from betahat._inference import passes, prediction
-from betahat._inference.covariance import CLASSICAL, Covariance
-from betahat._inference.estimate import Estimate, FittedBlock, Stats
+from betahat._inference.covariance import CLASSICAL, Covariance, FittedBlock
+from betahat._inference.estimate import Estimate, Stats
 from betahat._inference.model import Known, LinearModel
 from betahat._inference.notes import notes
 from betahat._models.absorbed.model import fixed_effects

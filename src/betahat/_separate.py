@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from betahat._core.dd import Floats
 from betahat._design.design import ResponseSet
 from betahat._fit import Fit, result
-from betahat._inference.estimate import FittedBlock
+from betahat._inference.covariance import FittedBlock
 from betahat._models.batch.grouped import GroupedModel
 from betahat._report.labelled import Labelled, position
 from betahat._sources.chunk import Source

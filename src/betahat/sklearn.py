@@ -28,7 +28,7 @@ from betahat._estimators.matrix_input import (
     column_rounding,
 )
 from betahat._fit import result
-from betahat._inference.estimate import FittedBlock
+from betahat._inference.covariance import FittedBlock
 from betahat._inference.model import LinearModel
 from betahat._inference.passes import with_measured_sse
 from betahat._models.ols import solve_model
@@ -182,7 +182,7 @@ class LinearRegression(linear_model.LinearRegression):  # type: ignore[misc]
                     "Fit with positive=False to get them."
                 )
             with suppress(BetahatError):  # If X has changed since the fit, its moments still hold.
-                models = [with_measured_sse(m, self._rows) if self._rows else m for m in models]
+                models = with_measured_sse(models, self._rows) if self._rows else models
             self._result = result(list(map(FittedBlock, models)), self._rows, self.coef_.ndim == 2)
         return self._result
 

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -215,3 +216,24 @@ def test_a_file_with_lost_or_repeated_blocks_is_refused(data, tmp_path, damage):
     path.write_text(json.dumps(document | {"checksum": checksum(document)}))
     with pytest.raises(bh.BetahatError, match="is damaged"):
         bh.load(path)
+
+
+READS = []
+
+
+def counted(data, label):
+    READS.append(label)
+    return data
+
+
+@pytest.mark.parametrize("vcov", ["HC1", bh.cluster("site"), bh.hac(2)])
+def test_the_blocks_share_each_later_read(data, vcov):
+    dd, reads = pytest.importorskip("dask.dataframe"), {}
+    data["site"] = np.arange(ROWS) % 20
+
+    for left in NAMES[0], LEFT:
+        frame = dd.from_map(partial(counted, data), [left], meta=data[:0])
+        READS.clear()
+        bh.ols(f"{left} ~ x", frame, vcov=vcov).residuals()
+        reads[left] = len(READS)
+    assert reads[LEFT] == reads[NAMES[0]] >= 3

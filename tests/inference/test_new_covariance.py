@@ -10,7 +10,7 @@ import pytest
 
 import betahat as bh
 from betahat._inference.covariance.kind import KINDS, CovarianceKind
-from betahat._inference.covariance.scores import Meat
+from betahat._inference.covariance.scores import Meat, MeatPass
 
 
 def outer_products(coordinates, rows, residuals):
@@ -26,8 +26,10 @@ def inflated():
         factor: int = 4
 
         def meat(self, scores):
-            total, peak = scores.fold(partial(outer_products, scores.coordinates), add)
-            return Meat(self.factor * total[None], peak, f"{self.factor} times White's")
+            def finish(total, peak):
+                return Meat(self.factor * total[None], peak, f"{self.factor} times White's")
+
+            return MeatPass(partial(outer_products, scores.coordinates), add, finish)
 
     yield Inflated
     del KINDS["inflated"]

@@ -26,9 +26,8 @@ from betahat._engines import open_data, row_outputs
 from betahat._errors import BetahatError, count, listing, suggestion
 from betahat._fit import result
 from betahat._formula import Formula, Node, Term, expand, mentioned
-from betahat._inference.covariance import CLASSICAL, Covariance, kind_of
+from betahat._inference.covariance import CLASSICAL, Covariance, FittedBlock, kind_of
 from betahat._inference.derivation import correlations
-from betahat._inference.estimate import FittedBlock
 from betahat._inference.model import ALL_KNOWN, Known, LinearModel
 from betahat._inference.notes import row_notes
 from betahat._inference.passes import open_new

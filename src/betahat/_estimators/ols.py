@@ -13,9 +13,9 @@ from betahat._errors import BetahatError
 from betahat._estimators.moments import Moments, fit_moments
 from betahat._fit import result
 from betahat._formula import mentioned, quote
-from betahat._inference.covariance import CLASSICAL, kind_of, require_rows_for_sandwich
+from betahat._inference.covariance import CLASSICAL, covariances, kind_of, require_rows_for_sandwich
 from betahat._inference.covariance.clustered import Cluster
-from betahat._models.fitting import fit_blocks, with_covariance
+from betahat._models.fitting import fit_blocks
 from betahat._models.learning import learn
 from betahat._sources.frames.arrays import one_column, split_columns, table_of
 
@@ -84,7 +84,7 @@ def _fit(
         require_rows_for_sandwich(source)  # before the first pass uses up a stream
     design = learn(bind(formula, source, weights, freq, clusters, not_in_dot), source)
     models = fit_blocks(blocks_of(design), source)
-    return result(with_covariance(models, kind, source), source, several)
+    return result(covariances(models, kind, source), source, several)
 
 
 def ols_arrays(

@@ -48,13 +48,6 @@ def _ratio(top: float, bottom: float) -> float:
     return top / bottom if bottom > 0 else nan
 
 
-class FittedBlock(NamedTuple):
-    """The model of a block of responses, and its covariance. Most fits have only one."""
-
-    model: LinearModel
-    covariance: Covariance = Covariance()
-
-
 @dataclass(frozen=True)
 class Estimate:
     model: LinearModel

@@ -128,10 +128,23 @@ def fold_rows(
     to read. The function may overwrite the residuals. It and `merge` may be sent to workers, so
     they must pickle, and small: give them projections, and never the model.
     """
-    request, visit = _plan([model], source, [function], width, labels)
-    [result] = fold(source, request, visit, partial(_merge_checked, merge))
-    _require_same_rows(model, result.rows, result.sse)
-    return result.value
+    return fold_blocks([model], source, [function], merge, width, labels)[0]
+
+
+def fold_blocks(
+    models: Sequence[LinearModel],
+    source: Source,
+    functions: Sequence[RowFunction[T]],
+    merge: Callable[[T, T], T],
+    width: int = 0,
+    labels: Sequence[str] = (),
+) -> list[T]:
+    """`fold_rows` for each block of responses, in one read."""
+    request, visit = _plan(models, source, functions, width, labels)
+    results = fold(source, request, visit, partial(_merge_checked, merge))
+    for model, result in zip(models, results, strict=True):
+        _require_same_rows(model, result.rows, result.sse)
+    return [result.value for result in results]
 
 
 def map_blocks(
@@ -162,30 +175,44 @@ def _score_sums(whitener: Projection | None, rows: DesignChunk, residuals: Float
     return rows.without_skipped(whitener(rows)) @ rows.without_skipped(weighted).T
 
 
-def with_measured_sse(model: LinearModel, source: Source) -> LinearModel:
+def _is_tight(model: LinearModel) -> bool:
+    sse = model.solution.sse
+    return bool(((sse > 0) & (sse < TIGHT_FIT_SHARE * model.explained_scale)).any())
+
+
+def _corrected(model: LinearModel, found: _Checked[Any] | None) -> LinearModel:
+    """A model with what the pass found, if there could be one."""
+    sse, is_tight = model.solution.sse, _is_tight(model)
+    if found is None:
+        note = "The fit is so tight that one pass gives its standard errors fewer than 10 digits."
+        notes = (*model.statistics.notes, *[note] * is_tight)
+        return replace(model, statistics=model.statistics._replace(notes=notes))
+    scores, _, measured = found
+    if (measured > 100 * TIGHT_FIT_SHARE * model.explained_scale + 2 * sse)[sse > 0].any():
+        raise BetahatError(_CHANGED)
+    return replace(
+        model,
+        solution=model.solution._replace(sse=np.where(sse > 0, measured, 0) if is_tight else sse),
+        corrected_coef=model.coef + model.basis @ (scores * (sse > 0))
+        if model.needs_correction
+        else None,
+    )
+
+
+def with_measured_sse(models: Sequence[LinearModel], source: Source) -> list[LinearModel]:
     """Sum the residuals themselves if the fit is so tight that the moments cannot resolve them.
 
     If its columns are nearly collinear too, the same pass takes one step of iterative refinement:
     the coefficients move by B Z'W e.
     """
-    sse, scale = model.solution.sse, model.explained_scale
-    is_tight = ((sse > 0) & (sse < TIGHT_FIT_SHARE * scale)).any()
-    if not (is_tight or model.needs_correction):
-        return model
-    if not source.rereadable:
-        note = "The fit is so tight that one pass gives its standard errors fewer than 10 digits."
-        notes = (*model.statistics.notes, *[note] * bool(is_tight))
-        return replace(model, statistics=model.statistics._replace(notes=notes))
-    whitener = model.whitener if model.needs_correction else None
-    request, visit = _plan([model], source, [partial(_score_sums, whitener)], len(model.names))
-    [(scores, _, measured)] = fold(source, request, visit, partial(_merge_checked, operator.add))
-    if (measured > 100 * TIGHT_FIT_SHARE * scale + 2 * sse)[sse > 0].any():
-        raise BetahatError(_CHANGED)
-    return replace(
-        model,
-        solution=model.solution._replace(sse=np.where(sse > 0, measured, 0) if is_tight else sse),
-        corrected_coef=model.coef + model.basis @ (scores * (sse > 0)) if whitener else None,
-    )
+    weak = [model for model in models if _is_tight(model) or model.needs_correction]
+    found: Sequence[_Checked[Any] | None] = [None] * len(weak)
+    if weak and source.rereadable:
+        functions = [partial(_score_sums, m.whitener if m.needs_correction else None) for m in weak]
+        request, visit = _plan(weak, source, functions, len(weak[0].names))
+        found = fold(source, request, visit, partial(_merge_checked, operator.add))
+    corrected = dict(zip(map(id, weak), map(_corrected, weak, found), strict=True))
+    return [corrected.get(id(model), model) for model in models]
 
 
 def open_new(design: Design, data: Any, progress: bool | None = None) -> Source:

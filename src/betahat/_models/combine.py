@@ -24,8 +24,7 @@ from betahat._engines.partitioned import Partitioned
 from betahat._engines.threads import merge_in_order
 from betahat._errors import BetahatError, listing
 from betahat._formula import Node, transform_of
-from betahat._inference.covariance import CLASSICAL, covariance, kind_of
-from betahat._inference.estimate import FittedBlock
+from betahat._inference.covariance import CLASSICAL, FittedBlock, covariances, kind_of
 from betahat._inference.model import LinearModel
 from betahat._inference.new_rows import open_like_fitted
 from betahat._inference.passes import with_measured_sse
@@ -132,14 +131,18 @@ def _on_one_basis(
     return [(block_of(whole, design.response_set), aligned) for design, aligned in blocks]
 
 
-def _measured(model: LinearModel, source: Source) -> LinearModel:
+def _has_same_sse(model: LinearModel, measured: LinearModel) -> bool:
+    gap = abs(measured.solution.sse - model.solution.sse)
+    return bool((gap <= SAME_ROWS_SHARE * model.explained_scale).all())
+
+
+def _measured(models: list[LinearModel], source: Source) -> list[LinearModel]:
     """A tight fit's SSE from its rows, unless they have gone or changed since they were summed."""
     with suppress(BetahatError):
-        measured = with_measured_sse(model, source)
-        gap = abs(measured.solution.sse - model.solution.sse)
-        if measured is not model and (gap <= SAME_ROWS_SHARE * model.explained_scale).all():
+        measured = with_measured_sse(models, source)
+        if all(map(_has_same_sse, models, measured)):
             return measured
-    return model
+    return models
 
 
 def _solved(design: Design, parts: Sequence[SufficientStatistics]) -> LinearModel:
@@ -160,8 +163,8 @@ def _combined(design: Design, parts: Sequence[Part], kind: Any, progress: bool |
         blocks = _on_one_basis(design, parts)
     models, source = [_solved(*block) for block in blocks], _all_rows(parts, kind != CLASSICAL)
     if source is not None:
-        models = [_measured(model, open_data(source, progress=progress)) for model in models]
-    return [FittedBlock(*covariance(model, kind, source)) for model in models], source
+        models = _measured(models, open_data(source, progress=progress))
+    return covariances(models, kind, source), source
 
 
 def _dropping(design: Design, statistics: SufficientStatistics) -> set[str]:

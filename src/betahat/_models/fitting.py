@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 from betahat._design.blocks import block_of
 from betahat._design.design import Design
 from betahat._formula import Formula
-from betahat._inference.covariance import covariance, kind_of
+from betahat._inference.covariance import FittedBlock, covariances, kind_of
 from betahat._inference.covariance.kind import MissingIdsError
-from betahat._inference.estimate import FittedBlock
 from betahat._inference.model import LinearModel
 from betahat._inference.passes import with_measured_sse
 from betahat._models.absorbed.fitting import fit_absorbed
@@ -33,21 +32,20 @@ def estimator_for(formula: Formula) -> Estimator:
 
 
 def fit_blocks(designs: Sequence[Design], source: Source) -> list[LinearModel]:
-    models = estimator_for(designs[0].formula).fit(designs, source)
-    return [with_measured_sse(model, source) for model in models]
+    return with_measured_sse(estimator_for(designs[0].formula).fit(designs, source), source)
 
 
 def with_covariance(
     models: Sequence[LinearModel], vcov: Any, source: Source | None
-) -> tuple[FittedBlock, ...]:
+) -> list[FittedBlock]:
     """Each model with a covariance. Rows without a cluster id leave, as if it had come first."""
     kind, whole = kind_of(vcov), models[0].design.whole
     try:
-        return tuple(FittedBlock(*covariance(model, kind, source)) for model in models)
+        return covariances(models, kind, source)
     except MissingIdsError:
         assert source is not None
         required = tuple(dict.fromkeys(whole.required + kind.id_columns))
         types = {**whole.types, **{name: source.column_type(name) for name in required}}
         whole = replace(whole, required=required, types=types)
         models = fit_blocks([block_of(whole, m.design.response_set) for m in models], source)
-        return tuple(FittedBlock(*covariance(model, kind, source)) for model in models)
+        return covariances(models, kind, source)

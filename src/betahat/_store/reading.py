@@ -21,9 +21,8 @@ from betahat._design.provenance import ModelFile
 from betahat._design.rows import Omitted, label
 from betahat._design.statistics import SufficientStatistics
 from betahat._errors import BetahatError
-from betahat._inference.covariance import CLASSICAL, Covariance, kind_of
+from betahat._inference.covariance import CLASSICAL, Covariance, FittedBlock, kind_of
 from betahat._inference.covariance.kind import KINDS, CovarianceKind
-from betahat._inference.estimate import FittedBlock
 from betahat._inference.model import LinearModel
 from betahat._inference.passes import TIGHT_SHARE
 from betahat._models.absorbed.model import AbsorbedModel

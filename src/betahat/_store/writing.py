@@ -9,8 +9,7 @@ from betahat._design.design import Design
 from betahat._design.provenance import FileRecord
 from betahat._design.rows import label
 from betahat._design.statistics import SufficientStatistics
-from betahat._inference.covariance import Covariance
-from betahat._inference.estimate import FittedBlock
+from betahat._inference.covariance import Covariance, FittedBlock
 from betahat._inference.model import LinearModel
 from betahat._inference.notes import without_folders
 from betahat._models.absorbed.model import AbsorbedModel

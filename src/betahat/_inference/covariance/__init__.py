@@ -6,18 +6,32 @@ coordinates. A kind of covariance supplies only M: see `kind.CovarianceKind`.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from betahat._errors import BetahatError
 from betahat._inference.covariance import autocorrelated, clustered, heteroskedastic  # noqa: F401
-from betahat._inference.covariance.kind import CLASSICAL, KINDS, Covariance, CovarianceKind
+from betahat._inference.covariance.kind import (
+    CLASSICAL,
+    KINDS,
+    Covariance,
+    CovarianceKind,
+    FittedBlock,
+)
 from betahat._inference.covariance.refining import CovarianceRefiner, symmetric, unsound_responses
-from betahat._inference.covariance.scores import Scores
+from betahat._inference.covariance.scores import Meat, Scores, sum_meats
 from betahat._inference.model import LinearModel
 from betahat._inference.passes import require_source
 from betahat._sources.chunk import Source
 
-__all__ = ["CLASSICAL", "Covariance", "covariance", "kind_of", "require_rows_for_sandwich"]
+__all__ = [
+    "CLASSICAL",
+    "Covariance",
+    "FittedBlock",
+    "covariances",
+    "kind_of",
+    "require_rows_for_sandwich",
+]
 
 
 def kind_of(vcov: Any) -> CovarianceKind:
@@ -42,19 +56,26 @@ def require_rows_for_sandwich(source: Source | None) -> Source:
     return require_source(source, "A robust covariance")
 
 
-def covariance(
-    model: LinearModel, kind: CovarianceKind, source: Source | None
-) -> tuple[LinearModel, Covariance]:
-    """The model, which is refined if the covariance needs more digits, and its covariance."""
+def covariances(
+    models: Sequence[LinearModel], kind: CovarianceKind, source: Source | None
+) -> list[FittedBlock]:
+    """Each block's model, which is refined if it needs more digits, and its covariance."""
     if kind == CLASSICAL:
-        return model, Covariance()
+        return list(map(FittedBlock, models))
     source = require_rows_for_sandwich(source)
-    model.require(kind.needs, f"Unlike 'HC1' and cluster(...), {kind.name}")
-    if model.df_resid <= 0:
+    models[0].require(kind.needs, f"Unlike 'HC1' and cluster(...), {kind.name}")
+    if models[0].df_resid <= 0:
         raise BetahatError("Robust errors need more rows than coefficients.")
-    scores = Scores(model, source, model.whitener)
-    meat = kind.meat(scores)
+    blocks = [Scores(model, source, model.whitener) for model in models]
+    meats = sum_meats(kind.meat, blocks)
+    return [_sandwich(kind, scores, meat) for scores, meat in zip(blocks, meats, strict=True)]
+
+
+def _sandwich(kind: CovarianceKind, scores: Scores, meat: Meat) -> FittedBlock:
+    model = scores.model
     if responses := unsound_responses(model, meat):
         return CovarianceRefiner(scores, kind, meat).refined(responses)
     matrix = symmetric(model.basis @ meat.matrix @ model.basis.T)
-    return model, Covariance(kind, meat.label, meat.matrix, meat.df, meat.notes, matrix)
+    return FittedBlock(
+        model, Covariance(kind, meat.label, meat.matrix, meat.df, meat.notes, matrix)
+    )

@@ -20,7 +20,7 @@ from betahat._design.projection import Projection
 from betahat._design.rows import DesignChunk
 from betahat._errors import BetahatError, count
 from betahat._inference.covariance.kind import CovarianceKind
-from betahat._inference.covariance.scores import Meat, Scores, products
+from betahat._inference.covariance.scores import Meat, MeatPass, Scores, products
 from betahat._inference.time_order import TimeOrder
 
 
@@ -85,7 +85,7 @@ def _join(lags: int, a: _Run, b: _Run) -> _Run:
     return _Run(a.inside + b.inside + across, head, tail, a.order.merge(b.order))
 
 
-def _newey_west_meat(lags: int, scores: Scores) -> Meat:
+def _newey_west_meat(lags: int, scores: Scores) -> MeatPass:
     model, whitener, n = scores.model, scores.coordinates, scores.model.nobs
     if lags >= n:
         raise BetahatError(
@@ -93,13 +93,16 @@ def _newey_west_meat(lags: int, scores: Scores) -> Meat:
         )
     copies = min(lags + 1, -(-n // model.statistics.rows))
     width = 3 * whitener.outputs * len(scores.sse) * copies
-    run, peak = scores.fold(partial(_run, lags, whitener), partial(_join, lags), width)
-    run.order.require(scores.source, "A HAC covariance")
-    # The windows that reach past either end of the series are completed with zeros.
-    overhanging = np.concatenate([run.tail, np.zeros_like(run.tail), run.head], axis=2)
-    meat = (run.inside + _window_squares(overhanging, lags)) / (lags + 1)
-    label = f"Newey-West (HAC), {count(lags, 'lag')}, in row order"
-    return Meat(meat, peak, label)
+
+    def finish(run: _Run, peak: float) -> Meat:
+        run.order.require(scores.source, "A HAC covariance")
+        # The windows that reach past either end of the series are completed with zeros.
+        overhanging = np.concatenate([run.tail, np.zeros_like(run.tail), run.head], axis=2)
+        meat = (run.inside + _window_squares(overhanging, lags)) / (lags + 1)
+        label = f"Newey-West (HAC), {count(lags, 'lag')}, in row order"
+        return Meat(meat, peak, label)
+
+    return MeatPass(partial(_run, lags, whitener), partial(_join, lags), finish, width)
 
 
 @dataclass(frozen=True)
@@ -116,7 +119,7 @@ class Hac(CovarianceKind):
     def allows_correlation(self) -> bool:
         return self.lags != 0
 
-    def meat(self, scores: Scores) -> Meat:
+    def meat(self, scores: Scores) -> MeatPass:
         # The default is Newey and West's (1994) rule.
         default = int(4 * (scores.model.nobs / 100) ** (2 / 9) + WHOLE_LAGS_MARGIN)
         return _newey_west_meat(default if self.lags is None else self.lags, scores)

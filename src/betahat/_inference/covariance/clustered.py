@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -22,7 +23,7 @@ from betahat._design.projection import Projection
 from betahat._design.rows import DesignChunk
 from betahat._errors import BetahatError, listing
 from betahat._inference.covariance.kind import CovarianceKind, MissingIdsError
-from betahat._inference.covariance.scores import Meat, Scores, products
+from betahat._inference.covariance.scores import Meat, MeatPass, Scores, products
 from betahat._sources.chunk import Labels
 from betahat._sources.joining import stack
 
@@ -157,10 +158,9 @@ class _Gather:
         return meat
 
 
-def _clustered_meat(names: tuple[str, ...], scores: Scores) -> Meat:
+def _clustered_meat(gather: _Gather, scores: Scores, state: _State, peak: float) -> Meat:
     model, size, responses = scores.model, scores.coordinates.outputs, len(scores.sse)
-    gather = _Gather(names, model.implicit_factors, scores.coordinates)
-    state, peak = scores.fold(gather, _State.merge, size * gather.by_row, names)
+    names = gather.columns
     finest, sizes = _regrouped(state.parts, range(len(names))), []
     meat = np.zeros((responses, size, size))
     for ways in range(1, len(names) + 1):
@@ -212,8 +212,10 @@ class Cluster(CovarianceKind):
     def may_be_indefinite(self) -> bool:
         return len(self.columns) > 1
 
-    def meat(self, scores: Scores) -> Meat:
-        return _clustered_meat(self.columns, scores)
+    def meat(self, scores: Scores) -> MeatPass:
+        gather = _Gather(self.columns, scores.model.implicit_factors, scores.coordinates)
+        finish, width = partial(_clustered_meat, gather, scores), scores.coordinates.outputs
+        return MeatPass(gather, _State.merge, finish, width * gather.by_row, self.columns)
 
 
 def cluster(*columns: Any) -> Cluster:

@@ -32,7 +32,7 @@ from betahat._design.projection import Projection
 from betahat._design.rows import DesignChunk
 from betahat._errors import BetahatError
 from betahat._inference.covariance.kind import CovarianceKind
-from betahat._inference.covariance.scores import Meat, Scores
+from betahat._inference.covariance.scores import Meat, MeatPass, Scores
 from betahat._inference.leverage import Leverage
 from betahat._inference.model import LinearModel
 from betahat._inference.tests.directions import along
@@ -127,7 +127,7 @@ def _whitened(model: LinearModel, whitener: Projection, summary: Summary) -> Flo
     return meat
 
 
-def _heteroskedastic_meat(kind: str, scores: Scores) -> Meat:
+def _heteroskedastic_meat(kind: str, scores: Scores) -> MeatPass:
     model, coordinates, n, sse = scores.model, scores.coordinates, scores.model.nobs, scores.sse
     units = np.sqrt(np.where(sse > 0, sse, 1) * model.moments.weight.hi) / n
     most = MOST_WEIGHTED_SCORE_CANCELLATION if model.design.weights else MOST_SCORE_CANCELLATION
@@ -138,16 +138,20 @@ def _heteroskedastic_meat(kind: str, scores: Scores) -> Meat:
         leverage = Leverage.of(replace(model, exact=False) if exact else model)
         divisor, width = OneMinusLeverage(kind, leverage, exact), width + leverage.width
     reweigh = _Reweigh(units, divisor, coordinates if by_row else None)
-    (summaries, least_divisor), peak = scores.fold(reweigh, _Sums.merge, width)
-    meat = np.array(
-        [
-            own.numeric.about_zero().hi if by_row else _whitened(model, coordinates, own)
-            for own in summaries
-        ]
-    )
-    meat *= (units * units * (n / model.df_resid if kind == "HC1" else 1))[:, None, None]
-    peak = inf if least_divisor < LEAST_FLOAT64_LEVERAGE_COMPLEMENT else peak / least_divisor
-    return Meat(meat, peak, f"heteroskedasticity-robust ({kind})")
+
+    def finish(sums: _Sums, peak: float) -> Meat:
+        summaries, least_divisor = sums
+        meat = np.array(
+            [
+                own.numeric.about_zero().hi if by_row else _whitened(model, coordinates, own)
+                for own in summaries
+            ]
+        )
+        meat *= (units * units * (n / model.df_resid if kind == "HC1" else 1))[:, None, None]
+        peak = inf if least_divisor < LEAST_FLOAT64_LEVERAGE_COMPLEMENT else peak / least_divisor
+        return Meat(meat, peak, f"heteroskedasticity-robust ({kind})")
+
+    return MeatPass(reweigh, _Sums.merge, finish, width)
 
 
 class HC0(CovarianceKind):
@@ -155,7 +159,7 @@ class HC0(CovarianceKind):
 
     name = "HC0"
 
-    def meat(self, scores: Scores) -> Meat:
+    def meat(self, scores: Scores) -> MeatPass:
         return _heteroskedastic_meat(self.name, scores)
 
 

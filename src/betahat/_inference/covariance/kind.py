@@ -7,8 +7,8 @@ from typing import Any, ClassVar, NamedTuple
 
 from betahat._core.dd import DD, Floats
 from betahat._errors import BetahatError
-from betahat._inference.covariance.scores import Meat, Scores
-from betahat._inference.model import Feature
+from betahat._inference.covariance.scores import MeatPass, Scores
+from betahat._inference.model import Feature, LinearModel
 
 KINDS: dict[str, type[CovarianceKind]] = {}
 
@@ -47,8 +47,8 @@ class CovarianceKind:
     def may_be_indefinite(self) -> bool:
         return False
 
-    def meat(self, scores: Scores) -> Meat:
-        """Estimate the variance of the sum of the scores."""
+    def meat(self, scores: Scores) -> MeatPass:
+        """The pass that estimates the variance of the sum of the scores."""
         raise NotImplementedError
 
 
@@ -76,3 +76,10 @@ class Covariance(NamedTuple):
         if self.meat is None or self.meat_low is None or not self.meat_low[response].any():
             return None
         return DD(self.meat[response], self.meat_low[response])
+
+
+class FittedBlock(NamedTuple):
+    """The model of a block of responses, and its covariance. Most fits have only one."""
+
+    model: LinearModel
+    covariance: Covariance = Covariance()

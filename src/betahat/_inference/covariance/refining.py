@@ -27,9 +27,9 @@ from betahat._core.tolerances import (
     ZERO_REFINED_VARIANCE_SHARE,
 )
 from betahat._errors import listing
-from betahat._inference.covariance.kind import Covariance, CovarianceKind
+from betahat._inference.covariance.kind import Covariance, CovarianceKind, FittedBlock
 from betahat._inference.covariance.repair import is_indefinite, repair
-from betahat._inference.covariance.scores import Meat, Scores
+from betahat._inference.covariance.scores import Meat, Scores, sum_meats
 from betahat._inference.model import LinearModel
 from betahat._inference.tests.directions import along, directions_of
 
@@ -96,7 +96,7 @@ class CovarianceRefiner:
     ) -> Floats:
         """One more pass over the rows."""
         scores = Scores(model, self.scores.source, along(model, directions), responses)
-        return self.kind.meat(scores).matrix
+        return sum_meats(self.kind.meat, [scores])[0].matrix
 
     def _doubtful_directions(self, j: int) -> Floats:
         """The eigenvectors (rows) along which response j's meat must be summed again."""
@@ -149,7 +149,7 @@ class CovarianceRefiner:
             self.matrix[:, weak[:, None], weak] = self._meat_along(model, directions)
             self.matrix[model.solution.sse == 0] = 0
 
-    def refined(self, responses: list[int]) -> tuple[LinearModel, Covariance]:
+    def refined(self, responses: list[int]) -> FittedBlock:
         indefinite, notes = [], list(self.found.notes)
         for j in responses:
             part = self._refine(j)
@@ -173,4 +173,6 @@ class CovarianceRefiner:
         model = replace(self.model, exact=False) if self.model.exact else self.model
         label, df, matrix = self.found.label, self.found.df, symmetric(self.matrix)
         low = self.low if self.low.any() else None
-        return model, Covariance(self.kind, label, self.meat, df, tuple(notes), matrix, low)
+        return FittedBlock(
+            model, Covariance(self.kind, label, self.meat, df, tuple(notes), matrix, low)
+        )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 from math import sqrt
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from betahat._core.tolerances import HARMLESS_RESIDUAL_ROUNDINGS
 from betahat._design.projection import Projection
 from betahat._design.rows import DesignChunk
 from betahat._inference.model import LinearModel
-from betahat._inference.passes import RowFunction, fold_rows
+from betahat._inference.passes import RowFunction, fold_blocks
 from betahat._sources.chunk import Source
 
 T = TypeVar("T")
@@ -32,6 +32,19 @@ class Meat(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
+class MeatPass(NamedTuple):
+    """How to sum a meat. It is only described, so that blocks of responses can share one read.
+
+    `finish` makes the meat from the folded value and its `peak`. `fold_rows` describes the others.
+    """
+
+    function: RowFunction[Any]
+    merge: Callable[[Any, Any], Any]
+    finish: Callable[[Any, float], Meat]
+    width: int = 0
+    labels: Sequence[str] = ()
+
+
 def products(vectors: Floats) -> Floats:
     """`vectors @ vectors.T`, by blocks: in one long sum, roundings of repeated values pile up."""
     columns = Columns(list(vectors), np.zeros(vectors.shape[1], bool))
@@ -43,12 +56,13 @@ def products(vectors: Floats) -> Floats:
 def _with_peak(
     function: RowFunction[T],
     responses: slice,
+    bound: float,
     centres: Sequence[tuple[float, float]],
     rows: DesignChunk,
     residuals: Floats,
 ) -> tuple[T, float]:
     """The function's value, and the largest squared z-score of any response with `centres`."""
-    peak, columns = 1.0, rows.design.numeric[len(rows.design.products) :]
+    peak, columns = bound, rows.design.numeric[len(rows.design.products) :]
     for column, (mean, variance) in zip(columns, centres, strict=False):
         gaps = rounded(rows.evaluator.column(column)) - mean
         gaps *= gaps if rows.analytic is None else gaps * rows.analytic
@@ -76,14 +90,8 @@ class Scores(NamedTuple):
     def sse(self) -> Floats:
         return self.model.solution.sse[self.responses]
 
-    def fold(
-        self,
-        function: RowFunction[T],
-        merge: Callable[[T, T], T],
-        width: int = 0,
-        labels: Sequence[str] = (),
-    ) -> tuple[T, float]:
-        """`fold_rows`, and the `peak` of a `Meat`: a bound on the z-score of any response."""
+    def with_peak(self, function: RowFunction[T]) -> RowFunction[tuple[T, float]]:
+        """The function, which then also gives a bound on the squared z-score of any response."""
         model, moments = self.model, self.model.moments
         bound, centres = float(model.nobs), []
         if (
@@ -92,6 +100,13 @@ class Scores(NamedTuple):
         ):
             variances = moments.cross.hi.diagonal() / model.nobs
             bound, centres = 1.0, list(zip(moments.mean.hi, variances, strict=True))[model.p :]
-        visit = partial(_with_peak, function, self.responses, centres)
-        value, peak = fold_rows(model, self.source, visit, partial(_merge, merge), width, labels)
-        return value, sqrt(max(peak, bound))
+        return partial(_with_peak, function, self.responses, bound, centres)
+
+
+def sum_meats(plan: Callable[[Scores], MeatPass], blocks: Sequence[Scores]) -> list[Meat]:
+    """The meat of each block of responses, from one pass over the rows."""
+    passes, models = list(map(plan, blocks)), [scores.model for scores in blocks]
+    functions = [scores.with_peak(own.function) for scores, own in zip(blocks, passes, strict=True)]
+    merge, width = partial(_merge, passes[0].merge), max(own.width for own in passes)
+    sums = fold_blocks(models, blocks[0].source, functions, merge, width, passes[0].labels)
+    return [own.finish(value, sqrt(peak)) for own, (value, peak) in zip(passes, sums, strict=True)]
