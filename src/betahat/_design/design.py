@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from itertools import accumulate, chain, product
-from math import inf, prod
+from itertools import chain, product
+from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
 from betahat import _limits
 from betahat._design.expressions import dates
 from betahat._errors import BetahatError, suggestion
-from betahat._formula import Formula, Node, Term, expand, mentioned, transform_of
+from betahat._formula import Formula, Node, Term, expand, transform_of
 from betahat._sources.cells.similar_levels import folded
 from betahat._sources.chunk import (
     CellOptions,
@@ -20,7 +20,6 @@ from betahat._sources.chunk import (
     Request,
     Source,
     level_name,
-    without_index,
 )
 
 # The responses in a block. Each block sums and solves the predictors again, so it has at least as
@@ -326,45 +325,6 @@ def require_columns(source: Source, names: Iterable[str]) -> None:
             raise BetahatError(
                 f"There is no column {name!r} in the data. {suggestion(name, source.names)}"
             )
-
-
-def bind(
-    text: str,
-    source: Source,
-    weights: str | None = None,
-    freq: str | None = None,
-    required: Sequence[str] = (),
-    not_in_dot: Sequence[str | None] = (),
-) -> Design:
-    """Bind a formula to the columns of a source."""
-    named = (*mentioned(text), *filter(None, (weights, freq)), *required)
-    require_columns(source, named)
-    excluded = {freq, *not_in_dot}
-    available = (
-        tuple(n for n in without_index(source.names) if n not in excluded) if "." in text else ()
-    )
-    formula = expand(text, available).for_new_fit()
-    types = {name: source.column_type(name) for name in dict.fromkeys(named + formula.dot)}
-    typed = Design(formula, types)
-    types |= checked_zones(typed, source)
-    text, pairs = with_nesting_factors(typed), tuple(types.items())
-    design = design_for(text, available, pairs, weights, freq, tuple(required), source.options)
-    _require_not_too_wide(design, source)
-    return design
-
-
-def _require_not_too_wide(design: Design, source: Source) -> None:
-    columns = len(design.products)
-    if columns <= _limits.WIDE_COLUMNS or not source.rereadable or (source.rows or inf) >= columns:
-        return
-    # The rows of files are only estimated, but there seem to be few, so counting them is cheap.
-    counts = accumulate(part().size for part in source.parts(design.request))
-    if all(rows < columns for rows in counts):
-        raise BetahatError(
-            f"The model has {columns:,} columns and the data have fewer rows, so least squares "
-            f"cannot tell them apart; such a model may have {_limits.WIDE_COLUMNS:,} columns. Use "
-            "fewer, or take the minimum-norm fit of betahat.sklearn.LinearRegression."
-        )
 
 
 def checked_zones(design: Design, source: Source) -> dict[str, ColumnType]:

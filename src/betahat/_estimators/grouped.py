@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from betahat._batch import GroupedFit
-from betahat._design.design import Design, bind, require_columns, weight_columns
+from betahat._design.binding import bind
+from betahat._design.design import Design, require_columns, weight_columns
 from betahat._engines import open_data
 from betahat._errors import BetahatError
 from betahat._formula import mentioned

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from betahat._design.binding import bind
 from betahat._design.blocks import blocks_of
-from betahat._design.design import bind, weight_columns
+from betahat._design.design import weight_columns
 from betahat._engines import open_data
 from betahat._errors import BetahatError
 from betahat._estimators.moments import Moments, fit_moments

@@ -1,0 +1,58 @@
+"""From a formula's text and a source to the design of a new fit."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import accumulate
+from math import inf
+
+from betahat import _limits
+from betahat._design.design import (
+    Design,
+    checked_zones,
+    design_for,
+    require_columns,
+    with_nesting_factors,
+)
+from betahat._errors import BetahatError
+from betahat._formula import expand, mentioned
+from betahat._sources.chunk import Source, without_index
+
+
+def bind(
+    text: str,
+    source: Source,
+    weights: str | None = None,
+    freq: str | None = None,
+    required: Sequence[str] = (),
+    not_in_dot: Sequence[str | None] = (),
+) -> Design:
+    """Bind a formula to the columns of a source."""
+    named = (*mentioned(text), *filter(None, (weights, freq)), *required)
+    require_columns(source, named)
+    excluded = {freq, *not_in_dot}
+    available = (
+        tuple(n for n in without_index(source.names) if n not in excluded) if "." in text else ()
+    )
+    formula = expand(text, available).for_new_fit()
+    types = {name: source.column_type(name) for name in dict.fromkeys(named + formula.dot)}
+    typed = Design(formula, types)
+    types |= checked_zones(typed, source)
+    text, pairs = with_nesting_factors(typed), tuple(types.items())
+    design = design_for(text, available, pairs, weights, freq, tuple(required), source.options)
+    _require_not_too_wide(design, source)
+    return design
+
+
+def _require_not_too_wide(design: Design, source: Source) -> None:
+    columns = len(design.products)
+    if columns <= _limits.WIDE_COLUMNS or not source.rereadable or (source.rows or inf) >= columns:
+        return
+    # The rows of files are only estimated, but there seem to be few, so counting them is cheap.
+    counts = accumulate(part().size for part in source.parts(design.request))
+    if all(rows < columns for rows in counts):
+        raise BetahatError(
+            f"The model has {columns:,} columns and the data have fewer rows, so least squares "
+            f"cannot tell them apart; such a model may have {_limits.WIDE_COLUMNS:,} columns. Use "
+            "fewer, or take the minimum-norm fit of betahat.sklearn.LinearRegression."
+        )
