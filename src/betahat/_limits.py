@@ -2,7 +2,8 @@
 
 COLUMNS = 10_000  # of the design, counting every level of each factor
 # Solving takes memory as the square of the columns and time as their cube. The next two limits keep
-# a job with little data to seconds and about 2 GB. They do not apply to opening a saved model.
+# a job with little data to seconds and about 2 GB, though a collinear column among thousands takes
+# minutes. They do not apply to opening a saved model.
 LEVEL_COLUMNS = 6_000  # of those columns, the ones that factors make
 WIDE_COLUMNS = 2_000  # numeric ones, if the rows are fewer: that takes the extended-precision solve
 TERMS = 10_000  # after a formula is expanded

@@ -108,7 +108,7 @@ class LinearRegression(linear_model.LinearRegression):  # type: ignore[misc]
             rows = rows.copy()  # Their moments wait until they are needed, and X may change.
             solved = rows.solve_wide(self.positive)
         if solved is None:
-            summed = rows.statistics()
+            summed = rows.statistics(earlier[0].statistics.rows if earlier else 0)
             if earlier:
                 design = rows.columns.after(earlier[0].design.whole).design()
                 # The new rows' columns may have other names, so they are matched by position.

@@ -22,3 +22,18 @@ def test_thousands_of_columns_on_a_few_rows_are_sent_to_the_estimator(tmp_path):
     np.savetxt(tmp_path / "wide.csv", table[:, :2501], "%.3f", ",", header=header, comments="")
     with pytest.raises(bh.BetahatError, match=r"2,500 columns .* minimum-norm"):
         bh.ols("v0 ~ .", tmp_path / "wide.csv")
+
+
+def test_no_route_sums_a_very_wide_array():
+    from betahat.sklearn import LinearRegression
+
+    X, y = np.random.default_rng(0).normal(size=(20, 2100)), np.arange(20.0)
+    for job in (
+        lambda: LinearRegression().fit(X, y).result_,
+        lambda: LinearRegression().partial_fit(X, y),
+    ):
+        with pytest.raises(bh.BetahatError, match="fewer rows"):
+            job()
+    moments = bh.moments({f"x{j}": column for j, column in enumerate(X.T)})
+    with pytest.raises(bh.BetahatError, match="fewer rows"):
+        bh.ols("x0 ~ .", moments)

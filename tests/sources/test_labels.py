@@ -145,3 +145,9 @@ def test_many_ids_in_a_long_file_give_what_they_do_in_a_frame(tmp_path, name):
         bh.ols("y ~ x | firm", data, vcov=bh.cluster("firm")) for data in (tmp_path / name, frame)
     )
     assert_allclose([got.coef, got.se], [want.coef, want.se], rtol=1e-10)
+
+
+def test_whole_numbers_in_text_can_order_windows():
+    frame = rows([str(year) for year in range(2020, 2000, -1)], times=1)
+    got, want = (bh.rolling("y ~ x", d, "5i", on="g") for d in (frame, frame.astype({"g": int})))
+    assert_allclose(got.coef, want.coef)

@@ -151,3 +151,11 @@ def test_a_fit_from_moments_remembers_their_missing_values(kept):
         True,
         False,
     ]
+
+
+def test_models_that_read_a_date_in_two_zones_do_not_merge():
+    frame = pd.DataFrame({"t": pd.date_range("2024-01-01", periods=5, freq="9h", tz="UTC"), "y": Y})
+    tokyo = frame.assign(t=frame.t.dt.tz_convert("Asia/Tokyo"), y=frame.y + 1)
+    with pytest.raises(bh.BetahatError, match="Asia/Tokyo"):
+        bh.merge([bh.ols("y ~ I(t >= '2024-01-02')", data) for data in (frame, tokyo)])
+    assert bh.merge([bh.ols("y ~ t", data) for data in (frame, tokyo)]).stats.nobs == 10

@@ -237,3 +237,36 @@ LEAST_DEPARTURE_ALLOWANCE = 1e-50
 ZERO_CORRELATION = 2e-15
 # An eigenvalue of a published correlation matrix may be off by this much for each variable.
 CORRELATION_EIGENVALUE_ERROR = 1e-13
+
+# Orthogonal polynomials, updates, later passes and model files.
+
+# The most that squares may cancel in forming an orthonormal column from moments, which carry 31
+# digits. Learning needs only a well-conditioned basis; joining also converts the summaries to it.
+MOST_CANCELLATION_IN_LEARNING = 1e21
+MOST_CANCELLATION_IN_JOINING = 1e19
+# A standard deviation below this share of the mean is the rounding of the moments.
+SMALLEST_RELATIVE_SPREAD = 1e-20
+# The square of the moments' rounding (1e-32) over the accuracy wanted of a coefficient (1e-12).
+CORRECTION_SHARE = 1e-40
+# Effects are combined in float64 while the squares of their terms are at most this many times the
+# squares that are left, which keeps 13 digits.
+MOST_SQUARES_OF_COMBINED_EFFECTS = 1e6
+# The rows are the ones that were summed if their SSE is within this share of the squares that
+# cancel in it. Moments carry 31 digits, and long sums lose a few.
+SAME_ROWS_SHARE = 1e-27
+# A row's projection is in float64 while its terms are at most this many times its size, which
+# leaves 12 digits.
+MOST_PROJECTION_CANCELLATION = 1e4
+# Two files have the same means if they differ by less than this, relative to the columns' sizes.
+# It is well above the rounding of a mean.
+SAME_FILE_MEANS = 2e-13
+# A float64 correlation is good to about 1e-16. What a column adds to the others is the root of
+# 1 - R^2, so below this share of its SD it cannot be told from 0, and the column is dropped.
+PUBLISHED_RESOLUTION = 2e-8
+# A dependency among columns involves the intercept if their means miss it by more than this share.
+DEPENDENCY_MEAN_GAP = 1e-5
+# Looked-up products cancel in a row's leverage. While their total over the rows is at most this
+# many times the total leverage, 12 digits are left.
+MOST_LEVERAGE_CANCELLATION = 1e4
+# A saved solution must agree with its moments this closely. Machines round differently.
+SAVED_SOLUTION_ERROR = 1e-7

@@ -40,19 +40,26 @@ def bind(
     types |= checked_zones(typed, source)
     text, pairs = with_nesting_factors(typed), tuple(types.items())
     design = design_for(text, available, pairs, weights, freq, tuple(required), source.options)
-    _require_not_too_wide(design, source)
+    _require_enough_rows(design, source)
     return design
 
 
-def _require_not_too_wide(design: Design, source: Source) -> None:
+def _require_enough_rows(design: Design, source: Source) -> None:
     columns = len(design.products)
     if columns <= _limits.WIDE_COLUMNS or not source.rereadable or (source.rows or inf) >= columns:
         return
     # The rows of files are only estimated, but there seem to be few, so counting them is cheap.
     counts = accumulate(part().size for part in source.parts(design.request))
     if all(rows < columns for rows in counts):
+        require_not_too_wide(design, 0)
+
+
+def require_not_too_wide(design: Design, rows: int) -> None:
+    """With fewer rows than columns, solving from moments takes minutes and drops most columns."""
+    if (columns := len(design.products)) > max(_limits.WIDE_COLUMNS, rows):
         raise BetahatError(
             f"The model has {columns:,} columns and the data have fewer rows, so least squares "
             f"cannot tell them apart; such a model may have {_limits.WIDE_COLUMNS:,} columns. Use "
-            "fewer, or take the minimum-norm fit of betahat.sklearn.LinearRegression."
+            "fewer, or take only the minimum-norm slopes, from one call of "
+            "betahat.sklearn.LinearRegression().fit."
         )

@@ -279,6 +279,19 @@ class Design:
     def optional_in_prediction(self) -> dict[str, list[Node]]:
         return _only_in_conditions((*self.variables, *self.formula.offsets), chain(*self.absorbed))
 
+    @cached_property
+    def comparisons(self) -> list[Node]:
+        """Those of numbers and of times."""
+        nodes = (node for top in self.expressions for node in top.walk())
+        return [node for node in nodes if node.is_comparison and not self.compares_labels(node)]
+
+    @cached_property
+    def zoned(self) -> list[str]:
+        """The columns in whose zones the formula's dates are read."""
+        return sorted(
+            {n for node in self.comparisons for n in dates.zone_columns(node, self.types)}
+        )
+
     def sized(self, request: Request, source: Source, outputs: int = 0) -> Request:
         """The request with a chunk size, for a pass that makes `outputs` columns of its own.
 
@@ -329,13 +342,9 @@ def require_columns(source: Source, names: Iterable[str]) -> None:
 
 def checked_zones(design: Design, source: Source) -> dict[str, ColumnType]:
     """Check the comparisons; give the types of the columns that meet a date, with exact zones."""
-    zoned: dict[str, ColumnType] = {}
-    for node in (node for top in design.expressions for node in top.walk()):
-        if node.is_comparison and not design.compares_labels(node):
-            dates.require_comparable(node, design.types)
-            for name in set(dates.zone_columns(node, design.types)).difference(zoned):
-                zoned[name] = design.types[name]._replace(zone=source.zone(name))
-    return zoned
+    for node in design.comparisons:
+        dates.require_comparable(node, design.types)
+    return {name: design.types[name]._replace(zone=source.zone(name)) for name in design.zoned}
 
 
 def with_nesting_factors(design: Design) -> str:

@@ -26,7 +26,7 @@ _CAUSES = {
 def require_repeated_levels(design: Design, keys: Sequence[LevelKey], nobs: int) -> None:
     """Refuse a dummy for each row, unless C() or the column's own type asks for a factor."""
     for node, seen in levels_seen(design, keys).items():
-        is_implicit = node.kind == "name" and not design.types[node.value].form
+        is_implicit = node.kind == "name" and design.types[node.value].form in ("", "digits")
         if is_implicit and len(seen) >= max(_FEWEST_LEVELS, _NEARLY_ALL * nobs):
             name, example = quote(node.value), min(seen)
             cause = next(c for form, c in _CAUSES.items() if re.fullmatch(form, example, re.DOTALL))

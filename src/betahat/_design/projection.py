@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from betahat._core import row_sums
+from betahat._core import row_sums, tolerances
 from betahat._core.columns import Codes, Column, Mask
 from betahat._core.dd import DD, Floats, bands, rounded, two_sum
 from betahat._core.levels import INDICATOR, Block, LevelKey
@@ -21,8 +21,6 @@ from betahat._design.design import Design
 from betahat._design.effects import Lookups
 from betahat._design.rows import DesignChunk
 from betahat._errors import BetahatError, suggestion
-
-_MOST_CANCELLATION = 1e4  # in float64, which then leaves 12 digits
 
 
 def rounded_whole(design: Design, means: Floats) -> Mask:
@@ -48,7 +46,7 @@ class Projection:
     @property
     def exact(self) -> bool:
         """Whether its terms cancel so far that float64 would not do."""
-        return self.cancellation > _MOST_CANCELLATION
+        return self.cancellation > tolerances.MOST_PROJECTION_CANCELLATION
 
     @staticmethod
     def of(

@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from betahat._core import tolerances
 from betahat._core.dd import Floats
 from betahat._core.moments import Moments
 from betahat._design.design import Design
@@ -32,7 +33,6 @@ UNNAMED = ""  # the title of saved rows that came from no file
 _EDGE, _SPOT, _SPOTS = 1 << 15, 1 << 10, 64
 _MARK_DIGITS = 4  # too few to tell what the bytes were
 _BATCH = 32  # files that a thread hashes at a time
-_SAME_BALANCE = 2e-13  # well above the rounding of a mean
 _OPENING_ROWS, _OPENING_RESPONSES = 200, 8  # the most rows, and the distinct responses they need
 _FEWEST_ROWS = 3  # that two files do not share by chance
 _MOST_COMPARED = 16  # earlier files of each likeness, so that the time is linear in the files
@@ -240,7 +240,7 @@ def identified(
 def _have_same_means(a: FileRecord, b: FileRecord) -> bool:
     """True if they cannot be compared, as when missing values were spelt in different ways."""
     can_compare = a.balance and b.balance and a.used == b.used
-    return not can_compare or abs(a.balance - b.balance) <= _SAME_BALANCE
+    return not can_compare or abs(a.balance - b.balance) <= tolerances.SAME_FILE_MEANS
 
 
 def _is_copy(a: FileRecord, b: FileRecord) -> bool:

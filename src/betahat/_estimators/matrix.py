@@ -14,6 +14,7 @@ from betahat._core.dd import Floats
 from betahat._core.sparse import SparseProblem, sparse_moments
 from betahat._core.summary import Summary
 from betahat._core.wide import Slopes, WideProblem
+from betahat._design.binding import require_not_too_wide
 from betahat._design.blocks import Summed, blocks_of
 from betahat._design.design import Design, ResponseSet
 from betahat._design.rows import Omitted
@@ -80,9 +81,10 @@ class Matrix(Source):
         )
         return (partial(self._chunk, rows) for rows in even_slices(self.rows, most))
 
-    def statistics(self) -> list[Summed]:
+    def statistics(self, earlier_rows: int = 0) -> list[Summed]:
         """For each block of responses."""
         designs = blocks_of(self.design)  # This refuses too many columns before they are summed.
+        require_not_too_wide(self.design, earlier_rows + self.rows)
         found = (self._sparse_statistics(d.response_set) for d in designs if self.is_sparse)
         every = list(filter(None, found))
         if len(every) < len(designs):

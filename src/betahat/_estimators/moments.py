@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from betahat._core.dd import DD, Floats, rounded
+from betahat._design.binding import require_not_too_wide
 from betahat._design.blocks import in_common_blocks
 from betahat._design.design import (
     Design,
@@ -310,7 +311,9 @@ def fit_moments(
             "Robust and clustered errors need the rows, and moments hold only their summary. "
             "Fit it on the data."
         )
-    model = moments._solve(moments._bind(formula))
+    design = moments._bind(formula)
+    require_not_too_wide(design, moments._patterns.complete.rows_read)
+    model = moments._solve(design)
     covariance = Covariance(notes=moments._caveats(model))  # update and merge make a new one
     models, summed = [model], [(model.design, model.statistics)]
     if len(model.responses) > model.design.block_size:

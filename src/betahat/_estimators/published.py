@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from betahat._core import moments as core
+from betahat._core import tolerances
 from betahat._core.dd import DD, Floats
 from betahat._core.summary import LARGEST, SMALLEST, Summary
 from betahat._design.conversion.selection import NotHeldError
@@ -33,9 +34,6 @@ from betahat._models.published import (
 from betahat._sources.chunk import ColumnType, polars_table
 
 _STAND_IN_N = 1 << 30  # where n is not given; nothing that depends on it is shown
-# A float64 correlation is good to about 1e-16. What a column adds to the others is the root of
-# 1 - R^2, so below this share of its SD it cannot be told from 0, and the column is dropped.
-_RESOLUTION = 2e-8
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -240,7 +238,7 @@ def from_summary(
     summary = Summary(core.Moments(DD(float(rows), 0.0), DD(means), cross))
     notes = tuple(_notes(known, ddof, precision is not None))
     statistics = SufficientStatistics(summary, rows, rows, 0.0, Omitted(Counter()), notes=notes)
-    roundings = (_RESOLUTION * spreads / np.hypot(spreads, means)).tolist()
+    roundings = (tolerances.PUBLISHED_RESOLUTION * spreads / np.hypot(spreads, means)).tolist()
     types = {name: ColumnType("number", each) for name, each in zip(names, roundings, strict=True)}
     design = Design(terms_alone([plain_term(name) for name in names]), types)
     return Published(design, Patterns(statistics), tuple(names), _known=known, _precision=precision)

@@ -17,6 +17,7 @@ from betahat._estimators.grouped import key_columns, open_batch
 from betahat._formula import transform_of
 from betahat._models.batch.rolling import fit_windows
 from betahat._sources.cells.zones import SEVERAL, as_tzinfo
+from betahat._sources.chunk import ColumnType
 from betahat._sources.row_order import require_order
 
 
@@ -37,8 +38,9 @@ def _check_options(window: Window, on: Any, min_rows: Any, counts_rows: bool) ->
         )
 
 
-def _check_ordering(window: Window, on: str, kind: str) -> None:
-    if kind == "text":
+def _check_ordering(window: Window, on: str, column: ColumnType) -> None:
+    kind = column.kind
+    if kind == "text" and column.form != "digits":
         raise BetahatError(
             f"The column {on!r} holds text or categories, which cannot order windows. Convert it "
             "to dates or numbers; for a file, give its date_format."
@@ -50,7 +52,8 @@ def _check_ordering(window: Window, on: str, kind: str) -> None:
         )
     if window.units and kind == "time":
         raise BetahatError(
-            f"The column {on!r} holds times, so give a span such as '{window.units}d'."
+            f"The column {on!r} holds times, so give a span such as '{window.units}d' or "
+            f"'{window.units}mo'."
         )
 
 
@@ -129,7 +132,7 @@ def rolling(
     design, source = open_batch(formula, data, keys, (on,) if on else (), weights, freq, progress)
     _require_nothing_learnt(design)
     if on:
-        _check_ordering(span, on, source.column_type(on).kind)
+        _check_ordering(span, on, source.column_type(on))
         if span.days or span.months:
             span = _in_zone(span, on, source.zone(on))
     with np.errstate(all="ignore"):

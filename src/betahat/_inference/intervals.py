@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from betahat._core.dd import DD, Floats
+from betahat._core.tolerances import LEAST_FLOAT64_VARIANCE_SHARE
 from betahat._design.design import require_columns
 from betahat._design.projection import Projection
 from betahat._design.rows import DesignChunk
@@ -21,7 +22,6 @@ from betahat._inference.leverage import Leverage
 from betahat._inference.passes import open_new, sized_for
 from betahat._inference.prediction import Predictor
 from betahat._inference.tests.directions import along
-from betahat._inference.tests.wald import LEAST_SHARE
 from betahat._sources.chunk import Request, Source
 
 COLUMNS = ("fit", "se_fit", "conf_lo", "conf_hi", "pred_lo", "pred_hi", "extrapolates")
@@ -46,7 +46,7 @@ def _forms(estimate: Estimate) -> list[_Form]:
         return [_Form(along(replace(model, exact=True), inverse), (axes @ meat @ axes.T).hi)]
     forms, matrix = [_Form(model.whitener, covariance.meat[j])], covariance.matrix[j]
     terms = (model.basis * model.basis).dot(covariance.meat[j].diagonal())
-    if np.count_nonzero(matrix.diagonal() < LEAST_SHARE * terms):
+    if np.count_nonzero(matrix.diagonal() < LEAST_FLOAT64_VARIANCE_SHARE * terms):
         # A model file has no low parts, but its matrix has all the digits of each coefficient.
         columns = np.eye(len(matrix), model.p + len(model.responses), -model.intercept)
         means = DD.concatenate([DD(np.ones(int(model.intercept))), model.moments.mean[: model.p]])

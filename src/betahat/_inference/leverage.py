@@ -6,15 +6,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from betahat._core import tolerances
 from betahat._core.dd import DD, Floats
 from betahat._core.levels import INDICATOR
 from betahat._design.projection import Projection
 from betahat._design.rows import DesignChunk
 from betahat._inference.model import LinearModel
-
-# Looked-up products cancel in a row's leverage. While their total over the rows is at most this
-# many times the total leverage, 12 digits are left.
-_MOST_CELL_SQUARES = 1e4
 
 
 @dataclass(frozen=True)
@@ -40,7 +37,7 @@ class Leverage:
         sums = model.statistics.summary.levels
         if sums and any(key.multiplier != INDICATOR for key in sums.keys):
             squares = (across * across).sum(axis=0) @ sums.squares()
-            if squares > _MOST_CELL_SQUARES * len(dense):
+            if squares > tolerances.MOST_LEVERAGE_CANCELLATION * len(dense):
                 return Leverage(whitener)
         return Leverage(replace(whitener, numeric=DD(rotated), levels=DD(along)), across.T @ across)
 

@@ -26,6 +26,7 @@ from typing import Literal, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from betahat._core import tolerances
 from betahat._core.dd import DD, Floats, rounded
 from betahat._core.moments import Moments
 from betahat._core.solver import CollinearityFloor, Dependency, Solution, solve
@@ -39,8 +40,6 @@ from betahat._sources.chunk import Source
 
 INTERCEPT = "Intercept"
 
-# A dependency among columns involves the intercept if their means miss it by more than this share.
-_MEAN_GAP = 1e-5
 
 # What a model may be unable to offer:
 #   leverage     HC2, HC3, prediction intervals, diagnostics and their plots
@@ -352,5 +351,5 @@ class LinearModel(ABC):
         mean, column = self.moments.mean.hi, dependency.column
         terms = dependency.weights * mean[: self.p]
         size = np.abs(terms).sum() + self._rms(self.cross.hi[column, column])
-        if abs(mean[column] - terms.sum()) > _MEAN_GAP * size:
+        if abs(mean[column] - terms.sum()) > tolerances.DEPENDENCY_MEAN_GAP * size:
             yield "the intercept"

@@ -29,7 +29,6 @@ from betahat._sources.row_order import require_order
 
 # The numbers that a chunk may hold. Larger arrays leave the cache, and are slow to allocate.
 _MOST_OUTPUTS = 1 << 20
-TIGHT_SHARE = TIGHT_FIT_SHARE
 _CHANGED = "The data has changed since the model was fitted. Fit it again."
 
 T = TypeVar("T")

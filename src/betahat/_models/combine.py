@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from betahat._core import tolerances
 from betahat._design.blocks import Summed, block_of, in_common_blocks, sets_of_equal
 from betahat._design.coding import levels_seen
 from betahat._design.conversion.alignment import differences, widened
@@ -38,9 +39,6 @@ from betahat._sources.readings import require_one_spelling, require_same_meaning
 # Past these, a classical fit lets go of its rows, so that updates in a loop need no more memory.
 _MOST_LINKS, _MOST_CELLS = 32, 1 << 24
 
-# The rows are the ones that were summed if their SSE is within this share of the squares that
-# cancel in it. Moments carry 31 digits, and long sums lose a few.
-SAME_ROWS_SHARE = 1e-27
 
 Combined = tuple[list[FittedBlock], Source | None]
 
@@ -133,7 +131,7 @@ def _on_one_basis(
 
 def _has_same_sse(model: LinearModel, measured: LinearModel) -> bool:
     gap = abs(measured.solution.sse - model.solution.sse)
-    return bool((gap <= SAME_ROWS_SHARE * model.explained_scale).all())
+    return bool((gap <= tolerances.SAME_ROWS_SHARE * model.explained_scale).all())
 
 
 def _measured(models: list[LinearModel], source: Source) -> list[LinearModel]:

@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from betahat._core import row_sums
+from betahat._core import row_sums, tolerances
 from betahat._core.columns import Columns
 from betahat._core.dd import DD, Floats
 from betahat._core.levels import INDICATOR, level_sums
@@ -27,9 +27,6 @@ from betahat._inference.passes import fold_rows
 from betahat._models.first_pass import source_statistics
 from betahat._models.solving import require_rows, solve_normal_equations, with_baselines
 from betahat._sources.chunk import Source
-
-# The square of the moments' rounding (1e-32) over the accuracy wanted of a coefficient (1e-12).
-_CORRECTION_SHARE = 1e-40
 
 
 class OlsModel(LinearModel):
@@ -68,7 +65,7 @@ class OlsModel(LinearModel):
             return False
         squares, sse = self.cross.hi.diagonal()[: self.p], self.solution.sse
         inflation = self.unscaled_variances[self.intercept :] @ squares
-        least_variance = _CORRECTION_SHARE * inflation * self.explained_scale
+        least_variance = tolerances.CORRECTION_SHARE * inflation * self.explained_scale
         return bool(((sse > 0) & (sse / self.df_resid < least_variance)).any())
 
 

@@ -28,9 +28,10 @@ class CellError(BetahatError):
 #   trimmed     fractions in text that drop the zeros at their end, so that 1.10 is another label
 #   date        times that are instants
 #   duration    times that are lengths of time, or times of day
+#   digits      text of whole numbers, which is a factor unless a number is asked for
 #   categories  text that was declared to be a factor
 #   labelled    text that is the labels of numeric codes, as in Stata and SPSS
-Form = Literal["", "boolean", "trimmed", "date", "duration", "categories", "labelled"]
+Form = Literal["", "boolean", "trimmed", "date", "duration", "digits", "categories", "labelled"]
 
 
 class ColumnType(NamedTuple):

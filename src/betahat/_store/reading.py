@@ -14,6 +14,7 @@ from betahat._core.levels import INDICATOR, LevelKey, LevelSums
 from betahat._core.moments import Moments
 from betahat._core.solver import solve
 from betahat._core.summary import Summary
+from betahat._core.tolerances import SAVED_SOLUTION_ERROR, TIGHT_FIT_SHARE
 from betahat._design.blocks import block_of
 from betahat._design.coding import code
 from betahat._design.design import Design
@@ -24,7 +25,6 @@ from betahat._errors import BetahatError
 from betahat._inference.covariance import CLASSICAL, Covariance, FittedBlock, kind_of
 from betahat._inference.covariance.kind import KINDS, CovarianceKind
 from betahat._inference.model import LinearModel
-from betahat._inference.passes import TIGHT_SHARE
 from betahat._models.absorbed.model import AbsorbedModel
 from betahat._models.ols import OlsModel
 from betahat._store.absorbed import read_absorbed
@@ -226,10 +226,12 @@ def _checked(field: Field, model: LinearModel, is_robust: bool) -> LinearModel:
         model = replace(model, collinearity_floor=floor, solution=solution)
     scale = model.explained_scale
     # Another machine's BLAS rounds otherwise, and a tight fit's SSE was measured on the rows.
-    slack = 1e-7 * (abs(coef) + np.sqrt(model.unscaled_variances)[:, None] * np.sqrt(scale))
+    slack = SAVED_SOLUTION_ERROR * (
+        abs(coef) + np.sqrt(model.unscaled_variances)[:, None] * np.sqrt(scale)
+    )
     agrees = np.where(model.kept[:, None], abs(coef - model.coef) <= slack, np.isnan(coef))
     field["coef"].require(agrees.all() and model.df_resid >= 0, "follow from the moments")
-    agrees = abs(sse - model.solution.sse) <= 1e-7 * sse + TIGHT_SHARE * scale
+    agrees = abs(sse - model.solution.sse) <= SAVED_SOLUTION_ERROR * sse + TIGHT_FIT_SHARE * scale
     field["sse"].require(
         (agrees & (sse >= 0) & np.isfinite(scale)).all(), "follow from the moments"
     )

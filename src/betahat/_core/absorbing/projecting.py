@@ -21,7 +21,6 @@ from betahat._core.absorbing.gradients import NotConvergedError, ReducedSystem
 from betahat._core.dd import DD, Floats, bands
 from betahat._core.moments import Moments, is_positive_definite_above
 
-UNEVEN = tolerances.UNEVEN_WEIGHT_RATIO
 _MOST_ROUNDS = 7  # of refinement; each gains up to 12 digits
 
 

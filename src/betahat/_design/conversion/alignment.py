@@ -38,6 +38,10 @@ def differences(a: Design, b: Design, titles: tuple[str, str]) -> Iterator[str]:
     for title, own, other in zip(titles, parts, parts[::-1], strict=True):
         if only := [text for part, text in own.items() if part not in other]:
             yield f"only {title} has {listing(only)}"
+    for name in sorted({*a.zoned, *b.zoned} & a.types.keys() & b.types.keys()):
+        first, second = (design.types[name].zone or "UTC" for design in (a, b))
+        if first != second:
+            yield f"{titles[0]} reads the formula's dates in {first}, but {titles[1]} in {second}"
     numbers = {*a.request.numbers}, {*b.request.numbers}
     for name in a.request.numbers + a.request.labels:
         kinds = [design.types[name].kind for design in (a, b) if name in design.types]

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from betahat import _limits
+from betahat._core import tolerances
 from betahat._core.dd import DD
 from betahat._core.elementary import whole_power
 from betahat._core.moments import Moments
@@ -23,12 +24,6 @@ from betahat._formula.transforms.transform import TrainingRows, Transform
 
 Decimals: TypeAlias = NDArray[Any]
 
-# The most that squares may cancel in forming an orthonormal column from moments, which carry 31
-# digits. Learning needs only a well-conditioned basis; joining also converts the summaries to it.
-MOST_CANCELLATION_IN_LEARNING = 1e21
-MOST_CANCELLATION_IN_JOINING = 1e19
-# A standard deviation below this share of the mean is the rounding of the moments.
-SMALLEST_RELATIVE_SPREAD = 1e-20
 _SMALLEST_DIVISOR = 1e-300  # Its reciprocal is still finite.
 
 _decimals: Any = np.frompyfunc(Decimal, 1, 1)
@@ -102,7 +97,9 @@ def _standardisation(power_sums: Decimals) -> Basis:
         (power_sums[1, 1] - total**2 / count) / max(count - 1, 1),
     )
     spread = float(max(variance, Decimal(0)).sqrt())
-    return Basis(centre, spread if spread > SMALLEST_RELATIVE_SPREAD * abs(centre) else 1.0)
+    return Basis(
+        centre, spread if spread > tolerances.SMALLEST_RELATIVE_SPREAD * abs(centre) else 1.0
+    )
 
 
 class Scale(Transform):
@@ -162,7 +159,9 @@ class Poly(Scale):
 
     def learn(self, rows: TrainingRows) -> Basis:
         powers = Scale(self.node).learn(rows)
-        basis = self._orthonormal([(powers, rows.moments(powers))], MOST_CANCELLATION_IN_LEARNING)
+        basis = self._orthonormal(
+            [(powers, rows.moments(powers))], tolerances.MOST_CANCELLATION_IN_LEARNING
+        )
         if basis is None:
             raise BetahatError(
                 f"{self.node.label} needs {len(self.columns) + 1} clearly distinct values of "
@@ -171,7 +170,7 @@ class Poly(Scale):
         return basis
 
     def joined(self, parts: Sequence[tuple[Basis, Moments]]) -> Basis:
-        if (basis := self._orthonormal(parts, MOST_CANCELLATION_IN_JOINING)) is None:
+        if (basis := self._orthonormal(parts, tolerances.MOST_CANCELLATION_IN_JOINING)) is None:
             raise BetahatError(
                 f"The new rows lie too far from the earlier ones to extend {self.node.label} "
                 "accurately. Fit them on their own and merge the models, or fit all the rows."

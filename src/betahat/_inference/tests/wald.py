@@ -10,13 +10,10 @@ import numpy as np
 from betahat._core.dd import DD, Floats
 from betahat._core.solver import CollinearityFloor, solve
 from betahat._core.tolerances import (
-    LEAST_FLOAT64_VARIANCE_SHARE,
     REFINED_MEAT_SHARE,
     ZERO_FLOAT64_VARIANCE_SHARE,
     ZERO_REFINED_VARIANCE_SHARE,
 )
-
-LEAST_SHARE = LEAST_FLOAT64_VARIANCE_SHARE
 
 
 class Whitened(NamedTuple):

@@ -20,7 +20,6 @@ from betahat._core.absorbing import graphs
 from betahat._core.absorbing.dummies import Dummies
 from betahat._core.absorbing.gradients import MOST_ITERATIONS, NotConvergedError
 from betahat._core.absorbing.projecting import (
-    UNEVEN,
     Projected,
     Unevenness,
     project_on_one,
@@ -29,7 +28,7 @@ from betahat._core.absorbing.projecting import (
 from betahat._core.columns import Columns, Mask
 from betahat._core.dd import DD, Floats, bands
 from betahat._core.moments import Moments
-from betahat._core.tolerances import SMALLEST_SHARE
+from betahat._core.tolerances import SMALLEST_SHARE, UNEVEN_WEIGHT_RATIO
 from betahat._design.blocks import for_later_passes
 from betahat._design.coding import Coding, code
 from betahat._design.design import Design
@@ -130,7 +129,7 @@ def _unevenness(rows: HeldRows | None, coding: Coding) -> Unevenness:
 
 
 def _not_resolved(uneven: Unevenness) -> BetahatError:
-    if uneven.ratio > UNEVEN:
+    if uneven.ratio > UNEVEN_WEIGHT_RATIO:
         return BetahatError(
             "The absorbed effects cannot be found to full accuracy, because the weights are so "
             f"uneven: the least is {1 / uneven.ratio:.0e} of the greatest. Narrow their range, "

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from betahat._core import tolerances
 from betahat._core.dd import DD, Floats, power_of_two
 from betahat._core.moments import Moments
 from betahat._core.solver import Dependency
@@ -27,10 +28,6 @@ from betahat._errors import BetahatError, count
 from betahat._inference.model import Description, Feature, LinearModel, Variation
 from betahat._models.solving import solve_normal_equations, with_baselines
 from betahat._sources.chunk import Source
-
-# Effects are combined in float64 while the squares of their terms are at most this many times the
-# squares that are left, which keeps 13 digits.
-_MOST_CANCELLED_SQUARES = 1e6
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,7 +121,10 @@ class AbsorbedModel(LinearModel):
         """For each factor, the effects of combinations (rows) of the predictors and responses."""
         squares = self.summed_squares.clip(0)
         left = np.einsum("ij,ij->i", matrix.hi @ self.cross.hi, matrix.hi)
-        if not self.exact and (matrix.hi**2 @ squares <= _MOST_CANCELLED_SQUARES * left).all():
+        if (
+            not self.exact
+            and (matrix.hi**2 @ squares <= tolerances.MOST_SQUARES_OF_COMBINED_EFFECTS * left).all()
+        ):
             # Unlike `@`, einsum wakes no BLAS threads to compete with those of the next pass.
             return tuple(
                 DD(np.einsum("oj,lj->ol", matrix.hi, means.hi, order="C"))

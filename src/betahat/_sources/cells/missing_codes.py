@@ -18,7 +18,7 @@ from betahat._sources.columns import Column, Numbers, as_numbers
 
 # The digits of the usual codes: 99, 998, -999.25, 777, the limits of integer types, and 1e+20.
 _USUAL = re.compile(
-    r"-?(99+(\d|25)?|9[6-8]|77+|88+|3276[78]|65535|214748364[78]|\d+e\+[2-9]\d)|-(6+6|[7-9]|\d999+)"
+    r"-?(99+(\d|25)?|9[6-8]|77+|88+|3276[78]|65535|214748364[78]|(\d|9+|3402823|996921)e\+[2-9]\d)|-(6+6|[7-9]|\d999+)"
 ).fullmatch
 # These are also natural settings in an experiment, so they need more evidence.
 _ROUND = re.compile(r"-([1-6]|\d5?00+|\d50|([1-5])\2\2+)").fullmatch

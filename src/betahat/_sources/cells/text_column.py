@@ -103,9 +103,11 @@ class TextColumn(Column):
         style = self.style
         if self.dialect.in_file or style.date_format or self.is_blank():
             return type_of(style)
+        if style.kind != "number":
+            return ColumnType("text")
         # In a table, whole numbers are kept as text because they are labels.
-        is_labels = style.kind != "number" or (style.whole and self._is_all_whole_text)
-        return ColumnType("text") if is_labels else type_of(style)
+        are_labels = style.whole and self._is_all_whole_text
+        return ColumnType("text", form="digits") if are_labels else type_of(style)
 
     @cached_property
     def _is_all_whole_text(self) -> bool:
