@@ -1,6 +1,6 @@
-"""The results that users hold. They only delegate.
+"""The results that users hold: `Fit` and `MultiFit`. They compute nothing themselves.
 
-What a plain summary does not need is imported by the method that does.
+A method imports what only it needs, so that fitting and printing a summary start quickly.
 """
 
 from __future__ import annotations
@@ -64,7 +64,7 @@ class _Result:
         return tuple(Estimate(*places[position]) for position in self._shown)
 
     def _with(self, blocks: Sequence[FittedBlock], source: Source | None) -> Self:
-        """The same responses, from those of these blocks that hold them."""
+        """A result that shows the same responses from new blocks, keeping only those it needs."""
         shown = set(self._shown)
         needed = (
             block for block in blocks if not shown.isdisjoint(block.model.design.response_set)
@@ -351,7 +351,10 @@ def from_state(state: State) -> Any:
 
 
 def _unpickle(document: dict[str, Any], *known: bool) -> Any:
-    """Stored pickles name this function, and some of them pass the document alone."""
+    """Rebuild a pickled result. Stored pickles name this function, so it must not move.
+
+    Older ones pass the document alone, without the fields of `Known`.
+    """
     from betahat._store import from_document
 
     state = from_document(document)

@@ -11,7 +11,11 @@ from betahat._kernels.sizes import BLOCK
 
 
 def _typical_values(columns: Columns) -> Floats:
-    """The median of a few rows: near the mean despite outliers, and exact for a constant."""
+    """For each column, the median of about 15 rows, to subtract before summing products.
+
+    A shift near the mean keeps the centring from cancelling digits. A median is near it despite
+    outliers, and turns a constant column into exact zeros.
+    """
     if not columns.values or not len(columns.skip):
         return np.zeros(len(columns.values))
     step = max(1, len(columns.skip) // 15) | 1
@@ -23,6 +27,7 @@ def _typical_values(columns: Columns) -> Floats:
 
 
 def _symmetric(parts: Floats, width: int) -> DD:
+    """The full matrix from the high and low parts of the triangle that a kernel has summed."""
     kernels("row_sums").symmetrise(parts, width)
     return DD(parts[0, :width, :width], parts[1, :width, :width])
 
@@ -40,6 +45,7 @@ def float64_products(columns: Columns, shift: Floats) -> DD:
     tiles = -(-width // side)
     sums, z = aligned_zeros(2, (tiles + 1) * side, tiles * side), buffer(tiles * side)
     kernels("row_sums").float64_products(*_inputs(addresses, columns, shift), z, sums, side)
+    # The kernel stores each square tile contiguously. This puts the sums in row order, in place.
     by_tile, by_row = sums.reshape(-1, tiles, side, side), sums.reshape(-1, side, tiles, side)
     for band in bands(len(by_row), width):
         by_row[band] = by_tile[band].swapaxes(1, 2)

@@ -33,7 +33,11 @@ class CollinearityFloor(NamedTuple):
         return CollinearityFloor(error**2 * uncentred, inputs)
 
     def keeping(self, kept: NDArray[np.bool_], cross: DD) -> CollinearityFloor:
-        """A floor that settles each close call on a predictor as `kept` says."""
+        """A floor under which solving again keeps the predictors in `kept`, as a saved model did.
+
+        A kept predictor gets a floor of 0. A dropped one gets a slightly raised floor, so that it
+        goes again if the decision was close.
+        """
         p, squares = len(kept), self.squares.copy()
         raised = squares[:p] + tolerances.SAVED_DEPENDENCY_SHARE * cross.hi.diagonal()[:p]
         squares[:p] = np.where(kept, 0, raised)
@@ -161,10 +165,10 @@ def _refined(scaled: DD, whitener: Floats, effects: Floats) -> tuple[DD, Floats]
     y'y - y'X b - b'g - |W g|².
     """
     p, slopes = len(whitener), whitener.T @ effects
-    gap = (scaled[:p, p:] - scaled[:p, :p] @ slopes).hi
+    gradient = (scaled[:p, p:] - scaled[:p, :p] @ slopes).hi
     rest = (scaled[p:, p:].diagonal() - (scaled[:p, p:] * slopes).sum()).hi
-    step = whitener @ gap
-    sse = rest - np.vecdot(slopes.T, gap.T) - np.vecdot(step.T, step.T)
+    step = whitener @ gradient
+    sse = rest - np.vecdot(slopes.T, gradient.T) - np.vecdot(step.T, step.T)
     return DD(*two_sum(slopes, whitener.T @ step)), sse
 
 

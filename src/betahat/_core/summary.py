@@ -15,7 +15,8 @@ from betahat._core.levels import Block, LevelSums, level_sums
 from betahat._core.moments import Moments, is_positive_definite_above
 from betahat._core.row_sums import exact_products, float64_moments
 
-# A slope is a ratio of such numbers, and its variance must stay within float64.
+# The limits on a column's magnitude. A slope is a ratio of two such numbers, so its variance may
+# reach (1e70 / 1e-70)² = 1e280, which float64 still holds.
 LARGEST, SMALLEST = 1e70, 1e-70
 # The rounding of a chunk's float64 sums of squares, relative to them, with a margin.
 FLOAT64_SUM_ERROR = 1e-14
@@ -51,6 +52,7 @@ class Summary(NamedTuple):
     levels: LevelSums | None = None
 
     def merge(self, other: Summary) -> Summary:
+        """The summary of both sets of rows. Level sums are first moved to the joint mean."""
         numeric = self.numeric.merge(other.numeric)
         if self.levels is None or other.levels is None:
             return Summary(numeric, self.levels or other.levels)
@@ -114,10 +116,13 @@ def summarise(
 ) -> Summary:
     """The summary of one chunk, accurate enough for any model on its columns.
 
-    Float64 sums lose the digits of the smallest eigenvalue of the correlation matrix. Merging
-    cannot lower that eigenvalue, so each chunk can answer for itself.
+    The chunk is first summed in float64. Solving magnifies the rounding of those sums by about 1 /
+    (the smallest eigenvalue of the correlation matrix), so they are kept only if that eigenvalue is
+    large enough. Merging chunks cannot take it below the least of theirs, so each chunk can be
+    checked alone. One that fails, or that has factors, is summed again in extended precision.
 
-    `sum_groups` takes further sums of the very columns that are summarised, and gives the
+    `blocks` are the chunk's factors, and `rounding` describes any columns that were computed in
+    float64. `sum_groups` takes further sums of the very columns that are summarised, and gives the
     cross-products that are left within its groups. `exact` forgoes float64 whatever the check says.
     """
     first, squares = float64_moments(columns)
@@ -131,6 +136,7 @@ def summarise(
         return Summary(first)
 
     def by_level(columns: Columns) -> tuple[LevelSums | None, Iterable[Floats]]:
+        """The sums for each level, and the cross-products that are left within the levels."""
         levels = level_sums(columns, shift, blocks) if blocks else None
         within = (
             levels.within_blocks(cross) if levels else (),

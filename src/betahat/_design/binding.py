@@ -45,6 +45,7 @@ def bind(
 
 
 def _require_enough_rows(design: Design, source: Source) -> None:
+    """Refuse a very wide model with fewer rows than columns, before any time goes into it."""
     columns = len(design.products)
     if columns <= _limits.WIDE_COLUMNS or not source.rereadable or (source.rows or inf) >= columns:
         return

@@ -29,7 +29,7 @@ class Factor(NamedTuple):
     sum_coded: bool
 
     def columns(self, contrasts: bool) -> list[tuple[str, dict[str, float]]]:
-        """Each column's name, and its value at the levels where it is not 0."""
+        """Each column's name, and its value at each level where it is not 0."""
         summed = contrasts and self.sum_coded
         return [
             (
@@ -119,14 +119,19 @@ def _factor(design: Design, node: Node, seen: set[str], sum_coded: bool) -> Fact
 
 
 def contrast_pattern(design: Design, factors: Mapping[Node, Factor]) -> list[set[Node]]:
-    """For each term, the factors that get contrasts: those whose margin the model holds."""
-    holding: dict[Node, set[int]] = {}
+    """For each term, the factors that get contrasts. The others get a column for every level.
+
+    This is R's rule. A factor's margin is the term without that factor, and the factor gets
+    contrasts if its margin is empty or lies within an earlier term. In a model with no intercept,
+    the first factor keeps all its levels, and so stands in for the constant.
+    """
+    terms_with: dict[Node, set[int]] = {}
     pattern, lacks_constant = [], not design.formula.intercept
     for index, term in enumerate(design.formula.terms):
         chosen = set()
         for node in term:
             if node in factors:
-                margins = [holding.get(other, set()) for other in term if other != node]
+                margins = [terms_with.get(other, set()) for other in term if other != node]
                 if not margins or set.intersection(*margins) or (index, node) in design.spanned:
                     chosen.add(node)
         first = next((n for n in term if n in factors), None)
@@ -135,7 +140,7 @@ def contrast_pattern(design: Design, factors: Mapping[Node, Factor]) -> list[set
             lacks_constant = False
         pattern.append(chosen)
         for node in term:
-            holding.setdefault(node, set()).add(index)
+            terms_with.setdefault(node, set()).add(index)
     return pattern
 
 

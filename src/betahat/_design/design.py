@@ -51,7 +51,7 @@ class FactorSet(NamedTuple):
 
 
 class Membership(NamedTuple):
-    """What ties a block of responses to the design of them all: see `blocks.py`."""
+    """Ties the design of one block of responses to that of them all: see `blocks.py`."""
 
     whole: Design
     responses: ResponseSet
@@ -85,7 +85,7 @@ class Design:
     required: tuple[str, ...] = ()  # labels such as cluster ids, without which a row is dropped
     learnt: Mapping[Node, Any] = field(default_factory=dict)  # the state of each learnt transform
     options: CellOptions = CellOptions()  # noqa: RUF009
-    # Terms (by position) and their factors whose margin is not written, but spanned by the model.
+    # Each (term's position, factor) whose margin the model spans, though the formula omits it.
     spanned: frozenset[tuple[int, Node]] = frozenset()
     membership: Membership | None = None
 
@@ -182,7 +182,7 @@ class Design:
 
     @cached_property
     def plain(self) -> tuple[str | None, ...]:
-        """For each numeric column, the input that it simply is, if any."""
+        """For each numeric column, the name of the data's column that it is; None if computed."""
         return tuple(
             column[0].node.value if len(column) == 1 and column[0].node.kind == "name" else None
             for column in self.numeric
@@ -214,7 +214,7 @@ class Design:
 
     @property
     def unlearnt(self) -> list[Node]:
-        """Those that still need a look at the data."""
+        """The transforms whose state must still be learnt from the data."""
         return [node for node in self.learnable if node not in self.learnt]
 
     def needs(self, nodes: Iterable[Node], numbers: Sequence[str | None] = ()) -> Request:
@@ -281,7 +281,7 @@ class Design:
 
     @cached_property
     def comparisons(self) -> list[Node]:
-        """Those of numbers and of times."""
+        """The formula's comparisons of numbers and of times, but not those of text."""
         nodes = (node for top in self.expressions for node in top.walk())
         return [node for node in nodes if node.is_comparison and not self.compares_labels(node)]
 

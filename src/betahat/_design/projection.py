@@ -24,7 +24,11 @@ from betahat._errors import BetahatError, suggestion
 
 
 def rounded_whole(design: Design, means: Floats) -> Mask:
-    """Which numeric columns float64 rounds. The others are inputs, which it holds exactly."""
+    """Which numeric columns have a rounding error in proportion to their uncentred size.
+
+    These are computed columns and very large integers. Float64 holds the other inputs exactly, so
+    their error is in proportion only to their distance from the mean.
+    """
     return np.array(design.computed) | (np.abs(means) > 2.0**52)
 
 
@@ -36,7 +40,7 @@ class Projection:
     shift: Floats  # of the numeric columns
     numeric: DD  # outputs x (1, numeric columns - shift)
     levels: DD  # outputs x coding.keys
-    cancellation: float  # the size of its terms, over the size of their sum
+    cancellation: float  # the most, over the outputs, of the terms' size over their sum's size
     effects: Lookups | None = None
 
     @property
@@ -62,16 +66,25 @@ class Projection:
         shift, squares, dense = numeric.mean.hi, numeric.cross.hi.diagonal(), weights[:, :width]
         if np.count_nonzero(whole := rounded_whole(design, shift)):
             squares = np.where(whole, numeric.squares(), squares)
+        # Rows are shifted by only the high part of each mean, so the constant takes the low part.
         constant = DD(*two_sum(at_mean.hi, at_mean.lo - dense.hi.dot(numeric.mean.lo)))
         if levels is not None:
             constant -= (weights[:, width:] * (levels.sums / numeric.weight)).T.sum()
             squares = np.concatenate([squares, levels.squares()])
-        reach = zip((weights.hi * weights.hi).dot(squares).tolist(), size.tolist(), strict=True)
-        most = max((terms / s / s if s > 0 else inf for terms, s in reach if terms > 0), default=0)
+        # An output's terms have the sum of squares sum_j weight_j² squares_j. The root of its mean,
+        # over the output's `size`, is the factor by which rounding errors are magnified.
+        terms_and_sizes = zip(
+            (weights.hi * weights.hi).dot(squares).tolist(), size.tolist(), strict=True
+        )
+        most = max(
+            (terms / s / s if s > 0 else inf for terms, s in terms_and_sizes if terms > 0),
+            default=0,
+        )
         dense = DD.concatenate([constant[:, None], dense], axis=1)
         return Projection(coding, shift, dense, weights[:, width:], sqrt(most / numeric.weight.hi))
 
     def take(self, outputs: Sequence[int]) -> Projection:
+        """The projection with only some of its outputs, which must be listed in order."""
         if len(outputs) == self.outputs:
             return self
         chosen, effects = list(outputs), self.effects

@@ -30,21 +30,28 @@ from betahat._sources.files.paths import SMALL_BYTES
 from betahat._sources.stream import read_ahead
 
 UNNAMED = ""  # the title of saved rows that came from no file
+# A large file is sampled by _EDGE bytes at each end, and by _SPOT bytes at each of the points that
+# divide it into _SPOTS equal parts.
 _EDGE, _SPOT, _SPOTS = 1 << 15, 1 << 10, 64
-_MARK_DIGITS = 4  # too few to tell what the bytes were
+# A mark has too few hexadecimal digits for a model file to reveal what the bytes were.
+_MARK_DIGITS = 4
 _BATCH = 32  # files that a thread hashes at a time
 _OPENING_ROWS, _OPENING_RESPONSES = 200, 8  # the most rows, and the distinct responses they need
-_FEWEST_ROWS = 3  # that two files do not share by chance
-_MOST_COMPARED = 16  # earlier files of each likeness, so that the time is linear in the files
+# Two files may have fewer rows than this in common by chance.
+_FEWEST_ROWS = 3
+# A file is compared with this many earlier ones for each clue, so the time is linear in the files.
+_MOST_COMPARED = 16
 
 
 class FileRecord(NamedTuple):
+    """What a model remembers of one file that it was fitted to."""
+
     title: str  # as the user wrote it; a model file keeps only the name
-    rows: int  # read
+    rows: int  # that were read, whether or not they were used
     used: int  # 0 if it is not known, as for a group of several files
     size: int = 0  # in bytes
-    digest: str = ""  # of the bytes; empty if they cannot be read again
-    reading: str = ""  # of those and the first row; empty if that depends on a model yet to come
+    digest: str = ""  # a hash of the sampled bytes; empty if they cannot be read again
+    reading: str = ""  # a hash of those and the first row; empty if no response is chosen yet
     balance: float = 0.0  # the columns' means over their root mean squares, averaged; 0 if unknown
     marks: str = ""  # of the first row and ever longer beginnings; empty if unknown or very short
     group: tuple[tuple[str, str], ...] = ()  # (column, level), if only such rows were used
@@ -100,7 +107,11 @@ def _start_of(design: Design, chunk: Chunk) -> dict[str, list[Any]]:
 
 
 def _opening(design: Design, start: dict[str, list[Any]]) -> str:
-    """The rows up to the one that brings enough distinct responses, so any longer file agrees."""
+    """A hash of the first rows, or "" if they are so alike that they could match by chance.
+
+    It stops at the row that brings the response to `_OPENING_RESPONSES` distinct values. That row
+    does not depend on what follows it, so a file keeps its hash when it grows.
+    """
     responses = (name for y in design.formula.responses for name in y.columns() if name in start)
     seen = set()
     for row, value in enumerate(start.get(min(responses, default=""), ()), 1):
@@ -127,7 +138,7 @@ def _clues(records: Iterable[FileRecord]) -> Iterator[str]:
 
 
 def joined(before: tuple[FileRecord, ...], after: tuple[FileRecord, ...]) -> tuple[FileRecord, ...]:
-    """The records of consecutive rows, with the two ends of a file that they share made one."""
+    """The records of two consecutive runs of rows. A file that spans both gets one record."""
     if before and after:
         a, b = before[-1], after[0]
         if a.title == b.title and a.sums is not None and b.sums is not None:
@@ -203,14 +214,19 @@ def _marked_spans(header: int, size: int) -> Iterator[tuple[int, int]]:
 
 
 def _balance(design: Design, sums: Floats) -> float:
+    """One number for a file's values: the average over its columns of mean / root mean square.
+
+    Each ratio is free of units and lies between -1 and 1, so one tolerance suits all data. Learnt
+    columns, such as those of poly(), are left out, as they depend on the other files too.
+    """
     if np.isnan(sums[0]):
         return 0.0
     totals, squares = sums[1:].reshape(2, -1)
-    fixed = squares > 0
-    if design.learnt:  # such columns depend on the other rows
+    comparable = squares > 0
+    if design.learnt:
         nodes = ((n for piece in column for n in piece.node.walk()) for column in design.numeric)
-        fixed &= [not any(node in design.learnt for node in column) for column in nodes]
-    ratios = totals[fixed] / np.sqrt(squares[fixed]) / np.sqrt(sums[0])
+        comparable &= [not any(node in design.learnt for node in column) for column in nodes]
+    ratios = totals[comparable] / np.sqrt(squares[comparable]) / np.sqrt(sums[0])
     return float(ratios.mean()) if len(ratios) else 0.0
 
 
@@ -238,12 +254,16 @@ def identified(
 
 
 def _have_same_means(a: FileRecord, b: FileRecord) -> bool:
-    """True if they cannot be compared, as when missing values were spelt in different ways."""
+    """Whether two files' means agree, or cannot be compared and so show no difference.
+
+    They cannot be if different rows were used, as when missing values were spelt in different ways.
+    """
     can_compare = a.balance and b.balance and a.used == b.used
     return not can_compare or abs(a.balance - b.balance) <= tolerances.SAME_FILE_MEANS
 
 
 def _is_copy(a: FileRecord, b: FileRecord) -> bool:
+    """Whether two files have the same bytes and, as far as is known, gave the same values."""
     if (a.digest, a.rows) != (b.digest, b.rows):
         return False
     if not (a.reading and b.reading):
@@ -252,7 +272,7 @@ def _is_copy(a: FileRecord, b: FileRecord) -> bool:
 
 
 def _is_beginning(short: FileRecord, long: FileRecord) -> bool:
-    """Whether a file grew from the one to the other."""
+    """Whether `long` is the file `short` with more rows added at its end."""
     if not (0 < short.size < long.size and short.rows < long.rows):
         return False
     if short.marks and long.marks:
@@ -270,7 +290,11 @@ def _is_beginning(short: FileRecord, long: FileRecord) -> bool:
 
 
 def _share_rows(a: FileRecord, b: FileRecord) -> bool:
-    """The one rule: both hold one file or its beginning, and not as two different groups of it."""
+    """Whether two records count some rows twice.
+
+    They do if they are of one file, or of a file and its beginning, unless they used different
+    groups of its rows.
+    """
     if any(dict(b.group).get(column, level) != level for column, level in a.group):
         return False
     if a.opening == b.opening != "" and (a.rows != b.rows or _have_same_means(a, b)):
@@ -279,10 +303,11 @@ def _share_rows(a: FileRecord, b: FileRecord) -> bool:
 
 
 def repeats(parts: Iterable[Sequence[FileRecord]]) -> Iterator[tuple[FileRecord, FileRecord]]:
-    """Each file that has rows which an earlier part holds too, after that earlier record."""
+    """Each pair (earlier, later) of records from different parts that have rows in common."""
     seen: defaultdict[object, list[FileRecord]] = defaultdict(list)
 
     def likenesses(record: FileRecord) -> Iterator[list[FileRecord]]:
+        """For each of the record's clues, the list of the earlier records that have it too."""
         start = record.marks[:_MARK_DIGITS] or record.reading
         keys = (
             record.digest,

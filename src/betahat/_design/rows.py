@@ -48,7 +48,7 @@ def label(product: Product) -> str:
 
 
 class DesignChunk:
-    """Build and use these with NumPy's floating-point warnings off; the engines see to that.
+    """A chunk's rows under a design. Use it with NumPy's warnings off, as the engines do.
 
     This object owns `skip`, the mask of the rows that are left out, which only ever gains rows.
     On construction it has the rows that lack a label, a weight, or an input of an expression. The
@@ -88,7 +88,7 @@ class DesignChunk:
             yield rows
 
     def with_gaps_marked(self) -> DesignChunk:
-        """Do a kernel's marking, as none will read all of these columns."""
+        """Mark the rows with missing numbers now, since no kernel will read all these columns."""
         for name in filter(None, self.design.plain):
             self.skip |= ~np.isfinite(self.chunk.numbers[name])
         return self
@@ -119,6 +119,7 @@ class DesignChunk:
         return np.isnan(sum(map(self.evaluator.value, self.optional[name])))
 
     def _weights(self, name: str | None, whole: bool = False) -> Floats | None:
+        """A column of weights, checked. Rows whose weight is 0 or missing are marked in `skip`."""
         if name is None or not self.fitting:
             return None
         values = np.asarray(self.chunk.numbers[name], np.float64)
@@ -187,6 +188,7 @@ class DesignChunk:
 
     @cached_property
     def blocks(self) -> list[Block]:
+        """For each set of crossed factors, the cell that each row is in."""
         return [self._block(factor_set) for factor_set in self.design.factor_sets]
 
     def _block(self, factor_set: FactorSet) -> Block:

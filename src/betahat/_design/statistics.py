@@ -25,16 +25,16 @@ from betahat._design.rows import DesignChunk, Omitted, too_many_levels
 from betahat._design.subset import Subset
 from betahat._sources.chunk import Source
 
-# Frequencies shrink the standard errors, but not the rounding of float64 sums, which is judged
-# beside them. So a chunk whose rows repeat more often than this, on average, is summed exactly.
+# Frequencies shrink the standard errors but not the rounding of float64 sums, which must stay small
+# beside them. So a chunk whose mean frequency is above this is summed in extended precision.
 MOST_REPEATS_IN_FLOAT64 = 10
 
 
 class SufficientStatistics(NamedTuple):
     summary: Summary
-    rows: int  # used
-    nobs: int  # the same, but counting frequencies
-    log_weights: float  # summed, for the likelihood
+    rows: int  # that were used
+    nobs: int  # the rows that were used, each counted as often as its frequency
+    log_weights: float  # the sum of the logs of the analytic weights, for the likelihood
     omitted: Omitted
     spellings: frozenset[tuple[str, str]] = frozenset()  # (column, how it wrote a missing value)
     notes: tuple[str, ...] = ()  # from the source
@@ -72,6 +72,7 @@ def _check_width(design: Design, cells: Counter[int]) -> None:
 def summed_statistics(
     rows: DesignChunk, summariser: Callable[..., Summary] = summarise
 ) -> SufficientStatistics:
+    """The statistics of one chunk. This is the function that the first pass maps over them."""
     design, chunk, blocks = rows.design, rows.chunk, rows.blocks
     most_columns = sum(len(block.cells) * (1 + len(block.multipliers)) for block in blocks)
     if most_columns > _level_room(design):  # Only then count the cells that have rows.
@@ -82,7 +83,7 @@ def summed_statistics(
     try:
         summary = summariser(columns, blocks, rows.rounding(), exact=exact)
     except OutOfRangeError as error:
-        rows.omitted()
+        rows.omitted()  # A row that has no finite value is refused first, as the likelier cause.
         raise rows.out_of_range(error.args[0]) from None
     omitted = rows.omitted()
     nobs = count = chunk.size - omitted.incomplete - omitted.weightless

@@ -85,7 +85,11 @@ def map_chunks(
 def fold(
     source: Source, request: Request, function: Callable[[Chunk], T], merge: Callable[[T, T], T]
 ) -> T:
-    """Map and merge. `merge` gets earlier rows first, and the tree depends on the chunks alone."""
+    """Apply a function to each chunk, and merge the results into one.
+
+    `merge` gets the earlier rows first. The order of the merges depends only on the chunks, so the
+    rounding, and with it the result, does not depend on the number of threads.
+    """
     if isinstance(source, Partitioned):
         result = source.fold(request, function, merge)
     else:

@@ -58,8 +58,8 @@ def _blas() -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
-# Passes use it, as they fill the cores themselves. So does work between passes, because BLAS's
-# threads spin when they finish, which would slow the next pass.
+# A pass keeps BLAS to one thread, as the pass itself fills the cores. So does the work between
+# passes, because BLAS's idle threads keep spinning for a while, which would slow the next pass.
 serial_blas = _SerialBlas()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=serial_blas.forget)
@@ -77,10 +77,14 @@ def ordered_map(function: Callable[[T], R], items: Iterable[T]) -> Generator[R, 
 
 
 def merge_in_order(results: Iterable[T], merge: Callable[[T, T], T]) -> T | None:
-    """Merge neighbours in a balanced tree, which keeps both rounding and memory logarithmic."""
+    """Merge neighbours in a balanced tree, as in pairwise summation.
+
+    Both the rounding error and the number of results held grow as the log of their count.
+    """
     stack: list[T] = []
     for count, result in enumerate(results, 1):
         stack.append(result)
+        # As in a binary counter, each factor of 2 in the count completes one more subtree.
         while count % 2 == 0:
             stack[-2:] = [merge(*stack[-2:])]
             count //= 2

@@ -76,13 +76,19 @@ def _fit(
     several: bool = False,
     progress: bool | None = None,
 ) -> Any:
+    """The steps of one fit, which docs/architecture.md describes in the same order.
+
+    `not_in_dot` are columns that `.` in the formula must not stand for, and `several` asks for a
+    `MultiFit` even if there is one response.
+    """
     kind = kind_of(vcov)
     clusters = kind.id_columns
     source = open_data(
         data, mentioned(formula) + weight_columns(weights, freq) + clusters, progress
     )
     if kind != CLASSICAL:
-        require_rows_for_sandwich(source)  # before the first pass uses up a stream
+        # A sandwich reads the rows twice, so refuse a stream before the first pass uses it up.
+        require_rows_for_sandwich(source)
     design = learn(bind(formula, source, weights, freq, clusters, not_in_dot), source)
     models = fit_blocks(blocks_of(design), source)
     return result(covariances(models, kind, source), source, several)

@@ -42,6 +42,12 @@ class Formula(NamedTuple):
 
 
 class _Algebra:
+    """Expands one side of a formula into terms.
+
+    Each variable is given a bit, and a term is the integer with its variables' bits set. So
+    crossing two terms is a bitwise or, and the order of an interaction is its count of bits.
+    """
+
     def __init__(self, text: str, dot: Sequence[str], absorbs: bool = False) -> None:
         self.text, self.dot, self.absorbs = text, dot, absorbs
         self.variables: dict[Node, int] = {}
@@ -54,6 +60,7 @@ class _Algebra:
         return 1 << self.variables.setdefault(node, len(self.variables))
 
     def gather(self, node: Node, terms: Iterable[int], into: _Terms | None = None) -> _Terms:
+        """Add terms to an ordered set, and refuse a formula that expands past the limits."""
         result = {} if into is None else into
         for term in terms:
             result[term] = None
@@ -79,6 +86,7 @@ class _Algebra:
         return point_at(self.text, node.start, problem)
 
     def terms(self, node: Node, adding: bool = True) -> _Terms:
+        """The terms of an expression. `adding` is false under a minus, where 1 and 0 swap roles."""
         match node.kind:
             case "group":
                 return self.terms(node.args[0], adding)
@@ -166,6 +174,7 @@ class _Algebra:
         return result
 
     def finish(self, node: Node) -> list[Term]:
+        """The terms as tuples of variables, with main effects before interactions, as in R."""
         masks, variables = sorted(self.terms(node), key=int.bit_count), list(self.variables)
         return [tuple(variables[bit] for bit in _bits(mask)) for mask in masks]
 

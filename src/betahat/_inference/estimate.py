@@ -50,6 +50,8 @@ def _ratio(top: float, bottom: float) -> float:
 
 @dataclass(frozen=True)
 class Estimate:
+    """One response of a model under one covariance: all the figures of a printed summary."""
+
     model: LinearModel
     covariance: Covariance
     response: int = 0  # among the model's own
@@ -82,6 +84,7 @@ class Estimate:
 
     @property
     def variance(self) -> float:
+        """The residual variance, sigma² = SSE / df_resid."""
         return _ratio(self.sse, self.model.df_resid)
 
     @property

@@ -212,6 +212,8 @@ class LinearModel(ABC):
         whitener = rounded(self.solution.whitener)
         if not self.intercept:
             return whitener.T
+        # The first coordinate is the constant 1 / sqrt(total weight). The others are the whitened
+        # deviations from the means, so the intercept's row holds minus the whitened means.
         basis = np.zeros((self.p + 1, self.p + 1))
         basis[0, 0] = self.moments.weight.hi**-0.5
         basis[0, 1:] = -self.solution.whiten(self.moments.mean[: self.p, None])[:, 0]
@@ -248,6 +250,7 @@ class LinearModel(ABC):
         return projection
 
     def _rms(self, squares: Floats) -> Floats:
+        """The root mean square that corresponds to a weighted sum of squares."""
         return np.sqrt(squares / self.moments.weight.hi)
 
     @cached_property
@@ -291,7 +294,10 @@ class LinearModel(ABC):
 
     @property
     def spreads(self) -> Floats:
-        """For each predictor and response, the multiple of its SD that standardises slopes."""
+        """For each predictor and response, the root of its centred sum of squares.
+
+        These are the standard deviations times one common factor, which cancels in `std_coef`.
+        """
         return np.sqrt(self.moments.cross.hi.diagonal().clip(0))
 
     @property
@@ -300,6 +306,7 @@ class LinearModel(ABC):
         return self.statistics.log_weights
 
     def variation(self, response: int, sse: float) -> Variation:
+        """The explained and total sums of squares. The first is the sum of the squared effects."""
         effects = self.solution.effects[:, response]
         explained = float(effects @ effects)
         return Variation(explained, explained + sse)
@@ -311,7 +318,10 @@ class LinearModel(ABC):
 
     @property
     def explained_scale(self) -> Floats:
-        """For each response, the size of the squares that cancel to leave its SSE."""
+        """For each response, the size of the terms that cancel to leave its SSE.
+
+        That is y'y + sum_j b_j² x_j'x_j. The SSE's rounding error is in proportion to it.
+        """
         squares = self.summed_squares
         return squares[: self.p] @ self.solution.slopes.hi**2 + squares[self.p :]
 

@@ -68,6 +68,7 @@ class _Checked(NamedTuple, Generic[T]):
 
 
 def _visit(residualiser: Projection, function: RowFunction[T], rows: DesignChunk) -> _Checked[T]:
+    """Compute a chunk's residuals, apply the function, and keep the figures for the check."""
     residuals = residualiser(rows)
     rows.omitted()  # This refuses any row that was skipped for another reason than a gap.
     used = rows.without_skipped(residuals)
@@ -106,6 +107,7 @@ def _plan(
 
 
 def _require_same_rows(model: LinearModel, rows: int, sse: Floats) -> None:
+    """Refuse a pass whose count of rows, or whose SSE beyond rounding, is not the model's."""
     expected, is_constant = model.solution.sse, model.cross.hi.diagonal()[model.p :] == 0
     allowed = PASS_SSE_SHARE * expected + PASS_TIGHT_SSE_SHARE * model.explained_scale
     allowed += is_constant * model.collinearity_floor.squares[model.p :]
@@ -175,18 +177,23 @@ def _score_sums(whitener: Projection | None, rows: DesignChunk, residuals: Float
 
 
 def _is_tight(model: LinearModel) -> bool:
+    """Whether an SSE is so small beside the terms that leave it that it has too few digits."""
     sse = model.solution.sse
     return bool(((sse > 0) & (sse < TIGHT_FIT_SHARE * model.explained_scale)).any())
 
 
 def _corrected(model: LinearModel, found: _Checked[Any] | None) -> LinearModel:
-    """A model with what the pass found, if there could be one."""
+    """The model with the SSE that a pass measured, and with refined coefficients if needed.
+
+    `found` is None if the rows could not be read again. A tight fit then gets a note instead.
+    """
     sse, is_tight = model.solution.sse, _is_tight(model)
     if found is None:
         note = "The fit is so tight that one pass gives its standard errors fewer than 10 digits."
         notes = (*model.statistics.notes, *[note] * is_tight)
         return replace(model, statistics=model.statistics._replace(notes=notes))
     scores, _, measured = found
+    # The moments' SSE is too inexact for the usual check, so only a gross difference is refused.
     if (measured > 100 * TIGHT_FIT_SHARE * model.explained_scale + 2 * sse)[sse > 0].any():
         raise BetahatError(_CHANGED)
     return replace(

@@ -18,11 +18,16 @@ from betahat._engines import fold
 from betahat._sources.chunk import Chunk, Source
 
 T = TypeVar("T")
-Sums = tuple[list[T], tuple[FileRecord, ...]]  # of each block, and the files that they came from
+# The sums of each block of responses, and the records of the files that they came from.
+Sums = tuple[list[T], tuple[FileRecord, ...]]
 
 
 class FirstPass(NamedTuple, Generic[T]):
-    """A function of a chunk's rows and a merge, for each block of responses in one read."""
+    """One read of the data that sums the rows for every block of responses.
+
+    `of_rows` gives one block's sums for a chunk, and `merge_block` merges two such. A model may sum
+    more than the sufficient statistics, so `statistics_in` picks those out of its sums.
+    """
 
     designs: Sequence[Design]
     of_rows: Callable[[DesignChunk], T]

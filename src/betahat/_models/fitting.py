@@ -32,13 +32,18 @@ def estimator_for(formula: Formula) -> Estimator:
 
 
 def fit_blocks(designs: Sequence[Design], source: Source) -> list[LinearModel]:
+    """A model for each block of responses, corrected against the rows if the fit is very tight."""
     return with_measured_sse(estimator_for(designs[0].formula).fit(designs, source), source)
 
 
 def with_covariance(
     models: Sequence[LinearModel], vcov: Any, source: Source | None
 ) -> list[FittedBlock]:
-    """Each model with a covariance. Rows without a cluster id leave, as if it had come first."""
+    """Each model with the covariance that `vcov` asks for.
+
+    If some fitted rows have no cluster id, the models are fitted again without those rows. So the
+    result is the same as if `vcov` had been given to the first fit.
+    """
     kind, whole = kind_of(vcov), models[0].design.whole
     try:
         return covariances(models, kind, source)

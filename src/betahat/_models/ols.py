@@ -60,7 +60,11 @@ class OlsModel(LinearModel):
 
     @property
     def needs_correction(self) -> bool:
-        """Whether the rounding in the moments' 32nd digit could reach a coefficient's 12th."""
+        """Whether the rounding in the moments' 32nd digit could reach a coefficient's 12th.
+
+        That takes both a tight fit and nearly collinear columns. `inflation` is the sum of the
+        variance inflation factors.
+        """
         if self.solution.in_float64 or not self.df_resid:
             return False
         squares, sse = self.cross.hi.diagonal()[: self.p], self.solution.sse
@@ -93,6 +97,7 @@ def fit_ols(designs: Sequence[Design], source: Source) -> list[OlsModel]:
 
 
 def _exact_summary(shift: Floats, rows: DesignChunk, _: Floats) -> Summary:
+    """A chunk's summary, with its columns, weights and sums all in extended precision."""
     if rows.skip.all():
         return Summary(Moments.empty(len(shift)))
     scale = None if rows.weights is None else DD(np.where(rows.skip, 1, rows.weights)).sqrt()
@@ -105,11 +110,16 @@ def _exact_summary(shift: Floats, rows: DesignChunk, _: Floats) -> Summary:
 
 
 def _require_resolved_products(model: LinearModel) -> None:
-    """A factor times a number is summed about 0, so its digits count from its whole size."""
+    """Refuse a product of a factor and a number whose coefficient would have under 10 digits.
+
+    Such a column is summed about 0 and not about its mean. The digits that it loses therefore
+    follow its uncentred variance inflation: its sum of squares about 0, times its entry on the
+    diagonal of inverse(X'WX).
+    """
     if not any(key.multiplier != INDICATOR for key in model.coding.keys):
         return
-    spread = model.unscaled_variances[model.intercept :] * model.moments.squares()[: model.p]
-    for predictor, cancellation in zip(model.coding.predictors, spread.tolist(), strict=True):
+    inflations = model.unscaled_variances[model.intercept :] * model.moments.squares()[: model.p]
+    for predictor, cancellation in zip(model.coding.predictors, inflations.tolist(), strict=True):
         is_product = predictor.numeric not in (INDICATOR, *predictor.parts)
         if is_product and cancellation * SMALLEST_SHARE > 5:
             raise BetahatError(

@@ -24,7 +24,8 @@ from betahat._sources.chunk import FLOAT64_ROUNDING
 
 Model = TypeVar("Model", bound=LinearModel)
 
-_SERIAL_SOLVE = range(48, 800)  # predictors; BLAS would wake threads for these and gain little
+# For these numbers of predictors BLAS would wake its threads and gain little, so it is kept to one.
+_SERIAL_SOLVE = range(48, 800)
 
 
 def require_rows(statistics: SufficientStatistics) -> None:
@@ -62,13 +63,16 @@ def solve_normal_equations(
     cross: DD,
     cross_error: Floats | float = 0.0,
 ) -> tuple[DD, CollinearityFloor, Solution]:
-    """`cross` with any constant response cleared, the floor that was applied, and the solution.
+    """Solve X'X b = X'y from `cross`, the cross-products of the predictors and the responses.
 
-    `cross_error` is how much of each column's sum of squares may be an error of computing `cross`.
+    It returns `cross` with zeros for any response that is constant, the floor below which a column
+    counted as collinear, and the solution. `cross_error` is how much of each column's sum of
+    squares may be an error of computing `cross`.
     """
     p, squares = len(coding.predictors), moments.squares()
     floor = CollinearityFloor.of(_rounding(design, statistics, coding), squares, coding.inputs)
-    # A few steps of float32 can be real, so only float64's rounding makes a response constant.
+    # A response that varies by only a few units in float32's last place may really vary. So it
+    # counts as constant only if float64's rounding could account for its variation.
     rounding = np.minimum(floor.squares, (ROUNDINGS * FLOAT64_ROUNDING) ** 2 * squares)
     is_constant = (cross.hi.diagonal() <= rounding + cross_error)[p:]
     if is_constant.any():

@@ -44,6 +44,7 @@ def _coefficients(estimate: Estimate) -> tuple[Row, list[Row]]:
     known, se = estimate.model.known, estimate.se
 
     def resolved(values: Floats) -> Iterator[str]:
+        """Values as text, each with enough digits to show its standard error."""
         return (number(value, 4, error) for value, error in zip(values, se, strict=True))
 
     columns: dict[str, Iterable[str]] = {

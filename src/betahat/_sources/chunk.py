@@ -42,7 +42,7 @@ class ColumnType(NamedTuple):
     levels: tuple[str, ...] = ()  # a declared order of levels, if there is one
     form: Form = ""
     unit: str = ""  # that numbers were written with, such as % or kg
-    largest: float = 0.0  # of percentages: the power of 2 above those that were sampled, as shares
+    largest: float = 0.0  # for percentages, a power of 2 above the largest share in the sample
     zone: str = ""  # of dates, as `zones` names it; empty if they have none
     notation: str = ""  # of text: the decimal mark, or "dm", "md" or the format of its dates
 
@@ -125,6 +125,7 @@ class Chunk:
         return self.locate(row) if self.locate else f"row {self.start + row} (counting from 0)"
 
 
+# A part makes its chunk only when it is called, so that threads can share the conversion.
 Part = Callable[[], Chunk]
 
 
@@ -185,7 +186,7 @@ def are_ids(distinct: int, cells: int) -> bool:
 
 
 def even_slices(rows: int, most: int) -> list[slice]:
-    """Split `rows` into equal runs of at most `most`; an even number, so that cores share them."""
+    """Split `rows` into near-equal runs of at most `most`, in an even number for two cores."""
     if rows <= most:
         return [slice(0, rows)]
     size = -(-rows // (2 * -(-rows // (2 * most))))

@@ -58,6 +58,7 @@ def _files(paths: Iterable[Any], hints: Sequence[str], precedent: Precedent | No
 
 
 def _collection(data: Iterable[Any], hints: Sequence[str], precedent: Precedent | None) -> Source:
+    """A source from an iterable of paths, of rows given as dicts, or of tables."""
     items = iter(data)
     start = list(islice(items, 1))
     one_shot = items is data or not isinstance(data, Sized)
@@ -72,6 +73,7 @@ def _collection(data: Iterable[Any], hints: Sequence[str], precedent: Precedent 
 
 
 def _are_rows(items: Iterable[Any]) -> bool:
+    """Whether each item maps names to single values, and so is a row and not a table."""
     if not all(isinstance(item, dict | Mapping) for item in items):
         return False
     one_of_each_type = {type(cell): cell for item in items for cell in item.values()}
@@ -79,6 +81,7 @@ def _are_rows(items: Iterable[Any]) -> bool:
 
 
 def _member(is_borrowed: bool, position: int, data: Any) -> Table:
+    """One table of an iterable. It is copied if the iterator may reuse its memory."""
     frame = data if as_table(data) is not None else _foreign(data)
     if (table := as_table(snapshot(frame) if is_borrowed else frame)) is None:
         raise BetahatError(

@@ -11,6 +11,7 @@ from betahat._sources.cells.style import DATE_HINT
 from betahat._sources.chunk import ColumnType, Request
 from betahat._sources.table import Table
 
+# Each spelling of true and false, with the name that it has as a level once it is read as such.
 _TRUTHS = {
     spelling: digit
     for digit, word in (("1", "true"), ("0", "false"))
@@ -19,6 +20,7 @@ _TRUTHS = {
 
 
 def _described(kind: ColumnType) -> str:
+    """What a column of this type holds, in words for a message."""
     if kind.kind == "time":
         zone = " with a zone" if kind.zone else " without a zone"
         return {"date": "dates" + zone, "duration": "durations"}.get(kind.form, "dates or times")
@@ -57,7 +59,10 @@ def require_same_meaning(
 
 
 class Meanings:
-    """The types that the tables of one pass have had so far, each with the first to show it."""
+    """Refuses a table in which a column means something else than in an earlier table.
+
+    For each column, it keeps the types seen so far and the title of the first table that had each.
+    """
 
     def __init__(self, request: Request) -> None:
         self._seen: dict[tuple[str, bool], dict[ColumnType, str]] = {
@@ -80,20 +85,29 @@ def _suits_any(table: Table, name: str) -> bool:
     """Whether a column is blank, or is text of zeros, which may go without their unit."""
     column = table.column(name)
     if (style := getattr(column, "style", None)) and style.whole and not style.unit:
-        runs = (slice(0, size) for size in (min(table.rows, 100), table.rows))
-        cells = (cell for run in runs for cell in np.unique(column.code(run).values))  # type: ignore[attr-defined]
+        first_rows_then_all = (slice(0, size) for size in (min(table.rows, 100), table.rows))
+        cells = (cell for run in first_rows_then_all for cell in np.unique(column.code(run).values))  # type: ignore[attr-defined]
         return not any(cell.strip(" 0") for cell in cells)
     return column.is_blank()
 
 
 class ValuedLevels:
-    """Notices a level that one set of rows kept as it was written, and another named by value."""
+    """Refuses one value that two sets of rows have turned into different levels.
+
+    A file that recognises `True` as a boolean names the level by its value, `1`. A file that takes
+    the column for text keeps the level `True`. Together they would split one level in two. The same
+    happens to a date such as 03/04/2020 when only one file shows whether the day comes first.
+    """
 
     def __init__(self, column: str) -> None:
         self._column, self._by_value, self._written = column, set[str](), dict[str, str]()
 
     def add(self, by_value: Iterable[str], words: Collection[str], days: Iterable[str]) -> None:
-        """`words` may be booleans as they were written, and `days` dates of an unknown order."""
+        """Take in the levels of one more set of rows.
+
+        `by_value` were named by their values. `words` and `days` were kept as written: the first
+        may be booleans, and the second dates whose order of day and month is unknown.
+        """
         self._by_value.update(by_value)
         self._written |= {_TRUTHS[word]: word for word in _TRUTHS.keys() & words}
         for day in days:
@@ -111,10 +125,15 @@ class ValuedLevels:
 
 
 def require_one_spelling(column: str, sets: Sequence[set[str]], may_be_similar: bool) -> None:
-    """For the levels of several fits. Any two that one fit holds were judged when it was made."""
+    """Refuse to combine fits that spell one level of a column in different ways.
+
+    `sets` has the levels of each fit. Two spellings that occur within one fit are allowed, as they
+    were accepted when that fit was made.
+    """
     valued, first = ValuedLevels(column), dict[str, str]()
     for levels in sets:
-        digits = levels & {"0", "1"}  # booleans only if they are all the levels
+        # The levels 0 and 1 can have come from booleans only if the fit has no other level.
+        digits = levels & {"0", "1"}
         valued.add(
             levels if levels == digits else levels - digits, () if digits else levels, levels
         )

@@ -40,7 +40,7 @@ class BatchPlan(NamedTuple):
         shared = every if len(every) < sum(map(len, names)) else []
         uses = np.array([[name in own for own in names] for name in shared], bool)
         rounding, floor, m = rounding.copy(), np.zeros(len(rounding)), len(rounding) - p
-        rounding[p:] = np.minimum(rounding[p:], 2.0**-53)  # as in `solve_coded`
+        rounding[p:] = np.minimum(rounding[p:], 2.0**-53)  # as in `solve_normal_equations`
         collinearity_floor = CollinearityFloor.of(rounding, np.ones(p + m), inputs).squares
         if input_error is not None:
             floor[:p] = ROUNDINGS**2 * input_error[:p]

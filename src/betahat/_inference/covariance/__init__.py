@@ -72,6 +72,7 @@ def covariances(
 
 
 def _sandwich(kind: CovarianceKind, scores: Scores, meat: Meat) -> FittedBlock:
+    """B M B' for one block, after summing the meat again wherever float64 was not enough."""
     model = scores.model
     if responses := unsound_responses(model, meat):
         return CovarianceRefiner(scores, kind, meat).refined(responses)

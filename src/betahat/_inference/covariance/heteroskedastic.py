@@ -48,20 +48,20 @@ class OneMinusLeverage:
 
     def __call__(self, rows: DesignChunk) -> Floats:
         hat = self.leverage(rows)
-        rest = 1 - (hat if rows.analytic is None else hat * rows.analytic)
-        if not len(high := np.flatnonzero(rest < LEAST_FLOAT64_LEVERAGE_COMPLEMENT)):
-            return rest
+        complement = 1 - (hat if rows.analytic is None else hat * rows.analytic)
+        if not len(high := np.flatnonzero(complement < LEAST_FLOAT64_LEVERAGE_COMPLEMENT)):
+            return complement
         if self.exact is not None:
             z = self.exact.unrounded(rows)[:, high]
             weights = 1.0 if rows.analytic is None else rows.analytic[high]
-            rest[high] = (1 - (z * z).sum() * weights).hi
-        elif len(alone := high[rest[high] < MEAT_UNIT_LEVERAGE]):
+            complement[high] = (1 - (z * z).sum() * weights).hi
+        elif len(alone := high[complement[high] < MEAT_UNIT_LEVERAGE]):
             raise BetahatError(
                 f"{self.kind} is undefined, because {rows.chunk.place(int(alone[0]))} has a "
                 "leverage of 1: it alone decides a coefficient, as the only row of a level does. "
                 "Use 'HC1', or merge or leave out such levels."
             )
-        return rest
+        return complement
 
 
 class _Sums(NamedTuple):
@@ -75,12 +75,18 @@ class _Sums(NamedTuple):
 
 @dataclass(frozen=True)
 class _Reweigh:
-    units: Floats  # of the residuals, so that the new weights are near 1
+    """Summarises a chunk for each response, with each row weighted by its (w e)².
+
+    HC2 divides that weight by 1 - h, and HC3 by (1 - h)². A row counts as often as its frequency.
+    """
+
+    units: Floats  # the typical size of w e, which is divided out to keep the new weights near 1
     divisor: OneMinusLeverage | None
     coordinates: Projection | None  # to be summarised in place of the design's columns
 
     def __call__(self, rows: DesignChunk, residuals: Floats) -> _Sums:
-        # The residuals turn into the roots of the new weights in place, as they can be long.
+        # The kernels take the square roots of the weights. These overwrite the residuals, to save
+        # memory.
         roots, least = np.divide(residuals, self.units[:, None], out=residuals), 1.0
         if rows.analytic is not None:
             roots *= rows.analytic
@@ -101,7 +107,11 @@ class _Reweigh:
 
 
 def _cancels(product: Floats, terms: Floats) -> bool:
-    """Whether an eigenvalue that is not simply 0 is small beside the terms that leave it."""
+    """Whether float64 would lose the digits of some eigenvalue of `product`.
+
+    `terms` has the size of the terms that were added up for each diagonal entry. An eigenvalue is
+    at risk if it is small beside those, unless it is so small that it is taken for 0.
+    """
     if terms.max(initial=0) < 10 * product.diagonal().max(initial=0):
         return False
     if is_positive_definite_above(product, LEAST_FLOAT64_VARIANCE_SHARE * terms):
@@ -118,6 +128,8 @@ def _whitened(model: LinearModel, whitener: Projection, summary: Summary) -> Flo
     levels = whitener.levels[:, [place[key] for key in keys]]
     matrix = DD.concatenate([whitener.numeric[:, 1 : width + 1], levels], axis=1)
     weight, mean, cross = summary.moments(range(width + len(keys)))
+    # With z = A x + c, the sum is A C A' + weight * mean(z) mean(z)', for C the centred
+    # cross-products of x. Here `matrix` is A, and `between` is the second term.
     gap = mean - np.concatenate([whitener.shift[:width], np.zeros(len(keys))])
     mean_z = (whitener.numeric[:, 0] + (matrix * gap).T.sum()).hi
     between = weight.hi * np.outer(mean_z, mean_z)
@@ -128,6 +140,7 @@ def _whitened(model: LinearModel, whitener: Projection, summary: Summary) -> Flo
 
 
 def _heteroskedastic_meat(kind: str, scores: Scores) -> MeatPass:
+    """The pass that sums the meat of "HC0", "HC1", "HC2" or "HC3"."""
     model, coordinates, n, sse = scores.model, scores.coordinates, scores.model.nobs, scores.sse
     units = np.sqrt(np.where(sse > 0, sse, 1) * model.moments.weight.hi) / n
     most = MOST_WEIGHTED_SCORE_CANCELLATION if model.design.weights else MOST_SCORE_CANCELLATION
@@ -164,13 +177,19 @@ class HC0(CovarianceKind):
 
 
 class HC1(HC0):
+    """HC0 times n / (n - k), which is Stata's `robust`."""
+
     name = "HC1"
 
 
 class HC2(HC0):
+    """Divides each squared residual by 1 - h, which is unbiased if the variance is constant."""
+
     name = "HC2"
     needs = "leverage"
 
 
 class HC3(HC2):
+    """Divides each squared residual by (1 - h)², which is close to the jackknife."""
+
     name = "HC3"

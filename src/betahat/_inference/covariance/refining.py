@@ -150,6 +150,7 @@ class CovarianceRefiner:
             self.matrix[model.solution.sse == 0] = 0
 
     def refined(self, responses: list[int]) -> FittedBlock:
+        """The model and its covariance, with the meats of the doubtful `responses` put right."""
         indefinite, notes = [], list(self.found.notes)
         for j in responses:
             part = self._refine(j)

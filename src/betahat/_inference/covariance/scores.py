@@ -61,7 +61,10 @@ def _with_peak(
     rows: DesignChunk,
     residuals: Floats,
 ) -> tuple[T, float]:
-    """The function's value, and the largest squared z-score of any response with `centres`."""
+    """The function's value, and the chunk's largest squared z-score of any response.
+
+    `centres` has each response's mean and variance. If it is empty, `bound` is returned unmeasured.
+    """
     peak, columns = bound, rows.design.numeric[len(rows.design.products) :]
     for column, (mean, variance) in zip(columns, centres, strict=False):
         gaps = rounded(rows.evaluator.column(column)) - mean
@@ -91,7 +94,12 @@ class Scores(NamedTuple):
         return self.model.solution.sse[self.responses]
 
     def with_peak(self, function: RowFunction[T]) -> RowFunction[tuple[T, float]]:
-        """The function, which then also gives a bound on the squared z-score of any response."""
+        """Wrap a row function so that it also bounds the squared z-score of any response.
+
+        A residual's rounding error grows with its response's distance from the mean, so that bound
+        shows whether the meat needs refining. No squared z-score can exceed n, so the true largest
+        is measured only where a bound of n would raise doubt.
+        """
         model, moments = self.model, self.model.moments
         bound, centres = float(model.nobs), []
         if (

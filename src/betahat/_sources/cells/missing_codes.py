@@ -20,10 +20,13 @@ from betahat._sources.columns import Column, Numbers, as_numbers
 _USUAL = re.compile(
     r"-?(99+(\d|25)?|9[6-8]|77+|88+|3276[78]|65535|214748364[78]|(\d|9+|3402823|996921)e\+[2-9]\d)|-(6+6|[7-9]|\d999+)"
 ).fullmatch
-# These are also natural settings in an experiment, so they need more evidence.
+# Round negative numbers such as -1, -200 and -111 are used as codes too. But they are also natural
+# settings in an experiment, so they need more evidence.
 _ROUND = re.compile(r"-([1-6]|\d5?00+|\d50|([1-5])\2\2+)").fullmatch
+# With this many distinct ordinary values, a column's range is taken to be well known.
 _MANY_VALUES = 8
-_MOST_CODES = 4  # at one end of a column; surveys use 96 to 99
+# At most this many codes are looked for at each end of a column; surveys use 96 to 99.
+_MOST_CODES = 4
 
 
 def _listed_values(words: Sequence[str], is_time: bool) -> dict[float, str]:
@@ -40,7 +43,7 @@ def _listed_values(words: Sequence[str], is_time: bool) -> dict[float, str]:
 
 
 def masked_numbers(numbers: Numbers, column: Column, words: Sequence[str]) -> Numbers:
-    """With NaN for the values that `words` spell."""
+    """The numbers, with NaN in place of each value that the words of `na=` spell."""
     listed = _listed_values(words, column.type().kind == "time")
     if not (is_listed := np.isin(numbers.values, list(listed))).any():
         return numbers
@@ -54,7 +57,10 @@ def masked_numbers(numbers: Numbers, column: Column, words: Sequence[str]) -> Nu
 def masked_labels(
     labels: Labels, spellings: frozenset[str], column: Column, rows: slice, words: Sequence[str]
 ) -> tuple[Labels, frozenset[str]]:
-    """Without the levels that `words` name, or whose codes they spell if they are value labels."""
+    """The labels with those that `na=` lists made missing, and the spellings that were met.
+
+    A value label of Stata or SPSS is also made missing if `words` has its numeric code.
+    """
     codes, values = labels
     if values.dtype == object:
         is_missing = Dialect(CellOptions(tuple(words))).missing_words(any_case=False)
@@ -70,14 +76,16 @@ def masked_labels(
 
 
 def _digits(value: float) -> str:
-    """Without the point, and without the noise of float32."""
+    """A number as text without its point. A fraction keeps the 7 digits that float32 holds."""
     text = f"{value:.0f}" if value % 1 == 0 and abs(value) < 1e15 else f"{value:.7g}"
     return text.replace(".", "")
 
 
 def _may_be_code(value: float) -> bool:
+    """Whether a value looks like a code, whatever the rest of its column holds."""
     if not isfinite(value):
         return False
+    # Most data lie in this range, where only the whole numbers -1 to -6 can be codes.
     if -7 < value < 70:
         return value < 0 and value % 1 == 0
     return bool(_USUAL(_digits(value)) or (value % 1 == 0 and _ROUND(_digits(value))))
@@ -93,6 +101,7 @@ class Extremes:
 
     @staticmethod
     def of(values: NDArray[Any]) -> "Extremes":
+        """Peel likely codes off each end of a chunk's column, until an ordinary value is met."""
         found = Extremes()
         for extreme in np.fmin, np.fmax:  # these two pass over NaN
             for codes_left in range(_MOST_CODES, -1, -1) if len(values) else ():
@@ -108,27 +117,37 @@ class Extremes:
         return found
 
     def add(self, other: "Extremes") -> None:
+        """Merge in the extremes of another chunk."""
         self.suspects += other.suspects
         self.low, self.high = min(self.low, other.low), max(self.high, other.high)
         if len(self.sample) < _MANY_VALUES:
+            # Comparing the sample with itself leaves out NaN.
             self.sample = np.union1d(self.sample, other.sample[other.sample == other.sample])
 
     def codes(self) -> Iterator[float]:
-        """The suspects that stand apart. The others widen the range, the nearest first."""
+        """The suspects that lie so far from the ordinary values that they are taken for codes.
+
+        The distance is the `gap` to the range of those values, and it is judged against the `width`
+        of that range. Suspects are taken in order of their distance from the lowest ordinary value,
+        and one that is not far becomes ordinary and widens the range. A far value that occurs only
+        once is left alone as an outlier, unless it is -999, -9999 or the like.
+        """
         low, high, has_many = self.low, self.high, len(self.sample) >= _MANY_VALUES
-        are_prices = low > 0 and _digits(low)[-1] == _digits(high)[-1] == "9"  # 19, 49, 199
+        # Among prices such as 19, 49 and 199, a value of 999 is one more price.
+        are_prices = low > 0 and _digits(low)[-1] == _digits(high)[-1] == "9"
         for value in sorted(self.suspects, key=lambda value: abs(value - self.low)):
             gap, width, digits = max(low - value, value - high), high - low, _digits(value)
             is_notorious = bool(re.fullmatch("-999+", digits))
-            if width <= 0:  # there is at most one other value to compare it with
+            if width <= 0:  # There is at most one ordinary value to compare it with.
                 is_far = abs(value) >= 999 or is_notorious or (value <= -200 and width < 0)
-            elif value > 0:  # and so not 99 among the years 92 and 95
+            elif value > 0:  # It must be twice the largest, which 99 among years 92 to 95 is not.
                 is_far = gap > width and value > 2 * high and not are_prices
-            elif has_many and self.low >= 0:  # the column is otherwise never negative
+            elif has_many and self.low >= 0:  # The column is otherwise never negative.
                 is_far = gap >= 3 or gap > width
             elif has_many or _USUAL(digits):
                 is_far = gap > width / (4 if is_notorious else 1)
             else:
+                # A round number among a few others is most likely a setting of an experiment.
                 is_far = gap > 15 * width
             if not is_far:
                 low, high = min(low, value), max(high, value)
@@ -137,13 +156,17 @@ class Extremes:
 
 
 def _spelt(code: float) -> str:
-    """As briefly as `na=` would still match it."""
+    """The code as text: in 7 digits if `na=` would match it by those, and otherwise in full."""
     short = f"{code:.7g}"
     return short if code in _listed_values([short], False) else repr(code).removesuffix(".0")
 
 
 def require_no_codes(columns: Mapping[str, Extremes], spellings: Set[str], title: str) -> None:
-    """The remedy names every code, and the `spellings` of missing values that it would replace."""
+    """Refuse columns that seem to hold codes for a missing value.
+
+    Giving `na=` replaces the usual spellings of a missing value. So the remedy lists the
+    `spellings` that the data were found to use, as well as the codes.
+    """
     findings, words = [], dict[str, None]()
     for name, found in columns.items():
         if codes := list(found.codes()):

@@ -7,7 +7,9 @@ from unicodedata import normalize
 
 from betahat._errors import BetahatError
 
-_TYPOGRAPHY = str.maketrans("‘’“”‐‑–—", "''\"\"----", "\u200b\ufeff\xad")  # the last are invisible
+# Curly quotes and dashes become plain ones, and three invisible characters are removed.
+_TYPOGRAPHY = str.maketrans("‘’“”‐‑–—", "''\"\"----", "\u200b\ufeff\xad")
+# The groups are the whole part, the fraction up to its last digit other than 0, and any zeros.
 _FRACTION = re.compile(r"([-+]?\d*)[.,](\d*[1-9])(0*)").fullmatch
 _EITHER = (
     "Join such levels with similar_levels='merge', or leave them apart with similar_levels='keep'."
@@ -19,7 +21,11 @@ FIT_AGAIN = (
 
 
 def folded(level: str) -> str:
-    """A level without its case, its width, repeated spaces or a final full stop."""
+    """The form in which two spellings of one level are equal.
+
+    It ignores case, Unicode variants such as full-width letters, repeated spaces and final full
+    stops.
+    """
     plain = level if level.isascii() else normalize("NFKC", level).translate(_TYPOGRAPHY)
     return " ".join(plain.casefold().rstrip(".\0").split()) or level
 
@@ -49,7 +55,11 @@ class Spellings:
             self._add(folded(level), level)
 
     def add_numbers(self, cells: Iterable[str], was_trimmed: bool) -> None:
-        """`was_trimmed` says that earlier rows, which are gone, never ended a fraction in 0."""
+        """Refuse labels such as 1.1 and 1.10, which are one number but may be two categories.
+
+        `was_trimmed` says that the rows of an earlier fit never ended a fraction in 0. They can no
+        longer be read, so they are assumed to have held the short spelling of each number.
+        """
         for found in filter(None, map(_FRACTION, sorted(map(str.strip, cells)))):
             whole, digits, zeros = found.groups()
             if was_trimmed:

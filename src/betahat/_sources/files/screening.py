@@ -1,4 +1,4 @@
-"""What only all the rows of some files can show: missing-value codes, and levels spelt twice."""
+"""Checks that need all the rows of the files: codes for missing values, and levels spelt twice."""
 
 from collections import defaultdict
 from threading import Lock
@@ -12,10 +12,15 @@ from betahat._sources.table import Table
 
 
 class Screen:
-    """One pass. Chunks arrive from any thread, and the call that completes the rows judges them."""
+    """Is shown every chunk of one pass, and refuses data that would silently be misread.
+
+    A level that is spelt twice is refused as soon as both spellings are seen. Whether -999 is a
+    code depends on the range of the whole column, so that is judged at the end. Chunks arrive from
+    any thread and in any order, so the end is whichever call accounts for the last row.
+    """
 
     def __init__(self, title: str, precedent: Precedent, passed: set[tuple[str, str]]) -> None:
-        """`passed` has the columns, each with its role, that an earlier pass has cleared."""
+        """`passed` has each (column, "numbers" or "labels") that an earlier pass has cleared."""
         self._title, self._precedent, self._passed = title, precedent, passed
         self._extremes: dict[str, Extremes] = defaultdict(Extremes)
         self._levels: dict[str, tuple[Spellings, ValuedLevels]] = {}
@@ -48,15 +53,18 @@ class Screen:
     def _add_levels(
         self, name: str, column: TextColumn, rows: slice, levels: list[str], table: Table
     ) -> None:
+        """Compare a chunk's levels with those seen so far. The caller holds the lock."""
         spellings, valued = self._levels.setdefault(name, (Spellings(name), ValuedLevels(name)))
         style, earlier = column.style, self._precedent.types.get(name)
         if style.kind != "number":
-            is_valued = style.kind in ("boolean", "time") and not style.ambiguous
-            valued.add(levels * is_valued, levels * (not is_valued), levels * style.ambiguous)
+            by_value = style.kind in ("boolean", "time") and not style.ambiguous
+            # Multiplying a list by a truth value keeps it or empties it.
+            valued.add(levels * by_value, levels * (not by_value), levels * style.ambiguous)
         if table.options.similar_levels:
             return
+        # A prediction needs no check of words, as it refuses any level that the fit lacks.
         if style.kind == "text" and not self._precedent.is_for_prediction:
-            spellings.add_words(levels)  # a prediction refuses any level that the fit lacks
+            spellings.add_words(levels)
         elif style.kind == "number" and column.dialect.in_file and not _are_whole(levels):
             was_trimmed = earlier is not None and earlier.form == "trimmed"
             spellings.add_numbers(column.code(rows).values.tolist(), was_trimmed)
@@ -67,6 +75,10 @@ class Screen:
             self._count(-rows)
 
     def _count(self, rows: int) -> None:
+        """Keep the balance of rows screened less rows in the pass, and judge them when it is 0.
+
+        Each chunk adds its rows and `finish` subtracts the total, which may happen in either order.
+        """
         self._balance += rows
         if rows and not self._balance:
             require_no_codes(self._extremes, self._spellings, self._title)
@@ -75,4 +87,5 @@ class Screen:
 
 
 def _are_whole(levels: list[str]) -> bool:
+    """Whether no level has a fraction, so that 1.1 and 1.10 cannot both occur."""
     return not levels or not isinstance(levels[0], str) or "." not in "".join(levels)

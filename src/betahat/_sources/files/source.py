@@ -24,7 +24,9 @@ from betahat._sources.text.delimited import Delimited
 from betahat._sources.text.header import resolve_names
 
 _FOLDER_NAMES = Dialect(in_file=True)
-_FILE_BYTES = 1 << 16  # a slower reader loses as much on each file as on this many bytes
+# A reader is chosen by the total size. Python's reader is slower than Polars by about as much on
+# each further file as on this many further bytes.
+_FILE_BYTES = 1 << 16
 
 
 class Files(Stream):
@@ -137,7 +139,7 @@ class Files(Stream):
         return total
 
     def _tables_of(self, position: int, request: Request, all_cells: bool) -> Iterator[Table]:
-        """Of one file, with the columns that its folders name."""
+        """The tables of one file, with the columns that its folders name, as in `year=2020/`."""
         (entry, options), done = self._entries[position], 0
         values = {name: entry.partitions.get(key) for name, key in self._keys.items()}
         for table in self._reader(position).tables(self._stored(request), all_cells):
