@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from betahat._core.column_map import CONSTANT, ColumnMap
 from betahat._core.columns import Codes, Columns, Mask
 from betahat._core.dd import DD, Floats
-from betahat._core.moments import Moments, add_outer
+from betahat._core.moments import CentredMoments, add_outer
 from betahat._core.row_sums import sums_by_code
 
 INDICATOR = CONSTANT  # the multiplier of a plain indicator
@@ -30,7 +30,7 @@ class LevelKey(NamedTuple):
     cell: tuple[str, ...]
 
 
-class Block(NamedTuple):
+class FactorCells(NamedTuple):
     """One chunk's cells of a set of factors, and the numeric columns that they multiply."""
 
     codes: Codes
@@ -148,7 +148,7 @@ class LevelSums(NamedTuple):
         cross = columns(by_level(self.cross).T).T
         return LevelSums(tuple(new), by_level(self.sums), cross, pairs, products)
 
-    def joint_moments(self, numeric: Moments, columns: Sequence[int]) -> Moments:
+    def joint_moments(self, numeric: CentredMoments, columns: Sequence[int]) -> CentredMoments:
         """The moments of chosen columns, numbered with the numeric ones first and then these."""
         width, chosen = len(numeric.mean.hi), np.asarray(columns, np.intp)
         mean = DD.concatenate([numeric.mean, self.sums / numeric.weight])[chosen]
@@ -162,7 +162,7 @@ class LevelSums(NamedTuple):
         add_outer(cross, mean * -numeric.weight, mean)
         strip = DD.concatenate([numeric.cross, self.cross])[chosen[:, None], chosen[~is_level]]
         cross[:, ~is_level], cross[~is_level] = strip, strip.T
-        return Moments(numeric.weight, mean, cross)
+        return CentredMoments(numeric.weight, mean, cross)
 
     def squares(self) -> Floats:
         """Each column's uncentred sum of squares."""
@@ -178,7 +178,7 @@ class LevelSums(NamedTuple):
             yield cross - (totals.T / weights) @ totals
 
 
-def level_sums(columns: Columns, shift: Floats, blocks: Sequence[Block]) -> LevelSums:
+def level_sums(columns: Columns, shift: Floats, blocks: Sequence[FactorCells]) -> LevelSums:
     """One chunk's sums in extended precision, centred at `shift`."""
     weights = None if columns.scale is None else DD.of(columns.scale) * DD.of(columns.scale)
 

@@ -33,25 +33,25 @@ def is_positive_definite_above(cross: Floats, floor: Floats) -> bool:
     return True
 
 
-class Moments(NamedTuple):
+class CentredMoments(NamedTuple):
     weight: DD  # the sum of the weights, or the count
     mean: DD
     cross: DD  # the sum of weight * (x - mean)(x - mean)'
 
     @staticmethod
-    def empty(columns: int) -> Moments:
-        return Moments(DD(0.0, 0.0), DD.zeros(columns), DD.zeros(columns, columns))
+    def empty(columns: int) -> CentredMoments:
+        return CentredMoments(DD(0.0, 0.0), DD.zeros(columns), DD.zeros(columns, columns))
 
     @staticmethod
-    def from_products(products: DD, shift: Floats) -> Moments:
+    def from_products(products: DD, shift: Floats) -> CentredMoments:
         """Centre the summed products of the columns (1, x - shift)."""
         weight, sums = products[0, 0], products[0, 1:]
         if weight.hi == 0:
-            return Moments.empty(len(shift))
+            return CentredMoments.empty(len(shift))
         offset = sums / weight
-        return Moments(weight, offset + shift, add_outer(products[1:, 1:], -sums, offset))
+        return CentredMoments(weight, offset + shift, add_outer(products[1:, 1:], -sums, offset))
 
-    def merge(self, other: Moments) -> Moments:
+    def merge(self, other: CentredMoments) -> CentredMoments:
         """The moments of both sets of rows (the pairwise update of Chan, Golub and LeVeque)."""
         if self.weight.hi == 0 or other.weight.hi == 0:
             return self if self.weight.hi else other
@@ -59,13 +59,13 @@ class Moments(NamedTuple):
         gap = other.mean - self.mean
         step = gap * (other.weight / weight)
         cross = add_outer(self.cross + other.cross, step * self.weight, gap)
-        return Moments(weight, self.mean + step, cross)
+        return CentredMoments(weight, self.mean + step, cross)
 
-    def take(self, columns: Sequence[int]) -> Moments:
+    def take(self, columns: Sequence[int]) -> CentredMoments:
         if list(columns) == list(range(len(self.mean.hi))):
             return self
         index = np.asarray(columns, np.intp)
-        return Moments(self.weight, self.mean[index], self.cross[index[:, None], index])
+        return CentredMoments(self.weight, self.mean[index], self.cross[index[:, None], index])
 
     def about_zero(self) -> DD:
         """The uncentred cross-products."""

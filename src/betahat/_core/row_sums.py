@@ -5,7 +5,7 @@ import numpy as np
 from betahat._core.buffers import ColumnAddresses, aligned_zeros, buffer
 from betahat._core.columns import Codes, Columns
 from betahat._core.dd import DD, Floats, bands, rounded
-from betahat._core.moments import Moments
+from betahat._core.moments import CentredMoments
 from betahat._kernels import kernels, lanes
 from betahat._kernels.sizes import BLOCK
 
@@ -52,12 +52,12 @@ def float64_products(columns: Columns, shift: Floats) -> DD:
     return _symmetric(sums, width)
 
 
-def float64_moments(columns: Columns) -> tuple[Moments, Floats]:
+def float64_moments(columns: Columns) -> tuple[CentredMoments, Floats]:
     """Moments by float64 sums, and the sums of squares that their errors are relative to."""
     shift = _typical_values(columns)
     products = float64_products(columns, shift)
     squares = products.hi.diagonal()[1:].copy()
-    return Moments.from_products(products, shift), squares
+    return CentredMoments.from_products(products, shift), squares
 
 
 def exact_products(columns: Columns, shift: Floats) -> DD:

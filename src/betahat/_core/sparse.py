@@ -9,7 +9,7 @@ import numpy as np
 
 from betahat._core import tolerances
 from betahat._core.dd import DD, Floats, bands
-from betahat._core.moments import Moments
+from betahat._core.moments import CentredMoments
 from betahat._core.summary import LARGEST, SMALLEST
 from betahat._errors import BetahatError
 from betahat._kernels import kernels
@@ -41,7 +41,7 @@ def _is_moderate(values: Floats) -> bool:
 
 def sparse_moments(
     X: Any, y: Floats, weights: Floats | None, parallel_map: Callable[..., Iterable[Any]]
-) -> Moments | None:
+) -> CentredMoments | None:
     """The moments of the columns of X and then y; None if any value may have to be refused.
 
     X is canonical CSR, and weights are positive.
@@ -67,7 +67,7 @@ def sparse_moments(
     triangle, index = reduce(add, parallel_map(products, runs)), np.arange(len(shift))
     # Entry (i, j) of a lower triangle that is stored by rows is at i (i + 1) / 2 + j.
     places = index.cumsum()[:, None] + index
-    return Moments.from_products(triangle[np.maximum(places, places.T)], shift[1:])
+    return CentredMoments.from_products(triangle[np.maximum(places, places.T)], shift[1:])
 
 
 class SparseProblem:

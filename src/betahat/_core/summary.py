@@ -11,15 +11,14 @@ import numpy as np
 from betahat._core.column_map import ColumnMap
 from betahat._core.columns import Column, Columns
 from betahat._core.dd import DD, Floats, rounded
-from betahat._core.levels import Block, LevelSums, level_sums
-from betahat._core.moments import Moments, is_positive_definite_above
+from betahat._core.levels import FactorCells, LevelSums, level_sums
+from betahat._core.moments import CentredMoments, is_positive_definite_above
 from betahat._core.row_sums import exact_products, float64_moments
+from betahat._core.tolerances import FLOAT64_SUM_ERROR, LONG_CHUNK, SHORT_CHUNK
 
 # The limits on a column's magnitude. A slope is a ratio of two such numbers, so its variance may
 # reach (1e70 / 1e-70)² = 1e280, which float64 still holds.
 LARGEST, SMALLEST = 1e70, 1e-70
-# The rounding of a chunk's float64 sums of squares, relative to them, with a margin.
-FLOAT64_SUM_ERROR = 1e-14
 _SHORT = 1 << 17  # A chunk with fewer numbers than this costs little to sum again.
 
 
@@ -32,13 +31,7 @@ class Tolerances(NamedTuple):
     @staticmethod
     def of(columns: Columns) -> Tolerances:
         is_short = len(columns.skip) * (len(columns.values) + 1) < _SHORT
-        return SHORT_CHUNK_TOLERANCES if is_short else LONG_CHUNK_TOLERANCES
-
-
-# A short chunk keeps 13 digits, as summing it again costs little.
-SHORT_CHUNK_TOLERANCES = Tolerances(5e-3, 1e-13)
-# A long one keeps 11: only each block's sums are rounded, and those errors average out.
-LONG_CHUNK_TOLERANCES = Tolerances(2e-4, 3e-12)
+        return Tolerances(*(SHORT_CHUNK if is_short else LONG_CHUNK))
 
 
 class OutOfRangeError(Exception):
@@ -48,7 +41,7 @@ class OutOfRangeError(Exception):
 class Summary(NamedTuple):
     """The mergeable summary of some rows. Its columns are the numeric ones, then `levels.keys`."""
 
-    numeric: Moments
+    numeric: CentredMoments
     levels: LevelSums | None = None
 
     def merge(self, other: Summary) -> Summary:
@@ -61,7 +54,7 @@ class Summary(NamedTuple):
             numeric, mine.merge(other.levels.recentred(other.numeric.mean, numeric.mean))
         )
 
-    def moments(self, columns: Sequence[int]) -> Moments:
+    def moments(self, columns: Sequence[int]) -> CentredMoments:
         """The moments of some columns, of either kind."""
         if self.levels is None or max(columns, default=-1) < len(self.numeric.mean.hi):
             return self.numeric.take(columns)
@@ -74,7 +67,9 @@ class Summary(NamedTuple):
         else:
             last = max((max(step.sources) for step in columns.steps), default=-1)
             weight, mean, cross = self.moments(range(last + 1))
-            numeric = Moments(weight, columns(mean) + columns.constants, columns(columns(cross).T))
+            numeric = CentredMoments(
+                weight, columns(mean) + columns.constants, columns(columns(cross).T)
+            )
         return Summary(
             numeric, self.levels.map(columns) if self.levels and columns.blocks else None
         )
@@ -87,7 +82,7 @@ class Rounding(NamedTuple):
     absolute: Floats
     exact_values: Callable[[], Sequence[Column]]
 
-    def floor(self, tolerances: Tolerances, moments: Moments, squares: Floats) -> Floats:
+    def floor(self, tolerances: Tolerances, moments: CentredMoments, squares: Floats) -> Floats:
         """The sums of squares below which a column's unexplained part needs its exact values.
 
         The term in `squares` allows for the error of the float64 sums that are tested against it.
@@ -96,7 +91,7 @@ class Rounding(NamedTuple):
         return errors / tolerances.input_error**2 + FLOAT64_SUM_ERROR * squares
 
 
-def check_range(columns: Columns, moments: Moments) -> None:
+def check_range(columns: Columns, moments: CentredMoments) -> None:
     """Refuse extreme magnitudes. The rows are searched only where a sum of squares is suspect."""
     weight = float(moments.weight.hi)
     low, high = weight * SMALLEST**2, weight * LARGEST**1.5
@@ -109,9 +104,9 @@ def check_range(columns: Columns, moments: Moments) -> None:
 
 def summarise(
     columns: Columns,
-    blocks: Sequence[Block] = (),
+    blocks: Sequence[FactorCells] = (),
     rounding: Rounding | None = None,
-    sum_groups: Callable[[Columns, Moments], Iterable[Floats]] | None = None,
+    sum_groups: Callable[[Columns, CentredMoments], Iterable[Floats]] | None = None,
     exact: bool = False,
 ) -> Summary:
     """The summary of one chunk, accurate enough for any model on its columns.
@@ -157,5 +152,5 @@ def summarise(
     if rounding is not None and not values_suffice:
         columns = columns._replace(values=rounding.exact_values())
         levels, _ = by_level(columns)
-    numeric = Moments.from_products(exact_products(columns, shift), shift)
+    numeric = CentredMoments.from_products(exact_products(columns, shift), shift)
     return Summary(numeric, levels and levels.recentred(DD(shift), numeric.mean))

@@ -270,3 +270,12 @@ DEPENDENCY_MEAN_GAP = 1e-5
 MOST_LEVERAGE_CANCELLATION = 1e4
 # A saved solution must agree with its moments this closely. Machines round differently.
 SAVED_SOLUTION_ERROR = 1e-7
+
+# A chunk's check of its own float64 sums.
+
+# The least eigenvalue of its correlation matrix, and the most rounding in a computed column
+# relative to its unexplained part. A short chunk keeps 13 digits, as summing it again costs little.
+# A long one keeps 11: only each run's sums are rounded, and those errors average out.
+SHORT_CHUNK, LONG_CHUNK = (5e-3, 1e-13), (2e-4, 3e-12)
+# The rounding of a chunk's float64 sums of squares, relative to them, with a margin.
+FLOAT64_SUM_ERROR = 1e-14

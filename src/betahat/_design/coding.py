@@ -15,7 +15,7 @@ from betahat import _limits
 from betahat._core.column_map import ColumnMap
 from betahat._core.dd import DD, Floats
 from betahat._core.levels import INDICATOR, LevelKey
-from betahat._core.moments import Moments
+from betahat._core.moments import CentredMoments
 from betahat._core.summary import Summary
 from betahat._design.design import Design, Piece, Product, factor_input, pieces, too_many_columns
 from betahat._errors import BetahatError, suggestion
@@ -73,7 +73,7 @@ class Coding:
         """From the summary's columns to the predictors and then the responses."""
         return ColumnMap([p.parts for p in self.predictors] + [{y: 1.0} for y in self.responses])
 
-    def moments(self, summary: Summary) -> Moments:
+    def moments(self, summary: Summary) -> CentredMoments:
         """The moments of the predictors and then the responses."""
         return summary.map(self.columns).numeric
 

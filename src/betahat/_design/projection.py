@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from betahat._core import row_sums, tolerances
 from betahat._core.columns import Codes, Column, Mask
 from betahat._core.dd import DD, Floats, bands, rounded, two_sum
-from betahat._core.levels import INDICATOR, Block, LevelKey
+from betahat._core.levels import INDICATOR, FactorCells, LevelKey
 from betahat._core.summary import Summary
 from betahat._design.coding import Coding
 from betahat._design.design import Design
@@ -121,7 +121,7 @@ class Projection:
                 else:
                     yield keys, np.asarray(rows.values()[multiplier], np.float64)
 
-    def _unseen(self, rows: DesignChunk, number: int, block: Block, row: int) -> BetahatError:
+    def _unseen(self, rows: DesignChunk, number: int, block: FactorCells, row: int) -> BetahatError:
         factors = [self.coding.factors[node] for node in rows.design.factor_sets[number].factors]
         cell, place = block.cells[block.codes[row]], rows.chunk.place(row)
         for factor, level in zip(factors, cell, strict=True):

@@ -22,7 +22,7 @@ import numpy as np
 
 from betahat._core import tolerances
 from betahat._core.dd import Floats
-from betahat._core.moments import Moments
+from betahat._core.moments import CentredMoments
 from betahat._design.design import Design
 from betahat._errors import BetahatError
 from betahat._sources.chunk import Chunk, level_name
@@ -75,7 +75,7 @@ class ModelFile:
 
 
 def chunk_records(
-    design: Design, chunk: Chunk, used: int, blocks: Sequence[Moments] = ()
+    design: Design, chunk: Chunk, used: int, blocks: Sequence[CentredMoments] = ()
 ) -> tuple[FileRecord, ...]:
     """The record of the file that a chunk is from, if it is from one.
 

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from betahat import _limits
 from betahat._core.columns import Codes, Column, Columns, Mask
 from betahat._core.dd import Floats, rounded
-from betahat._core.levels import INDICATOR, Block, LevelKey, combine_codes
+from betahat._core.levels import INDICATOR, FactorCells, LevelKey, combine_codes
 from betahat._core.summary import LARGEST, SMALLEST, Rounding
 from betahat._design.design import Design, FactorSet, Piece, Product, factor_input, too_many_columns
 from betahat._design.expressions.evaluate import Evaluator, is_long_integer
@@ -187,11 +187,11 @@ class DesignChunk:
         return Columns(self.values(exact), self.skip, None if weights is None else np.sqrt(weights))
 
     @cached_property
-    def blocks(self) -> list[Block]:
+    def blocks(self) -> list[FactorCells]:
         """For each set of crossed factors, the cell that each row is in."""
         return [self._block(factor_set) for factor_set in self.design.factor_sets]
 
-    def _block(self, factor_set: FactorSet) -> Block:
+    def _block(self, factor_set: FactorSet) -> FactorCells:
         factors = [self.evaluator.labels(node) for node in factor_set.factors]
         sizes = [len(labels.values) for labels in factors]
         codes, parts = combine_codes([labels.codes for labels in factors], sizes, self.skip)
@@ -204,7 +204,7 @@ class DesignChunk:
             keys = [LevelKey(block, INDICATOR, cell) for cell in cells]
             require_repeated_levels(self.design, keys, self.chunk.size)  # it names the likely cause
             raise too_many_levels(factor_set, len(cells))
-        return Block(codes, cells, factor_set.multipliers)
+        return FactorCells(codes, cells, factor_set.multipliers)
 
     def rounding(self) -> Rounding | None:
         """How far the float64 columns are from exact; None if they are the inputs themselves."""

@@ -235,7 +235,7 @@ def from_summary(
 
     divisor = float(rows - ddof * (known.n and known.sd))
     cross = DD(r) * spreads * spreads[:, None] * divisor
-    summary = Summary(core.Moments(DD(float(rows), 0.0), DD(means), cross))
+    summary = Summary(core.CentredMoments(DD(float(rows), 0.0), DD(means), cross))
     notes = tuple(_notes(known, ddof, precision is not None))
     statistics = SufficientStatistics(summary, rows, rows, 0.0, Omitted(Counter()), notes=notes)
     roundings = (tolerances.PUBLISHED_RESOLUTION * spreads / np.hypot(spreads, means)).tolist()

@@ -28,7 +28,7 @@ from numpy.typing import NDArray
 
 from betahat._core import tolerances
 from betahat._core.dd import DD, Floats, rounded
-from betahat._core.moments import Moments
+from betahat._core.moments import CentredMoments
 from betahat._core.solver import CollinearityFloor, Dependency, Solution, solve
 from betahat._design.coding import Coding
 from betahat._design.design import Design
@@ -101,7 +101,7 @@ class LinearModel(ABC):
     design: Design
     statistics: SufficientStatistics
     coding: Coding
-    moments: Moments  # of the predictors and then the responses
+    moments: CentredMoments  # of the predictors and then the responses
     cross: DD  # the normal equations that were solved; centred if the formula has an intercept
     collinearity_floor: CollinearityFloor
     solution: Solution

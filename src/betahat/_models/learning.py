@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from betahat._core.dd import Floats
-from betahat._core.moments import Moments
+from betahat._core.moments import CentredMoments
 from betahat._design.design import Design
 from betahat._design.rows import DesignChunk
 from betahat._engines import fold
@@ -46,7 +46,7 @@ class _TrainingRows(NamedTuple):
         learnt = {**self.design.learnt, self.node: state}
         return replace(self.design, formula=formula, weights=None, required=(), learnt=learnt)
 
-    def moments(self, state: Any = None) -> Moments:
+    def moments(self, state: Any = None) -> CentredMoments:
         [statistics] = source_statistics([self._design_of(state)], self.source)
         require_rows(statistics)
         return statistics.summary.numeric

@@ -12,7 +12,7 @@ from betahat._core import row_sums, tolerances
 from betahat._core.columns import Columns
 from betahat._core.dd import DD, Floats
 from betahat._core.levels import INDICATOR, level_sums
-from betahat._core.moments import Moments
+from betahat._core.moments import CentredMoments
 from betahat._core.summary import Summary
 from betahat._core.tolerances import SMALLEST_SHARE
 from betahat._design.blocks import for_later_passes
@@ -32,7 +32,7 @@ from betahat._sources.chunk import Source
 class OlsModel(LinearModel):
     @staticmethod
     def solve(
-        design: Design, statistics: SufficientStatistics, coding: Coding, moments: Moments
+        design: Design, statistics: SufficientStatistics, coding: Coding, moments: CentredMoments
     ) -> OlsModel:
         cross = moments.cross if design.formula.intercept else moments.about_zero()
         solved = solve_normal_equations(design, statistics, coding, moments, cross)
@@ -99,10 +99,10 @@ def fit_ols(designs: Sequence[Design], source: Source) -> list[OlsModel]:
 def _exact_summary(shift: Floats, rows: DesignChunk, _: Floats) -> Summary:
     """A chunk's summary, with its columns, weights and sums all in extended precision."""
     if rows.skip.all():
-        return Summary(Moments.empty(len(shift)))
+        return Summary(CentredMoments.empty(len(shift)))
     scale = None if rows.weights is None else DD(np.where(rows.skip, 1, rows.weights)).sqrt()
     columns = Columns(rows.values(exact=True), rows.skip, scale)
-    numeric = Moments.from_products(row_sums.exact_products(columns, shift), shift)
+    numeric = CentredMoments.from_products(row_sums.exact_products(columns, shift), shift)
     if not rows.blocks:
         return Summary(numeric)
     levels = level_sums(columns, shift, rows.blocks)

@@ -10,7 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from betahat._core.dd import DD, Floats
-from betahat._core.moments import Moments
+from betahat._core.moments import CentredMoments
 from betahat._core.solver import CollinearityFloor, Solution, solve
 from betahat._core.tolerances import ROUNDINGS
 from betahat._design.coding import Coding, code, contrast_pattern, has_chosen_reference
@@ -59,7 +59,7 @@ def solve_normal_equations(
     design: Design,
     statistics: SufficientStatistics,
     coding: Coding,
-    moments: Moments,
+    moments: CentredMoments,
     cross: DD,
     cross_error: Floats | float = 0.0,
 ) -> tuple[DD, CollinearityFloor, Solution]:

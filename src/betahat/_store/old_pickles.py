@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import Any, Self
 
 from betahat._core.dd import DD
-from betahat._core.moments import Moments
+from betahat._core.moments import CentredMoments
 from betahat._core.summary import Summary
 from betahat._design.rows import Omitted
 from betahat._design.statistics import SufficientStatistics
@@ -56,7 +56,7 @@ def take_moments(state: dict[str, Any]) -> tuple[tuple[Any, ...], SufficientStat
     predictors, responses, x_types, y_types, weighted, intercept = layout
     x_rounding, y_rounding = (tuple(kind[1] for kind in types) for types in (x_types, y_types))
     summary, rows, nobs, log_weights, omitted = tally[:5]
-    moments = Moments(*(DD(part.hi, part.lo) for part in summary[0]))
+    moments = CentredMoments(*(DD(part.hi, part.lo) for part in summary[0]))
     statistics = SufficientStatistics(
         Summary(moments), rows, nobs, log_weights, Omitted(Counter(), weightless=omitted[2])
     )

@@ -11,7 +11,7 @@ import numpy as np
 
 from betahat import _limits
 from betahat._core.levels import INDICATOR, LevelKey, LevelSums
-from betahat._core.moments import Moments
+from betahat._core.moments import CentredMoments
 from betahat._core.solver import solve
 from betahat._core.summary import Summary
 from betahat._core.tolerances import SAVED_SOLUTION_ERROR, TIGHT_FIT_SHARE
@@ -128,7 +128,7 @@ def _summary(field: Field, design: Design) -> Summary:
     field["columns"].require(field["columns"].texts() == labels, "match the formula")
     has_levels = bool(design.factor_sets)
     field["width"].require(width > columns if has_levels else width == columns, "count the columns")
-    numeric = Moments(
+    numeric = CentredMoments(
         field["weight"].extended(),
         field["mean"].extended(columns),
         field["cross"].extended(columns, columns),
@@ -169,7 +169,7 @@ def _levels(field: Field, design: Design, size: int) -> LevelSums:
     return LevelSums(keys, sums, cross, pairs.astype(np.int64), field["products"].extended(count))
 
 
-def _check_cell_sums(field: Field, levels: LevelSums, numeric: Moments) -> None:
+def _check_cell_sums(field: Field, levels: LevelSums, numeric: CentredMoments) -> None:
     """Over the cells of any set of factors, each column must add up to its total."""
     blocks, multipliers = np.array([key[:2] for key in levels.keys]).T
     sums, weight = levels.sums.hi, numeric.weight.hi
@@ -187,7 +187,7 @@ def _statistics(field: Field) -> SufficientStatistics:
     lost = {item["response"].text(): item["rows"].whole() for item in field["lost"] or ()}
     rows = field["used"].whole(1)
     return SufficientStatistics(
-        Summary(Moments.empty(0)),
+        Summary(CentredMoments.empty(0)),
         rows,
         field["nobs"].whole(rows),
         field["log_weights"].number(-1e200, 1e200),

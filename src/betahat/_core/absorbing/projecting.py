@@ -19,7 +19,7 @@ from betahat._core import tolerances
 from betahat._core.absorbing.dummies import Dummies
 from betahat._core.absorbing.gradients import NotConvergedError, ReducedSystem
 from betahat._core.dd import DD, Floats, bands
-from betahat._core.moments import Moments, is_positive_definite_above
+from betahat._core.moments import CentredMoments, is_positive_definite_above
 
 _MOST_ROUNDS = 7  # of refinement; each gains up to 12 digits
 
@@ -37,14 +37,14 @@ class Unevenness(NamedTuple):
     largest: Floats | float = 0.0  # each column's greatest magnitude
 
 
-def project_on_one(sums: DD, totals: DD, moments: Moments) -> Projected:
+def project_on_one(sums: DD, totals: DD, moments: CentredMoments) -> Projected:
     """`sums` are by level, about the overall mean."""
     means = sums / totals[:, None]
     return Projected(_symmetric(moments.cross - means.T @ sums), [means])
 
 
 def project_on_several(
-    dummies: Dummies, sums: Sequence[DD], moments: Moments, uneven: Unevenness, drift: float
+    dummies: Dummies, sums: Sequence[DD], moments: CentredMoments, uneven: Unevenness, drift: float
 ) -> Projected:
     """`drift` is the most terms in a sum by or over levels, times the root of the row count.
 
@@ -107,7 +107,7 @@ def project_on_several(
     return Projected(within, _by_factor(dummies, first, effects), bool(cancels))
 
 
-def _unexplained(dummies: Dummies, moments: Moments, pairs: Sequence[tuple[DD, DD]]) -> DD:
+def _unexplained(dummies: Dummies, moments: CentredMoments, pairs: Sequence[tuple[DD, DD]]) -> DD:
     """The cross-products, less those of each pair of effects and sums."""
     width = len(moments.mean.hi)
     parts = [(a[band], b[band]) for a, b in pairs for band in bands(len(a.hi), width, 1 << 16)]
@@ -115,7 +115,9 @@ def _unexplained(dummies: Dummies, moments: Moments, pairs: Sequence[tuple[DD, D
     return _symmetric(moments.cross - reduce(add, products))
 
 
-def _require_resolved(within: Floats, moments: Moments, hidden: Floats, ratio: float) -> None:
+def _require_resolved(
+    within: Floats, moments: CentredMoments, hidden: Floats, ratio: float
+) -> None:
     """Refuse unless the squares that light rows could hide are tiny beside those that stay."""
     left, squares = within.diagonal(), moments.cross.hi.diagonal()
     varies = squares > tolerances.ABSORBED_CONSTANT_SHARE * moments.squares()

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from betahat._core.buffers import aligned_zeros
 from betahat._core.columns import Codes, Column, Mask
 from betahat._core.dd import DD, Floats, bands, rounded
-from betahat._core.moments import Moments
+from betahat._core.moments import CentredMoments
 from betahat._kernels import kernels, lanes
 from betahat._kernels.batch.layout import COUNT, MEAN, WEIGHT
 
@@ -138,9 +138,11 @@ def clear_columns(batch: Floats, cleared: Mask) -> None:
         batch[np.ix_(cleared[:, column], [MEAN + column, *place[column]])] = 0
 
 
-def one_fit(batch: Floats, index: int) -> Moments:
+def one_fit(batch: Floats, index: int) -> CentredMoments:
     width, moments = width_of(batch), DD(*batch[index].T.copy())
-    return Moments(moments[WEIGHT], moments[MEAN : MEAN + width], moments[cross_entries(width)])
+    return CentredMoments(
+        moments[WEIGHT], moments[MEAN : MEAN + width], moments[cross_entries(width)]
+    )
 
 
 def sorted_by_code(codes: Codes, count: int) -> tuple[Indices, Indices]:

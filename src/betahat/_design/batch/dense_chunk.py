@@ -14,8 +14,8 @@ from betahat._core.batch.moments import RowTable, Weighted
 from betahat._core.batch.sums import Mapper
 from betahat._core.columns import Codes, Column, Mask
 from betahat._core.dd import DD, Floats, rounded
-from betahat._core.levels import INDICATOR, Block, LevelKey, LevelSums
-from betahat._core.moments import Moments
+from betahat._core.levels import INDICATOR, FactorCells, LevelKey, LevelSums
+from betahat._core.moments import CentredMoments
 from betahat._core.summary import LARGEST, SMALLEST, Summary
 from betahat._design.coding import Coding, code
 from betahat._design.design import Design
@@ -25,7 +25,7 @@ from betahat._design.rows import DesignChunk
 from betahat._design.statistics import SufficientStatistics
 from betahat._errors import BetahatError
 
-_NO_SUMMARY = Summary(Moments.empty(0))
+_NO_SUMMARY = Summary(CentredMoments.empty(0))
 
 
 def in_key_order(design: Design, keys: Iterable[LevelKey]) -> tuple[LevelKey, ...]:
@@ -83,7 +83,7 @@ def _where(chosen: Mask, column: Column) -> Column:
 
 class DenseChunk(NamedTuple):
     values: list[Column]  # the numeric columns
-    blocks: list[Block]  # whose codes are -1 where a predictor is missing
+    blocks: list[FactorCells]  # whose codes are -1 where a predictor is missing
     skip: Mask
     weights: Floats | None
     freq: Floats | None

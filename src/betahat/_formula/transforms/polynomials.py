@@ -18,7 +18,7 @@ from betahat import _limits
 from betahat._core import tolerances
 from betahat._core.dd import DD
 from betahat._core.elementary import whole_power
-from betahat._core.moments import Moments
+from betahat._core.moments import CentredMoments
 from betahat._errors import BetahatError
 from betahat._formula.transforms.transform import TrainingRows, Transform
 
@@ -75,7 +75,7 @@ def _exact(values: DD) -> Decimals:
     return _decimals(values.hi) + _decimals(values.lo)
 
 
-def _gram(moments: Moments) -> Decimals:
+def _gram(moments: CentredMoments) -> Decimals:
     """The summed products of 1 and the columns."""
     mean = np.concatenate([[Decimal(1)], _exact(moments.mean)])
     gram = np.outer(mean, mean) * _exact(moments.weight)
@@ -83,7 +83,7 @@ def _gram(moments: Moments) -> Decimals:
     return gram
 
 
-def _power_sums(parts: Sequence[tuple[Basis, Moments]], degree: int) -> Decimals:
+def _power_sums(parts: Sequence[tuple[Basis, CentredMoments]], degree: int) -> Decimals:
     """The summed products of 1, x, x**2... over the rows of all the parts."""
     changes = ((basis.to_powers(degree), _gram(moments)) for basis, moments in parts)
     return np.sum([change @ gram @ change.T for change, gram in changes], axis=0)
@@ -122,7 +122,7 @@ class Scale(Transform):
         with _long_decimals(degree := len(self.columns) or 1):
             return new.coefficients(degree) @ old.to_powers(degree)
 
-    def joined(self, parts: Sequence[tuple[Basis, Moments]]) -> Basis:
+    def joined(self, parts: Sequence[tuple[Basis, CentredMoments]]) -> Basis:
         with _long_decimals(1):
             return _standardisation(_power_sums(parts, 1))
 
@@ -130,7 +130,7 @@ class Scale(Transform):
 class Center(Scale):
     fixed_form = "I({x} - 50)"
 
-    def joined(self, parts: Sequence[tuple[Basis, Moments]]) -> Basis:
+    def joined(self, parts: Sequence[tuple[Basis, CentredMoments]]) -> Basis:
         return Basis(super().joined(parts).centre)
 
 
@@ -169,7 +169,7 @@ class Poly(Scale):
             )
         return basis
 
-    def joined(self, parts: Sequence[tuple[Basis, Moments]]) -> Basis:
+    def joined(self, parts: Sequence[tuple[Basis, CentredMoments]]) -> Basis:
         if (basis := self._orthonormal(parts, tolerances.MOST_CANCELLATION_IN_JOINING)) is None:
             raise BetahatError(
                 f"The new rows lie too far from the earlier ones to extend {self.node.label} "
@@ -177,7 +177,9 @@ class Poly(Scale):
             )
         return basis
 
-    def _orthonormal(self, parts: Sequence[tuple[Basis, Moments]], most: float) -> Basis | None:
+    def _orthonormal(
+        self, parts: Sequence[tuple[Basis, CentredMoments]], most: float
+    ) -> Basis | None:
         """Gram-Schmidt on the powers of u. None if a column would cancel by more than `most`."""
         with _long_decimals(degree := len(self.columns)):
             basis = _standardisation(sums := _power_sums(parts, degree))

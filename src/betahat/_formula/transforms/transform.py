@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Protocol, TypeVar
 from numpy.typing import NDArray
 
 from betahat._core.dd import Floats
-from betahat._core.moments import Moments
+from betahat._core.moments import CentredMoments
 from betahat._formula.syntax import Node
 
 T = TypeVar("T")
@@ -17,7 +17,7 @@ T = TypeVar("T")
 class TrainingRows(Protocol):
     """The rows where a transform's first input is present. Each method reads them once."""
 
-    def moments(self, state: Any = None) -> Moments:
+    def moments(self, state: Any = None) -> CentredMoments:
         """The moments of that input or, given a state, of the transform's columns under it."""
 
     def fold(self, function: Callable[[Floats, Floats | None], T], merge: Callable[[T, T], T]) -> T:
@@ -92,6 +92,6 @@ class Transform:
         """The lower-triangular matrix of Decimals that turns (1, old columns) into (1, new)."""
         raise NotImplementedError
 
-    def joined(self, parts: Sequence[tuple[Any, Moments]]) -> Any:
+    def joined(self, parts: Sequence[tuple[Any, CentredMoments]]) -> Any:
         """The state of all the rows, from each part's state and the moments of its columns."""
         raise NotImplementedError

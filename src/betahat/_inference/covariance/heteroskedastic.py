@@ -16,7 +16,7 @@ import numpy as np
 from betahat._core.columns import Columns
 from betahat._core.dd import DD, Floats, congruence
 from betahat._core.levels import LevelSums
-from betahat._core.moments import Moments, is_positive_definite_above
+from betahat._core.moments import CentredMoments, is_positive_definite_above
 from betahat._core.row_sums import float64_products
 from betahat._core.summary import Summary, summarise
 from betahat._core.tolerances import (
@@ -103,7 +103,7 @@ class _Reweigh:
             return _Sums([summarise(columns, rows.blocks, rounding) for columns in each], least)
         z, origin = list(self.coordinates(rows)), np.zeros(self.coordinates.outputs)
         sums = (float64_products(Columns(z, rows.skip, root), origin) for root in roots)
-        return _Sums([Summary(Moments.from_products(own, origin)) for own in sums], least)
+        return _Sums([Summary(CentredMoments.from_products(own, origin)) for own in sums], least)
 
 
 def _cancels(product: Floats, terms: Floats) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 
 from betahat._core.columns import Columns
 from betahat._core.dd import Floats, rounded
-from betahat._core.moments import Moments
+from betahat._core.moments import CentredMoments
 from betahat._core.solver import CollinearityFloor, solve
 from betahat._core.summary import Summary, summarise
 from betahat._core.tolerances import FITTED_COLUMN_ROUNDING
@@ -59,7 +59,7 @@ def summarise_with_model(
 
 
 def _regress(
-    moments: Moments,
+    moments: CentredMoments,
     rounding: Floats,
     inputs: Sequence[frozenset[object]],
     centred: bool,

@@ -9,7 +9,7 @@ from operator import add
 import numpy as np
 
 from betahat._core.dd import DD, Floats
-from betahat._core.moments import Moments
+from betahat._core.moments import CentredMoments
 from betahat._core.tolerances import (
     NESTED_TIGHT_SSE_SHARE,
     SAME_MOMENTS_ERROR,
@@ -43,7 +43,7 @@ def _not_nested() -> BetahatError:
     )
 
 
-def _agree(a: Moments, b: Moments) -> bool:
+def _agree(a: CentredMoments, b: CentredMoments) -> bool:
     spread = np.sqrt(a.cross.hi.diagonal().clip(0))
     spread += SAME_MOMENTS_LEAST_SPREAD * np.sqrt(a.squares())
     return bool(

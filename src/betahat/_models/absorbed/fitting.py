@@ -27,7 +27,7 @@ from betahat._core.absorbing.projecting import (
 )
 from betahat._core.columns import Columns, Mask
 from betahat._core.dd import DD, Floats, bands
-from betahat._core.moments import Moments
+from betahat._core.moments import CentredMoments
 from betahat._core.tolerances import SMALLEST_SHARE, UNEVEN_WEIGHT_RATIO
 from betahat._design.blocks import for_later_passes
 from betahat._design.coding import Coding, code
@@ -95,13 +95,15 @@ def _singletons(
     )
 
 
-def _total_squares(responses: Moments, weights: Floats, singletons: Floats) -> Floats:
+def _total_squares(responses: CentredMoments, weights: Floats, singletons: Floats) -> Floats:
     """Each response's SST without the singletons, which are merged in with negative weights."""
     if len(weights):
         columns = Columns(list(singletons), np.zeros(len(weights), bool), np.sqrt(weights))
         shift = responses.mean.hi
-        weight, mean, cross = Moments.from_products(row_sums.exact_products(columns, shift), shift)
-        responses = responses.merge(Moments(-weight, mean, -cross))
+        weight, mean, cross = CentredMoments.from_products(
+            row_sums.exact_products(columns, shift), shift
+        )
+        responses = responses.merge(CentredMoments(-weight, mean, -cross))
     return responses.cross.hi.diagonal().clip(0)
 
 
@@ -146,7 +148,7 @@ def _project(
     effects: Sequence[EffectSums],
     rows: HeldRows | None,
     coding: Coding,
-    moments: Moments,
+    moments: CentredMoments,
     uneven: Unevenness,
 ) -> Projected:
     """The first factor is eliminated exactly, so the largest goes first."""

@@ -14,7 +14,7 @@ from betahat._core import row_sums
 from betahat._core.columns import Codes, Columns
 from betahat._core.dd import DD, Floats, bands, rounded
 from betahat._core.levels import INDICATOR, LevelKey
-from betahat._core.moments import Moments
+from betahat._core.moments import CentredMoments
 from betahat._core.summary import summarise
 from betahat._design.design import Design
 from betahat._design.keys import Keys
@@ -86,7 +86,7 @@ def absorbed_chunk(rows: DesignChunk) -> AbsorbedStatistics:
     ]
     tables: list[tuple[DD, tuple[LevelKey, ...]]] = []
 
-    def sum_levels(columns: Columns, in_float64: Moments) -> Iterator[Floats]:
+    def sum_levels(columns: Columns, in_float64: CentredMoments) -> Iterator[Floats]:
         tables[:] = [_sums_by_level(rows, columns, codes, len(keys)) for codes, keys in groups]
 
         def within(table: Floats) -> Floats:

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from betahat._core import tolerances
 from betahat._core.dd import DD, Floats, power_of_two
-from betahat._core.moments import Moments
+from betahat._core.moments import CentredMoments
 from betahat._core.solver import Dependency
 from betahat._core.tolerances import SMALLEST_SHARE
 from betahat._design.coding import Coding
@@ -56,7 +56,7 @@ class AbsorbedModel(LinearModel):
         design: Design,
         statistics: SufficientStatistics,
         coding: Coding,
-        moments: Moments,
+        moments: CentredMoments,
         absorbed: Absorbed,
         within: DD,
     ) -> AbsorbedModel:

@@ -16,7 +16,7 @@ from betahat._sources.files.options import File
 from betahat._sources.files.paths import SMALL_BYTES, Entry
 from betahat._sources.files.stats_files import READERS, StatsFile
 from betahat._sources.stream import Once, Stream
-from betahat._sources.text.blocks import LONGEST_LINE, Block, LineTooLong, blocks
+from betahat._sources.text.blocks import LONGEST_LINE, LineTooLong, TextBlock, blocks
 from betahat._sources.text.delimited import Delimited
 from betahat._sources.text.text_file import TextFile
 
@@ -124,7 +124,7 @@ def _text_stream(entry: Entry, options: File, raw: Any = None) -> Iterator[IO[by
 
 def _text_blocks(
     entry: Entry, options: File, skip: int | None, has_ids: bool, raw: Any = None
-) -> Iterator[Block]:
+) -> Iterator[TextBlock]:
     with _text_stream(entry, options, raw) as stream:
         yield from blocks(stream, skip, has_ids)
 

@@ -23,7 +23,7 @@ _NEWLINE, _QUOTE = ord("\n"), ord('"')
 _MAGIC = (b"x^", b"x\x01", b"x\xda", b"\xef\xbb\xbf")
 
 
-class Block(NamedTuple):
+class TextBlock(NamedTuple):
     text: bytes
     is_last: bool
 
@@ -32,7 +32,9 @@ class LineTooLong(Exception):
     """A line is longer than `LONGEST_LINE`."""
 
 
-def blocks(stream: IO[bytes], skip: int | None = None, has_ids: bool = False) -> Iterator[Block]:
+def blocks(
+    stream: IO[bytes], skip: int | None = None, has_ids: bool = False
+) -> Iterator[TextBlock]:
     """Runs of whole records: a short one for judging the file by, and then long ones.
 
     With `skip`, the long ones alone, from that many bytes into the short one.
@@ -40,7 +42,7 @@ def blocks(stream: IO[bytes], skip: int | None = None, has_ids: bool = False) ->
     head = b"".join([stream.read(HEAD_BYTES), *(_line(stream) for _ in range(_HEAD_LINES))])
     block, begun = _completed(head, stream)
     if skip is None:
-        yield Block(block, not begun)
+        yield TextBlock(block, not begun)
     else:
         begun = block[skip:] + begun
     # Each pair of columns has a fixed cost in each block, so long lines get longer blocks.
@@ -57,7 +59,7 @@ def blocks(stream: IO[bytes], skip: int | None = None, has_ids: bool = False) ->
         else:
             lines = b"".join([begun, stream.read(size), _line(stream)])
         block, begun = _completed(lines, stream)
-        yield Block(block, not begun)
+        yield TextBlock(block, not begun)
 
 
 def _line(stream: IO[bytes]) -> bytes:

@@ -24,7 +24,7 @@ from betahat._sources.files.options import File
 from betahat._sources.files.sheet_text import Sheet
 from betahat._sources.stream import Stream, read_ahead
 from betahat._sources.table import Table, require_columns
-from betahat._sources.text.blocks import Block, line_count
+from betahat._sources.text.blocks import TextBlock, line_count
 from betahat._sources.text.fields import FieldReader, Fields
 from betahat._sources.text.footer import trailing_notes
 from betahat._sources.text.header import is_row_of_data, resolve_names
@@ -167,7 +167,7 @@ class Delimited(Stream):
         text, is_missing = self.text, self.dialect.missing_words(True)
         line = text.layout.body_line + 1
 
-        def read(block: Block) -> tuple[_Parsed, bool, bool, int | None]:
+        def read(block: TextBlock) -> tuple[_Parsed, bool, bool, int | None]:
             rows, note = self._without_notes(block.text) if block.is_last else (block.text, None)
             return parse(rows), summaries.gives_cause(block), block.is_last, note
 
@@ -182,7 +182,7 @@ class Delimited(Stream):
             if remarks := comments(text, rows, line):
                 rows = _blanked(rows, remarks)
                 commented += (line + at for at in remarks)
-            found = summaries.review(Block(rows, is_last), line, parsed.fields, has_cause)
+            found = summaries.review(TextBlock(rows, is_last), line, parsed.fields, has_cause)
             within = slice(bisect_left(found, line), bisect_left(found, line + size))
             left_out = text.record_lines(rows, [at - line for at in found[within]])
             require_one_table(text, parsed.rows, line, has_gaps, {*remarks, *left_out}, is_missing)

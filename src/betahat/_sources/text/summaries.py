@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from betahat._errors import BetahatError, count
-from betahat._sources.text.blocks import Block, holds_word, line_count
+from betahat._sources.text.blocks import TextBlock, holds_word, line_count
 from betahat._sources.text.fields import Fields
 from betahat._sources.text.records import Malformed
 from betahat._sources.text.suspects import Ledger, Suspect, shares
@@ -38,7 +38,7 @@ class Summaries:
         if has_summaries and text.can_look_to_end:
             self._survey(start)
 
-    def gives_cause(self, block: Block) -> bool:
+    def gives_cause(self, block: TextBlock) -> bool:
         """Whether a block may hold a summary. Any thread may ask."""
         if self._left_out is not None:
             return False
@@ -53,7 +53,9 @@ class Summaries:
         has_large_row = (is_large.sum(axis=1) >= min(2, is_large.shape[1])).any()
         return has_large_row or any(each.family not in self._known for each in tail.labelled)
 
-    def review(self, block: Block, line: int, fields: Fields | None, has_cause: bool) -> list[int]:
+    def review(
+        self, block: TextBlock, line: int, fields: Fields | None, has_cause: bool
+    ) -> list[int]:
         """The lines to leave out of the whole table, as far as is known at a block's first line."""
         if self._left_out is None and not self._text.can_look_to_end:
             # A long pipe is summed as it passes, in case it ends with a total.

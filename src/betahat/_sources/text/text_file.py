@@ -8,7 +8,7 @@ from itertools import dropwhile, islice
 from betahat._errors import BetahatError, count
 from betahat._sources.cells.style import spread
 from betahat._sources.stream import Once
-from betahat._sources.text.blocks import Block
+from betahat._sources.text.blocks import TextBlock
 from betahat._sources.text.header import find_layout
 from betahat._sources.text.records import Malformed, Record, decode, records
 
@@ -23,7 +23,7 @@ class TextFile:
 
     def __init__(
         self,
-        blocks: Callable[[int | None, bool], Iterator[Block]] | Once[Block],
+        blocks: Callable[[int | None, bool], Iterator[TextBlock]] | Once[TextBlock],
         title: str,
         sep: str,
         hints: Sequence[str],
@@ -69,21 +69,21 @@ class TextFile:
         place = self.place(fault.line)
         return BetahatError(f"{place[0].upper()}{place[1:]} {fault.complaint}")
 
-    def _early(self) -> Iterator[Block]:
+    def _early(self) -> Iterator[TextBlock]:
         return self._blocks.peek() if isinstance(self._blocks, Once) else self._blocks(None, False)
 
-    def body(self, has_ids: bool = False) -> Iterator[Block]:
+    def body(self, has_ids: bool = False) -> Iterator[TextBlock]:
         """The blocks below the header, for a pass over the rows."""
         if isinstance(self._blocks, Once):
             blocks = iter(self._blocks)
             first = list(islice(blocks, 2))
-            yield Block(b"".join(each.text for each in first)[self.offset :], first[-1].is_last)
+            yield TextBlock(b"".join(each.text for each in first)[self.offset :], first[-1].is_last)
             del first
             yield from blocks
         elif self.is_long:
             yield from self._blocks(self.offset, has_ids)
         else:
-            yield Block(self.head[self.offset :], True)
+            yield TextBlock(self.head[self.offset :], True)
 
     def look_ahead(self) -> Iterator[bytes]:
         """The blocks below the header, as far as they can be read without using them up."""
