@@ -194,3 +194,16 @@ def test_an_option_that_a_format_cannot_use_is_refused(saved, suffix, option):
     value = {"sheet": 0, "sep": ";", "encoding": "cp1252"}[option]
     with pytest.raises(bh.BetahatError, match=f"{option}= option is for"):
         bh.ols("y ~ x", bh.file(saved(rows([1, 2, 4]), suffix), **{option: value}))
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet", "dta"])
+def test_a_code_of_one_column_is_data_in_another(saved, suffix):
+    frame = with_code(RNG.integers(1, 6, N), 99).assign(weight=RNG.integers(90, 110, N))
+    path, clean = saved(frame, suffix), bh.ols("y ~ x + weight", frame[frame.x != 99])
+    with pytest.raises(bh.BetahatError) as refusal:
+        bh.ols("y ~ x + weight", path)
+    for na in next(remedies(refusal)), {"x": 99}, {"x": [98, "99"]}:
+        fit = bh.ols("y ~ x + weight", bh.file(path, na=na))
+        assert_allclose(fit.coef, clean.coef, rtol=1e-10)
+        assert np.isnan(fit.predict({"x": [99, 1], "weight": 99})).tolist() == [True, False]
+    assert len(bh.ols("y ~ C(x)", bh.file(path, na={"x": 99})).names) == 5

@@ -56,6 +56,10 @@ class CellOptions(NamedTuple):
     date_format: str = ""
     verbatim: frozenset[str] = frozenset()  # declared levels, so that 250.0 is not taken for 250
 
+    def missing_in(self, column: str) -> list[str]:
+        """The words of `na` for a column: those for all columns, and its own `column=code`."""
+        return [word.removeprefix(f"{column}=") for word in self.na or ()]
+
 
 class Precedent(NamedTuple):
     """How earlier rows were read. It settles whatever later ones do not show for themselves."""

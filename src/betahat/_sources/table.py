@@ -83,7 +83,7 @@ class Table(Source):
         try:
             for name in request.numbers:
                 column = self.column(name)
-                numbers[name], left_out, words, unit = self._numbers(column, rows)
+                numbers[name], left_out, words, unit = self._numbers(name, rows)
                 if left_out is not None:
                     remainders[name] = left_out
                 if words:
@@ -111,15 +111,18 @@ class Table(Source):
             self.screen(self, rows, chunk)
         return chunk
 
-    def _numbers(self, column: Column, rows: slice) -> Numbers:
+    def _numbers(self, name: str, rows: slice) -> Numbers:
+        column, words = self.column(name), self.options.missing_in(name)
         numbers = column.numbers(rows)
-        return masked_numbers(numbers, column, self.options.na) if self.options.na else numbers
+        return masked_numbers(numbers, column, words) if words else numbers
 
     def _labels(self, name: str, rows: slice) -> tuple[Labels, frozenset[str]]:
         column = self.column(name)
         labels, words = column.labels(rows)
         if self.options.na:
-            labels, words = masked_labels(labels, words, column, rows, self.options.na)
+            labels, words = masked_labels(
+                labels, words, column, rows, self.options.missing_in(name)
+            )
         if self.options.similar_levels == "merge" and column.type().kind == "text":
             labels = relabel(labels.codes, list(map(folded, labels.names())))
         return labels, words

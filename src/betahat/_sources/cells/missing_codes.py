@@ -170,7 +170,7 @@ def require_no_codes(columns: Mapping[str, Extremes], spellings: Set[str], title
     findings, words = [], dict[str, None]()
     for name, found in columns.items():
         if codes := list(found.codes()):
-            words |= dict.fromkeys(map(_spelt, codes))
+            words |= {f"{name}={_spelt(code)}": None for code in codes}  # It may be real elsewhere.
             each = (f"{_spelt(code)} in {count(found.suspects[code], 'row')}" for code in codes)
             rest = f" beside {found.low:g} to {found.high:g}" * (found.low <= found.high)
             findings.append(f"{name!r} has {listing(each)}{rest}")

@@ -2,13 +2,16 @@
 
 import codecs
 import os
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from betahat._errors import BetahatError
+from betahat._sources.cells.style import MISSING
 from betahat._sources.chunk import CellOptions, Precedent
 
 PathLike = str | os.PathLike[str]
+_Words = str | float | Iterable[str | float]
 _SEPARATOR_NAMES = {"tab": "\t", r"\t": "\t", "space": " ", r"\s+": " "}
 
 
@@ -49,7 +52,7 @@ def file(
     decimal: str | None = None,
     encoding: str | None = None,
     sheet: str | int | None = None,
-    na: str | float | Iterable[str | float] | None = None,
+    na: _Words | Mapping[str, _Words] | None = None,
     date_format: str | None = None,
     similar_levels: str | None = None,
 ) -> File:
@@ -69,6 +72,7 @@ def file(
         A workbook's sheet, by name or by position from 0.
     na
         The spellings of a missing value, in place of the usual ones. Empty cells always are.
+        A dict such as ``{"age": [98, 99]}``, or ``"age=99"``, gives codes to one column alone.
         Giving it also says that no other number, such as -999, is a code for a missing value.
     date_format
         How dates are written, in the codes of ``strptime``, such as ``"%d/%m/%Y"``.
@@ -98,8 +102,20 @@ def file(
         raise BetahatError(
             f"There is no text encoding {encoding!r}. Common ones are 'cp1252' and 'utf-16'."
         ) from None
-    words = [na] if isinstance(na, str | float | int) else na
-    missing = None if words is None else tuple(str(word).strip() for word in words)
+    missing = None if na is None else _missing_words(na)
     cells = CellOptions(missing, similar_levels or "", decimal or "", date_format or "")
     patterns = tuple(os.fspath(each) for each in paths)
     return File(patterns, sep, codec if encoding else "", sheet, cells)
+
+
+def _words(na: _Words) -> list[str]:
+    return [str(word).strip() for word in ([na] if isinstance(na, str | float | int) else na)]
+
+
+def _missing_words(na: _Words | Mapping[str, _Words]) -> tuple[str, ...]:
+    """One column's code is spelt `column=code`. Such codes add to the usual spellings."""
+    if isinstance(na, Mapping):
+        return (*MISSING, *(f"{name}={word}" for name in na for word in _words(na[name])))
+    words = _words(na)
+    are_own_codes = bool(words) and all(re.fullmatch(r".+=-?[\d.]+(e\+\d+)?", w) for w in words)
+    return (*MISSING * are_own_codes, *words)

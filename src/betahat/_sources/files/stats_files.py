@@ -163,7 +163,8 @@ class StatsFile(Stream):
         if is_factor or (labels and not is_text):
             from betahat._sources.files.value_labels import LabelledColumn
 
-            return LabelledColumn(codes, cells, labels, is_factor, self.options.na)
+            na = None if self.options.na is None else self.options.missing_in(name)
+            return LabelledColumn(codes, cells, labels, is_factor, na)
         return codes
 
     def _copy(self, stored: str, cells: list[Any]) -> list[Any]:

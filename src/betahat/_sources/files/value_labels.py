@@ -54,7 +54,7 @@ class LabelledColumn(Column):
         cells: list[Any],
         labels: dict[Any, str],
         is_factor: bool,
-        na: tuple[str, ...] | None,
+        na: list[str] | None,
     ) -> None:
         self._codes, self._na = codes, na
         self._labels = {code: text for code, text in labels.items() if not isinstance(code, str)}
@@ -80,11 +80,12 @@ class LabelledColumn(Column):
             return numbers
         values = np.unique(numbers.values[np.isfinite(numbers.values)])
         if codes := list(_missing_codes(self._labels, set(values.tolist()))):
-            words_of_na = [f"{code:.15g}" for code in codes]
+            # The remedy names labels, because the same numbers may be real in other columns.
+            labels = [self._labels[code] for code in codes]
             raise Unreadable(
-                words_of_na[0],
+                f"{codes[0]:.15g}",
                 f"whose label {self._labels[codes[0]]!r} suggests a code for a missing value. If "
-                f"it is one, list it with na={words_of_na}; if it is real, say so with na='NA'.",
+                f"it is one, list it with na={labels}; if it is real, say so with na='NA'.",
                 int((numbers.values == codes[0]).argmax()),
             )
         return numbers
