@@ -145,7 +145,7 @@ def test_globs_lists_and_folders(write, tmp_path):
         list(map(file, paths)),
     ):
         assert (numbers(data), kind(data, "g")) == ([1, 2.5], "text")
-    assert [(c.origins[0][0], c.start) for c in chunks(paths, ["x"])] == [
+    assert [(c.file, c.start) for c in chunks(paths, ["x"])] == [
         (str(paths[0]), 0),
         (str(paths[1]), 1),
     ]

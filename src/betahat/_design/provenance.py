@@ -27,7 +27,7 @@ from betahat._design.design import Design
 from betahat._errors import BetahatError
 from betahat._sources.chunk import Chunk, level_name
 from betahat._sources.files.paths import SMALL_BYTES
-from betahat._sources.stream import read_ahead
+from betahat._threads import map_ahead
 
 UNNAMED = ""  # the title of saved rows that came from no file
 # A large file is sampled by _EDGE bytes at each end, and by _SPOT bytes at each of the points that
@@ -64,6 +64,11 @@ class FileRecord(NamedTuple):
     def name(self) -> str:
         return Path(self.title).name
 
+    @property
+    def beginning(self) -> str:
+        """A short hash that a file shares with its copies and, if it has marks, its grown ones."""
+        return self.marks[:_MARK_DIGITS] or self.reading
+
 
 @dataclass
 class ModelFile:
@@ -81,9 +86,8 @@ def chunk_records(
 
     `blocks` are the moments of each block of responses, which all begin with the same predictors.
     """
-    if not chunk.origins:
+    if not chunk.file:
         return ()
-    [(title, _)] = chunk.origins
     start = _start_of(design, chunk)
     cells = tuple((name, each[0]) for name, each in start.items() if each and each[0] is not None)
     sums, p = np.full(1, np.nan), len(design.products)
@@ -92,7 +96,7 @@ def chunk_records(
         columns = np.hstack([tables[0][:, :p], *(table[:, p:] for table in tables)])
         sums = np.append(blocks[0].weight.hi, columns)
     opening = _opening(design, start)
-    return (FileRecord(title, chunk.size, used, opening=opening, first_row=cells, sums=sums),)
+    return (FileRecord(chunk.file, chunk.size, used, opening=opening, first_row=cells, sums=sums),)
 
 
 def _start_of(design: Design, chunk: Chunk) -> dict[str, list[Any]]:
@@ -133,8 +137,7 @@ class _Indexed(tuple[FileRecord, ...]):
 def _clues(records: Iterable[FileRecord]) -> Iterator[str]:
     """Two files can only share rows if they share one of these."""
     for each in records:
-        start = each.marks[:_MARK_DIGITS] or each.reading
-        yield from filter(None, (each.digest, each.opening, start, each.name))
+        yield from filter(None, (each.digest, each.opening, each.beginning, each.name))
 
 
 def joined(before: tuple[FileRecord, ...], after: tuple[FileRecord, ...]) -> tuple[FileRecord, ...]:
@@ -250,7 +253,7 @@ def identified(
         return record._replace(reading=reading, marks=marks, balance=_balance(design, sums))
 
     batches = (records[at : at + _BATCH] for at in range(0, len(records), _BATCH))
-    return chain.from_iterable(read_ahead(lambda batch: list(map(finished, batch)), batches))
+    return chain.from_iterable(map_ahead(lambda batch: list(map(finished, batch)), batches))
 
 
 def _have_same_means(a: FileRecord, b: FileRecord) -> bool:
@@ -308,12 +311,11 @@ def repeats(parts: Iterable[Sequence[FileRecord]]) -> Iterator[tuple[FileRecord,
 
     def likenesses(record: FileRecord) -> Iterator[list[FileRecord]]:
         """For each of the record's clues, the list of the earlier records that have it too."""
-        start = record.marks[:_MARK_DIGITS] or record.reading
         keys = (
             record.digest,
             record.opening,
-            start,
-            (start, record.group),
+            record.beginning,
+            (record.beginning, record.group),
             ("name", record.name),
             "any",
         )

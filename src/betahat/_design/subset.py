@@ -28,7 +28,7 @@ def take_rows(chunk: Chunk, rows: Indices, start: int = 0) -> Chunk:
         labels={name: own._replace(codes=own.codes[rows]) for name, own in chunk.labels.items()},
         remainders={name: values[rows] for name, values in chunk.remainders.items()},
         start=start,
-        origins=(),  # Only all of a file's rows can identify it.
+        file="",  # Only all of a file's rows can identify it.
         locate=partial(_place, chunk, rows),
     )
 

@@ -25,7 +25,7 @@ def not_installed(where: str) -> BetahatError:
 
 
 def _portable(chunk: Chunk) -> Chunk:
-    kept = ("size", "numbers", "labels", "remainders", "origins", "spellings", "notes")
+    kept = ("size", "numbers", "labels", "remainders", "file", "spellings", "notes")
     return Chunk(**{name: getattr(chunk, name) for name in kept})
 
 

@@ -15,7 +15,7 @@ from typing import IO, TYPE_CHECKING, Any
 from betahat._errors import BetahatError
 from betahat._files import PathLike, atomic_path
 from betahat._report.text import plain
-from betahat._sources.stream import read_ahead
+from betahat._threads import map_ahead
 
 if TYPE_CHECKING:
     import polars as pl
@@ -107,7 +107,7 @@ def _write_text(
         return pieces
 
     rows = 0
-    formatted = read_ahead(lambda table: (table, lines(table, numbers)), tables)
+    formatted = map_ahead(lambda table: (table, lines(table, numbers)), tables)
     for position, (table, pieces) in enumerate(formatted):
         if not position:
             file.writelines(lines(pl.DataFrame([table.columns], orient="row"), ()))

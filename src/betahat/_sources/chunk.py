@@ -119,7 +119,7 @@ class Chunk:
     labels: Mapping[str, Labels] = field(default_factory=dict)
     remainders: Mapping[str, NDArray[np.float64]] = field(default_factory=dict)
     start: int = 0  # rows of the whole source before this chunk
-    origins: Sequence[tuple[str, int]] = ()  # the file that it came from, if any, and its rows
+    file: str = ""  # the title of the file that it came from, if any
     locate: Callable[[int], str] | None = None  # row of the chunk -> "line 7 of a.csv"
     spellings: Mapping[str, frozenset[str]] = field(default_factory=dict)  # of missing values
     notes: tuple[str, ...] = ()

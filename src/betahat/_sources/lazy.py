@@ -15,9 +15,10 @@ from betahat._sources.files.arrow_schema import categorical_columns, declared_le
 from betahat._sources.forks import require_polars
 from betahat._sources.frames.tables import from_polars
 from betahat._sources.row_order import split_plan
-from betahat._sources.stream import Stream, read_ahead
+from betahat._sources.stream import Stream
 from betahat._sources.table import Table, require_columns
 from betahat._sources.text.header import resolve_names
+from betahat._threads import map_ahead
 
 _SAMPLE_ROWS = 1000
 _SPOTS, _STRIDE = 64, 997  # the first rows, and the step to others, that show an order of rows
@@ -215,7 +216,7 @@ class Scan(Lazy):
             return query.collect_batches(chunk_size=most)
         # Polars maps an Arrow file, and one query for all of it would keep every page resident.
         windows = even_slices(self.rows, _WINDOW_CELLS // max(width, 8) + 1)
-        return read_ahead(lambda window: query[window].collect(), windows)
+        return map_ahead(lambda window: query[window].collect(), windows)
 
 
 def _scan(source: str | bytes, start: bytes) -> pl.LazyFrame:

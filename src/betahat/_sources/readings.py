@@ -2,8 +2,6 @@
 
 from collections.abc import Collection, Iterable, Sequence
 
-import numpy as np
-
 from betahat._errors import BetahatError
 from betahat._sources.cells import dates
 from betahat._sources.cells.similar_levels import FIT_AGAIN, ambiguous_levels, folded
@@ -86,7 +84,7 @@ def _suits_any(table: Table, name: str) -> bool:
     column = table.column(name)
     if (style := getattr(column, "style", None)) and style.whole and not style.unit:
         first_rows_then_all = (slice(0, size) for size in (min(table.rows, 100), table.rows))
-        cells = (cell for run in first_rows_then_all for cell in np.unique(column.code(run).values))  # type: ignore[attr-defined]
+        cells = (cell for run in first_rows_then_all for cell in column.code(run).values)  # type: ignore[attr-defined]
         return not any(cell.strip(" 0") for cell in cells)
     return column.is_blank()
 

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
 from betahat._errors import BetahatError
@@ -18,10 +18,8 @@ from betahat._sources.chunk import (
 from betahat._sources.columns import NUMBER
 from betahat._sources.readings import Meanings
 from betahat._sources.table import Table, pandas_table
-from betahat._threads import map_ahead
 
 T = TypeVar("T")
-R = TypeVar("R")
 
 
 class Stream(Source):
@@ -94,11 +92,6 @@ class Once(Generic[T]):
         while self._held:
             yield self._held.popleft()
         yield from self._items
-
-
-def read_ahead(read: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """`map`, with the next two results being worked out while the caller uses this one."""
-    return map_ahead(read, items)
 
 
 def common_type(types: Sequence[ColumnType]) -> ColumnType | None:

@@ -77,7 +77,7 @@ class Table(Source):
         notes = () if rows.start else self.notes
         chunk = Chunk(rows.stop - rows.start, {}, start=self.start + rows.start)
         if self.is_from_file:
-            chunk.origins = [(self.title, chunk.size)]
+            chunk.file = self.title
         if locate := self.locate:
             chunk.locate = lambda row: locate(rows.start + row)
         try:

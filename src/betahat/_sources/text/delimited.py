@@ -22,7 +22,7 @@ from betahat._sources.chunk import ColumnType, Request, are_ids
 from betahat._sources.columns import Column
 from betahat._sources.files.options import File
 from betahat._sources.files.sheet_text import Sheet
-from betahat._sources.stream import Stream, read_ahead
+from betahat._sources.stream import Stream
 from betahat._sources.table import Table, require_columns
 from betahat._sources.text.blocks import TextBlock, line_count
 from betahat._sources.text.fields import FieldReader, Fields
@@ -34,6 +34,7 @@ from betahat._sources.text.summaries import Summaries
 from betahat._sources.text.suspects import Ledger
 from betahat._sources.text.text_file import TextFile
 from betahat._sources.text.written import Written
+from betahat._threads import map_ahead
 
 # So many of the first columns, and of the model's, show a row to be a summary.
 _JUDGED_COLUMNS = 12
@@ -176,7 +177,7 @@ class Delimited(Stream):
             notes.append(
                 f"Skipped {count(above, text.line_word)} above the header of {text.title}."
             )
-        for parsed, has_cause, is_last, note in read_ahead(read, text.body(has_ids)):
+        for parsed, has_cause, is_last, note in map_ahead(read, text.body(has_ids)):
             size, rows = parsed.lines, parsed.rows
             has_gaps = parsed.skips_blanks and not (parsed.fields and parsed.fields.size == size)
             if remarks := comments(text, rows, line):
