@@ -207,3 +207,19 @@ def test_a_code_of_one_column_is_data_in_another(saved, suffix):
         assert_allclose(fit.coef, clean.coef, rtol=1e-10)
         assert np.isnan(fit.predict({"x": [99, 1], "weight": 99})).tolist() == [True, False]
     assert len(bh.ols("y ~ C(x)", bh.file(path, na={"x": 99})).names) == 5
+
+
+@pytest.mark.parametrize("na", [{"X": 99}, "y=99"])
+def test_the_codes_of_one_name_settle_no_other_column(saved, na):
+    path = saved(with_code(RNG.integers(1, 6, N), 99))
+    with pytest.raises(bh.BetahatError, match="'x' has 99"):
+        bh.ols("y ~ x", bh.file(path, na=na))
+
+
+def test_both_remedies_work_beside_another_columns_own_code(saved):
+    frame = with_code(RNG.integers(1, 6, N), 99).assign(z=np.tile([1, 2, 3, 4, 5, 99], N // 6))
+    path, rest = saved(frame), frame[frame.x != 99]
+    with pytest.raises(bh.BetahatError, match="'z' has 99") as refusal:
+        bh.ols("y ~ x + z", bh.file(path, na={"x": 99}))
+    fits = [bh.ols("y ~ x + z", bh.file(path, na=na)) for na in remedies(refusal)]
+    assert [fit.stats.nobs for fit in fits] == [(rest.z != 99).sum(), len(rest)]

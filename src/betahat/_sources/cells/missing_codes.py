@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from betahat._errors import BetahatError, count, listing
 from betahat._sources.cells import dates
-from betahat._sources.cells.style import Dialect, Unreadable
+from betahat._sources.cells.style import MISSING, Dialect, Unreadable
 from betahat._sources.chunk import CellOptions, Labels, level_names
 from betahat._sources.columns import Column, Numbers, as_numbers
 
@@ -40,6 +40,18 @@ def _listed_values(words: Sequence[str], is_time: bool) -> dict[float, str]:
                 value = float(word.replace(",", "."))
                 values |= {value: word, float(np.float32(value)): word}
     return values
+
+
+def is_settled(column: str, na: Sequence[str] | None) -> bool:
+    """Whether `na=` has said what a column's codes are, so that none need be sought.
+
+    Any list does, except one that only adds `column=code` words to the usual spellings. That
+    speaks of the columns that it names, so a misspelt name cannot hide a code.
+    """
+    added = set(na or ()).difference(MISSING)
+    if added and set(na or ()) >= set(MISSING) and all("=" in word for word in added):
+        return any(word.startswith(f"{column}=") for word in added)
+    return na is not None
 
 
 def masked_numbers(numbers: Numbers, column: Column, words: Sequence[str]) -> Numbers:
@@ -165,12 +177,14 @@ def require_no_codes(columns: Mapping[str, Extremes], spellings: Set[str], title
     """Refuse columns that seem to hold codes for a missing value.
 
     Giving `na=` replaces the usual spellings of a missing value. So the remedy lists the
-    `spellings` that the data were found to use, as well as the codes.
+    `spellings` that are in force, as well as the codes. Beside other columns' own codes, which a
+    model may remember, only `column=NA` can say that a column has none.
     """
-    findings, words = [], dict[str, None]()
+    findings, words, real = [], dict[str, None](), sorted(spellings) or ["NA"]
     for name, found in columns.items():
         if codes := list(found.codes()):
             words |= {f"{name}={_spelt(code)}": None for code in codes}  # It may be real elsewhere.
+            real += [f"{name}=NA"] * any("=" in word for word in spellings)
             each = (f"{_spelt(code)} in {count(found.suspects[code], 'row')}" for code in codes)
             rest = f" beside {found.low:g} to {found.high:g}" * (found.low <= found.high)
             findings.append(f"{name!r} has {listing(each)}{rest}")
@@ -179,5 +193,5 @@ def require_no_codes(columns: Mapping[str, Extremes], spellings: Set[str], title
             f"Some values in {title} look like codes for a missing value: "
             f"{'; '.join(findings[:6])}. If they are, list them with "
             f"na={[*words, *sorted(spellings)]!r}. If they are real, say so with "
-            f"na={sorted(spellings) or ['NA']!r}."
+            f"na={real!r}."
         )

@@ -1,9 +1,10 @@
 """Checks that need all the rows of the files: codes for missing values, and levels spelt twice."""
 
 from collections import defaultdict
+from itertools import chain
 from threading import Lock
 
-from betahat._sources.cells.missing_codes import Extremes, require_no_codes
+from betahat._sources.cells.missing_codes import Extremes, is_settled, require_no_codes
 from betahat._sources.cells.similar_levels import Spellings
 from betahat._sources.cells.text_column import FactorColumn, TextColumn
 from betahat._sources.chunk import Chunk, Precedent
@@ -31,12 +32,12 @@ class Screen:
         extremes = {
             name: Extremes.of(values)
             for name, values in chunk.numbers.items()
-            if table.options.na is None
+            if not is_settled(name, table.options.na)
             and (name, "numbers") not in self._passed
             and table.column_type(name).kind != "time"
         }
         with self._lock:
-            self._spellings.update(*chunk.spellings.values())
+            self._spellings.update(table.options.na or chain(*chunk.spellings.values()))
             for name, found in extremes.items():
                 self._extremes[name].add(found)
             for name, labels in chunk.labels.items():
