@@ -1,7 +1,7 @@
 """What the tests of model files share.
 
-`python tests/store/stored_fits.py` wrote data/version1.json. That file stays as it is, so that
-every later betahat has to read it.
+The files in data/ were saved by the betahat of their format's version. They stay as they are, so
+that every later betahat has to read them.
 """
 
 import json
@@ -31,6 +31,17 @@ def version_1_fit():
     return bh.ols(formula, version_1_rows(), weights="w", freq="f", vcov=bh.cluster("firm"))
 
 
+def version_2_fits():
+    """Each is saved as data/version2-NAME.json."""
+    rows = version_1_rows()
+    return {
+        "clustered": version_1_fit(),
+        "hac": bh.ols("log(x + 1) ~ scale(y) + C(town, ref='Oslo')", rows, vcov=bh.hac(2)),
+        "one-way": bh.ols("y ~ x + z | firm", rows, weights="w", vcov="HC1"),
+        "two-way": bh.ols("y ~ x + z | firm + town", rows, vcov=bh.cluster("firm")),
+    }
+
+
 def resealed(document):
     """The text of an edited document, with a checksum that hides the edit."""
     return json.dumps(document | {"checksum": checksum(document)})
@@ -48,7 +59,3 @@ def assert_same_fit(got, want, rtol=1e-10):
 def start(*arguments, **options):
     command = [sys.executable, "-m", "betahat", *map(str, arguments)]
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options)
-
-
-if __name__ == "__main__":
-    version_1_fit().save(VERSION_1)

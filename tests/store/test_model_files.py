@@ -14,6 +14,7 @@ from store.stored_fits import (
     resealed,
     version_1_fit,
     version_1_rows,
+    version_2_fits,
 )
 
 import betahat as bh
@@ -59,6 +60,14 @@ def test_a_version_1_file_still_loads_and_updates():
     assert_same_fit(loaded, fit)
     more = version_1_rows(40, 60)
     assert_same_fit(loaded.update(more, vcov="iid"), fit.update(more, vcov="iid"))
+
+
+def test_version_2_files_still_load_and_predict():
+    more = version_1_rows(40, 60)
+    for name, fit in version_2_fits().items():
+        loaded = bh.load(VERSION_1.with_name(f"version2-{name}.json"))
+        assert_same_fit(loaded, fit)
+        np.testing.assert_allclose(loaded.predict(more), fit.predict(more), rtol=1e-9)
 
 
 def test_saving_what_was_loaded_changes_no_byte(houses, folder):
@@ -113,7 +122,7 @@ def edited(section, key, value):
         (lambda: json.dumps(edited("rows", "nobs", 99)), "damaged.*checksum"),
         (lambda: "x,y\n1,2\n", "not a betahat model"),
         (lambda: '{"coef": [1, 2]}', "not a betahat model"),
-        (lambda: '{"format": "betahat model", "version": 3}', "version 3.*newer.*Upgrade"),
+        (lambda: '{"format": "betahat model", "version": 4}', "version 4.*newer.*Upgrade"),
         (lambda: resealed(edited("", "splines", {})), "'splines' from a newer betahat"),
         (lambda: resealed(edited("moments", "width", 10**9)), "1,000,000,000.*limit is 10,000"),
         (lambda: resealed(edited("moments", "width", 9000)), "cells should have 8,994 entries"),

@@ -141,7 +141,7 @@ def test_a_model_of_format_1_keeps_its_unit_and_loses_its_footnote():
         fit.predict(csv("b.csv", [20]))
     fit.save("again.json")
     text = Path("again.json").read_text("utf-8")
-    assert json.loads(text)["version"] == 2
+    assert json.loads(text)["version"] == 3
     assert "private" not in text
 
 

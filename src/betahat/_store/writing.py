@@ -18,7 +18,7 @@ from betahat._store.design_section import design_value
 from betahat._store.file_records import record_value
 from betahat._store.values import array_value, checksum, extended_value
 
-FORMAT, VERSION = "betahat model", 2
+FORMAT, VERSION = "betahat model", 3
 
 
 class State(NamedTuple):
