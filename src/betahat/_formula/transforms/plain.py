@@ -1,13 +1,29 @@
 """The functions that learn nothing from the data."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 
 from betahat._core import elementary
-from betahat._core.dd import DD
+from betahat._core.dd import DD, Floats
 from betahat._formula.transforms.transform import Transform
+
+_DERIVATIVES: dict[str, Callable[[Floats], Any]] = {
+    "I": np.ones_like,
+    "offset": np.ones_like,
+    "log": lambda x: 1 / x,
+    "log2": lambda x: 1 / (x * np.log(2)),
+    "log10": lambda x: 1 / (x * np.log(10)),
+    "log1p": lambda x: 1 / (1 + x),
+    "exp": np.exp,
+    "sqrt": lambda x: 0.5 / np.sqrt(x),
+    "abs": np.sign,
+    "sin": np.cos,
+    "cos": lambda x: -np.sin(x),
+    "tan": lambda x: 1 / np.cos(x) ** 2,
+    "asinh": lambda x: 1 / np.hypot(1, x),
+}
 
 
 class Elementwise(Transform):
@@ -17,6 +33,9 @@ class Elementwise(Transform):
 
     def evaluate(self, values: Sequence[Any], state: None) -> Any:
         return getattr(elementary if isinstance(values[0], DD) else np, self.node.value)(*values)
+
+    def derivatives(self, values: Sequence[Floats], state: None) -> Sequence[Any]:
+        return [_DERIVATIVES[self.node.value](values[0])]
 
 
 class SquareRoot(Elementwise):

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from betahat._core.dd import Floats
 from betahat._core.moments import CentredMoments
+from betahat._errors import BetahatError
 from betahat._formula.syntax import Node
 
 T = TypeVar("T")
@@ -35,6 +36,7 @@ class Transform:
     is_factor = False  # If so, `evaluate` gives positions among `levels`.
     is_identity = False  # Whether its value is that of its input.
     removes_origin = False  # Whether it turns a date into a plain number.
+    is_step = False  # Whether it is constant between jumps, as floor() is, and so has no slope.
 
     # A learnt transform has a state: a NamedTuple whose fields are floats or tuples of floats, each
     # with a default. Model files hold those fields by name.
@@ -85,6 +87,14 @@ class Transform:
         A float64 result for `DD` inputs is taken to be exact.
         """
         raise NotImplementedError
+
+    def derivatives(self, values: Sequence[Floats], state: Any) -> Sequence[Any]:
+        """For each input, the derivative of what `evaluate` gives: a column, or a list of them.
+
+        All are in float64, and a number may stand for a constant column. Factors and steps are
+        never asked.
+        """
+        raise BetahatError(f"{self.node.label} has no derivative. Use marginal_means() instead.")
 
     # Unless a transform is convertible, `update` keeps its state and `merge` refuses unequal ones.
 
