@@ -2,18 +2,35 @@
 
 from dataclasses import replace
 from itertools import zip_longest
+from math import inf
+from typing import Any
 
+from betahat import _limits
 from betahat._errors import suggestion
-from betahat._formula.syntax import Node, point_at
+from betahat._formula.syntax import BACKTICKS, Node, as_tuple, point_at
 from betahat._formula.transforms import ALIASES, TRANSFORMS
 
+# These are constants only in an option. Anywhere else they are columns.
+_CONSTANTS = {"T": 1.0, "F": 0.0, "Inf": inf, "inf": inf, "np.inf": inf, "NULL": None, "None": None}
 
-def _literal(text: str, node: Node) -> object:
-    if node.kind == "unary" and node.value == "-" and node.args[0].kind == "number":
-        return -node.args[0].value
-    if node.kind not in ("number", "text"):
-        raise point_at(text, node.start, "This must be a plain number, or text in quotes.")
-    return node.value
+
+def _literal(text: str, node: Node) -> Any:
+    """An option's value: a number, text, None, or a flat tuple for a list or a range like 1:3."""
+    node = node.bare()
+    if node.kind in ("number", "text"):
+        return node.value
+    if node.kind == "name" and node.value in _CONSTANTS:
+        return _CONSTANTS[node.value]
+    if node.kind in ("list", "unary", "chain"):
+        match node.value, [_literal(text, arg) for arg in node.args]:
+            case None, items if None not in items:
+                return tuple(value for item in items for value in as_tuple(item))
+            case "-", [float(number) | int(number)]:
+                return -number
+            case (":",), [float(first), float(last)] if 0 <= last - first < _limits.COLUMNS:
+                return tuple(first + step for step in range(int(last - first) + 1))
+    problem = "This must be a plain number, text in quotes, or a list of them such as [1, 2]."
+    raise point_at(text, node.start, problem)
 
 
 def _checked_call(text: str, call: Node, whole_term: bool) -> Node:
@@ -31,9 +48,9 @@ def _checked_call(text: str, call: Node, whole_term: bool) -> Node:
     for argument, name in zip_longest(call.args[kind.inputs :], kind.positional):
         if argument is None:
             break
-        name, value = (
-            (argument.value, *argument.args) if argument.kind == "keyword" else (name, argument)
-        )
+        value = argument
+        if argument.kind == "keyword":  # R's `Boundary.knots` is `boundary_knots`.
+            name, value = argument.value.lower().replace(".", "_"), argument.args[0]
         if name not in kind.defaults or name in given:
             allowed = "".join(f", {option}=" for option in kind.defaults)
             problem = f"Unexpected argument: use {function}(x{allowed})."
@@ -63,6 +80,10 @@ def checked(text: str, node: Node, whole_term: bool = True) -> Node:
         problem = "Quotes are for levels, as in I(town == 'Oslo'). Put column names in `backticks`."
     elif node.kind == "dot":
         problem = "'.' stands for all other columns, so it cannot be used here."
+    elif node.kind == "list":
+        problem = "A list goes in an option, as in knots=[25, 40], or after %in%."
+    elif node.kind == "index":
+        problem = "Only absorbed effects take [], as in y ~ x | state[year]. " + BACKTICKS
     if problem:
         raise point_at(text, node.start, problem)
     return replace(node, args=tuple(checked(text, arg, False) for arg in node.args))

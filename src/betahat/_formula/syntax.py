@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from betahat import _limits
 from betahat._errors import BetahatError
 
+BACKTICKS = "Put a column name with such signs in `backticks`."
 COMPARISONS = frozenset({"==", "!=", "<", "<=", ">", ">="})
 _NAME = r"(?:[^\W\d]|\.(?!\d))(?:[\w.]|[^\x00-\x7f\s\u2010-\u206f\u2200-\u22ff\xd7])*"
 _is_name = re.compile(_NAME).fullmatch
@@ -19,13 +20,13 @@ _TOKEN = re.compile(
     | (?P<word>{_NAME})
     | (?P<name>`(?:[^`]|``)*`)
     | (?P<text>"[^"]*"|'[^']*')
-    | (?P<symbol>\*\*|[=!<>]=|[-+*/:^()~|&,=<>!])
+    | (?P<symbol>\*\*|%in%|[=!<>]=|[-+*/:^()\[\]~|&,=<>!])
     | (?P<end>\Z)
     | (?P<other>.))""",
     re.VERBOSE | re.DOTALL,
 )
 _TRUTHS = {"True": 1.0, "TRUE": 1.0, "False": 0.0, "FALSE": 0.0}
-_LEVELS = ({"|"}, {"&"}, COMPARISONS, {"+", "-"}, {"*", "/"}, {":"})  # loosest first
+_LEVELS = ({"|"}, {"&"}, COMPARISONS, {"+", "-"}, {"*", "/"}, {"%in%"}, {":"})  # loosest first
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,8 @@ class Node:
     power                                base, exponent
     chain    the operators between...    ...operands of one precedence
     call     the function                the arguments
+    list                                 the items of `[a, b]`, `c(a, b)` or `(a, b)`
+    index                                `state` and then `year`, of `state[year]`
     keyword  its name                    its value
     option   (name, value); `checked` turns a call's later arguments into these
     """
@@ -85,6 +88,11 @@ def quote(column: str) -> str:
     return column if plain else "`" + column.replace("`", "``") + "`"
 
 
+def as_tuple(option: Any) -> tuple[Any, ...]:
+    """The values of an option that may be a list, one value, or None."""
+    return option if isinstance(option, tuple) else () if option is None else (option,)
+
+
 def point_at(text: str, position: int, problem: str) -> BetahatError:
     """An error that shows its place in the text."""
     start = max(0, position - 50)
@@ -115,9 +123,7 @@ class _Parser:
         assert match.lastgroup is not None
         token = _Token(match.lastgroup, match[match.lastgroup], match.start(match.lastgroup))
         if token.kind == "other":
-            problem = (
-                f"Unexpected {token.text!r}. Put a column name with such signs in `backticks`."
-            )
+            problem = f"Unexpected {token.text!r}. {BACKTICKS}"
             if token.text in "`'\"":
                 problem = f"This {token.text} is never closed."
             raise point_at(self.text, token.start, problem)
@@ -165,6 +171,8 @@ class _Parser:
         while self.token.kind == "symbol" and self.token.text in _LEVELS[level]:
             operators.append(self.take().text)
             operands.append(self.expression(level + 1))
+        if "%in%" in operators:
+            return self.node("call", "%in%", operands, start)
         return self.node("chain", tuple(operators), operands, start) if operators else operands[0]
 
     def signed(self) -> Node:
@@ -172,6 +180,8 @@ class _Parser:
         if self.accept("-", "+"):
             return self.node("unary", sign, [self.nested(self.signed)], start)
         base = self.atom()
+        if self.accept("["):
+            base = self.node("index", None, [base, *self.arguments("]")], start)
         if self.accept("**", "^"):
             return self.node("power", None, [base, self.nested(self.signed)], start)
         return base
@@ -180,9 +190,13 @@ class _Parser:
         kind, text, start = self.token
         if self.accept("("):
             inner = self.nested(self.expression)
+            if self.accept(","):
+                return self.node("list", None, [inner, *self.arguments()], start)
             if not self.accept(")"):
                 raise self.fail("an operator or ')'")
             return self.node("group", None, [inner], start)
+        if self.accept("["):
+            return self.node("list", None, self.arguments("]"), start)
         if kind in ("symbol", "end"):
             raise self.fail("a column, a number or a function")
         self.take()
@@ -193,6 +207,8 @@ class _Parser:
         if kind == "text":
             return self.node("text", text[1:-1], [], start)
         if kind == "word" and self.accept("("):
+            if text == "c":
+                return self.node("list", None, self.arguments(), start)
             function = text.removeprefix("np.").removeprefix("numpy.")
             return self.node("call", function, self.arguments(), start)
         if text == ".":
@@ -200,11 +216,11 @@ class _Parser:
         name = text[1:-1].replace("``", "`") if kind == "name" else text
         return Node("name", name, (), name, start)
 
-    def arguments(self) -> list[Node]:
+    def arguments(self, closing: str = ")") -> list[Node]:
         arguments: list[Node] = []
-        while not self.accept(")"):
+        while not self.accept(closing):
             if arguments and not self.accept(","):
-                raise self.fail("an operator, ',' or ')'")
+                raise self.fail(f"an operator, ',' or '{closing}'")
             argument = self.nested(self.expression)
             if argument.kind == "name" and self.accept("="):
                 value = self.nested(self.expression)
@@ -212,19 +228,32 @@ class _Parser:
             arguments.append(argument)
         return arguments
 
-    def finish(self) -> Node:
-        node = self.expression()
+    def require_end(self) -> None:
         if self.token.kind != "end":
             raise self.fail("an operator such as '+'")
-        return node
 
 
 def parse_expression(text: str) -> Node:
-    return _Parser(text).finish()
+    parser = _Parser(text)
+    node = parser.expression()
+    parser.require_end()
+    return node
 
 
-def parse_formula(text: str) -> tuple[Node, Node]:
-    """The two sides of `response ~ predictors`."""
+def _carets_as_colons(node: Node) -> Node:
+    """Among absorbed effects, `a^b` is fixest's spelling of `a:b`."""
+    node = replace(node, args=tuple(map(_carets_as_colons, node.args)))
+    if node.kind == "power" and node.args[1].columns():
+        return replace(node, kind="chain", value=(":",))
+    return node
+
+
+def parse_formula(text: str) -> tuple[Node, Node, Node | None]:
+    """The two sides of `response ~ predictors`, and the instruments if a second `~` follows.
+
+    In `y ~ x | firm | d ~ z`, the right side is the chain `x | firm | d`, which ends with the
+    endogenous variables.
+    """
     parser = _Parser(text)
     if "~" not in text or parser.token.text == "~":
         raise BetahatError(
@@ -233,4 +262,10 @@ def parse_formula(text: str) -> tuple[Node, Node]:
     left = parser.expression()
     if not parser.accept("~"):
         raise parser.fail("'~'")
-    return left, parser.finish()
+    right = parser.expression()
+    instruments = parser.expression() if parser.accept("~") else None
+    parser.require_end()
+    if right.kind == "chain" and right.value[0] == "|" and len(right.args) > 1 + bool(instruments):
+        predictors, effects, *rest = right.args
+        right = replace(right, args=(predictors, _carets_as_colons(effects), *rest))
+    return left, right, instruments
