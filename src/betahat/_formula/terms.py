@@ -234,7 +234,9 @@ def _instruments(terms: Sequence[Term], absorbed: Sequence[Term]) -> Iterable[tu
 
 @lru_cache(maxsize=64)
 def _sides(text: str) -> tuple[Node, Node, tuple[str, ...]]:
-    left, right = parse_formula(text)
+    left, right, instruments = parse_formula(text)
+    if instruments:
+        raise point_at(text, instruments.start, "A formula has one '~'.")
     return left, right, tuple(dict.fromkeys(left.columns() + right.columns()))
 
 
