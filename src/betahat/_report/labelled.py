@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,11 +31,21 @@ def position(name: str, names: Sequence[str]) -> int:
     return close[0]
 
 
+# pandas keeps the labels only of a Mapping. Like a pandas Series, and unlike a dict, this one
+# iterates over its values, so that `intercept, slope = fit.coef` works.
+@Mapping.register
 class Labelled(NDArrayOperatorsMixin):
     """A read-only array that can also be indexed by name.
 
-    `values["area"]`, `values[1]`, `dict(values)` and `np.asarray(values)` all work. Arithmetic
-    gives plain arrays.
+    `values["area"]`, `values[1]`, `dict(values)`, `pd.Series(values)` and `np.asarray(values)` all
+    work. Arithmetic gives plain arrays.
+
+    Examples
+    --------
+    >>> import betahat as bh
+    >>> fit = bh.ols("y ~ x", {"x": [1, 2, 3, 4], "y": [2.0, 4.5, 5.5, 8.0]})
+    >>> round(fit.coef["x"], 2), round(fit.confint()["x", "conf_lo"], 2)
+    (1.9, 0.99)
     """
 
     __slots__ = ("_axes", "_values")
@@ -60,6 +70,15 @@ class Labelled(NDArrayOperatorsMixin):
 
     def tolist(self) -> list[Any]:
         return self._values.tolist()
+
+    values = tolist
+
+    def to_pandas(self) -> Any:
+        """A Series, or for a matrix a DataFrame, with the names as its labels."""
+        import pandas as pd
+
+        kind = pd.DataFrame if self._axes[1:] else pd.Series
+        return kind(self._values.copy(), *map(list, self._axes))
 
     def __len__(self) -> int:
         return len(self._values)
@@ -86,6 +105,12 @@ class Labelled(NDArrayOperatorsMixin):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Floats:
         return np.array(self._values, dtype, copy=copy)
 
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        """The values as an Arrow column, which is how Polars takes them."""
+        import polars as pl
+
+        return pl.Series(self._values).__arrow_c_stream__(requested_schema)
+
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         if any(isinstance(target, Labelled) for target in options.get("out", ())):
             return ufunc(*map(np.asarray, inputs))  # so `b *= 2` rebinds b, as for a tuple
@@ -99,3 +124,38 @@ class Labelled(NDArrayOperatorsMixin):
             for name, row in zip(self.names, figures, strict=True)
         ]
         return "\n".join(text.table(header, rows, align=range(1, len(header)))).lstrip("\n")
+
+
+class LabelledMatrix(np.ndarray[Any, np.dtype[np.float64]]):
+    """A NumPy array in every respect, which can also be indexed by name, as in `vcov["a", "b"]`.
+
+    What is computed from it has no names. `to_pandas()` gives a DataFrame with them.
+    """
+
+    _labelled: Labelled | None = None  # NumPy's own views and copies keep this default
+
+    @staticmethod
+    def of(values: Floats, rows: Sequence[str], columns: Sequence[str]) -> LabelledMatrix:
+        plain = values.copy()
+        matrix = plain.view(LabelledMatrix)
+        matrix._labelled = Labelled(plain, rows, columns)
+        return matrix
+
+    def to_pandas(self) -> Any:
+        if self._labelled is None:
+            raise BetahatError("This copy has no names. Call to_pandas() on the fit's own matrix.")
+        return self._labelled.to_pandas()
+
+    def __getitem__(self, key: Any) -> Any:
+        parts = key if isinstance(key, tuple) else (key,)
+        if self._labelled is not None and any(np.asarray(p).dtype.kind == "U" for p in parts):
+            return self._labelled[key]
+        return np.asarray(self)[key]
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return np.asarray(array)[()]
+
+    def __repr__(self) -> str:
+        return repr(np.asarray(self) if self._labelled is None else self._labelled)
+
+    __str__ = __repr__
