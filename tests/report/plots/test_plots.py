@@ -2,6 +2,7 @@ import io
 import subprocess
 import sys
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 from xml.etree import ElementTree
 
 import matplotlib
@@ -9,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
+from matplotlib import pyplot
 from matplotlib.figure import Figure
 from scipy import stats
 from typer.testing import CliRunner
@@ -260,6 +262,22 @@ def test_a_figure_shows_in_a_notebook_without_pyplot():
         "assert 'matplotlib.pyplot' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_pyplot_holds_the_figures_to_show_but_none_of_a_report_or_a_thread(houses, tmp_path):
+    pyplot.switch_backend("agg")
+    pyplot.close("all")
+    fit = bh.ols("price ~ area", iter([houses]))
+    fit.report(tmp_path / "report.html")
+    with ThreadPoolExecutor() as pool:
+        pool.submit(fit.plot).result()
+    assert not pyplot.get_fignums()
+    own = pyplot.figure()
+    figures = [fit.plot() for _ in range(12)]
+    assert pyplot.gcf() is figures[-1]
+    assert set(map(pyplot.figure, pyplot.get_fignums())) == {own, *figures[2:]}
+    assert "area" in words(figures[0])
+    pyplot.close("all")
 
 
 def test_a_picture_is_not_saved_under_a_name_that_gives_no_format(galton, tmp_path):

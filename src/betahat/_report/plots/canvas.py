@@ -1,10 +1,12 @@
-"""Figures that need neither pyplot nor a display, their look, and users' text on them."""
+"""Figures that need no display, their look, and users' text on them."""
 
 from __future__ import annotations
 
 import io
-import textwrap
-from collections.abc import Sequence
+import re
+import sys
+import threading
+from collections.abc import Callable, Sequence
 from functools import cache
 from math import ceil
 from os import PathLike
@@ -15,6 +17,7 @@ import numpy as np
 from matplotlib import font_manager, rcParams
 from matplotlib.axes import Axes
 from matplotlib.backend_bases import FigureCanvasBase
+from matplotlib.backends.registry import BackendFilter, backend_registry
 from matplotlib.figure import Figure
 
 from betahat._errors import BetahatError
@@ -26,6 +29,8 @@ BLUE, ORANGE = "#2b6cb0", "#d9480f"
 # Told apart under the common kinds of colour blindness.
 PALETTE = (BLUE, ORANGE, "#009e73", "#9c5fb5", "#c99700", "#3fa9dd", "#cc79a7", "#555555")
 
+_BREAKS = re.compile(r"(?<=[ :_])|(?=\[)")  # where a name such as `lot_area:town[Oslo]` may break
+_MOST_HELD = 10  # figures that pyplot keeps where it cannot show them
 _WIDE_FONTS = (
     "Noto Sans CJK JP",
     "Hiragino Sans",
@@ -39,7 +44,13 @@ _WIDE_FONTS = (
 
 
 class Picture(Figure):
-    """A figure that pyplot does not hold, so that it is freed like any other object."""
+    """A figure that shows itself in a notebook or a window, whether or not pyplot holds it."""
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
+        """A notebook is about to show this figure, so pyplot must not as the cell ends."""
+        if (pyplot := _pyplot()) and pyplot.get_backend().endswith("inline"):
+            pyplot.close(self)
+        return {}
 
     def _repr_png_(self) -> tuple[bytes, dict[str, int]]:
         image = io.BytesIO()
@@ -57,12 +68,32 @@ class Picture(Figure):
         pyplot.show()
 
 
-def new_axes(count: int = 1, size: tuple[float, float] | None = None) -> list[Axes]:
+def _pyplot() -> Any:
+    """pyplot, if the program uses it and this is the one thread in which that is safe."""
+    is_main = threading.current_thread() is threading.main_thread()
+    return sys.modules.get("matplotlib.pyplot") if is_main else None
+
+
+def _for_user(**options: Any) -> Picture:
+    """A figure that `pyplot.show()` will show, in a program that uses pyplot."""
+    if not (pyplot := _pyplot()):
+        return Picture(**options)
+    if pyplot.get_backend().lower() in backend_registry.list_builtin(BackendFilter.NON_INTERACTIVE):
+        # No window will ever be closed, so pyplot would hold every figure of a server for good.
+        held = [f for f in map(pyplot.figure, pyplot.get_fignums()) if isinstance(f, Picture)]
+        for figure in held[: 1 - _MOST_HELD]:
+            pyplot.close(figure)
+    return pyplot.figure(FigureClass=Picture, **options)
+
+
+def new_axes(
+    count: int = 1, size: tuple[float, float] | None = None, new: Callable[..., Figure] = Picture
+) -> list[Axes]:
     """`count` axes on a new figure; `size` is that of each, in inches."""
     columns = 2 if count == 4 else min(count, 3)
     rows = ceil(count / columns)
     width, height = size or ((6.4, 4.4) if count == 1 else (4.0, 3.3))
-    figure = Picture((width * columns, height * rows), facecolor="white", layout="constrained")
+    figure = new(figsize=(width * columns, height * rows), facecolor="white", layout="constrained")
     axes = [figure.add_subplot(rows, columns, j + 1, facecolor="white") for j in range(count)]
     for ax in axes:
         ax.spines[["top", "right"]].set_visible(False)
@@ -79,7 +110,7 @@ def new_axes(count: int = 1, size: tuple[float, float] | None = None) -> list[Ax
 def axes_for(ax: Any, count: int = 1, size: tuple[float, float] | None = None) -> list[Axes]:
     """The user's `ax=`, which is not restyled, or new axes."""
     if ax is None:
-        return new_axes(count, size)
+        return new_axes(count, size, _for_user)
     axes = list(np.ravel(np.asarray(ax, object)))
     if not all(isinstance(one, Axes) for one in axes):
         raise BetahatError(f"ax= takes Matplotlib axes, not {type(ax).__name__}.")
@@ -125,11 +156,13 @@ def title_room(ax: Axes) -> int:
 
 
 def wrapped(text: str, room: int, most: int = 3) -> str:
-    """Like `label`, on up to `most` lines of `room` characters."""
-    lines = textwrap.wrap(
-        plain(text), room, break_on_hyphens=False, max_lines=most, placeholder="…"
-    )
-    return "\n".join(label(line, room) for line in lines)
+    """Like `label`, on up to `most` lines of about `room` characters. Words stay whole."""
+    lines = [""]
+    for word in _BREAKS.split(plain(text)):
+        if lines[-1] and len(lines[-1] + word.rstrip()) > room and len(lines) < most:
+            lines.append("")
+        lines[-1] += word
+    return "\n".join(label(line.rstrip(), room + 8) for line in lines)
 
 
 def describe(ax: Axes, title: str, x: str, y: str) -> None:
