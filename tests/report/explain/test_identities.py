@@ -1,5 +1,7 @@
 """Each identity in the derivation, against brute force on the rows."""
 
+import re
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -135,3 +137,23 @@ def test_measured_residuals_have_no_correlation_and_with_an_intercept_no_mean(ca
     assert measured["residual_mean"] == pytest.approx(mean, abs=1e-11 * case.sd[-1])
     close(measured["fitted_corr"], case.fit.stats.r)
     close(measured["sd_fitted"], case.spread(case.fitted))
+
+
+@given(cases())
+def test_the_completed_square_is_the_error_of_any_other_slope(case):
+    least, curvature = case.shown("minimum", "mse"), case.shown("minimum", "curvature")
+    shift, height = case.sd[-1] / case.sd[0], case.sd[-1] * case.intercept
+    other = case.fitted + shift * case.centred(case.X[:, 0]) + height
+    close(least + curvature[0] * shift**2 + height**2, case.average((case.y - other) ** 2))
+
+
+@given(cases())
+def test_every_form_draws_the_triangle_of_y_its_fit_and_the_residual(case):
+    shown = case.values["projection"]
+    sides = {"y": case.y, "fitted": case.fitted, "residual": case.y - case.fitted}
+    close(np.cos(np.radians(shown["angle"])), case.fit.stats.r)
+    html = case.work.html()
+    for picture in str(case.work), case.work.markdown(), html[html.index("<svg") :]:
+        for name, column in sides.items():
+            printed = re.search(rf"(?:  |>){name} (\d[-+.e\d]*)", picture)[1]
+            assert float(printed) == pytest.approx(case.spread(column), rel=1e-3)

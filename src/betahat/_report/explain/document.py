@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 from betahat._report import text
 from betahat._report.explain.formula import Equation, Expr
 from betahat._report.explain.notation import LATEX, MATHML, TEXT, pieces, write
+from betahat._report.explain.triangle import Triangle
 from betahat._report.markup import html_block, html_table, html_text, markdown_table, markdown_text
 from betahat._report.tables import json_ready
 
@@ -35,7 +36,7 @@ class PrintedTable(NamedTuple):
 
 
 # A list is a sentence whose parts should each stay on one line.
-Block: TypeAlias = str | list[str] | Equation | PrintedTable
+Block: TypeAlias = str | list[str] | Equation | PrintedTable | Triangle
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,8 @@ def _wrapped(start: str, side: Expr, indent: str) -> list[str]:
 
 
 def _block_text(block: Block) -> list[str]:
+    if isinstance(block, Triangle):
+        return block.text()
     if isinstance(block, PrintedTable):
         return text.table(*block, align=range(1, len(block.header)))
     if isinstance(block, Equation):
@@ -100,6 +103,8 @@ def _sentence(block: str | list[str]) -> str:
 
 
 def _block_markdown(block: Block) -> str:
+    if isinstance(block, Triangle):  # in characters, as many readers of Markdown strip SVG
+        return "\n".join(["```text", *block.text(), "```"])
     if isinstance(block, PrintedTable):
         return markdown_table(*block)
     if not isinstance(block, Equation):
@@ -114,6 +119,8 @@ def _block_markdown(block: Block) -> str:
 
 
 def _block_html(block: Block) -> str:
+    if isinstance(block, Triangle):
+        return block.svg()
     if isinstance(block, str | list):
         return f"<p>{html_text(_sentence(block))}</p>"
     if isinstance(block, PrintedTable):
