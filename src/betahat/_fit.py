@@ -23,7 +23,7 @@ from betahat._inference.notes import notes
 from betahat._models.absorbed.model import fixed_effects
 from betahat._models.fitting import with_covariance
 from betahat._report import summary, tables
-from betahat._report.labelled import Labelled, position
+from betahat._report.labelled import Labelled, LabelledMatrix, position
 from betahat._sources.chunk import Source, table_for
 
 if TYPE_CHECKING:
@@ -232,13 +232,13 @@ class Fit(_Result):
         return self._estimate.stats
 
     @property
-    def vcov(self) -> Floats:
-        """The coefficients' covariance matrix."""
-        return self._estimate.vcov.copy()
+    def vcov(self) -> LabelledMatrix:
+        """The coefficients' covariance matrix: an array that also takes `["a", "b"]`."""
+        return LabelledMatrix.of(self._estimate.vcov, self.names, self.names)
 
-    def confint(self, level: float = 0.95) -> Floats:
-        """Confidence intervals: a row of (low, high) for each coefficient."""
-        return self._estimate.confint(level)
+    def confint(self, level: float = 0.95) -> LabelledMatrix:
+        """Confidence intervals: an array with a named row of (low, high) for each coefficient."""
+        return LabelledMatrix.of(self._estimate.confint(level), self.names, ("conf_lo", "conf_hi"))
 
     def fixed_effects(self) -> Any:
         """The absorbed effects: a table of `effect, level, coef, nobs`."""

@@ -1,8 +1,8 @@
 """The worked derivation of a fit.
 
-`describing.py`, `slopes.py` and `quality.py` write the steps, and `_steps` here orders them. A step
-is a list of sentences, tables and equations. `symbols.py` says how an equation is written, and
-`document.py` prints the steps as text, Markdown or HTML.
+`describing.py`, `slopes.py`, `geometry.py` and `quality.py` write the steps, and `_steps` here
+orders them. A step is a list of sentences, tables and equations. `symbols.py` says how an equation
+is written, and `document.py` prints the steps as text, Markdown or HTML.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from betahat._errors import BetahatError
 from betahat._inference.diagnostics.measured import Measured, measure
 from betahat._inference.estimate import Estimate
 from betahat._inference.passes import require_source
-from betahat._report.explain import describing, quality, slopes
+from betahat._report.explain import describing, geometry, quality, slopes
 from betahat._report.explain.document import Explanation, Step
 from betahat._report.explain.symbols import Y
 from betahat._report.explain.workings import Workings
@@ -47,12 +47,15 @@ def _steps(work: Workings) -> Iterator[Step]:
             yield slopes.standardised_slopes(work)
         yield slopes.slopes(work)
     yield slopes.intercept(work)
+    if work.p:
+        yield geometry.minimum(work)
     if work.p > 1:
         yield slopes.simple_and_adjusted(work)
     elif work.p and work.centred:
         yield slopes.regression_to_the_mean(work)
     if work.p:
         yield quality.multiple_correlation(work)
+        yield geometry.projection(work)
     if work.known.n:
         yield quality.sums_of_squares(work)
         yield quality.standard_errors(work)
