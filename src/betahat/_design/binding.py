@@ -14,6 +14,7 @@ from betahat._design.design import (
     require_columns,
     with_nesting_factors,
 )
+from betahat._design.filtering import condition_columns, filtered
 from betahat._errors import BetahatError
 from betahat._formula import expand, mentioned
 from betahat._sources.chunk import Source, without_index
@@ -26,9 +27,10 @@ def bind(
     freq: str | None = None,
     required: Sequence[str] = (),
     not_in_dot: Sequence[str | None] = (),
+    where: str | None = None,
 ) -> Design:
     """Bind a formula to the columns of a source."""
-    named = (*mentioned(text), *filter(None, (weights, freq)), *required)
+    named = (*mentioned(text), *filter(None, (weights, freq)), *required, *condition_columns(where))
     require_columns(source, named)
     excluded = {freq, *not_in_dot}
     available = (
@@ -36,12 +38,12 @@ def bind(
     )
     formula = expand(text, available).for_new_fit()
     types = {name: source.column_type(name) for name in dict.fromkeys(named + formula.dot)}
-    typed = Design(formula, types)
+    typed = filtered(Design(formula, types), where)
     types |= checked_zones(typed, source)
     text, pairs = with_nesting_factors(typed), tuple(types.items())
     design = design_for(text, available, pairs, weights, freq, tuple(required), source.options)
     _require_enough_rows(design, source)
-    return design
+    return filtered(design, where)
 
 
 def _require_enough_rows(design: Design, source: Source) -> None:

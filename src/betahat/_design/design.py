@@ -88,6 +88,7 @@ class Design:
     # Each (term's position, factor) whose margin the model spans, though the formula omits it.
     spanned: frozenset[tuple[int, Node]] = frozenset()
     membership: Membership | None = None
+    where: Node | None = None  # the condition that a row must meet to be fitted
 
     @property
     def whole(self) -> Design:
@@ -256,8 +257,14 @@ class Design:
     @cached_property
     def request(self) -> Request:
         """What fitting reads."""
+        numbers, labels, _ = self.needs(filter(None, [self.where]))
+        return self.model_request.plus(numbers, labels)
+
+    @cached_property
+    def model_request(self) -> Request:
+        """What fitting reads for the model itself, and not only for `where`."""
         if self.row_design is not self:
-            return self.row_design.request
+            return self.row_design.model_request
         responses = (Node("group", None, (y,)) for y in self.formula.responses)  # never factors
         nodes = (*responses, *self.variables, *self.formula.offsets)
         needed = self.needs(nodes, (self.weights, self.freq))
@@ -282,7 +289,7 @@ class Design:
     @cached_property
     def comparisons(self) -> list[Node]:
         """The formula's comparisons of numbers and of times, but not those of text."""
-        nodes = (node for top in self.expressions for node in top.walk())
+        nodes = (node for top in (*self.expressions, self.where) if top for node in top.walk())
         return [node for node in nodes if node.is_comparison and not self.compares_labels(node)]
 
     @cached_property

@@ -33,6 +33,11 @@ class Omitted(NamedTuple):
     incomplete: int = 0
     weightless: int = 0
     lost: Mapping[str, int] = {}  # by response: the rows that only other responses' gaps cost it
+    filtered: int = 0  # by `where`; these rows count in nothing else
+
+    @property
+    def total(self) -> int:
+        return self.incomplete + self.weightless + self.filtered
 
     def merge(self, other: Omitted) -> Omitted:
         return Omitted(
@@ -40,6 +45,7 @@ class Omitted(NamedTuple):
             self.incomplete + other.incomplete,
             self.weightless + other.weightless,
             Counter(self.lost) + Counter(other.lost),
+            self.filtered + other.filtered,
         )
 
 
@@ -51,10 +57,11 @@ class DesignChunk:
     """A chunk's rows under a design. Use it with NumPy's warnings off, as the engines do.
 
     This object owns `skip`, the mask of the rows that are left out, which only ever gains rows.
-    On construction it has the rows that lack a label, a weight, or an input of an expression. The
-    rows where a numeric column is not finite are marked in place by the first kernel that reads
-    it: finding them beforehand would read every large array twice. So read `skip`, and call
-    `omitted`, only after a kernel has run on `columns()`.
+    On construction it has the rows that `where` rejects, which are also in `filtered`, and those
+    that lack a label, a weight, or an input of an expression. The rows where a numeric column is
+    not finite are marked in place by the first kernel that reads it: finding them beforehand would
+    read every large array twice. So read `skip`, and call `omitted`, only after a kernel has run
+    on `columns()`.
 
     A block of responses starts from the mask of `whole`, the same chunk with all the responses.
     """
@@ -63,14 +70,17 @@ class DesignChunk:
         self, design: Design, chunk: Chunk, fitting: bool = True, whole: DesignChunk | None = None
     ) -> None:
         self.design, self.chunk, self.fitting = design, chunk, fitting
-        self.request = design.request if fitting else design.prediction_request
+        self.request = design.model_request if fitting else design.prediction_request
         self.width = len(design.numeric if fitting else design.products)
         self.evaluator = Evaluator(design, chunk)
         self.optional = design.row_design.optional if fitting else design.optional_in_prediction
         self.whole: DesignChunk | None = None
         if fitting and design.row_design is not design:
             self.whole = whole or DesignChunk(design.row_design, chunk).with_gaps_marked()
-        self.skip: Mask = self.whole.skip.copy() if self.whole else np.zeros(chunk.size, bool)
+        self.filtered: Mask = np.zeros(chunk.size, bool)
+        if fitting and design.where:  # As in R, a row is left out unless it is known to qualify.
+            self.filtered = self.evaluator.value(design.where) != 1
+        self.skip: Mask = (self.whole.skip if self.whole else self.filtered).copy()
         if self.whole is None:
             self._mark_lacking_inputs()
         self.effect_codes: dict[object, Codes] = {}
@@ -123,6 +133,8 @@ class DesignChunk:
         if name is None or not self.fitting:
             return None
         values = np.asarray(self.chunk.numbers[name], np.float64)
+        if self.design.where:
+            values = np.where(self.filtered, 0, values)
         if values.size and not SMALLEST <= values.min() <= values.max() <= LARGEST:
             self._refuse_first(
                 values < 0, values, f"The weight {name!r} is negative", "Weights must be 0 or more."
@@ -259,7 +271,7 @@ class DesignChunk:
         missing: Counter[str] = Counter()
         if not np.count_nonzero(self.skip):
             return Omitted(missing)
-        rows = np.flatnonzero(self._unusable)
+        rows = np.flatnonzero(self._unusable & ~self.filtered)
         incomplete, weightless = np.zeros((2, len(rows)), bool)
         gaps = self.gaps(rows)
         for name, gap in gaps.items():
@@ -270,7 +282,8 @@ class DesignChunk:
         if len(unexplained := rows[~(incomplete | weightless)]):
             raise BetahatError(next(self._faults(int(unexplained[0]))))
         lost = self._lost(rows, gaps) if self.fitting and self.design.targets[1:] else {}
-        return Omitted(+missing, int(incomplete.sum()), int(weightless.sum()), lost)
+        filtered = int(np.count_nonzero(self.filtered))
+        return Omitted(+missing, int(incomplete.sum()), int(weightless.sum()), lost, filtered)
 
     def _lost(self, rows: NDArray[np.intp], gaps: Mapping[str, Mask]) -> dict[str, int]:
         """For each response, how many of these skipped rows a fit of it alone would use."""

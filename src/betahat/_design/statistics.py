@@ -52,7 +52,7 @@ class SufficientStatistics(NamedTuple):
 
     @property
     def rows_read(self) -> int:
-        return self.rows + self.omitted.incomplete + self.omitted.weightless
+        return self.rows + self.omitted.total
 
 
 def _level_room(design: Design) -> int:
@@ -86,7 +86,7 @@ def summed_statistics(
         rows.omitted()  # A row that has no finite value is refused first, as the likelier cause.
         raise rows.out_of_range(error.args[0]) from None
     omitted = rows.omitted()
-    nobs = count = chunk.size - omitted.incomplete - omitted.weightless
+    nobs = count = chunk.size - omitted.total
     kept = slice(None) if count == chunk.size else ~rows.skip
     if rows.freq is not None:
         nobs = int(rows.freq[kept].sum())

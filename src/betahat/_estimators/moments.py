@@ -22,6 +22,7 @@ from betahat._design.design import (
     with_nesting_factors,
 )
 from betahat._design.expressions.evaluate import Evaluator, any_exceeds_float64
+from betahat._design.filtering import condition, condition_columns, filtered
 from betahat._design.rows import label
 from betahat._engines import open_data, row_outputs
 from betahat._errors import BetahatError, count, listing, suggestion
@@ -142,7 +143,7 @@ class Moments:
         return "\n".join(lines + text.notes_section(self.notes))
 
     def _bind(self, formula: str) -> Design:
-        held, types = self._design, {**self._design.types, **self._left_out}
+        held, types = self._design, {**self._left_out, **self._design.types}
         for name in mentioned(formula):
             if name not in types:
                 raise BetahatError(
@@ -151,7 +152,8 @@ class Moments:
         available = self._dot if "." in formula else ()
         weights = weight_columns(held.weights, held.freq)
         typed = Design(expand(formula, available).for_new_fit(), types)
-        used = dict.fromkeys(mentioned(formula) + weights + typed.formula.dot)
+        tested = held.where.columns() if held.where else []
+        used = dict.fromkeys([*mentioned(formula), *weights, *typed.formula.dot, *tested])
         formula = with_nesting_factors(typed)
         pairs = tuple((name, types[name]) for name in used)
         design = design_for(formula, available, pairs, held.weights, held.freq, (), held.options)
@@ -165,7 +167,7 @@ class Moments:
                 f"moments(data, columns=[...]) to keep it, or take it out: y ~ . - {unwanted[0]}"
             )
         learnt = {node: held.learnt[node] for node in design.unlearnt if node in held.learnt}
-        return replace(design, learnt=learnt) if learnt else design
+        return replace(design, learnt=learnt, where=held.where) if learnt or tested else design
 
     def _solve(self, design: Design) -> LinearModel:
         return solve_model(
@@ -213,13 +215,13 @@ def _terms(entry: str, source: Source) -> tuple[Term, ...]:
 
 
 def _held_design(
-    terms: list[Term], source: Source, weights: str | None, freq: str | None
+    terms: list[Term], source: Source, weights: str | None, freq: str | None, where: str | None
 ) -> Design:
     inputs = [name for term in terms for node in term for name in node.columns()]
-    inputs += weight_columns(weights, freq)
+    inputs += weight_columns(weights, freq) + condition_columns(where)
     require_columns(source, inputs)
     types = {name: source.column_type(name) for name in inputs}
-    types |= checked_zones(Design(terms_alone(terms), types), source)
+    types |= checked_zones(filtered(Design(terms_alone(terms), types), where), source)
     design = Design(terms_alone(terms), types, weights, freq, options=source.options)
     # Moments of x:g can also answer a model in x alone, or in g alone. Such a model uses rows where
     # the other is missing, so each half of a term is held as a term of its own.
@@ -233,7 +235,7 @@ def _held_design(
         design = replace(design, formula=terms_alone([*terms, *offered]))
     if not design.numeric:
         raise BetahatError("Moments need a numeric column, and none of these is.")
-    return learn(design, source)
+    return learn(filtered(design, where), source)
 
 
 def moments(
@@ -242,6 +244,7 @@ def moments(
     *,
     weights: str | None = None,
     freq: str | None = None,
+    where: str | None = None,
     listwise: bool = False,
     progress: bool | None = None,
 ) -> Moments:
@@ -254,7 +257,7 @@ def moments(
     columns
         Columns, and terms such as ``"log(price)"`` or ``"area:town"``. A text column that is named
         here is kept as a factor. By default, all the columns that are not text.
-    weights, freq
+    weights, freq, where
         As for `ols`. They apply to every model on these moments.
     listwise
         Whether every model uses the same rows, those with no missing value in any of `columns`.
@@ -272,7 +275,8 @@ def moments(
     asked = [columns] if isinstance(columns, str) else [] if columns is None else list(columns)
     if not all(isinstance(entry, str) for entry in asked):
         raise BetahatError("columns= must be a list of names, such as ['price', 'log(area)'].")
-    source = open_data(data, (*asked, *weight_columns(weights, freq)), progress)
+    others = weight_columns(weights, freq) + condition_columns(where)
+    source = open_data(data, (*asked, *others), progress)
     left_out: dict[str, ColumnType] = {}
     if columns is None:
         left_out = {name: _TEXT for name in source.names if not _is_numeric(source, name)}
@@ -282,7 +286,7 @@ def moments(
     while True:
         kept = [entry for entry in asked if entry not in left_out]
         terms = [term for entry in kept for term in _terms(entry, source)]
-        design = _held_design(terms, source, weights, freq)
+        design = _held_design(terms, source, weights, freq, where)
         try:
             patterns = source_patterns(design, source, listwise)
         except CellError as error:
@@ -296,12 +300,19 @@ def moments(
 
 
 def fit_moments(
-    formula: str, moments: Moments, weights: str | None, freq: str | None, vcov: Any
+    formula: str,
+    moments: Moments,
+    weights: str | None,
+    freq: str | None,
+    vcov: Any,
+    where: str | None,
 ) -> Any:
     """What `ols` does when its data is a `Moments`."""
     held = moments._design
-    for option, asked, own in ("weights", weights, held.weights), ("freq", freq, held.freq):
-        if asked is not None and not (isinstance(asked, str) and asked == own):
+    for option, asked in {"weights": weights, "freq": freq, "where": condition(where)}.items():
+        if asked is not None and not (
+            isinstance(asked, str | Node) and asked == getattr(held, option)
+        ):
             raise BetahatError(
                 f"{option}= needs the rows, so it is set when they are read: "
                 f"moments(data, {option}=...)."

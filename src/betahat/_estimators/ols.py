@@ -9,6 +9,7 @@ from typing import Any
 from betahat._design.binding import bind
 from betahat._design.blocks import blocks_of
 from betahat._design.design import weight_columns
+from betahat._design.filtering import condition_columns
 from betahat._engines import open_data
 from betahat._errors import BetahatError
 from betahat._estimators.moments import Moments, fit_moments
@@ -27,6 +28,7 @@ def ols(
     *,
     weights: str | None = None,
     freq: str | None = None,
+    where: str | None = None,
     vcov: Any = "iid",
     progress: bool | None = None,
 ) -> Any:
@@ -44,6 +46,8 @@ def ols(
         The column of analytic weights, proportional to 1 / variance.
     freq
         The column that says how many times each row occurred.
+    where
+        Fit only the rows where this is true, such as ``"age > 30 & town != 'Oslo'"``.
     vcov
         ``"iid"``, ``"HC0"`` to ``"HC3"``, `cluster` or `hac`.
     progress
@@ -61,8 +65,8 @@ def ols(
     (1.9, 0.976)
     """
     if isinstance(data, Moments):
-        return fit_moments(formula, data, weights, freq, vcov)
-    return _fit(formula, data, weights, freq, vcov, progress=progress)
+        return fit_moments(formula, data, weights, freq, vcov, where)
+    return _fit(formula, data, weights, freq, vcov, where=where, progress=progress)
 
 
 def _fit(
@@ -72,6 +76,7 @@ def _fit(
     freq: str | None,
     vcov: Any,
     *,
+    where: str | None = None,
     not_in_dot: Sequence[str | None] = (),
     several: bool = False,
     progress: bool | None = None,
@@ -83,13 +88,12 @@ def _fit(
     """
     kind = kind_of(vcov)
     clusters = kind.id_columns
-    source = open_data(
-        data, mentioned(formula) + weight_columns(weights, freq) + clusters, progress
-    )
+    named = mentioned(formula) + weight_columns(weights, freq) + condition_columns(where)
+    source = open_data(data, named + clusters, progress)
     if kind != CLASSICAL:
         # A sandwich reads the rows twice, so refuse a stream before the first pass uses it up.
         require_rows_for_sandwich(source)
-    design = learn(bind(formula, source, weights, freq, clusters, not_in_dot), source)
+    design = learn(bind(formula, source, weights, freq, clusters, not_in_dot, where), source)
     models = fit_blocks(blocks_of(design), source)
     return result(covariances(models, kind, source), source, several)
 

@@ -22,6 +22,11 @@ def row_notes(design: Design, statistics: SufficientStatistics) -> Iterator[str]
     """What was left out of the data, and how columns were read."""
     yield from statistics.notes
     omitted = statistics.omitted
+    if design.where and omitted.filtered:
+        yield (
+            f"Left out {omitted.filtered:,} of {count(statistics.rows_read, 'row')} by the "
+            f"condition {design.where.label}."
+        )
     if omitted.incomplete:
         columns = []
         for name, rows in omitted.missing.most_common():
@@ -42,7 +47,7 @@ def row_notes(design: Design, statistics: SufficientStatistics) -> Iterator[str]
         )
     if omitted.weightless:
         yield f"Left out {count(omitted.weightless, 'row')} with a weight of zero."
-    if times := [name for name in design.request.numbers if design.types[name].kind == "time"]:
+    if times := [n for n in design.model_request.numbers if design.types[n].kind == "time"]:
         yield f"Time is measured in days since 1970-01-01: {listing(times)}."
     if design.weights in design.formula.dot and design.weights in design.prediction_request.numbers:
         yield f"'.' makes the weights a predictor too; add '- {design.weights}' to leave them out."

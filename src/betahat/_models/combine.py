@@ -169,7 +169,7 @@ def _dropping(design: Design, statistics: SufficientStatistics) -> set[str]:
     """The cluster columns that cost the fit some rows, which it would otherwise have used."""
     if not design.required:
         return set()
-    used = replace(design, required=()).request
+    used = replace(design, required=()).model_request
     return {*design.required} & {*statistics.omitted.missing} - {*used.numbers, *used.labels}
 
 
@@ -181,7 +181,7 @@ def _requiring(design: Design, names: set[str]) -> Design:
 def _from_arrays(design: Design, arrays: tuple[Any, ...]) -> Any:
     """`(X, y)` and then any weights, frequencies and cluster ids, as a table."""
     extras = [name for name in (design.weights, design.freq, *design.required) if name]
-    if design.factor_sets or not all(design.plain):
+    if design.factor_sets or design.where or not all(design.plain):
         raise BetahatError("This model finds its columns by name: pass a table or a dict.")
     plain = list(map(str, design.plain))
     groups = [plain[: len(design.products)], plain[len(design.products) :], *([n] for n in extras)]

@@ -39,6 +39,8 @@ def require_rows(statistics: SufficientStatistics) -> None:
     ]
     if statistics.omitted.weightless:
         causes.append(f"the weight is 0 in {count(statistics.omitted.weightless, 'row')}")
+    if statistics.omitted.filtered:
+        causes.append(f"where= is not true of {count(statistics.omitted.filtered, 'row')}")
     raise BetahatError(
         f"No rows are left to fit, out of {statistics.rows_read:,}: {listing(causes)}."
     )

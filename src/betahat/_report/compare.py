@@ -116,6 +116,7 @@ def _statistics(estimate: Estimate) -> dict[str, str]:
         "BIC": fixed(stats.bic, 1),
         "Absorbed": ", ".join(map(term_label, formula.absorbed)),
         "Offset": ", ".join(offset.args[0].label for offset in formula.offsets),
+        "Where": design.where.label if design.where else "",
         "Weights": ", ".join(filter(None, (design.weights, design.freq))),
     }
 

@@ -97,6 +97,8 @@ def _settings(estimate: Estimate) -> Iterator[tuple[str, str]]:
         if chosen:
             yield title, ", ".join(chosen)
     yield from estimate.model.describe().settings
+    if design.where:
+        yield "Where", design.where.label
     kinds = {"analytic": design.weights, "frequency": design.freq}
     if weights := [f"{name} ({kind})" for kind, name in kinds.items() if name]:
         yield "Weights", ", ".join(weights)

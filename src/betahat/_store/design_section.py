@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, get_args
 
 from betahat._design.design import Design, design_for, factor_input
+from betahat._design.filtering import condition_columns, filtered
 from betahat._formula import Node, mentioned, transform_of
 from betahat._sources.chunk import CellOptions, ColumnType, Form
 from betahat._store.values import Field
@@ -24,6 +25,7 @@ def design_value(design: Design) -> dict[str, Any]:
         "dot": list(design.formula.dot),
         "weights": design.weights,
         "freq": design.freq,
+        "where": design.where and design.where.spelling,
         "required": list(design.required),
         "na": None if design.options.na is None else list(design.options.na),
         "similar_levels": design.options.similar_levels,
@@ -44,9 +46,11 @@ def _column_type(field: Field) -> ColumnType:
 
 def read_design(field: Field) -> Design:
     text, dot, required = field["formula"].text(), field["dot"].texts(), field["required"].texts()
-    weights, freq = (field[key].text() if field[key] else None for key in ("weights", "freq"))
+    weights, freq, where = (
+        field[key].text() if field[key] else None for key in ("weights", "freq", "where")
+    )
     types = {item["name"].text(): _column_type(item) for item in field["inputs"]}
-    named = {*mentioned(text), *dot, *required, weights, freq} - {None}
+    named = {*mentioned(text), *dot, *required, *condition_columns(where), weights, freq} - {None}
     field["inputs"].require(named <= types.keys(), "describe every column that the model uses")
     options = CellOptions(
         field["na"].texts() if field["na"] else None,
@@ -57,7 +61,7 @@ def read_design(field: Field) -> Design:
     terms = [item["term"].text() for item in learnt]
     field["learnt"].require(terms == [n.label for n in design.unlearnt], "match the formula")
     states = {node: _state(item, node) for node, item in zip(design.unlearnt, learnt, strict=True)}
-    return replace(design, learnt=states)
+    return replace(filtered(design, where), learnt=states)
 
 
 def _state_value(node: Node, state: Any) -> dict[str, Any]:

@@ -186,12 +186,13 @@ def _statistics(field: Field) -> SufficientStatistics:
     missing = Counter({item["column"].text(): item["rows"].whole() for item in field["missing"]})
     lost = {item["response"].text(): item["rows"].whole() for item in field["lost"] or ()}
     rows = field["used"].whole(1)
+    filtered = field["filtered"].whole() if field["filtered"] else 0
     return SufficientStatistics(
         Summary(CentredMoments.empty(0)),
         rows,
         field["nobs"].whole(rows),
         field["log_weights"].number(-1e200, 1e200),
-        Omitted(missing, field["incomplete"].whole(), field["weightless"].whole(), lost),
+        Omitted(missing, field["incomplete"].whole(), field["weightless"].whole(), lost, filtered),
         frozenset((item["column"].text(), item["text"].text()) for item in field["spellings"]),
         field["notes"].texts(),
         tuple(map(read_record, field["files"])),

@@ -62,6 +62,7 @@ def _rows(statistics: SufficientStatistics) -> dict[str, Any]:
         "log_weights": statistics.log_weights,
         "incomplete": statistics.omitted.incomplete,
         "weightless": statistics.omitted.weightless,
+        "filtered": statistics.omitted.filtered,
         "missing": [{"column": name, "rows": n} for name, n in statistics.omitted.missing.items()],
         "lost": [{"response": name, "rows": n} for name, n in statistics.omitted.lost.items()],
         "spellings": [

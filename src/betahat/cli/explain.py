@@ -28,6 +28,7 @@ def explain(
     errors: Any,
     weights: options.Weights = None,
     freq: options.Freq = None,
+    where: options.Where = None,
     form: Annotated[
         Form, Option("--format", help="Markdown has LaTeX; HTML has MathML.")
     ] = Form.text,
@@ -42,7 +43,9 @@ def explain(
       betahat explain "y ~ a + b" data.csv --format markdown > working.md
       betahat explain "income ~ age + schooling" table1.csv --summary --n 250
     """
-    fit = bh.ols(formula, read(files), weights=weights, freq=freq, vcov=errors or "iid")
+    fit = bh.ols(
+        formula, read(files), weights=weights, freq=freq, where=where, vcov=errors or "iid"
+    )
     work = fit.explain(most)
     if json:
         options.print_json(work.to_dict())

@@ -38,6 +38,7 @@ def fit(
     outputs: Outputs,
     weights: options.Weights = None,
     freq: options.Freq = None,
+    where: options.Where = None,
     by: grouped.By = None,
     output: grouped.Output = None,
     json: options.Json = False,
@@ -55,6 +56,7 @@ def fit(
     if by:
         others = {"--check": check, **outputs.named, "--plot-kind": outputs.plot_kind}
         others["--vcov, --cluster or --lags"] = errors not in (None, "iid")
+        others["--where"] = where
         data = read(files)
         others["--summary"] = isinstance(data, bh.Moments)
         grouped.fit_by(formula, data, by, weights, freq, output, json, others)
@@ -66,7 +68,9 @@ def fit(
         model.require("leverage", "--check")
         require_rereadable(files, "--check")
     outputs.require_possible(files, model)
-    result = bh.ols(formula, read(files), weights=weights, freq=freq, vcov=errors or "iid")
+    result = bh.ols(
+        formula, read(files), weights=weights, freq=freq, where=where, vcov=errors or "iid"
+    )
     shown = _shown(result, _checks(result) if check else [], json)
     outputs.write(result)
     print(shown)

@@ -30,6 +30,10 @@ Files = Annotated[
 ]
 Weights = Annotated[str | None, Option(metavar="COLUMN", help="Analytic weights (1 / variance).")]
 Freq = Annotated[str | None, Option(metavar="COLUMN", help="How many times each row occurred.")]
+Where = Annotated[
+    str | None,
+    Option(metavar="CONDITION", help="Fit only such rows: \"age > 30 & town != 'Oslo'\"."),
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 Command = Callable[..., None]

@@ -73,7 +73,7 @@ def _chunk_patterns(design: Design, listwise: bool, chunk: Chunk) -> Patterns:
     complete = complete._replace(files=files)
     if listwise or not complete.omitted.incomplete:
         return Patterns(complete)
-    gaps = rows.gaps(skipped := np.flatnonzero(rows.skip))
+    gaps = rows.gaps(skipped := np.flatnonzero(rows.skip & ~rows.filtered))
     table = np.array([*gaps.values()])
     runs = rows_by_code(np.packbits(table, axis=0))
     # A row without gaps was skipped for its weight of 0, and `complete` has counted it.
@@ -106,7 +106,8 @@ def statistics_for(
     wanted: Design, held: Design, patterns: Patterns, listwise: bool
 ) -> SufficientStatistics:
     """What a pass over the rows would have given for a model on some of the held terms."""
-    (complete, others), used = patterns, wanted.request.numbers + wanted.request.labels
+    complete, others = patterns
+    used = wanted.model_request.numbers + wanted.model_request.labels
     statistics = complete.map(column_map(held, wanted))
     if others is None:
         if not listwise and (unused := [n for n in complete.omitted.missing if n not in used]):
@@ -130,12 +131,11 @@ def statistics_for(
     )
     statistics = reduce(partial(merge_statistics, wanted), usable, statistics)
     missing = Counter({name: complete.omitted.missing[name] for name in used})
-    incomplete = complete.rows_read - statistics.rows - statistics.omitted.weightless
+    weightless, filtered = statistics.omitted.weightless, complete.omitted.filtered
+    incomplete = complete.rows_read - statistics.rows - weightless - filtered
     lost, formula = Counter[str](), wanted.formula
     for response in formula.responses if incomplete and formula.responses[1:] else ():
         alone = replace(wanted, formula=formula._replace(responses=(response,)))
         rows_alone = statistics_for(alone, held, patterns, listwise).rows
         lost[response.label] = rows_alone - statistics.rows
-    return statistics._replace(
-        omitted=Omitted(+missing, incomplete, statistics.omitted.weightless, +lost)
-    )
+    return statistics._replace(omitted=Omitted(+missing, incomplete, weightless, +lost, filtered))
