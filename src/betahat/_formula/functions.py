@@ -2,25 +2,19 @@
 
 from dataclasses import replace
 from itertools import zip_longest
-from math import inf
 from typing import Any
 
 from betahat import _limits
-from betahat._errors import suggestion
+from betahat._errors import listing
 from betahat._formula.syntax import BACKTICKS, Node, as_tuple, point_at
 from betahat._formula.transforms import ALIASES, TRANSFORMS
-
-# These are constants only in an option. Anywhere else they are columns.
-_CONSTANTS = {"T": 1.0, "F": 0.0, "Inf": inf, "inf": inf, "np.inf": inf, "NULL": None, "None": None}
 
 
 def _literal(text: str, node: Node) -> Any:
     """An option's value: a number, text, None, or a flat tuple for a list or a range like 1:3."""
     node = node.bare()
-    if node.kind in ("number", "text"):
+    if node.kind in ("number", "text", "constant"):
         return node.value
-    if node.kind == "name" and node.value in _CONSTANTS:
-        return _CONSTANTS[node.value]
     if node.kind in ("list", "unary", "chain"):
         match node.value, [_literal(text, arg) for arg in node.args]:
             case None, items if None not in items:
@@ -33,11 +27,17 @@ def _literal(text: str, node: Node) -> Any:
     raise point_at(text, node.start, problem)
 
 
+def _offer(unknown: str) -> str:
+    """Only the same letters count as a typing error: `sinh` is close to `sin`, but is not it."""
+    known = sorted(filter(str.isidentifier, TRANSFORMS), key=str.lower)
+    same = [name for name in known if sorted(name) == sorted(unknown.lower()) and name[1:]]
+    return f"Did you mean {same[0]!r}?" if same else f"A formula has {listing(known, most=99)}."
+
+
 def _checked_call(text: str, call: Node, whole_term: bool) -> Node:
     function = ALIASES.get(call.value, call.value)
     if (kind := TRANSFORMS.get(function)) is None:
-        problem = f"Unknown function {function!r}. {suggestion(function, TRANSFORMS)}"
-        raise point_at(text, call.start, problem)
+        raise point_at(text, call.start, f"Unknown function {function!r}. {_offer(function)}")
     if kind.is_whole_term and not whole_term:
         problem = f"{function}() must be a predictor of its own, not part of an expression."
         raise point_at(text, call.start, problem)

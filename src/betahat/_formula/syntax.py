@@ -37,6 +37,7 @@ class Node:
     name     the column
     number   a float, or a long int
     text     a string
+    constant T, F, Inf or NULL in an option
     dot
     group                                what is in the brackets
     unary    "-", "+" or "!"             the operand
@@ -54,6 +55,7 @@ class Node:
     args: tuple[Node, ...] = ()
     label: str = field(default="", compare=False)
     start: int = field(default=0, compare=False)
+    end: int = field(default=0, compare=False)
 
     def walk(self) -> Iterator[Node]:
         """Every node, inner ones first."""
@@ -126,6 +128,8 @@ class _Parser:
             problem = f"Unexpected {token.text!r}. {BACKTICKS}"
             if token.text in "`'\"":
                 problem = f"This {token.text} is never closed."
+            elif token.text == "#":
+                problem += " For Stata's a#b write a:b, and for a##b write a*b."
             raise point_at(self.text, token.start, problem)
         return token
 
@@ -150,7 +154,7 @@ class _Parser:
         return point_at(self.text, token.start, problem)
 
     def node(self, kind: str, value: Any, args: list[Node], start: int) -> Node:
-        return Node(kind, value, tuple(args), self.text[start : self.end], start)
+        return Node(kind, value, tuple(args), self.text[start : self.end], start, self.end)
 
     def nested(self, parse: Callable[[], Node]) -> Node:
         self.depth += 1
@@ -214,7 +218,7 @@ class _Parser:
         if text == ".":
             return self.node("dot", None, [], start)
         name = text[1:-1].replace("``", "`") if kind == "name" else text
-        return Node("name", name, (), name, start)
+        return Node("name", name, (), name, start, self.end)
 
     def arguments(self, closing: str = ")") -> list[Node]:
         arguments: list[Node] = []
