@@ -17,6 +17,7 @@ from betahat._design.design import (
 from betahat._design.filtering import condition_columns, filtered
 from betahat._errors import BetahatError
 from betahat._formula import expand, mentioned
+from betahat._formula.spellings import backtick_advice, refuse_stata_operators
 from betahat._sources.chunk import Source, without_index
 
 
@@ -31,12 +32,16 @@ def bind(
 ) -> Design:
     """Bind a formula to the columns of a source."""
     named = (*mentioned(text), *filter(None, (weights, freq)), *required, *condition_columns(where))
-    require_columns(source, named)
     excluded = {freq, *not_in_dot}
     available = (
         tuple(n for n in without_index(source.names) if n not in excluded) if "." in text else ()
     )
-    formula = expand(text, available).for_new_fit()
+    try:
+        require_columns(source, named)
+        formula = expand(text, available).for_new_fit()
+    except BetahatError as error:
+        refuse_stata_operators(text, mentioned(text), source.names)
+        raise BetahatError(f"{error}{backtick_advice(text, source.names)}") from None
     types = {name: source.column_type(name) for name in dict.fromkeys(named + formula.dot)}
     typed = filtered(Design(formula, types), where)
     types |= checked_zones(typed, source)

@@ -20,6 +20,7 @@ from betahat._core.summary import Summary
 from betahat._design.design import Design, Piece, Product, factor_input, pieces, too_many_columns
 from betahat._errors import BetahatError, suggestion
 from betahat._formula import Node, Term, transform_of
+from betahat._formula.syntax import as_tuple
 
 
 class Factor(NamedTuple):
@@ -27,6 +28,11 @@ class Factor(NamedTuple):
     levels: tuple[str, ...]
     reference: str  # the baseline, or the level that sum contrasts leave out
     sum_coded: bool
+    other_references: tuple[str, ...] = ()  # `i()` may have several
+
+    @property
+    def references(self) -> tuple[str, ...]:
+        return (self.reference, *self.other_references)
 
     def columns(self, contrasts: bool) -> list[tuple[str, dict[str, float]]]:
         """Each column's name, and its value at each level where it is not 0."""
@@ -37,7 +43,7 @@ class Factor(NamedTuple):
                 {level: 1.0} | ({self.reference: -1.0} if summed else {}),
             )
             for level in self.levels
-            if not (contrasts and level == self.reference)
+            if not (contrasts and level in self.references)
         ]
 
 
@@ -102,20 +108,32 @@ def in_order(levels: set[str], declared: Sequence[str]) -> tuple[str, ...]:
 
 
 def has_chosen_reference(factor: Node) -> bool:
-    return transform_of(factor).options.get("ref") is not None
+    return bool(as_tuple(transform_of(factor).options.get("ref")))
+
+
+def has_fixed_columns(factor: Node) -> bool:
+    """Whether this is an `i()`, which leaves out its `ref=` levels and no others in any model."""
+    return (factor.kind, factor.value) == ("call", "i")
 
 
 def _factor(design: Design, node: Node, seen: set[str], sum_coded: bool) -> Factor:
     inner = factor_input(node)
     levels, options = in_order(seen, design.declared_levels(inner)), transform_of(node).options
-    sum_coded, reference = sum_coded or options.get("contrast") == "sum", options.get("ref")
-    reference = levels[-1 if sum_coded else 0] if reference is None else design.level(reference)
-    if reference not in seen:
-        raise BetahatError(
-            f"{inner.label} has no level {reference!r} in the rows used. "
-            + suggestion(reference, levels)
-        )
-    return Factor(inner.label, levels, reference, sum_coded)
+    sum_coded = (sum_coded or options.get("contrast") == "sum") and not has_fixed_columns(node)
+    chosen = tuple(map(design.level, as_tuple(options.get("ref"))))
+    if has_fixed_columns(node):  # Units that are never treated may have the event time Inf.
+        infinite = {level.lower(): level for level in levels if level.lstrip("-") in ("inf", "Inf")}
+        chosen = tuple(infinite.get(level, level) for level in chosen)
+        finite = in_order(seen.difference(infinite.values()), design.declared_levels(inner))
+        levels = (*finite, *infinite.values())
+    for reference in chosen:
+        if reference not in seen:
+            raise BetahatError(
+                f"{inner.label} has no level {reference!r} in the rows used. "
+                + suggestion(reference, levels)
+            )
+    first = chosen[0] if chosen else levels[-1 if sum_coded else 0]
+    return Factor(inner.label, levels, first, sum_coded, chosen[1:])
 
 
 def contrast_pattern(design: Design, factors: Mapping[Node, Factor]) -> list[set[Node]]:
@@ -124,23 +142,25 @@ def contrast_pattern(design: Design, factors: Mapping[Node, Factor]) -> list[set
     This is R's rule. A factor's margin is the term without that factor, and the factor gets
     contrasts if its margin is empty or lies within an earlier term. In a model with no intercept,
     the first factor keeps all its levels, and so stands in for the constant.
+
+    An `i()` takes no part in that rule, and its term is no margin for the terms that lack it.
     """
-    terms_with: dict[Node, set[int]] = {}
+    terms_with: dict[tuple[Node, ...], set[int]] = {}
     pattern, lacks_constant = [], not design.formula.intercept
     for index, term in enumerate(design.formula.terms):
-        chosen = set()
-        for node in term:
-            if node in factors:
-                margins = [terms_with.get(other, set()) for other in term if other != node]
-                if not margins or set.intersection(*margins) or (index, node) in design.spanned:
-                    chosen.add(node)
-        first = next((n for n in term if n in factors), None)
-        if lacks_constant and first:
-            chosen.discard(first)
+        fixed = list(filter(has_fixed_columns, term))
+        free = [node for node in term if node in factors and node not in fixed]
+        chosen = set(filter(has_chosen_reference, fixed))
+        for node in free:
+            margins = [terms_with.get((other, *fixed), set()) for other in term if other != node]
+            if not margins or set.intersection(*margins) or (index, node) in design.spanned:
+                chosen.add(node)
+        if lacks_constant and free:
+            chosen.discard(free[0])
             lacks_constant = False
         pattern.append(chosen)
         for node in term:
-            terms_with.setdefault(node, set()).add(index)
+            terms_with.setdefault((node, *fixed), set()).add(index)
     return pattern
 
 

@@ -64,7 +64,7 @@ def pieces(node: Node) -> list[Piece]:
 
 def factor_input(node: Node) -> Node:
     """What a factor takes its levels from."""
-    return node.args[0].bare() if (node.kind, node.value) == ("call", "C") else node
+    return node.args[0].bare() if node.kind == "call" and node.value in ("C", "i") else node
 
 
 def too_many_columns(what: str, remedy: str, limit: int = _limits.COLUMNS) -> BetahatError:
@@ -358,10 +358,7 @@ def with_nesting_factors(design: Design) -> str:
     """The formula with `C(flag)/x` for `flag/x`, which asks for a slope in each of two groups."""
     text = design.formula.text
     for node in sorted(filter(design.is_boolean, design.formula.outer), key=lambda n: -n.start):
-        end = node.start + len(node.label)
-        if node.kind == "name" and text[node.start] == "`":
-            end += 2 + node.value.count("`")
-        text = f"{text[: node.start]}C({text[node.start : end]}){text[end:]}"
+        text = f"{text[: node.start]}C({text[node.start : node.end]}){text[node.end :]}"
     return text
 
 

@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeAlias
 from betahat import _limits
 from betahat._errors import BetahatError
 from betahat._formula.functions import checked
+from betahat._formula.spellings import respelt
 from betahat._formula.syntax import Node, parse_formula, point_at
 
 Term: TypeAlias = tuple[Node, ...]  # the variables that it multiplies
@@ -174,9 +175,13 @@ class _Algebra:
         return result
 
     def finish(self, node: Node) -> list[Term]:
-        """The terms as tuples of variables, with main effects before interactions, as in R."""
+        """The terms as tuples of variables, with main effects before interactions, as in R.
+
+        An `i()` leads its term, so that its columns are always named like `period[7]:treat`.
+        """
         masks, variables = sorted(self.terms(node), key=int.bit_count), list(self.variables)
-        return [tuple(variables[bit] for bit in _bits(mask)) for mask in masks]
+        terms = ([variables[bit] for bit in _bits(mask)] for mask in masks)
+        return [tuple(sorted(term, key=lambda v: not _is_call(v, "i"))) for term in terms]
 
 
 def _removes_nothing(before: Node, removed: Node, absorbs: bool) -> str:
@@ -235,6 +240,7 @@ def _instruments(terms: Sequence[Term], absorbed: Sequence[Term]) -> Iterable[tu
 @lru_cache(maxsize=64)
 def _sides(text: str) -> tuple[Node, Node, tuple[str, ...]]:
     left, right, instruments = parse_formula(text)
+    left, right, instruments = respelt(left), respelt(right), instruments and respelt(instruments)
     if instruments:
         raise point_at(text, instruments.start, "A formula has one '~'.")
     return left, right, tuple(dict.fromkeys(left.columns() + right.columns()))

@@ -13,7 +13,13 @@ from betahat._core.dd import DD, Floats
 from betahat._core.moments import CentredMoments
 from betahat._core.solver import CollinearityFloor, Solution, solve
 from betahat._core.tolerances import ROUNDINGS
-from betahat._design.coding import Coding, code, contrast_pattern, has_chosen_reference
+from betahat._design.coding import (
+    Coding,
+    code,
+    contrast_pattern,
+    has_chosen_reference,
+    has_fixed_columns,
+)
 from betahat._design.design import Design
 from betahat._design.statistics import SufficientStatistics
 from betahat._engines.threads import serial_blas
@@ -93,7 +99,8 @@ def _baseline_candidates(model: LinearModel) -> Iterator[tuple[int, Node]]:
     design, coding = model.design, model.coding
     pattern = contrast_pattern(design, coding.factors)
     for index in sorted({coding.predictors[d.column].term for d in model.solution.dependencies}):
-        factors = [node for node in design.formula.terms[index] if node in coding.factors]
+        term = design.formula.terms[index]
+        factors = [node for node in term if node in coding.factors and not has_fixed_columns(node)]
         if model.implicit_factors or any(map(has_chosen_reference, factors)):
             for node in sorted(factors, key=has_chosen_reference, reverse=True):
                 if node not in pattern[index] and not coding.factors[node].sum_coded:

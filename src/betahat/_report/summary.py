@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from math import isnan
 
 from betahat._core.dd import Floats
+from betahat._errors import listing
 from betahat._inference.estimate import Estimate
 from betahat._inference.notes import notes, shared_notes
 from betahat._report import text
@@ -92,7 +93,9 @@ def _settings(estimate: Estimate) -> Iterator[tuple[str, str]]:
     factors = [factor for node, factor in coding.factors.items() if node in coding.contrasted]
     for title, summed in ("Baselines", False), ("Sum contrasts omit", True):
         chosen = [
-            f"{f.name} = {f.reference}" for f in factors if f.sum_coded == summed and f.levels[1:]
+            f"{f.name} = {listing(f.references)}"
+            for f in factors
+            if f.sum_coded == summed and f.levels[1:]
         ]
         if chosen:
             yield title, ", ".join(chosen)

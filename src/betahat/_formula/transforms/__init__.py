@@ -15,8 +15,9 @@ TRANSFORMS: dict[str, type[Transform]] = {
     "offset": plain.Offset,
     "poly": polynomials.Poly,
     "C": plain.Categorical,
+    "i": plain.Indicators,
 }
-ALIASES = {"factor": "C", "as.factor": "C", "ln": "log"}
+ALIASES = {"ln": "log"}
 
 
 def transform_of(node: Node) -> Transform:

@@ -65,5 +65,18 @@ class Categorical(Transform):
     is_whole_term = is_factor = True
 
     def problem(self) -> str:
+        if isinstance(self.options["ref"], tuple):
+            return "ref= is one level. For several, write i(x, ref=[1, 2])."
         is_known = self.options["contrast"] in ("sum", "treatment")
         return "" if is_known else 'contrast= is "treatment" or "sum".'
+
+
+class Indicators(Transform):
+    """A column for each level but those in `ref`, whatever other terms the model has.
+
+    `spellings.py` has already turned `i(period, treat)` into the product `i(period):treat`.
+    """
+
+    defaults: ClassVar[Mapping[str, object]] = {"ref": None}
+    positional = ("ref",)
+    is_whole_term = is_factor = True
