@@ -7,7 +7,7 @@ from typing import Any
 from betahat import _limits
 from betahat._errors import listing
 from betahat._formula.syntax import BACKTICKS, Node, as_tuple, point_at
-from betahat._formula.transforms import ALIASES, TRANSFORMS
+from betahat._formula.transforms import ALIASES, TRANSFORMS, transform_of
 
 
 def _literal(text: str, node: Node) -> Any:
@@ -34,6 +34,12 @@ def _offer(unknown: str) -> str:
     return f"Did you mean {same[0]!r}?" if same else f"A formula has {listing(known, most=99)}."
 
 
+def _checked_input(text: str, function: str, node: Node) -> Node:
+    """`C()` may wrap a factor that stands alone otherwise, as in C(cut(x, [0, 1, 2]), ref=...)."""
+    inner = TRANSFORMS.get(node.value) if node.kind == "call" else None
+    return checked(text, node, function in ("C", "i") and bool(inner and inner.is_factor))
+
+
 def _checked_call(text: str, call: Node, whole_term: bool) -> Node:
     function = ALIASES.get(call.value, call.value)
     if (kind := TRANSFORMS.get(function)) is None:
@@ -57,11 +63,16 @@ def _checked_call(text: str, call: Node, whole_term: bool) -> Node:
             raise point_at(text, argument.start, problem)
         given[name] = _literal(text, value)
     options = (Node("option", item) for item in {**kind.defaults, **given}.items())
-    arguments = (*(checked(text, argument, False) for argument in inputs), *options)
+    arguments = (*(_checked_input(text, function, argument) for argument in inputs), *options)
     call = replace(call, value=function, args=arguments)
     if problem := kind(call).problem():
         raise point_at(text, call.start, problem)
     return call
+
+
+def keeps_missing(node: Node) -> bool:
+    """Whether this is a factor that has a level for the rows that lack a value."""
+    return transform_of(node).options.get("missing") == "level"
 
 
 def checked(text: str, node: Node, whole_term: bool = True) -> Node:

@@ -16,9 +16,6 @@ _CONSTANTS = {"T": 1.0, "F": 0.0, "Inf": inf, "inf": inf, "np.inf": inf, "NULL":
 _SYNONYMS = {
     **dict.fromkeys(("factor", "as.factor", "as.character", "relevel"), "C"),
     **dict.fromkeys(("as.numeric", "as.double"), "I"),
-    "arcsinh": "asinh",
-    "maximum": "pmax",
-    "minimum": "pmin",
     "where": "ifelse",
 }
 _CONTRASTS = {
@@ -87,6 +84,8 @@ def respelt(node: Node) -> Node:
     match function, args:
         case "Q", [Node("text", name)]:
             return replace(node, kind="name", value=name, args=(), label=name)
+        case "C", [Node("dot") as dot, *options] if options:
+            return replace(dot, args=tuple(options))  # `with_dot_options` applies them.
         case "C", [column, *options]:
             return _factor(node, column, options)
         case "i", [factor, *rest]:

@@ -38,7 +38,7 @@ class Node:
     number   a float, or a long int
     text     a string
     constant T, F, Inf or NULL in an option
-    dot
+    dot                                  the options of `C(., ...)`
     group                                what is in the brackets
     unary    "-", "+" or "!"             the operand
     power                                base, exponent
