@@ -18,6 +18,7 @@ from betahat._core.levels import INDICATOR, LevelKey
 from betahat._core.moments import CentredMoments
 from betahat._core.summary import Summary
 from betahat._design.design import Design, Piece, Product, factor_input, pieces, too_many_columns
+from betahat._design.regrouping import added_levels
 from betahat._errors import BetahatError, suggestion
 from betahat._formula import Node, Term, transform_of
 from betahat._formula.syntax import as_tuple
@@ -116,16 +117,32 @@ def has_fixed_columns(factor: Node) -> bool:
     return (factor.kind, factor.value) == ("call", "i")
 
 
-def _factor(design: Design, node: Node, seen: set[str], sum_coded: bool) -> Factor:
-    inner = factor_input(node)
-    levels, options = in_order(seen, design.declared_levels(inner)), transform_of(node).options
-    sum_coded = (sum_coded or options.get("contrast") == "sum") and not has_fixed_columns(node)
-    chosen = tuple(map(design.level, as_tuple(options.get("ref"))))
+def _levels(design: Design, node: Node, seen: set[str]) -> tuple[str, ...]:
+    inner, last = factor_input(node), added_levels(design, node)
     if has_fixed_columns(node):  # Units that are never treated may have the event time Inf.
-        infinite = {level.lower(): level for level in levels if level.lstrip("-") in ("inf", "Inf")}
-        chosen = tuple(infinite.get(level, level) for level in chosen)
-        finite = in_order(seen.difference(infinite.values()), design.declared_levels(inner))
-        levels = (*finite, *infinite.values())
+        last = ["-inf", "-Inf", "inf", "Inf"]
+    listed = list(
+        dict.fromkeys(map(design.level, as_tuple(transform_of(node).options.get("levels"))))
+    )
+    own = seen.difference(last)
+    if listed and (unlisted := own.difference(listed)):
+        raise BetahatError(
+            f"{inner.label} has the level {min(unlisted)!r}, which levels= does not list. "
+            "Add it, or leave out its rows with where=."
+        )
+    first = in_order(own, listed or design.declared_levels(inner))
+    return (*first, *(level for level in last if level in seen))
+
+
+def _factor(design: Design, node: Node, seen: set[str], sum_coded: bool) -> Factor:
+    inner, options = factor_input(node), transform_of(node).options
+    levels = _levels(design, node, seen)
+    sum_coded = (sum_coded or options.get("contrast") == "sum") and not has_fixed_columns(node)
+    # A text file keeps R's spelling of infinity as the name of that level.
+    spelt = {level.lower(): level for level in seen & {"Inf", "-Inf"}}
+    chosen = tuple(
+        spelt.get(name, name) for name in map(design.level, as_tuple(options.get("ref")))
+    )
     for reference in chosen:
         if reference not in seen:
             raise BetahatError(

@@ -13,6 +13,8 @@ from betahat import _limits
 from betahat._design.expressions import dates
 from betahat._errors import BetahatError, suggestion
 from betahat._formula import Formula, Node, Term, expand, transform_of
+from betahat._formula.functions import keeps_missing
+from betahat._formula.terms import with_dot_options
 from betahat._sources.cells.similar_levels import folded
 from betahat._sources.chunk import (
     CellOptions,
@@ -324,11 +326,14 @@ class Design:
 def _only_in_conditions(
     nodes: Iterable[Node], needed: Iterable[str | None]
 ) -> dict[str, list[Node]]:
-    """The columns that are read only under `&` or `|`, where a missing value need not matter."""
+    """The columns that are read only where a missing value need not matter.
+
+    That is under `&` or `|`, or by a factor that has a level for missing values.
+    """
     conditions: dict[str, list[Node]] = {}
     outside, pending = set(needed), list(nodes)
     for node in pending:
-        if node.is_connective:
+        if node.is_connective or keeps_missing(node):
             for name in node.columns():
                 conditions.setdefault(name, []).append(node)
         elif node.kind == "name":
@@ -372,7 +377,9 @@ def design_for(
     required: tuple[str, ...],
     options: CellOptions = CellOptions(),  # noqa: B008
 ) -> Design:
-    return Design(expand(text, available), dict(types), weights, freq, required, options=options)
+    text_columns = (name for name, kind in types if kind.kind == "text")
+    formula = with_dot_options(expand(text, available), text_columns)
+    return Design(formula, dict(types), weights, freq, required, options=options)
 
 
 def weight_columns(weights: str | None, freq: str | None) -> tuple[str, ...]:

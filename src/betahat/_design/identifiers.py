@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from betahat._core.levels import LevelKey
 from betahat._design.coding import levels_seen
-from betahat._design.design import Design
+from betahat._design.design import Design, factor_input
 from betahat._errors import BetahatError
 from betahat._formula import quote
 
@@ -26,6 +26,8 @@ _CAUSES = {
 def require_repeated_levels(design: Design, keys: Sequence[LevelKey], nobs: int) -> None:
     """Refuse a dummy for each row, unless C() or the column's own type asks for a factor."""
     for node, seen in levels_seen(design, keys).items():
+        if node.label == factor_input(node).label:  # This is one of the factors of `C(., ...)`.
+            node = factor_input(node)
         is_implicit = node.kind == "name" and design.types[node.value].form in ("", "digits")
         if is_implicit and len(seen) >= max(_FEWEST_LEVELS, _NEARLY_ALL * nobs):
             name, example = quote(node.value), min(seen)

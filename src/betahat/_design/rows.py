@@ -23,6 +23,7 @@ from betahat._design.expressions.rounding import RoundingProbe
 from betahat._design.identifiers import require_repeated_levels
 from betahat._errors import BetahatError
 from betahat._formula import Node, quote
+from betahat._formula.functions import keeps_missing
 from betahat._sources.chunk import FLOAT64_ROUNDING, Chunk, Labels
 
 
@@ -121,12 +122,14 @@ class DesignChunk:
 
     def _computed_factors(self) -> list[Node]:
         """The expressions, such as `x > 3` in `C(x > 3)`, that factors take their levels from."""
-        inputs = (factor_input(f) for each in self.design.factor_sets for f in each.factors)
+        factors = (factor for each in self.design.factor_sets for factor in each.factors)
+        inputs = map(factor_input, filterfalse(keeps_missing, factors))
         return [node for node in inputs if node.kind != "name"]
 
     def _undecided(self, name: str) -> Mask:
         """The rows where some condition on an optional column is neither true nor false."""
-        return np.isnan(sum(map(self.evaluator.value, self.optional[name])))
+        conditions = filterfalse(keeps_missing, self.optional[name])
+        return np.isnan(sum(map(self.evaluator.value, conditions), np.zeros(self.chunk.size)))
 
     def _weights(self, name: str | None, whole: bool = False) -> Floats | None:
         """A column of weights, checked. Rows whose weight is 0 or missing are marked in `skip`."""

@@ -246,6 +246,20 @@ def _sides(text: str) -> tuple[Node, Node, tuple[str, ...]]:
     return left, right, tuple(dict.fromkeys(left.columns() + right.columns()))
 
 
+def with_dot_options(formula: Formula, text_columns: Iterable[str]) -> Formula:
+    """`C(., missing="level")` is `.` with those options for each of its text columns."""
+    dots = (node for node in _sides(formula.text)[1].walk() if node.kind == "dot" and node.args)
+    if (dot := next(dots, None)) is None:
+        return formula
+    factors = {}
+    for name in set(text_columns).intersection(formula.dot):
+        column = Node("name", name, (), name)
+        call = Node("call", "C", (column, *dot.args), name, dot.start)
+        factors[column] = checked(formula.text, call)
+    terms = (tuple(factors.get(node, node) for node in term) for term in formula.terms)
+    return formula._replace(terms=tuple(dict.fromkeys(terms)))
+
+
 def mentioned(text: str) -> tuple[str, ...]:
     """The columns that a formula names."""
     if not isinstance(text, str):

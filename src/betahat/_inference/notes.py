@@ -9,6 +9,7 @@ import numpy as np
 from betahat._core.solver import Dependency
 from betahat._design.coding import Coding, has_chosen_reference
 from betahat._design.design import Design
+from betahat._design.regrouping import keeping_missing_levels
 from betahat._design.statistics import SufficientStatistics
 from betahat._errors import count, listing
 from betahat._inference.estimate import Estimate
@@ -16,6 +17,7 @@ from betahat._inference.model import LinearModel
 from betahat._sources.cells.similar_levels import folded
 
 _MOST_DROPS = 20  # explained one by one
+_MANY_ROWS = 0.1  # Losing a larger share of the rows to gaps is worth a remedy.
 
 
 def row_notes(design: Design, statistics: SufficientStatistics) -> Iterator[str]:
@@ -40,6 +42,10 @@ def row_notes(design: Design, statistics: SufficientStatistics) -> Iterator[str]
             f"Left out {omitted.incomplete:,} of {count(statistics.rows_read, 'row')} for missing "
             f"values in {listing(columns, most=30)}."
         )
+    if omitted.incomplete > _MANY_ROWS * statistics.rows_read and (
+        advice := keeping_missing_levels(design, omitted.missing)
+    ):
+        yield advice
     if losses := [f"{y} lost {count(rows, 'row')}" for y, rows in sorted(omitted.lost.items())]:
         yield (
             f"The responses share their rows, so {listing(losses, most=30)} to gaps in the others. "

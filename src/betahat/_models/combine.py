@@ -106,10 +106,11 @@ def _on_one_basis(
         states = [part.design.learnt[node] for part in parts]
         is_convertible, (design, aligned) = all(can_rebase(d, node) for d, _ in using), using[0]
         if not is_convertible and len(set(states)) > 1:
+            example = transform_of(node).fixed_form.format(x=node.args[0].spelling)
             raise BetahatError(
                 f"Each model learnt {node.label} from its own rows, and in this formula one "
-                "cannot be converted to another. Update one model with the other rows, or use "
-                "fixed numbers, as in I(x - 50) or poly(x, 2, raw=True)."
+                "cannot be converted to another. Update one model with the other rows, or fix it "
+                f"in the formula, as in {example}."
             )
         own: list[Any] = [design.positions.get(frozenset([piece])) for piece in pieces(node)]
         if is_convertible and None not in own and all(_saw_its_rows(part, node) for part in parts):

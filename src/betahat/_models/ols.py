@@ -77,7 +77,7 @@ def solve_model(
     design: Design, statistics: SufficientStatistics, sum_contrasts: bool = False
 ) -> OlsModel:
     """Solve a design from its sufficient statistics; no rows are needed."""
-    require_rows(statistics)
+    require_rows(statistics, design)
     if design.spanned and not sum_contrasts:  # These rows may span other margins than the last.
         design = replace(design, spanned=frozenset())
     design = for_later_passes(design, statistics)

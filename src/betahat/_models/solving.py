@@ -21,6 +21,7 @@ from betahat._design.coding import (
     has_fixed_columns,
 )
 from betahat._design.design import Design
+from betahat._design.regrouping import keeping_missing_levels
 from betahat._design.statistics import SufficientStatistics
 from betahat._engines.threads import serial_blas
 from betahat._errors import BetahatError, count, listing
@@ -34,7 +35,7 @@ Model = TypeVar("Model", bound=LinearModel)
 _SERIAL_SOLVE = range(48, 800)
 
 
-def require_rows(statistics: SufficientStatistics) -> None:
+def require_rows(statistics: SufficientStatistics, design: Design | None = None) -> None:
     if statistics.rows:
         return
     if not statistics.rows_read:
@@ -47,9 +48,9 @@ def require_rows(statistics: SufficientStatistics) -> None:
         causes.append(f"the weight is 0 in {count(statistics.omitted.weightless, 'row')}")
     if statistics.omitted.filtered:
         causes.append(f"where= is not true of {count(statistics.omitted.filtered, 'row')}")
-    raise BetahatError(
-        f"No rows are left to fit, out of {statistics.rows_read:,}: {listing(causes)}."
-    )
+    advice = keeping_missing_levels(design, statistics.omitted.missing) if design else ""
+    problem = f"No rows are left to fit, out of {statistics.rows_read:,}: {listing(causes)}."
+    raise BetahatError(f"{problem} {advice}".strip())
 
 
 def _rounding(design: Design, statistics: SufficientStatistics, coding: Coding) -> Floats:

@@ -70,10 +70,10 @@ def _state_value(node: Node, state: Any) -> dict[str, Any]:
 
 
 def _state(field: Field, node: Node) -> Any:
-    """What a transform learnt. The default of each field says if it is a number or a list."""
+    """What a transform learnt. The default of each field says what kind of value it holds."""
     transform = transform_of(node)
     state = transform.state_type._make(
-        tuple(map(Field.number, field[name]))
+        tuple(map(Field.text if default == ("",) else Field.number, field[name]))
         if isinstance(default, tuple)
         else field[name].number()
         for name, default in transform.state_type._field_defaults.items()

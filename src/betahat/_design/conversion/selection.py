@@ -69,11 +69,18 @@ def _combination(held: Design, product: Product) -> Combination:
     return linear
 
 
+def _grouping(factor: Node) -> object:
+    """What decides the level of each row, as opposed to how the levels are coded."""
+    options = transform_of(factor).options
+    pools = [options.get(name) for name in ("min_count", "keep")]
+    return factor_input(factor), options.get("missing"), *pools, any(pools) and options["ref"]
+
+
 def _block_map(held: Design, wanted: Design, factor_set: FactorSet) -> BlockMap:
     """The held set of the same factors, or else of the same inputs, as `g` is for `C(g)`."""
     factors, multipliers = factor_set
     sources = {held.positions.get(frozenset(wanted.numeric[m])) for m in multipliers}
-    for identify in Node.bare, factor_input:
+    for identify in Node.bare, _grouping:
         needed = list(map(identify, factors))
         for number, own in enumerate(held.factor_sets):
             have = list(map(identify, own.factors))

@@ -16,6 +16,7 @@ from betahat._core.dd import DD, rounded
 from betahat._design.design import Design, Piece, Product, factor_input
 from betahat._design.expressions.dates import not_a_date, with_utc_dates
 from betahat._design.expressions.ties import Ties
+from betahat._design.regrouping import regrouped
 from betahat._errors import BetahatError
 from betahat._formula import Node, transform_of
 from betahat._sources.chunk import Chunk, Labels
@@ -112,7 +113,9 @@ class Evaluator:
         return values
 
     def labels(self, factor: Node) -> Labels:
-        inner = factor_input(factor)
+        return regrouped(self.design, factor, self._input_labels(factor_input(factor)))
+
+    def _input_labels(self, inner: Node) -> Labels:
         if inner.kind == "name":
             return self.chunk.labels[inner.value]
         values = self.settled(inner)

@@ -1,7 +1,7 @@
 """The functions that learn nothing from the data."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -58,15 +58,35 @@ class Offset(Identity):
     is_whole_term = needs_column = True
 
 
+class Kept(NamedTuple):
+    """The levels that had at least `min_count` rows."""
+
+    levels: tuple[str, ...] = ("",)
+
+
 class Categorical(Transform):
     """`C(x)`, whose levels are the distinct values of `x`. It is never evaluated as a number."""
 
-    defaults: ClassVar[Mapping[str, object]] = {"ref": None, "contrast": "treatment"}
+    defaults: ClassVar[Mapping[str, object]] = {"contrast": "treatment"} | dict.fromkeys(
+        ("ref", "levels", "missing", "min_count", "keep")
+    )
     is_whole_term = is_factor = True
+    state_type = Kept
+    fixed_form = "C({x}, keep=['a', 'b'])"
+
+    @property
+    def is_learnt(self) -> bool:
+        """`_models/common_levels.py` does the learning, for all such factors at once."""
+        return self.options.get("min_count") is not None
 
     def problem(self) -> str:
         if isinstance(self.options["ref"], tuple):
             return "ref= is one level. For several, write i(x, ref=[1, 2])."
+        if self.options["missing"] not in (None, "level"):
+            return 'Write missing="level" to keep such rows. Without it they are left out.'
+        least = self.options["min_count"]
+        if self.is_learnt and not (isinstance(least, float) and least >= 1):
+            return "min_count= is a number of rows, 1 or more."
         is_known = self.options["contrast"] in ("sum", "treatment")
         return "" if is_known else 'contrast= is "treatment" or "sum".'
 
