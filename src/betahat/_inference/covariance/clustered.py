@@ -22,12 +22,23 @@ from betahat._design.keys import Keys
 from betahat._design.projection import Projection
 from betahat._design.rows import DesignChunk
 from betahat._errors import BetahatError, listing
-from betahat._inference.covariance.kind import CovarianceKind, MissingIdsError
+from betahat._inference.clusters.ids import (
+    Treated,
+    Treatments,
+    cluster_ids,
+    merge_treated,
+    require_clusters,
+)
+from betahat._inference.covariance.kind import KINDS, CovarianceKind
 from betahat._inference.covariance.scores import Meat, MeatPass, Scores, products
 from betahat._sources.chunk import Labels
 from betahat._sources.joining import stack
 
 FEW_CLUSTERS = 30
+_REMEDIES = (
+    " Use kind='CR2' or 'CR3' in cluster(), or wild_bootstrap(); on the command line, --vcov CR2 "
+    "or --bootstrap."
+)
 _NARROW = 20  # columns; for so few, it is quickest to compute the coordinates of every row
 
 
@@ -72,6 +83,7 @@ def _regrouped(parts: Sequence[_Sums], by: Sequence[int]) -> _Sums:
 class _State(NamedTuple):
     parts: list[_Sums]
     nesting: Nesting
+    treated: Treated  # among the clusters of the first column
 
     def merge(self, other: _State) -> _State:
         parts = self.parts + other.parts
@@ -79,7 +91,9 @@ class _State(NamedTuple):
         # Many clusters wait to be matched in batches, which keeps the total work linear.
         if not 1000 < sum(sizes) < 2 * max(sizes) + (1 << 23) // (len(parts[0].dense) + 1):
             parts = [_regrouped(parts, range(len(parts[0].ids)))]
-        return _State(parts, self.nesting.merge(other.nesting))
+        return _State(
+            parts, self.nesting.merge(other.nesting), merge_treated(self.treated, other.treated)
+        )
 
 
 @dataclass(frozen=True)
@@ -93,6 +107,7 @@ class _Gather:
     columns: tuple[str, ...]
     factors: tuple[Effect, ...]  # those that may be nested in the clusters
     whitener: Projection
+    treatments: Treatments
 
     @property
     def by_row(self) -> bool:
@@ -101,15 +116,14 @@ class _Gather:
         return is_narrow or whitener.exact or bool(whitener.effects)
 
     def __call__(self, rows: DesignChunk, residuals: Floats) -> _State:
-        ids = [rows.chunk.labels[name] for name in self.columns]
-        for name, labels in zip(self.columns, ids, strict=True):
-            if name not in rows.design.required and ((labels.codes < 0) & ~rows.skip).any():
-                raise MissingIdsError(f"Some of the fitted rows have no {name!r} to cluster by.")
+        ids = [cluster_ids(rows, name) for name in self.columns]
         if rows.weights is not None:
             residuals *= rows.weights
         sparse = None if self.by_row else self._level_scores(rows, residuals)
         sums = _sum_by(ids, rows.skip, self._dense_scores(rows, residuals), sparse)
-        return _State([sums], Nesting.of(self.factors, rows, self.columns))
+        return _State(
+            [sums], Nesting.of(self.factors, rows, self.columns), self.treatments(rows, ids[0])
+        )
 
     def _dense_scores(self, rows: DesignChunk, residuals: Floats) -> Iterator[Floats]:
         """For each response, its residuals times each column. They share one array in turn."""
@@ -170,17 +184,15 @@ def _clustered_meat(gather: _Gather, scores: Scores, state: _State, peak: float)
             sizes.append(sums.dense.shape[1])
     sizes = sizes[: len(names)]
     clusters, n = min(sizes), model.nobs
-    if clusters < 2:
-        name = names[sizes.index(clusters)]
-        raise BetahatError(
-            f"Clustered errors need two clusters or more, but {name!r} has one value."
-        )
+    require_clusters(clusters, names[sizes.index(clusters)])
     parameters = model.clustered_parameters(state.nesting.nested())
     meat *= clusters / (clusters - 1) * (n - 1) / (n - parameters)
 
     notes = []
     if clusters < FEW_CLUSTERS:
-        notes.append(f"With only {clusters} clusters, clustered errors tend to be too small.")
+        note = f"With only {clusters} clusters, clustered errors tend to be too small."
+        notes.append(note + _REMEDIES * (len(names) == 1 and model.supports("jackknife")))
+    notes += gather.treatments.notes(state.treated, sizes[0])
     by = listing(f"{name} ({size:,} clusters)" for name, size in zip(names, sizes, strict=True))
     return Meat(meat, peak, f"clustered by {by}", clusters - 1, tuple(notes))
 
@@ -213,16 +225,24 @@ class Cluster(CovarianceKind):
         return len(self.columns) > 1
 
     def meat(self, scores: Scores) -> MeatPass:
-        gather = _Gather(self.columns, scores.model.implicit_factors, scores.coordinates)
+        model = scores.model
+        gather = _Gather(
+            self.columns, model.implicit_factors, scores.coordinates, Treatments.of(model)
+        )
         finish, width = partial(_clustered_meat, gather, scores), scores.coordinates.outputs
         return MeatPass(gather, _State.merge, finish, width * gather.by_row, self.columns)
 
 
-def cluster(*columns: Any) -> Cluster:
+def cluster(*columns: Any, kind: str = "CR1") -> Cluster:
     """Errors that allow any correlation among rows that share a value of one of the columns.
 
-    They follow fixest: the factor G/(G-1) (n-1)/(n-k) and t(G-1), for the smallest number of
-    clusters G. Rows without an id are left out. `ols_arrays` takes vectors of ids instead.
+    Rows without an id are left out. `ols_arrays` takes vectors of ids instead. The kinds are:
+
+    - "CR1" follows fixest: the factor G/(G-1) (n-1)/(n-k) and t(G-1), for the smallest number of
+      clusters G.
+    - "CR2", for few or uneven clusters of one column, follows estimatr: bias-reduced errors, with
+      Satterthwaite's degrees of freedom for each coefficient.
+    - "CR3", likewise, is the jackknife that leaves out one cluster at a time, with t(G-1).
 
     Examples
     --------
@@ -230,6 +250,11 @@ def cluster(*columns: Any) -> Cluster:
     >>> data = {"x": [1, 2, 3, 4, 5, 6], "y": [1, 3, 2, 6, 4, 7], "firm": list("aabbcc")}
     >>> round(bh.ols("y ~ x", data, vcov=bh.cluster("firm")).se["x"], 3)
     0.141
+    >>> round(bh.ols("y ~ x", data, vcov=bh.cluster("firm", kind="CR3")).se["x"], 3)
+    0.35
     """
+    kinds: dict[str, Any] = {"CR1": Cluster, "CR2": KINDS["CR2"], "CR3": KINDS["CR3"]}
+    if (chosen := kinds.get(str(kind).upper())) is None:
+        raise BetahatError(f"kind must be 'CR1', 'CR2' or 'CR3'; got {kind!r:.60}.")
     named = all(isinstance(column, str) for column in columns)
-    return Cluster(tuple(dict.fromkeys(columns)) if named else columns)
+    return chosen(tuple(dict.fromkeys(columns)) if named else columns)

@@ -1,0 +1,1 @@
+"""Inference with few clusters, from a small summary of each."""
