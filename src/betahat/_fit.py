@@ -27,6 +27,7 @@ from betahat._report.labelled import Labelled, LabelledMatrix, position
 from betahat._sources.chunk import Source, table_for
 
 if TYPE_CHECKING:
+    from betahat._inference.clusters.bootstrap import WildBootstrap
     from betahat._inference.tests.significance import Significance
     from betahat._report.diagnostics import Diagnostics
     from betahat._report.explain import Explanation
@@ -263,6 +264,32 @@ class Fit(_Result):
         if not self._known.mean and hypotheses.equations(hypothesis, q, self.names)[0][:, 0].any():
             self._known.require("A test of the intercept", "mean", "sd")
         return hypotheses.wald(self._estimate, hypothesis, q)
+
+    def wild_bootstrap(
+        self,
+        of: str,
+        reps: int = 9999,
+        weights: str = "rademacher",
+        seed: int = 0,
+        level: float = 0.95,
+    ) -> WildBootstrap:
+        """The restricted wild cluster bootstrap-t of a clustered fit: `p`, `conf_lo`, `conf_hi`.
+
+        `of` is a coefficient, or one linear restriction such as `"a - b = 1"`. `weights` may be
+        "webb", which suits fewer than 12 clusters. If `reps` covers every possible draw, each is
+        used once.
+
+        Examples
+        --------
+        >>> import betahat as bh
+        >>> y = [1, 3, 2, 6, 4, 7, 9, 6, 8, 12, 9, 14]
+        >>> data = {"x": range(12), "y": y, "g": list("abcdefabcdef")}
+        >>> bh.ols("y ~ x", data, vcov=bh.cluster("g")).wild_bootstrap("x").p
+        0.03125
+        """
+        from betahat._inference.clusters.bootstrap import wild_bootstrap
+
+        return wild_bootstrap(self._estimate, self._source, of, reps, weights, seed, level)
 
     def anova(self, type: int = 2) -> Any:
         """Tests of each term, as a table of `term, df, sum_sq, f, p`, under the fit's covariance.

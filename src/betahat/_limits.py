@@ -14,4 +14,6 @@ MODEL_BYTES = 1 << 30  # of a model file
 MODEL_ITEMS = 5_000_000  # JSON values in a model file
 BATCH_COLUMNS = 500  # grouped or rolling: each fit holds a number for every two of them
 ABSORBED_SUMS = 200_000_000  # absorbed levels x columns
+CLUSTER_PRODUCTS = 20_000_000  # numbers, for CR2, CR3 and the bootstrap: clusters x columns²
+BOOTSTRAP_DRAWS = 1_000_000
 CLUSTER_COLUMNS = 6  # the sums of every subset of them are needed

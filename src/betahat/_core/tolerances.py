@@ -143,6 +143,15 @@ REFINED_MEAT_SHARE = 1e-3
 LEAST_CLASSICAL_SHARE, LEAST_REFINED_CLASSICAL_SHARE = 1e-9, 1e-19
 # This share of it is no more than the effect of the coefficients' own rounding, so it counts as 0.
 NEGLIGIBLE_CLASSICAL_SHARE = 1e-24
+# A cluster alone decides a combination of the coefficients if the others hold less than this share
+# of the information on it. Rounding leaves up to about 1e-13.
+ZERO_CLUSTER_SHARE = 1e-11
+# A direction depends on such a combination if more than this share of its length lies along it.
+UNIDENTIFIED_SHARE = 1e-7
+# Satterthwaite's sum has fourth powers of a cluster's terms. Up to this size they may cancel.
+MOST_CLUSTER_LINK = 10.0
+# Bootstrap statistics that differ by less than this share are equal but for rounding.
+BOOTSTRAP_TIE = 1e-8
 # This is a residual's rounding (5e-17 of the terms that cancel in it) over the accuracy that is
 # wanted (1e-11).
 RESIDUAL_ROUNDING_OVER_ACCURACY = 5e-6

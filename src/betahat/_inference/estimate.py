@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from math import log, nan, pi, sqrt
+from math import isnan, log, nan, pi, sqrt
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -71,12 +71,26 @@ class Estimate:
         """Which coefficients have a standard error."""
         has_error = self.model.kept & self.model.known.n
         has_error[:1] &= self.model.known.mean
+        if freedom := self.covariance.freedom:
+            has_error &= ~freedom.is_lost(self.model.basis)
         return has_error
 
     @property
     def df(self) -> int:
-        """The degrees of freedom of t, and the denominator's of F."""
+        """The degrees of freedom of t and F, unless they depend on what is tested: see `df_of`."""
         return self.model.df_resid if self.covariance.df is None else self.covariance.df
+
+    def df_of(self, directions: Floats) -> Floats:
+        """The degrees of freedom of t for each row of `R @ model.basis`; NaN if it has no error."""
+        freedom = self.covariance.freedom
+        return (
+            freedom.df(directions, self.df) if freedom else np.full(len(directions), self.df, float)
+        )
+
+    @cached_property
+    def coef_df(self) -> Floats | int:
+        """The coefficients' degrees of freedom; one number if they share it."""
+        return self.df_of(self.model.basis) if self.covariance.freedom else self.df
 
     @property
     def sse(self) -> float:
@@ -97,8 +111,10 @@ class Estimate:
         )
 
     def times_meat(self, rows: Floats) -> Floats:
-        """`rows @ M`, for rows in the orthonormal coordinates."""
+        """`rows @ M`, for rows in the orthonormal coordinates; NaN in one that has no error."""
         meat = self.covariance.meat
+        if freedom := self.covariance.freedom:
+            rows = np.where(freedom.is_lost(rows)[..., None], nan, rows)
         return rows * self.variance if meat is None else rows @ meat[self.response]
 
     @cached_property
@@ -121,7 +137,7 @@ class Estimate:
 
     @cached_property
     def p(self) -> Floats:
-        return distributions.t_two_sided(self.t, self.df)
+        return distributions.t_two_sided(self.t, self.coef_df)
 
     @cached_property
     def std_coef(self) -> Floats:
@@ -131,8 +147,11 @@ class Estimate:
         scaled = slopes * _ratio(1, spread[model.p + self.response])
         return np.concatenate([[nan] * model.intercept, scaled])
 
-    def critical_t(self, level: float) -> float:
-        return distributions.t_critical(level, self.df)
+    def critical_t(self, level: float, directions: Floats | None = None) -> Any:
+        """For each of the `directions`, or else the coefficients; one number if they share it."""
+        if directions is None or not self.covariance.freedom:
+            return distributions.t_critical(level, self.coef_df)
+        return distributions.t_critical(level, self.df_of(directions))
 
     def confint(self, level: float) -> Floats:
         margin = self.critical_t(level) * self.se
@@ -154,20 +173,37 @@ class Estimate:
         both = Restrictions(directions, DD.concatenate([given.gaps, tested.gaps]))
         return both.whitened(self.covariance, self.response).f(given.df)
 
-    def _overall_f(self) -> float:
-        """Wald's F of all the slopes. The classical one needs no matrix of restrictions."""
+    def f_test(
+        self, tested: Restrictions, given: Restrictions | None = None
+    ) -> tuple[float, float]:
+        """`wald_f` with any small-sample adjustment, and its denominator's degrees of freedom."""
+        f, freedom = self.wald_f(tested, given), self.covariance.freedom
+        if not freedom:
+            return f, self.df
+        directions = tested.directions.hi
+        if given is not None and not isnan(f):
+            weighted = self.times_meat(others := given.directions.hi)
+            directions = (
+                directions
+                - np.linalg.solve(weighted @ others.T, weighted @ directions.T).T @ others
+            )
+        return freedom.joint(f, directions, self.df)
+
+    @cached_property
+    def overall_test(self) -> tuple[float, float]:
+        """`f_test` of all the slopes. The classical one needs no matrix of restrictions."""
         model = self.model
         if self.covariance.meat is None:
             effects = model.solution.effects[model.solution.kept, self.response]
-            return _ratio(float(effects @ effects), len(effects) * self.variance)
-        return self.wald_f(effects_of(model, self.response, range(model.p)))
+            return _ratio(float(effects @ effects), len(effects) * self.variance), self.df
+        return self.f_test(effects_of(model, self.response, range(model.p)))
 
     @cached_property
     def stats(self) -> Stats:
         model, sse = self.model, self.sse
         n, df = model.nobs, model.df_resid
         ssm, sst, within = model.variation(self.response, sse)
-        r2, f = _ratio(ssm, sst), self._overall_f()
+        r2, (f, f_df) = _ratio(ssm, sst), self.overall_test
         loglik = (
             (model.log_weights - n * (log(2 * pi * sse / n) + 1)) / 2
             if sse and model.known.sd
@@ -187,7 +223,7 @@ class Estimate:
             rmse=sqrt(sse / n),
             sigma=sqrt(self.variance),
             f=f,
-            f_p=distributions.f_upper(f, model.rank - model.intercept, self.df),
+            f_p=distributions.f_upper(f, model.rank - model.intercept, f_df),
             loglik=loglik,
             aic=2 * parameters - 2 * loglik,
             bic=log(n) * parameters - 2 * loglik,

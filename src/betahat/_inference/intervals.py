@@ -16,6 +16,8 @@ from betahat._design.projection import Projection
 from betahat._design.rows import DesignChunk
 from betahat._engines import row_outputs
 from betahat._errors import BetahatError
+from betahat._inference.clusters.freedom import Freedom
+from betahat._inference.distributions import t_critical
 from betahat._inference.estimate import Estimate
 from betahat._inference.extrapolation import Extrapolation
 from betahat._inference.leverage import Leverage
@@ -72,7 +74,10 @@ class _Intervals:
     sandwich: list[_Form]  # none for classical errors
     extrapolation: Extrapolation
     variance: float
-    critical: float
+    level: float
+    df: int
+    freedom: Freedom | None
+    whitener: Projection
     weights: str | float
     average_weight: float
 
@@ -95,8 +100,13 @@ class _Intervals:
             _robust_variance(self.sandwich, rows) if self.sandwich else leverage * self.variance
         )
         fit, se = predictions[0], np.sqrt(spread)
-        mean_margin = self.critical * se
-        new_margin = self.critical * np.sqrt(spread + self._error_variance(rows))
+        df: Any = self.df
+        if self.freedom:
+            directions = self.whitener(rows).T
+            df, se[self.freedom.is_lost(directions)] = self.freedom.df(directions, df), np.nan
+        critical = t_critical(self.level, df)
+        mean_margin = critical * se
+        new_margin = critical * np.sqrt(spread + self._error_variance(rows))
         limits = fit - mean_margin, fit + mean_margin, fit - new_margin, fit + new_margin
         return np.array(
             [fit, se, *limits, self.extrapolation(rows, leverage * self.average_weight)]
@@ -123,12 +133,16 @@ def interval_predictor(
         request = request.plus(numbers=[weights])
     elif not isinstance(weights, Real) or not 0 < float(weights) < inf:
         raise BetahatError("weights= is a positive number, or names a column of the new data.")
+    t_critical(level, estimate.df)  # A bad level is refused now, also if the rows are read lazily.
     intervals = _Intervals(
         Leverage.of(model),
         _forms(estimate),
         Extrapolation.of(model),
         estimate.variance,
-        estimate.critical_t(level),
+        level,
+        estimate.df,
+        estimate.covariance.freedom,
+        model.whitener,
         weights,
         average,
     )

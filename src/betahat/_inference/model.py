@@ -46,8 +46,9 @@ INTERCEPT = "Intercept"
 #   time order   covariances that take the rows as one series
 #   derivation   `explain`, and the plots of a fitted line
 #   merging      `update` and `merge`
+#   jackknife    CR2, CR3 and the wild bootstrap, which refit by least squares
 #   recoding     solving again with other contrasts, for type 3 ANOVA
-Feature = Literal["leverage", "time order", "derivation", "merging", "recoding"]
+Feature = Literal["leverage", "time order", "derivation", "merging", "jackknife", "recoding"]
 
 
 class Known(NamedTuple):

@@ -122,7 +122,10 @@ def response_notes(estimate: Estimate) -> Iterator[str]:
         and model.rank > model.intercept
         and np.isnan(estimate.stats.f)
     ):
-        yield f"F is undefined for {name}: the covariance of the slopes is singular."
+        why = "the covariance of the slopes is singular"
+        if estimate.covariance.freedom:
+            why = "the slopes are too many to test together, or one rests on a single cluster"
+        yield f"F is undefined for {name}: {why}."
 
 
 def notes(*estimates: Estimate) -> tuple[str, ...]:

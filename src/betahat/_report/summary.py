@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from math import isnan
 
+import numpy as np
+
 from betahat._core.dd import Floats
 from betahat._errors import listing
 from betahat._inference.estimate import Estimate
@@ -59,6 +61,8 @@ def _coefficients(estimate: Estimate) -> tuple[Row, list[Row]]:
         columns["95% low"], columns["95% high"] = map(resolved, estimate.confint(0.95).T)
     elif known.sd:
         columns["Standardised"] = ("" if isnan(b) else number(b) for b in estimate.std_coef)
+    if estimate.covariance.kind.name == "CR2":
+        columns["df"] = (fixed(df, 1) for df in np.ravel(estimate.coef_df))
     dropped = ["dropped"] + [""] * (len(columns) - 1)
     figures = zip(estimate.model.names, estimate.model.kept, *columns.values(), strict=True)
     rows: list[Row] = [[name, *(cells if kept else dropped)] for name, kept, *cells in figures]
@@ -83,7 +87,9 @@ def _statistics(estimate: Estimate) -> list[tuple[str, str]]:
     if known.sd:
         pairs += [("AIC", fixed(stats.aic, 1)), ("BIC", fixed(stats.bic, 1))]
     if slopes:
-        pairs.append((f"F({slopes:,}, {estimate.df:,})", number(stats.f)))
+        df = estimate.overall_test[1]
+        title = "F" if isnan(df) else f"F({slopes:,}, {round(df, 1):,})"
+        pairs.append((title, number(stats.f)))
         pairs.append(("p of F", p_value(stats.f_p)))
     return pairs
 

@@ -15,7 +15,8 @@ from betahat._inference.notes import notes
 def _figures(estimate: Estimate, level: float) -> dict[str, Any]:
     low, high = estimate.confint(level).T
     figures = {name: getattr(estimate, name) for name in ("coef", "se", "t", "p")}
-    return figures | {"conf_lo": low, "conf_hi": high, "std_coef": estimate.std_coef}
+    figures |= {"conf_lo": low, "conf_hi": high, "std_coef": estimate.std_coef}
+    return figures | {"df": estimate.coef_df} if estimate.covariance.kind.name == "CR2" else figures
 
 
 def coefficients(estimates: Sequence[Estimate], level: float) -> dict[str, Any]:

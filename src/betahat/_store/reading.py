@@ -22,6 +22,7 @@ from betahat._design.provenance import ModelFile
 from betahat._design.rows import Omitted, label
 from betahat._design.statistics import SufficientStatistics
 from betahat._errors import BetahatError
+from betahat._inference.clusters.freedom import Freedom
 from betahat._inference.covariance import CLASSICAL, Covariance, FittedBlock, kind_of
 from betahat._inference.covariance.kind import KINDS, CovarianceKind
 from betahat._inference.model import LinearModel
@@ -267,4 +268,12 @@ def _covariance(field: Field, model: LinearModel) -> Covariance:
         meat = field["meat"].array(len(model.responses), size, size)
         matrix = field["matrix"].array(len(model.responses), size, size)
     df = field["df"].whole() if field["df"] else None
-    return Covariance(kind, field["label"].text(), meat, df, field["notes"].texts(), matrix)
+    freedom = _freedom(field["freedom"], size) if kind.needs == "jackknife" else None
+    label, notes = field["label"].text(), field["notes"].texts()
+    return Covariance(kind, label, meat, df, notes, matrix, freedom=freedom)
+
+
+def _freedom(field: Field, size: int) -> Freedom:
+    clusters, rows = field["clusters"].whole(), size + 2 * field["links"].whole()
+    lost = field["lost"].array(field["lost_count"].whole(), size)
+    return Freedom(lost, field["terms"].array(clusters, rows, size))

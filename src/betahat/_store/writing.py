@@ -9,6 +9,7 @@ from betahat._design.design import Design
 from betahat._design.provenance import FileRecord
 from betahat._design.rows import label
 from betahat._design.statistics import SufficientStatistics
+from betahat._inference.clusters.freedom import Freedom
 from betahat._inference.covariance import Covariance, FittedBlock
 from betahat._inference.model import LinearModel
 from betahat._inference.notes import without_folders
@@ -97,7 +98,13 @@ def _covariance(covariance: Covariance) -> dict[str, Any]:
         "notes": list(covariance.notes),
         "meat": None if covariance.meat is None else array_value(covariance.meat),
         "matrix": None if covariance.matrix is None else array_value(covariance.matrix),
-    }
+    } | ({"freedom": _freedom(covariance.freedom)} if covariance.freedom else {})
+
+
+def _freedom(freedom: Freedom) -> dict[str, Any]:
+    clusters, rows, size = freedom.terms.shape
+    sizes = {"lost_count": len(freedom.lost), "clusters": clusters, "links": (rows - size) // 2}
+    return sizes | {name: array_value(part) for name, part in freedom._asdict().items()}
 
 
 def _moments(design: Design, statistics: SufficientStatistics) -> dict[str, Any]:

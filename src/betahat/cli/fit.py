@@ -7,21 +7,23 @@ from typer import Option
 import betahat as bh
 from betahat._formula import expand
 from betahat._models.fitting import estimator_for
+from betahat._report.tables import json_ready
 from betahat.cli import grouped, options
+from betahat.cli.bootstrap import Bootstraps, runs_bootstraps
 from betahat.cli.outputs import Outputs, require_rereadable, writes_files
 from betahat.cli.scheduler import reads_on_workers
 from betahat.cli.summary_table import reads_summaries
 
 
-def _checks(result: Any) -> list[bh.Diagnostics]:
-    return [fit.diagnostics for fit in (result if isinstance(result, bh.MultiFit) else [result])]
-
-
-def _shown(result: Any, checks: list[bh.Diagnostics], json: bool) -> str:
+def _shown(result: Any, check: bool, bootstraps: Bootstraps | None, json: bool) -> str:
+    fits = result if isinstance(result, bh.MultiFit) else [result]
+    checks = [fit.diagnostics for fit in fits if check]
+    tests = [test for fit in fits for test in bootstraps(fit)] if bootstraps else []
     if not json:
-        return "\n\n".join(map(str, [result, *checks]))
+        return "\n\n".join(map(str, [result, *tests, *checks]))
     verdicts = [each.to_dict() for each in checks]
     extra = {"checks": verdicts if verdicts[1:] else verdicts[0]} if verdicts else {}
+    extra |= {"bootstrap": json_ready([test._asdict() for test in tests])} if tests else {}
     return options.as_json(result.to_dict() | extra)
 
 
@@ -29,12 +31,14 @@ def _shown(result: Any, checks: list[bh.Diagnostics], json: bool) -> str:
 @reads_on_workers
 @reads_summaries
 @options.chooses_errors
+@runs_bootstraps
 @writes_files
 def fit(
     formula: options.Formula,
     files: options.Files,
     read: options.Reader,
     errors: Any,
+    bootstraps: Bootstraps | None,
     outputs: Outputs,
     weights: options.Weights = None,
     freq: options.Freq = None,
@@ -57,6 +61,7 @@ def fit(
         others = {"--check": check, **outputs.named, "--plot-kind": outputs.plot_kind}
         others["--vcov, --cluster or --lags"] = errors not in (None, "iid")
         others["--where"] = where
+        others["--bootstrap"] = bool(bootstraps)
         data = read(files)
         others["--summary"] = isinstance(data, bh.Moments)
         grouped.fit_by(formula, data, by, weights, freq, output, json, others)
@@ -71,6 +76,6 @@ def fit(
     result = bh.ols(
         formula, read(files), weights=weights, freq=freq, where=where, vcov=errors or "iid"
     )
-    shown = _shown(result, _checks(result) if check else [], json)
+    shown = _shown(result, check, bootstraps, json)
     outputs.write(result)
     print(shown)

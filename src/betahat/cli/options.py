@@ -77,7 +77,7 @@ def _reader(
 
 def _covariance(
     vcov: Annotated[
-        str | None, Option(metavar="KIND", help="Standard errors: iid, HC0 to HC3, or HAC.")
+        str | None, Option(metavar="KIND", help="Standard errors: iid, HC0 to HC3, HAC; CR2, CR3.")
     ] = None,
     cluster: Annotated[
         list[str] | None, Option(metavar="COLUMN", help="Cluster the errors by this; repeatable.")
@@ -85,12 +85,12 @@ def _covariance(
     lags: Annotated[int | None, Option(metavar="N", help="HAC errors with this many lags.")] = None,
 ) -> Any:
     kind = (vcov or "").lower()
-    if (cluster and (kind not in ("", "cluster") or lags is not None)) or (
+    if (cluster and (kind not in ("", "cluster", "cr1", "cr2", "cr3") or lags is not None)) or (
         lags is not None and kind not in ("", "hac")
     ):
         raise bh.BetahatError("Choose one of --vcov, --cluster and --lags: each sets the errors.")
     if cluster:
-        return bh.cluster(*cluster)
+        return bh.cluster(*cluster, kind=kind if kind.startswith("cr") else "CR1")
     return bh.hac(lags) if lags is not None else vcov
 
 

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from betahat._errors import BetahatError
-from betahat._inference.covariance import autocorrelated, clustered, heteroskedastic  # noqa: F401
+from betahat._inference.covariance import autocorrelated, bias_reduced, heteroskedastic  # noqa: F401
 from betahat._inference.covariance.kind import (
     CLASSICAL,
     KINDS,
@@ -78,5 +78,6 @@ def _sandwich(kind: CovarianceKind, scores: Scores, meat: Meat) -> FittedBlock:
         return CovarianceRefiner(scores, kind, meat).refined(responses)
     matrix = symmetric(model.basis @ meat.matrix @ model.basis.T)
     return FittedBlock(
-        model, Covariance(kind, meat.label, meat.matrix, meat.df, meat.notes, matrix)
+        model,
+        Covariance(kind, meat.label, meat.matrix, meat.df, meat.notes, matrix, None, meat.freedom),
     )

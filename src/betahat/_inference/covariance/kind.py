@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from betahat._core.dd import DD, Floats
 from betahat._errors import BetahatError
+from betahat._inference.clusters.freedom import Freedom
 from betahat._inference.covariance.scores import MeatPass, Scores
 from betahat._inference.model import Feature, LinearModel
 
@@ -71,6 +72,7 @@ class Covariance(NamedTuple):
     notes: tuple[str, ...] = ()
     matrix: Floats | None = None  # B M B' itself, where there is a meat, with all of its digits
     meat_low: Floats | None = None  # the meat's low parts where they matter; never saved
+    freedom: Freedom | None = None  # if the degrees of freedom depend on what is tested
 
     def exact_meat(self, response: int) -> DD | None:
         if self.meat is None or self.meat_low is None or not self.meat_low[response].any():

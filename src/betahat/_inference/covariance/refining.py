@@ -95,7 +95,9 @@ class CovarianceRefiner:
         self, model: LinearModel, directions: DD, responses: slice = slice(None)
     ) -> Floats:
         """One more pass over the rows."""
-        scores = Scores(model, self.scores.source, along(model, directions), responses)
+        scores = Scores(
+            model, self.scores.source, along(model, directions), responses, directions.hi
+        )
         return sum_meats(self.kind.meat, [scores])[0].matrix
 
     def _doubtful_directions(self, j: int) -> Floats:
@@ -175,5 +177,8 @@ class CovarianceRefiner:
         label, df, matrix = self.found.label, self.found.df, symmetric(self.matrix)
         low = self.low if self.low.any() else None
         return FittedBlock(
-            model, Covariance(self.kind, label, self.meat, df, tuple(notes), matrix, low)
+            model,
+            Covariance(
+                self.kind, label, self.meat, df, tuple(notes), matrix, low, self.found.freedom
+            ),
         )

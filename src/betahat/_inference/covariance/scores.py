@@ -15,6 +15,7 @@ from betahat._core.row_sums import float64_products
 from betahat._core.tolerances import HARMLESS_RESIDUAL_ROUNDINGS
 from betahat._design.projection import Projection
 from betahat._design.rows import DesignChunk
+from betahat._inference.clusters.freedom import Freedom
 from betahat._inference.model import LinearModel
 from betahat._inference.passes import RowFunction, fold_blocks
 from betahat._sources.chunk import Source
@@ -30,6 +31,7 @@ class Meat(NamedTuple):
     label: str  # for the summary
     df: int | None = None  # of t and F, if not the residual degrees of freedom
     notes: tuple[str, ...] = ()
+    freedom: Freedom | None = None  # if the degrees of freedom depend on what is tested
 
 
 class MeatPass(NamedTuple):
@@ -88,6 +90,7 @@ class Scores(NamedTuple):
     source: Source
     coordinates: Projection
     responses: slice = slice(None)
+    directions: Floats | None = None  # those combinations, as rows
 
     @property
     def sse(self) -> Floats:

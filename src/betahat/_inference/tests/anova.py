@@ -30,10 +30,11 @@ class _Line(NamedTuple):
     df: int
     sum_sq: float
     f: float
+    df_bottom: float = nan
 
     @staticmethod
     def of(estimate: Estimate, lost: Restrictions, given: Restrictions | None = None) -> _Line:
-        return _Line(lost.df, lost.sum_sq if lost.df else nan, estimate.wald_f(lost, given))
+        return _Line(lost.df, lost.sum_sq if lost.df else nan, *estimate.f_test(lost, given))
 
 
 def term_columns(model: LinearModel) -> list[list[int]]:
@@ -148,7 +149,8 @@ def anova(estimate: Estimate, type: int = 2) -> dict[str, Any]:
         raise BetahatError(f"type must be 1, 2 or 3; got {type!r:.60}.")
     model = estimate.model
     lines = list((_sequential, _marginal, _partial)[type - 1](estimate))
-    p = [distributions.f_upper(line.f, line.df, estimate.df) for line in lines]
-    df, sum_sq, f = map(np.array, zip(*lines, (model.df_resid, estimate.sse, nan), strict=True))
+    p = [distributions.f_upper(line.f, line.df, line.df_bottom) for line in lines]
+    residuals = _Line(model.df_resid, estimate.sse, nan)
+    df, sum_sq, f, _ = map(np.array, zip(*lines, residuals, strict=True))
     terms = [*model.coding.terms, "Residuals"]
     return {"term": terms, "df": df, "sum_sq": sum_sq, "f": f, "p": np.array([*p, nan])}

@@ -55,7 +55,7 @@ def _from_arrays(matrix: Any, values: Any, k: int) -> tuple[Floats, Floats]:
     return matrix, np.broadcast_to(values.ravel(), len(matrix))
 
 
-def _require_testable(model: LinearModel, matrix: Floats, values: Floats) -> None:
+def require_testable(model: LinearModel, matrix: Floats, values: Floats) -> None:
     sizes = np.abs(np.concatenate([matrix.ravel(), values]))
     if not ((sizes == 0) | ((sizes >= SMALLEST) & (sizes <= LARGEST))).all():
         raise BetahatError(
@@ -99,8 +99,8 @@ def _independent(matrix: Floats, values: Floats) -> tuple[Floats, Floats]:
 
 
 def _tested(name: str, estimate: Estimate, restrictions: Restrictions) -> Significance:
-    stat = estimate.wald_f(restrictions)
-    result = Significance.f(name, stat, restrictions.df, estimate.df)
+    stat, df = estimate.f_test(restrictions)
+    result = Significance.f(name, stat, restrictions.df, df)
     if not isnan(stat):
         robust = estimate.covariance.meat is not None
         return result._replace(note=f"Errors: {estimate.covariance.label}." * robust)
@@ -108,6 +108,8 @@ def _tested(name: str, estimate: Estimate, restrictions: Restrictions) -> Signif
         return result._replace(note="The fit is exact, so there is no error to test against.")
     return result._replace(
         note="The covariance of these restrictions is singular, as with too few clusters."
+        if estimate.covariance.freedom is None
+        else "CR2 and CR3 cannot test so many restrictions, or one that rests on a single cluster."
     )
 
 
@@ -126,7 +128,7 @@ def wald(estimate: Estimate, hypothesis: Any, q: Any = None) -> Significance:
     """The F test of a hypothesis in any form that `equations` takes."""
     model = estimate.model
     matrix, values = equations(hypothesis, q, model.names)
-    _require_testable(model, matrix, values)
+    require_testable(model, matrix, values)
     with np.errstate(over="ignore", invalid="ignore"):  # an absurd hypothesis has an infinite F
         restrictions = restrict(model, estimate.response, *_independent(matrix, values))
         return _tested("Wald test", estimate, restrictions)

@@ -14,12 +14,12 @@ class Significance(NamedTuple):
 
     name: str
     stat: float
-    df: int | tuple[int, int] | None  # one number for chi-squared, and a pair for F
+    df: int | tuple[int, float] | None  # one number for chi-squared, and a pair for F
     p: float
     note: str = ""
 
     @staticmethod
-    def f(name: str, stat: float, top: int, bottom: int) -> Significance:
+    def f(name: str, stat: float, top: int, bottom: float) -> Significance:
         p = distributions.f_upper(stat, top, bottom)
         return Significance(name, float(stat), (top, bottom), p)
 
@@ -40,6 +40,7 @@ class Significance(NamedTuple):
             return "undefined"
         if self.df is None:
             return f"{self.stat:.4g}"
-        law = "F({}, {})".format(*self.df) if isinstance(self.df, tuple) else f"chi2({self.df})"
+        df = self.df
+        law = f"F({df[0]}, {round(df[1], 2)})" if isinstance(df, tuple) else f"chi2({df})"
         p = "p < 1e-99" if self.p < 1e-99 else f"p = {self.p:.3g}"
         return f"{law} = {self.stat:.4g}, {p}"
