@@ -8,6 +8,7 @@ from betahat._design.design import Design
 from betahat._errors import BetahatError
 from betahat._formula import Node, parse_expression, transform_of
 from betahat._formula.functions import checked
+from betahat._formula.spellings import respelt
 
 
 def condition(where: str | None) -> Node | None:
@@ -16,7 +17,7 @@ def condition(where: str | None) -> Node | None:
         return None
     if not isinstance(where, str):
         raise BetahatError('where= is a condition in quotes, such as "age > 30".')
-    return checked(where, parse_expression(where), whole_term=False).bare()
+    return checked(where, respelt(parse_expression(where)), whole_term=False).bare()
 
 
 def condition_columns(where: str | None) -> tuple[str, ...]:

@@ -19,6 +19,7 @@ from betahat._design.rows import DesignChunk
 from betahat._engines import fold
 from betahat._errors import BetahatError
 from betahat._formula import Formula, Node, transform_of
+from betahat._models.common_levels import with_common_levels
 from betahat._models.first_pass import source_statistics
 from betahat._models.solving import require_rows
 from betahat._sources.chunk import Chunk, Source
@@ -60,11 +61,13 @@ def learn(design: Design, source: Source) -> Design:
     """The design with all of its transforms learnt."""
     for node in design.unlearnt:
         if not source.rereadable:
+            example = transform_of(node).fixed_form.format(x=node.args[0].spelling)
             raise BetahatError(
                 f"{node.label} needs a first look at all the rows, but this source can be read "
-                "only once. Pass a list or a file, or use fixed numbers, as in I(x - 50) or "
-                "poly(x, 2, raw=True)."
+                f"only once. Pass a list or a file, or fix it in the formula, as in {example}."
             )
+        if node.value == "C":  # Levels are counted last, for all such factors in one pass.
+            continue
         state = transform_of(node).learn(_TrainingRows(design, source, node))
         design = replace(design, learnt={**design.learnt, node: state})
-    return design
+    return with_common_levels(design, source)

@@ -28,7 +28,7 @@ def not_a_date(text: str) -> BetahatError:
     )
 
 
-def _net_dates(node: Node, types: Mapping[str, ColumnType]) -> int | None:
+def net_dates(node: Node, types: Mapping[str, ColumnType]) -> int | None:
     """The dates that a value adds, less those that it subtracts; None if that is unknown.
 
     So it is 1 for an instant, and 0 for a duration or a plain number.
@@ -40,7 +40,7 @@ def _net_dates(node: Node, types: Mapping[str, ColumnType]) -> int | None:
         return 1
     if node.is_comparison or transform_of(node).removes_origin:
         return 0
-    counts = [n for arg in node.args if (n := _net_dates(arg, types)) is not None]
+    counts = [n for arg in node.args if (n := net_dates(arg, types)) is not None]
     if len(counts) < len(node.args):
         return None
     if node.kind == "group" or (node.kind, node.value) == ("call", "I"):
@@ -56,7 +56,7 @@ def require_comparable(comparison: Node, types: Mapping[str, ColumnType]) -> Non
     for side in comparison.args:
         if side.kind == "text" and not _DATE.fullmatch(side.value.strip()):
             raise not_a_date(side.value)
-    counts = [_net_dates(side, types) for side in comparison.args]
+    counts = [net_dates(side, types) for side in comparison.args]
     if set(counts) != {0, 1}:
         return
     date, number = comparison.args if counts[0] else comparison.args[::-1]
@@ -72,10 +72,10 @@ def require_comparable(comparison: Node, types: Mapping[str, ColumnType]) -> Non
     )
 
 
-def zone_columns(comparison: Node, types: Mapping[str, ColumnType]) -> Iterator[str]:
-    """The columns of dates whose zone a date in this comparison is read in."""
-    if any(side.kind == "text" for side in comparison.args):
-        yield from (name for name in comparison.columns() if types[name].form == "date")
+def zone_columns(node: Node, types: Mapping[str, ColumnType]) -> Iterator[str]:
+    """The columns of dates whose zone a comparison reads its date in, or a call its calendar."""
+    if transform_of(node).reads_calendar or any(side.kind == "text" for side in node.args):
+        yield from (name for name in node.columns() if types[name].form == "date")
 
 
 def with_utc_dates(comparison: Node, types: Mapping[str, ColumnType]) -> Node:

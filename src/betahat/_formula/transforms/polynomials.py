@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from betahat import _limits
 from betahat._core import tolerances
-from betahat._core.dd import DD
+from betahat._core.dd import DD, Floats
 from betahat._core.elementary import whole_power
 from betahat._core.moments import CentredMoments
 from betahat._errors import BetahatError
@@ -118,6 +118,9 @@ class Scale(Transform):
     def evaluate(self, values: Sequence[Any], state: Basis) -> Any:
         return state.standardise(values[0])
 
+    def derivatives(self, values: Sequence[Floats], state: Basis) -> Sequence[Any]:
+        return [1 / state.scale]
+
     def change_of_basis(self, old: Basis, new: Basis) -> Decimals:
         with _long_decimals(degree := len(self.columns) or 1):
             return new.coefficients(degree) @ old.to_powers(degree)
@@ -208,3 +211,16 @@ class Poly(Scale):
             ratio = state.norms[k] / state.norms[k - 1]
             monic.append((u - state.alphas[k]) * monic[k] - monic[k - 1] * ratio)
         return [p * norm**-0.5 for p, norm in zip(monic[1:], state.norms[1:], strict=True)]
+
+    def derivatives(self, values: Sequence[Floats], state: Basis | None) -> Sequence[Any]:
+        [x], degree = values, len(self.columns)
+        if state is None:
+            return [[(k + 1) * x**k for k in range(degree)]]
+        # With r[k] = sqrt(norms[k] / norms[k-1]), the columns follow
+        # r[k+1] q[k+1] = (u - alphas[k]) q[k] - r[k] q[k-1]. This is its derivative.
+        u, ratios = state.standardise(x), np.sqrt(np.divide(state.norms, (1, *state.norms[:-1])))
+        columns, slopes = [1 / ratios[0], *self.evaluate(values, state)], [0.0, 0.0]
+        for k, alpha in enumerate(state.alphas):
+            rest = (u - alpha) * slopes[-1] - ratios[k] * slopes[-2]
+            slopes.append((columns[k] / state.scale + rest) / ratios[k + 1])
+        return [slopes[2:]]
