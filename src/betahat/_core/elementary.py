@@ -86,6 +86,12 @@ def log10(x: DD) -> DD:
     return log(x) / log(DD(np.float64(10)))
 
 
+def asinh(x: DD) -> DD:
+    """log(x + sqrt(x**2 + 1)), in a form that does not cancel for small or negative x."""
+    square = x * x
+    return log1p(abs(x) + square / (sqrt(square + 1.0) + 1.0)).rescaled(np.sign(x.hi))
+
+
 def _sine_and_cosine(x: DD) -> tuple[DD, DD]:
     quarters = np.rint(x.hi / _HALF_PI.hi)
     r = x - _HALF_PI * quarters

@@ -15,6 +15,7 @@ from betahat._errors import BetahatError, suggestion
 from betahat._formula import Formula, Node, Term, expand, transform_of
 from betahat._formula.functions import keeps_missing
 from betahat._formula.terms import with_dot_options
+from betahat._formula.transforms.steps import equalities
 from betahat._sources.cells.similar_levels import folded
 from betahat._sources.chunk import (
     CellOptions,
@@ -128,7 +129,8 @@ class Design:
             return self.types[node.value].form == "boolean"
         if node.kind == "group" or (node.kind, node.value) == ("call", "I"):
             return self.is_boolean(node.args[0])
-        return node.is_comparison or node.is_connective or (node.kind, node.value) == ("unary", "!")
+        is_operator = (node.kind, node.value) in (("unary", "!"), ("call", "%in%"))
+        return node.is_comparison or node.is_connective or is_operator
 
     def split(self, term: Term) -> tuple[tuple[Node, ...], list[Product]]:
         """A term's factors, and the products of its numeric variables."""
@@ -230,7 +232,7 @@ class Design:
             elif node.kind == "name":
                 as_numbers[node.value] = None
             else:
-                for arg in node.args:
+                for arg in equalities(node) or node.args:
                     visit(arg)
 
         for node in nodes:
@@ -289,17 +291,26 @@ class Design:
         return _only_in_conditions((*self.variables, *self.formula.offsets), chain(*self.absorbed))
 
     @cached_property
+    def _nodes(self) -> list[Node]:
+        return [node for top in (*self.expressions, self.where) if top for node in top.walk()]
+
+    @cached_property
+    def binned(self) -> list[Node]:
+        """The factors, such as cut(), that have no level for some values of their input."""
+        inputs = (factor_input(node) for each in self.factor_sets for node in each.factors)
+        return [node for node in inputs if transform_of(node).is_factor]
+
+    @cached_property
     def comparisons(self) -> list[Node]:
         """The formula's comparisons of numbers and of times, but not those of text."""
-        nodes = (node for top in (*self.expressions, self.where) if top for node in top.walk())
+        nodes = (each for node in self._nodes for each in equalities(node) or [node])
         return [node for node in nodes if node.is_comparison and not self.compares_labels(node)]
 
     @cached_property
     def zoned(self) -> list[str]:
         """The columns in whose zones the formula's dates are read."""
-        return sorted(
-            {n for node in self.comparisons for n in dates.zone_columns(node, self.types)}
-        )
+        nodes = self.comparisons + [n for n in self._nodes if transform_of(n).reads_calendar]
+        return sorted({name for node in nodes for name in dates.zone_columns(node, self.types)})
 
     def sized(self, request: Request, source: Source, outputs: int = 0) -> Request:
         """The request with a chunk size, for a pass that makes `outputs` columns of its own.
@@ -328,12 +339,12 @@ def _only_in_conditions(
 ) -> dict[str, list[Node]]:
     """The columns that are read only where a missing value need not matter.
 
-    That is under `&` or `|`, or by a factor that has a level for missing values.
+    That is under `&`, `|`, ifelse() or %in%, or by a factor that has a level for missing values.
     """
     conditions: dict[str, list[Node]] = {}
     outside, pending = set(needed), list(nodes)
     for node in pending:
-        if node.is_connective or keeps_missing(node):
+        if node.is_connective or keeps_missing(node) or transform_of(node).allows_missing:
             for name in node.columns():
                 conditions.setdefault(name, []).append(node)
         elif node.kind == "name":

@@ -251,7 +251,11 @@ class DesignChunk:
         chunk, request = self.chunk, self.request
         gaps = {name: np.isnan(chunk.numbers[name][rows]) for name in request.numbers}
         gaps |= {name: chunk.labels[name].codes[rows] < 0 for name in request.labels}
-        return gaps | {name: gaps[name] & self._undecided(name)[rows] for name in self.optional}
+        gaps |= {name: gaps[name] & self._undecided(name)[rows] for name in self.optional}
+        for node in self.design.binned:  # As in R, a value outside the breaks of cut() is missing.
+            lacks_input = np.any([gaps[name] for name in node.columns()], axis=0)
+            gaps[node.label] = np.isnan(self.evaluator.value(node)[rows]) & ~lacks_input
+        return gaps
 
     @property
     def spellings(self) -> frozenset[tuple[str, str]]:
@@ -292,7 +296,12 @@ class DesignChunk:
         """For each response, how many of these skipped rows a fit of it alone would use."""
         design, needed = self.design, self.design.prediction_request
         usable = np.ones(len(rows), bool) if self.weights is None else self.weights[rows] > 0
-        for name in (*needed.numbers, *needed.labels, *design.required):
+        for name in (
+            *needed.numbers,
+            *needed.labels,
+            *design.required,
+            *(n.label for n in design.binned),
+        ):
             usable &= ~gaps[name]
         lost = {
             y.label: int(np.count_nonzero(usable & ~np.any([gaps[n] for n in y.columns()], axis=0)))

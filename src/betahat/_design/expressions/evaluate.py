@@ -14,11 +14,13 @@ from betahat._core import elementary
 from betahat._core.columns import Column
 from betahat._core.dd import DD, rounded
 from betahat._design.design import Design, Piece, Product, factor_input
+from betahat._design.expressions.calendar import local_days, zone_of
 from betahat._design.expressions.dates import not_a_date, with_utc_dates
 from betahat._design.expressions.ties import Ties
 from betahat._design.regrouping import regrouped
 from betahat._errors import BetahatError
 from betahat._formula import Node, transform_of
+from betahat._formula.transforms.steps import equalities
 from betahat._sources.chunk import Chunk, Labels
 from betahat._sources.columns import as_numbers, split_integers
 
@@ -158,6 +160,8 @@ class Evaluator:
                 return -self.value(node.args[0]) if node.value == "-" else self.value(node.args[0])
             case "power":
                 return self._power(*map(self.value, node.args))
+            case "call" if transform_of(node).is_step:  # judged in one way, as comparisons are
+                return self._in_float64.value(node) if self._in_float64 else self._step(node)
             case "call":
                 transform = transform_of(node)
                 inputs = [self.value(argument) for argument in node.args[: transform.inputs]]
@@ -173,6 +177,31 @@ class Evaluator:
         for symbol, operand in zip(node.value, operands, strict=True):
             result = _ARITHMETIC[symbol](result, operand)
         return result
+
+    def _step(self, node: Node) -> Any:
+        transform, argument = transform_of(node), node.args[0].bare()
+        if tests := equalities(node):
+            return 1.0 * self._is_any(tests)
+        if transform.reads_calendar:
+            zone = zone_of(node, self.design.types)
+            values = local_days(
+                Evaluator(self.design, self.chunk, exact=True).value(argument), zone
+            )
+        else:
+            values = self.settled(argument).astype(self._stored_type(argument), copy=False)
+        return transform.evaluate([values], self.design.learnt.get(node))
+
+    def _is_any(self, tests: list[Node]) -> Any:
+        """Whether any of these tests of one value for equality is true. As in R, a gap is not."""
+        if all(map(self.design.compares_labels, tests)):
+            labels = self.chunk.labels[tests[0].args[0].value]
+            wanted = {self.design.level(test.args[1].value) for test in tests}
+            return np.array([*map(wanted.__contains__, labels.names()), False])[labels.codes]
+        return reduce(operator.or_, (self._compute(test) == 1 for test in tests))
+
+    def _stored_type(self, node: Node) -> Any:
+        rounding = self.design.types[node.value].rounding if node.kind == "name" else 0
+        return {2.0**-24: np.float32, 2.0**-11: np.float16}.get(rounding, np.float64)
 
     def _comparison(self, node: Node) -> Any:
         left, right = self._comparable(node, *map(self.value, node.args))
@@ -194,15 +223,15 @@ class Evaluator:
 
     def _comparable(self, comparison: Node, *sides: Any) -> list[Any]:
         """Round a number as the column beside it was: float32's 0.2 equals 0.2."""
-        names = [side.bare().value for side in comparison.args if side.bare().kind == "name"]
+        names = [side.bare() for side in comparison.args if side.bare().kind == "name"]
         if len(names) != 1 or all(map(np.ndim, sides)):
             return list(sides)
-        rounding, number = self.design.types[names[0]].rounding, min(sides, key=np.ndim)
+        rounding, number = self.design.types[names[0].value].rounding, min(sides, key=np.ndim)
         if not rounding and 2**53 <= abs(number) < 2**64 and comparison.value[0] in ("==", "!="):
             raise BetahatError(
                 f"In {comparison.label}, put so long a number in quotes to match it exactly."
             )
-        kind: Any = {2.0**-24: np.float32, 2.0**-11: np.float16}.get(rounding, np.float64)
+        kind = self._stored_type(names[0])
         return [side if np.ndim(side) else np.float64(kind(side)) for side in sides]
 
     def _same_labels(self, node: Node) -> Any:

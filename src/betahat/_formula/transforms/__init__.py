@@ -1,7 +1,7 @@
 """The functions that a formula may call. To add one, subclass `Transform` and list it here."""
 
 from betahat._formula.syntax import Node
-from betahat._formula.transforms import plain, polynomials
+from betahat._formula.transforms import choices, plain, polynomials, splines, steps
 from betahat._formula.transforms.transform import Transform
 
 TRANSFORMS: dict[str, type[Transform]] = {
@@ -9,15 +9,24 @@ TRANSFORMS: dict[str, type[Transform]] = {
     **dict.fromkeys(("log", "log2", "log10", "log1p", "exp"), plain.Elementwise),
     "sqrt": plain.SquareRoot,
     "abs": plain.Absolute,
-    **dict.fromkeys(("sin", "cos", "tan"), plain.Elementwise),
+    **dict.fromkeys(("sin", "cos", "tan", "asinh"), plain.Elementwise),
     "center": polynomials.Center,
     "scale": polynomials.Scale,
     "offset": plain.Offset,
     "poly": polynomials.Poly,
+    "bs": splines.BSpline,
+    "ns": splines.NaturalSpline,
+    "cut": steps.Cut,
+    **dict.fromkeys(("floor", "ceiling"), steps.Whole),
+    "round": steps.Round,
+    **dict.fromkeys(("year", "month", "weekday"), steps.Calendar),
+    "%in%": steps.Membership,
+    "ifelse": choices.IfElse,
+    **dict.fromkeys(("pmax", "pmin"), choices.Extreme),
     "C": plain.Categorical,
     "i": plain.Indicators,
 }
-ALIASES = {"ln": "log"}
+ALIASES = {"ln": "log", "ceil": "ceiling", "arcsinh": "asinh", "maximum": "pmax", "minimum": "pmin"}
 
 
 def transform_of(node: Node) -> Transform:

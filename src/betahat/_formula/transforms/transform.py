@@ -37,6 +37,8 @@ class Transform:
     is_identity = False  # Whether its value is that of its input.
     removes_origin = False  # Whether it turns a date into a plain number.
     is_step = False  # Whether it is constant between jumps, as floor() is, and so has no slope.
+    reads_calendar = False  # If so, a step's input is a date, and comes as a whole local day.
+    allows_missing = False  # Whether it may have a value where an input is missing.
 
     # A learnt transform has a state: a NamedTuple whose fields are floats or tuples of floats, each
     # with a default. Model files hold those fields by name.

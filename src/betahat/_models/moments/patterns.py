@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat._design.conversion.selection import column_map
-from betahat._design.design import Design
+from betahat._design.design import Design, factor_input
 from betahat._design.keyed import Keyed, rows_by_code
 from betahat._design.provenance import chunk_records
 from betahat._design.rows import DesignChunk, Omitted
@@ -38,7 +38,8 @@ class Pattern(NamedTuple):
 
     @staticmethod
     def of(design: Design, lacks: frozenset[str], chunk: Chunk) -> Pattern:
-        terms = (t for t in design.formula.terms if all(lacks.isdisjoint(n.columns()) for n in t))
+        lost = {n for n in design.variables if lacks & {*n.columns(), factor_input(n).label}}
+        terms = filter(lost.isdisjoint, design.formula.terms)
         rest = replace(design, formula=design.formula._replace(terms=tuple(terms)))
         is_usable = rest.numeric and lacks.isdisjoint((design.weights, design.freq))
         statistics = summed_statistics(DesignChunk(rest, chunk)) if is_usable else None
@@ -108,6 +109,7 @@ def statistics_for(
     """What a pass over the rows would have given for a model on some of the held terms."""
     complete, others = patterns
     used = wanted.model_request.numbers + wanted.model_request.labels
+    used += tuple(node.label for node in held.binned if node in wanted.binned)
     statistics = complete.map(column_map(held, wanted))
     if others is None:
         if not listwise and (unused := [n for n in complete.omitted.missing if n not in used]):
