@@ -1,42 +1,79 @@
-"""Linear equations in a fit's coefficients, from text such as `a = b, 2*town[Oslo] = 1`.
+"""Equations and expressions in a fit's coefficients, from text such as `a = b, 2*town[Oslo] = 1`.
 
 Names are matched against the fit's own, as they may hold any sign that a formula or a level can.
+A pattern such as `town[*]` stands for several coefficients, and arithmetic applies to each in turn.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from itertools import pairwise
-from typing import TypeAlias
+from functools import partial
+from itertools import chain, pairwise
+from typing import Any, TypeAlias
+
+import numpy as np
 
 from betahat import _limits
+from betahat._core.dd import Floats
 from betahat._errors import BetahatError, suggestion
 from betahat._formula import parse_expression, point_at
+from betahat._inference.tests.names import Names
 
 CONSTANT = -1
+_BASELINE = -2  # a coefficient that is 0 by definition
 Linear: TypeAlias = dict[int, float]  # the multiple of each coefficient, and of CONSTANT
 
+# Each operation's value, and its derivative in each operand.
+_NONLINEAR: dict[str, Callable[..., tuple[Any, ...]]] = {
+    "*": lambda a, b: (a * b, b, a),
+    "/": lambda a, b: (a / b, 1 / b, -a / b / b),
+    "^": lambda a, b: (a**b, b * a ** (b - 1), a**b * np.log(a)),
+    "exp": lambda a: (np.exp(a), np.exp(a)),
+    "log": lambda a: (np.log(a), 1 / a),
+    "sqrt": lambda a: (np.sqrt(a), 0.5 / np.sqrt(a)),
+    "abs": lambda a: (abs(a), np.sign(a)),
+}
 _SPACE = re.compile(r"\s*")
 _NUMBER = re.compile(r"(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
 _QUOTED = re.compile(r"`((?:[^`]|``)*)`")
 _AFTER_OPERAND = re.compile(r"\s*(?:[-+*/=,;)<>!^]|\Z)")
 
 
-def _add(total: Linear, other: Linear, sign: float) -> Linear:
-    for key, value in other.items():
-        total[key] = total.get(key, 0.0) + sign * value
+def _combination(operands: Sequence[Linear], multiples: Sequence[float]) -> Linear:
+    total: Linear = {}
+    for operand, multiple in zip(operands, multiples, strict=True):
+        for key, value in operand.items():
+            total[key] = total.get(key, 0.0) + multiple * value
     return total
 
 
+def _is_number(operand: Linear) -> bool:
+    return operand.keys() == {CONSTANT}
+
+
 class _Parser:
-    def __init__(self, text: str, names: Sequence[str]) -> None:
-        self.text, self.names, self.at, self.depth = text, names, 0, 0
-        self.places: dict[str, list[int]] = {}
-        for index, name in enumerate(names):
+    """Each rule gives a list, which has several entries only where a pattern does.
+
+    Given `value_of`, which evaluates a combination at the fit, what is not linear is replaced by
+    its tangent there. That is the delta method.
+    """
+
+    def __init__(
+        self, text: str, names: Names, value_of: Callable[[Linear], float] | None = None
+    ) -> None:
+        if len(text) > _limits.FORMULA_LENGTH:
+            raise BetahatError(
+                f"The hypothesis has {len(text):,} characters; the limit is "
+                f"{_limits.FORMULA_LENGTH:,}. Pass a matrix instead."
+            )
+        self.text, self.names, self.value_of, self.at, self.depth = text, names, value_of, 0, 0
+        self.patterns: list[tuple[int, int, list[int]]] = []  # their places, and what they match
+        self.places = {name: [_BASELINE] for name in names.baselines}
+        for index, name in enumerate(names.coefficients):
             self.places.setdefault(name, []).append(index)
-        self.lengths = sorted(set(map(len, names)))
+        self.lengths = sorted(set(map(len, self.places)))
 
     def skip_space(self) -> int:
         match = _SPACE.match(self.text, self.at)
@@ -52,82 +89,133 @@ class _Parser:
     def fail(self, problem: str) -> BetahatError:
         return point_at(self.text, self.at, problem)
 
-    def equations(self) -> list[Linear]:
-        found: list[Linear] = []
+    def equations(self) -> Iterator[Linear]:
         while True:
             sides = [self.sum()]
             while self.accept("==", "="):
                 sides.append(self.sum())
-            found += [_add(dict(a), b, -1) for a, b in pairwise(sides)] or sides
+            differences = [self.apply("-", self.at, *pair) for pair in pairwise(sides)]
+            yield from chain(*(differences or sides))
             if not self.accept(",", ";"):
                 break
         if self.text.startswith(("<", ">", "!"), self.at):
             raise self.fail("Only equalities can be tested, such as 'a = b'.")
         if self.at < len(self.text):
             raise self.fail("Expected '+', '-', '*', '/', '=' or ','.")
-        return found
 
-    def sum(self) -> Linear:
+    def expressions(self) -> Iterator[tuple[str, Linear]]:
+        """Each with its text, in which the coefficient that a pattern matched takes its place."""
+        while True:
+            start, self.patterns = self.skip_space(), []
+            for index, found in enumerate(self.sum()):
+                label = self.text[: self.at]
+                for begin, end, places in reversed(self.patterns):
+                    name = self.names.coefficients[places[index % len(places)]]
+                    label = label[:begin] + name + label[end:]
+                yield label[start:].rstrip(), found
+            if not self.accept(",", ";"):
+                break
+        if self.at < len(self.text):
+            raise self.fail("Expected '+', '-', '*', '/' or ','. For an equation, use test().")
+
+    def apply(self, operation: str, start: int, *operands: list[Linear]) -> list[Linear]:
+        """An operation on each match of a pattern, or on the matches of two in step."""
+        size = max(map(len, operands))
+        if any(len(operand) not in (1, size) for operand in operands):
+            raise point_at(
+                self.text, start, "These patterns match unequal numbers of coefficients."
+            )
+        repeated = (operand * (size // len(operand)) for operand in operands)
+        return list(map(partial(self.result, operation, start), *repeated))
+
+    def result(self, operation: str, start: int, *operands: Linear) -> Linear:
+        first, last = operands[0], operands[-1]
+        if operation in ("+", "-"):
+            return _combination(operands, (1, 1 if operation == "+" else -1))
+        if operation == "/" and last == {CONSTANT: 0}:
+            raise point_at(self.text, start, "This divides by zero.")
+        if operation in ("*", "/") and _is_number(last):
+            number = last[CONSTANT]
+            return {key: x * number if operation == "*" else x / number for key, x in first.items()}
+        if operation == "*" and _is_number(first):
+            return _combination([last], [first[CONSTANT]])
+        if self.value_of is None:
+            problem = "A hypothesis must be linear: multiply or divide only by numbers."
+            raise point_at(self.text, start, f"{problem} For a ratio, use estimate().")
+        values = np.array(list(map(self.value_of, operands)))
+        value, *slopes = _NONLINEAR[operation](*values)
+        slopes = [0 if _is_number(own) else x for own, x in zip(operands, slopes, strict=True)]
+        return _combination([*operands, {CONSTANT: value - values @ slopes}], [*slopes, 1])
+
+    def sum(self) -> list[Linear]:
         total = self.product()
         while sign := self.accept("+", "-"):
-            _add(total, self.product(), 1 if sign == "+" else -1)
+            total = self.apply(sign, self.skip_space(), total, self.product())
         return total
 
-    def product(self) -> Linear:
-        scale, operator, variable = 1.0, "*", None
-        while operator:
-            start, factor = self.skip_space(), self.signed()
-            is_number = len(factor) == 1 and CONSTANT in factor
-            if operator in ("**", "^") or not (is_number or (operator == "*" and not variable)):
-                problem = "A hypothesis must be linear: multiply or divide only by numbers."
-                raise point_at(self.text, start, problem)
-            if not is_number:
-                variable = factor
-            elif operator == "*":
-                scale *= factor[CONSTANT]
-            elif factor[CONSTANT]:
-                scale /= factor[CONSTANT]
-            else:
-                raise point_at(self.text, start, "This divides by zero.")
-            operator = self.accept("**", "^", "*", "/")
-        return _add({}, variable or {CONSTANT: 1.0}, scale)
+    def product(self) -> list[Linear]:
+        total = self.signed()
+        while operation := self.accept("*", "/"):
+            total = self.apply(operation, self.skip_space(), total, self.signed())
+        return total
 
-    def signed(self) -> Linear:
-        if operand := self.typed():
-            return operand
-        if not (opening := self.accept("-", "+", "(")):
-            return self.respelt()
+    def signed(self) -> list[Linear]:
         self.depth += 1
-        if self.depth > _limits.NESTING:
+        if self.depth > _limits.NESTING + 1:
             raise self.fail(f"This is nested too deeply; the limit is {_limits.NESTING} levels.")
-        inner = self.sum() if opening == "(" else self.signed()
-        if opening == "(" and not self.accept(")"):
-            raise self.fail("Expected an operator or ')'.")
+        if not (operand := self.typed()):
+            if sign := self.accept("-", "+"):
+                operand = self.apply(sign, self.at, [{}], self.signed())
+            else:
+                operand = self.bracketed() if self.accept("(") else self.respelt()
+        if self.accept("**", "^"):
+            operand = self.apply("^", self.skip_space(), operand, self.signed())
         self.depth -= 1
-        return _add({}, inner, -1) if opening == "-" else inner
+        return operand
 
-    def coefficient(self, name: str, end: int) -> Linear:
-        places = self.places.get(name) or self.synonyms(name)
-        if not places:
-            hint = suggestion(name[:100], self.names)
+    def bracketed(self) -> list[Linear]:
+        inner = self.sum()
+        if not self.accept(")"):
+            raise self.fail("Expected an operator or ')'.")
+        return inner
+
+    def call(self, function: str) -> list[Linear]:
+        start, earlier = self.at, len(self.patterns)
+        self.accept(f"{function}(")
+        inner = self.bracketed()
+        if function in _NONLINEAR:
+            return self.apply(function, start, inner)
+        del self.patterns[earlier:]
+        return [_combination(inner, [1 / len(inner) if function == "mean" else 1] * len(inner))]
+
+    def coefficient(self, name: str, end: int) -> list[Linear]:
+        """A coefficient or a baseline; failing that, a pattern; failing that, a function."""
+        if places := self.places.get(name) or self.synonyms(name):
+            if places[1:]:
+                raise self.fail(f"Several coefficients are named {name!r}. Pass a matrix instead.")
+        elif places := self.names.matching(name):
+            self.patterns.append((self.at, end, places))
+        else:
+            for function in ("mean", "sum", *(_NONLINEAR if self.value_of else ())):
+                if self.text.startswith(f"{function}(", self.at):
+                    return self.call(function)
+            hint = suggestion(name[:100], self.names.coefficients)
             raise self.fail(f"There is no coefficient {name[:100]!r}. {hint}")
-        if places[1:]:
-            raise self.fail(f"Several coefficients are named {name!r}. Pass a matrix instead.")
         self.at = end
-        return {places[0]: 1.0}
+        return [{place: 1.0} for place in places]
 
     def synonyms(self, name: str) -> list[int]:
         """The coefficients that a formula reads alike, as it does I(x^2) and I(x ** 2)."""
         found = []
         with suppress(BetahatError):
             wanted = parse_expression(name)
-            for index, other in enumerate(self.names if "(" in name else ()):
+            for index, other in enumerate(self.names.coefficients if "(" in name else ()):
                 with suppress(BetahatError):
                     found += [index] * ("(" in other and parse_expression(other) == wanted)
         self.places[name] = found
         return found
 
-    def typed(self) -> Linear | None:
+    def typed(self) -> list[Linear]:
         """The number, or the name exactly as the fit spells it, that comes next."""
         text, start = self.text, self.skip_space()
         ends = {
@@ -147,10 +235,10 @@ class _Parser:
             )
         if number and number.end() in ends:
             self.at = number.end()
-            return {CONSTANT: float(number[0])}
-        return self.coefficient(text[start : max(ends)], max(ends)) if ends else None
+            return [{CONSTANT: float(number[0])}]
+        return self.coefficient(text[start : max(ends)], max(ends)) if ends else []
 
-    def respelt(self) -> Linear:
+    def respelt(self) -> list[Linear]:
         """A name in backticks, or one that runs to the next operator outside its brackets."""
         text, end, depth = self.text, self.at, 0
         if quoted := _QUOTED.match(text, end):
@@ -163,11 +251,25 @@ class _Parser:
         return self.coefficient(text[self.at : end].rstrip(), end)
 
 
-def parse_equations(text: str, names: Sequence[str]) -> list[Linear]:
-    """Each equation as a combination that it sets to zero. One without '=' is set to zero."""
-    if len(text) > _limits.FORMULA_LENGTH:
-        raise BetahatError(
-            f"The hypothesis has {len(text):,} characters; the limit is "
-            f"{_limits.FORMULA_LENGTH:,}. Pass a matrix instead."
-        )
-    return _Parser(text, names).equations()
+def as_matrix(combinations: Sequence[Linear], coefficients: int) -> tuple[Floats, Floats]:
+    """The multiples of the coefficients, with a row for each combination, and the constants."""
+    if len(combinations) > _limits.COLUMNS:
+        raise BetahatError(f"A hypothesis can have at most {_limits.COLUMNS:,} restrictions.")
+    table = np.zeros((len(combinations), coefficients + 2))
+    for row, combination in zip(table, combinations, strict=True):
+        row[list(combination)] = list(combination.values())
+    return table[:, :_BASELINE], table[:, CONSTANT]
+
+
+def parse_equations(text: str, names: Names) -> tuple[Floats, Floats]:
+    """R and q of `R @ coef = q`. An expression without '=' is set to zero."""
+    matrix, constants = as_matrix([*_Parser(text, names).equations()], len(names.coefficients))
+    return matrix, -constants
+
+
+def parse_expressions(
+    text: str, names: Names, value_of: Callable[[Linear], float]
+) -> list[tuple[str, Linear]]:
+    """Each expression's label and its tangent at the fit, where `value_of` evaluates."""
+    with np.errstate(all="ignore"):
+        return list(_Parser(text, names, value_of).expressions())

@@ -1,0 +1,265 @@
+"""Marginal effects, marginal means, and contrasts of those means."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from itertools import combinations as pairs_of
+from itertools import product
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from betahat._core.dd import DD, Floats
+from betahat._design.design import Piece, factor_input
+from betahat._errors import BetahatError, listing
+from betahat._formula import Node
+from betahat._inference.effects import multiplicity
+from betahat._inference.effects.absorbed_level import level_variance
+from betahat._inference.effects.averages import Population, Question
+from betahat._inference.effects.combinations import Combinations, require_room, table
+from betahat._inference.effects.moments import RESIDUAL, Moment
+from betahat._inference.effects.variables import (
+    BINARY,
+    Setting,
+    Value,
+    Variables,
+    is_binary,
+    is_column,
+    leaves,
+    listed,
+    settings,
+)
+from betahat._inference.estimate import Estimate
+from betahat._sources.chunk import Source
+
+ADJUSTMENTS = ("tukey", "holm", "none")
+
+
+class _Margins:
+    """What the three kinds of question share: the values of `at`, and the rows to average over."""
+
+    def __init__(self, estimate: Estimate, source: Source | None, what: str, by: Any, at: Any):
+        estimate.model.known.require(what, "n")
+        self.estimate, self.model = estimate, estimate.model
+        self.variables = variables = Variables(estimate.model)
+        self.at = variables.at(at)
+        self.fixed: Setting = ()  # the numbers that are held at their means
+        self.fitted = self.rows = Population(estimate, source, what, variables.groups(by))
+
+    def values_of(self, of: Any) -> dict[Node, list[Value]]:
+        """The variables that `of` names, with their levels or the values that `at` gave them."""
+        variables, found = self.variables, {}
+        for named in map(variables.named, listed(of)):
+            for node in [named] if named in self.at else variables.standing_for(named):
+                found[node] = self.at.pop(node, []) or variables.values(
+                    node, variables.levels(node)
+                )
+                if not found[node]:
+                    raise BetahatError(
+                        f"{node.label} has no levels, so choose its values: "
+                        f"at={{{node.label!r}: [1, 2]}}, or --at on the command line."
+                    )
+        if not found:
+            raise BetahatError("Name the variable to compare the levels of, such as 'group'.")
+        return found
+
+    def balance(self, of: Iterable[Node]) -> None:
+        """Weight the other factors' levels equally, and hold the other numbers at their means."""
+        variables, fitted = self.variables, self.fitted
+        self.at |= (
+            self.values_of([factor_input(node).label for node in fitted.by]) if fitted.by else {}
+        )
+        given = {*of, *self.at}
+        # A step follows its column if that has a value, and is otherwise a factor like any other.
+        valued = given.union(filter(is_column, variables.all))
+        stops = given | {v for v in variables.all if valued.isdisjoint(leaves([v]))}
+        others = [v for v in dict.fromkeys(leaves(variables.inputs, stops)) if v not in given]
+        levels = {v: variables.levels(v) for v in others}
+        numbers = {
+            v: Moment(products=((Piece(v),), (Piece(v),) * 2)) for v in others if not levels[v]
+        }
+        if text := set(self.model.design.prediction_request.labels) & {v.value for v in numbers}:
+            raise BetahatError(f"balanced=True cannot average {listing(text)}. Set it with at=.")
+        self.fitted = fitted = Population(self.estimate, fitted.source, fitted.what)
+        fitted.measure([*numbers.values()])
+        for node, moment in numbers.items():
+            mean, mean_square = fitted.means(moment, (0, 1)).hi[0].tolist()
+            if is_binary(mean, mean_square):
+                levels[node] = BINARY
+            else:
+                self.fixed += ((node, Value(mean, "", mean)),)
+        balance = {v: variables.values(v, own) for v, own in levels.items() if own}
+        self.rows = Population(self.estimate, fitted.source, fitted.what, balance=balance)
+
+    def question(
+        self, of: Mapping[Node, list[Value]], slope: Node | None = None, differences: bool = False
+    ) -> Question:
+        """A grid of `of`, which changes slowest, crossed with `at`."""
+        require_room(self.model, prod(map(len, [*of.values(), *self.at.values()])))
+        grid = product(settings(of), settings(self.at))
+        # Where a variable is compared with itself, its own levels overrule those of `at`.
+        points = [tuple(dict(self.fixed + at + own).items()) for own, at in grid]
+        return Question(points, slope, frozenset(of if differences else ()))
+
+    def by_value(self, averages: DD) -> DD:
+        """Reshape to the values of `of` x (the settings of `at` and the groups) x columns."""
+        shape = -1, len(settings(self.at)) * len(self.rows.groups), self.model.p + 1
+        return DD(averages.hi.reshape(shape), averages.lo.reshape(shape))
+
+    def labels(self, names: Sequence[str], heads: Sequence[Sequence[Any]]) -> dict[str, list[Any]]:
+        """The label columns: each of the heads, at each setting of `at`, in each group."""
+        at = [[value.shown for _, value in setting] for setting in settings(self.at)]
+        rows = [(*a, *b, *c) for a, b, c in product(heads, at, self.rows.groups)]
+        columns: dict[str, list[Any]] = {}
+        titles = (*names, *(factor_input(node).label for node in (*self.at, *self.rows.by)))
+        for title, column in zip(titles, zip(*rows, strict=True), strict=True):
+            columns[title + "_" * (title in columns)] = list(column)
+        return columns
+
+    def combinations(self, rows: DD, changed: Iterable[Node], level: bool = False) -> Combinations:
+        """From rows of averages, in which `changed` were varied. See `Combinations.levels`."""
+        width = self.model.p + 1
+        rows = DD(rows.hi.reshape(-1, width), rows.lo.reshape(-1, width))
+        count = rows.shape[0]
+        absorbed = listing(node.label for node in changed if self.variables.is_absorbed(node))
+        refusal = f"Not estimable: the absorbed effects take up {absorbed}." if absorbed else ""
+        found = Combinations(
+            np.full(count, float(level)), rows[:, :-1], rows[:, -1], np.full(count, refusal, object)
+        )
+        found.refuse_unidentified(self.model)
+        return found
+
+
+@np.errstate(all="ignore")
+def marginal_effects(
+    estimate: Estimate,
+    source: Source | None,
+    of: Any = None,
+    by: Any = None,
+    at: Any = None,
+    level: float = 0.95,
+) -> dict[str, Any]:
+    """Average slopes of numbers, and average differences from the baseline for the rest."""
+    margins = _Margins(estimate, source, "marginal_effects()", by, at)
+    variables = margins.variables
+    named = [node for name in listed(of) for node in variables.standing_for(variables.named(name))]
+    if not (chosen := list(dict.fromkeys(named or variables.all))):
+        raise BetahatError("This model has no variables, so it has no marginal effects.")
+    questions, heads = [], []
+    for node in chosen:
+        if levels := variables.levels(node):
+            baseline = variables.baseline(node)
+            others = [own for own in levels if own != baseline]
+            values = variables.values(node, [baseline, *others])
+            questions.append(margins.question({node: values}, differences=True))
+            heads += [(node.label, f"{own} - {baseline}") for own in others]
+        else:
+            questions.append(margins.question({}, slope=node))
+            heads.append((node.label, "slope"))
+    averages = map(margins.by_value, margins.rows.averages(questions))
+    parts = [
+        margins.combinations(rows if question.slope else rows[1:] - rows[0], [node])
+        for node, question, rows in zip(chosen, questions, averages, strict=True)
+    ]
+    labels = margins.labels(["term", "contrast"], heads)
+    return table(estimate, labels, Combinations.stacked(parts), level)
+
+
+@np.errstate(all="ignore")
+def marginal_means(
+    estimate: Estimate,
+    source: Source | None,
+    of: Any,
+    by: Any = None,
+    at: Any = None,
+    balanced: bool = False,
+    level: float = 0.95,
+) -> dict[str, Any]:
+    """The average prediction with every row set to each combination of the values of `of`."""
+    margins, model = _Margins(estimate, source, "marginal_means()", by, at), estimate.model
+    model.known.require("marginal_means()", "mean", "sd")
+    values = margins.values_of(of)
+    if balanced:
+        margins.balance(values)
+    question, fitted, variance = margins.question(values), margins.fitted, None
+    # Means are measured from a row whose prediction is known: the overall mean of the columns or,
+    # since groups differ in their absorbed effects, each group's own.
+    origin = DD.zeros(1, model.p + 1)
+    if model.implicit_factors:
+        response = Moment(products=((Piece(model.design.targets[estimate.response]),),))
+        extra = [response, *[Moment(products=((RESIDUAL,),))] * bool(fitted.by)]
+        own, *found = fitted.averages([Question([()]), *[question] * (not balanced)], extra)
+        [rows], origin = found or margins.rows.averages([question]), own[0]
+        origin[:, -1] = (sum(map(fitted.means, extra[1:]), -fitted.means(response)))[:, 0]
+        weight = np.nan if fitted.by else float(fitted.sums[response].values.hi[0, 0])
+        variance = partial(level_variance, estimate, None if fitted.by else source, weight)
+    else:
+        [rows] = margins.rows.averages([question])
+        if model.centred:
+            origin[0, :-1] = model.moments.mean[: model.p]
+            origin[0, -1] = -model.fitted_at_mean[estimate.response]
+    found_means = margins.combinations(rows - origin, [*values, *margins.at], model.centred)
+    heads = [[value.shown for _, value in setting] for setting in settings(values)]
+    labels = margins.labels([node.label for node in values], heads)
+    return table(estimate, labels, found_means, level, level_variance=variance)
+
+
+def _by_family(
+    adjust: str, pairs: Floats, t: Floats, df: Floats, level: float
+) -> tuple[Floats, Floats]:
+    """Adjust each group's contrasts apart. Those without an estimate do not count."""
+    p, critical, families = np.empty(len(t)), np.empty(len(t)), len(t) // len(pairs)
+    for own in (slice(family, None, families) for family in range(families)):
+        means = len(np.unique(pairs[~np.isnan(t[own])]))
+        method = partial(multiplicity.tukey, means) if adjust == "tukey" else multiplicity.holm
+        p[own], critical[own] = method(t[own], df[own], level)
+    return p, critical
+
+
+@np.errstate(all="ignore")
+def contrasts(
+    estimate: Estimate,
+    source: Source | None,
+    of: Any,
+    by: Any = None,
+    at: Any = None,
+    against: Any = None,
+    adjust: str = "tukey",
+    balanced: bool = False,
+    level: float = 0.95,
+) -> dict[str, Any]:
+    """Differences of marginal means: of every pair, or of each from the one `against`."""
+    if adjust not in ADJUSTMENTS:
+        raise BetahatError(f"adjust= is 'tukey', 'holm' or 'none'; got {adjust!r}.")
+    margins = _Margins(estimate, source, "contrasts()", by, at)
+    values = margins.values_of(of)
+    grid = settings(values)
+    if against is None:
+        require_room(estimate.model, len(grid) * (len(grid) - 1) // 2)
+        pairs = [(b, a) for a, b in pairs_of(range(len(grid)), 2)]
+    else:
+        given = listed(against)
+        wanted = [margins.variables.value(*pair).key for pair in zip(values, given, strict=False)]
+        keys = [[value.key for _, value in setting] for setting in grid]
+        if len(given) != len(values) or wanted not in keys:
+            compared = listing(node.label for node in values)
+            raise BetahatError(f"against= needs one of the values of {compared}; got {against!r}.")
+        pairs = [(b, keys.index(wanted)) for b in range(len(grid)) if keys[b] != wanted]
+    if not pairs:
+        raise BetahatError("A contrast needs two levels or values to compare.")
+    if balanced:
+        margins.balance(values)
+    [rows] = map(margins.by_value, margins.rows.averages([margins.question(values, None, True)]))
+    require_room(estimate.model, len(pairs) * rows.shape[1])
+    later, earlier = np.transpose(pairs)
+    names = [":".join(value.name for _, value in setting) for setting in grid]
+    labels = margins.labels(["contrast"], [[f"{names[b]} - {names[a]}"] for b, a in pairs])
+    found = margins.combinations(rows[later] - rows[earlier], values)
+    method = (
+        multiplicity.unadjusted
+        if adjust == "none"
+        else partial(_by_family, adjust, np.array(pairs))
+    )
+    return table(estimate, labels, found, level, method)
