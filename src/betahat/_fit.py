@@ -261,7 +261,7 @@ class Fit(_Result):
                 raise BetahatError("A nested test needs two fits of the same rows or figures.")
             sources = self._source, hypothesis._source
             return hypotheses.nested(self._estimate, hypothesis._estimate, sources)
-        if not self._known.mean and hypotheses.equations(hypothesis, q, self.names)[0][:, 0].any():
+        if not self._known.mean and hypotheses.equations(hypothesis, q, self._model)[0][:, 0].any():
             self._known.require("A test of the intercept", "mean", "sd")
         return hypotheses.wald(self._estimate, hypothesis, q)
 
@@ -290,6 +290,87 @@ class Fit(_Result):
         from betahat._inference.clusters.bootstrap import wild_bootstrap
 
         return wild_bootstrap(self._estimate, self._source, of, reps, weights, seed, level)
+
+    def estimate(self, expression: str | Sequence[str], level: float = 0.95) -> Any:
+        """A table of `term, estimate, se, t, p, conf_lo, conf_hi` for text in the coefficients.
+
+        What is not linear gets the delta method. `g[*]` and `period[<5]` match several
+        coefficients, which `mean(...)` averages.
+
+        >>> import betahat as bh
+        >>> fit = bh.ols("y ~ x + I(x**2)", {"x": [0, 1, 2, 3, 4], "y": [1, 4, 6, 4, 1]})
+        >>> round(fit.estimate("-x / (2 * I(x**2))")["estimate"][0], 6)  # where y peaks
+        2.0
+        """
+        from betahat._inference import effects
+
+        return table_for(self._source, effects.expressions(self._estimate, expression, level))
+
+    def marginal_effects(
+        self, of: Any = None, *, by: Any = None, at: Any = None, level: float = 0.95
+    ) -> Any:
+        """The average slope of each variable, through every term that it enters.
+
+        A factor gets its average differences from its baseline. `by` averages over each group's
+        own rows, and `at={"x": [1, 2]}` first sets variables in every row.
+
+        >>> import betahat as bh
+        >>> fit = bh.ols("y ~ x + I(x**2)", {"x": [0, 1, 2, 3], "y": [0, 1, 4, 9]})
+        >>> fit.marginal_effects("x", at={"x": [1, 3]})["estimate"].round(6).to_list()
+        [2.0, 6.0]
+        """
+        from betahat._inference import effects
+
+        found = effects.marginal_effects(self._estimate, self._source, of, by, at, level)
+        return table_for(self._source, found)
+
+    def marginal_means(
+        self,
+        of: Any,
+        *,
+        by: Any = None,
+        at: Any = None,
+        balanced: bool = False,
+        level: float = 0.95,
+    ) -> Any:
+        """The average prediction with every row set to each level of `of`, or value in `at`.
+
+        `balanced` weights other factors' levels equally and holds numbers at their means.
+
+        >>> import betahat as bh
+        >>> fit = bh.ols("y ~ g", {"g": ["a", "a", "b", "b"], "y": [1, 2, 5, 7]})
+        >>> fit.marginal_means("g")["estimate"].to_list()
+        [1.5, 6.0]
+        """
+        from betahat._inference import effects
+
+        found = effects.marginal_means(self._estimate, self._source, of, by, at, balanced, level)
+        return table_for(self._source, found)
+
+    def contrasts(
+        self,
+        of: Any,
+        *,
+        by: Any = None,
+        at: Any = None,
+        against: Any = None,
+        adjust: str = "tukey",
+        balanced: bool = False,
+        level: float = 0.95,
+    ) -> Any:
+        """Differences of `marginal_means`: every pair, or each level `against` one.
+
+        `adjust` is "tukey", "holm" or "none", and applies within each group.
+
+        >>> import betahat as bh
+        >>> fit = bh.ols("y ~ g", {"g": ["a", "a", "b", "b"], "y": [1, 2, 5, 7]})
+        >>> fit.contrasts("g").row(0)[:2]
+        ('b - a', 4.5)
+        """
+        from betahat._inference import effects
+
+        asked = of, by, at, against, adjust, balanced, level
+        return table_for(self._source, effects.contrasts(self._estimate, self._source, *asked))
 
     def anova(self, type: int = 2) -> Any:
         """Tests of each term, as a table of `term, df, sum_sq, f, p`, under the fit's covariance.

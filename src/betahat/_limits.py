@@ -18,3 +18,4 @@ ABSORBED_SUMS = 200_000_000  # absorbed levels x columns
 CLUSTER_PRODUCTS = 20_000_000  # numbers, for CR2, CR3 and the bootstrap: clusters x columns²
 BOOTSTRAP_DRAWS = 1_000_000
 CLUSTER_COLUMNS = 6  # the sums of every subset of them are needed
+ESTIMATE_CELLS = 10_000_000  # rows of a table of effects, means or contrasts x coefficients

@@ -230,6 +230,17 @@ LEAST_SPREAD_TO_SQUARE = 1e-9
 # Fitted values with a smaller share of the response's squares than this vary only by rounding.
 LEAST_EXPLAINED_SHARE = 1e-20
 
+# Marginal effects and means.
+
+# A combination is estimable if it misses each dependency among the columns by less than this share
+# of its terms. A dependency among float32 columns is known to about a tenth of that.
+ESTIMABLE_SHARE = 1e-6
+# A cell of the summary is empty if it has less than this share of the weight. Centring and
+# uncentring its cross-products leaves about 1e-32.
+EMPTY_CELL_SHARE = 1e-26
+# Up to this condition number, two rounds of interpolation give a polynomial all of its digits.
+MOST_INTERPOLATION_CONDITION = 1e13
+
 # Warnings of extrapolation.
 
 # A column whose mean square is this close to its mean is taken to hold only 0 and 1.

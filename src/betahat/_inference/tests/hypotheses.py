@@ -8,28 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from betahat import _limits
 from betahat._core.dd import Floats
 from betahat._core.summary import LARGEST, SMALLEST
 from betahat._core.tolerances import CONSISTENT_RESTRICTION, REDUNDANT_RESTRICTION
 from betahat._errors import BetahatError, count, listing
 from betahat._inference.estimate import Estimate
 from betahat._inference.model import LinearModel
-from betahat._inference.tests.equations import CONSTANT, parse_equations
+from betahat._inference.tests.equations import parse_equations
+from betahat._inference.tests.names import Names
 from betahat._inference.tests.nesting import between
 from betahat._inference.tests.restrictions import Restrictions, restrict
 from betahat._inference.tests.significance import Significance
 from betahat._sources.chunk import Source
-
-
-def _from_text(text: str, names: Sequence[str]) -> tuple[Floats, Floats]:
-    parsed = parse_equations(text, names)
-    if len(parsed) > _limits.COLUMNS:
-        raise BetahatError(f"A hypothesis can have at most {_limits.COLUMNS:,} restrictions.")
-    table = np.zeros((len(parsed), len(names) + 1))
-    for row, equation in zip(table, parsed, strict=True):
-        row[list(equation)] = list(equation.values())
-    return table[:, :CONSTANT], -table[:, CONSTANT]
 
 
 def _from_arrays(matrix: Any, values: Any, k: int) -> tuple[Floats, Floats]:
@@ -113,21 +103,22 @@ def _tested(name: str, estimate: Estimate, restrictions: Restrictions) -> Signif
     )
 
 
-def equations(hypothesis: Any, q: Any, names: Sequence[str]) -> tuple[Floats, Floats]:
+def equations(hypothesis: Any, q: Any, model: LinearModel | Sequence[str]) -> tuple[Floats, Floats]:
     """R and q of `R @ coef = q`, from text, a list of texts, or arrays."""
+    names = Names.of(model) if isinstance(model, LinearModel) else Names(model)
     if isinstance(hypothesis, list | tuple) and all(isinstance(item, str) for item in hypothesis):
         hypothesis = ", ".join(hypothesis)
     if not isinstance(hypothesis, str):
-        return _from_arrays(hypothesis, q, len(names))
+        return _from_arrays(hypothesis, q, len(names.coefficients))
     if q is not None:
         raise BetahatError("q goes with a matrix. In text, write the value after '='.")
-    return _from_text(hypothesis, names)
+    return parse_equations(hypothesis, names)
 
 
 def wald(estimate: Estimate, hypothesis: Any, q: Any = None) -> Significance:
     """The F test of a hypothesis in any form that `equations` takes."""
     model = estimate.model
-    matrix, values = equations(hypothesis, q, model.names)
+    matrix, values = equations(hypothesis, q, model)
     require_testable(model, matrix, values)
     with np.errstate(over="ignore", invalid="ignore"):  # an absurd hypothesis has an infinite F
         restrictions = restrict(model, estimate.response, *_independent(matrix, values))
