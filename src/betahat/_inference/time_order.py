@@ -8,6 +8,7 @@ import numpy as np
 
 from betahat._design.design import Design
 from betahat._design.rows import DesignChunk
+from betahat._design.time.stamps import Stamps
 from betahat._errors import BetahatError, listing
 from betahat._sources.chunk import Source
 from betahat._sources.row_order import require_order
@@ -15,6 +16,8 @@ from betahat._sources.row_order import require_order
 
 def _date_columns(design: Design) -> list[str]:
     """The dates among the predictors. A response or a duration does not say when a row was seen."""
+    if design.timing:
+        return [design.timing.time]
     request = design.prediction_request
     types = {name: design.types[name] for name in request.numbers + request.labels}
     return [name for name, of in types.items() if of.kind == "time" and of.form != "duration"]
@@ -30,10 +33,13 @@ class _Steps(NamedTuple):
     @staticmethod
     def of(rows: DesignChunk, name: str) -> _Steps:
         chunk, used = rows.chunk, ~rows.skip
+        days = (
+            Stamps.of(rows.design, chunk).values if rows.design.timing else chunk.numbers.get(name)
+        )
         # A date that is a factor must repeat, as a level for each row would leave no residuals.
-        if name not in chunk.numbers or (rows.freq is not None and (rows.freq[used] > 1).any()):
+        if days is None or (rows.freq is not None and (rows.freq[used] > 1).any()):
             return _Steps(frozenset([0]))
-        days = chunk.numbers[name][used].astype(float)
+        days = days[used].astype(float)
         rest = chunk.remainders[name][used] if name in chunk.remainders else np.zeros(len(days))
         signs = np.unique(np.sign(np.diff(days) + np.diff(rest))).tolist()
         return _Steps(
@@ -77,6 +83,6 @@ class TimeOrder(NamedTuple):
             raise BetahatError(
                 f"{what} needs one row for each time, in time order, but {self.fault}. Sort the "
                 "rows by date, with one row for each. For a panel, use vcov=cluster(...) "
-                "(--cluster) instead. If these dates are not the times of the rows, turn them "
-                "into numbers."
+                "(--cluster), or hac() with time= and unit=. If these dates are not the times of "
+                "the rows, turn them into numbers."
             )

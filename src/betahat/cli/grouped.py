@@ -52,16 +52,16 @@ def fit_by(
     formula: str,
     data: Any,
     by: list[str],
-    weights: str | None,
-    freq: str | None,
+    given: dict[str, Any],
     output: str | None,
     json: bool,
     others: dict[str, Any],
 ) -> None:
     """`others` are the options of a single fit, by their flags; none may be set."""
-    if given := [flag for flag, value in others.items() if value]:
-        raise bh.BetahatError(f"{given[0]} is for a single fit, and cannot be used with --by.")
+    others["--vcov, --cluster or --lags"] = given.pop("vcov") != "iid"
+    if flags := [flag for flag, value in others.items() if value]:
+        raise bh.BetahatError(f"{flags[0]} is for a single fit, and cannot be used with --by.")
     require_one_output(output, json)
-    result = bh.grouped(formula, data, by, weights=weights, freq=freq)
+    result = bh.grouped(formula, data, by, **given)
     require_not_read(result, output)
     emit(result, output, json, wide=False)

@@ -25,6 +25,7 @@ def rolling(
     ] = None,
     weights: options.Weights = None,
     freq: options.Freq = None,
+    where: options.Where = None,
     output: grouped.Output = None,
     json: options.Json = False,
     plot: Annotated[
@@ -48,6 +49,7 @@ def rolling(
         min_rows=min_rows,
         weights=weights,
         freq=freq,
+        where=where,
     )
     grouped.require_not_read(result, output, plot)
     if plot:

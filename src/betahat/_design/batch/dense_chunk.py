@@ -103,7 +103,7 @@ class DenseChunk(NamedTuple):
             view = DesignChunk(design, chunk, fitting=False)
             blocks = view.blocks
         blocks = [block._replace(codes=np.where(view.skip, -1, block.codes)) for block in blocks]
-        used = chunk.size - omitted.incomplete - omitted.weightless
+        used = chunk.size - omitted.total
         files = chunk_records(design, chunk, used) if rows.fitting else ()
         statistics = SufficientStatistics(
             _NO_SUMMARY, used, used, 0.0, omitted, rows.spellings, chunk.notes, files

@@ -110,7 +110,8 @@ class GroupSums(NamedTuple):
         order = self.keys.order([design.types[name] for name in design.required])
         moments = self._replace(parts=self.parts_at(np.argsort(order)))._moments(design, each)
         totals = {name: values[order] for name, values in self.totals.items()}
-        return Groups(self.keys.take(order), moments, self.levels, totals, self.statistics)
+        groups = Groups(self.keys.take(order), moments, self.levels, totals, self.statistics)
+        return groups.without_filtered()
 
 
 def _renumbered(groups: Codes, places: Codes) -> Codes:

@@ -20,7 +20,7 @@ from betahat._design.statistics import SufficientStatistics
 from betahat._kernels.batch.layout import COUNT, MEAN, WEIGHT
 from betahat._sources.chunk import Labels, level_name
 
-_READ, _WEIGHTLESS, _INCOMPLETE, _LOG_WEIGHTS = range(4)
+_READ, _WEIGHTLESS, _INCOMPLETE, _LOG_WEIGHTS, _FILTERED = range(5)
 
 # A number for each group, under one of the keys above or the name of a column whose gaps it counts.
 # An array of zeros may be left out.
@@ -36,6 +36,14 @@ class Groups(NamedTuple):
     totals: Totals
     statistics: SufficientStatistics  # of all the rows, without a summary
 
+    def without_filtered(self) -> Groups:
+        """Less the groups of which `where` kept no row."""
+        if _FILTERED not in self.totals:
+            return self
+        kept = self.totals[_FILTERED] < self.totals[_READ]
+        totals = {name: values[kept] for name, values in self.totals.items()}
+        return self._replace(keys=self.keys.take(kept), moments=self.moments[kept], totals=totals)
+
     def present(self) -> Mask:
         """Groups x cells: whether the group has a row in the cell."""
         first = MEAN + batches.width_of(self.moments) - len(self.levels)
@@ -49,8 +57,9 @@ class Groups(NamedTuple):
             {name: int(own.get(name, 0)) for name in self.statistics.omitted.missing}
         )
         omitted = Omitted(missing, int(own.get(_INCOMPLETE, 0)), int(own.get(_WEIGHTLESS, 0)))
+        omitted = omitted._replace(filtered=int(own.get(_FILTERED, 0)))
         share = self.moments[group, WEIGHT, 0] / self.statistics.rows
-        rows = int(own[_READ]) - omitted.incomplete - omitted.weightless
+        rows = int(own[_READ]) - omitted.total
         key = tuple(zip(by, (level_at(column, group) for column in self.keys.columns), strict=True))
         used = rows if len(self.statistics.files) == 1 else 0  # groups are not counted file by file
         return self.statistics._replace(
@@ -108,7 +117,9 @@ def totals_by_group(rows: DesignChunk, codes: Codes, sizes: Indices) -> Totals:
     if rows.analytic is not None:
         logs = np.log(rows.analytic) * (1 if rows.freq is None else rows.freq)
         totals[_LOG_WEIGHTS] = by_group(slice(None), rows.without_skipped(logs))
-    if len(left_out := rows.skip.nonzero()[0]):
+    if rows.design.where:
+        totals[_FILTERED] = by_group(rows.filtered)
+    if len(left_out := np.flatnonzero(rows.skip & ~rows.filtered)):
         gaps = rows.gaps(left_out)
         incomplete = np.logical_or.reduce(list(gaps.values()))
         totals |= {name: by_group(left_out[gap]) for name, gap in gaps.items() if gap.any()}

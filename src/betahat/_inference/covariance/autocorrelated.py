@@ -3,6 +3,9 @@
 Two rows that are d apart share L + 1 - d windows of L + 1 rows, which is Bartlett's weight times
 L + 1. So the meat is the sum of the squared moving sums of the scores, over L + 1.
 That takes little longer for many lags than for few, and a chunk need only pass on its two ends.
+
+With `time=`, the scores are first laid out in one series: by unit and time for Newey-West, with
+zeros between the units, and summed by time for Driscoll and Kraay (1998).
 """
 
 from __future__ import annotations
@@ -10,7 +13,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import partial
 from numbers import Integral
-from typing import NamedTuple
+from operator import add
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -18,10 +22,13 @@ from betahat._core.dd import Floats
 from betahat._core.tolerances import WHOLE_LAGS_MARGIN
 from betahat._design.projection import Projection
 from betahat._design.rows import DesignChunk
-from betahat._errors import BetahatError, count
+from betahat._design.time.stamps import Stamps
+from betahat._errors import BetahatError, count, listing
 from betahat._inference.covariance.kind import CovarianceKind
 from betahat._inference.covariance.scores import Meat, MeatPass, Scores, products
 from betahat._inference.time_order import TimeOrder
+
+_FEW_PERIODS = 20
 
 
 class _Run(NamedTuple):
@@ -61,11 +68,15 @@ def _last(scores: Floats, lags: int) -> Floats:
     return scores[:, :, max(scores.shape[2] - lags, 0) :].copy()
 
 
-def _run(lags: int, whitener: Projection, rows: DesignChunk, residuals: Floats) -> _Run:
+def _scores(whitener: Projection, rows: DesignChunk, residuals: Floats) -> Floats:
     weighted = residuals if rows.analytic is None else residuals * rows.analytic
     coordinates = whitener(rows)
     spare = coordinates[None] if len(weighted) == 1 else None  # Reusing it spares an allocation.
-    scores, freq = np.multiply(weighted[:, None], coordinates, out=spare), rows.freq
+    return np.multiply(weighted[:, None], coordinates, out=spare)
+
+
+def _run(lags: int, whitener: Projection, rows: DesignChunk, residuals: Floats) -> _Run:
+    scores, freq = _scores(whitener, rows, residuals), rows.freq
     if np.count_nonzero(rows.skip):
         scores, freq = scores[:, :, ~rows.skip], None if freq is None else freq[~rows.skip]
     repeated: Floats | float = 0.0
@@ -85,12 +96,16 @@ def _join(lags: int, a: _Run, b: _Run) -> _Run:
     return _Run(a.inside + b.inside + across, head, tail, a.order.merge(b.order))
 
 
-def _newey_west_meat(lags: int, scores: Scores) -> MeatPass:
-    model, whitener, n = scores.model, scores.coordinates, scores.model.nobs
-    if lags >= n:
+def _require_longer(length: int, noun: str, lags: int) -> None:
+    if lags >= length:
         raise BetahatError(
-            f"{count(lags, 'lag')} need more than the {count(n, 'row')} of this fit."
+            f"{count(lags, 'lag')} need more than the {count(length, noun)} of this fit."
         )
+
+
+def _in_row_order(lags: int, scores: Scores) -> MeatPass:
+    model, whitener, n = scores.model, scores.coordinates, scores.model.nobs
+    _require_longer(n, "row", lags)
     copies = min(lags + 1, -(-n // model.statistics.rows))
     width = 3 * whitener.outputs * len(scores.sse) * copies
 
@@ -105,10 +120,69 @@ def _newey_west_meat(lags: int, scores: Scores) -> MeatPass:
     return MeatPass(partial(_run, lags, whitener), partial(_join, lags), finish, width)
 
 
+class _Timed(NamedTuple):
+    """The scores of some rows, or their sums by time."""
+
+    stamps: Stamps
+    scores: Floats
+    rows: Stamps | None = None  # before they were summed, if they must be checked for repeats
+
+
+def _by_time(stamps: Stamps, scores: Floats) -> _Timed:
+    codes, times = stamps.ranks()
+    codes, examples = codes.astype(np.intp), np.empty(len(times), np.intp)
+    examples[codes] = np.arange(len(codes))
+    sums = np.zeros((*scores.shape[:2], len(times)))
+    for at in np.ndindex(scores.shape[:2]):
+        sums[at] = np.bincount(codes, scores[at], len(times))
+    return _Timed(stamps._replace(units=[]).take(examples), sums)
+
+
+def _timed(pooled: bool, whitener: Projection, rows: DesignChunk, e: Floats) -> list[_Timed]:
+    scores, stamps = _scores(whitener, rows, e), Stamps.of(rows.design, rows.chunk)
+    if rows.freq is not None:
+        scores *= rows.freq
+        if (stamps.units or not pooled) and (repeats := (rows.freq > 1) & ~rows.skip).any():
+            raise stamps.repeat_at(int(repeats.argmax()))
+    if rows.skip.any():
+        scores, stamps = scores.compress(~rows.skip, axis=2), stamps.take(~rows.skip)
+    if not pooled:
+        return [_Timed(stamps, scores)]
+    return [_by_time(stamps, scores)._replace(rows=stamps if stamps.units else None)]
+
+
+def _in_time_order(kind: Hac, scores: Scores, parts: list[_Timed], peak: float) -> Meat:
+    """As in fixest, the periods are the distinct times of the fitted rows."""
+    model, stamps = scores.model, Stamps.joined([part.stamps for part in parts])
+    values = np.concatenate([part.scores for part in parts], axis=2)
+    if kind.is_pooled:
+        stamps, values, _ = _by_time(stamps, values)
+    if checked := [part.rows for part in parts if part.rows]:
+        Stamps.joined(checked).require_distinct()
+    is_panel, ranks = kind.is_pooled or bool(stamps.units), stamps.ranks()
+    lags = kind.lags_for(periods := len(ranks.values), is_panel)
+    codes, keys = stamps.cells(ranks, np.ones(periods - 1), min(lags, periods))
+    _require_longer(periods, "period", max(lags, 1))
+    places = np.diff(keys, prepend=keys[0] - lags).clip(max=lags + 1).cumsum().take(codes)
+    series = np.zeros((*values.shape[:2], places.max() + lags + 1))
+    for at in np.ndindex(values.shape[:2]):
+        series[at][places] = values[at]
+    meat = _window_squares(series, lags) / (lags + 1)
+    label = f"{kind.title}, {count(lags, 'lag')} of {stamps.timing.time}"
+    if not is_panel:
+        return Meat(meat, peak, label)
+    meat *= periods / (periods - 1) * (model.nobs - 1) / model.df_resid
+    label += f" within {listing(stamps.timing.unit)}" if stamps.units else ""
+    note = f"With only {periods} periods, Driscoll-Kraay errors tend to be too small."
+    notes = (note,) * (kind.is_pooled and periods < _FEW_PERIODS)
+    return Meat(meat, peak, f"{label} ({periods:,} periods)", periods - 1, notes)
+
+
 @dataclass(frozen=True)
 class Hac(CovarianceKind):
     name = "HAC"
-    needs = "time order"
+    title: ClassVar[str] = "Newey-West (HAC)"
+    is_pooled: ClassVar[bool] = False  # whether the rows of one time are summed
     lags: int | None = None
 
     def __post_init__(self) -> None:
@@ -117,19 +191,41 @@ class Hac(CovarianceKind):
 
     @property
     def allows_correlation(self) -> bool:
-        return self.lags != 0
+        return self.lags != 0 or self.is_pooled
+
+    def lags_for(self, periods: int, is_panel: bool) -> int:
+        """The default is fixest's for a panel, and Newey and West's (1994) for one series."""
+        default = periods**0.25 if is_panel else 4 * (periods / 100) ** (2 / 9)
+        return int(default + WHOLE_LAGS_MARGIN) if self.lags is None else self.lags
 
     def meat(self, scores: Scores) -> MeatPass:
-        # The default is Newey and West's (1994) rule.
-        default = int(4 * (scores.model.nobs / 100) ** (2 / 9) + WHOLE_LAGS_MARGIN)
-        return _newey_west_meat(default if self.lags is None else self.lags, scores)
+        model, whitener = scores.model, scores.coordinates
+        if model.design.timing:
+            function, width = partial(_timed, self.is_pooled, whitener), whitener.outputs
+            finish = partial(_in_time_order, self, scores)
+            return MeatPass(function, add, finish, width * len(scores.sse))
+        if self.is_pooled or model.implicit_factors:
+            raise BetahatError(
+                f"{self.title} errors need to know when each of these rows was observed. Fit with "
+                "time= (--time) and, for Newey-West in a panel, with unit= (--unit)."
+            )
+        return _in_row_order(self.lags_for(model.nobs, False), scores)
+
+
+@dataclass(frozen=True)
+class DriscollKraay(Hac):
+    name = "DK"
+    title = "Driscoll-Kraay"
+    is_pooled = True
 
 
 def hac(lags: int | None = None) -> Hac:
-    """Newey-West errors for rows in time order, correlated up to `lags` rows apart.
+    """Newey-West errors for rows that are correlated up to `lags` periods apart.
 
-    The kernel is Bartlett's, with no prewhitening or small-sample factor. The default is
-    floor(4 (n/100)**(2/9)) lags.
+    The rows are taken in the order of the fit's `time=`, or else in their own. The kernel is
+    Bartlett's, with no prewhitening or small-sample factor. The default is
+    floor(4 (n/100)**(2/9)) lags. With `unit=`, only rows of one unit may be correlated, and the
+    conventions are those of `driscoll_kraay`.
 
     Examples
     --------
@@ -139,3 +235,19 @@ def hac(lags: int | None = None) -> Hac:
     0.108
     """
     return Hac(int(lags) if isinstance(lags, Integral) else lags)
+
+
+def driscoll_kraay(lags: int | None = None) -> DriscollKraay:
+    """Errors that allow correlation among all rows up to `lags` periods apart, of any units.
+
+    The fit needs `time=`. They follow fixest: Bartlett's kernel, the factor T/(T-1) (n-1)/(n-k)
+    with absorbed effects counted in k, t(T-1), and floor(T**(1/4)) lags by default, for T periods.
+
+    Examples
+    --------
+    >>> import betahat as bh
+    >>> data = {"x": [1, 2, 3, 4, 5, 6], "y": [1, 3, 2, 6, 4, 7], "year": [1, 2, 3, 1, 2, 3]}
+    >>> round(bh.ols("y ~ x", data, time="year", vcov=bh.driscoll_kraay(lags=1)).se["x"], 3)
+    0.184
+    """
+    return DriscollKraay(hac(lags).lags)

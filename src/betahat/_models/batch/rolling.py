@@ -48,6 +48,7 @@ class _Piece(NamedTuple):
     dense: DenseChunk
     by: list[Labels]
     on: tuple[NDArray[Any], Floats] | None  # with its remainders
+    filtered: Mask
 
 
 def _request(design: Design, on: str | None) -> Request:
@@ -59,9 +60,10 @@ def _read(on: str | None, design: Design, chunk: Chunk) -> tuple[_Piece, ...]:
     if on is not None:
         exact = Evaluator(design, chunk, exact=exceeds_float64(chunk, on)).input(on)
         times = (exact.hi, exact.lo) if isinstance(exact, DD) else (exact, np.zeros(chunk.size))
-        rows.request = _request(design, on)  # so that a missing time is counted like any other gap
+        rows.request = rows.request.plus([on])  # so that a missing time counts like any other gap
         rows.skip |= ~np.isfinite(times[0])
-    return (_Piece(DenseChunk.of(rows), [chunk.labels[name] for name in design.required], times),)
+    by = [chunk.labels[name] for name in design.required]
+    return (_Piece(DenseChunk.of(rows), by, times, rows.filtered),)
 
 
 def _in_turn(_: Design, a: tuple[_Piece, ...], b: tuple[_Piece, ...]) -> tuple[_Piece, ...]:
@@ -143,6 +145,9 @@ def fit_windows(
     times = {} if on is None else {on: _ordering(pieces, source.column_type(on).kind == "time")}
     size = sum(len(piece.dense.skip) for piece in pieces)
     groups = group_codes(list(by.values()))[0] if by else None
+    if design.where:  # A row without a group is in no window, and does not count in its length.
+        filtered = np.concatenate([piece.filtered for piece in pieces])
+        groups = np.where(filtered, -1, np.zeros(size, np.int32) if groups is None else groups)
     windows = runs(window, size, groups, next(iter(times.values()), None))
     waits = min_rows is None and not windows.full.all()
 
