@@ -13,7 +13,7 @@ from betahat._estimators.published import from_summary
 from betahat._estimators.rolling import rolling
 from betahat._estimators.stored import load, merge
 from betahat._fit import Fit, MultiFit
-from betahat._inference.covariance.autocorrelated import hac
+from betahat._inference.covariance.autocorrelated import driscoll_kraay, hac
 from betahat._inference.covariance.clustered import cluster
 from betahat._inference.estimate import Stats
 from betahat._inference.tests.significance import Significance
@@ -51,6 +51,7 @@ __all__ = [
     "Stats",
     "cluster",
     "compare",
+    "driscoll_kraay",
     "file",
     "from_summary",
     "grouped",

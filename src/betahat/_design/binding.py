@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import accumulate
 from math import inf
 
@@ -14,11 +15,13 @@ from betahat._design.design import (
     require_columns,
     with_nesting_factors,
 )
-from betahat._design.filtering import condition_columns, filtered
+from betahat._design.filtering import condition, condition_columns, filtered
+from betahat._design.time.timing import Timing
 from betahat._errors import BetahatError
 from betahat._formula import expand, mentioned
+from betahat._formula.lags import lagged_in, unshifted
 from betahat._formula.spellings import backtick_advice, refuse_stata_operators
-from betahat._sources.chunk import Source, without_index
+from betahat._sources.chunk import Request, Source, without_index
 
 
 def bind(
@@ -29,10 +32,12 @@ def bind(
     required: Sequence[str] = (),
     not_in_dot: Sequence[str | None] = (),
     where: str | None = None,
+    timing: Timing | None = None,
 ) -> Design:
     """Bind a formula to the columns of a source."""
     named = (*mentioned(text), *filter(None, (weights, freq)), *required, *condition_columns(where))
-    excluded = {freq, *not_in_dot}
+    timed = timing.columns if timing else ()
+    named, excluded = unshifted(named + timed), {freq, *not_in_dot, *timed}
     available = (
         tuple(n for n in without_index(source.names) if n not in excluded) if "." in text else ()
     )
@@ -43,12 +48,19 @@ def bind(
         refuse_stata_operators(text, mentioned(text), source.names)
         raise BetahatError(f"{error}{backtick_advice(text, source.names)}") from None
     types = {name: source.column_type(name) for name in dict.fromkeys(named + formula.dot)}
+    for lagged in lagged_in((formula, condition(where))):
+        if timing is None:
+            raise BetahatError(
+                f"{lagged} needs to know when each row was observed. Name the column of dates or "
+                "periods with time= (--time) and, in a panel, that of ids with unit= (--unit)."
+            )
+        types[lagged] = types[lagged.column]
     typed = filtered(Design(formula, types), where)
     types |= checked_zones(typed, source)
     text, pairs = with_nesting_factors(typed), tuple(types.items())
     design = design_for(text, available, pairs, weights, freq, tuple(required), source.options)
     _require_enough_rows(design, source)
-    return filtered(design, where)
+    return filtered(replace(design, timing=timing) if timing else design, where)
 
 
 def _require_enough_rows(design: Design, source: Source) -> None:
@@ -57,7 +69,8 @@ def _require_enough_rows(design: Design, source: Source) -> None:
     if columns <= _limits.WIDE_COLUMNS or not source.rereadable or (source.rows or inf) >= columns:
         return
     # The rows of files are only estimated, but there seem to be few, so counting them is cheap.
-    counts = accumulate(part().size for part in source.parts(design.request))
+    request = Request(unshifted(design.request.numbers), unshifted(design.request.labels))
+    counts = accumulate(part().size for part in source.parts(request))
     if all(rows < columns for rows in counts):
         require_not_too_wide(design, 0)
 

@@ -11,9 +11,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 from betahat import _limits
 from betahat._design.expressions import dates
+from betahat._design.time.timing import Timing
 from betahat._errors import BetahatError, suggestion
 from betahat._formula import Formula, Node, Term, expand, transform_of
 from betahat._formula.functions import keeps_missing
+from betahat._formula.lags import unshifted
 from betahat._formula.terms import with_dot_options
 from betahat._formula.transforms.steps import equalities
 from betahat._sources.cells.similar_levels import folded
@@ -92,6 +94,8 @@ class Design:
     spanned: frozenset[tuple[int, Node]] = frozenset()
     membership: Membership | None = None
     where: Node | None = None  # the condition that a row must meet to be fitted
+    timing: Timing | None = None
+    by: tuple[str, ...] = ()  # the keys of a grouped fit, if `required` has cluster ids as well
 
     @property
     def whole(self) -> Design:
@@ -272,6 +276,8 @@ class Design:
         responses = (Node("group", None, (y,)) for y in self.formula.responses)  # never factors
         nodes = (*responses, *self.variables, *self.formula.offsets)
         needed = self.needs(nodes, (self.weights, self.freq))
+        if self.timing:
+            needed = needed.plus(*self.timing.request(self.types)[:2])
         return needed.plus(labels=chain(self.required, *self.absorbed))
 
     @cached_property
@@ -283,7 +289,8 @@ class Design:
     @cached_property
     def optional(self) -> dict[str, list[Node]]:
         """The columns that a fitted row may lack, each with the conditions that read it."""
-        needed = chain((self.weights, self.freq), self.required, *self.absorbed)
+        timed = self.timing.columns if self.timing else ()
+        needed = chain((self.weights, self.freq), self.required, timed, *self.absorbed)
         return _only_in_conditions(self.expressions, needed)
 
     @cached_property
@@ -367,7 +374,10 @@ def checked_zones(design: Design, source: Source) -> dict[str, ColumnType]:
     """Check the comparisons; give the types of the columns that meet a date, with exact zones."""
     for node in design.comparisons:
         dates.require_comparable(node, design.types)
-    return {name: design.types[name]._replace(zone=source.zone(name)) for name in design.zoned}
+    return {
+        name: design.types[name]._replace(zone=source.zone(*unshifted([name])))
+        for name in design.zoned
+    }
 
 
 def with_nesting_factors(design: Design) -> str:

@@ -110,7 +110,7 @@ class DesignChunk:
             self.skip |= (
                 self._undecided(name) if name in self.optional else chunk.labels[name].codes < 0
             )
-        if not all(design.plain) or design.factor_sets:
+        if not all(design.plain) or design.factor_sets or design.timing:
             # A comparison or a power can hide that its input is missing or infinite.
             for name in set(self.request.numbers).difference(design.plain[: self.width]):
                 if name in self.optional:

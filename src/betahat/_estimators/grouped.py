@@ -8,21 +8,15 @@ from typing import Any
 from betahat._batch import GroupedFit
 from betahat._design.binding import bind
 from betahat._design.design import Design, require_columns, weight_columns
+from betahat._design.filtering import condition_columns
+from betahat._design.time.timing import Timing, named_columns, timing_of
 from betahat._engines import open_data
+from betahat._engines.lagged import with_lags
 from betahat._errors import BetahatError
 from betahat._formula import mentioned
 from betahat._models.batch.grouped import fit_groups
 from betahat._models.learning import learn
 from betahat._sources.chunk import Source
-
-
-def key_columns(by: Any) -> tuple[str, ...]:
-    names = (by,) if isinstance(by, str) else by
-    if not (
-        isinstance(names, list | tuple) and names and all(isinstance(n, str) and n for n in names)
-    ):
-        raise BetahatError("by= names a column of the data, or is a list of such names.")
-    return tuple(dict.fromkeys(names))
 
 
 def open_batch(
@@ -33,17 +27,29 @@ def open_batch(
     weights: str | None,
     freq: str | None,
     progress: bool | None,
+    where: str | None,
+    timing: Timing | None,
 ) -> tuple[Design, Source]:
     """The design, whose `required` columns are the keys; '.' stands for no key or time."""
-    source = open_data(data, mentioned(formula) + weight_columns(weights, freq) + by + on, progress)
+    named = mentioned(formula) + weight_columns(weights, freq) + condition_columns(where)
+    source = open_data(data, named + by + on + (timing.columns if timing else ()), progress)
     require_columns(source, on)
-    design = bind(formula, source, weights, freq, by, by + on)
+    design = bind(
+        formula,
+        source,
+        weights,
+        freq,
+        by,
+        by + on,
+        where,
+        timing and timing._replace(unit=timing.unit or by),
+    )
     if design.formula.absorbed:
         raise BetahatError(
             "Grouped and rolling fits do not absorb effects. Write a factor with few levels as a "
             "term, as in y ~ x + C(year)."
         )
-    return design, source
+    return with_lags(design, source, design.request)
 
 
 def grouped(
@@ -53,13 +59,16 @@ def grouped(
     *,
     weights: str | None = None,
     freq: str | None = None,
+    where: str | None = None,
+    time: str | None = None,
+    unit: str | Sequence[str] | None = None,
     progress: bool | None = None,
 ) -> GroupedFit:
     """Fit a linear model to each group of rows, in one pass over data in any order.
 
     Parameters
     ----------
-    formula, data, weights, freq, progress
+    formula, data, weights, freq, where, progress
         As for `ols`.
     by
         The column, or columns, whose values make the groups. A row without one is left out.
@@ -80,5 +89,6 @@ def grouped(
     >>> shops["b"].stats.nobs
     3
     """
-    design, source = open_batch(formula, data, key_columns(by), (), weights, freq, progress)
+    keys, timing = named_columns("by", by), timing_of(time, unit)
+    design, source = open_batch(formula, data, keys, (), weights, freq, progress, where, timing)
     return GroupedFit(fit_groups(learn(design, source), source), source)

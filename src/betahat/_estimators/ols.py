@@ -10,7 +10,9 @@ from betahat._design.binding import bind
 from betahat._design.blocks import blocks_of
 from betahat._design.design import weight_columns
 from betahat._design.filtering import condition_columns
+from betahat._design.time.timing import Timing, timing_of
 from betahat._engines import open_data
+from betahat._engines.lagged import with_lags
 from betahat._errors import BetahatError
 from betahat._estimators.moments import Moments, fit_moments
 from betahat._fit import result
@@ -29,6 +31,8 @@ def ols(
     weights: str | None = None,
     freq: str | None = None,
     where: str | None = None,
+    time: str | None = None,
+    unit: str | Sequence[str] | None = None,
     vcov: Any = "iid",
     progress: bool | None = None,
 ) -> Any:
@@ -48,8 +52,11 @@ def ols(
         The column that says how many times each row occurred.
     where
         Fit only the rows where this is true, such as ``"age > 30 & town != 'Oslo'"``.
+    time, unit
+        The column of dates or periods and, in a panel, that of the ids. ``lag``, ``lead`` and
+        ``diff`` in the formula follow them, as `hac` does, so the rows may be in any order.
     vcov
-        ``"iid"``, ``"HC0"`` to ``"HC3"``, `cluster` or `hac`.
+        ``"iid"``, ``"HC0"`` to ``"HC3"``, `cluster`, `hac` or `driscoll_kraay`.
     progress
         Whether long passes show a progress bar; by default they do on a terminal.
 
@@ -64,9 +71,12 @@ def ols(
     >>> round(fit.coef["x"], 2), round(fit.stats.r2, 3)
     (1.9, 0.976)
     """
+    timing = timing_of(time, unit)
     if isinstance(data, Moments):
+        if timing:
+            raise BetahatError("time= needs the rows, and moments hold only their summary.")
         return fit_moments(formula, data, weights, freq, vcov, where)
-    return _fit(formula, data, weights, freq, vcov, where=where, progress=progress)
+    return _fit(formula, data, weights, freq, vcov, where=where, timing=timing, progress=progress)
 
 
 def _fit(
@@ -77,6 +87,7 @@ def _fit(
     vcov: Any,
     *,
     where: str | None = None,
+    timing: Timing | None = None,
     not_in_dot: Sequence[str | None] = (),
     several: bool = False,
     progress: bool | None = None,
@@ -89,12 +100,13 @@ def _fit(
     kind = kind_of(vcov)
     clusters = kind.id_columns
     named = mentioned(formula) + weight_columns(weights, freq) + condition_columns(where)
-    source = open_data(data, named + clusters, progress)
+    source = open_data(data, named + clusters + (timing.columns if timing else ()), progress)
     if kind != CLASSICAL:
         # A sandwich reads the rows twice, so refuse a stream before the first pass uses it up.
         require_rows_for_sandwich(source)
-    design = learn(bind(formula, source, weights, freq, clusters, not_in_dot, where), source)
-    models = fit_blocks(blocks_of(design), source)
+    design = bind(formula, source, weights, freq, clusters, not_in_dot, where, timing)
+    design, source = with_lags(design, source, design.request)
+    models = fit_blocks(blocks_of(learn(design, source)), source)
     return result(covariances(models, kind, source), source, several)
 
 

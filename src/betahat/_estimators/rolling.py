@@ -12,8 +12,9 @@ import numpy as np
 from betahat._batch import RollingFit
 from betahat._design.batch.windows import Window
 from betahat._design.design import Design
+from betahat._design.time.timing import named_columns
 from betahat._errors import BetahatError
-from betahat._estimators.grouped import key_columns, open_batch
+from betahat._estimators.grouped import open_batch
 from betahat._formula import transform_of
 from betahat._models.batch.rolling import fit_windows
 from betahat._sources.cells.zones import SEVERAL, as_tzinfo
@@ -89,6 +90,7 @@ def rolling(
     min_rows: int | None = None,
     weights: str | None = None,
     freq: str | None = None,
+    where: str | None = None,
     progress: bool | None = None,
 ) -> RollingFit:
     """Fit a linear model to the window that ends at each row.
@@ -97,7 +99,7 @@ def rolling(
 
     Parameters
     ----------
-    formula, data, weights, freq, progress
+    formula, data, weights, freq, where, progress
         As for `ols`. The columns used are held in memory. `center`, `scale` and orthogonal
         `poly` are refused, as they would learn from later rows.
     window
@@ -127,9 +129,10 @@ def rolling(
     >>> path.predicted.round(6).tolist()
     [nan, nan, nan, 4.0, 9.0]
     """
-    span, keys = Window.of(window), () if by is None else key_columns(by)
+    span, keys = Window.of(window), () if by is None else named_columns("by", by)
     _check_options(span, on, min_rows, counts_rows=freq is None)
-    design, source = open_batch(formula, data, keys, (on,) if on else (), weights, freq, progress)
+    ordering = (on,) if on else ()
+    design, source = open_batch(formula, data, keys, ordering, weights, freq, progress, where, None)
     _require_nothing_learnt(design)
     if on:
         _check_ordering(span, on, source.column_type(on))

@@ -116,8 +116,9 @@ class _Algebra:
         variable = checked(self.text, node)
         if not variable.columns():
             raise point_at(self.text, node.start, "This term uses no column.")
-        self.written.append(variable)
-        return {self.variable(variable): None}
+        variables = variable.args if variable.kind == "list" else (variable,)  # as of lag(x, 1:3)
+        self.written += variables
+        return dict.fromkeys(map(self.variable, variables))
 
     def sum(self, node: Node, adding: bool) -> _Terms:
         result: _Terms = {}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -53,7 +54,8 @@ def row_notes(design: Design, statistics: SufficientStatistics) -> Iterator[str]
         )
     if omitted.weightless:
         yield f"Left out {count(omitted.weightless, 'row')} with a weight of zero."
-    if times := [n for n in design.model_request.numbers if design.types[n].kind == "time"]:
+    measured = replace(design.whole, timing=None) if design.timing else design
+    if times := [n for n in measured.model_request.numbers if design.types[n].kind == "time"]:
         yield f"Time is measured in days since 1970-01-01: {listing(times)}."
     if design.weights in design.formula.dot and design.weights in design.prediction_request.numbers:
         yield f"'.' makes the weights a predictor too; add '- {design.weights}' to leave them out."

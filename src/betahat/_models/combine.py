@@ -73,6 +73,14 @@ def _require_rows(kind: Any, sources: Sequence[Source | None]) -> None:
         )
 
 
+def _require_no_lags(design: Design) -> None:
+    if design.timing and design.timing.clock:
+        raise BetahatError(
+            "A lag may reach from one set of rows into another, so a model with lags cannot be "
+            "updated or merged. Fit all the rows at once, from a list of the files or tables."
+        )
+
+
 def _all_rows(parts: Sequence[Part], is_needed: bool) -> Source | None:
     links = [
         (p.source, p.statistics.rows_read) for p in parts if p.source and _is_at_hand(p.source)
@@ -218,6 +226,7 @@ def update(
     held: Part, own_kind: Any, data: Any, vcov: Any = None, progress: bool | None = None
 ) -> Combined:
     """The fit of a model's rows and of `data`; `vcov` is by default the model's own kind."""
+    _require_no_lags(held.design)
     kind = own_kind if vcov is None else kind_of(vcov)
     _require_rows(kind, [held.source])
     clusters = {*kind.id_columns}
@@ -265,6 +274,7 @@ def _require_same_meanings(parts: Sequence[Part]) -> None:
 def merge(parts: Sequence[Part], kinds: Sequence[Any], vcov: Any = None) -> Combined:
     """The fit of the rows of all the parts, written as the first one is."""
     first = parts[0]
+    _require_no_lags(first.design)
     for part in parts[1:]:
         if reasons := list(differences(first.design, part.design, (first.title, part.title))):
             raise BetahatError(f"These are not the same model: {'; '.join(reasons[:4])}.")

@@ -9,6 +9,7 @@ from betahat._design.design import Design, design_for, factor_input
 from betahat._design.filtering import condition_columns, filtered
 from betahat._formula import Node, mentioned, transform_of
 from betahat._sources.chunk import CellOptions, ColumnType, Form
+from betahat._store.timing import read_timing, timing_value
 from betahat._store.values import Field
 
 
@@ -26,6 +27,7 @@ def design_value(design: Design) -> dict[str, Any]:
         "weights": design.weights,
         "freq": design.freq,
         "where": design.where and design.where.spelling,
+        "timing": design.timing and timing_value(design.timing),
         "required": list(design.required),
         "na": None if design.options.na is None else list(design.options.na),
         "similar_levels": design.options.similar_levels,
@@ -61,7 +63,7 @@ def read_design(field: Field) -> Design:
     terms = [item["term"].text() for item in learnt]
     field["learnt"].require(terms == [n.label for n in design.unlearnt], "match the formula")
     states = {node: _state(item, node) for node, item in zip(design.unlearnt, learnt, strict=True)}
-    return replace(filtered(design, where), learnt=states)
+    return replace(filtered(design, where), learnt=states, timing=read_timing(field, design))
 
 
 def _state_value(node: Node, state: Any) -> dict[str, Any]:

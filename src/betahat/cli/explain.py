@@ -29,6 +29,8 @@ def explain(
     weights: options.Weights = None,
     freq: options.Freq = None,
     where: options.Where = None,
+    time: options.Time = None,
+    unit: options.Unit = None,
     form: Annotated[
         Form, Option("--format", help="Markdown has LaTeX; HTML has MathML.")
     ] = Form.text,
@@ -43,9 +45,8 @@ def explain(
       betahat explain "y ~ a + b" data.csv --format markdown > working.md
       betahat explain "income ~ age + schooling" table1.csv --summary --n 250
     """
-    fit = bh.ols(
-        formula, read(files), weights=weights, freq=freq, where=where, vcov=errors or "iid"
-    )
+    rows: Any = {"weights": weights, "freq": freq, "where": where, "time": time, "unit": unit}
+    fit = bh.ols(formula, read(files), vcov=errors or "iid", **rows)
     work = fit.explain(most)
     if json:
         options.print_json(work.to_dict())

@@ -43,6 +43,8 @@ def fit(
     weights: options.Weights = None,
     freq: options.Freq = None,
     where: options.Where = None,
+    time: options.Time = None,
+    unit: options.Unit = None,
     by: grouped.By = None,
     output: grouped.Output = None,
     json: options.Json = False,
@@ -57,14 +59,14 @@ def fit(
       betahat fit "y ~ ." survey.xlsx --sheet 2024 --vcov HC3 --check
       betahat fit "wage ~ tenure | firm + year" panel.csv --cluster firm
     """
+    given: dict[str, Any] = {"weights": weights, "freq": freq, "where": where}
+    given |= {"time": time, "unit": unit, "vcov": errors or "iid"}
     if by:
         others = {"--check": check, **outputs.named, "--plot-kind": outputs.plot_kind}
-        others["--vcov, --cluster or --lags"] = errors not in (None, "iid")
-        others["--where"] = where
         others["--bootstrap"] = bool(bootstraps)
         data = read(files)
         others["--summary"] = isinstance(data, bh.Moments)
-        grouped.fit_by(formula, data, by, weights, freq, output, json, others)
+        grouped.fit_by(formula, data, by, given, output, json, others)
         return
     if output:
         raise bh.BetahatError("-o writes the table of --by. For one fit, use --json or --save.")
@@ -73,9 +75,7 @@ def fit(
         model.require("leverage", "--check")
         require_rereadable(files, "--check")
     outputs.require_possible(files, model)
-    result = bh.ols(
-        formula, read(files), weights=weights, freq=freq, where=where, vcov=errors or "iid"
-    )
+    result = bh.ols(formula, read(files), **given)
     shown = _shown(result, check, bootstraps, json)
     outputs.write(result)
     print(shown)

@@ -34,6 +34,10 @@ Where = Annotated[
     str | None,
     Option(metavar="CONDITION", help="Fit only such rows: \"age > 30 & town != 'Oslo'\"."),
 ]
+Time = Annotated[
+    str | None, Option(metavar="COLUMN", help="The dates or periods, for lag() and HAC errors.")
+]
+Unit = Annotated[list[str] | None, Option(metavar="COLUMN", help="A panel's ids; repeatable.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 Command = Callable[..., None]
@@ -77,20 +81,22 @@ def _reader(
 
 def _covariance(
     vcov: Annotated[
-        str | None, Option(metavar="KIND", help="Standard errors: iid, HC0 to HC3, HAC; CR2, CR3.")
+        str | None, Option(metavar="KIND", help="The errors: iid, HC0 to HC3, HAC, DK; CR2, CR3.")
     ] = None,
     cluster: Annotated[
         list[str] | None, Option(metavar="COLUMN", help="Cluster the errors by this; repeatable.")
     ] = None,
-    lags: Annotated[int | None, Option(metavar="N", help="HAC errors with this many lags.")] = None,
+    lags: Annotated[int | None, Option(metavar="N", help="Of HAC errors, or of --vcov DK.")] = None,
 ) -> Any:
     kind = (vcov or "").lower()
     if (cluster and (kind not in ("", "cluster", "cr1", "cr2", "cr3") or lags is not None)) or (
-        lags is not None and kind not in ("", "hac")
+        lags is not None and kind not in ("", "hac", "dk")
     ):
         raise bh.BetahatError("Choose one of --vcov, --cluster and --lags: each sets the errors.")
     if cluster:
         return bh.cluster(*cluster, kind=kind if kind.startswith("cr") else "CR1")
+    if kind == "dk":
+        return bh.driscoll_kraay(lags)
     return bh.hac(lags) if lags is not None else vcov
 
 

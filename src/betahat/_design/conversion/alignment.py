@@ -27,6 +27,8 @@ def _parts(design: Design) -> dict[object, str]:
         f"the weights {design.weights!r}": design.weights,
         f"the frequencies {design.freq!r}": design.freq,
     }
+    if design.timing:
+        parts[design.timing] = f"time= and unit= of {listing(design.timing.columns)}"
     if design.where:
         parts["where", design.where] = f"the condition {design.where.label}"
     return parts | {text: text for text, is_set in settings.items() if is_set}

@@ -48,7 +48,7 @@ def kind_of(vcov: Any) -> CovarianceKind:
         return named[vcov.lower()]()
     raise BetahatError(
         f"Unknown covariance {vcov!r}. Choose 'iid', 'HC0', 'HC1', 'HC2', 'HC3', "
-        "cluster('column') or hac(lags); on the command line, --cluster or --lags."
+        "cluster('column'), hac(lags) or 'DK'; on the command line, --cluster or --lags."
     )
 
 
