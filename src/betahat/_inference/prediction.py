@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,11 +13,17 @@ from betahat._core.dd import Floats
 from betahat._design.design import Design
 from betahat._design.projection import Projection
 from betahat._design.rows import DesignChunk
+from betahat._design.statistics import Smearing
 from betahat._engines import row_outputs, side_by_side
+from betahat._errors import BetahatError
 from betahat._inference.estimate import Estimate
 from betahat._inference.model import LinearModel
 from betahat._inference.passes import RowFunction, map_blocks, require_source
+from betahat._inference.smearing import Logarithm, to_undo
+from betahat._inference.unseen import Average, unseen_rows
 from betahat._sources.chunk import Chunk, Request, Source
+
+Finish = Callable[[DesignChunk, Floats], Floats]  # of the rows and their predictions
 
 
 class _Chosen(NamedTuple):
@@ -82,18 +88,64 @@ def fitted(estimates: Sequence[Estimate], source: Source | None) -> Floats:
 
 
 @dataclass(frozen=True)
+class Scoring:
+    """The options of a prediction."""
+
+    unseen: str = "error"
+    scale: str = "model"
+    smearing: Callable[[], Mapping[str, Smearing]] = dict  # It may read the fitted rows.
+
+    def __post_init__(self) -> None:
+        if self.unseen not in ("error", "nan", "average"):
+            raise BetahatError(f"unseen= is 'error', 'nan' or 'average', not {self.unseen!r}.")
+        if self.scale not in ("model", "response"):
+            raise BetahatError(f"scale= is 'model' or 'response', not {self.scale!r}.")
+
+    def logarithm(self, model: LinearModel, response: int) -> Logarithm | None:
+        if self.scale == "model":
+            return None
+        return to_undo(model.design.formula.responses[response], self.smearing())
+
+    def predictor(
+        self, model: LinearModel, responses: Sequence[int], finish: Finish | None = None
+    ) -> Predictor:
+        average = Average.of(model) if self.unseen == "average" else None
+        projection = model.predictor.take(responses)
+        return Predictor(model.design, projection, finish, self.unseen != "error", average)
+
+
+PLAIN = Scoring()
+
+
+@dataclass(frozen=True)
 class Predictor:
     """Chunk -> predictions (responses x rows). Small enough to send to a worker."""
 
     design: Design
     projection: Projection
-    finish: Callable[[DesignChunk, Floats], Floats] | None = None  # of the rows and predictions
+    finish: Finish | None = None
+    skips_unseen: bool = False  # If not, a level that the fit never saw is refused.
+    average: Average | None = None  # predicts for the rows that were so skipped
 
     def __call__(self, chunk: Chunk) -> Floats:
         rows = DesignChunk(self.design, chunk, fitting=False)
+        if self.skips_unseen:
+            rows.leave_out(unseen := unseen_rows(self.projection, rows))
         values = _with_offsets(rows, self.projection(rows))
         rows.omitted()  # This refuses any row that was skipped for another reason than a gap.
+        if self.average and unseen.any():
+            again = DesignChunk(self.design, chunk, fitting=False)
+            values[:, unseen] = _with_offsets(again, self.average(self.projection, again))[
+                :, unseen
+            ]
         return values if self.finish is None else self.finish(rows, values)
+
+
+def _undone(logarithms: Sequence[Logarithm | None], _: DesignChunk, values: Floats) -> Floats:
+    for logarithm, own in zip(logarithms, values, strict=True):
+        if logarithm:
+            own[:] = logarithm.mean(own)
+    return values
 
 
 def _predict_blocks(
@@ -103,15 +155,19 @@ def _predict_blocks(
 
 
 def point_predictor(
-    estimates: Sequence[Estimate], source: Source
+    estimates: Sequence[Estimate], source: Source, scoring: Scoring = PLAIN
 ) -> tuple[Request, Callable[[Chunk], Floats]]:
     """What to read, and the function that gives a chunk's predictions (responses x rows)."""
     design, blocks = estimates[0].model.design, _by_block(estimates)
     request = design.sized(design.prediction_request, source, outputs=len(estimates))
-    predictors = [Predictor(b.model.design, b.model.predictor.take(b.responses)) for b in blocks]
+    predictors = []
+    for model, responses, _ in blocks:
+        undo = partial(_undone, [scoring.logarithm(model, j) for j in responses])
+        predictors.append(scoring.predictor(model, responses, undo))
     return request, partial(_predict_blocks, predictors, [b.places for b in blocks])
 
 
-def predict(estimates: Sequence[Estimate], source: Source) -> Any:
+def predict(estimates: Sequence[Estimate], source: Source, scoring: Scoring = PLAIN) -> Any:
     """Responses x rows, or a lazy column or frame for distributed data."""
-    return row_outputs(source, *point_predictor(estimates, source), [e.name for e in estimates])
+    names = [estimate.name for estimate in estimates]
+    return row_outputs(source, *point_predictor(estimates, source, scoring), names)

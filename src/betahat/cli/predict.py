@@ -17,6 +17,7 @@ from betahat._files import require_not_input
 from betahat._inference.intervals import COLUMNS, interval_predictor
 from betahat._inference.passes import open_new
 from betahat._inference.prediction import point_predictor
+from betahat._inference.smearing import Logarithm
 from betahat._report.table_files import is_parquet, write_tables
 from betahat._report.text import plain
 from betahat._sources.chunk import Chunk, Request, Source
@@ -32,13 +33,26 @@ class _Plan(NamedTuple):
     names: list[str]
 
 
-def _plan(fit: Any, source: Source, level: float | None, weights: str | None) -> _Plan:
+def _plan(
+    fit: Any,
+    source: Source,
+    level: float | None,
+    weights: str | None,
+    unseen: str,
+    scale: str | None,
+) -> _Plan:
+    scoring = fit._scoring(unseen, scale or "model")
     if level is None:
-        plans = [point_predictor(fit._estimates, source)]
+        plans = [point_predictor(fit._estimates, source, scoring)]
     else:
-        plans = [interval_predictor(e, source, level, weights) for e in fit._estimates]
+        plans = [interval_predictor(e, source, level, weights, scoring) for e in fit._estimates]
     request, predictors = plans[0][0], [predictor for _, predictor in plans]
-    suffixes = [f"_{y}" for y in fit.responses] if isinstance(fit, bh.MultiFit) else [""]
+    suffixes = [""]
+    if scale or isinstance(fit, bh.MultiFit):
+        undone = ((e.name, scoring.logarithm(e.model, e.response)) for e in fit._estimates)
+        suffixes = [f"_{logarithm.inner if logarithm else name}" for name, logarithm in undone]
+        if len(set(suffixes)) < len(suffixes):  # Both y and log(y) are responses.
+            suffixes = [f"_{scale}_{name}" for name in fit.responses]
     columns = COLUMNS[: 1 if level is None else None]
     return _Plan(request, predictors, [name + suffix for suffix in suffixes for name in columns])
 
@@ -91,6 +105,13 @@ def predict(
     weights: Annotated[
         str | None, Option(metavar="COLUMN", help="The new rows' weights, for the intervals.")
     ] = None,
+    unseen: Annotated[
+        str, Option(metavar="HOW", help="For a level that the fit never saw: error, nan, average.")
+    ] = "error",
+    scale: Annotated[
+        str | None,
+        Option(metavar="UNITS", help="model: fit_log(y); response: fit_y, which undoes the log."),
+    ] = None,
 ) -> None:
     """Copy rows, with a saved model's prediction after each, to standard output or a file.
 
@@ -98,6 +119,7 @@ def predict(
     Examples:
       betahat predict model.json new.csv
       betahat predict model.json "new/*.parquet" --intervals -o predicted.parquet
+      betahat predict model.json new.csv --scale response --unseen average
     """
     fit, output = bh.load(model), None if output == "-" else output
     numbers = fit._model.design.prediction_request.numbers
@@ -108,15 +130,18 @@ def predict(
     require_not_input(output or 1, [model, *source.paths, *[0] * ("-" in files)])
     if level is None and (intervals or weights):
         level = 0.95
-    plan = _plan(fit, source, level, weights)
+    plan = _plan(fit, source, level, weights, unseen, scale)
     retyper = Retyper(source) if is_parquet(output) else None
     while True:
         gaps, notes = list[int](), list[str]()
         with suppress(TooNarrow), closing(_tables(source, plan, retyper, gaps, notes)) as tables:
             rows = write_tables(tables, output, numbers)
             break
+    first, *others = fit._estimates
+    logarithm = Logarithm.of(first.model.design.formula.responses[first.response])
+    if logarithm and not (scale or others):
+        notes.append(f"fit is {first.name}. For {logarithm.inner} itself, add --scale response.")
     sys.stderr.writelines(f"Note: {plain(note)}\n" for note in dict.fromkeys(notes))
     if missing := sum(gaps):
-        print(
-            f"No prediction for {missing:,} of {rows:,} rows: inputs are missing.", file=sys.stderr
-        )
+        cause = "inputs are missing" + ", or levels unseen" * (unseen != "error")
+        print(f"No prediction for {missing:,} of {rows:,} rows: {cause}.", file=sys.stderr)
