@@ -6,8 +6,10 @@ from typing import Any
 
 from betahat import _limits
 from betahat._errors import listing
+from betahat._formula.lags import without_shift
 from betahat._formula.syntax import BACKTICKS, Node, as_tuple, point_at
 from betahat._formula.transforms import ALIASES, TRANSFORMS, transform_of
+from betahat._formula.transforms.shifts import Shift
 
 
 def _literal(text: str, node: Node) -> Any:
@@ -37,7 +39,8 @@ def _offer(unknown: str) -> str:
 def _checked_input(text: str, function: str, node: Node) -> Node:
     """`C()` may wrap a factor that stands alone otherwise, as in C(cut(x, [0, 1, 2]), ref=...)."""
     inner = TRANSFORMS.get(node.value) if node.kind == "call" else None
-    return checked(text, node, function in ("C", "i") and bool(inner and inner.is_factor))
+    wraps = function in ("C", "i", "lag", "lead")
+    return checked(text, node, wraps and bool(inner and inner.is_factor))
 
 
 def _checked_call(text: str, call: Node, whole_term: bool) -> Node:
@@ -67,7 +70,7 @@ def _checked_call(text: str, call: Node, whole_term: bool) -> Node:
     call = replace(call, value=function, args=arguments)
     if problem := kind(call).problem():
         raise point_at(text, call.start, problem)
-    return call
+    return without_shift(text, call, whole_term) if kind is Shift else call
 
 
 def keeps_missing(node: Node) -> bool:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from betahat import _limits
 from betahat._errors import BetahatError
+from betahat._formula.lagged_name import Lagged
 
 BACKTICKS = "Put a column name with such signs in `backticks`."
 COMPARISONS = frozenset({"==", "!=", "<", "<=", ">", ">="})
@@ -87,7 +88,7 @@ class Node:
 def quote(column: str) -> str:
     """A column's name as a formula spells it."""
     plain = _is_name(column) and column != "." and column not in _TRUTHS
-    return column if plain else "`" + column.replace("`", "``") + "`"
+    return column if plain or isinstance(column, Lagged) else "`" + column.replace("`", "``") + "`"
 
 
 def as_tuple(option: Any) -> tuple[Any, ...]:

@@ -6,7 +6,9 @@ import numpy as np
 
 from betahat._design.design import Design, require_columns
 from betahat._engines import open_data
+from betahat._engines.lagged import with_lags
 from betahat._errors import BetahatError
+from betahat._formula.lags import unshifted
 from betahat._sources.cells.similar_levels import FIT_AGAIN
 from betahat._sources.cells.style import without_zero_fraction
 from betahat._sources.chunk import CellOptions, ColumnType, Precedent, Request, Source
@@ -35,7 +37,8 @@ def open_like_fitted(
     # The types hold the decimal mark and the date format, which a later file may overrule.
     options = CellOptions(design.options.na, design.options.similar_levels, verbatim=verbatim)
     precedent = Precedent(options, design.types, predicts)
-    source = open_data(data, numbers + labels, progress, precedent)
+    source = open_data(data, unshifted(numbers + labels), progress, precedent)
+    _, source = with_lags(design, source, request)
     require_columns(source, numbers + labels)
     types = {name: source.column_type(name) for name in numbers + labels}
     starts_merging = source.options.similar_levels == "merge" != design.options.similar_levels

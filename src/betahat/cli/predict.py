@@ -11,6 +11,7 @@ from typer import Option
 
 import betahat as bh
 from betahat._core.dd import Floats
+from betahat._engines.lagged import WithLags
 from betahat._engines.progress import Bar
 from betahat._engines.threads import ordered_map
 from betahat._files import require_not_input
@@ -71,7 +72,11 @@ def _beside(cells: Any, names: Sequence[str], outputs: Sequence[Floats]) -> Any:
 
 
 def _tables(
-    source: Stream, plan: _Plan, retyper: Retyper | None, gaps: list[int], notes: list[str]
+    source: Stream | WithLags,
+    plan: _Plan,
+    retyper: Retyper | None,
+    gaps: list[int],
+    notes: list[str],
 ) -> Generator[Any, None, None]:
     def predicted(item: tuple[Chunk, Any]) -> tuple[Chunk, Any, list[Floats]]:
         chunk, cells = item
@@ -125,13 +130,15 @@ def predict(
     numbers = fit._model.design.prediction_request.numbers
     shares_terminal = output is None and sys.stdout.isatty()
     source = open_new(fit._model.design, read(files), False if shares_terminal else None)
-    assert isinstance(source, Stream)
+    assert isinstance(source, Stream | WithLags)
+    stream = source.whole if isinstance(source, WithLags) else source
+    assert isinstance(stream, Stream)
     # A shell may have redirected standard input and output to files.
     require_not_input(output or 1, [model, *source.paths, *[0] * ("-" in files)])
     if level is None and (intervals or weights):
         level = 0.95
     plan = _plan(fit, source, level, weights, unseen, scale)
-    retyper = Retyper(source) if is_parquet(output) else None
+    retyper = Retyper(stream) if is_parquet(output) else None
     while True:
         gaps, notes = list[int](), list[str]()
         with suppress(TooNarrow), closing(_tables(source, plan, retyper, gaps, notes)) as tables:
