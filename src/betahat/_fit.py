@@ -5,7 +5,8 @@ A method imports what only it needs, so that fitting and printing a summary star
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
@@ -14,12 +15,14 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from betahat._core.dd import Floats
+from betahat._design.statistics import Smearing
 from betahat._errors import BetahatError
 from betahat._inference import passes, prediction
 from betahat._inference.covariance import CLASSICAL, Covariance, FittedBlock
 from betahat._inference.estimate import Estimate, Stats
 from betahat._inference.model import Known, LinearModel
 from betahat._inference.notes import notes
+from betahat._inference.smearing import smearing_factors
 from betahat._models.absorbed.model import fixed_effects
 from betahat._models.fitting import with_covariance
 from betahat._report import summary, tables
@@ -139,14 +142,35 @@ class _Result:
         """The results as plain values that are valid JSON, with None for NaN."""
         return tables.plain_values(self._estimates)
 
-    def predict(self, new: Any) -> Any:
+    @cached_property
+    def _smearing(self) -> Mapping[str, Smearing]:
+        """The factors that undo logged responses: from the rows, or else from the model file."""
+        if self._source is None or not self._source.rereadable:
+            return self._model.statistics.smearing
+        return smearing_factors([block.model for block in self._blocks], self._source)
+
+    def _scoring(self, unseen: str, scale: str) -> prediction.Scoring:
+        return prediction.Scoring(unseen, scale, lambda: self._smearing)
+
+    def predict(self, new: Any, *, unseen: str = "error", scale: str = "model") -> Any:
         """Predict for any data that `ols` accepts; NaN where an input is missing.
 
         Columns are matched by name, or by position if `new` is a bare array.
+
+        A level that the fit never saw is an "error", or with `unseen=` gives "nan" or the
+        "average" over the fitted levels. `scale="response"` turns a prediction of `log(y)` into
+        the mean of `y`, by Duan's smearing.
+
+        Examples
+        --------
+        >>> import betahat as bh
+        >>> fit = bh.ols("log(y) ~ g", {"g": ["a", "a", "b", "b"], "y": [1, 3, 10, 30]})
+        >>> fit.predict({"g": ["b", "c"]}, unseen="nan", scale="response").round(6).tolist()
+        [20.0, nan]
         """
         self._known.require("predict()", "mean", "sd")
         source = passes.open_new(self._model.design, new)
-        values = prediction.predict(self._estimates, source)
+        values = prediction.predict(self._estimates, source, self._scoring(unseen, scale))
         return self._per_row(values) if isinstance(values, np.ndarray) else values
 
     def fitted(self) -> Floats:
@@ -201,7 +225,12 @@ class _Result:
     def _state(self) -> State:
         from betahat._store import State
 
-        return State(self._blocks, self._shown, isinstance(self, MultiFit))
+        (model, covariance), *others = self._blocks
+        with suppress(Exception):  # The fit must be saved even if its file or cluster has gone.
+            model = replace(model, statistics=model.statistics._replace(smearing=self._smearing))
+        return State(
+            (FittedBlock(model, covariance), *others), self._shown, isinstance(self, MultiFit)
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         from betahat._store import to_document
@@ -385,16 +414,26 @@ class Fit(_Result):
             raise BetahatError("anova() tests one fit's terms. For two fits, use fit.test(other).")
         return table_for(self._source, anova(self._estimate, type))
 
-    def predict_interval(self, new: Any, level: float = 0.95, *, weights: Any = None) -> Any:
+    def predict_interval(
+        self,
+        new: Any,
+        level: float = 0.95,
+        *,
+        weights: Any = None,
+        unseen: str = "error",
+        scale: str = "model",
+    ) -> Any:
         """A table of `fit, se_fit, conf_lo, conf_hi, pred_lo, pred_hi, extrapolates`.
 
         `conf` bounds the mean response and `pred` one new observation, whose weight is `weights`:
-        a number, or a column of `new`.
+        a number, or a column of `new`. `unseen` and `scale` are as for `predict`; an average over
+        levels has no intervals.
         """
         from betahat._inference.intervals import predict_interval
 
         self._known.require("predict_interval()")
-        return predict_interval(self._estimate, new, level, weights=weights)
+        scoring = self._scoring(unseen, scale)
+        return predict_interval(self._estimate, new, level, weights=weights, scoring=scoring)
 
     @cached_property
     def diagnostics(self) -> Diagnostics:

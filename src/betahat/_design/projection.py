@@ -19,8 +19,11 @@ from betahat._core.summary import Summary
 from betahat._design.coding import Coding
 from betahat._design.design import Design
 from betahat._design.effects import Lookups
+from betahat._design.regrouping import added_levels
 from betahat._design.rows import DesignChunk
 from betahat._errors import BetahatError, suggestion
+
+FOR_UNSEEN = "To predict anyway, set unseen= to 'nan' or 'average'."
 
 
 def rounded_whole(design: Design, means: Floats) -> Mask:
@@ -122,20 +125,26 @@ class Projection:
                     yield keys, np.asarray(rows.values()[multiplier], np.float64)
 
     def _unseen(self, rows: DesignChunk, number: int, block: FactorCells, row: int) -> BetahatError:
-        factors = [self.coding.factors[node] for node in rows.design.factor_sets[number].factors]
+        nodes = rows.design.factor_sets[number].factors
+        factors = [self.coding.factors[node] for node in nodes]
         cell, place = block.cells[block.codes[row]], rows.chunk.place(row)
-        for factor, level in zip(factors, cell, strict=True):
+        for node, factor, level in zip(nodes, factors, cell, strict=True):
             if level not in factor.levels:
+                if level in added_levels(rows.design, node):
+                    return BetahatError(
+                        f"The value of {factor.name} at {place} counts as {level!r}, which no "
+                        f"fitted row did, so it has no estimate. {FOR_UNSEEN}"
+                    )
                 return BetahatError(
                     f"{factor.name} has the level {level!r} at {place}, which the fit never saw, "
-                    f"so it has no estimate. {suggestion(level, factor.levels)}"
+                    f"so it has no estimate. {suggestion(level, factor.levels)} {FOR_UNSEEN}"
                 )
         both = " with ".join(
             f"{f.name} = {level!r}" for f, level in zip(factors, cell, strict=True)
         )
         return BetahatError(
             f"The fit never saw {both}, as at {place}, so their interaction has no estimate. "
-            "Leave out such rows, or fit without the interaction."
+            "Leave out such rows, set unseen= to 'nan', or fit without the interaction."
         )
 
     def __call__(self, rows: DesignChunk) -> Floats:

@@ -30,6 +30,13 @@ from betahat._sources.chunk import Source
 MOST_REPEATS_IN_FLOAT64 = 10
 
 
+class Smearing(NamedTuple):
+    """What it takes to undo the log of a response."""
+
+    factor: float  # the mean of exp(residual)
+    variance: float  # that estimating it adds to the log of a predicted mean
+
+
 class SufficientStatistics(NamedTuple):
     summary: Summary
     rows: int  # that were used
@@ -41,9 +48,10 @@ class SufficientStatistics(NamedTuple):
     files: tuple[FileRecord, ...] = ()
     model_files: tuple[ModelFile, ...] = ()  # that these rows were loaded from
     input_error: Mapping[frozenset[Piece], float] = {}  # see `DesignChunk.input_error`
+    smearing: Mapping[str, Smearing] = {}  # by response; only for model files, and lost in a merge
 
     def map(self, columns: ColumnMap) -> SufficientStatistics:
-        return self._replace(summary=self.summary.map(columns))
+        return self._replace(summary=self.summary.map(columns), smearing={})
 
     def input_error_of(self, design: Design) -> Floats:
         return np.array(

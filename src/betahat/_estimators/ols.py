@@ -17,7 +17,13 @@ from betahat._errors import BetahatError
 from betahat._estimators.moments import Moments, fit_moments
 from betahat._fit import result
 from betahat._formula import mentioned, quote
-from betahat._inference.covariance import CLASSICAL, covariances, kind_of, require_rows_for_sandwich
+from betahat._inference.covariance import (
+    CLASSICAL,
+    covariances,
+    kind_of,
+    require_rows_for_sandwich,
+    with_clusters,
+)
 from betahat._inference.covariance.clustered import Cluster
 from betahat._models.fitting import fit_blocks
 from betahat._models.learning import learn
@@ -34,6 +40,7 @@ def ols(
     time: str | None = None,
     unit: str | Sequence[str] | None = None,
     vcov: Any = "iid",
+    cluster: str | Sequence[str] | None = None,
     progress: bool | None = None,
 ) -> Any:
     """Fit a linear model by least squares.
@@ -57,6 +64,9 @@ def ols(
         ``diff`` in the formula follow them, as `hac` does, so the rows may be in any order.
     vcov
         ``"iid"``, ``"HC0"`` to ``"HC3"``, `cluster`, `hac` or `driscoll_kraay`.
+        ``"robust"`` is ``"HC1"``.
+    cluster
+        One or more columns of ids: short for ``vcov=cluster(...)``.
     progress
         Whether long passes show a progress bar; by default they do on a terminal.
 
@@ -72,6 +82,7 @@ def ols(
     (1.9, 0.976)
     """
     timing = timing_of(time, unit)
+    vcov = with_clusters(vcov, cluster)
     if isinstance(data, Moments):
         if timing:
             raise BetahatError("time= needs the rows, and moments hold only their summary.")

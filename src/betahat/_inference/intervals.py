@@ -22,7 +22,8 @@ from betahat._inference.estimate import Estimate
 from betahat._inference.extrapolation import Extrapolation
 from betahat._inference.leverage import Leverage
 from betahat._inference.passes import open_new, sized_for
-from betahat._inference.prediction import Predictor
+from betahat._inference.prediction import PLAIN, Predictor, Scoring
+from betahat._inference.smearing import Logarithm
 from betahat._inference.tests.directions import along
 from betahat._sources.chunk import Request, Source
 
@@ -80,6 +81,7 @@ class _Intervals:
     whitener: Projection
     weights: str | float
     average_weight: float
+    logarithm: Logarithm | None  # that is to be undone
 
     def _error_variance(self, rows: DesignChunk) -> Floats | float:
         """The variance of each new observation; NaN where its weight is missing or zero."""
@@ -108,13 +110,18 @@ class _Intervals:
         mean_margin = critical * se
         new_margin = critical * np.sqrt(spread + self._error_variance(rows))
         limits = fit - mean_margin, fit + mean_margin, fit - new_margin, fit + new_margin
-        return np.array(
-            [fit, se, *limits, self.extrapolation(rows, leverage * self.average_weight)]
-        )
+        # A row that is skipped and yet has a prediction has a level that the fit never saw.
+        far = self.extrapolation(rows, leverage * self.average_weight) | rows.skip & ~np.isnan(fit)
+        columns = np.array([fit, se, *limits, far])
+        return self.logarithm.intervals(columns, critical) if self.logarithm else columns
 
 
 def interval_predictor(
-    estimate: Estimate, source: Source, level: float = 0.95, weights: str | float | None = None
+    estimate: Estimate,
+    source: Source,
+    level: float = 0.95,
+    weights: str | float | None = None,
+    scoring: Scoring = PLAIN,
 ) -> tuple[Request, Predictor]:
     """What to read from new data, and the function from each chunk to `COLUMNS` x rows.
 
@@ -145,18 +152,24 @@ def interval_predictor(
         model.whitener,
         weights,
         average,
+        scoring.logarithm(model, estimate.response),
     )
     width = len(COLUMNS) + 2 * len(model.names)
-    predictor = Predictor(design, model.predictor.take([estimate.response]), intervals)
+    predictor = scoring.predictor(model, [estimate.response], intervals)
     return sized_for(design, request, source, width), predictor
 
 
 def predict_interval(
-    estimate: Estimate, new: Any, level: float = 0.95, *, weights: str | float | None = None
+    estimate: Estimate,
+    new: Any,
+    level: float = 0.95,
+    *,
+    weights: str | float | None = None,
+    scoring: Scoring = PLAIN,
 ) -> Any:
     """A table of `COLUMNS` with a row for each row of `new`; lazy for distributed data."""
     source = open_new(estimate.model.design, new)
-    request, predictor = interval_predictor(estimate, source, level, weights)
+    request, predictor = interval_predictor(estimate, source, level, weights, scoring)
     values = row_outputs(source, request, predictor, COLUMNS, flags=COLUMNS[-1:])
     if not isinstance(values, np.ndarray):
         return values

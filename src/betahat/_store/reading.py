@@ -20,7 +20,7 @@ from betahat._design.coding import code
 from betahat._design.design import Design
 from betahat._design.provenance import ModelFile
 from betahat._design.rows import Omitted, label
-from betahat._design.statistics import SufficientStatistics
+from betahat._design.statistics import Smearing, SufficientStatistics
 from betahat._errors import BetahatError
 from betahat._inference.clusters.freedom import Freedom
 from betahat._inference.covariance import CLASSICAL, Covariance, FittedBlock, kind_of
@@ -197,6 +197,10 @@ def _statistics(field: Field) -> SufficientStatistics:
         frozenset((item["column"].text(), item["text"].text()) for item in field["spellings"]),
         field["notes"].texts(),
         tuple(map(read_record, field["files"])),
+        smearing={
+            item["response"].text(): Smearing(item["factor"].number(0), item["variance"].number(0))
+            for item in field["smearing"] or ()
+        },
     )
 
 

@@ -71,6 +71,7 @@ def _rows(statistics: SufficientStatistics) -> dict[str, Any]:
         ],
         "notes": [without_folders(note, statistics) for note in statistics.notes],
         "files": [record_value(file) for file in statistics.files if file.digest],
+        "smearing": [{"response": y, **own._asdict()} for y, own in statistics.smearing.items()],
     }
 
 

@@ -20,6 +20,8 @@ _KEYWORDS = {
     "on",
     "by",
     "similar_levels",
+    "unseen",
+    "scale",
 }
 _QUOTED = r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*"|`[^`\n]*`"""
 _VALUE = re.compile(rf"{_QUOTED}|-?\d+(?:\.\d+)?")

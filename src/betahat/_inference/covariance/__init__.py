@@ -10,7 +10,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from betahat._errors import BetahatError
+from betahat._formula import parse_expression
 from betahat._inference.covariance import autocorrelated, bias_reduced, heteroskedastic  # noqa: F401
+from betahat._inference.covariance.clustered import cluster
 from betahat._inference.covariance.kind import (
     CLASSICAL,
     KINDS,
@@ -31,6 +33,7 @@ __all__ = [
     "covariances",
     "kind_of",
     "require_rows_for_sandwich",
+    "with_clusters",
 ]
 
 
@@ -44,12 +47,25 @@ def kind_of(vcov: Any) -> CovarianceKind:
             )
         return vcov
     named = {name.lower(): kind for name, kind in KINDS.items()} | {"classical": KINDS["iid"]}
+    named |= dict.fromkeys(("robust", "hetero"), KINDS["HC1"])  # as in Stata and fixest
     if isinstance(vcov, str) and vcov.lower() in named:
         return named[vcov.lower()]()
     raise BetahatError(
         f"Unknown covariance {vcov!r}. Choose 'iid', 'HC0', 'HC1', 'HC2', 'HC3', "
         "cluster('column'), hac(lags) or 'DK'; on the command line, --cluster or --lags."
     )
+
+
+def with_clusters(vcov: Any, columns: Any) -> Any:
+    """The `vcov=` that the keyword `cluster=` is short for."""
+    if columns is None:
+        return vcov
+    if isinstance(columns, str):  # It may be a formula, as in fixest: "~firm + year".
+        columns = parse_expression(columns[1:]).columns() if columns[:1] == "~" else [columns]
+    kind = "CR1" if vcov in ("iid", "robust", "cluster") else vcov
+    if kind not in ("CR1", "CR2", "CR3"):
+        raise BetahatError("With cluster=, leave out vcov=, or make it 'CR1', 'CR2' or 'CR3'.")
+    return cluster(*columns if isinstance(columns, list | tuple) else [columns], kind=kind)
 
 
 def require_rows_for_sandwich(source: Source | None) -> Source:
