@@ -1,0 +1,52 @@
+"""Two-stage least squares with absorbed effects, in a running process."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import peers
+import polars as pl
+from data import Data, plain
+from processes import script
+from timing import OURS, Contenders, Job, Run, faster
+
+import betahat as bh
+
+MODEL = "y ~ x1 + x2 | firm + year | d ~ z1 + z2"
+
+
+def instrumented_firms(rows: int, columns: int) -> pl.DataFrame:
+    """A shuffled panel of firms with 20 rows each, in which `d` shares an error with `y`."""
+    rng = np.random.default_rng(4)
+    firm, year = rng.permutation(rows) // 20, rng.integers(20, size=rows)
+    z1, z2, shared, own = rng.normal(size=(4, rows))
+    effect = rng.normal(size=rows)[firm] + rng.normal(size=20)[year]
+    d = z1 + z2 / 2 + shared + own + effect
+    frame = plain(rows, columns).with_columns(pl.col("y") + d + shared + effect, d=d, z1=z1, z2=z2)
+    return frame.select(pl.all().round(6), firm=firm, year=year)
+
+
+def _endogenous_first(fit) -> Run:
+    """In the order of the peers' coefficients."""
+    return Run({name: np.roll(np.asarray(getattr(fit, name)), 1) for name in ("coef", "se")})
+
+
+def absorbed(data: Data) -> Contenders:
+    path = data.file(instrumented_firms, 1_000_000, 2, "csv")
+    frame = pl.read_csv(path).to_pandas()
+
+    def ours() -> Run:
+        fit = bh.ols(MODEL, frame, vcov=bh.cluster("firm"))
+        str(fit)  # The summary has the first-stage F, which the peers compute too.
+        return _endogenous_first(fit)
+
+    return {
+        OURS: ours,
+        "fixest": partial(script, "ols_fixest.R", path, MODEL, "firm", "warm"),
+        "pyfixest": partial(peers.pyfixest, MODEL, frame, {"CRV1": "firm"}),
+    }
+
+
+def jobs(data: Data) -> Iterator[Job]:
+    name = "warm, instruments, 1M rows, 50,000 and 20 levels absorbed, clustered"
+    yield Job(name, partial(absorbed, data), [faster(4, "fixest"), faster(10, "pyfixest")])
