@@ -188,6 +188,41 @@ class _Result:
             return self  # with any notes that came with it
         return self._with(blocks, self._source)
 
+    @cached_property
+    def first_stage(self) -> dict[str, Fit]:
+        """By the name of each endogenous column, its fit on the instruments and other predictors.
+
+        Examples
+        --------
+        >>> import betahat as bh
+        >>> data = {"z": [0, 0, 0, 1, 1, 1], "d": [1, 2, 3, 5, 6, 7], "y": [2, 1, 6, 9, 8, 13]}
+        >>> round(bh.ols("y ~ 1 | d ~ z", data).first_stage["d"].coef["z"], 2)
+        4.0
+        """
+        from betahat._models.instrumental.tests import first_stages
+
+        blocks = first_stages(self._estimates[0], self._source)
+        shown = self._model.design.response_set[:1]
+        return {own.model.responses[0]: Fit((own,), self._source, shown) for own in blocks}
+
+    def iv_tests(self) -> Any:
+        """Tests of the instruments under the fit's covariance: a table of `test, of, stat, df, p`.
+
+        `first_stage` is the F of their strength, `wu_hausman` the F of least squares being
+        consistent, `sargan` the chi-squared of their agreeing with each other (Hansen's J, with
+        robust errors), and `anderson_rubin` the F of the endogenous slopes all being 0.
+
+        Examples
+        --------
+        >>> import betahat as bh
+        >>> data = {"z": [0, 0, 0, 1, 1, 1], "d": [1, 2, 3, 5, 6, 7], "y": [2, 1, 6, 9, 8, 13]}
+        >>> round(bh.ols("y ~ 1 | d ~ z", data).iv_tests()["stat"][0], 1)
+        24.0
+        """
+        from betahat._models.instrumental.tests import iv_tests
+
+        return table_for(self._source, iv_tests(self._estimates, self._source))
+
     def explain(self, most: int = 12) -> Explanation:
         """The derivation of this fit, step by step, with its own names and numbers.
 
@@ -195,7 +230,6 @@ class _Result:
         """
         from betahat._report.explain import explain
 
-        self._model.require("derivation", "explain()")
         return explain(self._estimates, self._source, most)
 
     def report(self, path: str | PathLike[str]) -> None:
@@ -272,7 +306,7 @@ class Fit(_Result):
 
     def fixed_effects(self) -> Any:
         """The absorbed effects: a table of `effect, level, coef, nobs`."""
-        return table_for(self._source, fixed_effects(self._model, self._estimate.response))
+        return table_for(self._source, fixed_effects(self._model.base, self._estimate.response))
 
     def test(self, hypothesis: Any, q: Any = None) -> Significance:
         """A Wald F test under the fit's covariance.

@@ -33,8 +33,13 @@ def bind(
     not_in_dot: Sequence[str | None] = (),
     where: str | None = None,
     timing: Timing | None = None,
+    *,
+    takes_instruments: bool = False,
 ) -> Design:
-    """Bind a formula to the columns of a source."""
+    """Bind a formula to the columns of a source.
+
+    Instruments are among a formula's terms, so they are refused unless the caller expects them.
+    """
     named = (*mentioned(text), *filter(None, (weights, freq)), *required, *condition_columns(where))
     timed = timing.columns if timing else ()
     named, excluded = unshifted(named + timed), {freq, *not_in_dot, *timed}
@@ -47,6 +52,8 @@ def bind(
     except BetahatError as error:
         refuse_stata_operators(text, mentioned(text), source.names)
         raise BetahatError(f"{error}{backtick_advice(text, source.names)}") from None
+    if formula.endogenous and not takes_instruments:
+        raise BetahatError("Only ols() takes instruments. For one group, give it where=.")
     types = {name: source.column_type(name) for name in dict.fromkeys(named + formula.dot)}
     for lagged in lagged_in((formula, condition(where))):
         if timing is None:

@@ -163,8 +163,15 @@ def contrast_pattern(design: Design, factors: Mapping[Node, Factor]) -> list[set
     An `i()` takes no part in that rule, and its term is no margin for the terms that lack it.
     """
     terms_with: dict[tuple[Node, ...], set[int]] = {}
-    pattern, lacks_constant = [], not design.formula.intercept
+    pattern = []
+    lacks_constant = lacked_constant = not design.formula.intercept
     for index, term in enumerate(design.formula.terms):
+        if (endogenous := design.formula.endogenous) and index == endogenous.stop:
+            # The instruments are coded as in the first stage, which has no endogenous terms.
+            terms_with = {key: own.difference(endogenous) for key, own in terms_with.items()}
+            lacks_constant = lacked_constant
+        if index <= endogenous.start:
+            lacked_constant = lacks_constant
         fixed = list(filter(has_fixed_columns, term))
         free = [node for node in term if node in factors and node not in fixed]
         chosen = set(filter(has_chosen_reference, fixed))

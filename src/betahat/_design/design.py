@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from itertools import chain, product
 from math import prod
@@ -148,6 +148,14 @@ class Design:
     def variables(self) -> tuple[Node, ...]:
         return tuple(dict.fromkeys(node for term in self.formula.terms for node in term))
 
+    @cached_property
+    def predicting(self) -> Design:
+        """The design of the terms that a prediction needs: all but any instruments."""
+        if not self.formula.excluded:
+            return self
+        formula = self.formula._replace(terms=tuple(self.formula.included), excluded=range(0))
+        return replace(self, formula=formula)
+
     @property
     def expressions(self) -> tuple[Node, ...]:
         """All that is computed from the columns when fitting."""
@@ -283,7 +291,7 @@ class Design:
     @cached_property
     def prediction_request(self) -> Request:
         """What predicting reads."""
-        needed = self.needs((*self.variables, *self.formula.offsets))
+        needed = self.needs((*self.predicting.variables, *self.formula.offsets))
         return needed.plus(labels=chain(*self.absorbed))
 
     @cached_property
@@ -295,7 +303,8 @@ class Design:
 
     @cached_property
     def optional_in_prediction(self) -> dict[str, list[Node]]:
-        return _only_in_conditions((*self.variables, *self.formula.offsets), chain(*self.absorbed))
+        nodes = (*self.predicting.variables, *self.formula.offsets)
+        return _only_in_conditions(nodes, chain(*self.absorbed))
 
     @cached_property
     def _nodes(self) -> list[Node]:

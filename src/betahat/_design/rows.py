@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from functools import cached_property
-from itertools import filterfalse
+from itertools import filterfalse, groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -73,6 +73,8 @@ class DesignChunk:
         self.design, self.chunk, self.fitting = design, chunk, fitting
         self.request = design.model_request if fitting else design.prediction_request
         self.width = len(design.numeric if fitting else design.products)
+        # A prediction reads no instruments. Their columns are zeros, and their factors empty.
+        self.read = design if fitting else design.predicting
         self.evaluator = Evaluator(design, chunk)
         self.optional = design.row_design.optional if fitting else design.optional_in_prediction
         self.whole: DesignChunk | None = None
@@ -93,10 +95,10 @@ class DesignChunk:
     def of_blocks(designs: Sequence[Design], chunk: Chunk) -> Iterator[DesignChunk]:
         """The chunk for each block of one fit's responses. Their gaps are found only once."""
         whole = None
-        for design in designs:
+        for design, repeats in groupby(designs):
             rows = DesignChunk(design, chunk, whole=whole)
             whole = rows.whole or whole
-            yield rows
+            yield from (rows for _ in repeats)
 
     def with_gaps_marked(self) -> DesignChunk:
         """Mark the rows with missing numbers now, since no kernel will read all these columns."""
@@ -112,7 +114,7 @@ class DesignChunk:
             )
         if not all(design.plain) or design.factor_sets or design.timing:
             # A comparison or a power can hide that its input is missing or infinite.
-            for name in set(self.request.numbers).difference(design.plain[: self.width]):
+            for name in set(self.request.numbers).difference(self.read.plain[: self._read_width]):
                 if name in self.optional:
                     self.skip |= self._undecided(name) | np.isinf(chunk.numbers[name])
                 else:
@@ -120,9 +122,13 @@ class DesignChunk:
         for node in self._computed_factors():
             self.skip |= ~np.isfinite(self.evaluator.value(node))
 
+    @property
+    def _read_width(self) -> int:
+        return self.width if self.fitting else len(self.read.products)
+
     def _computed_factors(self) -> list[Node]:
         """The expressions, such as `x > 3` in `C(x > 3)`, that factors take their levels from."""
-        factors = (factor for each in self.design.factor_sets for factor in each.factors)
+        factors = (factor for each in self.read.factor_sets for factor in each.factors)
         inputs = map(factor_input, filterfalse(keeps_missing, factors))
         return [node for node in inputs if node.kind != "name"]
 
@@ -191,7 +197,15 @@ class DesignChunk:
             return evaluator.column(self.design.numeric[j])
 
         names = enumerate(self.design.plain[: self.width])
-        return [computed(j) if name is None else evaluator.input(name) for j, name in names]
+        unread = (
+            () if self.read is self.design else self.design.products.keys() - self.read.products
+        )
+        return [
+            np.zeros(self.chunk.size)
+            if self.design.numeric[j] in unread
+            else (computed(j) if name is None else evaluator.input(name))
+            for j, name in names
+        ]
 
     @cached_property
     def exact_evaluator(self) -> Evaluator:
@@ -207,6 +221,8 @@ class DesignChunk:
         return [self._block(factor_set) for factor_set in self.design.factor_sets]
 
     def _block(self, factor_set: FactorSet) -> FactorCells:
+        if all(factor_set.factors != read.factors for read in self.read.factor_sets):
+            return FactorCells(np.zeros(self.chunk.size, np.int32), [], factor_set.multipliers)
         factors = [self.evaluator.labels(node) for node in factor_set.factors]
         sizes = [len(labels.values) for labels in factors]
         codes, parts = combine_codes([labels.codes for labels in factors], sizes, self.skip)
@@ -319,7 +335,7 @@ class DesignChunk:
                     "Correct it, or make it missing to leave the row out."
                 )
         responses = 0 if self.fitting else len(self.design.targets)
-        numeric = filterfalse(self.design.is_factor, self.design.expressions[responses:])
+        numeric = filterfalse(self.design.is_factor, self.read.expressions[responses:])
         for node in (*numeric, *self._computed_factors()):
             if (
                 node.kind != "name"

@@ -33,6 +33,7 @@ from betahat._inference.derivation import correlations
 from betahat._inference.model import ALL_KNOWN, Known, LinearModel
 from betahat._inference.notes import row_notes
 from betahat._inference.passes import open_new
+from betahat._models.fitting import finished
 from betahat._models.learning import learn
 from betahat._models.moments.patterns import Patterns, source_patterns, statistics_for
 from betahat._models.ols import solve_model
@@ -330,4 +331,4 @@ def fit_moments(
     if len(model.responses) > model.design.block_size:
         blocks = in_common_blocks(model.design, [summed])
         models = [replace(solve_model(design, own), known=model.known) for design, [own] in blocks]
-    return result([FittedBlock(own, covariance) for own in models], None)
+    return result([FittedBlock(finished(own), covariance) for own in models], None)

@@ -49,7 +49,8 @@ def ols(
     ----------
     formula
         As in R: ``"log(price) ~ area + I(area**2) + district"``. ``"y1 + y2 ~ x"`` fits several
-        responses, and ``"y ~ x | firm + year"`` absorbs fixed effects.
+        responses, and ``"y ~ x | firm + year"`` absorbs fixed effects. ``"y ~ x | d ~ z"``
+        is two-stage least squares, with ``z`` as the instrument for ``d``.
     data
         A path, glob or list of paths; `file`; a pandas, Polars, Arrow, Dask or Spark table; a
         dict of columns; an iterable of tables; or `Moments`.
@@ -115,7 +116,9 @@ def _fit(
     if kind != CLASSICAL:
         # A sandwich reads the rows twice, so refuse a stream before the first pass uses it up.
         require_rows_for_sandwich(source)
-    design = bind(formula, source, weights, freq, clusters, not_in_dot, where, timing)
+    design = bind(
+        formula, source, weights, freq, clusters, not_in_dot, where, timing, takes_instruments=True
+    )
     design, source = with_lags(design, source, design.request)
     models = fit_blocks(blocks_of(learn(design, source)), source)
     return result(covariances(models, kind, source), source, several)

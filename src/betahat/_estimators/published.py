@@ -67,6 +67,8 @@ class Published(Moments):
                 yield estimate, coefficient_ranges(estimate, precision)
 
     def _require_enough(self, design: Design) -> None:
+        if design.formula.endogenous:
+            raise BetahatError("Instruments need the rows or their moments(), not rounded figures.")
         if not design.formula.intercept:
             self._known.require("A model with no intercept")
         names = design.request.numbers

@@ -10,13 +10,14 @@ from typing import NamedTuple, TypeAlias
 from betahat import _limits
 from betahat._errors import BetahatError
 from betahat._formula.functions import checked
+from betahat._formula.instruments import SPELLING, excluded_instruments, split_endogenous
 from betahat._formula.spellings import respelt
 from betahat._formula.syntax import Node, parse_formula, point_at
 
 Term: TypeAlias = tuple[Node, ...]  # the variables that it multiplies
 _Terms: TypeAlias = dict[int, None]  # an ordered set; a term has a bit for each of its variables
 _MOST_STEPS = 100 * _limits.TERMS
-_NO_INSTRUMENTS = "What follows '|' is absorbed as fixed effects; it is not a list of instruments."
+_NO_INSTRUMENTS = f"What follows '|' is absorbed as fixed effects. {SPELLING}"
 _ONLY_COLUMNS = (
     "Only columns can be absorbed, as in firm + year. For arithmetic, add a column to the data."
 )
@@ -34,6 +35,14 @@ class Formula(NamedTuple):
     mistakes: tuple[tuple[int, str], ...] = ()
     # Each place where a variable is written that has terms nested in it, as `a` has in `a / x`.
     outer: tuple[Node, ...] = ()
+    # Positions in `terms`. The exogenous terms come first, then these, and the instruments last.
+    endogenous: range = range(0)
+    excluded: range = range(0)  # the terms that are summed but have no coefficient: instruments
+
+    @property
+    def included(self) -> list[Term]:
+        """The terms of the fitted equation."""
+        return [term for index, term in enumerate(self.terms) if index not in self.excluded]
 
     def for_new_fit(self) -> Formula:
         """Refuse what only a saved model may have."""
@@ -59,6 +68,11 @@ class _Algebra:
 
     def variable(self, node: Node) -> int:
         return 1 << self.variables.setdefault(node, len(self.variables))
+
+    @property
+    def nesting(self) -> tuple[Node, ...]:
+        """Each place where a variable is written that has terms nested in it."""
+        return tuple(node for node in self.written if self.variable(node) & self.outer)
 
     def gather(self, node: Node, terms: Iterable[int], into: _Terms | None = None) -> _Terms:
         """Add terms to an ordered set, and refuse a formula that expands past the limits."""
@@ -235,16 +249,38 @@ def _instruments(terms: Sequence[Term], absorbed: Sequence[Term]) -> Iterable[tu
         is_margin = any(effect < p for p in predictors) and not any(effect < e for e in effects)
         if effect in predictors and not is_margin:
             name = ":".join(node.spelling for node in term)
-            yield term[0].start, f"{name} is on both sides of '|'. {_NO_INSTRUMENTS} Write it once."
+            yield term[0].start, f"{name} is on both sides of '|': write it once. {_NO_INSTRUMENTS}"
 
 
 @lru_cache(maxsize=64)
-def _sides(text: str) -> tuple[Node, Node, tuple[str, ...]]:
+def _sides(text: str) -> tuple[Node, Node, tuple[str, ...], tuple[Node, ...]]:
+    """The two sides, the columns named, and any endogenous variables and their instruments."""
     left, right, instruments = parse_formula(text)
     left, right, instruments = respelt(left), respelt(right), instruments and respelt(instruments)
+    stages: tuple[Node, ...] = ()
     if instruments:
-        raise point_at(text, instruments.start, "A formula has one '~'.")
-    return left, right, tuple(dict.fromkeys(left.columns() + right.columns()))
+        right, endogenous = split_endogenous(text, right, instruments)
+        stages = endogenous, instruments
+    named = (name for side in (left, right, *stages) for name in side.columns())
+    return left, right, tuple(dict.fromkeys(named)), stages
+
+
+def _with_instruments(formula: Formula, stages: Sequence[Node]) -> Formula:
+    text, exogenous, sides = formula.text, formula.terms, []
+    for side in stages:
+        algebra = _Algebra(text, ())
+        sides.append(algebra.finish(side))
+        if not (sides[-1] and algebra.intercept):
+            problem = f"Name terms here; the intercept is set before the first '|'. {SPELLING}"
+            raise point_at(text, side.start, problem)
+        formula = formula._replace(
+            mistakes=(*formula.mistakes, *algebra.mistakes), outer=formula.outer + algebra.nesting
+        )
+    instruments = excluded_instruments(text, formula.responses, exogenous, *sides)
+    terms, stop = (*exogenous, *sides[0], *instruments), len(exogenous) + len(sides[0])
+    return formula._replace(
+        terms=terms, endogenous=range(len(exogenous), stop), excluded=range(stop, len(terms))
+    )
 
 
 def with_dot_options(formula: Formula, text_columns: Iterable[str]) -> Formula:
@@ -274,15 +310,16 @@ def mentioned(text: str) -> tuple[str, ...]:
 @lru_cache(maxsize=64)
 def expand(text: str, available: tuple[str, ...] = ()) -> Formula:
     """Expand a formula; `.` stands for the `available` columns, less responses and effects."""
-    left, right, _ = _sides(text)
+    left, right, _, stages = _sides(text)
     responses, absorbed, taken = _responses(text, left), [], set(left.columns())
+    taken.update(name for side in stages for name in side.columns())
     after_bar = _Algebra(text, (), absorbs=True)
     if right.kind == "chain" and right.value == ("|",):
         right, effects = right.args
         absorbed = after_bar.finish(effects)
         for node in effects.walk():
             if node.kind == "dot":
-                after_bar.mistakes.append((node.start, f"{_NO_INSTRUMENTS} Name each column."))
+                after_bar.mistakes.append((node.start, f"Name each column. {_NO_INSTRUMENTS}"))
         if not absorbed:
             raise point_at(text, effects.start, "Name the columns to absorb: y ~ x | firm + year.")
         for node in (node for term in absorbed for node in term):
@@ -304,7 +341,7 @@ def expand(text: str, available: tuple[str, ...] = ()) -> Formula:
             offsets.append(offset)
         else:
             terms.append(term)
-    return Formula(
+    formula = Formula(
         text,
         responses,
         tuple(terms),
@@ -313,5 +350,6 @@ def expand(text: str, available: tuple[str, ...] = ()) -> Formula:
         tuple(absorbed),
         dot,
         (*algebra.mistakes, *after_bar.mistakes, *_instruments(terms, absorbed)),
-        tuple(node for node in algebra.written if algebra.variable(node) & algebra.outer),
+        algebra.nesting,
     )
+    return _with_instruments(formula, stages) if stages else formula

@@ -206,14 +206,14 @@ class Estimate:
         r2, (f, f_df) = _ratio(ssm, sst), self.overall_test
         loglik = (
             (model.log_weights - n * (log(2 * pi * sse / n) + 1)) / 2
-            if sse and model.known.sd
+            if sse and model.known.sd and model.minimises_sse
             else nan
         )
         parameters = n - df + 1
         stats = Stats(
             nobs=n,
             df_resid=df,
-            r=sqrt(r2),
+            r=sqrt(max(r2, 0)) if model.minimises_sse else nan,
             r2=r2,
             adj_r2=1 - _ratio(self.variance * (n - model.centred), sst),
             r2_within=within,

@@ -21,7 +21,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal, NamedTuple, Self
+from typing import ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -110,7 +110,27 @@ class LinearModel(ABC):
     corrected_coef: Floats | None = None  # after iterative refinement against the rows
     known: Known = ALL_KNOWN
 
+    # The likelihood, and tests that compare sums of squares, hold only if this is true.
+    minimises_sse: ClassVar[bool] = True
+
     # What the model offers
+
+    def require_standalone(self, what: str) -> None:
+        """Refuse to save or refit a model that is only a part of another, as a first stage is."""
+        return
+
+    @property
+    def base(self) -> LinearModel:
+        """The model that holds any absorbed effects: this one, unless it is built on another."""
+        return self
+
+    @property
+    def auxiliary(self) -> Sequence[tuple[LinearModel, list[int]]]:
+        """Other regressions of these rows, each with some of its coordinates.
+
+        A robust covariance sums their meats in its own pass, for `assess`.
+        """
+        return ()
 
     @classmethod
     def supports(cls, feature: Feature) -> bool:
@@ -349,6 +369,10 @@ class LinearModel(ABC):
     # Words
 
     def describe(self) -> Description:
+        return Description()
+
+    def assess(self, meats: Sequence[Floats]) -> Description:
+        """The lines that depend on the covariance. Classical errors have no `meats`."""
         return Description()
 
     def why_constant(self, column: int) -> str:

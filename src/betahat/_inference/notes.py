@@ -61,7 +61,7 @@ def row_notes(design: Design, statistics: SufficientStatistics) -> Iterator[str]
         yield f"'.' makes the weights a predictor too; add '- {design.weights}' to leave them out."
 
 
-def _why_dropped(model: LinearModel, dependency: Dependency) -> str:
+def why_dropped(model: LinearModel, dependency: Dependency) -> str:
     if not dependency.partners:
         return model.why_constant(dependency.column)
     if model.df_resid == 0:
@@ -97,7 +97,7 @@ def model_notes(model: LinearModel) -> Iterator[str]:
     yield from factor_notes(model.coding)
     names, dependencies = model.names[model.intercept :], model.solution.dependencies
     for dependency in dependencies[:_MOST_DROPS]:
-        yield f"Dropped {names[dependency.column]}: {_why_dropped(model, dependency)}."
+        yield f"Dropped {names[dependency.column]}: {why_dropped(model, dependency)}."
     if others := [names[dependency.column] for dependency in dependencies[_MOST_DROPS:]]:
         yield f"Also dropped, as earlier columns explain them: {listing(others)}."
     if not model.centred:
@@ -135,7 +135,9 @@ def notes(*estimates: Estimate) -> tuple[str, ...]:
     first, own = estimates[0], (note for each in estimates for note in response_notes(each))
     # Another block of responses may add what was found of it alone, such as a tight fit.
     by_block = (n for e in estimates for n in (*e.model.statistics.notes, *e.covariance.notes))
-    return (*dict.fromkeys((*model_notes(first.model), *first.covariance.notes, *by_block)), *own)
+    assessed = first.model.assess(first.covariance.auxiliary).notes
+    shared = (*assessed, *model_notes(first.model), *first.covariance.notes, *by_block)
+    return (*dict.fromkeys(shared), *own)
 
 
 def without_folders(sentence: str, statistics: SufficientStatistics) -> str:

@@ -196,21 +196,27 @@ def _corrected(model: LinearModel, found: _Checked[Any] | None) -> LinearModel:
     # The moments' SSE is too inexact for the usual check, so only a gross difference is refused.
     if (measured > 100 * TIGHT_FIT_SHARE * model.explained_scale + 2 * sse)[sse > 0].any():
         raise BetahatError(_CHANGED)
-    return replace(
-        model,
-        solution=model.solution._replace(sse=np.where(sse > 0, measured, 0) if is_tight else sse),
-        corrected_coef=model.coef + model.basis @ (scores * (sse > 0))
-        if model.needs_correction
-        else None,
-    )
+    solution = model.solution._replace(sse=np.where(sse > 0, measured, 0) if is_tight else sse)
+    if not model.needs_correction:
+        return replace(model, solution=solution, corrected_coef=None)
+    step = model.basis @ (scores * (sse > 0))
+    if not model.minimises_sse:  # Its residuals change with the slopes in the first order.
+        solution = solution._replace(slopes=solution.slopes + step[model.intercept :])
+    return replace(model, solution=solution, corrected_coef=model.coef + step)
 
 
 def with_measured_sse(models: Sequence[LinearModel], source: Source) -> list[LinearModel]:
     """Sum the residuals themselves if the fit is so tight that the moments cannot resolve them.
 
     If its columns are nearly collinear too, the same pass takes one step of iterative refinement:
-    the coefficients move by B Z'W e.
+    the coefficients move by B Z'W e. That changes an SSE that is not at its minimum, so such a one
+    is measured again.
     """
+    once = _measured_once(models, source)
+    return once if models[0].minimises_sse else _measured_once(once, source)
+
+
+def _measured_once(models: Sequence[LinearModel], source: Source) -> list[LinearModel]:
     weak = [model for model in models if _is_tight(model) or model.needs_correction]
     found: Sequence[_Checked[Any] | None] = [None] * len(weak)
     if weak and source.rereadable:

@@ -30,6 +30,7 @@ from betahat._inference.model import LinearModel
 from betahat._inference.new_rows import open_like_fitted
 from betahat._inference.passes import with_measured_sse
 from betahat._models.first_pass import source_statistics
+from betahat._models.fitting import finished
 from betahat._models.ols import solve_model
 from betahat._sources.chain import Chain
 from betahat._sources.chunk import Source
@@ -162,7 +163,7 @@ def _solved(design: Design, parts: Sequence[SufficientStatistics]) -> LinearMode
         for node, factor in model.coding.factors.items():
             sets = [levels[node] for levels in seen]
             require_one_spelling(factor.name, sets, design.options.similar_levels == "keep")
-    return model
+    return finished(model)
 
 
 def _combined(design: Design, parts: Sequence[Part], kind: Any, progress: bool | None) -> Combined:
@@ -190,7 +191,7 @@ def _requiring(design: Design, names: set[str]) -> Design:
 def _from_arrays(design: Design, arrays: tuple[Any, ...]) -> Any:
     """`(X, y)` and then any weights, frequencies and cluster ids, as a table."""
     extras = [name for name in (design.weights, design.freq, *design.required) if name]
-    if design.factor_sets or design.where or not all(design.plain):
+    if design.factor_sets or design.where or design.formula.endogenous or not all(design.plain):
         raise BetahatError("This model finds its columns by name: pass a table or a dict.")
     plain = list(map(str, design.plain))
     groups = [plain[: len(design.products)], plain[len(design.products) :], *([n] for n in extras)]

@@ -31,9 +31,22 @@ def estimator_for(formula: Formula) -> Estimator:
     return Estimator(OlsModel, fit_ols)
 
 
+def finished(model: LinearModel) -> LinearModel:
+    """The model that a formula asks for, given least squares on all of its terms.
+
+    Fitting, merging and loading all end with this, so such a model needs no sums of its own.
+    """
+    if not model.design.formula.endogenous:
+        return model
+    from betahat._models.instrumental.model import two_stage
+
+    return two_stage(model)
+
+
 def fit_blocks(designs: Sequence[Design], source: Source) -> list[LinearModel]:
     """A model for each block of responses, corrected against the rows if the fit is very tight."""
-    return with_measured_sse(estimator_for(designs[0].formula).fit(designs, source), source)
+    models = estimator_for(designs[0].formula).fit(designs, source)
+    return with_measured_sse(list(map(finished, models)), source)
 
 
 def with_covariance(
@@ -49,6 +62,7 @@ def with_covariance(
         return covariances(models, kind, source)
     except MissingIdsError:
         assert source is not None
+        models[0].require_standalone("Leaving out the rows that have no cluster id")
         required = tuple(dict.fromkeys(whole.required + kind.id_columns))
         types = {**whole.types, **{name: source.column_type(name) for name in required}}
         whole = replace(whole, required=required, types=types)

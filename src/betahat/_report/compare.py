@@ -105,15 +105,16 @@ def _cells(estimate: Estimate, digits: int, stars: bool) -> dict[tuple[str, int]
 
 def _statistics(estimate: Estimate) -> dict[str, str]:
     stats, design = estimate.stats, estimate.model.design
-    formula = design.formula
+    formula, has_likelihood = design.formula, estimate.model.minimises_sse
     return {
         "Observations": f"{stats.nobs:,}",
         "R-squared": share(stats.r2) + " (uncentred)" * (not formula.intercept),
         "Adjusted R-squared": share(stats.adj_r2),
         "Within R-squared": share(stats.r2_within) if formula.absorbed else "",
         "Sigma": number(stats.sigma),
-        "AIC": fixed(stats.aic, 1),
-        "BIC": fixed(stats.bic, 1),
+        "AIC": fixed(stats.aic, 1) * has_likelihood,
+        "BIC": fixed(stats.bic, 1) * has_likelihood,
+        **dict(estimate.model.assess(estimate.covariance.auxiliary).settings),
         "Absorbed": ", ".join(map(term_label, formula.absorbed)),
         "Offset": ", ".join(offset.args[0].label for offset in formula.offsets),
         "Where": design.where.label if design.where else "",
@@ -155,7 +156,8 @@ def tabulate(columns: Sequence[tuple[str, Estimate]], digits: int, stars: bool) 
         for line, label in enumerate((key[0], ""))
     ]
     figures = list(map(_statistics, estimates))
-    statistics = [[label, *(column[label] for column in figures)] for label in figures[0]]
+    labels = dict.fromkeys(label for column in figures for label in column)
+    statistics = [[label, *(column.get(label, "") for column in figures)] for label in labels]
     return Comparison(
         [["", *titles], ["Response", *(e.name for e in estimates)]],
         coefficients,

@@ -84,7 +84,7 @@ def _statistics(estimate: Estimate) -> list[tuple[str, str]]:
         pairs.append(("Within R-squared", share(stats.r2_within)))
     pairs += [(title, f"{value:,}") for title, value in model.describe().counts]
     pairs += [("RMSE (divisor n)", number(stats.rmse)), ("Sigma (divisor df)", number(stats.sigma))]
-    if known.sd:
+    if known.sd and model.minimises_sse:
         pairs += [("AIC", fixed(stats.aic, 1)), ("BIC", fixed(stats.bic, 1))]
     if slopes:
         df = estimate.overall_test[1]
@@ -106,6 +106,7 @@ def _settings(estimate: Estimate) -> Iterator[tuple[str, str]]:
         if chosen:
             yield title, ", ".join(chosen)
     yield from estimate.model.describe().settings
+    yield from estimate.model.assess(estimate.covariance.auxiliary).settings
     if design.where:
         yield "Where", design.where.label
     kinds = {"analytic": design.weights, "frequency": design.freq}

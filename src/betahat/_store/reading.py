@@ -27,6 +27,7 @@ from betahat._inference.covariance import CLASSICAL, Covariance, FittedBlock, ki
 from betahat._inference.covariance.kind import KINDS, CovarianceKind
 from betahat._inference.model import LinearModel
 from betahat._models.absorbed.model import AbsorbedModel
+from betahat._models.fitting import finished
 from betahat._models.ols import OlsModel
 from betahat._store.absorbed import read_absorbed
 from betahat._store.design_section import read_design
@@ -119,7 +120,7 @@ def _block(field: Field, design: Design, rows: SufficientStatistics) -> FittedBl
             input_error={frozenset(c): squares for c, squares in pairs if squares > 0}
         )
     is_robust = bool(field["covariance"]["meat"])
-    model = _checked(field["solution"], _solved(field, design, statistics), is_robust)
+    model = _checked(field["solution"], finished(_solved(field, design, statistics)), is_robust)
     return FittedBlock(model, _covariance(field["covariance"], model))
 
 
@@ -266,15 +267,21 @@ def _kind(field: Field) -> CovarianceKind:
 
 def _covariance(field: Field, model: LinearModel) -> Covariance:
     kind, size, meat = _kind(field), len(model.names), None
-    matrix = None
+    matrix, auxiliary = None, []
     if field["meat"]:
         field["meat"].require(kind != CLASSICAL, "be null for classical errors")
         meat = field["meat"].array(len(model.responses), size, size)
         matrix = field["matrix"].array(len(model.responses), size, size)
+        saved = list(field["auxiliary"] or ())
+        field.require(len(saved) == len(model.auxiliary), "have a meat for each first stage")
+        for item, (own, at) in zip(saved, model.auxiliary, strict=True):
+            auxiliary.append(item.array(len(own.responses), len(at), len(at)))
     df = field["df"].whole() if field["df"] else None
     freedom = _freedom(field["freedom"], size) if kind.needs == "jackknife" else None
     label, notes = field["label"].text(), field["notes"].texts()
-    return Covariance(kind, label, meat, df, notes, matrix, freedom=freedom)
+    return Covariance(
+        kind, label, meat, df, notes, matrix, freedom=freedom, auxiliary=tuple(auxiliary)
+    )
 
 
 def _freedom(field: Field, size: int) -> Freedom:

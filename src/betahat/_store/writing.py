@@ -33,6 +33,7 @@ class State(NamedTuple):
 def to_document(state: State, more_files: tuple[FileRecord, ...] = ()) -> dict[str, Any]:
     """Plain values that are valid JSON."""
     model, shown = state.blocks[0].model, set(state.shown)
+    model.require_standalone("Saving")
     notes = dict.fromkeys(note for own, _ in state.blocks for note in own.statistics.notes)
     rows = model.statistics._replace(files=model.statistics.files + more_files, notes=tuple(notes))
     blocks = [_block(block, shown, state.several) for block in state.blocks]
@@ -49,8 +50,8 @@ def _block(block: FittedBlock, shown: set[int], several: bool) -> dict[str, Any]
         "covariance": _covariance(block.covariance),
         "moments": _moments(model.design, model.statistics),
     }
-    if isinstance(model, AbsorbedModel):
-        sections["absorbed"] = absorbed_value(model)
+    if isinstance(model.base, AbsorbedModel):
+        sections["absorbed"] = absorbed_value(model.base)
     if model.design.membership:
         sections["positions"] = list(model.design.response_set)
     return sections
@@ -99,6 +100,7 @@ def _covariance(covariance: Covariance) -> dict[str, Any]:
         "notes": list(covariance.notes),
         "meat": None if covariance.meat is None else array_value(covariance.meat),
         "matrix": None if covariance.matrix is None else array_value(covariance.matrix),
+        "auxiliary": list(map(array_value, covariance.auxiliary)),
     } | ({"freedom": _freedom(covariance.freedom)} if covariance.freedom else {})
 
 

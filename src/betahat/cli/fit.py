@@ -10,20 +10,25 @@ from betahat._models.fitting import estimator_for
 from betahat._report.tables import json_ready
 from betahat.cli import grouped, options
 from betahat.cli.bootstrap import Bootstraps, runs_bootstraps
+from betahat.cli.instruments import instrument_tests
 from betahat.cli.outputs import Outputs, require_rereadable, writes_files
 from betahat.cli.scheduler import reads_on_workers
 from betahat.cli.summary_table import reads_summaries
 
 
-def _shown(result: Any, check: bool, bootstraps: Bootstraps | None, json: bool) -> str:
+def _shown(
+    result: Any, check: bool, bootstraps: Bootstraps | None, iv_tests: bool, json: bool
+) -> str:
     fits = result if isinstance(result, bh.MultiFit) else [result]
     checks = [fit.diagnostics for fit in fits if check]
     tests = [test for fit in fits for test in bootstraps(fit)] if bootstraps else []
+    instruments = [instrument_tests(result, json)] if iv_tests else []
     if not json:
-        return "\n\n".join(map(str, [result, *tests, *checks]))
+        return "\n\n".join(map(str, [result, *instruments, *tests, *checks]))
     verdicts = [each.to_dict() for each in checks]
     extra = {"checks": verdicts if verdicts[1:] else verdicts[0]} if verdicts else {}
     extra |= {"bootstrap": json_ready([test._asdict() for test in tests])} if tests else {}
+    extra |= {"iv_tests": instruments[0]} if iv_tests else {}
     return options.as_json(result.to_dict() | extra)
 
 
@@ -49,6 +54,9 @@ def fit(
     output: grouped.Output = None,
     json: options.Json = False,
     check: Annotated[bool, Option("--check", help="Add a verdict on the assumptions.")] = False,
+    iv_tests: Annotated[
+        bool, Option("--iv-tests", help="Add tests of the instruments in y ~ x | d ~ z.")
+    ] = False,
 ) -> None:
     """Fit a linear model and print its summary.
 
@@ -63,7 +71,7 @@ def fit(
     given |= {"time": time, "unit": unit, "vcov": errors or "iid"}
     if by:
         others = {"--check": check, **outputs.named, "--plot-kind": outputs.plot_kind}
-        others["--bootstrap"] = bool(bootstraps)
+        others |= {"--bootstrap": bool(bootstraps), "--iv-tests": iv_tests}
         data = read(files)
         others["--summary"] = isinstance(data, bh.Moments)
         grouped.fit_by(formula, data, by, given, output, json, others)
@@ -76,6 +84,6 @@ def fit(
         require_rereadable(files, "--check")
     outputs.require_possible(files, model)
     result = bh.ols(formula, read(files), **given)
-    shown = _shown(result, check, bootstraps, json)
+    shown = _shown(result, check, bootstraps, iv_tests, json)
     outputs.write(result)
     print(shown)

@@ -20,7 +20,11 @@ def _parts(design: Design) -> dict[object, str]:
     """What makes a model what it is, whatever the order and the spelling."""
     formula = design.formula
     parts: dict[object, str] = {("y", y): f"the response {y.label}" for y in formula.responses}
-    parts |= {frozenset(term): f"the term {term_label(term)}" for term in formula.terms}
+    roles = dict.fromkeys(formula.endogenous, "endogenous term")
+    roles |= dict.fromkeys(formula.excluded, "instrument")
+    for index, term in enumerate(formula.terms):
+        role = roles.get(index, "term")
+        parts[role, frozenset(term)] = f"the {role} {term_label(term)}"
     parts |= {node: node.label for node in formula.offsets}
     settings = {
         "an intercept": formula.intercept,

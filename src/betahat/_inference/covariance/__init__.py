@@ -7,6 +7,7 @@ coordinates. A kind of covariance supplies only M: see `kind.CovarianceKind`.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from betahat._errors import BetahatError
@@ -83,8 +84,11 @@ def covariances(
     if models[0].df_resid <= 0:
         raise BetahatError("Robust errors need more rows than coefficients.")
     blocks = [Scores(model, source, model.whitener) for model in models]
-    meats = sum_meats(kind.meat, blocks)
-    return [_sandwich(kind, scores, meat) for scores, meat in zip(blocks, meats, strict=True)]
+    others = [Scores(own, source, own.whitener.take(at)) for own, at in models[0].auxiliary]
+    meats = sum_meats(kind.meat, blocks + others)
+    auxiliary = tuple(meat.matrix for meat in meats[len(blocks) :])
+    fitted = map(partial(_sandwich, kind), blocks, meats)
+    return [FittedBlock(model, own._replace(auxiliary=auxiliary)) for model, own in fitted]
 
 
 def _sandwich(kind: CovarianceKind, scores: Scores, meat: Meat) -> FittedBlock:

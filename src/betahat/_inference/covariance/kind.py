@@ -73,6 +73,7 @@ class Covariance(NamedTuple):
     matrix: Floats | None = None  # B M B' itself, where there is a meat, with all of its digits
     meat_low: Floats | None = None  # the meat's low parts where they matter; never saved
     freedom: Freedom | None = None  # if the degrees of freedom depend on what is tested
+    auxiliary: tuple[Floats, ...] = ()  # the meats of the model's `auxiliary` regressions
 
     def exact_meat(self, response: int) -> DD | None:
         if self.meat is None or self.meat_low is None or not self.meat_low[response].any():

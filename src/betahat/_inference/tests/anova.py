@@ -148,9 +148,13 @@ def anova(estimate: Estimate, type: int = 2) -> dict[str, Any]:
     if not isinstance(type, int | np.integer) or type not in (1, 2, 3):
         raise BetahatError(f"type must be 1, 2 or 3; got {type!r:.60}.")
     model = estimate.model
+    if type == 1 and not model.minimises_sse:
+        raise BetahatError("With instruments there are no sequential sums of squares. Use type=2.")
     lines = list((_sequential, _marginal, _partial)[type - 1](estimate))
+    shown = [j for j in range(len(lines)) if j not in model.design.formula.excluded]
+    lines = [lines[j] if model.minimises_sse else lines[j]._replace(sum_sq=nan) for j in shown]
     p = [distributions.f_upper(line.f, line.df, line.df_bottom) for line in lines]
     residuals = _Line(model.df_resid, estimate.sse, nan)
     df, sum_sq, f, _ = map(np.array, zip(*lines, residuals, strict=True))
-    terms = [*model.coding.terms, "Residuals"]
+    terms = [*(model.coding.terms[j] for j in shown), "Residuals"]
     return {"term": terms, "df": df, "sum_sq": sum_sq, "f": f, "p": np.array([*p, nan])}

@@ -129,6 +129,11 @@ def nested(
     first: Estimate, second: Estimate, sources: Sequence[Source | None] = (None, None)
 ) -> Significance:
     """The F test of the smaller fit against the larger, under the larger's covariance."""
+    if not (first.model.minimises_sse and second.model.minimises_sse):
+        raise BetahatError(
+            "Fits with instruments do not minimise the SSE, so they cannot be compared by it. "
+            "Test the larger fit's coefficients, as in fit.test('a = 0, b = 0')."
+        )
     pairs = zip((first, second), sources, strict=True)
     (large, source), (small, _) = sorted(pairs, key=lambda pair: -pair[0].model.rank)
     return _tested("F test of nested fits", large, between(large, small, source))

@@ -13,7 +13,7 @@ from betahat._errors import BetahatError
 from betahat._inference.diagnostics.measured import Measured, measure
 from betahat._inference.estimate import Estimate
 from betahat._inference.passes import require_source
-from betahat._report.explain import describing, geometry, quality, slopes
+from betahat._report.explain import describing, geometry, quality, slopes, stages
 from betahat._report.explain.document import Explanation, Step
 from betahat._report.explain.symbols import Y
 from betahat._report.explain.workings import Workings
@@ -66,9 +66,13 @@ def explain(estimates: Sequence[Estimate], source: Source | None, most: int = 12
     """The derivation for one or more responses of a model, with `most` predictors in a table."""
     if not isinstance(most, int) or most < 1:
         raise BetahatError(f"most= must be a whole number from 1, not {most!r}.")
+    model = estimates[0].model
+    if model.design.formula.endogenous:
+        return Explanation(model.design.formula.text, tuple(stages.steps(estimates, most)))
+    model.require("derivation", "explain()")
     blocks = {id(estimate.model): estimate for estimate in estimates}
     measured = {key: _measured(estimate, source) for key, estimate in blocks.items()}
     works = [Workings(estimate, measured[id(estimate.model)], most) for estimate in estimates]
     own = (step for work in works for step in _steps(work))
     steps = (describing.the_model(works), *own, quality.matrix_form(works))
-    return Explanation(estimates[0].model.design.formula.text, steps)
+    return Explanation(model.design.formula.text, steps)
