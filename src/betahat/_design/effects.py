@@ -9,11 +9,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from betahat._core.columns import Codes
+from betahat._core.absorbing.slopes import Entry, Slopes
+from betahat._core.columns import Codes, Mask
 from betahat._core.dd import DD
+from betahat._core.tolerances import CONSTANT_IN_LEVEL_SHARE
 from betahat._design.design import Design
 from betahat._design.keys import Keys
-from betahat._design.rows import DesignChunk
+from betahat._design.rows import DesignChunk, label
 from betahat._errors import BetahatError
 from betahat._sources.chunk import Labels
 from betahat._sources.joining import stack
@@ -26,10 +28,16 @@ class Effect:
     columns: tuple[str, ...]
     keys: Keys
     counts: NDArray[np.int64]  # of observations; 0 where all were left out as singletons
+    slopes: Slopes | None = None
 
     @property
     def name(self) -> str:
         return ":".join(self.columns)
+
+    @property
+    def width(self) -> int:
+        """The number of its columns: for each level, a dummy and any slopes."""
+        return len(self.keys) + (self.slopes.known.size if self.slopes else 0)
 
     def codes(self, rows: DesignChunk) -> Codes:
         """Each row's level. In a pass over the fitted rows, this also skips the singletons."""
@@ -40,17 +48,39 @@ class Effect:
                 rows.leave_out(np.append(self.counts == 0, False).take(codes))
         return rows.effect_codes[self]
 
+    def entries(self, rows: DesignChunk) -> list[Entry]:
+        """Each row's entry in the dummies, and then in the columns of each slope."""
+        codes, slopes = self.codes(rows), self.slopes
+        if slopes is None:
+            return [(codes, 1.0)]
+        if (self, "slopes") not in rows.effect_codes:
+            products = [rows.design.numeric[j] for j in slopes.columns]
+            variables = [DD.of(rows.exact_evaluator.column(product)) for product in products]
+            if not rows.fitting and not slopes.known.all():
+                self._require_known(rows, slopes, variables)
+            rows.effect_codes[self, "slopes"] = slopes.entries(codes, variables)
+        return [(codes, 1.0), *rows.effect_codes[self, "slopes"]]
+
+    def _refuse(self, rows: DesignChunk, faulty: Mask, reason: str) -> None:
+        if (faulty := faulty & ~rows.skip).any():
+            row, labels = int(faulty.argmax()), (rows.chunk.labels[name] for name in self.columns)
+            [level] = Keys(tuple(labels)).take([row]).names()
+            place = rows.chunk.place(row)
+            raise BetahatError(f"{self.name} has the level {level!r} at {place}, {reason}")
+
     def require_seen(self, rows: DesignChunk) -> None:
-        unseen = (self.codes(rows) < 0) & ~rows.skip
-        if unseen.any():
-            row = int(unseen.argmax())
-            [level] = (
-                Keys(tuple(rows.chunk.labels[name] for name in self.columns)).take([row]).names()
-            )
-            raise BetahatError(
-                f"{self.name} has the level {level!r} at {rows.chunk.place(row)}, which the fit "
-                "never saw, so it has no estimated effect."
-            )
+        reason = "which the fit never saw, so it has no estimated effect."
+        self._refuse(rows, self.codes(rows) < 0, reason)
+
+    def _require_known(self, rows: DesignChunk, slopes: Slopes, variables: list[DD]) -> None:
+        """Refuse a row whose prediction depends on a slope that its level's rows left open."""
+        codes = self.codes(rows)
+        for a, left in enumerate(slopes.remainders(codes, variables)):
+            size = variables[a].hi ** 2 + slopes.shares.hi[a, 0, codes] ** 2
+            departs = left.hi**2 > 100 * CONSTANT_IN_LEVEL_SHARE * size
+            name = label(rows.design.numeric[slopes.columns[a]])
+            reason = f"whose fitted rows have too few values of {name} to give it a slope."
+            self._refuse(rows, departs & ~slopes.known[a, codes] & (codes >= 0), reason)
 
     def ordered(self, design: Design) -> NDArray[np.intp]:
         """The levels that have rows, in the order that a factor's would be."""
@@ -63,9 +93,18 @@ class Lookups(NamedTuple):
 
     effects: tuple[Effect, ...]
     components: tuple[NDArray[np.int32], ...]
-    tables: tuple[DD, ...]  # outputs x levels
+    tables: tuple[DD, ...]  # outputs x each effect's columns
 
-    def codes(self, rows: DesignChunk) -> list[Codes]:
+    def lookups(self, rows: DesignChunk) -> list[tuple[DD, Codes, DD | None]]:
+        """The terms `table[:, index] * value` of the outputs. A dummy's value of 1 is None."""
+        self._require_estimable(rows)
+        return [
+            (table, index, value if isinstance(value, DD) else None)
+            for effect, table in zip(self.effects, self.tables, strict=True)
+            for index, value in effect.entries(rows)
+        ]
+
+    def _require_estimable(self, rows: DesignChunk) -> None:
         codes = [effect.codes(rows) for effect in self.effects]
         for effect in self.effects:
             effect.require_seen(rows)
@@ -79,7 +118,6 @@ class Lookups(NamedTuple):
                         f"{rows.chunk.place(int(apart.argmax()))}, so the sum of their effects "
                         "is unknown."
                     )
-        return codes
 
 
 class Nesting(NamedTuple):

@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from betahat._core.absorbing.buckets import Buckets
+from betahat._core.absorbing.slopes import Entry
 from betahat._core.columns import Columns
 from betahat._core.dd import DD, Floats
 from betahat._core.levels import combine_codes
@@ -30,6 +31,7 @@ class Dummies:
     weights: DD | None
     totals: Sequence[DD]  # each level's weight
     parallel_map: Callable[..., Iterable[Any]] = map
+    slopes: Sequence[Sequence[Entry]] = ()  # by factor; only a `Gram` can sweep with any
 
     @cached_property
     def sizes(self) -> list[int]:

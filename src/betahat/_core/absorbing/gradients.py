@@ -46,6 +46,10 @@ class ReducedSystem:
         dummies, allowed = self._dummies, GRADIENTS_ERROR**2 * squares
         x, exact = np.zeros(wanted.shape), self._uneven
         iterate = partial(_iterate, x, wanted.copy(), allowed, exact)
+        if any(dummies.slopes):  # They form no graph, so only the diagonal is at hand.
+            if iterate(self._times(dummies), self._by_diagonal, MOST_ITERATIONS):
+                return x
+            raise NotConvergedError
         if not self.is_hard:
             if iterate(self._times(dummies), self._by_diagonal, _DIAGONAL_ITERATIONS, True):
                 return x

@@ -9,8 +9,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate
-from operator import attrgetter
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,34 +16,24 @@ from numpy.typing import NDArray
 from betahat._core import row_sums
 from betahat._core.absorbing import graphs
 from betahat._core.absorbing.dummies import Dummies
-from betahat._core.absorbing.gradients import MOST_ITERATIONS, NotConvergedError
-from betahat._core.absorbing.projecting import (
-    Projected,
-    Unevenness,
-    project_on_one,
-    project_on_several,
-)
+from betahat._core.absorbing.gram import Gram
 from betahat._core.columns import Columns, Mask
-from betahat._core.dd import DD, Floats, bands
+from betahat._core.dd import Floats
 from betahat._core.moments import CentredMoments
-from betahat._core.tolerances import SMALLEST_SHARE, UNEVEN_WEIGHT_RATIO
+from betahat._core.tolerances import SMALLEST_SHARE
 from betahat._design.blocks import for_later_passes
-from betahat._design.coding import Coding, code
+from betahat._design.coding import code
 from betahat._design.design import Design
+from betahat._design.effect_sums import EffectSums, HeldRows
 from betahat._design.effects import Effect
 from betahat._design.identifiers import require_repeated_levels
-from betahat._engines.threads import ordered_map, serial_blas
+from betahat._design.statistics import SufficientStatistics
+from betahat._engines.threads import serial_blas
 from betahat._errors import BetahatError
-from betahat._models.absorbed.level_sums import (
-    AbsorbedStatistics,
-    EffectSums,
-    HeldRows,
-    absorbed_chunk,
-    merge_absorbed,
-)
-from betahat._models.absorbed.model import Absorbed, AbsorbedModel
-from betahat._models.absorbed.rank import effects_rank
-from betahat._models.first_pass import FirstPass
+from betahat._models.absorbed.model import Absorbed, AbsorbedModel, has_exact_leverage
+from betahat._models.absorbed.rank import MOST_DENSE_LEVELS, effects_rank
+from betahat._models.absorbed.within import Within
+from betahat._models.first_pass import source_statistics
 from betahat._models.solving import require_rows
 from betahat._sources.chunk import Source
 
@@ -55,23 +43,13 @@ _LIGHT_ROWS_NOTE = (
 )
 
 
-def _joined(parts: Sequence[HeldRows]) -> HeldRows:
-    def columns(lists: Any) -> list[Any]:
-        return [np.concatenate(column) for column in zip(*lists, strict=True)]
-
-    weights = [part.weights for part in parts if part.weights is not None]
-    codes, responses = columns(p.codes for p in parts), columns(p.responses for p in parts)
-    largest = np.max([part.largest for part in parts], axis=0)
-    return HeldRows(codes, np.concatenate(weights) if weights else None, responses, largest)
-
-
 def _singletons(
     effects: Sequence[EffectSums], rows: HeldRows | None, m: int
 ) -> tuple[list[NDArray[np.int64]], Mask, Floats, Floats]:
     """The counts left in each level, and the singleton rows: which, their weights and responses."""
     if rows is None:
-        [(_, counts, sums, cells)] = effects
-        alone, end = counts == 1, sums.shape[1] - len(cells)
+        [(_, counts, [sums, *_], _)] = effects
+        alone, end = counts == 1, effects[0].numeric
         responses = (sums[alone, end - m : end] / sums[alone, :1]).hi.T
         return [np.where(alone, 0, counts)], alone, sums.hi[alone, 0], responses
     counts = np.concatenate([e.counts for e in effects])
@@ -86,7 +64,7 @@ def _singletons(
             np.add.at(left, codes, numbers)
         graphs.peel_singletons(numbered, counts, left, dropped)
     which = np.flatnonzero(dropped)
-    weights = np.ones(len(which)) if rows.weights is None else rows.weights[which]
+    weights = np.ones(len(which)) if rows.roots is None else rows.roots[which] ** 2
     return (
         np.split(counts, starts[1:-1]),
         dropped,
@@ -107,113 +85,83 @@ def _total_squares(responses: CentredMoments, weights: Floats, singletons: Float
     return responses.cross.hi.diagonal().clip(0)
 
 
-def _centred_sums(effect: EffectSums, coding: Coding, mean: DD) -> DD:
-    """Levels x (predictors, responses): the weighted sums about the overall mean."""
-    numeric = effect.sums.shape[1] - len(effect.cells)
-    place = {key: numeric + j for j, key in enumerate(effect.cells)}
-    columns = [*range(1, numeric), *(place[key] for key in coding.keys)]
-    centred = DD.zeros(len(effect.keys), len(mean.hi))
+def _slopes_df(
+    within: Within, effects: Sequence[Effect], plain: int, dropped: int
+) -> tuple[int, int]:
+    """The slopes that their levels' rows determine, and how many of them other effects span.
 
-    def centre(levels: slice) -> None:
-        sums = effect.sums[levels].T
-        centred[levels] = (coding.columns(sums[columns]) - mean[:, None] * sums[0].copy()).T
-
-    list(ordered_map(centre, bands(*centred.shape)))
-    return centred
-
-
-def _unevenness(rows: HeldRows | None, coding: Coding) -> Unevenness:
-    if rows is None or rows.weights is None:
-        return Unevenness()
-    is_numeric = coding.of_numeric(np.ones(len(rows.largest)))
-    largest = np.where(is_numeric, coding.of_numeric(rows.largest), 1)
-    return Unevenness(float(rows.weights.max() / rows.weights.min()), largest)
+    `plain` is the rank of the dummies. In `state[year] + year` the years span the mean trend.
+    """
+    own = [(e.slopes.known.sum(axis=0), e.counts) for e in effects if e.slopes]
+    slopes = sum(int(np.minimum(known, counts - 1).clip(0).sum()) for known, counts in own)
+    gram = within.dummies
+    if not isinstance(gram, Gram) or gram.starts[-1] > MOST_DENSE_LEVELS:
+        return slopes, 0
+    first = effects[within.order[0]]
+    rank = len(first.keys) + (int(first.slopes.known.sum()) if first.slopes else 0)
+    # These ranks include the singletons, each of which adds exactly 1.
+    return slopes, plain + slopes - (rank + gram.reduced_inverse()[1] - dropped)
 
 
-def _not_resolved(uneven: Unevenness) -> BetahatError:
-    if uneven.ratio > UNEVEN_WEIGHT_RATIO:
-        return BetahatError(
-            "The absorbed effects cannot be found to full accuracy, because the weights are so "
-            f"uneven: the least is {1 / uneven.ratio:.0e} of the greatest. Narrow their range, "
-            "give negligible rows a weight of 0, or absorb one factor and write the others as "
-            "C(name)."
-        )
-    return BetahatError(
-        f"The absorbed effects did not converge in {MOST_ITERATIONS:,} iterations. "
-        "Absorb fewer factors, or check the weights for extreme values."
-    )
+def _links(within: Within) -> Dummies | None:
+    """What the leverages need, without the fit's work space; None if they would cost too much."""
+    if within.dummies is None:
+        return Dummies([], None, [within.columns[0].totals])
+    return replace(within.dummies) if has_exact_leverage(within.dummies.sizes) else None
 
 
-def _project(
-    effects: Sequence[EffectSums],
-    rows: HeldRows | None,
-    coding: Coding,
-    moments: CentredMoments,
-    uneven: Unevenness,
-) -> Projected:
-    """The first factor is eliminated exactly, so the largest goes first."""
-    order = sorted(range(len(effects)), key=lambda f: -len(effects[f].keys))
-    sums = [_centred_sums(effects[f], coding, moments.mean) for f in order]
-    totals = [effects[f].sums[:, 0] for f in order]
-    if rows is None:
-        return project_on_one(sums[0], totals[0], moments)
-    roots = None if rows.weights is None else np.sqrt(rows.weights)
-    weights = None if roots is None else DD(roots) * roots  # rounded as they were for the sums
-    dummies = Dummies([rows.codes[f] for f in order], weights, totals, ordered_map)
-    longest = max(*dummies.sizes, *(int(e.counts.max()) for e in effects))
-    drift = longest * float(effects[0].counts.sum()) ** 0.5
-    try:
-        projected = project_on_several(dummies, sums, moments, uneven, drift)
-    except NotConvergedError:
-        raise _not_resolved(uneven) from None
-    return projected._replace(effects=[projected.effects[f] for f in np.argsort(order)])
-
-
-def _solve(design: Design, state: AbsorbedStatistics) -> AbsorbedModel:
-    statistics, effects = state.statistics, state.effects
-    if levels := statistics.summary.levels:
-        require_repeated_levels(design, levels.keys, statistics.nobs)
+def _solve(design: Design, statistics: SufficientStatistics) -> AbsorbedModel:
     # An earlier fit's margins may not hold here.
     design = for_later_passes(replace(design, spanned=frozenset()), statistics)
     require_rows(statistics)
-    coding, m = code(design, statistics.summary), len(design.formula.responses)
-    moments, rows = coding.moments(statistics.summary), _joined(state.rows) if state.rows else None
-    counts, dropped, weights, responses = _singletons(effects, rows, m)
+    summary, m = statistics.summary, len(design.formula.responses)
+    coding, within = code(design, summary), Within.of(design, summary.absorbed)
+    moments, rows = coding.moments(summary), within.rows
+    counts, dropped, weights, responses = _singletons(within.effects, rows, m)
     if len(weights) == statistics.rows:
         raise BetahatError(
             "No rows are left: each is a singleton, alone in a level of the absorbed effects. "
             "Absorb only factors whose levels repeat."
         )
     df, components, redundant = effects_rank(rows.codes if rows else [], counts, dropped)
-    uneven = _unevenness(rows, coding)
-    if uneven.ratio * statistics.rows * SMALLEST_SHARE > 1:
+    keys, slopes = (e.keys for e in within.effects), (own.slopes for own in within.columns)
+    effects = tuple(map(Effect, design.absorbed, keys, counts, slopes))
+    slope_count, spanned = _slopes_df(within, effects, df, len(weights))
+    if within.unevenness(coding).ratio * statistics.rows * SMALLEST_SHARE > 1:
         statistics = statistics._replace(notes=(*statistics.notes, _LIGHT_ROWS_NOTE))
+    if rows:  # The sums of several factors are of no use without the rows' levels, so both go.
+        statistics = statistics._replace(summary=summary._replace(absorbed=None))
     # Singletons stay in the projection: their own effects fit them, so they change nothing else.
-    within, means, cancels = _project(effects, rows, coding, moments, uneven)
-    p = len(coding.predictors)
+    projected, p = within.project(coding, moments), len(coding.predictors)
     absorbed = Absorbed(
-        tuple(map(Effect, design.absorbed, (e.keys for e in effects), counts)),
+        effects,
         tuple(components),
-        df,
+        df + slope_count - spanned,
         len(weights),
         float(np.log(weights).sum()),
         _total_squares(moments.take(range(p, p + m)), weights, responses),
-        within,
-        tuple(means),
+        projected.within,
+        tuple(projected.effects),
         redundant=redundant,
+        spanned_slopes=spanned,
+        error=within.error(projected, moments),
+        links=_links(within),
     )
     model = AbsorbedModel.solve(
-        design, statistics, coding, moments, absorbed, within
+        design, statistics, coding, moments, absorbed, projected.within
     ).with_baselines()
-    return replace(model, exact=True) if cancels else model
+    return replace(model, exact=True) if projected.cancels else model
+
+
+def solve_absorbed(design: Design, statistics: SufficientStatistics) -> AbsorbedModel:
+    """Solve a design from its statistics, whose summary has the sums by level."""
+    with serial_blas():
+        return _solve(design, statistics)
 
 
 def fit_absorbed(designs: Sequence[Design], source: Source) -> list[AbsorbedModel]:
     """One pass over the rows; several factors then iterate on the rows' levels alone."""
-    first_pass = FirstPass(designs, absorbed_chunk, merge_absorbed, attrgetter("statistics"))
-    states, files = first_pass.over(source)
-    with serial_blas():
-        return [
-            _solve(design, state._replace(statistics=state.statistics._replace(files=files)))
-            for design, state in zip(designs, states, strict=True)
-        ]
+    every = source_statistics(designs, source)
+    if levels := every[0].summary.levels:
+        require_repeated_levels(designs[0], levels.keys, every[0].nobs)
+    return list(map(solve_absorbed, designs, every))

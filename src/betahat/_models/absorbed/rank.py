@@ -13,7 +13,7 @@ from betahat._core.absorbing import graphs
 from betahat._core.columns import Mask
 from betahat._core.tolerances import DUMMIES_ZERO_PIVOT
 
-_MOST_DENSE_LEVELS = 2000  # outside the largest factor; their Gram matrix takes 32 MB
+MOST_DENSE_LEVELS = 2000  # outside the largest factor; their Gram matrix takes 32 MB
 _SAMPLED_ROWS = 50_000
 
 
@@ -48,7 +48,7 @@ def effects_rank(
     redundant = frozenset(b for a, b in combinations(order, 2) if shared[a, b] == levels[b])
     needed = [factor for factor in order if factor not in redundant]
     df = sum(levels[factor] for factor in needed) - _heaviest_tree(shared, needed)
-    if len(needed) > 2 and sum(levels[factor] for factor in needed[1:]) <= _MOST_DENSE_LEVELS:
+    if len(needed) > 2 and sum(levels[factor] for factor in needed[1:]) <= MOST_DENSE_LEVELS:
         largest = levels[needed[0]]
         df = largest + _rank_within([kept[factor] for factor in needed], at_most=df - largest)
     return EffectsRank(df, components, redundant)
