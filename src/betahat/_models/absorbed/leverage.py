@@ -13,8 +13,8 @@ A row needs only a few entries of it, and of the first block only those within i
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import product
-from typing import NamedTuple
 
 import numpy as np
 
@@ -25,7 +25,8 @@ from betahat._design.effects import Effect
 from betahat._design.rows import DesignChunk
 
 
-class EffectsLeverage(NamedTuple):
+@dataclass(frozen=True)
+class EffectsLeverage:
     effects: Sequence[Effect]  # the largest first
     starts: Sequence[int]  # of the later ones' columns
     first: Floats  # (1 + slopes) x its columns: each column's entries with those of its level
