@@ -142,8 +142,6 @@ def test_every_file_is_written_and_nothing_else(run):
         ("y~x d.csv --plot p.doc", "picture format"),
         ("y~x d.csv --plot p.png --plot-kind residual", "Did you mean"),
         ("y~x d.csv --plot-kind qq", "needs --plot"),
-        ("y~x|id d.csv --plot p.png --plot-kind qq", "absorbed"),
-        ("y~.|id d.csv --check", "absorbed"),
         ("y~x - --check", "standard input"),
         ("y~x - --plot p.png --plot-kind qq", "standard input"),
         ("y~x d.csv --by g", "single fit"),

@@ -475,7 +475,7 @@ class Fit(_Result):
         from betahat._report.diagnostics import Diagnostics
 
         self._known.require("diagnostics")
-        self._model.require("leverage", "diagnostics")
+        self._model.require("diagnostics", "diagnostics")
         return Diagnostics(self._estimate, self._source)
 
     def plot(self, kind: str | None = None, *, ax: Any = None, **options: Any) -> Any:

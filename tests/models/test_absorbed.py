@@ -311,8 +311,6 @@ def test_unknown_effects_and_invalid_methods_are_refused():
         fit.predict({"x": 1, "a": 999, "b": first.b})
     with pytest.raises(bh.BetahatError, match="No chain"):
         fit.predict({"x": 1, "a": first.a, "b": other.b})
-    with pytest.raises(bh.BetahatError, match="absorbed"):
-        fit.with_vcov("HC3")
     with pytest.raises(bh.BetahatError, match="singleton"):
         bh.ols("y ~ x | z", data)
 
@@ -331,16 +329,8 @@ def test_a_saved_model_prints_and_predicts_alike(effects, tmp_path):
 def test_methods_that_need_every_coefficient_say_so(tmp_path):
     data = panel(9)
     fit = bh.ols("y ~ x + z | a", data)
-    for action in (
-        fit.explain,
-        lambda: fit.diagnostics,
-        lambda: fit.predict_interval(data),
-        lambda: fit.update(data),
-        lambda: fit.plot("leverage"),
-        lambda: bh.merge([fit, fit]),
-    ):
-        with pytest.raises(bh.BetahatError, match="not available with absorbed"):
-            action()
+    with pytest.raises(bh.BetahatError, match="not available with absorbed"):
+        fit.plot("line")
     assert fit.test("x = 0").stat == pytest.approx(fit.t["x"] ** 2)
     fit.report(tmp_path / "report.html")
     assert "Within R-squared" in (tmp_path / "report.html").read_text()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -43,16 +43,18 @@ class Summary(NamedTuple):
 
     numeric: CentredMoments
     levels: LevelSums | None = None
+    absorbed: Any = None  # the `AbsorbedSums` of `_design`, which `map` leaves to its caller
 
     def merge(self, other: Summary) -> Summary:
         """The summary of both sets of rows. Level sums are first moved to the joint mean."""
         numeric = self.numeric.merge(other.numeric)
-        if self.levels is None or other.levels is None:
-            return Summary(numeric, self.levels or other.levels)
-        mine = self.levels.recentred(self.numeric.mean, numeric.mean)
-        return Summary(
-            numeric, mine.merge(other.levels.recentred(other.numeric.mean, numeric.mean))
-        )
+        levels, absorbed = self.levels or other.levels, self.absorbed or other.absorbed
+        if self.levels and other.levels:
+            mine = self.levels.recentred(self.numeric.mean, numeric.mean)
+            levels = mine.merge(other.levels.recentred(other.numeric.mean, numeric.mean))
+        if self.absorbed and other.absorbed:
+            absorbed = self.absorbed.merge(other.absorbed)
+        return Summary(numeric, levels, absorbed)
 
     def moments(self, columns: Sequence[int]) -> CentredMoments:
         """The moments of some columns, of either kind."""

@@ -146,7 +146,7 @@ class Design:
 
     @cached_property
     def variables(self) -> tuple[Node, ...]:
-        return tuple(dict.fromkeys(node for term in self.formula.terms for node in term))
+        return tuple(dict.fromkeys(chain(*self.formula.terms, *self.formula.slopes)))
 
     @cached_property
     def predicting(self) -> Design:
@@ -164,7 +164,7 @@ class Design:
     @cached_property
     def products(self) -> dict[Product, int]:
         found: dict[Product, int] = {}
-        for term in self.formula.terms:
+        for term in (*self.formula.terms, *((node,) for node in chain(*self.formula.slopes))):
             for column in filter(None, self.split(term)[1]):
                 found.setdefault(column, len(found))
             if len(found) + len(self.formula.responses) > _limits.COLUMNS:
@@ -269,6 +269,16 @@ class Design:
     def absorbed(self) -> tuple[tuple[str, ...], ...]:
         """The columns of each absorbed effect."""
         return tuple(tuple(node.columns()[0] for node in term) for term in self.formula.absorbed)
+
+    @cached_property
+    def slopes(self) -> tuple[tuple[int, ...], ...]:
+        """For each absorbed effect, the numeric columns in which every level has its own slope."""
+        if factor := next(filter(self.is_factor, chain(*self.formula.slopes)), None):
+            raise BetahatError(
+                f"An absorbed slope needs numbers or dates, but {factor.label} has levels. "
+                "To absorb each combination of two factors, write state:year."
+            )
+        return tuple(tuple(self.products[Piece(n),] for n in own) for own in self.formula.slopes)
 
     @cached_property
     def request(self) -> Request:

@@ -160,14 +160,14 @@ class Projection:
         numeric = (self.numeric if self.exact else self.numeric.hi)[:, : rows.width + 1]
         total = row_sums.combine(columns, self.shift[: rows.width], numeric)
         # Only now is it known which rows are incomplete, and so may have unknown levels.
-        absorbed = self.effects.codes(rows) if self.effects else []
+        lookups = self.effects.lookups(rows) if self.effects else []
         for number, block in enumerate(blocks):
             for multiplier in (INDICATOR, *block.multipliers) if block.cells else ():
                 table = self.levels[:, self.places(rows, number, multiplier)]
                 times = None if multiplier == INDICATOR else columns.values[multiplier]
                 _add_lookups(total, table, block.codes, times)
-        for table, codes in zip(self.effects.tables if self.effects else (), absorbed, strict=True):
-            _add_lookups(total, table, codes, None)
+        for table, codes, value in lookups:
+            _add_lookups(total, table, codes, value)
         return total
 
 
@@ -183,5 +183,5 @@ def _add_lookups(total: Any, table: DD, codes: Codes, times: Column | None) -> N
             if exact:
                 found = DD(found, low.take(places[band], axis=1, mode="clip"))
             if times is not None:
-                found *= DD.of(times[band]) if exact else times[band]
+                found *= DD.of(times[band]) if exact else rounded(times[band])
             total[outputs, band] += found

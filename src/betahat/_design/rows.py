@@ -7,13 +7,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from functools import cached_property
 from itertools import filterfalse, groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from betahat import _limits
-from betahat._core.columns import Codes, Column, Columns, Mask
+from betahat._core.columns import Column, Columns, Mask
 from betahat._core.dd import Floats, rounded
 from betahat._core.levels import INDICATOR, FactorCells, LevelKey, combine_codes
 from betahat._core.summary import LARGEST, SMALLEST, Rounding
@@ -86,7 +86,7 @@ class DesignChunk:
         self.skip: Mask = (self.whole.skip if self.whole else self.filtered).copy()
         if self.whole is None:
             self._mark_lacking_inputs()
-        self.effect_codes: dict[object, Codes] = {}
+        self.effect_codes: dict[object, Any] = {}  # where absorbed effects keep their lookups
         self.singletons: Mask | None = None
         self.freq = self._weights(design.freq, whole=True)
         self.analytic = self._weights(design.weights)

@@ -11,8 +11,9 @@ import numpy as np
 from betahat import _limits
 from betahat._core.column_map import ColumnMap
 from betahat._core.dd import Floats
-from betahat._core.summary import OutOfRangeError, Summary, summarise
+from betahat._core.summary import OutOfRangeError, Summary
 from betahat._design.design import Design, Piece
+from betahat._design.effect_sums import summarise_rows
 from betahat._design.provenance import (
     FileRecord,
     Fingerprint,
@@ -51,7 +52,9 @@ class SufficientStatistics(NamedTuple):
     smearing: Mapping[str, Smearing] = {}  # by response; only for model files, and lost in a merge
 
     def map(self, columns: ColumnMap) -> SufficientStatistics:
-        return self._replace(summary=self.summary.map(columns), smearing={})
+        absorbed = self.summary.absorbed and self.summary.absorbed.map(columns)
+        summary = self.summary.map(columns)._replace(absorbed=absorbed)
+        return self._replace(summary=summary, smearing={})
 
     def input_error_of(self, design: Design) -> Floats:
         return np.array(
@@ -77,9 +80,7 @@ def _check_width(design: Design, cells: Counter[int]) -> None:
         raise too_many_levels(sets[block], size)
 
 
-def summed_statistics(
-    rows: DesignChunk, summariser: Callable[..., Summary] = summarise
-) -> SufficientStatistics:
+def summed_statistics(rows: DesignChunk) -> SufficientStatistics:
     """The statistics of one chunk. This is the function that the first pass maps over them."""
     design, chunk, blocks = rows.design, rows.chunk, rows.blocks
     most_columns = sum(len(block.cells) * (1 + len(block.multipliers)) for block in blocks)
@@ -89,7 +90,7 @@ def summed_statistics(
     columns = rows.columns(weighted=True)
     exact = rows.freq is not None and np.nansum(rows.freq) > MOST_REPEATS_IN_FLOAT64 * chunk.size
     try:
-        summary = summariser(columns, blocks, rows.rounding(), exact=exact)
+        summary = summarise_rows(rows, columns, rows.rounding(), bool(exact))
     except OutOfRangeError as error:
         rows.omitted()  # A row that has no finite value is refused first, as the likelier cause.
         raise rows.out_of_range(error.args[0]) from None

@@ -13,6 +13,7 @@ from betahat._formula.functions import checked
 from betahat._formula.instruments import SPELLING, excluded_instruments, split_endogenous
 from betahat._formula.spellings import respelt
 from betahat._formula.syntax import Node, parse_formula, point_at
+from betahat._formula.transforms import transform_of
 
 Term: TypeAlias = tuple[Node, ...]  # the variables that it multiplies
 _Terms: TypeAlias = dict[int, None]  # an ordered set; a term has a bit for each of its variables
@@ -38,6 +39,16 @@ class Formula(NamedTuple):
     # Positions in `terms`. The exogenous terms come first, then these, and the instruments last.
     endogenous: range = range(0)
     excluded: range = range(0)  # the terms that are summed but have no coefficient: instruments
+    slopes: tuple[tuple[Node, ...], ...] = ()  # for each absorbed effect, what is in its brackets
+
+    @property
+    def effect_labels(self) -> list[str]:
+        """The absorbed effects, such as `firm:year` and `state[year]`."""
+        return [
+            ":".join(node.columns()[0] for node in term)
+            + f"[{', '.join(node.label for node in slopes)}]" * bool(slopes)
+            for term, slopes in zip(self.absorbed, self.slopes, strict=True)
+        ]
 
     @property
     def included(self) -> list[Term]:
@@ -117,6 +128,9 @@ class _Algebra:
                 return inner
             case "power":
                 return self.power(node)
+            case "index" if self.absorbs:  # The brackets are a variable that the factors cross.
+                slopes = self.variable(_bracket(self.text, node))
+                return {term | slopes: None for term in self.operand(node, node.args[0])}
             case "chain" if node.value[0] in ("+", "-"):
                 return self.sum(node, adding)
             case "chain" if node.value[0] in ("*", "/", ":"):
@@ -197,6 +211,32 @@ class _Algebra:
         masks, variables = sorted(self.terms(node), key=int.bit_count), list(self.variables)
         terms = ([variables[bit] for bit in _bits(mask)] for mask in masks)
         return [tuple(sorted(term, key=lambda v: not _is_call(v, "i"))) for term in terms]
+
+
+def _bracket(text: str, node: Node) -> Node:
+    """The variables in the brackets of `state[year]`, as one node."""
+    if node.args[1].kind == "list":
+        problem = (
+            "An absorbed slope comes with an intercept. Write state[year], in single brackets."
+        )
+        raise point_at(text, node.start, problem)
+    variables = tuple(checked(text, argument) for argument in node.args[1:])
+    for variable in variables:
+        kinds = map(transform_of, variable.walk())
+        if not variable.columns() or any(kind.is_learnt or kind.columns for kind in kinds):
+            problem = "A slope takes a column, or arithmetic on columns: state[year, year**2]."
+            raise point_at(text, variable.start, problem)
+    return Node("index", None, variables)
+
+
+def _with_slopes(terms: Sequence[Term]) -> dict[Term, tuple[Node, ...]]:
+    """Each absorbed factor or combination, once, with the variables of all its slopes."""
+    found: dict[Term, tuple[Node, ...]] = {}
+    for term in terms:
+        factors = tuple(node for node in term if node.kind != "index")
+        slopes = (variable for node in term if node.kind == "index" for variable in node.args)
+        found[factors] = tuple(dict.fromkeys([*found.get(factors, ()), *slopes]))
+    return found
 
 
 def _removes_nothing(before: Node, removed: Node, absorbs: bool) -> str:
@@ -311,12 +351,12 @@ def mentioned(text: str) -> tuple[str, ...]:
 def expand(text: str, available: tuple[str, ...] = ()) -> Formula:
     """Expand a formula; `.` stands for the `available` columns, less responses and effects."""
     left, right, _, stages = _sides(text)
-    responses, absorbed, taken = _responses(text, left), [], set(left.columns())
+    responses, absorbed, taken = _responses(text, left), {}, set(left.columns())
     taken.update(name for side in stages for name in side.columns())
     after_bar = _Algebra(text, (), absorbs=True)
     if right.kind == "chain" and right.value == ("|",):
         right, effects = right.args
-        absorbed = after_bar.finish(effects)
+        absorbed = _with_slopes(after_bar.finish(effects))
         for node in effects.walk():
             if node.kind == "dot":
                 after_bar.mistakes.append((node.start, f"Name each column. {_NO_INSTRUMENTS}"))
@@ -349,7 +389,8 @@ def expand(text: str, available: tuple[str, ...] = ()) -> Formula:
         tuple(offsets),
         tuple(absorbed),
         dot,
-        (*algebra.mistakes, *after_bar.mistakes, *_instruments(terms, absorbed)),
+        (*algebra.mistakes, *after_bar.mistakes, *_instruments(terms, [*absorbed])),
         algebra.nesting,
+        slopes=tuple(absorbed.values()),
     )
     return _with_instruments(formula, stages) if stages else formula

@@ -64,7 +64,7 @@ def _departures(model: LinearModel) -> Projection | None:
     )
     allowance = np.sqrt(matrix**2 @ slack / model.moments.weight.hi)
     matrix /= allowance.clip(LEAST_DEPARTURE_ALLOWANCE)[:, None]
-    return model.project(DD(matrix), DD.zeros(len(dropped)), np.full(len(dropped), 1e4))
+    return model.project_regressors(DD(matrix), DD.zeros(len(dropped)), np.full(len(dropped), 1e4))
 
 
 @dataclass(frozen=True)

@@ -131,6 +131,11 @@ def interval_predictor(
     """
     estimate.model.require("leverage", "A prediction interval")
     model = estimate.model
+    if model.implicit_factors and estimate.covariance.meat is not None:
+        raise BetahatError(
+            "A prediction interval needs the variance of an absorbed effect, and robust errors "
+            "cover only the slopes. Use fit.with_vcov('iid'), or fit without --vcov and --cluster."
+        )
     design, request = model.design, model.design.prediction_request
     average = float(model.moments.weight.hi) / model.statistics.nobs
     if weights is None:

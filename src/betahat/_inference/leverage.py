@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -24,13 +25,14 @@ class Leverage:
 
     projection: Projection
     cell_products: Floats | None = None  # keys x keys
+    implicit: Callable[[DesignChunk], Floats] | None = None  # the part of any absorbed effects
 
     @staticmethod
     def of(model: LinearModel) -> Leverage:
         whitener = model.whitener
         dense, levels = whitener.numeric.hi, whitener.levels.hi
-        if whitener.exact or len(dense) <= dense.shape[1] or not levels.size:
-            return Leverage(whitener)
+        if whitener.effects or whitener.exact or len(dense) <= dense.shape[1] or not levels.size:
+            return Leverage(whitener, implicit=model.implicit_leverage)
         rotation, rotated = np.linalg.qr(dense)
         along = rotation.T @ levels
         across = levels - rotation @ along
@@ -51,7 +53,7 @@ class Leverage:
         z = self.projection(rows)
         squares = np.einsum("ij,ij->j", z, z)
         if self.cell_products is None:
-            return squares
+            return squares + self.implicit(rows) if self.implicit else squares
         entries = list(self.projection.level_entries(rows))
         for i, (keys, values) in enumerate(entries):
             for j, (other_keys, other_values) in enumerate(entries[: i + 1]):

@@ -18,7 +18,7 @@ chunk of rows without forming X.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar, Literal, NamedTuple, Self
@@ -30,10 +30,12 @@ from betahat._core import tolerances
 from betahat._core.dd import DD, Floats, rounded
 from betahat._core.moments import CentredMoments
 from betahat._core.solver import CollinearityFloor, Dependency, Solution, solve
+from betahat._core.summary import Summary
 from betahat._design.coding import Coding
 from betahat._design.design import Design
 from betahat._design.effects import Effect
 from betahat._design.projection import Projection
+from betahat._design.rows import DesignChunk
 from betahat._design.statistics import SufficientStatistics
 from betahat._errors import BetahatError, listing
 from betahat._sources.chunk import Source
@@ -42,13 +44,22 @@ INTERCEPT = "Intercept"
 
 
 # What a model may be unable to offer:
-#   leverage     HC2, HC3, prediction intervals, diagnostics and their plots
+#   leverage     HC2, HC3, prediction intervals, measures of influence and their plots
+#   diagnostics  the verdict, and the tests of the residuals
 #   time order   covariances that take the rows as one series
-#   derivation   `explain`, and the plots of a fitted line
+#   derivation   the plots of a fitted line, and the steps of `explain` that lead to it
 #   merging      `update` and `merge`
 #   jackknife    CR2, CR3 and the wild bootstrap, which refit by least squares
 #   recoding     solving again with other contrasts, for type 3 ANOVA
-Feature = Literal["leverage", "time order", "derivation", "merging", "jackknife", "recoding"]
+Feature = Literal[
+    "leverage",
+    "diagnostics",
+    "time order",
+    "derivation",
+    "merging",
+    "jackknife",
+    "recoding",
+]
 
 
 class Known(NamedTuple):
@@ -132,20 +143,17 @@ class LinearModel(ABC):
         """
         return ()
 
-    @classmethod
-    def supports(cls, feature: Feature) -> bool:
-        return True
+    def why_unsupported(self, feature: Feature) -> str:
+        """The end of the sentence "... is not available", and then the remedy; "" if it is."""
+        return ""
 
-    @classmethod
-    def why_unsupported(cls) -> str:
-        """The end of the sentence "... is not available", and then the remedy."""
-        return "for this model."
+    def supports(self, feature: Feature) -> bool:
+        return not self.why_unsupported(feature)
 
-    @classmethod
-    def require(cls, feature: Feature | None, what: str) -> None:
-        """Refuse `what` if it needs a feature that this kind of model lacks."""
-        if feature and not cls.supports(feature):
-            raise BetahatError(f"{what} is not available {cls.why_unsupported()}")
+    def require(self, feature: Feature | None, what: str) -> None:
+        """Refuse `what` if it needs a feature that this model lacks."""
+        if feature and (reason := self.why_unsupported(feature)):
+            raise BetahatError(f"{what} is not available {reason}")
 
     # Coefficients
 
@@ -269,6 +277,15 @@ class LinearModel(ABC):
     def with_implicit_terms(self, projection: Projection, sign: int) -> Projection:
         """Add (1) or subtract (-1) the part of each fitted value that no coefficient gives."""
         return projection
+
+    @property
+    def implicit_leverage(self) -> Callable[[DesignChunk], Floats] | None:
+        """Rows -> what the `implicit_factors` add to x' inverse(X'WX) x."""
+        return None
+
+    def net_of_implicit_terms(self, coding: Coding, summary: Summary) -> tuple[DD, Floats]:
+        """What the `implicit_factors` leave of other columns' cross-products, and its rounding."""
+        raise NotImplementedError
 
     def _rms(self, squares: Floats) -> Floats:
         """The root mean square that corresponds to a weighted sum of squares."""

@@ -29,6 +29,7 @@ from betahat._inference.covariance import CLASSICAL, FittedBlock, covariances, k
 from betahat._inference.model import LinearModel
 from betahat._inference.new_rows import open_like_fitted
 from betahat._inference.passes import with_measured_sse
+from betahat._models.absorbed.fitting import solve_absorbed
 from betahat._models.first_pass import source_statistics
 from betahat._models.fitting import finished
 from betahat._models.ols import solve_model
@@ -157,7 +158,7 @@ def _solved(design: Design, parts: Sequence[SufficientStatistics]) -> LinearMode
     with np.errstate(all="ignore"):
         statistics = merge_in_order(parts, partial(merge_statistics, design))
     assert statistics is not None
-    model = solve_model(design, statistics)
+    model = (solve_absorbed if design.absorbed else solve_model)(design, statistics)
     if statistics.files:
         seen = [levels_seen(design, t.summary.levels.keys) for t in parts if t.summary.levels]
         for node, factor in model.coding.factors.items():
@@ -191,7 +192,8 @@ def _requiring(design: Design, names: set[str]) -> Design:
 def _from_arrays(design: Design, arrays: tuple[Any, ...]) -> Any:
     """`(X, y)` and then any weights, frequencies and cluster ids, as a table."""
     extras = [name for name in (design.weights, design.freq, *design.required) if name]
-    if design.factor_sets or design.where or design.formula.endogenous or not all(design.plain):
+    has_labels = design.factor_sets or design.absorbed
+    if has_labels or design.where or design.formula.endogenous or not all(design.plain):
         raise BetahatError("This model finds its columns by name: pass a table or a dict.")
     plain = list(map(str, design.plain))
     groups = [plain[: len(design.products)], plain[len(design.products) :], *([n] for n in extras)]

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import isnan
 
-from betahat._design.coding import term_label
 from betahat._errors import listing
 from betahat._inference.estimate import Estimate
 from betahat._inference.model import INTERCEPT
@@ -115,7 +114,7 @@ def _statistics(estimate: Estimate) -> dict[str, str]:
         "AIC": fixed(stats.aic, 1) * has_likelihood,
         "BIC": fixed(stats.bic, 1) * has_likelihood,
         **dict(estimate.model.assess(estimate.covariance.auxiliary).settings),
-        "Absorbed": ", ".join(map(term_label, formula.absorbed)),
+        "Absorbed": ", ".join(formula.effect_labels),
         "Offset": ", ".join(offset.args[0].label for offset in formula.offsets),
         "Where": design.where.label if design.where else "",
         "Weights": ", ".join(filter(None, (design.weights, design.freq))),

@@ -207,13 +207,11 @@ def _statistics(field: Field) -> SufficientStatistics:
 
 def _solved(root: Field, design: Design, statistics: SufficientStatistics) -> LinearModel:
     coding = code(design, statistics.summary)
-    moments = coding.moments(statistics.summary)
     model: OlsModel | AbsorbedModel
     if design.absorbed or root["absorbed"]:
-        absorbed = read_absorbed(root["absorbed"], design, len(coding.rounding))
-        model = AbsorbedModel.solve(design, statistics, coding, moments, absorbed, absorbed.within)
+        model = read_absorbed(root["absorbed"], design, statistics, coding)
     else:
-        model = OlsModel.solve(design, statistics, coding, moments)
+        model = OlsModel.solve(design, statistics, coding, coding.moments(statistics.summary))
     # Version 1 kept the columns of a reference level whose margin only the data span.
     return model if model.names == root["solution"]["names"].texts() else model.with_baselines()
 

@@ -5,8 +5,6 @@ from typing import Annotated, Any
 from typer import Option
 
 import betahat as bh
-from betahat._formula import expand
-from betahat._models.fitting import estimator_for
 from betahat._report.tables import json_ready
 from betahat.cli import grouped, options
 from betahat.cli.bootstrap import Bootstraps, runs_bootstraps
@@ -78,11 +76,9 @@ def fit(
         return
     if output:
         raise bh.BetahatError("-o writes the table of --by. For one fit, use --json or --save.")
-    model = estimator_for(expand(formula)).model
     if check:
-        model.require("leverage", "--check")
         require_rereadable(files, "--check")
-    outputs.require_possible(files, model)
+    outputs.require_possible(files)
     result = bh.ols(formula, read(files), **given)
     shown = _shown(result, check, bootstraps, iv_tests, json)
     outputs.write(result)

@@ -9,7 +9,6 @@ from typer import Option
 
 import betahat as bh
 from betahat._files import atomic_path, real_path
-from betahat._inference.model import LinearModel
 from betahat._sources.files import paths
 from betahat._store.disk import require_model_name
 from betahat.cli import options
@@ -36,7 +35,7 @@ class Outputs:
         given = {"--save": self.save, "--report": self.report, "--plot": self.plot}
         return {flag: path for flag, path in given.items() if path is not None}
 
-    def require_possible(self, files: Sequence[str], model: type[LinearModel]) -> None:
+    def require_possible(self, files: Sequence[str]) -> None:
         """Refuse what no fit of these files could write."""
         if self.plot_kind is not None and self.plot is None:
             raise bh.BetahatError("--plot-kind needs --plot FILE.")
@@ -53,7 +52,6 @@ class Outputs:
 
             plots.canvas.image_format(self.plot)
             kind = plots.kind_named(self.plot_kind or "coefficients")
-            model.require(plots.NEEDS.get(kind), f"The {kind} plot")
             if kind != "coefficients":
                 require_rereadable(files, f"The {kind} plot")
 

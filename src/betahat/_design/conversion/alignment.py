@@ -26,6 +26,12 @@ def _parts(design: Design) -> dict[object, str]:
         role = roles.get(index, "term")
         parts[role, frozenset(term)] = f"the {role} {term_label(term)}"
     parts |= {node: node.label for node in formula.offsets}
+    parts |= {
+        (term, slopes): f"the absorbed effect {label}"
+        for term, slopes, label in zip(
+            design.absorbed, formula.slopes, formula.effect_labels, strict=True
+        )
+    }
     settings = {
         "an intercept": formula.intercept,
         f"the weights {design.weights!r}": design.weights,

@@ -51,11 +51,14 @@ class OneMinusLeverage:
         complement = 1 - (hat if rows.analytic is None else hat * rows.analytic)
         if not len(high := np.flatnonzero(complement < LEAST_FLOAT64_LEVERAGE_COMPLEMENT)):
             return complement
+        weights = 1.0 if rows.analytic is None else rows.analytic[high]
+        absorbed = self.leverage.implicit(rows)[high] if self.leverage.implicit else 0 * high
         if self.exact is not None:
             z = self.exact.unrounded(rows)[:, high]
-            weights = 1.0 if rows.analytic is None else rows.analytic[high]
-            complement[high] = (1 - (z * z).sum() * weights).hi
-        elif len(alone := high[complement[high] < MEAT_UNIT_LEVERAGE]):
+            complement[high] = (1 - ((z * z).sum() + absorbed) * weights).hi
+        # A row that absorbed effects fit exactly has neither a residual nor a say in the slopes.
+        complement[high[absorbed * weights > 1 - MEAT_UNIT_LEVERAGE]] = 1
+        if self.exact is None and len(alone := high[complement[high] < MEAT_UNIT_LEVERAGE]):
             raise BetahatError(
                 f"{self.kind} is undefined, because {rows.chunk.place(int(alone[0]))} has a "
                 "leverage of 1: it alone decides a coefficient, as the only row of a level does. "

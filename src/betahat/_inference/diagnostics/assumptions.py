@@ -6,7 +6,7 @@ a weighted fit they ask whether the weights are right.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 from math import frexp, isnan, nan, sqrt
@@ -46,7 +46,9 @@ def standard_fitted(estimate: Estimate) -> Projection:
     weight, slopes = float(model.moments.weight.hi), model.solution.slopes[:, j]
     effects = model.solution.effects[:, j]
     squares, at_mean = float(effects.dot(effects)), DD.zeros(1)
-    if not model.intercept:
+    if model.implicit_factors:  # Their effects are part of the fit.
+        squares = estimate.stats.ssm
+    elif not model.intercept:
         constant = model.solution.whiten(model.moments.mean[: model.p, None])
         if 1 - weight * (constant**2).sum() > SPANS_CONSTANT_SHARE:
             at_mean = model.fitted_at_mean[j : j + 1]
@@ -59,7 +61,11 @@ def standard_fitted(estimate: Estimate) -> Projection:
         else 0.0
     )
     matrix = DD.concatenate([slopes, DD.zeros(len(model.responses))])[None]
-    return model.project(matrix.rescaled(scale), at_mean.rescaled(scale), np.ones(1))
+    fitted = model.project(matrix.rescaled(scale), at_mean.rescaled(scale), np.ones(1))
+    if model.implicit_factors and (lookups := model.predictor.take([j]).effects):
+        tables = tuple(table.rescaled(scale) for table in lookups.tables)
+        return replace(fitted, effects=lookups._replace(tables=tables))
+    return fitted
 
 
 def _breusch_pagan_sums(
@@ -78,7 +84,7 @@ def _white_sums(
 
 def spread_test(name: str, estimate: Estimate, found: Explained) -> Significance:
     """n R**2 of the squared residuals: Koenker's form, which does not assume normality."""
-    nobs = estimate.model.statistics.nobs
+    nobs = estimate.model.nobs
     if not found.df:
         return Significance.undefined(name, "The predictors or the squared residuals are constant.")
     if found.df >= nobs - 1:
@@ -108,7 +114,7 @@ def white(estimate: Estimate, source: Source, fitted: bool = False) -> Significa
         )
     if estimate.is_exact:
         return Significance.undefined(name, EXACT)
-    if not slopes:
+    if not (slopes or fitted):
         return spread_test(name, estimate, Explained(0, nan, nan))
     columns = standard_fitted(estimate) if fitted else model.whitener.take(slopes)
     scale = 1.0 if fitted else sqrt(model.moments.weight.hi)
@@ -192,6 +198,11 @@ def durbin_watson(estimate: Estimate, source: Source) -> Significance:
 def breusch_godfrey(estimate: Estimate, source: Source, order: int = 1) -> Significance:
     name, model = "Breusch-Godfrey test", estimate.model
     _require_single_rows(name, estimate)
+    if model.implicit_factors:
+        raise BetahatError(
+            f"The {name} is not available with absorbed effects, as fitting them correlates each "
+            "level's residuals by itself. Errors with vcov=cluster(...) allow for any correlation."
+        )
     if not isinstance(order, int | np.integer) or not 1 <= order <= _MOST_LAGS:
         raise BetahatError(f"order must be a whole number from 1 to {_MOST_LAGS:,}; got {order!r}.")
     if estimate.is_exact or order >= model.df_resid:

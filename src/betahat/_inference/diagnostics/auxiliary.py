@@ -4,19 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from math import nan
+from math import isnan, nan
 from typing import NamedTuple
 
 import numpy as np
 
 from betahat._core.columns import Columns
-from betahat._core.dd import Floats, rounded
+from betahat._core.dd import DD, Floats, rounded
 from betahat._core.moments import CentredMoments
 from betahat._core.solver import CollinearityFloor, solve
 from betahat._core.summary import Summary, summarise
 from betahat._core.tolerances import FITTED_COLUMN_ROUNDING
 from betahat._design.coding import code
 from betahat._design.design import Design
+from betahat._design.effect_sums import summarise_rows
 from betahat._design.projection import rounded_whole
 from betahat._design.rows import DesignChunk
 from betahat._formula import Node
@@ -55,7 +56,7 @@ def summarise_with_model(
     weights = rows.weights if weighted else rows.freq
     values = [*rows.values(exact)[: len(rows.design.products)], *extras]
     columns = Columns(values, rows.skip, None if weights is None else np.sqrt(weights))
-    return summarise(columns, rows.blocks)
+    return summarise_rows(rows, columns)
 
 
 def _regress(
@@ -65,8 +66,12 @@ def _regress(
     centred: bool,
     given: int,
     each: bool = False,
+    within: tuple[DD, Floats] | None = None,
 ) -> Explained:
-    """Regress the last column on the others, and test all but the first `given` of them."""
+    """Regress the last column on the others, and test all but the first `given` of them.
+
+    `within` has the cross-products that absorbed effects leave, and their rounding.
+    """
     p = len(moments.mean.hi) - 1
     rounding = np.concatenate([rounding, [FITTED_COLUMN_ROUNDING] * (p + 1 - len(rounding))])
     inputs = [*inputs, *(frozenset([j]) for j in range(len(inputs), p))]
@@ -74,6 +79,8 @@ def _regress(
     cross = moments.cross if centred else moments.about_zero()
     if not cross.hi[p, p] > floor.squares[p]:
         return Explained(0, nan, nan)
+    if within:
+        cross, floor = within[0], floor._replace(squares=floor.squares + within[1])
     solution = solve(cross, p, floor, float(moments.weight.hi))
     tested = given + solution.kept[given:].nonzero()[0]
     effects, singly = solution.effects[tested, 0], np.zeros(p - given)
@@ -110,12 +117,23 @@ def regress_with_model(
     design = model.design
     extras = len(summary.numeric.mean.hi) - len(design.products)
     kept = model.solution.kept.nonzero()[0].tolist()
-    moments = code(_with_responses(design, extras), summary).moments(summary)
-    return _regress(
-        moments.take([*kept, *(model.p + j for j in range(extras) if j - extras not in skip)]),
+    coding = code(_with_responses(design, extras), summary)
+    columns = [*kept, *(model.p + j for j in range(extras) if j - extras not in skip)]
+    moments, within = coding.moments(summary).take(columns), None
+    if summary.absorbed:
+        cross, error = model.net_of_implicit_terms(coding, summary)
+        within = cross[np.ix_(columns, columns)], error[columns]
+    found = _regress(
+        moments,
         model.coding.rounding[kept],
         [model.coding.inputs[j] for j in kept],
         model.intercept or not added_only,
         len(kept) * added_only,
         each,
+        within,
     )
+    if added_only or not within or isnan(found.left):
+        return found
+    # The absorbed effects are tested too, but for the constant among them.
+    df = found.df + model.nobs - model.df_resid - model.rank - 1
+    return Explained(df, float(moments.cross.hi[-1, -1]) - found.left, found.left)

@@ -26,13 +26,15 @@ def _inflation(model: LinearModel, columns: list[int]) -> float:
     """The determinant of a term's block of X'X, times that of its block of the inverse."""
     if not columns:
         return nan
-    if 2 * len(columns) > model.rank - model.intercept:  # the other columns have the same factor
+    cross = model.moments.cross if model.centred else model.cross  # before any absorbed effects
+    # The other columns have the same factor, unless some of them are absorbed.
+    if 2 * len(columns) > model.rank - model.intercept and not model.implicit_factors:
         columns = sorted(set(np.flatnonzero(model.solution.kept).tolist()).difference(columns))
     if len(columns) < 2:
         variances = model.unscaled_variances[model.intercept :]
-        return prod(variances[j] * model.cross.hi[j, j] for j in columns)
+        return prod(variances[j] * cross.hi[j, j] for j in columns)
     part = DD.of(model.solution.whitener[:, columns])
-    logarithm = _log_determinant(model.cross[np.ix_(columns, columns)])
+    logarithm = _log_determinant(cross[np.ix_(columns, columns)])
     with np.errstate(over="ignore"):
         return np.exp(logarithm + _log_determinant(part.T @ part))
 
@@ -61,6 +63,8 @@ def condition_number(estimate: Estimate, standardised: bool = True) -> float:
         root = rounded(model.solution.whitener)[kept] * spread
     else:
         cross = Derivation(estimate).normal_equations()[0]
+        if model.implicit_factors:
+            cross = model.cross.hi[: model.p, : model.p][np.ix_(model.kept, model.kept)]
         root = model.basis[np.ix_(model.kept, model.kept)]
     if not len(cross):
         return nan

@@ -26,6 +26,7 @@ from betahat._inference.diagnostics.auxiliary import (
 from betahat._inference.diagnostics.influence import Influence, left_out_squares, total
 from betahat._inference.diagnostics.serial import Lagged
 from betahat._inference.estimate import Estimate
+from betahat._inference.leverage import Leverage
 from betahat._inference.model import LinearModel
 from betahat._inference.passes import fold_rows
 from betahat._sources.chunk import Source
@@ -106,7 +107,8 @@ class DiagnosticSums(NamedTuple):
 
     def spread(self, model: LinearModel) -> Explained:
         """The squared residuals on the predictors and the squares, which catch a bow-tie shape."""
-        summary = self.unweighted or self.weighted
+        # Absorbed effects stay out, as the squares within a small level are alike by construction.
+        summary = (self.unweighted or self.weighted)._replace(absorbed=None)
         return regress_with_model(model, summary, added_only=False, skip=[-3, -2])
 
     def merge(self, later: DiagnosticSums) -> DiagnosticSums:
@@ -173,10 +175,13 @@ class _ChunkSums:
 
 
 def diagnostic_sums(estimate: Estimate, source: Source) -> DiagnosticSums:
-    model, influence = estimate.model, Influence.of(estimate)
+    model = estimate.model
+    # The slopes' part of the leverage alone can only make a studentised residual too small.
+    lower_bound = None if model.supports("leverage") else Leverage(model.whitener)
+    influence = Influence.of(estimate, lower_bound)
     # Bonferroni's limit for the largest of n studentised residuals.
     limit = distributions.t_critical(
-        1 - max(LEVEL / model.statistics.nobs, LEAST_TEST_LEVEL), model.df_resid - 1
+        1 - max(LEVEL / model.nobs, LEAST_TEST_LEVEL), model.df_resid - 1
     )
     straight = straight_columns(model)
     visit = _ChunkSums(influence, Curvature.of(estimate), straight, float(limit))

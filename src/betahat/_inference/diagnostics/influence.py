@@ -64,9 +64,9 @@ class Influence:
     df: int
 
     @staticmethod
-    def of(estimate: Estimate) -> Influence:
-        model = estimate.model
-        return Influence(Pearson.of(estimate), Leverage.of(model), model.rank, model.df_resid)
+    def of(estimate: Estimate, leverage: Leverage | None = None) -> Influence:
+        model, df = estimate.model, estimate.model.df_resid
+        return Influence(Pearson.of(estimate), leverage or Leverage.of(model), model.nobs - df, df)
 
     @property
     def width(self) -> int:

@@ -129,11 +129,11 @@ def _spread(estimate: Estimate, sums: DiagnosticSums) -> _Words | None:
     p = assumptions.spread_test("", estimate, found).p
     if not p < LEVEL:
         return None
-    by_chance = found.df * found.left / (model.statistics.nobs - 1 - found.df)
-    swing = sqrt(max(found.explained - by_chance, 0) * model.statistics.nobs) / model.df_resid
+    by_chance = found.df * found.left / (model.nobs - 1 - found.df)
+    swing = sqrt(max(found.explained - by_chance, 0) * model.nobs) / model.df_resid
     if swing < _VARIANCE_SWING:
         return None
-    kind = "HC3" if sums.most_leverage < _HC3_LEVERAGE else "HC1"
+    kind = "HC3" if sums.most_leverage < _HC3_LEVERAGE and model.supports("leverage") else "HC1"
     # A logarithm evens out only a spread that grows with the response.
     remedies = {
         "other weights" if model.design.weights else "weights": True,
@@ -154,7 +154,7 @@ def _correlation(estimate: Estimate, sums: DiagnosticSums) -> _Words | None:
     model, [[squares, products]] = estimate.model, sums.neighbours.products
     r = products / squares
     # Fitting alone can push the correlation this far below zero, as with a factor of pairs.
-    size = r if r > 0 else -r - model.rank / model.df_resid
+    size = r if r > 0 else -r - (model.nobs / model.df_resid - 1)
     p = distributions.chi2_upper(model.df_resid * size**2, 1)
     if not (size > _CORRELATION and p < LEVEL):
         return None
@@ -243,6 +243,9 @@ def _residual_checks(
     if of_rows["outliers"] and others_are_normal and _shape(estimate, sums):
         del checks["non-normality"]
         remarks.append("The residuals are far from normal, but only because of the outliers.")
+    if not estimate.model.supports("leverage"):
+        del of_rows["influence"], of_rows["leverage"]
+        remarks.append("Influence was not checked; influence() says why.")
     unchecked = "Serial correlation was not checked, as"
     if not source.keeps_order:
         remarks.append(
@@ -311,16 +314,18 @@ def judge(estimate: Estimate, source: Source | None) -> Verdict:
     elif source is not None:
         sums = diagnostic_sums(estimate, source)
         results, remarks = _residual_checks(estimate, source, sums)
-        if isfinite(press := sums.left_out_squares * estimate.variance):
+        if model.supports("leverage"):
+            press = sums.left_out_squares * estimate.variance
+        if isfinite(press):
             remarks.append(
                 f"Predicting each row from the others gives an RMSE of "
-                f"{number(sqrt(press / model.statistics.nobs))}, "
+                f"{number(sqrt(press / model.nobs))}, "
                 f"against {number(estimate.stats.rmse)} "
                 "in the fit."
             )
         if model.df_resid < _FEW_DF:
             remarks.append("With so few rows, only gross departures would show.")
-    if model.intercept and model.coding.terms[1:]:
+    if model.centred and (*model.coding.terms, *model.implicit_factors)[1:] and model.p:
         inflated, sharing = _inflated_terms(estimate)
         if inflated or not sharing:
             results["collinearity"] = _collinearity(inflated)

@@ -16,6 +16,7 @@ from betahat._inference.passes import require_source
 from betahat._report.explain import describing, geometry, quality, slopes, stages
 from betahat._report.explain.document import Explanation, Step
 from betahat._report.explain.symbols import Y
+from betahat._report.explain.within import within_steps
 from betahat._report.explain.workings import Workings
 from betahat._sources.chunk import Source
 
@@ -69,6 +70,8 @@ def explain(estimates: Sequence[Estimate], source: Source | None, most: int = 12
     model = estimates[0].model
     if model.design.formula.endogenous:
         return Explanation(model.design.formula.text, tuple(stages.steps(estimates, most)))
+    if model.implicit_factors:
+        return Explanation(model.design.formula.text, tuple(within_steps(estimates, most)))
     model.require("derivation", "explain()")
     blocks = {id(estimate.model): estimate for estimate in estimates}
     measured = {key: _measured(estimate, source) for key, estimate in blocks.items()}
