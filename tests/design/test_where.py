@@ -92,6 +92,23 @@ def test_moments_hold_only_the_chosen_rows(data, kept):
         bh.ols("y ~ v", held, where="x > 1")
 
 
+def test_a_group_without_chosen_rows_is_no_group(data, kept):
+    fits = bh.grouped("y ~ log(x)", data, by="town", where=WHERE, weights="w")
+    expected = bh.grouped("y ~ log(x)", data[kept], by="town", weights="w")
+    assert_same_fit(fits, expected)
+    residuals = fits["Oslo"].residuals()
+    assert_allclose(residuals[kept[data.town == "Oslo"]], expected["Oslo"].residuals())
+
+
+@pytest.mark.parametrize("by", [None, "town"])
+def test_windows_count_only_the_chosen_rows(data, kept, by):
+    fits = bh.rolling("y ~ log(x)", data, 20, by=by, where=WHERE)
+    expected = bh.rolling("y ~ log(x)", data[kept], 20, by=by)
+    assert_allclose(fits.coef[kept], expected.coef)
+    assert_allclose(fits.predicted[kept], expected.predicted)
+    assert np.isnan(fits.coef[~kept]).all()
+
+
 def test_the_command_takes_a_condition(data, kept, tmp_path):
     data.to_csv(path := tmp_path / "rows.csv", index=False)
     result = CliRunner().invoke(app, ["fit", "y ~ log(x)", str(path), "--where", WHERE, "--json"])
@@ -102,6 +119,7 @@ def test_the_command_takes_a_condition(data, kept, tmp_path):
     ("where", "words"),
     [
         ("x", "true or false"),
+        ("x > 0 and z > 0", "joins with &"),
         ("1 > 0", "true or false"),
         ("scale(x) < 2", "fixed numbers"),
         ("x > 100", "where= is not true of 600 rows"),

@@ -17,7 +17,13 @@ def condition(where: str | None) -> Node | None:
         return None
     if not isinstance(where, str):
         raise BetahatError('where= is a condition in quotes, such as "age > 30".')
-    return checked(where, respelt(parse_expression(where)), whole_term=False).bare()
+    try:
+        node = parse_expression(where)
+    except BetahatError as error:  # Most often it is written as for pandas' query() or for SQL.
+        raise BetahatError(
+            f"{error}\nA condition tests with ==, !=, <, > and %in%, and joins with &, | and !."
+        ) from None
+    return checked(where, respelt(node), whole_term=False).bare()
 
 
 def condition_columns(where: str | None) -> tuple[str, ...]:

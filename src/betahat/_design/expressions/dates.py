@@ -35,7 +35,7 @@ def net_dates(node: Node, types: Mapping[str, ColumnType]) -> int | None:
     """
     if node.kind == "name":
         column = types[node.value]
-        return None if column.kind == "text" else int(column.form == "date")
+        return 1 if column.form == "date" else None if column.kind == "text" else 0
     if node.kind == "text":
         return 1
     if node.is_comparison or transform_of(node).removes_origin:

@@ -44,6 +44,8 @@ def learnt_quantiles(
 ) -> Floats:
     """The quantiles of a transform's input, which must vary unless its range is given."""
     found, node = quantiles(rows, parts, within or (-inf, inf)), transform.node
+    if not len(found):
+        rows.moments()  # If there are no rows at all, this refuses and says where they went.
     if not len(found) or (found[0] == found[-1] and not within):
         raise BetahatError(
             f"{node.label} needs rows with different values of {node.args[0].label}, and there "
