@@ -16,6 +16,7 @@ import warnings
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import curves
 import instruments
 import page
 import processes
@@ -54,7 +55,7 @@ def main(scratch: Path) -> None:
     sections = {
         "Whole processes": list(processes.jobs(data, options.baseline)),
         "The first run after installing": list(processes.first_runs(data, options.wheel, scratch)),
-        "In a running process": [*instruments.jobs(data), *warm.jobs(data)],
+        "In a running process": [*instruments.jobs(data), *curves.jobs(data), *warm.jobs(data)],
     }
     every_job = [job for jobs in sections.values() for job in jobs]
     chosen = [job for job in every_job if re.search(options.pattern, job.name, re.IGNORECASE)]

@@ -327,6 +327,10 @@ class Design:
         return [node for node in inputs if transform_of(node).is_factor]
 
     @cached_property
+    def calendar_calls(self) -> list[Node]:
+        return [node for node in self._nodes if transform_of(node).reads_calendar]
+
+    @cached_property
     def comparisons(self) -> list[Node]:
         """The formula's comparisons of numbers and of times, but not those of text."""
         nodes = (each for node in self._nodes for each in equalities(node) or [node])
@@ -335,7 +339,7 @@ class Design:
     @cached_property
     def zoned(self) -> list[str]:
         """The columns in whose zones the formula's dates are read."""
-        nodes = self.comparisons + [n for n in self._nodes if transform_of(n).reads_calendar]
+        nodes = self.comparisons + self.calendar_calls
         return sorted({name for node in nodes for name in dates.zone_columns(node, self.types)})
 
     def sized(self, request: Request, source: Source, outputs: int = 0) -> Request:

@@ -55,7 +55,9 @@ def row_notes(design: Design, statistics: SufficientStatistics) -> Iterator[str]
     if omitted.weightless:
         yield f"Left out {count(omitted.weightless, 'row')} with a weight of zero."
     measured = replace(design.whole, timing=None) if design.timing else design
-    if times := [n for n in measured.model_request.numbers if design.types[n].kind == "time"]:
+    dated = {name for call in design.calendar_calls for name in call.columns()} - {*design.plain}
+    numbers = (name for name in measured.model_request.numbers if name not in dated)
+    if times := [n for n in numbers if design.types[n].kind == "time"]:
         yield f"Time is measured in days since 1970-01-01: {listing(times)}."
     if design.weights in design.formula.dot and design.weights in design.prediction_request.numbers:
         yield f"'.' makes the weights a predictor too; add '- {design.weights}' to leave them out."
