@@ -10,7 +10,7 @@ import numpy as np
 from betahat import _limits
 from betahat._core.columns import Mask
 from betahat._core.dd import Floats, bands
-from betahat._core.tolerances import MOST_CLUSTER_LINK, UNIDENTIFIED_SHARE
+from betahat._core.tolerances import MOST_CLUSTER_LINK, UNIDENTIFIED_SHARE, ZERO_CLUSTER_SHARE
 
 
 def _variance(blocks: Floats) -> Floats:
@@ -66,7 +66,7 @@ class Freedom(NamedTuple):
         directions = np.nan_to_num(directions)
         # Standardise the directions, so that their covariance is the identity on average.
         values, vectors = np.linalg.eigh(directions @ self.terms[:, :k].sum(axis=0) @ directions.mT)
-        usable &= values[:, 0] > 0
+        usable &= values[:, 0] > ZERO_CLUSTER_SHARE * np.square(directions).sum(axis=(1, 2))
         values[~usable] = np.inf
         directions = vectors.mT @ directions / np.sqrt(values)[..., None]
         terms = np.einsum("gjk,nsk->ngjs", self.terms, directions, optimize=True)

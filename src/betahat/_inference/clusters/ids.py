@@ -79,11 +79,11 @@ class Treatments:
             found.append(set(level_names(ids.values[met[: _FEW_TREATED + 1]])))
         return found
 
-    def notes(self, treated: Treated, clusters: int) -> Iterator[str]:
+    def notes(self, treated: Treated, clusters: int, advice: str) -> Iterator[str]:
         for term, own in zip(self.terms, treated, strict=True):
             if len(own) <= _FEW_TREATED < clusters - len(own):
                 yield (
-                    f"{term} sets only {count(len(own), 'cluster')} apart from the rest, so its "
-                    "clustered error can be far too small. CR2 and CR3 errors and the wild "
-                    "bootstrap are safer with two such clusters; with one, none is reliable."
+                    f"The term {term} sets only {count(len(own), 'cluster')} apart from the rest, "
+                    f"so its clustered error can be far too small.{advice * (len(own) > 1)}"
+                    + " With one, no clustered test is reliable." * (len(own) == 1)
                 )

@@ -36,6 +36,7 @@ def _adjusted(products: ClusterProducts, k: int, is_cr2: bool) -> Iterator[tuple
     powers, clusters, size, _ = information.shape
     omega, one = information[-1].sum(axis=0), np.eye(size)
     middle = -one if powers == 1 else np.block([[omega, -one], [-one, 0 * one]])
+    first = len(middle) - k  # F's last columns are the model's own coordinates, weighted.
     for band in bands(clusters, middle.size, cells=1 << 20):
         own, sums = information[:, band], np.concatenate(scores[:2, band], axis=1)
         values, vectors = np.linalg.eigh(
@@ -44,12 +45,12 @@ def _adjusted(products: ClusterProducts, k: int, is_cr2: bool) -> Iterator[tuple
         # `root` is F on the axes of B's eigenvectors, so that root' root = F'F.
         root = np.sqrt(values.clip(0))[..., None] * vectors.mT
         values, vectors = np.linalg.eigh(np.eye(len(middle)) + root @ middle @ root.mT)
-        root, kept = vectors.mT @ root, values[..., None] > ZERO_CLUSTER_SHARE
-        model_part = root[..., -k:]
-        divisor = np.where(kept, values[..., None], np.inf) ** (0.5 if is_cr2 else 1)
+        root, values = vectors.mT @ root, values[..., None]
+        kept, model_part = values > ZERO_CLUSTER_SHARE * values[:, -1:].clip(1), root[..., first:]
+        divisor = np.where(kept, values, np.inf) ** (0.5 if is_cr2 else 1)
         # The power of B is I + F C F' gain(B), for gain(x) = (1 / divisor(x) - 1) / (x - 1).
-        gain = np.where(kept, -1 / (divisor + is_cr2 * values[..., None]), 1)
-        adjusted = sums[:, -k:] + model_part.mT @ (gain * (root @ (middle @ sums)))
+        gain = np.where(kept, -1 / (divisor + is_cr2 * values), 1)
+        adjusted = sums[:, first:] + model_part.mT @ (gain * (root @ (middle @ sums)))
         if not is_cr2:
             yield adjusted, model_part[~kept[..., 0]], np.zeros((0, k, k))
             continue
@@ -95,7 +96,7 @@ class CR2(Cluster):
             # The directions that are lost may be the absorbed effects' alone, or repeat.
             _, sizes, axes = np.linalg.svd(lost, full_matrices=False)
             freedom = Freedom(axes[sizes > UNIDENTIFIED_SHARE], terms)
-            notes = list(treatments.notes(state[1], clusters))
+            notes = list(treatments.notes(state[1], clusters, advice=""))
             if names := list(compress(model.names, freedom.is_lost(model.basis))):
                 notes.append(
                     f"The jackknife gives no error for {listing(names)}, which cannot be "

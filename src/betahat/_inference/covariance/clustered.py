@@ -188,11 +188,10 @@ def _clustered_meat(gather: _Gather, scores: Scores, state: _State, peak: float)
     parameters = model.clustered_parameters(state.nesting.nested())
     meat *= clusters / (clusters - 1) * (n - 1) / (n - parameters)
 
-    notes = []
+    notes, advice = [], _REMEDIES * (len(names) == 1 and model.supports("jackknife"))
     if clusters < FEW_CLUSTERS:
-        note = f"With only {clusters} clusters, clustered errors tend to be too small."
-        notes.append(note + _REMEDIES * (len(names) == 1 and model.supports("jackknife")))
-    notes += gather.treatments.notes(state.treated, sizes[0])
+        notes.append(f"With only {clusters} clusters, clustered errors tend to be too small.{advice}")
+    notes += gather.treatments.notes(state.treated, sizes[0], advice)
     by = listing(f"{name} ({size:,} clusters)" for name, size in zip(names, sizes, strict=True))
     return Meat(meat, peak, f"clustered by {by}", clusters - 1, tuple(notes))
 
