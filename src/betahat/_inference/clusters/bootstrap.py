@@ -123,7 +123,7 @@ def wild_bootstrap(
     if not isinstance(seed, Integral) or seed < 0:
         raise BetahatError("seed must be a whole number, 0 or more.")
     step = t_critical(level, estimate.df) / 2
-    matrix, null = equations(of, None, model.names)
+    matrix, null = equations(of, None, model)
     if len(matrix) > 1:
         raise BetahatError("The wild bootstrap tests one restriction, such as 'x' or 'a - b = 1'.")
     require_testable(model, matrix, null)

@@ -85,5 +85,6 @@ class Treatments:
                 yield (
                     f"The term {term} sets only {count(len(own), 'cluster')} apart from the rest, "
                     f"so its clustered error can be far too small.{advice * (len(own) > 1)}"
-                    + " With one, no clustered test is reliable." * (len(own) == 1)
+                    + " With one, no clustered test is reliable."
+                    * (len(own) == 1)
                 )

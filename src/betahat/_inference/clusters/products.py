@@ -18,7 +18,7 @@ import numpy as np
 from betahat import _limits
 from betahat._core.buffers import ColumnAddresses, aligned_zeros, buffer
 from betahat._core.columns import Columns
-from betahat._core.dd import Floats
+from betahat._core.dd import DD, Floats
 from betahat._core.tolerances import ZERO_CLUSTER_SHARE
 from betahat._design.effects import Effect
 from betahat._design.keyed import rows_by_code
@@ -114,10 +114,10 @@ class Gather:
 
         used, numbers, entries, count = ~rows.skip, [], [], 0
         for effect in self.effects:
-            for value in (1.0,):
-                numbers.append(effect.codes(rows)[used] + count)
-                entries.append(np.broadcast_to(value, used.shape)[used])
-                count += len(effect.keys)
+            for index, value in effect.entries(rows):
+                numbers.append(index[used] + count)
+                entries.append(np.broadcast_to(DD.of(value).hi, used.shape)[used])
+            count += effect.width
         codes, slots = Keys.of(
             [
                 Labels(ids.codes[used].repeat(len(numbers)), ids.values),

@@ -83,6 +83,7 @@ class CR2(Cluster):
 
     def meat(self, scores: Scores) -> MeatPass:
         model, [column], is_cr2 = scores.model, self.columns, self.name == "CR2"
+        assert scores.coordinates is model.whitener or scores.directions is not None
         treatments, k = Treatments.of(model), len(model.names)
 
         def finish(state: tuple[Sums, Treated], peak: float) -> Meat:

@@ -190,7 +190,9 @@ def _clustered_meat(gather: _Gather, scores: Scores, state: _State, peak: float)
 
     notes, advice = [], _REMEDIES * (len(names) == 1 and model.supports("jackknife"))
     if clusters < FEW_CLUSTERS:
-        notes.append(f"With only {clusters} clusters, clustered errors tend to be too small.{advice}")
+        notes.append(
+            f"With only {clusters} clusters, clustered errors tend to be too small.{advice}"
+        )
     notes += gather.treatments.notes(state.treated, sizes[0], advice)
     by = listing(f"{name} ({size:,} clusters)" for name, size in zip(names, sizes, strict=True))
     return Meat(meat, peak, f"clustered by {by}", clusters - 1, tuple(notes))
