@@ -17,6 +17,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import curves
+import few_clusters
 import instruments
 import page
 import processes
@@ -55,7 +56,12 @@ def main(scratch: Path) -> None:
     sections = {
         "Whole processes": list(processes.jobs(data, options.baseline)),
         "The first run after installing": list(processes.first_runs(data, options.wheel, scratch)),
-        "In a running process": [*instruments.jobs(data), *curves.jobs(data), *warm.jobs(data)],
+        "In a running process": [
+            *instruments.jobs(data),
+            *curves.jobs(data),
+            *few_clusters.jobs(data),
+            *warm.jobs(data),
+        ],
     }
     every_job = [job for jobs in sections.values() for job in jobs]
     chosen = [job for job in every_job if re.search(options.pattern, job.name, re.IGNORECASE)]

@@ -57,6 +57,15 @@ def written():
     return {path.name for path in Path().iterdir()} - INPUTS
 
 
+def test_remedies_for_few_clusters_are_those_of_the_library(run):
+    fit = bh.ols("y ~ x + z", "d.csv", vcov=bh.cluster("id", kind="CR2"))
+    result = fit.wild_bootstrap("z", reps=99, weights="webb", seed=3)
+    line = "fit 'y ~ x + z' d.csv --cluster id --vcov CR2 --bootstrap z --reps 99 --webb --seed 3"
+    assert run(line).out == f"{fit}\n\n{result}\n"
+    assert strict(run(f"{line} --json").out) == fit.to_dict() | {"bootstrap": [result._asdict()]}
+    assert "--cluster" in run("fit 'y ~ x' d.csv --bootstrap x").err
+
+
 def test_the_summary_is_that_of_the_library_with_levels_as_typed(run):
     shown = run("fit 'y ~ x + g' d.csv")
     assert shown == (0, f"{bh.ols('y ~ x + g', 'd.csv')}\n", "")

@@ -87,6 +87,15 @@ def test_robust_errors_equal_the_local_ones(engine, sales):
         assert_same(got.with_vcov(vcov), want.with_vcov(vcov))
 
 
+def test_remedies_for_few_clusters_equal_the_local_ones(engine, sales):
+    options = {"weights": "w", "vcov": bh.cluster("agent", kind="CR2")}
+    frames = engine.spread(sales), sales
+    got, want = (bh.ols("price ~ area + kind | agent + town", data, **options) for data in frames)
+    assert_same(got, want)
+    draws = (fit.wild_bootstrap("area", reps=199)[2:6] for fit in (got, want))
+    np.testing.assert_allclose(*draws, rtol=1e-7)
+
+
 def test_moments_equal_the_local_ones(engine, sales):
     got, want = (bh.moments(data, ["area", "price"]) for data in (engine.spread(sales), sales))
     assert got.n == want.n

@@ -87,6 +87,11 @@ class Estimate:
             freedom.df(directions, self.df) if freedom else np.full(len(directions), self.df, float)
         )
 
+    @property
+    def has_own_df(self) -> bool:
+        """Whether each coefficient has degrees of freedom of its own, which are worth showing."""
+        return bool(self.covariance.freedom and len(self.covariance.freedom.terms))
+
     @cached_property
     def coef_df(self) -> Floats | int:
         """The coefficients' degrees of freedom; one number if they share it."""

@@ -61,7 +61,7 @@ def _coefficients(estimate: Estimate) -> tuple[Row, list[Row]]:
         columns["95% low"], columns["95% high"] = map(resolved, estimate.confint(0.95).T)
     elif known.sd:
         columns["Standardised"] = ("" if isnan(b) else number(b) for b in estimate.std_coef)
-    if estimate.covariance.kind.name == "CR2":
+    if estimate.has_own_df:
         columns["df"] = (fixed(df, 1) for df in np.ravel(estimate.coef_df))
     dropped = ["dropped"] + [""] * (len(columns) - 1)
     figures = zip(estimate.model.names, estimate.model.kept, *columns.values(), strict=True)

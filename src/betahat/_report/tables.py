@@ -16,7 +16,7 @@ def _figures(estimate: Estimate, level: float) -> dict[str, Any]:
     low, high = estimate.confint(level).T
     figures = {name: getattr(estimate, name) for name in ("coef", "se", "t", "p")}
     figures |= {"conf_lo": low, "conf_hi": high, "std_coef": estimate.std_coef}
-    return figures | {"df": estimate.coef_df} if estimate.covariance.kind.name == "CR2" else figures
+    return figures | {"df": estimate.coef_df} if estimate.has_own_df else figures
 
 
 def coefficients(estimates: Sequence[Estimate], level: float) -> dict[str, Any]:
