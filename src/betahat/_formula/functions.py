@@ -31,6 +31,8 @@ def _literal(text: str, node: Node) -> Any:
 
 def _offer(unknown: str) -> str:
     """Only the same letters count as a typing error: `sinh` is close to `sin`, but is not it."""
+    if unknown == "interaction":
+        return "For an interaction, write a:b."
     known = sorted(filter(str.isidentifier, TRANSFORMS), key=str.lower)
     same = [name for name in known if sorted(name) == sorted(unknown.lower()) and name[1:]]
     return f"Did you mean {same[0]!r}?" if same else f"A formula has {listing(known, most=99)}."
@@ -51,8 +53,9 @@ def _checked_call(text: str, call: Node, whole_term: bool) -> Node:
         problem = f"{function}() must be a predictor of its own, not part of an expression."
         raise point_at(text, call.start, problem)
     inputs = [argument for argument in call.args[: kind.inputs] if argument.kind != "keyword"]
+    usage = f"{function}({', '.join('xyz'[: kind.inputs])}"
     if len(inputs) < kind.inputs or (kind.needs_column and not call.columns()):
-        raise point_at(text, call.start, f"{function}() needs a column, as in {function}(x).")
+        raise point_at(text, call.start, f"{function}() needs a column, as in {usage}).")
     given: dict[str, object] = {}
     for argument, name in zip_longest(call.args[kind.inputs :], kind.positional):
         if argument is None:
@@ -62,7 +65,7 @@ def _checked_call(text: str, call: Node, whole_term: bool) -> Node:
             name, value = argument.value.lower().replace(".", "_"), argument.args[0]
         if name not in kind.defaults or name in given:
             allowed = "".join(f", {option}=" for option in kind.defaults)
-            problem = f"Unexpected argument: use {function}(x{allowed})."
+            problem = f"Unexpected argument: use {usage}{allowed})."
             raise point_at(text, argument.start, problem)
         given[name] = _literal(text, value)
     options = (Node("option", item) for item in {**kind.defaults, **given}.items())

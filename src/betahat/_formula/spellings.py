@@ -17,6 +17,9 @@ _SYNONYMS = {
     **dict.fromkeys(("factor", "as.factor", "as.character", "relevel"), "C"),
     **dict.fromkeys(("as.numeric", "as.double"), "I"),
     "where": "ifelse",
+    "l": "lag",
+    "f": "lead",
+    "d": "diff",
 }
 _CONTRASTS = {
     **dict.fromkeys(("Treatment", "contr.treatment"), "treatment"),
@@ -94,6 +97,12 @@ def respelt(node: Node) -> Node:
             return replace(node, kind="chain", value=(":",))
         case "power", [_, _]:
             return replace(node, value="I", args=(replace(node, kind="power", value=None),))
+        case "scale", [x, Node("keyword", "scale", (Node("constant" | "number", 0),))]:
+            return replace(node, value="center", args=(x,))
+        case "as.integer", [x] if x.is_comparison or x.is_connective:
+            return replace(node, value="I")
+        case "pmax" | "pmin", [first, *rest] if rest[1:] and rest[-1].kind != "keyword":
+            return replace(node, args=(first, respelt(replace(node, args=tuple(rest)))))
         case "log", [x, Node("number", base) | Node("keyword", "base", (Node("number", base),))]:
             if base in (2, 10):
                 return replace(node, value=f"log{base:.0f}", args=(x,))

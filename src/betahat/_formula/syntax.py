@@ -267,6 +267,8 @@ def parse_formula(text: str) -> tuple[Node, Node, Node | None]:
     left = parser.expression()
     if not parser.accept("~"):
         raise parser.fail("'~'")
+    if left.kind == "list":  # fixest lists several responses as c(y1, y2).
+        left = replace(left, kind="call", value="cbind")
     right = parser.expression()
     instruments = parser.expression() if parser.accept("~") else None
     parser.require_end()

@@ -34,13 +34,17 @@ def open_like_fitted(
     numbers, labels, _ = request
     declared = (level for name in labels for level in design.types[name].levels)
     verbatim = frozenset(level for level in declared if without_zero_fraction(level) != level)
+    dated = frozenset(name for name in numbers + labels if design.types[name].kind == "time")
     # The types hold the decimal mark and the date format, which a later file may overrule.
-    options = CellOptions(design.options.na, design.options.similar_levels, verbatim=verbatim)
+    options = CellOptions(
+        design.options.na, design.options.similar_levels, verbatim=verbatim, dated=dated
+    )
     precedent = Precedent(options, design.types, predicts)
     source = open_data(data, unshifted(numbers + labels), progress, precedent)
     _, source = with_lags(design, source, request)
     require_columns(source, numbers + labels)
     types = {name: source.column_type(name) for name in numbers + labels}
+    types |= {name: types[name].as_dates() for name in dated}
     starts_merging = source.options.similar_levels == "merge" != design.options.similar_levels
     for name, found in types.items():
         fitted = design.types[name]

@@ -106,7 +106,8 @@ def to_undo(response: Node, factors: Mapping[str, Smearing]) -> Logarithm | None
     if response.label not in factors:
         raise BetahatError(
             f"scale='response' needs the mean of exp(residual), and this fit of {response.label} "
-            "has neither that nor its rows. Fit it on a file or a table, and save that fit. "
-            "Or undo the log yourself, which gives the median and not the mean."
+            "has neither that nor its rows. Saving a fit keeps it only if the rows can still be "
+            "read, so not after a stream, or an update or merge of saved models. Fit it on a file "
+            "or a table. Or undo the log yourself, which gives the median and not the mean."
         )
     return logarithm._replace(smearing=factors[response.label])

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from betahat._errors import BetahatError, count
+from betahat._sources.chunk import IndexName
 from betahat._sources.columns import Column
 from betahat._sources.frames.numpy_columns import array_of, numpy_column
 from betahat._sources.table import Table
@@ -62,12 +63,15 @@ def _from_pandas(frame: Any) -> Table:
     frame = frame.copy(deep=False)  # Later changes to the user's frame leave this one alone.
     labels = frame.columns.tolist()
     is_flat = frame.columns.is_unique and all(isinstance(label, str) for label in labels)
+    levels = [name for name in frame.index.names if isinstance(name, str) and name not in labels]
 
     def column(position: int) -> Column:
+        if position >= len(labels):
+            return _column(frame.index.get_level_values(levels[position - len(labels)]))
         # Looking a column up by its name takes half as long as by its position.
         return _column(frame[labels[position]] if is_flat else frame.iloc[:, position])
 
-    table = Table(list(map(str, labels)), len(frame), column)
+    table = Table([*map(str, labels), *map(IndexName, levels)], len(frame), column)
     table.index = frame.index
     return table
 
