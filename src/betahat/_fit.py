@@ -260,7 +260,7 @@ class _Result:
         from betahat._store import State
 
         (model, covariance), *others = self._blocks
-        with suppress(Exception):  # The fit must be saved even if its file or cluster has gone.
+        with suppress(BetahatError, OSError):  # The fit is worth saving even if its rows have gone.
             model = replace(model, statistics=model.statistics._replace(smearing=self._smearing))
         return State(
             (FittedBlock(model, covariance), *others), self._shown, isinstance(self, MultiFit)

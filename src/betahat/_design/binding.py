@@ -21,7 +21,7 @@ from betahat._errors import BetahatError
 from betahat._formula import expand, mentioned
 from betahat._formula.lags import lagged_in, unshifted
 from betahat._formula.spellings import backtick_advice, refuse_stata_operators
-from betahat._sources.chunk import Request, Source, without_index
+from betahat._sources.chunk import ISO, Request, Source, without_index
 
 
 def bind(
@@ -62,6 +62,10 @@ def bind(
                 "periods with time= (--time) and, in a panel, that of ids with unit= (--unit)."
             )
         types[lagged] = types[lagged.column]
+    if any(kind.notation == ISO for kind in types.values()):
+        # Text that holds dates stays a factor wherever the formula takes it as one.
+        numbers, labels, _ = filtered(Design(formula, types), where).request
+        types |= {name: types[name].as_dates() for name in numbers if name not in labels}
     typed = filtered(Design(formula, types), where)
     types |= checked_zones(typed, source)
     text, pairs = with_nesting_factors(typed), tuple(types.items())

@@ -28,6 +28,7 @@ from betahat._engines import open_data, row_outputs
 from betahat._errors import BetahatError, count, listing, suggestion
 from betahat._fit import result
 from betahat._formula import Formula, Node, Term, expand, mentioned
+from betahat._formula.spellings import backtick_advice
 from betahat._inference.covariance import CLASSICAL, Covariance, FittedBlock, kind_of
 from betahat._inference.derivation import correlations
 from betahat._inference.model import ALL_KNOWN, Known, LinearModel
@@ -149,6 +150,7 @@ class Moments:
             if name not in types:
                 raise BetahatError(
                     f"There is no column {name!r} in these moments. {suggestion(name, types)}"
+                    + backtick_advice(formula, types)
                 )
         available = self._dot if "." in formula else ()
         weights = weight_columns(held.weights, held.freq)

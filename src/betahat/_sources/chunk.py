@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from betahat._errors import BetahatError
 
 FLOAT64_ROUNDING = 2.0**-53
+ISO = "ISO"  # The notation of text in memory whose cells are dates that can be read in one way.
 
 RowSelection = NDArray[np.intp] | slice | None
 
@@ -46,6 +47,12 @@ class ColumnType(NamedTuple):
     zone: str = ""  # of dates, as `zones` names it; empty if they have none
     notation: str = ""  # of text: the decimal mark, or "dm", "md" or the format of its dates
 
+    def as_dates(self) -> "ColumnType":
+        """The type to use where dates are expected. Only text in memory that holds them changes."""
+        return (
+            self._replace(kind="time", form="date", notation="") if self.notation == ISO else self
+        )
+
 
 class CellOptions(NamedTuple):
     """The user's choices that hold for the cells of any source."""
@@ -55,6 +62,7 @@ class CellOptions(NamedTuple):
     decimal: str = ""
     date_format: str = ""
     verbatim: frozenset[str] = frozenset()  # declared levels, so that 250.0 is not taken for 250
+    dated: frozenset[str] = frozenset()  # columns that were dates in the fit, but may be text now
 
     def missing_in(self, column: str) -> list[str]:
         """The words of `na` for a column: those for all columns, and its own `column=code`."""
@@ -164,11 +172,14 @@ class Source(ABC):
         return polars_table(columns)
 
 
+class IndexName(str):
+    """The name of a level of a pandas index: a column to a formula that names it, but not to `.`"""
+
+
 def without_index(names: Iterable[str]) -> Iterator[str]:
-    """Leave out the columns in which pandas and Dask hand an unnamed index to Arrow."""
-    return (
-        name for name in names if not name.startswith(("__index_level_", "__null_dask_index__"))
-    )
+    """Leave out an index, also where pandas and Dask hand an unnamed one to Arrow as a column."""
+    unnamed = "__index_level_", "__null_dask_index__"
+    return (n for n in names if not (isinstance(n, IndexName) or n.startswith(unnamed)))
 
 
 def table_for(source: Source | None, columns: Mapping[str, Any]) -> Any:

@@ -7,9 +7,10 @@ from typing import Any
 from betahat._errors import BetahatError, suggestion
 from betahat._sources.cells.missing_codes import masked_labels, masked_numbers
 from betahat._sources.cells.similar_levels import folded
-from betahat._sources.cells.style import Dialect, Unreadable
+from betahat._sources.cells.style import Dialect, Unreadable, read_level
 from betahat._sources.cells.text_column import TextColumn
 from betahat._sources.chunk import (
+    ISO,
     CellError,
     CellOptions,
     Chunk,
@@ -123,7 +124,11 @@ class Table(Source):
             labels, words = masked_labels(
                 labels, words, column, rows, self.options.missing_in(name)
             )
-        if self.options.similar_levels == "merge" and column.type().kind == "text":
+        if name in self.options.dated and column.type().notation == ISO:
+            assert isinstance(column, TextColumn)  # Every spelling of an instant is one level.
+            levels = [read_level(cell, column.style, column.dialect) for cell in labels.names()]
+            labels = relabel(labels.codes, levels)
+        elif self.options.similar_levels == "merge" and column.type().kind == "text":
             labels = relabel(labels.codes, list(map(folded, labels.names())))
         return labels, words
 

@@ -22,7 +22,7 @@ from betahat._sources.cells.style import (
     read_time,
     without_zero_fraction,
 )
-from betahat._sources.chunk import ColumnType, Labels
+from betahat._sources.chunk import ISO, ColumnType, Labels
 from betahat._sources.columns import (
     BOOLEAN,
     DATE,
@@ -103,6 +103,8 @@ class TextColumn(Column):
         style = self.style
         if self.dialect.in_file or style.date_format or self.is_blank():
             return type_of(style)
+        if style.kind == "time" and not style.order:
+            return ColumnType("text", zone=style.zone, notation=ISO)
         if style.kind != "number":
             return ColumnType("text")
         # In a table, whole numbers are kept as text because they are labels.

@@ -41,6 +41,7 @@ class File:
             na=earlier.na if own.na is None else (*(earlier.na or ()), *own.na),
             similar_levels=own.similar_levels or earlier.similar_levels,
             verbatim=earlier.verbatim,
+            dated=earlier.dated,
         )
         return replace(self, cells=cells, precedent=precedent)
 
