@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import peers
@@ -26,9 +27,10 @@ def instrumented_firms(rows: int, columns: int) -> pl.DataFrame:
     return frame.select(pl.all().round(6), firm=firm, year=year)
 
 
-def _endogenous_first(fit) -> Run:
-    """In the order of the peers' coefficients."""
-    return Run({name: np.roll(np.asarray(getattr(fit, name)), 1) for name in ("coef", "se")})
+def fixest(path: Path) -> Run:
+    """It lists the endogenous coefficient first, where the other contenders have it last."""
+    run = script("ols_fixest.R", path, MODEL, "firm", "warm")
+    return Run({name: np.roll(values, -1) for name, values in run.figures.items()}, run.seconds)
 
 
 def absorbed(data: Data) -> Contenders:
@@ -38,11 +40,11 @@ def absorbed(data: Data) -> Contenders:
     def ours() -> Run:
         fit = bh.ols(MODEL, frame, vcov=bh.cluster("firm"))
         str(fit)  # The summary has the first-stage F, which the peers compute too.
-        return _endogenous_first(fit)
+        return Run({"coef": fit.coef, "se": fit.se})
 
     return {
         OURS: ours,
-        "fixest": partial(script, "ols_fixest.R", path, MODEL, "firm", "warm"),
+        "fixest": partial(fixest, path),
         "pyfixest": partial(peers.pyfixest, MODEL, frame, {"CRV1": "firm"}),
     }
 

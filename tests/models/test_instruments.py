@@ -343,3 +343,38 @@ def test_the_command_line_gives_the_tests(data, tmp_path, capsys, monkeypatch):
         main()
     printed = pd.DataFrame(json.loads(capsys.readouterr().out)["iv_tests"])
     assert_allclose(printed["p"], bh.ols(TWO, data, vcov=bh.cluster("firm")).iv_tests()["p"])
+
+
+def test_a_fit_with_one_absorbed_factor_updates_after_loading(data):
+    formula = "y ~ x | firm | d ~ z + g"
+    updated = pickle.loads(pickle.dumps(bh.ols(formula, data[:150]))).update(data[150:])
+    whole = bh.ols(formula, data)
+    assert_allclose(updated.se, whole.se)
+    assert_allclose(updated.predict(data), whole.predict(data))
+    assert_allclose(updated.iv_tests()["stat"], whole.iv_tests()["stat"])
+
+
+def test_an_instrument_that_adds_up_to_endogenous_columns_keeps_all_its_levels(data):
+    """As in Card's data, where experience is age less schooling."""
+    data = data.assign(rest=data.z - data.d)
+    fit = bh.ols("y ~ x | year | d + rest ~ z:g + v", data)
+    spelt = bh.ols("y ~ x | year | d + rest ~ z + z:g + v", data)
+    assert_allclose(fit.coef, spelt.coef)
+
+
+def test_absorbed_slopes_equal_interactions(data):
+    fit = bh.ols("y ~ x | g[w] | d ~ z + v", data, vcov="HC1")
+    full = bh.ols("y ~ x + g * w | d ~ z + v", data, vcov="HC1")
+    assert_allclose(fit.se["d"], full.se["d"])
+    assert_allclose(fit.predict(data.drop(columns=["z", "v"])), full.fitted())
+    assert_allclose(fit.first_stage["d"].fitted(), full.first_stage["d"].fitted())
+
+
+def test_driscoll_kraay_errors_are_those_of_the_fitted_second_stage(data):
+    """With y - b (d - fitted d) as its response, least squares has the same residuals."""
+    panel = data.assign(t=data.groupby("firm").cumcount())
+    options = {"time": "t", "unit": "firm", "vcov": bh.driscoll_kraay(1)}
+    fit = bh.ols("y ~ x | g | d ~ z + v", panel, **options)
+    fitted = fit.first_stage["d"].fitted()
+    second = panel.assign(d=fitted, y=panel.y - fit.coef["d"] * (panel.d - fitted))
+    assert_allclose(fit.se, bh.ols("y ~ x + d | g", second, **options).se)

@@ -28,6 +28,7 @@ from betahat._sources.chunk import Source
 
 # Staiger and Stock's (1997) rule of thumb for the first-stage F.
 WEAK_F = 10
+_MOST_SHOWN = 8  # The summary lists so many dropped instruments, and the weakest first stages.
 
 
 def last_coordinates(stage: Stage, start: int) -> tuple[Floats, list[int]]:
@@ -153,19 +154,19 @@ class InstrumentalModel(Stage):
             for found in reduced.solution.dependencies
             if found.column >= self.exogenous
         ]
-        return held._replace(notes=[*held.notes, *dropped[:10]])
+        return held._replace(notes=[*held.notes, *dropped[:_MOST_SHOWN]])
 
     def assess(self, meats: Sequence[Floats]) -> Description:
         formula, terms = self.design.formula, self.coding.terms
         names = [self.coding.predictors[j].name for j in self.endogenous]
         figures = np.reshape([f for f, _ in self.strengths(meats)], (-1, len(names)))
         titles = ["First-stage F", "Conditional first-stage F"][: len(figures)]
-        instruments = listing((terms[index] for index in formula.excluded), most=12)
-        settings = [("Instruments (2SLS)", instruments)]
-        for title, row in zip(titles, figures, strict=True):
-            each = (f"{f:,.2f} for {name}" for name, f in zip(names, row, strict=True))
-            settings.append((title, listing(each, most=12).replace("nan for", "undefined for")))
-        notes, measure = [], titles[-1].lower()[:-1] + "F"
+        settings = [("Instruments (2SLS)", listing((terms[j] for j in formula.excluded), most=12))]
+        for j in np.sort(np.argsort(figures[-1])[:_MOST_SHOWN]):
+            for title, f in zip(titles, figures[:, j], strict=True):
+                shown = "undefined" if np.isnan(f) else f"{f:,.2f}"
+                settings.append((f"{title} for {names[j]}", shown))
+        notes, measure = [], "conditional " * (len(names) > 1) + "first-stage F"
         if weak := [name for name, f in zip(names, figures[-1], strict=True) if f < WEAK_F]:
             notes.append(
                 f"The instruments are weak for {listing(weak)}: the {measure} is below {WEAK_F}. "

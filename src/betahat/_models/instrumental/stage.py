@@ -93,13 +93,8 @@ class Stage(LinearModel):
 
     # What it offers
 
-    def supports(self, feature: Feature) -> bool:  # type: ignore[override]
-        return feature in self.offers and self.joint.supports(feature)
-
-    def require(self, feature: Feature | None, what: str) -> None:  # type: ignore[override]
-        if feature and feature not in self.offers:
-            raise BetahatError(f"{what} is not available {self.refusal}")
-        self.joint.require(feature, what)
+    def why_unsupported(self, feature: Feature) -> str:
+        return self.joint.why_unsupported(feature) if feature in self.offers else self.refusal
 
     def require_standalone(self, what: str) -> None:
         raise BetahatError(f"{what} is not available {self.refusal}")

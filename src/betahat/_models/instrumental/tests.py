@@ -56,7 +56,7 @@ def first_stage(model: InstrumentalModel, column: int) -> Stage:
     design, name = model.design, model.coding.predictors[column].name
     formula = design.formula
     shown = [term for j, term in enumerate(model.coding.terms) if j not in formula.endogenous]
-    absorbed = " + ".join(effect.name for effect in model.implicit_factors)
+    absorbed = " + ".join(formula.effect_labels)
     sides = [" + ".join(["0"] * (not formula.intercept) + shown), absorbed]
     formula = formula._replace(
         text=f"{name} ~ {' | '.join(filter(None, sides))}",
