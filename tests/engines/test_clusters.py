@@ -342,3 +342,13 @@ def test_a_scheduler_without_workers_or_without_an_answer_is_a_refusal(monkeypat
         for address, words in (idle.scheduler_address, "no workers"), (silent, "Could not reach"):
             with pytest.raises(bh.BetahatError, match=words), scheduler.connected(address):
                 pass
+
+
+def test_instruments_equal_the_local_fit(engine, sales):
+    formula, vcov = "price ~ age | town | rent ~ area + kind", bh.cluster("agent")
+    got, want = (bh.ols(formula, data, vcov=vcov) for data in (engine.spread(sales), sales))
+    assert_same(got, want)
+    assert_same(got.first_stage["rent"], want.first_stage["rent"])
+    np.testing.assert_allclose(got.iv_tests()["stat"], want.iv_tests()["stat"], rtol=1e-9)
+    new = engine.spread(sales.drop(columns=["area", "kind"]))
+    np.testing.assert_allclose(engine.attach(new, got.predict(new))["fit"], want.predict(sales))

@@ -99,7 +99,9 @@ def _baseline_candidates(model: LinearModel) -> Iterator[tuple[int, Node]]:
     """
     design, coding = model.design, model.coding
     pattern = contrast_pattern(design, coding.factors)
-    for index in sorted({coding.predictors[d.column].term for d in model.solution.dependencies}):
+    short = {coding.predictors[d.column].term for d in model.solution.dependencies}
+    # Instruments keep their columns, as what spans their margin may be an endogenous term.
+    for index in sorted(short.difference(design.formula.excluded)):
         term = design.formula.terms[index]
         factors = [node for node in term if node in coding.factors and not has_fixed_columns(node)]
         if model.implicit_factors or any(map(has_chosen_reference, factors)):
