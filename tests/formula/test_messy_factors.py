@@ -112,3 +112,8 @@ def test_levels_gives_the_order_and_must_be_complete(rows):
     assert fit.names[1:] == ["g[c]", "g[b]", "g[a]"]
     with pytest.raises(bh.BetahatError, match="level 'a', which levels= does not list"):
         bh.ols("y ~ factor(g, levels=c('z', 'c', 'b'))", rows)
+
+
+def test_absorbed_levels_are_not_regrouped_silently(rows):
+    with pytest.raises(bh.BetahatError, match="cannot be regrouped"):
+        bh.ols("y ~ x | C(g, missing='level')", rows)

@@ -157,3 +157,10 @@ def test_the_command_names_its_column_for_the_scale(rows, tmp_path, monkeypatch,
         want = fit.predict(new, unseen="average", scale=scale or "model")
         assert_allclose(pd.read_csv("out.csv")[name], want)
         assert ("--scale response" in capsys.readouterr().err) == (scale is None)
+
+
+def test_absorbed_slopes_give_nan_for_a_new_level_and_have_no_average(rows):
+    fit, new = bh.ols("y ~ w | g[x]", rows), with_new_levels(rows)
+    assert np.isfinite(fit.predict(new, unseen="nan")).tolist() == new.g.isin(["a", "b"]).tolist()
+    with pytest.raises(bh.BetahatError, match="no average level"):
+        fit.predict(new, unseen="average")

@@ -16,6 +16,7 @@ from betahat._core.levels import INDICATOR, LevelKey
 from betahat._design.effects import Lookups
 from betahat._design.projection import Projection
 from betahat._design.rows import DesignChunk
+from betahat._errors import BetahatError
 from betahat._formula import Node
 from betahat._inference.extrapolation import Extrapolation
 from betahat._inference.model import LinearModel
@@ -91,6 +92,8 @@ class Average:
 
     @staticmethod
     def of(model: LinearModel) -> Average:
+        if any(effect.slopes for effect in model.implicit_factors):
+            raise BetahatError("Absorbed slopes have no average level here. Set unseen= to 'nan'.")
         shares: dict[Node, dict[str, float]] = {}
         if levels := model.statistics.summary.levels:
             sets, total = model.design.factor_sets, float(model.moments.weight.hi)
