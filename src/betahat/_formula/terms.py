@@ -366,6 +366,9 @@ def expand(text: str, available: tuple[str, ...] = ()) -> Formula:
             if _column_of(node).kind != "name":
                 problem = f"Only columns can be absorbed, as in firm:year. {_NO_INSTRUMENTS}"
                 raise point_at(text, node.start, problem)
+            if any(map(transform_of(node).options.get, ("missing", "min_count", "keep"))):
+                problem = "Absorbed levels cannot be regrouped. Put this factor before the '|'."
+                raise point_at(text, node.start, problem)
         taken.update(effects.columns())
     has_dot = any(node.kind == "dot" for node in right.walk())
     dot = tuple(name for name in available if name not in taken) if has_dot else ()
