@@ -113,6 +113,21 @@ def test_a_spline_keeps_its_digits_beside_a_nearly_collinear_column(noise):
     assert_promise(bh.ols(f"y ~ {term} + z", {"x": x, "z": z, "y": y}), exact)
 
 
+@pytest.mark.parametrize("factor", [False, True])
+def test_the_sparse_sums_of_a_wide_spline_give_the_same_fit(factor):
+    rng, n = np.random.default_rng(3), 3000
+    x, w, g = rng.uniform(size=n), rng.uniform(size=n), rng.integers(2, size=n)
+    z, y = 1e6 + rng.normal(size=n), np.sin(9 * x) + rng.normal(size=n)
+    y[::20] = np.nan
+    formula = "y ~ 0 + bs(x, df=80, intercept=T) + z" + " + C(g):w" * factor
+    fit = bh.ols(formula, {"x": x, "y": y, "z": z, "w": w, "g": g}, weights="w")
+    columns = [b_splines(x, equal_parts(x, 77)), z - 1e6] + [w * (1 - g), w * g] * factor
+    used, root = ~np.isnan(y), np.sqrt(w)
+    design = np.column_stack(columns) * root[:, None]
+    coef, [sse] = np.linalg.lstsq(design[used], (y * root)[used])[:2]
+    assert_allclose([*fit.coef[80:], fit.stats.sse], [*coef[80:], sse], rtol=1e-10)
+
+
 def test_dates_are_days_and_may_be_knots():
     dates = pd.Timestamp("1970-01-01") + pd.to_timedelta(X, "D")
     fit = bh.ols("y ~ ns(x, knots=['1970-01-21', '1970-02-10'])", DATA.assign(x=dates))
@@ -154,3 +169,11 @@ def test_update_keeps_the_knots_and_merge_refuses_others(tmp_path):
 def test_a_spline_that_cannot_be_made_is_refused(term, words):
     with pytest.raises(bh.BetahatError, match=words):
         bh.ols(f"y ~ {term}", DATA)
+
+
+def test_sparse_columns_keep_the_accuracy_promise():
+    rng = np.random.default_rng(4)
+    columns = np.eye(36)[rng.integers(36, size=400), 1:] * rng.integers(1, 9, (400, 1))
+    columns[:, 0] = columns[:, 1] + columns[:, 0] / 2**24
+    y, weights = 1e9 + columns.sum(axis=1) + rng.normal(size=400), rng.integers(1, 3, 400) ** 2
+    assert_promise(bh.ols_arrays(columns, y, weights=weights), exact_fit(columns, y, weights))

@@ -178,6 +178,38 @@ def exact_products(
 
 
 @kernel
+def sparse_products(
+    table: Ints3,
+    shift: Floats1,
+    skip: Mask1,
+    high: Floats1,
+    low: Floats1,
+    found: Codes1,
+    sums: Floats3,
+) -> None:
+    """Like `exact_products`, in two parts, but it multiplies only the entries that are not 0.
+
+    `found` is work space for the columns of one row's such entries.
+    """
+    for start in range(0, len(skip), BLOCK):
+        pack(table, shift, skip, start, high, low)
+        for row in range(BLOCK):
+            count = 0
+            for column in range(len(table)):
+                found[np.uint64(count)] = column
+                count += high[np.uint64(column * PITCH + row)] != 0
+            for a in range(count):
+                i = np.uint32(found[a])
+                x, x_low = high[np.uint64(i * PITCH + row)], low[np.uint64(i * PITCH + row)]
+                for b in range(a, count):
+                    j = np.uint32(found[np.uint64(b)])
+                    at = np.uint64(j * PITCH + row)
+                    product, error = dd_multiply(x, x_low, high[at], low[at])
+                    pair = dd_add(sums[0, i, j], sums[1, i, j], product, error)
+                    sums[0, i, j], sums[1, i, j] = pair
+
+
+@kernel
 def sums_by_code(
     table: Ints3,
     shift: Floats1,
