@@ -9,21 +9,26 @@ from betahat._core.moments import CentredMoments
 from betahat._kernels import kernels, lanes
 from betahat._kernels.sizes import BLOCK
 
+_NARROW = 32  # Up to this many columns, the dense sums are the quicker however sparse the rows are.
 
-def _typical_values(columns: Columns) -> Floats:
+
+def _typical_values(columns: Columns) -> tuple[Floats, float]:
     """For each column, the median of about 15 rows, to subtract before summing products.
 
     A shift near the mean keeps the centring from cancelling digits. A median is near it despite
-    outliers, and turns a constant column into exact zeros.
+    outliers, and turns a constant column into exact zeros. The second result is the mean number of
+    entries in a row that are not 0 after the shift.
     """
     if not columns.values or not len(columns.skip):
-        return np.zeros(len(columns.values))
+        return np.zeros(len(columns.values)), 0.0
     step = max(1, len(columns.skip) // 15) | 1
     sample = np.array([rounded(column)[step // 2 :: step] for column in columns.values], np.float64)
     sample[~np.isfinite(sample) | columns.skip[step // 2 :: step]] = np.inf
     sample.sort(axis=1)
-    median = sample[np.arange(len(sample)), (sample < np.inf).sum(axis=1) // 2]
-    return np.where(median < np.inf, median, 0.0)
+    present = (sample < np.inf).sum(axis=1)
+    median = sample[np.arange(len(sample)), present // 2]
+    shift = np.where(median < np.inf, median, 0.0)
+    return shift, len(shift) - (sample == shift[:, None]).sum() / max(present.max(), 1)
 
 
 def _symmetric(parts: Floats, width: int) -> DD:
@@ -52,9 +57,24 @@ def float64_products(columns: Columns, shift: Floats) -> DD:
     return _symmetric(sums, width)
 
 
-def float64_moments(columns: Columns) -> tuple[CentredMoments, Floats]:
-    """Moments by float64 sums, and the sums of squares that their errors are relative to."""
-    shift = _typical_values(columns)
+def _sparse_products(columns: Columns, shift: Floats) -> DD:
+    addresses, width = ColumnAddresses(columns), len(shift) + 1
+    sums, work = (
+        np.zeros((2, width, width)),
+        (buffer(width), buffer(width), np.empty(width, np.int32)),
+    )
+    kernels("row_sums").sparse_products(*_inputs(addresses, columns, shift), *work, sums)
+    return _symmetric(sums, width)
+
+
+def float64_moments(columns: Columns) -> tuple[CentredMoments, Floats | None]:
+    """Moments by float64 sums, and the sums of squares that their errors are relative to.
+
+    Sparse rows, such as a wide spline's, are quicker to sum exactly. The squares are then None.
+    """
+    shift, entries = _typical_values(columns)
+    if len(shift) > max(_NARROW, (entries + 1) ** 2):
+        return CentredMoments.from_products(_sparse_products(columns, shift), shift), None
     products = float64_products(columns, shift)
     squares = products.hi.diagonal()[1:].copy()
     return CentredMoments.from_products(products, shift), squares

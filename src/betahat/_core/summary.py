@@ -117,6 +117,7 @@ def summarise(
     (the smallest eigenvalue of the correlation matrix), so they are kept only if that eigenvalue is
     large enough. Merging chunks cannot take it below the least of theirs, so each chunk can be
     checked alone. One that fails, or that has factors, is summed again in extended precision.
+    Wide, sparse rows are summed in extended precision from the start.
 
     `blocks` are the chunk's factors, and `rounding` describes any columns that were computed in
     float64. `sum_groups` takes further sums of the very columns that are summarised, and gives the
@@ -126,6 +127,8 @@ def summarise(
     if first.weight.hi == 0:
         return Summary(first)
     check_range(columns, first)
+    is_exact = squares is None
+    squares = first.cross.hi.diagonal() if squares is None else squares
     shift, cross, tolerances = first.mean.hi, first.cross.hi, Tolerances.of(columns)
     input_floor = None if rounding is None else rounding.floor(tolerances, first, squares)
     floor = tolerances.eigenvalue * squares + (0 if input_floor is None else input_floor)
@@ -154,5 +157,7 @@ def summarise(
     if rounding is not None and not values_suffice:
         columns = columns._replace(values=rounding.exact_values())
         levels, _ = by_level(columns)
-    numeric = CentredMoments.from_products(exact_products(columns, shift), shift)
+    numeric = first
+    if not (is_exact and values_suffice):
+        numeric = CentredMoments.from_products(exact_products(columns, shift), shift)
     return Summary(numeric, levels and levels.recentred(DD(shift), numeric.mean))
