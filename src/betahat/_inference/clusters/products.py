@@ -31,6 +31,9 @@ from betahat._inference.model import LinearModel
 from betahat._kernels import kernels, lanes
 from betahat._sources.chunk import Labels
 
+# The products' rounding grows as the square of the whitener's cancellation.
+_MOST_CANCELLATION = 5
+
 
 def _require_room(count: int, columns: int) -> None:
     if (size := count * columns) > _limits.CLUSTER_PRODUCTS:
@@ -85,7 +88,9 @@ class Gather:
         return Gather(column, model.whitener, model.implicit_factors, unit)
 
     def __call__(self, rows: DesignChunk, residuals: Floats) -> Sums:
-        ids, values = cluster_ids(rows, self.column), [*self.whitener(rows), *residuals]
+        ids = cluster_ids(rows, self.column)
+        values, shift, whitener = self._columns(rows)
+        values, shift = [*values, *residuals], np.pad(shift, (0, len(residuals)))
         weights: list[Any] = [rows.weights]
         if self.mean_weight and rows.analytic is not None:
             relative = rows.analytic / self.mean_weight
@@ -98,14 +103,30 @@ class Gather:
         for own, recent, earlier in zip(weights, *sums, strict=True):
             columns = ColumnAddresses(Columns(values, rows.skip, own if own is None else own**0.5))
             kernels("cluster_products").products_by_code(
-                columns.table, np.zeros(width), rows.skip, buffer(padded + 1),
+                columns.table, shift, rows.skip, buffer(padded + 1),
                 codes, counts, recent, earlier,
             )  # fmt: skip
         met = np.flatnonzero(counts)
         lower = np.tril(sums.sum(axis=0).swapaxes(0, 1)[met, ..., :width])
         clusters = Keys.of([Labels(codes, ids.values[met])])[1]
         dummies = self._dummy_sums(rows, ids, values, weights) if self.effects else ()
-        return Sums(clusters, lower + np.tril(lower, -1).mT, *dummies)
+        dense = lower + np.tril(lower, -1).mT
+        if whitener is not None:
+            for _ in range(2):  # on the left, and then on the right
+                first, rest = np.split(dense, [-len(residuals)], axis=2)
+                dense = np.concatenate([whitener @ first, rest], axis=2).mT
+        return Sums(clusters, dense, *dummies)
+
+    def _columns(self, rows: DesignChunk) -> tuple[Any, Floats, Floats | None]:
+        """What to sum, its shift, and any matrix that must then turn it into the coordinates.
+
+        It is quicker to whiten the sums than the rows, where that loses no digits.
+        """
+        own = self.whitener
+        if own.coding.keys or own.effects or own.cancellation > _MOST_CANCELLATION:
+            return own(rows), np.zeros(own.outputs), None
+        values = [np.broadcast_to(1.0, rows.skip.shape), *rows.without_responses().values()]
+        return values, np.append(0, own.shift[: len(values) - 1]), own.numeric.hi[:, : len(values)]
 
     def _dummy_sums(
         self, rows: DesignChunk, ids: Labels, values: list[Floats], weights: list[Any]
