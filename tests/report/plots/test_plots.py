@@ -21,7 +21,7 @@ from betahat.cli import app
 FORMULA = "price ~ area + age + town"
 KINDS = (
     "line steps regression-to-mean observed residuals predictors qq scale-location leverage "
-    "added-variable coefficients"
+    "added-variable coefficients means contrasts event-study"
 )
 
 
@@ -79,7 +79,7 @@ def test_each_level_gets_its_own_line_over_its_own_range(houses):
     [ax] = fit.plot().axes
     for line, name in zip(ax.lines, ax.get_legend().get_texts(), strict=True):
         own = houses[houses.town == name.get_text()]
-        x, y = line.get_data()
+        x, y = line.get_xydata()[np.isfinite(line.get_ydata())].T
         close(x[[0, -1]], [own.area.min(), own.area.max()])
         close(y, np.polyval(np.polyfit(own.area, own.price, 1), x))
 
@@ -88,7 +88,7 @@ def test_a_lone_factor_shows_its_means(houses):
     [ax] = bh.ols("price ~ town", houses).plot().axes
     means = houses.groupby("town").price.mean()
     assert [tick.get_text() for tick in ax.get_xticklabels()] == list(means.index)
-    close([segment[0, 1] for segment in marked(ax, "means").get_segments()], means)
+    close(marked(ax, "means").get_ydata(), means)
 
 
 def test_the_three_steps_take_out_the_slope_and_then_the_mean(houses):
@@ -291,7 +291,7 @@ def test_a_picture_is_not_saved_under_a_name_that_gives_no_format(galton, tmp_pa
     [
         ("residual", {}, "Did you mean 'residuals'"),
         ("qq", {"colour": "red"}, "no option 'colour'"),
-        ("line", {}, "use 'observed'"),
+        ("line", {}, "use 'means' or 'observed'"),
         ("steps", {}, "one predictor"),
         ("added-variable", {"terms": "Area"}, "Did you mean 'area'"),
         ("predictors", {"terms": []}, "name of a predictor"),

@@ -14,6 +14,7 @@ import pytest
 import betahat as bh
 
 NAMES = ["<b>x</b>", "a_b$ {{ 7*7 }} $", "[/red]", "100%", "身長"]
+LONG = "South_and_West_of_Iowa_State_University_and_the_Northridge_Heights"
 
 # Opens the report, unaltered, at a desktop's and a phone's width, and notes what is laid out.
 FRAMES = """<!doctype html><meta charset="utf-8">
@@ -45,7 +46,7 @@ def kinds(page):
 def folder(tmp_path_factory):
     """Holds the report of a model whose names look like markup."""
     rng, (y, x, *levels) = np.random.default_rng(0), NAMES
-    data = {y: rng.normal(size=60), x: rng.normal(size=60), "g": levels * 20}
+    data = {y: rng.normal(size=60), x: rng.normal(size=60), "g": [*levels, LONG] * 15}
     folder = tmp_path_factory.mktemp("report")
     written(bh.ols(f"`{y}` ~ `{x}` + g", data), folder)
     return folder
@@ -89,7 +90,7 @@ def test_a_browser_lays_the_report_out_on_a_desktop_and_a_phone(folder, tmp_path
     for seen in desktop, phone:
         assert seen["overflow"] == seen["brokenLinks"] == 0
         assert not seen["cutOff"]
-        assert len(seen["images"]) == 11
+        assert len(seen["images"]) == 13
         assert min(seen["images"]) > 270
         assert seen["stacked"]
         assert all(seen["stacked"])
@@ -109,6 +110,23 @@ def test_a_simple_report_has_every_part_and_ignores_the_global_style(galton, tmp
         assert matplotlib.rcParams["font.size"] == 30
 
 
+def test_an_experiments_report_leads_with_its_means_and_tests_each_term(houses, tmp_path):
+    fit = bh.ols("price ~ town * kind", houses)
+    page = written(fit, tmp_path)
+    assert kinds(page)[:3] == ["means", "terms", "contrasts"]
+    table = ElementTree.fromstring(re.search('data-kind="terms">(.*?</div>)', page)[1])
+    shown = [float(row[2].text) for row in table.find(".//tbody")]
+    np.testing.assert_allclose(shown, fit.anova()["f"][:-1], rtol=1e-3)
+
+
+@pytest.mark.parametrize("formula", ["price ~ area | town", "price ~ 1 | area ~ age"])
+def test_absorbed_and_instrumented_fits_get_their_derivations(houses, tmp_path, formula):
+    fit = bh.ols(formula, houses)
+    page = written(fit, tmp_path)
+    assert fit.explain().html() in page
+    assert {"coefficients", "residuals"} <= set(kinds(page))
+
+
 def test_several_responses_each_get_their_pictures(houses, tmp_path):
     shown = kinds(written(bh.ols("price + rent ~ town", houses), tmp_path))
     assert shown.count("line") == shown.count("qq") == 2
@@ -118,7 +136,7 @@ def test_a_fit_without_rows_reports_what_it_can(houses, tmp_path):
     bh.ols("price ~ area + town", houses).save(tmp_path / "model.json")
     for fit in bh.load(tmp_path / "model.json"), bh.ols("price ~ area", iter([houses])):
         page = written(fit, tmp_path)
-        assert kinds(page) == ["coefficients"]
+        assert set(kinds(page)) - {"terms"} == {"coefficients"}
         assert "need the rows" in page
 
 

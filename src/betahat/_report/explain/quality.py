@@ -70,7 +70,7 @@ def sums_of_squares(work: Workings) -> Step:
 
 
 def _error_blocks(work: Workings) -> Iterator[Block]:
-    estimate, k = work.estimate, work.estimate.model.rank
+    estimate, k = work.estimate, work.parameters
     if not estimate.model.df_resid:
         yield "There are as many coefficients as rows, so nothing is left to estimate errors from."
         return

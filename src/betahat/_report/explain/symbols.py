@@ -45,12 +45,17 @@ class Symbols(Derivation):
         """What `SD` is shown as. Without an intercept it is a root mean square."""
         return "SD" if self.centred else "RMS"
 
+    @property
+    def parameters(self) -> int:
+        """k, the number of coefficients, among which any absorbed effects count."""
+        return self.estimate.model.nobs - self.estimate.model.df_resid
+
     @cached_property
     def _scalars(self) -> dict[str, float]:
         stats = self.estimate.stats
         return {
             "n": stats.nobs,
-            "k": self.estimate.model.rank,
+            "k": self.parameters,
             "W": self.weight,
             "R": stats.r,
             "SST": stats.sst,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from math import isnan
 from os import PathLike
 from pathlib import Path
@@ -14,24 +15,44 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from betahat._errors import BetahatError, count, listing
 from betahat._files import atomic_path, real_path
 from betahat._inference.estimate import Estimate
+from betahat._inference.tests.anova import anova
 from betahat._report import summary
 from betahat._report.diagnostics import Diagnostics
 from betahat._report.explain import explain
+from betahat._report.markup import html_table
 from betahat._report.page.gallery import pictures
-from betahat._report.text import plain
+from betahat._report.text import number, p_value, plain
 from betahat._sources.chunk import Source
 
 _MOST_RESPONSES = 6  # that get checks and pictures, each from its own passes over the rows
 _OTHER_FORMATS = re.compile(r"\.(pdf|docx?|xlsx?|pptx?|odt|rtf|tex|md|txt|csv|json|png|jpe?g|svg)")
 
 
+def _term_table(estimate: Estimate) -> str:
+    """The F test of each term, if some term has several coefficients to test together."""
+    if estimate.model.p > len(estimate.model.coding.terms) or estimate.model.coding.factors:
+        with suppress(BetahatError):  # undefined for this fit
+            table = anova(estimate)
+            rows = zip(*(table[name][:-1] for name in ("term", "df", "f", "p")), strict=True)
+            cells = [[term, f"{df:,}", number(f), p_value(p)] for term, df, f, p in rows]
+            return html_table(["", "df", "F", "p"], cells)
+    return ""
+
+
 def _response(estimate: Estimate, source: Source | None) -> dict[str, Any]:
-    checkable = source is not None and estimate.model.supports("leverage")
+    checkable = source is not None and estimate.model.supports("diagnostics")
     return {
         "name": plain(estimate.name),
         "verdict": Diagnostics(estimate, source)._repr_html_() if checkable else "",
+        "terms": _term_table(estimate),
         "pictures": pictures(estimate, source),
     }
+
+
+def _derivation(estimates: Sequence[Estimate], source: Source | None) -> str:
+    with suppress(BetahatError):  # A first stage has none of its own.
+        return explain(estimates, source).html()
+    return ""
 
 
 def _byline(estimates: Sequence[Estimate], source: Source | None) -> str:
@@ -78,6 +99,6 @@ def write_report(
             has_rows=rows is not None,
             responses=[_response(estimate, rows) for estimate in estimates[:_MOST_RESPONSES]],
             total=len(estimates),
-            derivation=explain(estimates, rows).html() if model.supports("derivation") else "",
+            derivation=_derivation(estimates, rows),
         )
         Path(temporary).write_text(page, "utf-8")

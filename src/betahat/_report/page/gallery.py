@@ -16,12 +16,13 @@ from PIL.Image import open as open_image
 
 from betahat._errors import BetahatError
 from betahat._inference.estimate import Estimate
-from betahat._report.plots import KINDS, NEEDS, canvas, default_kind
+from betahat._report.plots import canvas, default_plan, plan
 from betahat._report.plots.series import Panel, Scatter, gather
 from betahat._sources.chunk import Source
 
 _LARGE = 4.2, 3.3  # inches: the lettering is legible when this fills a phone
 _SMALL = 3.2, 2.6  # of each picture in a strip of three
+_STRIPS = "steps", "added-variable", "predictors"  # which page.html lays out in threes
 _MOST_VECTORS = 200  # more marks than this are smaller as a bitmap
 _BITMAP = re.compile(r'(?<=<image xlink:href="data:image/png;base64,)[^"]+')
 _SVG = {"svg.fonttype": "none", "svg.hashsalt": "betahat"}  # real text, and repeatable files
@@ -34,24 +35,32 @@ class Image(NamedTuple):
     height: int
 
 
-def _kinds(estimate: Estimate, source: Source | None) -> Iterator[tuple[str, dict[str, Any]]]:
+def _kinds(
+    estimate: Estimate, source: Source | None, first: str
+) -> Iterator[tuple[str, dict[str, Any]]]:
+    """The kinds that go with the fit's default one."""
     model = estimate.model
-    slopes, first = model.rank - model.intercept, default_kind(estimate, source)
-    if first != "coefficients":
-        yield first, {}
-    if source and slopes == 1 and model.intercept and not model.coding.factors:
+    slopes = model.rank - model.intercept
+    if first == "means" or (first == "line" and model.coding.factors):
+        yield "contrasts", {}
+    if first == "observed" and (model.coding.factors or not all(model.design.plain[: model.p])):
+        yield "means", {}
+    elif first in ("means", "event-study") and source:
+        yield "observed", {}
+    if source and first == "line" and slopes == 1 and model.intercept and not model.coding.factors:
         yield from (("regression-to-mean", {}), ("steps", {}))
     else:
-        yield "coefficients", {"standardised": slopes > 1 and estimate.stats.sst > 0}
+        yield "coefficients", {"standardised": slopes > 1 and estimate.stats.sst > 0, "most": 12}
     if source:
         yield from ((kind, {}) for kind in ("residuals", "qq", "scale-location", "leverage"))
         if slopes > 1:
             yield from (("added-variable", {}), ("predictors", {}))
 
 
-def _images(panels: list[Panel], scatters: Iterator[Scatter | None]) -> list[Image]:
-    width, height = _LARGE if len(panels) in (1, 2, 4) else _SMALL  # as page.html lays them out
-    axes = [canvas.new_axes(1, (width, max(p.height or 0, height)))[0] for p in panels]
+def _images(kind: str, panels: list[Panel], scatters: Iterator[Scatter | None]) -> list[Image]:
+    is_small = kind in _STRIPS and len(panels) not in (1, 2, 4)
+    width, height = _SMALL if is_small else _LARGE
+    axes = [canvas.new_axes(1, (width, p.height or height))[0] for p in panels]
     for ax, panel in zip(axes, panels, strict=True):  # first, as a panel may rescale earlier ones
         panel.draw(ax, next(scatters))
     return list(map(_image, axes))
@@ -79,13 +88,15 @@ def _image(ax: Any) -> Image:
 
 
 def pictures(estimate: Estimate, source: Source | None) -> dict[str, list[Image]]:
-    """The pictures of one response by kind, from one pass over the rows if there are any."""
-    plans = {}
-    for kind, options in _kinds(estimate, source):
+    """The pictures of one response by kind. One pass gathers all their scatters."""
+    plans, first = {}, ""
+    with suppress(BetahatError):
+        first, panels = default_plan(estimate, source)
+        plans[first] = panels
+    for kind, options in _kinds(estimate, source, first):
         with suppress(BetahatError):  # undefined for this fit, as its notes say
-            estimate.model.require(NEEDS.get(kind), kind)
-            plans[kind] = KINDS[kind](estimate, **options)
-    scatters = iter(gather(estimate, source, [p for plan in plans.values() for p in plan]))
+            plans[kind] = plan(kind, estimate, source, **options)
+    scatters = iter(gather(estimate, source, [p.series for own in plans.values() for p in own]))
     with style.context(["default", _SVG]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser supplies the fonts
-        return {kind: _images(plan, scatters) for kind, plan in plans.items()}
+        return {kind: _images(kind, own, scatters) for kind, own in plans.items()}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import re
 import sys
 import threading
 from collections.abc import Callable, Sequence
@@ -22,6 +21,7 @@ from matplotlib.figure import Figure
 
 from betahat._errors import BetahatError
 from betahat._files import atomic_path
+from betahat._report.markup import NAME_BREAKS
 from betahat._report.text import plain
 
 INK, MUTED, RULE, GRID = "#1f2933", "#5f6b7a", "#b8c0cc", "#eceff3"
@@ -29,7 +29,6 @@ BLUE, ORANGE = "#2b6cb0", "#d9480f"
 # Told apart under the common kinds of colour blindness.
 PALETTE = (BLUE, ORANGE, "#009e73", "#9c5fb5", "#c99700", "#3fa9dd", "#cc79a7", "#555555")
 
-_BREAKS = re.compile(r"(?<=[ :_])|(?=\[)")  # where a name such as `lot_area:town[Oslo]` may break
 _MOST_HELD = 10  # figures that pyplot keeps where it cannot show them
 _WIDE_FONTS = (
     "Noto Sans CJK JP",
@@ -158,7 +157,7 @@ def title_room(ax: Axes) -> int:
 def wrapped(text: str, room: int, most: int = 3) -> str:
     """Like `label`, on up to `most` lines of about `room` characters. Words stay whole."""
     lines = [""]
-    for word in _BREAKS.split(plain(text)):
+    for word in NAME_BREAKS.split(plain(text)):
         if lines[-1] and len(lines[-1] + word.rstrip()) > room and len(lines) < most:
             lines.append("")
         lines[-1] += word

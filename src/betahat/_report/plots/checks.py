@@ -112,7 +112,7 @@ def _contour_levels(largest: float) -> list[float]:
 
 def leverage(estimate: Estimate) -> list[Panel]:
     _require_spread(estimate)
-    rank = estimate.model.rank
+    rank = estimate.model.nobs - estimate.model.df_resid  # with any absorbed effects
 
     def draw(ax: Axes, scatter: Scatter) -> None:
         cloud = scatter.cloud

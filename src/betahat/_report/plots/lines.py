@@ -1,145 +1,27 @@
-"""Pictures of the fit itself: the line, the three steps to it, and regression to the mean."""
+"""Pictures that teach the line: the three steps to it, and regression to the mean."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
-from betahat._core.dd import DD, Floats
-from betahat._design.design import factor_input
+from betahat._core.dd import DD
 from betahat._design.projection import Projection
-from betahat._design.rows import DesignChunk
 from betahat._errors import BetahatError
-from betahat._formula import Node, quote
 from betahat._inference.derivation import Derivation
 from betahat._inference.estimate import Estimate
 from betahat._report.plots import marks
-from betahat._report.plots.canvas import INK, MUTED, ORANGE, PALETTE, describe, legend, title_room
+from betahat._report.plots.canvas import INK, describe, legend
 from betahat._report.plots.marks import GUIDE, fitted_line
 from betahat._report.plots.series import Panel, Scatter, Series, by, of
-from betahat._report.summary import equation
 from betahat._report.text import number
-from betahat._sources.chunk import Chunk, Labels
-
-_MOST_SEGMENTS = 1000
 
 
 def target_name(estimate: Estimate) -> str:
     """The response less any offsets."""
     return Derivation(estimate).names[-1]
-
-
-@dataclass(frozen=True)
-class Curve:
-    """A model as a function of at most one numeric column and one factor."""
-
-    estimate: Estimate
-    column: str | None
-    factor: Node | None
-
-    @staticmethod
-    def of(estimate: Estimate) -> Curve | None:
-        """None if the model has more inputs than a flat picture can show."""
-        design, factors = estimate.model.design, estimate.model.coding.factors
-        numbers, labels, _ = design.needs(design.variables)
-        factor = next((node for node in factors if factor_input(node).kind == "name"), None)
-        if (
-            not (numbers or labels)
-            or len(numbers) > 1
-            or labels != ((factor_input(factor).value,) if factor else ())
-            or numbers == labels
-            or (numbers and factor and len(factors[factor].levels) > len(PALETTE))
-            or (factor and any(len(s.factors) > 1 for s in design.factor_sets))
-        ):
-            return None
-        return Curve(estimate, numbers[0] if numbers else None, factor)
-
-    @property
-    def levels(self) -> tuple[str, ...]:
-        return self.estimate.model.coding.factors[self.factor].levels if self.factor else ()
-
-    def at(self, x: Floats, group: Any) -> tuple[Floats, Floats]:
-        """The fitted values, less any offset, and their standard errors."""
-        model = self.estimate.model
-        request = model.design.prediction_request
-        codes = Labels(np.full(len(x), group), np.array(self.levels or ("",), object))
-        numbers = {name: x if name == self.column else np.ones(len(x)) for name in request.numbers}
-        chunk = Chunk(len(x), numbers, dict.fromkeys(request.labels, codes))
-        with np.errstate(all="ignore"):  # a term may be undefined between the rows
-            rows = DesignChunk(model.design, chunk, fitting=False)
-            fitted, coordinates = model.predictor(rows), model.whitener(rows).T
-            variance = np.einsum("ij,ij->i", self.estimate.times_meat(coordinates), coordinates)
-            return fitted[self.estimate.response], np.sqrt(variance.clip(0))
-
-
-def _draw_segments(ax: Axes, x: Floats, y: Floats, fitted: Floats) -> None:
-    alpha = np.interp(np.log(max(len(x), 1)), np.log([20, _MOST_SEGMENTS]), [0.7, 0.1])
-    ax.vlines(x, fitted, y, MUTED, linewidth=0.8, alpha=alpha, zorder=2, gid="residuals")
-
-
-def line(estimate: Estimate, *, level: float = 0.95, segments: bool | None = None) -> list[Panel]:
-    curve, critical = Curve.of(estimate), estimate.critical_t(level)
-    if curve is None:
-        raise BetahatError(
-            "The line plot shows a model of one numeric column, one factor, or one of each with "
-            f"up to {len(PALETTE)} levels. For this model, use 'observed'."
-        )
-    if curve.column is None:
-        return [_level_means(curve, level)]
-    column, levels = curve.column, curve.levels
-    wanted = estimate.model.statistics.rows <= _MOST_SEGMENTS if segments is None else segments
-
-    def draw(ax: Axes, scatter: Scatter) -> None:
-        cloud, handles = scatter.cloud, []
-        marks.draw_scatter(ax, scatter, len(levels) or 1)
-        if wanted:
-            _draw_segments(ax, cloud.x, cloud.y, curve.at(cloud.x, cloud.group)[0])
-        for group, colour in enumerate(PALETTE[: len(levels)] or [ORANGE]):
-            own = cloud.x[cloud.group == group]
-            x = np.linspace(own.min(), own.max(), 200)
-            fitted, se = curve.at(x, group)
-            low, high = fitted - critical * se, fitted + critical * se
-            band = ax.fill_between(x, low, high, color=colour, alpha=0.18, lw=0, zorder=3.5)
-            effects = marks.halo(ax, 3.5) if scatter.dense else []
-            handles += ax.plot(x, fitted, **fitted_line(colour), path_effects=effects)
-        if levels:
-            legend(ax, handles, levels)
-        else:
-            legend(ax, [*handles, band], ["least squares", f"{100 * level:g}% band"])
-        if estimate.model.design.types[column].kind == "time":
-            marks.date_axis(ax)
-        if len(title := " ".join(equation(estimate))) > title_room(ax):
-            title = estimate.model.design.formula.text
-        describe(ax, title, column, target_name(estimate))
-
-    group = by("level", curve.factor, levels) if curve.factor else None
-    x = by("value", Node("name", column, label=quote(column)))
-    return [Panel(Series(x, of("target"), group=group, weighted=True), draw)]
-
-
-def _level_means(curve: Curve, level: float) -> Panel:
-    estimate, levels = curve.estimate, curve.levels
-    assert curve.factor is not None
-    name = estimate.model.coding.factors[curve.factor].name
-
-    def draw(ax: Axes, scatter: Scatter) -> None:
-        marks.draw_scatter(ax, scatter)
-        places = np.arange(len(levels))
-        fitted, se = curve.at(places.astype(np.float64), places)
-        margin = estimate.critical_t(level) * se
-        ax.hlines(fitted, places - 0.32, places + 0.32, **fitted_line(), gid="means")
-        ax.bar(places, 2 * margin, 0.64, fitted - margin, color=ORANGE, alpha=0.2, zorder=3.5)
-        ax.use_sticky_edges = False
-        marks.level_axis(ax, levels)
-        title = f"Fitted means, with {100 * level:g}% intervals"
-        describe(ax, title, name, target_name(estimate))
-
-    x = by("level", curve.factor, levels, jitter=0.22)
-    return Panel(Series(x, of("target"), weighted=True), draw)
 
 
 def _derivation(estimate: Estimate, plot: str) -> Derivation:
@@ -176,8 +58,8 @@ def steps(estimate: Estimate) -> list[Panel]:
             if not rise:  # the last two stages are gathered as residuals
                 scatter = scatter._replace(cloud=(cloud := cloud._replace(y=cloud.y + height)))
             marks.draw_scatter(ax, scatter)
-            if estimate.model.statistics.rows <= _MOST_SEGMENTS:
-                _draw_segments(ax, cloud.x, cloud.y, height + rise * cloud.x)
+            if estimate.model.statistics.rows <= marks.MOST_SEGMENTS:
+                marks.draw_segments(ax, cloud.x, cloud.y, height + rise * cloud.x)
             marks.draw_line(ax, cloud, height, rise)
             describe(ax, title, x, name)
             drawn.append(ax)

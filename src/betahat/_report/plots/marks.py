@@ -20,6 +20,8 @@ from betahat._report.plots.canvas import MUTED, ORANGE, PALETTE, label, letterin
 from betahat._report.plots.cloud import Cloud, Grid, totals
 from betahat._report.plots.series import Scatter
 
+MOST_SEGMENTS = 1000  # rows whose residuals are drawn unasked
+LONGEST_LEVEL = 22  # characters that fit below the x axis
 _MOST_LONELY = 500  # points drawn on top of a density, beside the outermost
 _LEADER = {"arrowstyle": "-", "color": MUTED, "linewidth": 0.5, "shrinkA": 0, "shrinkB": 3}
 GUIDE: dict[str, Any] = {"color": MUTED, "linewidth": 1, "linestyle": (0, (4, 3)), "zorder": 2.5}
@@ -33,6 +35,25 @@ def draw_line(ax: Axes, cloud: Cloud, intercept: float, slope: float) -> list[An
     """A straight line across the range of the points."""
     ends = np.array([cloud.x.min(), cloud.x.max()])
     return ax.plot(ends, intercept + slope * ends, **fitted_line())
+
+
+def draw_segments(ax: Axes, x: Floats, y: Floats, fitted: Floats) -> None:
+    alpha = np.interp(np.log(max(len(x), 1)), np.log([20, MOST_SEGMENTS]), [0.7, 0.1])
+    ax.vlines(x, fitted, y, MUTED, linewidth=0.8, alpha=alpha, zorder=2, gid="residuals")
+
+
+def draw_curve(ax: Axes, x: Floats, figures: Floats, colour: str) -> list[Any]:
+    """A curve and its band. `figures` holds the estimates, their lower bounds and their upper."""
+    ax.fill_between(x, figures[1], figures[2], color=colour, alpha=0.18, lw=0, zorder=3.5)
+    effects = halo(ax, 3.5) if ax.images else []  # over a density
+    return ax.plot(x, figures[0], **fitted_line(colour), path_effects=effects)
+
+
+def draw_means(ax: Axes, x: Floats, figures: Floats, colour: str, joined: bool) -> list[Any]:
+    """Points and their intervals, from `figures` as in `draw_curve`."""
+    ax.vlines(x, figures[1], figures[2], **fitted_line(colour, 1.4), gid="intervals")
+    ax.scatter(np.tile(x, 2), figures[1:], 30, colour, marker="_", linewidths=1.2, zorder=4)
+    return ax.plot(x, figures[0], "o-", markersize=5, **fitted_line(colour, joined), gid="means")
 
 
 def halo(ax: Axes, width: float = 3) -> list[Any]:
@@ -171,12 +192,13 @@ def draw_trend(ax: Axes, cloud: Cloud) -> None:
 def level_axis(ax: Axes, levels: Sequence[str]) -> None:
     """Name the levels along the x axis, or some of them if they would not fit."""
     room = title_room(ax)
-    step = ceil(len(levels) / (room // 3))
-    names = [label(level, 22) for level in levels[::step]]
-    upright = max(map(len, names)) * len(names) <= room
+    step = ceil(len(levels) / (0.8 * room))
+    names = [label(level, LONGEST_LEVEL) for level in levels[::step]]
     style = lettering()
-    if not upright:
-        style.update(rotation=40, ha="right", rotation_mode="anchor")
+    if len(levels) > room // 3:
+        style.update(rotation=90, fontsize=7)
+    elif max(map(len, names)) * len(names) > room:
+        style.update(rotation=35, ha="right", rotation_mode="anchor")
     ax.set_xticks(range(0, len(levels), step), names, **style)
     ax.set_xlim(-0.6, len(levels) - 0.4)
     ax.xaxis.grid(False)

@@ -74,9 +74,12 @@ class RowValues:
 
     def level(self, factor: Node, levels: Sequence[str], jitter: float = 0.0) -> Floats:
         """The position of each row's level, moved by up to `jitter` so that points stay apart."""
-        labels = self.rows.evaluator.labels(factor)
-        place = {level: j for j, level in enumerate(levels)}
-        places = np.array([*(place.get(name, 0) for name in labels.names()), 0.0])[labels.codes]
+        if self.rows.design.is_factor(factor):
+            labels = self.rows.evaluator.labels(factor)
+            place = {level: j for j, level in enumerate(levels)}
+            places = np.array([*(place.get(name, 0) for name in labels.names()), 0.0])[labels.codes]
+        else:  # a variable that is 0 or 1
+            places = self.value(factor)
         return places + jitter * (2 * (np.arange(len(places)) * _GOLDEN % 1) - 1)
 
     def linear(self, columns: Projection, times: float = 1.0, residuals: float = 0.0) -> Floats:
@@ -155,12 +158,12 @@ def _merge(every: Sequence[Series], first: Gathered, second: Gathered) -> Gather
 
 
 def gather(
-    estimate: Estimate, source: Source | None, panels: Sequence[Panel]
+    estimate: Estimate, source: Source | None, wanted: Sequence[Series | None]
 ) -> list[Scatter | None]:
-    """Each panel's scatter, from at most one pass over the rows."""
-    model, every = estimate.model, [p.series for p in panels if p.series is not None]
+    """The scatter of each series, from at most one pass over the rows."""
+    model, every = estimate.model, list(filter(None, wanted))
     if not every:
-        return [None] * len(panels)
+        return [None] * len(wanted)
     source = require_source(source, "This plot")
     influence = Influence.of(estimate) if any(s.needs_influence for s in every) else None
     j = estimate.response
@@ -168,4 +171,4 @@ def gather(
     of_chunk = partial(_of_chunk, every, values_of, model.statistics.rows > MOST_POINTS)
     width = 16 + (influence.width if influence else 0)
     found = iter(fold_rows(model, source, of_chunk, partial(_merge, every), width=width)[1])
-    return [None if panel.series is None else next(found) for panel in panels]
+    return [series and next(found) for series in wanted]

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 from matplotlib.axes import Axes
 
-from betahat._core.dd import DD
+from betahat._core.dd import DD, Floats
 from betahat._errors import BetahatError
 from betahat._formula import Node, transform_of
 from betahat._inference.estimate import Estimate
+from betahat._inference.tests.directions import along
 from betahat._report.labelled import position
 from betahat._report.plots import marks
-from betahat._report.plots.canvas import BLUE, MUTED, describe, lettering, wrapped
+from betahat._report.plots.canvas import BLUE, MUTED, describe, lettering, title_room, wrapped
 from betahat._report.plots.checks import residual_name
 from betahat._report.plots.lines import target_name
 from betahat._report.plots.series import Panel, Scatter, Series, by, of
@@ -22,7 +22,7 @@ from betahat._report.text import number
 
 MOST_PANELS = 12
 MOST_COEFFICIENTS = 30
-_STRONGEST = "the {} of {:,} slopes with the largest |t|"
+_STRONGEST = "the {} of {:,} with the largest |t|"
 Names = str | Sequence[str] | None
 
 
@@ -31,6 +31,11 @@ def _find(wanted: str | Sequence[str], known: Sequence[str], noun: str) -> list[
     if not isinstance(names, Sequence | np.ndarray) or not len(names):
         raise BetahatError(f"terms= takes the name of a {noun}, or a list of them.")
     return [position(str(name), known) for name in names]
+
+
+def strongest(t: Floats, most: int) -> list[int]:
+    """The places of the `most` largest |t|, in order."""
+    return sorted(np.argsort(-np.abs(np.nan_to_num(t)), kind="stable")[:most].tolist())
 
 
 def _chosen(estimate: Estimate, terms: Names, most: int) -> list[int]:
@@ -42,13 +47,12 @@ def _chosen(estimate: Estimate, terms: Names, most: int) -> list[int]:
             raise BetahatError(f"{dropped[0]} was dropped from the fit, so it has no estimate.")
         return chosen
     slopes = model.intercept + np.flatnonzero(model.solution.kept)
-    strongest = np.argsort(-np.abs(np.nan_to_num(estimate.t[slopes])), kind="stable")[:most]
-    return sorted(slopes[strongest].tolist())
+    return slopes[strongest(estimate.t[slopes], most)].tolist()
 
 
 def _variables(estimate: Estimate) -> list[Node]:
     """The variables to plot residuals against; x stands for its powers too."""
-    design = estimate.model.design
+    design = estimate.model.design.predicting
     nodes = [n.args[0] if transform_of(n).columns else n for n in design.variables]
     bare = {(node.value,) for node in nodes if node.kind == "name" and not design.is_factor(node)}
     return [
@@ -105,9 +109,7 @@ def added_variable(estimate: Estimate, *, terms: Names = None) -> list[Panel]:
 
     def panel(j: int) -> Panel:
         # Column j of X inverse(X'X) is what the others leave of x_j, over its squared length.
-        mix, whitener = DD(model.basis[j : j + 1] / model.unscaled_variances[j]), model.whitener
-        levels = mix @ whitener.levels if whitener.levels.hi.size else whitener.levels[:1]
-        rest = replace(whitener, numeric=mix @ whitener.numeric, levels=levels)
+        rest = along(model, DD(model.basis[j : j + 1] / model.unscaled_variances[j]))
         name, slope = model.names[j], float(estimate.coef[j])
 
         def draw(ax: Axes, scatter: Scatter) -> None:
@@ -126,13 +128,18 @@ def added_variable(estimate: Estimate, *, terms: Names = None) -> list[Panel]:
 
 
 def coefficients(
-    estimate: Estimate, *, terms: Names = None, level: float = 0.95, standardised: bool = False
+    estimate: Estimate,
+    *,
+    terms: Names = None,
+    level: float = 0.95,
+    standardised: bool = False,
+    most: int = MOST_COEFFICIENTS,
 ) -> list[Panel]:
     model = estimate.model
-    chosen = _chosen(estimate, terms, MOST_COEFFICIENTS) or np.flatnonzero(model.kept).tolist()
+    chosen = _chosen(estimate, terms, most) or np.flatnonzero(model.kept).tolist()
     if not chosen:
         raise BetahatError("The fit estimates no coefficient, so none can be shown.")
-    values, margins = estimate.coef[chosen], estimate.critical_t(level) * estimate.se[chosen]
+    figures = np.vstack([estimate.coef, estimate.confint(level).T])[:, chosen]
     if standardised:
         if np.isnan(estimate.std_coef[chosen]).any():
             raise BetahatError(
@@ -140,27 +147,38 @@ def coefficients(
                 "Leave out standardised=True."
             )
         spread = model.spreads
-        units = spread[np.array(chosen) - model.intercept] / spread[model.p + estimate.response]
-        values, margins = estimate.std_coef[chosen], margins * units
+        figures *= spread[np.array(chosen) - model.intercept] / spread[model.p + estimate.response]
+    y = target_name(estimate)
+    unit = f"SDs of {y} per SD" if standardised else f"change in {y} per unit"
+    if model.intercept and 0 in chosen:  # which is a level, not a change
+        unit = "estimate"
+    title = f"{'Standardised' if standardised else 'Coefficients'}, {100 * level:g}% intervals"
+    total = model.rank - model.intercept if terms is None else 0
+    return [forest([model.names[j] for j in chosen], figures, title, unit, total)]
+
+
+def forest(
+    names: Sequence[str], figures: Floats, title: str, unit: str, total: int = 0, zero: bool = True
+) -> Panel:
+    """A named row for each estimate and its two bounds, which were chosen from `total`."""
+    values, low, high = figures
 
     def draw(ax: Axes, _: None) -> None:
-        places = np.arange(len(chosen))
-        ax.axvline(0, **marks.GUIDE)
-        ax.hlines(places, values - margins, values + margins, BLUE, linewidth=2, gid="intervals")
+        places = np.arange(len(names))
+        if zero:
+            ax.axvline(0, **marks.GUIDE)
+        ax.hlines(places, low, high, BLUE, linewidth=2, gid="intervals")
         ax.plot(values, places, "o", color=BLUE, markersize=6.5, markeredgecolor="white", zorder=4)
-        for place, value in zip(places, values, strict=True):
-            text = ax.annotate(number(value, 3), (value, place), (0, 6), textcoords="offset points")
+        for place, (value, width) in enumerate(zip(values, high - low, strict=True)):
+            shown = number(value, 3, width)
+            text = ax.annotate(shown, (value, place), (0, 6), textcoords="offset points")
             text.set(ha="center", size=8, color=MUTED, path_effects=marks.halo(ax), in_layout=False)
-        ax.set_yticks(places, [wrapped(model.names[j], 20, 2) for j in chosen], **lettering())
-        ax.set_ylim(len(chosen) - 0.3, -0.8)
+        room = max(title_room(ax) // 2, 26)
+        ax.set_yticks(places, [wrapped(name, room) for name in names], size=8, **lettering())
+        ax.set_ylim(len(names) - 0.3, -0.8)
         ax.margins(x=0.08)
-        if terms is None:
-            _say_if_partial(ax, len(chosen), model.rank - model.intercept)
-        y = target_name(estimate)
-        unit = f"SDs of {y} per SD" if standardised else f"change in {y} per unit"
-        if model.intercept and 0 in chosen:  # which is a level, not a change
-            unit = "estimate"
-        title = "Standardised" if standardised else "Coefficients"
-        describe(ax, f"{title}, {100 * level:g}% intervals", unit, "")
+        _say_if_partial(ax, len(names), total)
+        describe(ax, title, unit, "")
 
-    return [Panel(None, draw, height=max(1.1 + 0.32 * len(chosen), 2.2))]
+    step = 0.32 if max(map(len, names)) <= 46 else 0.42  # inches, for two lines or three
+    return Panel(None, draw, height=max(1.1 + step * len(names), 2.2))
