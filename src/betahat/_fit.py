@@ -481,9 +481,11 @@ class Fit(_Result):
     def plot(self, kind: str | None = None, *, ax: Any = None, **options: Any) -> Any:
         """Draw a picture of the fit and return its Matplotlib figure, to `show` or `savefig`.
 
-        `kind` is "line", "steps", "regression-to-mean", "observed", "residuals", "predictors",
-        "qq", "scale-location", "leverage", "diagnostics", "added-variable" or "coefficients"; by
-        default one that suits the model. `ax` is one axes, or as many as the kind has panels.
+        `kind` is "line", "means", "contrasts", "event-study", "steps", "regression-to-mean",
+        "observed", "residuals", "predictors", "qq", "scale-location", "leverage", "diagnostics",
+        "added-variable" or "coefficients"; by default one that suits the model. `ax` is one axes,
+        or as many as the kind has panels. "means" and "contrasts" take the options of
+        `marginal_means` and `contrasts`, as in `fit.plot("means", of="age", by="education")`.
         """
         from betahat._report.plots import draw
 

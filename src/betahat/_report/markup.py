@@ -12,6 +12,8 @@ from html import escape
 
 from betahat._report.text import Row, padded, plain
 
+# Between the words of a name such as `lot_area:Sale.Type[New]`.
+NAME_BREAKS = re.compile(r"(?<=[ :_])|(?=\[)|(?<=[a-z]\.)(?=[A-Za-z])")
 _LATEX_ESCAPES = str.maketrans(
     {sign: "\\" + sign for sign in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
@@ -22,8 +24,12 @@ _LATEX_ESCAPES = str.maketrans(
 
 
 def html_text(value: str) -> str:
-    """Notebooks typeset whatever lies between dollar signs, so each gets an element of its own."""
-    return escape(plain(value)).replace("$", "<span>$</span>")
+    """Escaped text, in which a long name may break between its words and so fit a narrow page."""
+    marked = re.sub(
+        r"\S{24,}", lambda name: NAME_BREAKS.sub("<wbr/>", name[0]), escape(plain(value))
+    )
+    # Notebooks typeset whatever lies between dollar signs, so each gets an element of its own.
+    return marked.replace("$", "<span>$</span>")
 
 
 def html_table(header: Row, rows: Sequence[Row]) -> str:

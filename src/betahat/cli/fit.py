@@ -68,7 +68,8 @@ def fit(
     given: dict[str, Any] = {"weights": weights, "freq": freq, "where": where}
     given |= {"time": time, "unit": unit, "vcov": errors or "iid"}
     if by:
-        others = {"--check": check, **outputs.named, "--plot-kind": outputs.plot_kind}
+        others = {"--check": check, **outputs.named}
+        others |= {f"--plot-{name}": True for name in outputs.plot_options}
         others |= {"--bootstrap": bool(bootstraps), "--iv-tests": iv_tests}
         data = read(files)
         others["--summary"] = isinstance(data, bh.Moments)

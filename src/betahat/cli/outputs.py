@@ -26,8 +26,20 @@ class Outputs:
         str | None, Option(metavar="FILE", help="Write a picture: .png, .svg or .pdf.")
     ] = None
     plot_kind: Annotated[
-        str | None, Option(metavar="KIND", help="For --plot: line, diagnostics, qq...")
+        str | None, Option(metavar="KIND", help="For --plot: line, means, diagnostics...")
     ] = None
+    plot_of: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="Plot the means or contrasts of this variable; twice for two."),
+    ] = None
+    plot_by: Annotated[
+        str | None, Option(metavar="NAME", help="Plot them within each level of this one.")
+    ] = None
+
+    @property
+    def plot_options(self) -> dict[str, Any]:
+        given = {"kind": self.plot_kind, "of": self.plot_of, "by": self.plot_by}
+        return {name: value for name, value in given.items() if value}
 
     @property
     def named(self) -> dict[str, str]:
@@ -37,8 +49,8 @@ class Outputs:
 
     def require_possible(self, files: Sequence[str]) -> None:
         """Refuse what no fit of these files could write."""
-        if self.plot_kind is not None and self.plot is None:
-            raise bh.BetahatError("--plot-kind needs --plot FILE.")
+        if self.plot_options and self.plot is None:
+            raise bh.BetahatError(f"--plot-{min(self.plot_options)} needs --plot FILE.")
         if self.named:
             self._require_free(files)
         if self.save:
@@ -52,7 +64,7 @@ class Outputs:
 
             plots.canvas.image_format(self.plot)
             kind = plots.kind_named(self.plot_kind or "coefficients")
-            if kind != "coefficients":
+            if kind not in ("coefficients", "event-study", "means", "contrasts"):
                 require_rereadable(files, f"The {kind} plot")
 
     def _require_free(self, files: Sequence[str]) -> None:
@@ -74,7 +86,7 @@ class Outputs:
             if self.plot:
                 from betahat._report.plots import canvas, draw
 
-                figure = draw(result._estimates, result._source, self.plot_kind)
+                figure = draw(result._estimates, result._source, **self.plot_options)
                 canvas.save_figure(figure, drafts.enter_context(atomic_path(self.plot)))
             if self.report:
                 result.report(drafts.enter_context(atomic_path(self.report)))
