@@ -99,7 +99,7 @@ def test_without_exact_leverages_the_other_checks_remain(monkeypatch, tmp_path):
     assert fit.diagnostics.reset().stat == pytest.approx(want.diagnostics.reset().stat)
     assert "Influence was not checked" in " ".join(fit.diagnostics.verdict.remarks)
     fit.report(tmp_path / "report.html")
-    assert "within transformation" in (tmp_path / "report.html").read_text()
+    assert "Within R-squared" in (tmp_path / "report.html").read_text()
 
 
 @pytest.mark.parametrize("effects", ["firm", "firm:shop", "firm[year]"])
@@ -140,10 +140,19 @@ def test_what_cannot_be_done_says_why():
         (one.diagnostics.breusch_godfrey, "correlates"),
         (lambda: bh.ols("y ~ x | firm[shop]", data), "numbers or dates"),
         (lambda: bh.ols("y ~ x | firm[[year]]", data), "single brackets"),
+        (lambda: bh.ols("y ~ x | firm[t]", data.assign(t=data.year + 2**60)), "too far from 0"),
         (lambda: bh.ols("y ~ x | firm[poly(year, 2)]", data), "arithmetic"),
     ]:
         with pytest.raises(bh.BetahatError, match=reason):
             action()
+
+
+def test_an_update_refuses_another_spelling_of_an_absorbed_level(tmp_path):
+    data = panel()
+    data[:60].to_csv(tmp_path / "a.csv")
+    data[60:].assign(shop=data.shop.str.upper()).to_csv(tmp_path / "b.csv")
+    with pytest.raises(bh.BetahatError, match="spelt in two ways"):
+        bh.ols("y ~ x | shop", tmp_path / "a.csv").update(tmp_path / "b.csv")
 
 
 def test_a_model_saved_without_its_sums_predicts_but_does_not_update(monkeypatch, tmp_path):
@@ -183,7 +192,7 @@ def test_slopes_that_a_level_cannot_have_cost_no_degrees_of_freedom():
         # Firm 1 has a leverage of 1, and no bearing on the slope.
         others = both(effects, data[data.firm != 1], "x", vcov="HC3")[1]
         assert fit.with_vcov("HC3").se["x"] == pytest.approx(others.se["x"], rel=1e-9)
-        with pytest.raises(bh.BetahatError, match="too few values of year"):
+        with pytest.raises(bh.BetahatError, match="too few distinct values"):
             fit.predict({"x": 0, "firm": 0, "year": 2005})
     table = fit.fixed_effects()
     assert list(table[table.coef.isna()].iloc[0][:2]) == ["firm[year]", "0"]
@@ -220,3 +229,14 @@ def test_clustered_errors_count_every_slope_but_no_nested_intercept():
     assert fit.se["x"] ** 2 * (n - counted) == pytest.approx(
         want.se["x"] ** 2 * want.stats.df_resid
     )
+
+
+@pytest.mark.parametrize("most_dense", [70, 0])
+def test_trends_beside_many_other_effects(most_dense, monkeypatch):
+    """Each shop's years span its firms' mean trend. With too many levels that is not counted."""
+    monkeypatch.setattr("betahat._core.absorbing.gram.MOST_DENSE_LEVELS", most_dense)
+    data = panel(8, firms=60).assign(shop=lambda d: d.firm % 10)
+    fit = bh.ols("y ~ x | firm[year] + shop^year", data)
+    want = bh.ols("y ~ x + C(firm) * I(year - 2005) + C(shop):C(year)", data)
+    assert_allclose(fit.residuals(), want.residuals(), atol=1e-10)
+    assert fit.stats.df_resid == want.stats.df_resid - 10 * (not most_dense)

@@ -19,6 +19,7 @@ from betahat._core.dd import DD, Floats, bands, rounded
 from betahat._core.levels import INDICATOR, FactorCells, LevelKey
 from betahat._core.moments import CentredMoments
 from betahat._core.summary import Rounding, Summary, summarise
+from betahat._design.design import Design
 from betahat._design.keys import Keys
 from betahat._design.rows import DesignChunk
 from betahat._errors import BetahatError
@@ -102,6 +103,17 @@ class AbsorbedSums(NamedTuple):
 
     def map(self, columns: ColumnMap) -> AbsorbedSums:
         return AbsorbedSums([effect.map(columns) for effect in self.effects])
+
+
+def text_levels(design: Design, parts: Sequence[Summary]) -> dict[str, list[set[str]]]:
+    """For each absorbed column of text, its levels in each part."""
+    keys = [part.absorbed.effects[0].keys for part in parts if part.absorbed]
+    return {
+        name: [{*Keys((own.columns[j],)).names()} for own in keys]
+        for names in design.absorbed
+        for j, name in enumerate(names)
+        if design.types[name].kind == "text"
+    }
 
 
 def _check_size(levels: int, columns: int) -> None:

@@ -15,10 +15,16 @@ from betahat._core.dd import DD
 from betahat._core.tolerances import CONSTANT_IN_LEVEL_SHARE
 from betahat._design.design import Design
 from betahat._design.keys import Keys
-from betahat._design.rows import DesignChunk, label
+from betahat._design.rows import DesignChunk
 from betahat._errors import BetahatError
 from betahat._sources.chunk import Labels
 from betahat._sources.joining import stack
+
+FOR_UNSEEN = "To predict anyway, set unseen= to 'nan' or 'average'."
+
+
+def _variables(rows: DesignChunk, slopes: Slopes) -> list[DD]:
+    return [DD.of(rows.exact_evaluator.column(rows.design.numeric[j])) for j in slopes.columns]
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,11 +60,10 @@ class Effect:
         if slopes is None:
             return [(codes, 1.0)]
         if (self, "slopes") not in rows.effect_codes:
-            products = [rows.design.numeric[j] for j in slopes.columns]
-            variables = [DD.of(rows.exact_evaluator.column(product)) for product in products]
-            if not rows.fitting and not slopes.known.all():
-                self._require_known(rows, slopes, variables)
-            rows.effect_codes[self, "slopes"] = slopes.entries(codes, variables)
+            if not rows.fitting:
+                reason = "where the fitted rows have too few distinct values to give it a slope."
+                self._refuse(rows, self.lacks_slope(rows), reason)
+            rows.effect_codes[self, "slopes"] = slopes.entries(codes, _variables(rows, slopes))
         return [(codes, 1.0), *rows.effect_codes[self, "slopes"]]
 
     def _refuse(self, rows: DesignChunk, faulty: Mask, reason: str) -> None:
@@ -70,17 +75,19 @@ class Effect:
 
     def require_seen(self, rows: DesignChunk) -> None:
         reason = "which the fit never saw, so it has no estimated effect."
-        self._refuse(rows, self.codes(rows) < 0, reason)
+        self._refuse(rows, self.codes(rows) < 0, f"{reason} {FOR_UNSEEN}")
 
-    def _require_known(self, rows: DesignChunk, slopes: Slopes, variables: list[DD]) -> None:
-        """Refuse a row whose prediction depends on a slope that its level's rows left open."""
-        codes = self.codes(rows)
-        for a, left in enumerate(slopes.remainders(codes, variables)):
-            size = variables[a].hi ** 2 + slopes.shares.hi[a, 0, codes] ** 2
-            departs = left.hi**2 > 100 * CONSTANT_IN_LEVEL_SHARE * size
-            name = label(rows.design.numeric[slopes.columns[a]])
-            reason = f"whose fitted rows have too few values of {name} to give it a slope."
-            self._refuse(rows, departs & ~slopes.known[a, codes] & (codes >= 0), reason)
+    def lacks_slope(self, rows: DesignChunk) -> Mask:
+        """The new rows whose prediction depends on a slope that their level's rows left open."""
+        codes, slopes, found = self.codes(rows), self.slopes, np.zeros(rows.chunk.size, bool)
+        if slopes and not slopes.known.all():
+            variables = _variables(rows, slopes)
+            for a, left in enumerate(slopes.remainders(codes, variables)):
+                size = variables[a].hi ** 2 + slopes.shares.hi[a, 0, codes] ** 2
+                found |= (left.hi**2 > 100 * CONSTANT_IN_LEVEL_SHARE * size) & ~slopes.known[
+                    a, codes
+                ]
+        return found & (codes >= 0)
 
     def ordered(self, design: Design) -> NDArray[np.intp]:
         """The levels that have rows, in the order that a factor's would be."""

@@ -14,6 +14,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from betahat._core.absorbing.dummies import Dummies
+from betahat._core.absorbing.gram import Gram
 from betahat._core.absorbing.graphs import approximate_inverse, components
 from betahat._core.dd import DD, Floats, rounded
 from betahat._core.tolerances import (
@@ -46,8 +47,9 @@ class ReducedSystem:
         dummies, allowed = self._dummies, GRADIENTS_ERROR**2 * squares
         x, exact = np.zeros(wanted.shape), self._uneven
         iterate = partial(_iterate, x, wanted.copy(), allowed, exact)
-        if any(dummies.slopes):  # They form no graph, so only the diagonal is at hand.
-            if iterate(self._times(dummies), self._by_diagonal, MOST_ITERATIONS):
+        if isinstance(dummies, Gram):  # Slopes form no graph that could be factorised.
+            inverse = dummies.reduced_inverse[0].dot if dummies.is_small else None
+            if iterate(self._times(dummies), inverse or self._by_diagonal, MOST_ITERATIONS):
                 return x
             raise NotConvergedError
         if not self.is_hard:

@@ -7,18 +7,21 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import product
+from functools import cached_property, reduce
+from operator import mul
 from typing import Any
 
 import numpy as np
 
 from betahat._core.absorbing.dummies import Dummies
 from betahat._core.absorbing.slopes import Entry
-from betahat._core.columns import Columns
+from betahat._core.columns import Codes, Columns
 from betahat._core.dd import DD, Floats
 from betahat._core.row_sums import sums_by_code
 from betahat._core.tolerances import DUMMIES_ZERO_PIVOT
+
+MOST_DENSE_LEVELS = 2000  # outside the largest factor; their Gram matrix takes 32 MB
+_LEAST_BLOCK = 32
 
 
 def in_one_run(factors: Sequence[Sequence[Entry]], starts: Sequence[int]) -> list[Entry]:
@@ -68,26 +71,57 @@ class Gram(Dummies):
 
     def _times(self, left: Sequence[Entry], right: Sequence[Entry], x: DD, size: int) -> DD:
         """L'W R x in extended precision, for L and R the columns that have these entries."""
-        rows, width = len(self.codes[0]), x.shape[1]
-        total, weights = DD.zeros(size, width), self.weights or DD(np.ones(rows))
-        for (index, value), (looked_up, times) in product(left, right):
-            values = [x[:, j][looked_up] for j in range(width)]
-            columns = Columns(values, np.zeros(rows, bool), weights * (value * times))
-            total += sums_by_code(columns, np.zeros(width), index, size)[:, 1:]
+        skip, width = np.zeros(len(self.codes[0]), bool), x.shape[1]
+        total, by_column = DD.zeros(size, width), x.T.copy()
+        for looked_up, times in right:
+            values = [by_column[j][looked_up] for j in range(width)]
+            for index, value in left:
+                factors = [own for own in (self.weights, value, times) if isinstance(own, DD)]
+                columns = Columns(values, skip, reduce(mul, factors) if factors else None)
+                total += sums_by_code(columns, np.zeros(width), index, size)[:, 1:]
         return total
 
-    def reduced_inverse(self) -> tuple[Floats, int]:
-        """A generalised inverse of what the first factor leaves of B'WB, and its rank."""
-        from scipy.linalg import cho_solve
-        from scipy.linalg.lapack import dpstrf
+    @cached_property
+    def _blocks(self) -> list[Codes]:
+        """Sets of the rest's columns such that no chain of rows links two sets."""
+        from scipy.sparse import block_array
+        from scipy.sparse.csgraph import connected_components
 
-        (means, among), root = self.products, np.sqrt(self.rest_totals)
-        reduced = (among - means.T @ (means * self.totals[0].hi[:, None])).toarray()
-        reduced /= np.outer(root, root)
-        inverse = np.zeros_like(reduced)
-        if reduced.max() <= DUMMIES_ZERO_PIVOT:  # LAPACK accepts any positive first pivot.
-            return inverse, 0
-        factor, order, rank, _ = dpstrf(reduced, tol=DUMMIES_ZERO_PIVOT)
+        means, among = self.products
+        links = block_array([[None, means], [means.T, among]])
+        labels = connected_components(links, directed=False)[1][self.sizes[0] :]
+        ends = np.bincount(labels).cumsum()
+        # Small components share a block, as each block has a fixed cost.
+        cuts = ends[np.diff(ends // _LEAST_BLOCK, prepend=0) > 0]
+        return np.split(np.argsort(labels, kind="stable"), cuts[cuts < len(labels)])
+
+    @property
+    def is_small(self) -> bool:
+        """Whether `reduced_inverse` is affordable."""
+        return sum(len(block) ** 2 for block in self._blocks) <= MOST_DENSE_LEVELS**2
+
+    @cached_property
+    def reduced_inverse(self) -> tuple[Any, int]:
+        """A sparse generalised inverse of what the first factor leaves of B'WB, and its rank."""
+        from scipy.sparse import block_diag
+
+        (means, among), roots = self.products, np.sqrt(self.rest_totals)
+        reduced = (among - means.T @ (means * self.totals[0].hi[:, None])).tocsr()
+        parts = (_inverse(reduced[own][:, own].toarray(), roots[own]) for own in self._blocks)
+        inverses, ranks = zip(*parts, strict=True)
+        back = np.argsort(np.concatenate(self._blocks))
+        return block_diag(inverses, "csr")[back][:, back], sum(ranks)
+
+
+def _inverse(matrix: Floats, roots: Floats) -> tuple[Any, int]:
+    """A generalised inverse and the rank, by pivoted Cholesky. `roots` are the columns' lengths."""
+    from scipy.linalg import cho_solve
+    from scipy.linalg.lapack import dpstrf
+    from scipy.sparse import coo_array
+
+    scale, inverse, rank = np.outer(roots, roots), np.zeros_like(matrix), 0
+    if (matrix / scale).max() > DUMMIES_ZERO_PIVOT:  # LAPACK accepts any positive first pivot.
+        factor, order, rank, _ = dpstrf(matrix / scale, tol=DUMMIES_ZERO_PIVOT)
         kept = order[:rank] - 1
         inverse[np.ix_(kept, kept)] = cho_solve((factor[:rank, :rank], False), np.eye(rank))
-        return inverse / np.outer(root, root), int(rank)
+    return coo_array(inverse / scale), int(rank)

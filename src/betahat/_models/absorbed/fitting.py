@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import accumulate
+from itertools import accumulate, chain
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,11 +27,12 @@ from betahat._design.design import Design
 from betahat._design.effect_sums import EffectSums, HeldRows
 from betahat._design.effects import Effect
 from betahat._design.identifiers import require_repeated_levels
+from betahat._design.rows import label
 from betahat._design.statistics import SufficientStatistics
 from betahat._engines.threads import serial_blas
 from betahat._errors import BetahatError
 from betahat._models.absorbed.model import Absorbed, AbsorbedModel, has_exact_leverage
-from betahat._models.absorbed.rank import MOST_DENSE_LEVELS, effects_rank
+from betahat._models.absorbed.rank import effects_rank
 from betahat._models.absorbed.within import Within
 from betahat._models.first_pass import source_statistics
 from betahat._models.solving import require_rows
@@ -95,12 +96,23 @@ def _slopes_df(
     own = [(e.slopes.known.sum(axis=0), e.counts) for e in effects if e.slopes]
     slopes = sum(int(np.minimum(known, counts - 1).clip(0).sum()) for known, counts in own)
     gram = within.dummies
-    if not isinstance(gram, Gram) or gram.starts[-1] > MOST_DENSE_LEVELS:
+    if not isinstance(gram, Gram) or not gram.is_small:
         return slopes, 0
     first = effects[within.order[0]]
     rank = len(first.keys) + (int(first.slopes.known.sum()) if first.slopes else 0)
     # These ranks include the singletons, each of which adds exactly 1.
-    return slopes, plain + slopes - (rank + gram.reduced_inverse()[1] - dropped)
+    return slopes, plain + slopes - (rank + gram.reduced_inverse[1] - dropped)
+
+
+def _require_resolved_slopes(design: Design, numeric: CentredMoments) -> None:
+    """A slope's variable is summed about 0, so a vast offset would hide how it varies."""
+    for j in chain(*design.slopes):
+        if 0 < numeric.cross.hi[j, j] < SMALLEST_SHARE * numeric.squares()[j]:
+            name = label(design.numeric[j])
+            raise BetahatError(
+                f"{name} is too far from 0, beside its spread, for absorbed slopes to keep 10 "
+                f"digits. Subtract a number near its values: [{name} - {numeric.mean.hi[j]:.0f}]."
+            )
 
 
 def _links(within: Within) -> Dummies | None:
@@ -115,7 +127,8 @@ def _solve(design: Design, statistics: SufficientStatistics) -> AbsorbedModel:
     design = for_later_passes(replace(design, spanned=frozenset()), statistics)
     require_rows(statistics)
     summary, m = statistics.summary, len(design.formula.responses)
-    coding, within = code(design, summary), Within.of(design, summary.absorbed)
+    _require_resolved_slopes(design, summary.numeric)
+    coding, within = code(design, summary), Within.of(design, summary)
     moments, rows = coding.moments(summary), within.rows
     counts, dropped, weights, responses = _singletons(within.effects, rows, m)
     if len(weights) == statistics.rows:

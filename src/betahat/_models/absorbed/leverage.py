@@ -40,7 +40,7 @@ class EffectsLeverage:
         if not effects[1:]:
             return EffectsLeverage(effects, (), first, np.zeros(0), np.zeros(0))
         gram = Gram(dummies.codes, dummies.weights, dummies.totals, map, dummies.slopes)
-        means, (rest, _) = gram.products[0], gram.reduced_inverse()
+        means, rest = gram.products[0], gram.reduced_inverse[0].toarray()
         across, shape = means @ rest, (len(first), levels, -1)
         within_level = "alr,blr->abl", means.toarray().reshape(shape), across.reshape(shape)
         first += np.einsum(*within_level).reshape(first.shape)

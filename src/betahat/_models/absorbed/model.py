@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from betahat._core import tolerances
 from betahat._core.absorbing.dummies import Dummies
+from betahat._core.absorbing.gram import MOST_DENSE_LEVELS
 from betahat._core.dd import DD, Floats, power_of_two
 from betahat._core.moments import CentredMoments
 from betahat._core.solver import Dependency
@@ -30,7 +31,6 @@ from betahat._design.statistics import SufficientStatistics
 from betahat._errors import BetahatError, count
 from betahat._inference.model import Description, Feature, LinearModel, Variation
 from betahat._models.absorbed.leverage import EffectsLeverage
-from betahat._models.absorbed.rank import MOST_DENSE_LEVELS
 from betahat._models.absorbed.within import Within
 from betahat._models.solving import solve_normal_equations, with_baselines
 from betahat._sources.chunk import Source
@@ -105,8 +105,6 @@ class AbsorbedModel(LinearModel):
         is_one = len(absorbed.effects) == 1
         if feature in ("derivation", "recoding"):
             return f"with absorbed effects, which have no coefficients of their own. {_AS_FACTORS}"
-        if feature == "jackknife" and any(self.design.slopes):
-            return "with absorbed slopes. Write them as terms instead: C(state):year."
         if feature == "merging" and not is_one:
             return (
                 "with several absorbed effects, as solving for them takes the levels of every row. "
@@ -133,7 +131,7 @@ class AbsorbedModel(LinearModel):
         return EffectsLeverage.of(effects, self.absorbed.links)
 
     def net_of_implicit_terms(self, coding: Coding, summary: Summary) -> tuple[DD, Floats]:
-        within, moments = Within.of(self.design, summary.absorbed), coding.moments(summary)
+        within, moments = Within.of(self.design, summary), coding.moments(summary)
         projected = within.project(coding, moments)
         return projected.within, within.error(projected, moments)
 

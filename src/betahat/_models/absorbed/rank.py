@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from betahat._core.absorbing import graphs
+from betahat._core.absorbing.gram import MOST_DENSE_LEVELS
 from betahat._core.columns import Mask
 from betahat._core.tolerances import DUMMIES_ZERO_PIVOT
 
-MOST_DENSE_LEVELS = 2000  # outside the largest factor; their Gram matrix takes 32 MB
 _SAMPLED_ROWS = 50_000
 
 

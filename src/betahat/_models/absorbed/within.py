@@ -18,10 +18,11 @@ from betahat._core.absorbing.projecting import (
 from betahat._core.absorbing.slopes import Entry, Orthogonal, orthogonalised
 from betahat._core.dd import DD, Floats, bands
 from betahat._core.moments import CentredMoments
+from betahat._core.summary import Summary
 from betahat._core.tolerances import SLOPE_SUM_ROUNDING, SMALLEST_SHARE, UNEVEN_WEIGHT_RATIO
 from betahat._design.coding import Coding
 from betahat._design.design import Design
-from betahat._design.effect_sums import AbsorbedSums, EffectSums, HeldRows
+from betahat._design.effect_sums import EffectSums, HeldRows
 from betahat._engines.threads import ordered_map
 from betahat._errors import BetahatError
 
@@ -64,7 +65,9 @@ class Within(NamedTuple):
     dummies: Dummies | None  # likewise; its factors are in that order
 
     @staticmethod
-    def of(design: Design, sums: AbsorbedSums) -> Within:
+    def of(design: Design, summary: Summary) -> Within:
+        sums = summary.absorbed
+        assert sums is not None
         effects = list(sums.effects)
         columns = list(map(orthogonalised, (e.tables for e in effects), design.slopes))
         order = sorted(range(len(effects)), key=lambda f: -len(columns[f].totals.hi))
