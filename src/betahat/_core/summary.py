@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -38,12 +38,26 @@ class OutOfRangeError(Exception):
     """A column's magnitude is beyond LARGEST or SMALLEST; the argument is its index."""
 
 
+class SumsByEffect(Protocol):
+    """The same columns summed by absorbed level. See `_design/effect_sums.py`."""
+
+    @property
+    def effects(self) -> Sequence[Any]: ...
+
+    @property
+    def rows(self) -> Sequence[Any]: ...
+
+    def merge(self, other: Self) -> Self: ...
+
+    def map(self, columns: ColumnMap) -> Self: ...
+
+
 class Summary(NamedTuple):
     """The mergeable summary of some rows. Its columns are the numeric ones, then `levels.keys`."""
 
     numeric: CentredMoments
     levels: LevelSums | None = None
-    absorbed: Any = None  # the `AbsorbedSums` of `_design`, which `map` leaves to its caller
+    absorbed: SumsByEffect | None = None  # `map` leaves these to its caller, as few need them
 
     def merge(self, other: Summary) -> Summary:
         """The summary of both sets of rows. Level sums are first moved to the joint mean."""

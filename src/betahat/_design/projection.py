@@ -18,12 +18,10 @@ from betahat._core.levels import INDICATOR, FactorCells, LevelKey
 from betahat._core.summary import Summary
 from betahat._design.coding import Coding
 from betahat._design.design import Design
-from betahat._design.effects import Lookups
+from betahat._design.effects import FOR_UNSEEN, Lookups
 from betahat._design.regrouping import added_levels
 from betahat._design.rows import DesignChunk
 from betahat._errors import BetahatError, suggestion
-
-FOR_UNSEEN = "To predict anyway, set unseen= to 'nan' or 'average'."
 
 
 def rounded_whole(design: Design, means: Floats) -> Mask:

@@ -208,7 +208,9 @@ class _Algebra:
 
         An `i()` leads its term, so that its columns are always named like `period[7]:treat`.
         """
-        masks, variables = sorted(self.terms(node), key=int.bit_count), list(self.variables)
+        found, variables = self.terms(node), list(self.variables)
+        brackets = sum(self.variable(own) for own in variables if own.kind == "index")
+        masks = sorted(found, key=lambda mask: (mask & ~brackets).bit_count())
         terms = ([variables[bit] for bit in _bits(mask)] for mask in masks)
         return [tuple(sorted(term, key=lambda v: not _is_call(v, "i"))) for term in terms]
 

@@ -18,6 +18,7 @@ from betahat._design.coding import levels_seen
 from betahat._design.conversion.alignment import differences, widened
 from betahat._design.conversion.rebasing import can_rebase, rebasing_map
 from betahat._design.design import Design, pieces
+from betahat._design.effect_sums import text_levels
 from betahat._design.provenance import repeats, require_new
 from betahat._design.statistics import SufficientStatistics, merge_statistics
 from betahat._engines import open_data
@@ -161,9 +162,9 @@ def _solved(design: Design, parts: Sequence[SufficientStatistics]) -> LinearMode
     model = (solve_absorbed if design.absorbed else solve_model)(design, statistics)
     if statistics.files:
         seen = [levels_seen(design, t.summary.levels.keys) for t in parts if t.summary.levels]
-        for node, factor in model.coding.factors.items():
-            sets = [levels[node] for levels in seen]
-            require_one_spelling(factor.name, sets, design.options.similar_levels == "keep")
+        sets = {f.name: [own[node] for own in seen] for node, f in model.coding.factors.items()}
+        for name, levels in (sets | text_levels(design, [t.summary for t in parts])).items():
+            require_one_spelling(name, levels, design.options.similar_levels == "keep")
     return finished(model)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from betahat._design.blocks import block_of
 from betahat._design.design import Design
@@ -14,21 +14,18 @@ from betahat._inference.covariance.kind import MissingIdsError
 from betahat._inference.model import LinearModel
 from betahat._inference.passes import with_measured_sse
 from betahat._models.absorbed.fitting import fit_absorbed
-from betahat._models.absorbed.model import AbsorbedModel
-from betahat._models.ols import OlsModel, fit_ols
+from betahat._models.ols import fit_ols
 from betahat._sources.chunk import Source
 
-
-class Estimator(NamedTuple):
-    model: type[LinearModel]
-    fit: Callable[[Sequence[Design], Source], Sequence[LinearModel]]  # of blocks of responses
+# A function that fits the blocks of responses.
+Estimator = Callable[[Sequence[Design], Source], Sequence[LinearModel]]
 
 
 def estimator_for(formula: Formula) -> Estimator:
     """The one place that chooses among the models."""
     if formula.absorbed:
-        return Estimator(AbsorbedModel, fit_absorbed)
-    return Estimator(OlsModel, fit_ols)
+        return fit_absorbed
+    return fit_ols
 
 
 def finished(model: LinearModel) -> LinearModel:
@@ -45,7 +42,7 @@ def finished(model: LinearModel) -> LinearModel:
 
 def fit_blocks(designs: Sequence[Design], source: Source) -> list[LinearModel]:
     """A model for each block of responses, corrected against the rows if the fit is very tight."""
-    models = estimator_for(designs[0].formula).fit(designs, source)
+    models = estimator_for(designs[0].formula)(designs, source)
     return with_measured_sse(list(map(finished, models)), source)
 
 
