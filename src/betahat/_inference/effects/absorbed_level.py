@@ -19,12 +19,13 @@ def level_variance(
 ) -> Floats:
     """The mean response's variance, and twice its covariance with each direction.
 
-    A robust covariance must read the rows for them, and gives NaN if it cannot.
+    A robust covariance must read the rows for them, and gives NaN if it cannot. So do CR2 and CR3,
+    which hold only in the model's own coordinates, and so does a `weight` of NaN.
     """
     model, j = estimate.model, estimate.response
-    if estimate.covariance.meat is None:
+    if estimate.covariance.meat is None or np.isnan(weight):
         return np.full(len(directions), estimate.variance / weight)
-    if source is None or not source.rereadable:
+    if source is None or not source.rereadable or estimate.covariance.freedom:
         return np.full(len(directions), np.nan)
     matrix, at_mean = DD.zeros(1 + model.p, model.p + len(model.responses)), DD.zeros(1 + model.p)
     matrix[1:, : model.p], at_mean[0] = model.solution.whitener, weight**-0.5

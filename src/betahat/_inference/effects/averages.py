@@ -16,7 +16,7 @@ import numpy as np
 from betahat._core.dd import DD, Floats
 from betahat._core.levels import INDICATOR
 from betahat._design.coding import contrast_pattern, in_order
-from betahat._design.design import Piece, Product, factor_input
+from betahat._design.design import Piece, Product
 from betahat._formula import Node
 from betahat._inference.effects.combinations import require_room
 from betahat._inference.effects.counterfactual import Counterfactual, columns
@@ -90,15 +90,11 @@ class Population:
     @cached_property
     def groups(self) -> list[tuple[str, ...]]:
         """The combinations of the `by` variables that have rows, in the order of their levels."""
-        cells, ranks = self.sums[Moment()].cells, []
-        for place, node in enumerate(map(factor_input, self.by)):
-            if factor := self.model.coding.factors.get(self.by[place]):
-                declared: Sequence[str] = factor.levels
-            else:
-                is_read = self.source is not None and node.kind == "name"
-                declared = (
-                    self.source.column_type(node.value).levels if is_read and self.source else ()
-                )
+        cells, ranks, factors = self.sums[Moment()].cells, [], self.model.coding.factors
+        for place, node in enumerate(self.by):
+            declared = factors[node].levels if node in factors else ()
+            if self.source is not None and not declared and node.kind == "name":
+                declared = self.source.column_type(node.value).levels
             order = in_order({cell[place] for cell in cells}, declared)
             ranks.append({level: rank for rank, level in enumerate(order)})
         return sorted(cells, key=lambda cell: [*map(dict.get, ranks, cell)])
@@ -153,12 +149,8 @@ class Population:
                 continue
             decided = [v for v in term.variables if stops >= set(leaves([v], stops))]
             free = [v for v in term.variables if v not in decided]
-            halves = [(None, None)] if slope is None else [(slope, None), (None, slope)]
-            for on_grid, on_rows in halves:
-                moving = decided if on_grid else free
-                if slope and not any(
-                    moves_with(v, slope) for v in moving if not self.design.is_factor(v)
-                ):
+            for on_grid, on_rows in dict.fromkeys([(slope, None), (None, slope)]):
+                if slope and not any(moves_with(v, slope) for v in (decided if on_grid else free)):
                     continue
                 own, others = (
                     [tuple(p for p in product if p.node in side) for product in term.products]

@@ -137,9 +137,7 @@ def table(
     t = values / np.where(se > 0, se, nan)
     p, critical = adjust(t, estimate.df_of(directions.hi), level)
     margin = np.where(se == 0, 0, critical * se)
-    columns: dict[str, Any] = {
-        name + "_" * (name in (*FIGURES, "note")): labels[name] for name in labels
-    }
+    columns: dict[str, Any] = dict(labels)
     columns |= zip(FIGURES, (values, se, t, p, values - margin, values + margin), strict=True)
     if not np.isnan(se).any():
         return columns

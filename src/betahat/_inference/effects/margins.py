@@ -18,8 +18,8 @@ from betahat._formula import Node
 from betahat._inference.effects import multiplicity
 from betahat._inference.effects.absorbed_level import level_variance
 from betahat._inference.effects.averages import Population, Question
-from betahat._inference.effects.combinations import Combinations, require_room, table
-from betahat._inference.effects.moments import RESIDUAL, Moment
+from betahat._inference.effects.combinations import FIGURES, Combinations, require_room, table
+from betahat._inference.effects.moments import FITTED, Moment
 from betahat._inference.effects.variables import (
     BINARY,
     Setting,
@@ -53,9 +53,7 @@ class _Margins:
         variables, found = self.variables, {}
         for named in map(variables.named, listed(of)):
             for node in [named] if named in self.at else variables.standing_for(named):
-                found[node] = self.at.pop(node, []) or variables.values(
-                    node, variables.levels(node)
-                )
+                found[node] = self.at.pop(node, []) or variables.values(node)
                 if not found[node]:
                     raise BetahatError(
                         f"{node.label} has no levels, so choose its values: "
@@ -68,9 +66,8 @@ class _Margins:
     def balance(self, of: Iterable[Node]) -> None:
         """Weight the other factors' levels equally, and hold the other numbers at their means."""
         variables, fitted = self.variables, self.fitted
-        self.at |= (
-            self.values_of([factor_input(node).label for node in fitted.by]) if fitted.by else {}
-        )
+        for node in fitted.by:
+            self.at |= self.values_of(factor_input(node).spelling)
         given = {*of, *self.at}
         # A step follows its column if that has a value, and is otherwise a factor like any other.
         valued = given.union(filter(is_column, variables.all))
@@ -115,7 +112,7 @@ class _Margins:
         columns: dict[str, list[Any]] = {}
         titles = (*names, *(factor_input(node).label for node in (*self.at, *self.rows.by)))
         for title, column in zip(titles, zip(*rows, strict=True), strict=True):
-            columns[title + "_" * (title in columns)] = list(column)
+            columns[title + "_" * (title in (*columns, *FIGURES, "note"))] = list(column)
         return columns
 
     def combinations(self, rows: DD, changed: Iterable[Node], level: bool = False) -> Combinations:
@@ -123,7 +120,7 @@ class _Margins:
         width = self.model.p + 1
         rows = DD(rows.hi.reshape(-1, width), rows.lo.reshape(-1, width))
         count = rows.shape[0]
-        absorbed = listing(node.label for node in changed if self.variables.is_absorbed(node))
+        absorbed = listing(c.label for c in leaves(changed) if c in self.variables.absorbed)
         refusal = f"Not estimable: the absorbed effects take up {absorbed}." if absorbed else ""
         found = Combinations(
             np.full(count, float(level)), rows[:, :-1], rows[:, -1], np.full(count, refusal, object)
@@ -184,26 +181,24 @@ def marginal_means(
     if balanced:
         margins.balance(values)
     question, fitted, variance = margins.question(values), margins.fitted, None
-    # Means are measured from a row whose prediction is known: the overall mean of the columns or,
-    # since groups differ in their absorbed effects, each group's own.
-    origin = DD.zeros(1, model.p + 1)
-    if model.implicit_factors:
-        response = Moment(products=((Piece(model.design.targets[estimate.response]),),))
-        extra = [response, *[Moment(products=((RESIDUAL,),))] * bool(fitted.by)]
-        own, *found = fitted.averages([Question([()]), *[question] * (not balanced)], extra)
+    # Means are measured from a row whose prediction is known: the mean of the columns. If groups
+    # differ in their absorbed effects, or singletons were left out, that must be their own mean.
+    origin, weight = DD.zeros(1, model.p + 1), float(model.moments.weight.hi)
+    if model.implicit_factors and (fitted.by or model.fitted_rows < model.statistics.rows):
+        own, *found = fitted.averages([Question([()]), *[question] * (not balanced)], [FITTED])
         [rows], origin = found or margins.rows.averages([question]), own[0]
-        origin[:, -1] = (sum(map(fitted.means, extra[1:]), -fitted.means(response)))[:, 0]
-        weight = np.nan if fitted.by else float(fitted.sums[response].values.hi[0, 0])
-        variance = partial(level_variance, estimate, None if fitted.by else source, weight)
+        origin[:, -1:], weight = -fitted.means(FITTED), fitted.sums[FITTED].values.hi[0, 0]
     else:
         [rows] = margins.rows.averages([question])
         if model.centred:
             origin[0, :-1] = model.moments.mean[: model.p]
             origin[0, -1] = -model.fitted_at_mean[estimate.response]
-    found_means = margins.combinations(rows - origin, [*values, *margins.at], model.centred)
+    if model.implicit_factors:
+        variance = partial(level_variance, estimate, source, np.nan if fitted.by else weight)
+    means = margins.combinations(rows - origin, [*values, *margins.at], model.centred)
     heads = [[value.shown for _, value in setting] for setting in settings(values)]
     labels = margins.labels([node.label for node in values], heads)
-    return table(estimate, labels, found_means, level, level_variance=variance)
+    return table(estimate, labels, means, level, level_variance=variance)
 
 
 def _by_family(

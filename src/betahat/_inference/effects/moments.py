@@ -14,6 +14,7 @@ from betahat._core.levels import combine_codes
 from betahat._core.row_sums import sums_by_code
 from betahat._design.design import Piece, Product
 from betahat._design.expressions.evaluate import Evaluator
+from betahat._design.projection import Projection
 from betahat._design.rows import DesignChunk
 from betahat._formula import Node
 from betahat._inference.effects.counterfactual import Counterfactual, columns
@@ -23,7 +24,6 @@ from betahat._inference.passes import fold_rows
 from betahat._sources.chunk import Labels, Source
 from betahat._sources.columns import code_cells
 
-RESIDUAL = Piece(Node("residual"))  # may stand alone as a moment's one product
 _NO_LEVEL = "\0"  # of a row that a setting has moved outside all of a factor's bins
 
 
@@ -34,6 +34,10 @@ class Moment(NamedTuple):
     products: tuple[Product, ...] = ((),)  # The empty product is 1.
     slope: Node | None = None  # If given, the products' derivatives in this variable are summed.
     setting: Setting = ()  # which every row is given first
+
+
+# The fitted values less any offset. Its product is no column, so only the rows can give it.
+FITTED = Moment(products=((Piece(Node("fitted")),),))
 
 
 class Sums(NamedTuple):
@@ -88,9 +92,9 @@ def _chunk_sums(
     moments: Sequence[Moment],
     by: Sequence[Node],
     exact: bool,
-    response: int,
+    predictor: Projection | None,
     rows: DesignChunk,
-    residuals: Floats,
+    _: Floats,
 ) -> list[Sums]:
     groups = [rows.evaluator.labels(node) for node in by]
     skip = np.logical_or.reduce([rows.skip, *(labels.codes < 0 for labels in groups)])
@@ -99,8 +103,8 @@ def _chunk_sums(
         evaluator = rows.exact_evaluator if exact else rows.evaluator
         if moment.setting:
             evaluator = Counterfactual(rows.design, rows.chunk, [moment.setting], exact)
-        if moment.products == ((RESIDUAL,),):
-            values = [residuals[response]]
+        if predictor and moment == FITTED:
+            values = list(predictor(rows))
         else:
             values = columns(evaluator, moment.products, moment.slope)
         found.append(cell_sums(evaluator, moment, values, groups, rows.weights, skip))
@@ -117,7 +121,8 @@ def from_rows(
     """All the moments from one pass, in extended precision if the model's terms cancel."""
     model = estimate.model
     exact = model.residualiser.exact or isinstance(model.solution.whitener, DD)
-    function = partial(_chunk_sums, moments, by, exact, estimate.response)
+    predictor = model.predictor.take([estimate.response]) if FITTED in moments else None
+    function = partial(_chunk_sums, moments, by, exact, predictor)
     width = max(len(moment.products) for moment in moments)
     labels = [node.value for node in by if node.kind == "name"]
     return fold_rows(model, source, function, _merge, width, labels)

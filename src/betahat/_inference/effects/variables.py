@@ -6,7 +6,8 @@ A step such as `cut(x, ..)` or `x > 0` is a variable of its own, since it has no
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
@@ -20,7 +21,9 @@ from betahat._core.tolerances import BINARY_COLUMN_ERROR
 from betahat._design.design import Piece, factor_input
 from betahat._design.expressions.dates import with_utc_dates
 from betahat._errors import BetahatError, listing, suggestion
-from betahat._formula import Node, transform_of
+from betahat._formula import Node, parse_expression, transform_of
+from betahat._formula.functions import checked
+from betahat._formula.spellings import respelt
 from betahat._inference.model import LinearModel
 from betahat._sources.columns import as_numbers
 
@@ -98,9 +101,14 @@ class Variables:
     model: LinearModel
 
     @cached_property
+    def predictors(self) -> tuple[Node, ...]:
+        """What the terms with coefficients multiply. That leaves out any instruments."""
+        terms = self.model.design.formula.terms
+        return tuple(dict.fromkeys(n for p in self.model.coding.predictors for n in terms[p.term]))
+
+    @property
     def inputs(self) -> tuple[Node, ...]:
-        """All that a prediction is computed from."""
-        return (*self.model.design.variables, *self.model.design.formula.offsets)
+        return self.predictors + self.model.design.formula.offsets
 
     @cached_property
     def factors(self) -> dict[Node, Node]:
@@ -110,7 +118,7 @@ class Variables:
     @cached_property
     def all(self) -> list[Node]:
         """The variables, in the formula's order, but for steps that only regroup some levels."""
-        found = dict.fromkeys(_variables_in(self.model.design.variables))
+        found = dict.fromkeys(_variables_in(self.predictors))
         discrete = {node for node in found if is_column(node) and self.levels(node)}
         return [v for v in found if is_column(v) or not discrete.issuperset(leaves([v]))]
 
@@ -131,31 +139,25 @@ class Variables:
         factor = self.model.coding.factors.get(self.factors.get(variable, variable))
         return factor.reference if factor and not factor.sum_coded else self.levels(variable)[0]
 
-    def is_absorbed(self, variable: Node) -> bool:
-        """Whether the absorbed effects would change with it."""
-        absorbed = (node for term in self.model.design.formula.absorbed for node in term)
-        return not set(leaves(absorbed)).isdisjoint(leaves([variable]))
+    @cached_property
+    def absorbed(self) -> tuple[Node, ...]:
+        return tuple(leaves(node for term in self.model.design.formula.absorbed for node in term))
 
     def find(self, name: object) -> Node | None:
-        """The column or expression of the formula that has this name, however it is spaced."""
-        nodes = [node for top in self.inputs for node in top.walk() if node.columns()]
-        exact = (node for node in nodes if name in (node.label, node.spelling))
-        loose = (
-            node for node in nodes if node.label.replace(" ", "") == str(name).replace(" ", "")
-        )
-        node = next(exact, None) or next(loose, None)
-        inner = next(_variables_in([node])) if node else None
+        """The column or expression of the formula that has this name, however it is spelt."""
+        nodes = [node for top in self.inputs + self.absorbed for node in top.walk()]
+        meant = [node for node in nodes if is_column(node) and node.value == name]
+        with suppress(BetahatError):
+            meant.append(checked(str(name), respelt(parse_expression(str(name)))))
+        if (node := next((node for own in meant for node in nodes if node == own), None)) is None:
+            return None
         # C(g) stands for g, and I(x > 0) for its step.
-        is_wrapper = node and (
-            node in self.model.coding.factors or self.model.design.is_boolean(node)
-        )
-        return inner if is_wrapper else node
+        is_wrapper = self.model.design.is_factor(node) or self.model.design.is_boolean(node)
+        return next(_variables_in([node])) if is_wrapper else node
 
     def named(self, name: object) -> Node:
         """The variable with this name, which must be free to change on its own."""
-        if (node := self.find(name)) is None:
-            if name in {column for effect in self.model.design.absorbed for column in effect}:
-                return Node("name", name, (), str(name))
+        if (node := self.find(name)) is None or not node.columns():
             known = suggestion(str(name), (variable.label for variable in self.all))
             raise BetahatError(f"The model has no variable {name!r}. {known}")
         elsewhere = set(leaves(self.inputs, {node})).intersection(leaves([node]))
@@ -205,8 +207,9 @@ class Variables:
             raise BetahatError(problem) from None
         return float(days[0]), 0.0 if rest is None else float(rest[0])
 
-    def values(self, variable: Node, given: Iterable[Any]) -> list[Value]:
-        values = [self.value(variable, each) for each in given]
+    def values(self, variable: Node, given: Sequence[Any] = ()) -> list[Value]:
+        """The given values, or else all the levels."""
+        values = [self.value(variable, each) for each in given or self.levels(variable)]
         # A column of a table has one type, and a 0/1 column may also be set to a share.
         are_alike = len({type(value.shown) for value in values}) == 1
         return values if are_alike else [value._replace(shown=value.name) for value in values]

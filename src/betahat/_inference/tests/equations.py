@@ -248,7 +248,8 @@ class _Parser:
             end += 1
         if end == self.at:
             raise self.fail("Expected a coefficient or a number.")
-        return self.coefficient(text[self.at : end].rstrip(), end)
+        name = text[self.at : end].rstrip()
+        return self.coefficient(name, self.at + len(name))
 
 
 def as_matrix(combinations: Sequence[Linear], coefficients: int) -> tuple[Floats, Floats]:
