@@ -32,5 +32,6 @@ def level_variance(
     coordinates = model.project_regressors(matrix, at_mean, np.full(1 + model.p, weight**-0.5))
     scores = Scores(model, source, coordinates, slice(j, j + 1))
     [meat] = sum_meats(estimate.covariance.kind.meat, [scores])
-    own = meat.matrix[0, 0]
+    # Clustering by several absorbed factors makes the constant's variance negative. It counts as 0.
+    own = meat.matrix[0, 0] * (meat.matrix[0, 0, 0] > 0)
     return own[0] / weight + 2 * directions @ own[1:] / weight**0.5

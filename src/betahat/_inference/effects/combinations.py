@@ -23,6 +23,7 @@ from betahat._inference.tests.directions import about_means, whitened, with_inte
 FIGURES = ("estimate", "se", "t", "p", "conf_lo", "conf_hi")
 _UNDEFINED = "Not estimable: it has no finite value, or needs a level that the fit never saw."
 _NO_ERROR = "This fit cannot give its standard error."
+_NO_LEVEL_ERROR = "Here the absorbed effects' own error is unknown. contrasts() does not need it."
 
 
 def require_room(model: LinearModel, rows: int) -> None:
@@ -130,10 +131,10 @@ def table(
     values = combinations.values(estimate)
     deviations = DD(*np.where(np.isnan(values[:, None]), 0, [deviations.hi, deviations.lo]))
     directions = with_intercept(model, levels, whitened(model, deviations.T).T)
-    variances = _variances(estimate, combinations, directions)
+    variances = _variances(estimate, combinations, directions).clip(0)
     if level_variance:
         variances = variances + level_variance(directions.hi)
-    se = np.where(np.isnan(values), nan, np.sqrt(variances.clip(0)))
+    se = np.where(np.isnan(values), nan, np.sqrt(variances))
     t = values / np.where(se > 0, se, nan)
     p, critical = adjust(t, estimate.df_of(directions.hi), level)
     margin = np.where(se == 0, 0, critical * se)
@@ -141,7 +142,8 @@ def table(
     columns |= zip(FIGURES, (values, se, t, p, values - margin, values + margin), strict=True)
     if not np.isnan(se).any():
         return columns
+    no_error = _NO_LEVEL_ERROR if level_variance else _NO_ERROR
     notes = np.select(
-        [refusals != "", np.isnan(values), np.isnan(se)], [refusals, _UNDEFINED, _NO_ERROR], ""
+        [refusals != "", np.isnan(values), np.isnan(se)], [refusals, _UNDEFINED, no_error], ""
     )
     return columns | {"note": notes.tolist()}

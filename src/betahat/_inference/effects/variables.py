@@ -229,4 +229,5 @@ class Variables:
     def groups(self, by: Any) -> list[Node]:
         """What `by=` names: factors or steps of the model, or any columns of the data."""
         nodes = (self.find(name) or Node("name", name, (), str(name)) for name in listed(by))
-        return [self.factors.get(node, node) for node in dict.fromkeys(nodes)]
+        steps = (step for node in nodes for step in self.standing_for(node))
+        return [self.factors.get(node, node) for node in dict.fromkeys(steps)]
