@@ -223,6 +223,34 @@ def test_what_absorbed_effects_take_up_is_nan():
     assert fit.marginal_means("k").estimate.isna().all()
 
 
+def test_absorbed_slopes_and_instruments_are_no_variables():
+    data = DATA.assign(instrument=DATA.z + DATA.d)
+    for formula in "y ~ x * g | firm[z]", "y ~ g | x ~ instrument":
+        assert set(bh.ols(formula, data).marginal_effects().term) == {"x", "g"}
+    trends = bh.ols("y ~ x * g | firm[z]", data)
+    same(trends.marginal_means("g"), bh.ols("y ~ x * g + C(firm) * z", data).marginal_means("g"))
+    assert trends.marginal_effects("z").estimate.isna().all()
+    assert trends.marginal_means("g", at={"z": 1}).estimate.isna().all()
+
+
+def test_slopes_go_through_splines_and_choices():
+    terms = "bs(x, df=5) * g + ns(z, df=3):x + pmax(z - 2, 0) + ifelse(x > 3, sqrt(x - 2), z)"
+    fit = bh.ols(f"y ~ {terms} + asinh(z) + sin(x) + exp(-x / z**2) + log1p(abs(z))", DATA)
+    for name in "xz":
+        above, below = (fit.predict(DATA.assign(**{name: DATA[name] + s})) for s in (1e-6, -1e-6))
+        assert_allclose(fit.marginal_effects(name).estimate, (above - below).mean() / 2e-6, 1e-6)
+
+
+def test_bins_stand_for_their_column():
+    fit = bh.ols("y ~ cut(x, [0, 2, 3, 6]) * z", DATA)
+    factor = bh.ols("y ~ bin * z", DATA.assign(bin=pd.cut(DATA.x, [0, 2, 3, 6]).astype(str)))
+    same(fit.contrasts("x"), factor.contrasts("bin"))
+    same(fit.marginal_effects("z", by="x"), factor.marginal_effects("z", by="bin"))
+    curve = fit.marginal_means("x", at={"x": [1, 2.5, 6, 7]})
+    same(curve[:3], factor.marginal_means("bin"))
+    assert np.isnan(curve.estimate[3])
+
+
 def test_far_origins_cost_no_digits():
     steps = np.random.default_rng(1).integers(0, 30, len(DATA))
     data = DATA.assign(t=steps, far=steps + 10**6, copy=DATA.h)
@@ -235,6 +263,15 @@ def test_far_origins_cost_no_digits():
             same(fit.marginal_means("g", by=by), near.marginal_means("g", by=by), 1e-10)
         curve = fit.marginal_means(name, at={name: value})
         same(curve, near.marginal_means("t", at={"t": 9}), 1e-10)
+
+
+def test_raw_powers_of_years_keep_their_digits():
+    data = DATA.assign(t=1990 + 7 * DATA.x, copy=DATA.h)
+    expected = bh.ols("y ~ poly(t, 4) + h", data).marginal_effects("t", by="h")
+    for terms in "poly(t, 4, raw=True)", "t + I(t**2) + I(t**3) + I(t * t**3)":
+        fit = bh.ols(f"y ~ {terms} + h", data)
+        for by in "h", "copy":
+            same(fit.marginal_effects("t", by=by), expected)
 
 
 def test_an_infinite_slope_is_nan_and_spoils_no_other():

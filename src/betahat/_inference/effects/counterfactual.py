@@ -10,7 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from betahat import _limits
 from betahat._core.dd import DD, rounded
+from betahat._core.elementary import whole_power
 from betahat._design.design import Design, Piece, Product, factor_input
 from betahat._design.expressions.evaluate import Evaluator
 from betahat._formula import Node, transform_of
@@ -56,26 +58,42 @@ class Counterfactual(Evaluator):
 
 def _times(a: Any, b: Any) -> Any:
     """A product in which 0 wins, since a branch that is not taken may be undefined."""
-    if np.ndim(b) == 0 and b == 1:
+    if isinstance(b, float) and b == 1:
         return a
-    return np.where((a == 0) | (b == 0), 0.0, a * b)
+    is_zero, product = (rounded(a) == 0) | (rounded(b) == 0), a * b
+    if isinstance(product, DD):
+        return DD(np.where(is_zero, 0, product.hi), np.where(is_zero, 0, product.lo))
+    return np.where(is_zero, 0.0, product)
+
+
+def _power_rule(base: Any, power: Any) -> Any:
+    """The derivative of `base ** power` in the base."""
+    if np.ndim(power) == 0 and power in range(2, _limits.DEGREE + 1):
+        return power * whole_power(base, int(power) - 1)
+    return power * rounded(base) ** (power - 1)
 
 
 def _derivative(evaluator: Evaluator, node: Node, variable: Node) -> Any:
-    """The chain rule, in float64. A transform with several columns gives a list."""
+    """The chain rule. A transform with several columns gives a list.
+
+    Polynomials keep the evaluator's precision, as their terms may cancel. The rest is in float64.
+    """
     if node == variable or not moves_with(node, variable):
         return float(node == variable)
-    arguments = node.args[: transform_of(node).inputs] if node.kind == "call" else node.args
-    values = [rounded(evaluator.value(argument)) for argument in arguments]
+    transform = transform_of(node)
+    arguments = node.args[: transform.inputs] if node.kind == "call" else node.args
+    values = [evaluator.value(argument) for argument in arguments]
     slopes = [_derivative(evaluator, argument, variable) for argument in arguments]
     if node.kind == "call":
-        partials = transform_of(node).derivatives(values, evaluator.design.learnt.get(node))
-        if transform_of(node).columns:
-            return [sum(map(_times, column, slopes)) for column in zip(*partials, strict=True)]
-        return sum(map(_times, partials, slopes))
+        partials = transform.derivatives([*map(rounded, values)], evaluator.design.learnt.get(node))
+        if not transform.columns:
+            return sum(map(_times, partials, slopes))
+        [own], powers = partials, range(1, len(transform.columns) + 1)
+        own = [_power_rule(values[0], k) for k in powers] if transform.is_monomial else own
+        return [_times(column, slopes[0]) for column in own]
     if node.kind == "power":
-        base, power = values
-        partials = [power * base ** (power - 1), _times(np.log(base), base**power)]
+        base, power = map(rounded, values)
+        partials = [_power_rule(values[0], power), _times(np.log(base), base**power)]
         return sum(map(_times, partials, slopes))
     if node.kind != "chain":
         return -slopes[0] if node.value == "-" else slopes[0]

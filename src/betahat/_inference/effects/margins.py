@@ -195,7 +195,8 @@ def marginal_means(
             origin[0, -1] = -model.fitted_at_mean[estimate.response]
     if model.implicit_factors:
         variance = partial(level_variance, estimate, source, np.nan if fitted.by else weight)
-    means = margins.combinations(rows - origin, [*values, *margins.at], model.centred)
+    changed = [*dict(question.grid[0]), *(margins.rows.balance or ())]
+    means = margins.combinations(rows - origin, changed, model.centred)
     heads = [[value.shown for _, value in setting] for setting in settings(values)]
     labels = margins.labels([node.label for node in values], heads)
     return table(estimate, labels, means, level, level_variance=variance)

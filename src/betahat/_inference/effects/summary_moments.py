@@ -173,7 +173,7 @@ class SummaryMoments:
         if not np.isfinite(scaled).all() or np.linalg.cond(scaled) > MOST_INTERPOLATION_CONDITION:
             raise _LackingError
         multiples = DD.zeros(len(basis))
-        for _ in range(2):  # The second round is a step of iterative refinement.
+        for _ in range(3):  # The later rounds are iterative refinement.
             gaps = (slopes - (matrix * multiples[:, None]).sum()).hi
             multiples += np.linalg.solve(scaled, gaps) / size
         return ((multiples[k], own) for k, own in enumerate(basis))

@@ -10,7 +10,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import product
+from itertools import chain, product
 from math import isfinite, isnan, nan
 from numbers import Real
 from typing import Any, NamedTuple, TypeAlias
@@ -141,7 +141,9 @@ class Variables:
 
     @cached_property
     def absorbed(self) -> tuple[Node, ...]:
-        return tuple(leaves(node for term in self.model.design.formula.absorbed for node in term))
+        """The columns that the absorbed intercepts and slopes depend on."""
+        formula = self.model.design.formula
+        return tuple(leaves(chain(*formula.absorbed, *formula.slopes)))
 
     def find(self, name: object) -> Node | None:
         """The column or expression of the formula that has this name, however it is spelt."""
