@@ -155,7 +155,9 @@ def test_the_command_line_asks_fits_and_saved_models(houses, tmp_path, monkeypat
         "--anova --effects --means town:area --contrasts town --within kind --at area=50,99 "
         "--against Oslo --adjust holm --estimate 'area / Intercept' --test 'town[*]'"
     )
-    answers = json.loads(run(f"fit 'price ~ area * town + kind' d.csv --save m.json --json {asked}"))
+    answers = json.loads(
+        run(f"fit 'price ~ area * town + kind' d.csv --save m.json --json {asked}")
+    )
     fit, options = bh.load("m.json"), {"by": "kind", "at": {"area": [50, 99]}}
     expected = {
         "anova": fit.anova(),

@@ -24,7 +24,13 @@ def _cell(column: str, value: Any) -> str:
     if not isinstance(value, float):
         return str(value)
     is_figure = column in ("estimate", "se", "t", "conf_lo", "conf_hi", "sum_sq", "f")
-    return text.p_value(value) if column == "p" else text.number(value) if is_figure else f"{value:.12g}"
+    return (
+        text.p_value(value)
+        if column == "p"
+        else text.number(value)
+        if is_figure
+        else f"{value:.12g}"
+    )
 
 
 def _as_text(title: str, rows: list[dict[str, Any]]) -> str:
@@ -39,7 +45,9 @@ def _as_text(title: str, rows: list[dict[str, Any]]) -> str:
 @dataclass(frozen=True)
 class Questions:
     anova: Annotated[bool, Option("--anova", help="Add a type 2 test of each term.")] = False
-    effects: Annotated[bool, Option("--effects", help="Add each variable's average effect.")] = False
+    effects: Annotated[bool, Option("--effects", help="Add each variable's average effect.")] = (
+        False
+    )
     means: Annotated[Texts, _option("VARIABLE", "Add its marginal means; a:b crosses two")] = None
     contrasts: Annotated[Texts, _option("VARIABLE", "Add the differences of its means")] = None
     estimate: Annotated[Texts, _option("TEXT", "Add an estimate, such as 'a / b'")] = None
@@ -53,7 +61,11 @@ class Questions:
     def __post_init__(self) -> None:
         averages = self.means or self.contrasts
         for given, needed, problem in (
-            (self.within or self.at, averages or self.effects, "--within and --at need --effects, --means or"),
+            (
+                self.within or self.at,
+                averages or self.effects,
+                "--within and --at need --effects, --means or",
+            ),
             (self.balanced, averages, "--balanced needs --means or"),
             (self.against or self.adjust, self.contrasts, "--against and --adjust need"),
         ):
@@ -71,20 +83,30 @@ class Questions:
         at = {name.strip(): values.split(",") for name, _, values in pairs}
         if "" in at:
             raise bh.BetahatError("--at takes a variable and its values, as in --at age=30,50.")
-        fitted, adjust = (fit._estimate, fit._source), self.adjust or "tukey"
+        estimate, source, adjust = fit._estimate, fit._source, self.adjust or "tukey"
         if self.anova:
             terms = fit.anova()
             yield "anova", "Type 2 ANOVA", {name: terms[name] for name in terms.columns}
         if self.effects:
-            yield "effects", "Marginal effects", effects.marginal_effects(*fitted, None, self.within, at)
+            yield (
+                "effects",
+                "Marginal effects",
+                effects.marginal_effects(estimate, source, None, self.within, at),
+            )
         for of in self.means or ():
-            found = effects.marginal_means(*fitted, _CROSSED(of), self.within, at, self.balanced)
+            found = effects.marginal_means(
+                estimate, source, _CROSSED(of), self.within, at, self.balanced
+            )
             yield "means", "Marginal means", found
         for of in self.contrasts or ():
             asked = _CROSSED(of), self.within, at, self.against, adjust, self.balanced
-            yield "contrasts", f"Contrasts of {of} (adjustment: {adjust})", effects.contrasts(*fitted, *asked)
+            yield (
+                "contrasts",
+                f"Contrasts of {of} (adjustment: {adjust})",
+                effects.contrasts(estimate, source, *asked),
+            )
         if self.estimate:
-            yield "estimates", "Estimates", effects.expressions(fit._estimate, self.estimate)
+            yield "estimates", "Estimates", effects.expressions(estimate, self.estimate)
 
     def answers(self, result: Any) -> tuple[list[str], dict[str, Any]]:
         """The answers for each response: as blocks of text, and as lists of records for JSON."""
@@ -101,7 +123,9 @@ class Questions:
             for hypothesis in self.test or ():
                 test = fit.test(hypothesis)
                 blocks.append(str(test._replace(name=text.plain(f"Test of {hypothesis}{whose}"))))
-                records.setdefault("tests", []).append(own | {"hypothesis": hypothesis} | test._asdict())
+                records.setdefault("tests", []).append(
+                    own | {"hypothesis": hypothesis} | test._asdict()
+                )
         return blocks, json_ready(records)
 
 
