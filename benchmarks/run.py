@@ -19,6 +19,7 @@ from tempfile import TemporaryDirectory
 import curves
 import few_clusters
 import instruments
+import margins
 import page
 import processes
 import warm
@@ -59,6 +60,7 @@ def main(scratch: Path) -> None:
         "In a running process": [
             *instruments.jobs(data),
             *curves.jobs(data),
+            *margins.jobs(data),
             *few_clusters.jobs(data),
             *warm.jobs(data),
         ],

@@ -10,24 +10,31 @@ from betahat.cli import grouped, options
 from betahat.cli.bootstrap import Bootstraps, runs_bootstraps
 from betahat.cli.instruments import instrument_tests
 from betahat.cli.outputs import Outputs, require_rereadable, writes_files
+from betahat.cli.questions import Questions, asks_questions
 from betahat.cli.scheduler import reads_on_workers
 from betahat.cli.summary_table import reads_summaries
 
 
 def _shown(
-    result: Any, check: bool, bootstraps: Bootstraps | None, iv_tests: bool, json: bool
+    result: Any,
+    check: bool,
+    bootstraps: Bootstraps | None,
+    iv_tests: bool,
+    questions: Questions,
+    json: bool,
 ) -> str:
     fits = result if isinstance(result, bh.MultiFit) else [result]
     checks = [fit.diagnostics for fit in fits if check]
     tests = [test for fit in fits for test in bootstraps(fit)] if bootstraps else []
     instruments = [instrument_tests(result, json)] if iv_tests else []
+    answers, records = questions.answers(result)
     if not json:
-        return "\n\n".join(map(str, [result, *instruments, *tests, *checks]))
+        return "\n\n".join(map(str, [result, *answers, *instruments, *tests, *checks]))
     verdicts = [each.to_dict() for each in checks]
     extra = {"checks": verdicts if verdicts[1:] else verdicts[0]} if verdicts else {}
     extra |= {"bootstrap": json_ready([test._asdict() for test in tests])} if tests else {}
     extra |= {"iv_tests": instruments[0]} if iv_tests else {}
-    return options.as_json(result.to_dict() | extra)
+    return options.as_json(result.to_dict() | records | extra)
 
 
 @options.reads_files
@@ -35,6 +42,7 @@ def _shown(
 @reads_summaries
 @options.chooses_errors
 @runs_bootstraps
+@asks_questions
 @writes_files
 def fit(
     formula: options.Formula,
@@ -42,6 +50,7 @@ def fit(
     read: options.Reader,
     errors: Any,
     bootstraps: Bootstraps | None,
+    questions: Questions,
     outputs: Outputs,
     weights: options.Weights = None,
     freq: options.Freq = None,
@@ -71,6 +80,7 @@ def fit(
         others = {"--check": check, **outputs.named}
         others |= {f"--plot-{name}": True for name in outputs.plot_options}
         others |= {"--bootstrap": bool(bootstraps), "--iv-tests": iv_tests}
+        others["--anova, --effects, --means, --contrasts, --estimate or --test"] = bool(questions)
         data = read(files)
         others["--summary"] = isinstance(data, bh.Moments)
         grouped.fit_by(formula, data, by, given, output, json, others)
@@ -81,6 +91,6 @@ def fit(
         require_rereadable(files, "--check")
     outputs.require_possible(files)
     result = bh.ols(formula, read(files), **given)
-    shown = _shown(result, check, bootstraps, iv_tests, json)
+    shown = _shown(result, check, bootstraps, iv_tests, questions, json)
     outputs.write(result)
     print(shown)

@@ -7,6 +7,7 @@ from typer import Argument, Option
 import betahat as bh
 from betahat._report.text import table
 from betahat.cli import options
+from betahat.cli.questions import Questions, asks_questions
 
 ModelFile = Annotated[str, Argument(help="A model file, from --save.", show_default=False)]
 
@@ -18,8 +19,10 @@ def print_fit(result: Any, json: bool) -> None:
         print(result)
 
 
+@asks_questions
 def show(
     model: ModelFile,
+    questions: Questions,
     json: options.Json = False,
     explain: Annotated[bool, Option("--explain", help="Print the derivation instead.")] = False,
     files: Annotated[bool, Option("--files", help="List the files that went in instead.")] = False,
@@ -30,13 +33,19 @@ def show(
     Examples:
       betahat show model.json
       betahat show model.json --files
+      betahat show model.json --effects --contrasts town
     """
     if json + explain + files > 1:
         raise bh.BetahatError("Choose one of --json, --explain and --files.")
+    if questions and (explain or files):
+        raise bh.BetahatError("--explain and --files replace the summary, so ask for them alone.")
     result = bh.load(model)
+    answers, records = questions.answers(result)
     if files:
         records = result._model.statistics.files
         rows = [[r.name or "(no file)", f"{r.rows:,}", f"{r.used:,}"] for r in records]
         print(*table(["File", "Rows", "Used"], rows), sep="\n")
+    elif json:
+        options.print_json(result.to_dict() | records)
     else:
-        print_fit(result.explain() if explain else result, json)
+        print(result.explain() if explain else result, *answers, sep="\n\n")

@@ -103,16 +103,15 @@ def _tested(name: str, estimate: Estimate, restrictions: Restrictions) -> Signif
     )
 
 
-def equations(hypothesis: Any, q: Any, model: LinearModel | Sequence[str]) -> tuple[Floats, Floats]:
+def equations(hypothesis: Any, q: Any, model: LinearModel) -> tuple[Floats, Floats]:
     """R and q of `R @ coef = q`, from text, a list of texts, or arrays."""
-    names = Names.of(model) if isinstance(model, LinearModel) else Names(model)
     if isinstance(hypothesis, list | tuple) and all(isinstance(item, str) for item in hypothesis):
         hypothesis = ", ".join(hypothesis)
     if not isinstance(hypothesis, str):
-        return _from_arrays(hypothesis, q, len(names.coefficients))
+        return _from_arrays(hypothesis, q, len(model.names))
     if q is not None:
         raise BetahatError("q goes with a matrix. In text, write the value after '='.")
-    return parse_equations(hypothesis, names)
+    return parse_equations(hypothesis, Names.of(model))
 
 
 def wald(estimate: Estimate, hypothesis: Any, q: Any = None) -> Significance:
