@@ -63,7 +63,10 @@ def test_a_spline_is_shown_as_the_average_prediction_over_its_range(houses):
 
 def test_a_second_number_is_held_at_the_values_of_its_legend(houses):
     fit = bh.ols("price ~ area * age", houses)
-    for options in {"of": "area", "by": "age"}, {"of": "area", "at": {"age": [10, 20, 30]}}:
+    for options in (
+        {"of": "area", "by": "age"},
+        {"of": "area", "by": "age", "at": {"age": [1, 2, 3]}},
+    ):
         [ax] = fit.plot(**options).axes
         ages = [float(text.get_text().split("=")[1]) for text in ax.get_legend().get_texts()]
         assert len(ages) == 3
@@ -137,6 +140,7 @@ def test_the_command_line_chooses_the_variables(galton, tmp_path):
         ("means", {"of": "aera"}, "Did you mean 'area'"),
         ("means", {"of": ["area", "town"], "by": "kind"}, "one or two variables"),
         ("means", {"of": "town", "by": "agent"}, "colours tell only"),
+        (None, {"of": "area", "level": 95}, "between 0 and 1"),
         ("event-study", {}, r"such as i\("),
     ],
 )

@@ -9,10 +9,10 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from math import inf
 from typing import Any
 
+from betahat._design.coding import has_fixed_columns
 from betahat._design.design import factor_input
 from betahat._errors import BetahatError, listing, suggestion
 from betahat._formula import transform_of
@@ -56,7 +56,8 @@ def _suitable(estimate: Estimate, has_rows: bool) -> Iterator[str]:
     """The kinds that would show the answer to the question that the formula asks, best first."""
     model, variables = estimate.model, Variables(estimate.model)
     terms, view = model.design.predicting.formula.terms, means.flat_view(estimate)
-    yield "event-study"
+    if any(map(has_fixed_columns, model.coding.factors)):
+        yield "event-study"
     # An experiment's formula starts with its treatment, or crosses two factors.
     factors = [[node for node in term if variables.levels(factor_input(node))] for term in terms]
     is_experiment = bool(factors and factors[0]) or any(own[1:] for own in factors)
@@ -71,20 +72,20 @@ def _suitable(estimate: Estimate, has_rows: bool) -> Iterator[str]:
         transform_of(node).columns for node in model.design.predicting.variables
     ):
         yield "means"
+    yield "observed" if has_rows and (model.p or model.implicit_factors) else "coefficients"
 
 
 def default_plan(
     estimate: Estimate, source: Source | None, **options: Any
 ) -> tuple[str, list[Panel]]:
     """The first suitable kind that takes these options and can be drawn, and its panels."""
-    model, has_rows = estimate.model, source is not None and source.rereadable
-    if options.keys() & {"of", "by", "at"}:
-        return "means", plan("means", estimate, source, **options)
-    for name in _suitable(estimate, has_rows):
-        with suppress(BetahatError):
+    has_rows, refusals = source is not None and source.rereadable, []
+    for name in ["means"] if options.keys() & {"of", "by", "at"} else _suitable(estimate, has_rows):
+        try:
             return name, plan(name, estimate, source, **options)
-    name = "observed" if has_rows and (model.p or model.implicit_factors) else "coefficients"
-    return name, plan(name, estimate, source, **options)
+        except BetahatError as error:
+            refusals.append(error)
+    raise refusals[0]
 
 
 def kind_named(kind: Any) -> str:

@@ -154,20 +154,21 @@ class View:
         return Panel(None, draw)
 
 
-def _plotted(variables: Variables, nodes: Sequence[Node]) -> list[Node]:
-    """The variables in some nodes. A step in a number that is plotted anyway shows on its curve."""
-    found: list[Node] = []
-    for variable in variables.all:
-        columns = list(leaves([variable]))
-        is_own = variables.levels(variable) and set(columns).isdisjoint(variables.all)
-        if any(variable in node.walk() for node in nodes):
+def _terms(variables: Variables) -> Iterator[list[Node]]:
+    """Each term's variables. A step in a number that is plotted anyway shows on its curve."""
+    known = set(variables.all)
+    for term in variables.model.design.predicting.formula.terms:
+        found: list[Node] = []
+        for variable in (inner for node in term for inner in node.walk() if inner in known):
+            columns = list(leaves([variable]))
+            is_own = variables.levels(variable) and known.isdisjoint(columns)
             found += [variable] if is_own else columns
-    return list(dict.fromkeys(found))
+        yield list(dict.fromkeys(found))
 
 
 def _views(variables: Variables, pairs: bool) -> Iterator[View]:
     """One for each pair of variables that interact, and one for each that is in no such pair."""
-    terms = [_plotted(variables, term) for term in variables.model.design.predicting.formula.terms]
+    terms = list(_terms(variables))
     crossed = (View.of(variables, pair) for term in terms for pair in combinations(term, 2))
     both = {(v.across, v.second): v for v in crossed if pairs and len(v.groups) <= len(PALETTE)}
     for node in dict.fromkeys(node for term in terms for node in term):
@@ -188,16 +189,18 @@ def means(
 ) -> list[Panel]:
     variables = Variables(estimate.model)
     given = {node.label: [value.shown for value in own] for node, own in variables.at(at).items()}
-    nodes = [variables.named(name) for name in listed(of) or [n for n in given if given[n][1:]]]
-    nodes += [variables.named(name) for name in given if given[name][1:]]
-    if len(nodes := list(dict.fromkeys(nodes))) + len(listed(by)) > 2 or listed(by)[1:]:
+    if isinstance(by, str) and by in given:  # Every row is then set to each of those values.
+        of, by = [*listed(of), by], None
+    named = map(variables.named, [*listed(of), *(name for name in given if given[name][1:])])
+    nodes = list(dict.fromkeys(n if variables.levels(n) else next(leaves([n])) for n in named))
+    if len(nodes) + len(listed(by)) > 2 or listed(by)[1:]:
         raise BetahatError(
             "The means plot shows one or two variables. Leave the others out of of= and by=, or "
             "give each one value in at=."
         )
     by = next(iter(listed(by)), None)
     views = [View(variables, *nodes)] if nodes else list(_views(variables, by is None))
-    if second := variables.find(by):
+    if by and (second := variables.find(by)):
         views = [replace(view, second=second) for view in views if view.across != second]
         by = second.label if variables.levels(second) else None  # A number has no groups of rows.
     views = views[:MOST_PANELS]
