@@ -99,7 +99,7 @@ def test_without_exact_leverages_the_other_checks_remain(monkeypatch, tmp_path):
     assert fit.diagnostics.reset().stat == pytest.approx(want.diagnostics.reset().stat)
     assert "Influence was not checked" in " ".join(fit.diagnostics.verdict.remarks)
     fit.report(tmp_path / "report.html")
-    assert "Within R-squared" in (tmp_path / "report.html").read_text()
+    assert "within transformation" in (tmp_path / "report.html").read_text()
 
 
 @pytest.mark.parametrize("effects", ["firm", "firm:shop", "firm[year]"])
@@ -178,7 +178,7 @@ def test_the_explanation_is_that_of_the_demeaned_columns(weights):
     for step, key in ("standardised", "b"), ("slopes", "slope"), ("errors", "vif"):
         assert found[step][key] == pytest.approx(want[step][key])
     assert found["within"]["sd"] == pytest.approx(want["moments"]["sd"])
-    assert found["effects"]["df"] == data.firm.nunique()
+    assert f"k = {2 + data.firm.nunique()} coefficients" in str(fit.explain())
 
 
 def test_slopes_that_a_level_cannot_have_cost_no_degrees_of_freedom():
@@ -214,9 +214,9 @@ def test_the_table_of_effects_adds_up_to_the_fitted_values():
 @pytest.mark.parametrize("origin", [2000, 1_700_000_000])
 def test_slopes_keep_their_digits_far_from_zero(others, origin):
     data = panel(6, firms=4)
-    data = data.assign(t=data.year - 2000 + origin, y=data.y + 1e4 * data.firm * data.year)
+    data = data.assign(t=data.year - 2000 + origin, y=data.y + 1e7 * data.firm * (data.year - 2000))
     want = bh.ols(f"y ~ x + C(firm) * I(year - 2005){others}", data)
-    fit = bh.ols(f"y ~ x + I(year - 2005) | firm[t]{others}", data)
+    fit = bh.ols(f"y ~ x + I(year - 2005) | firm[t]{others}", [data[:15], data[15:]])
     assert np.isnan(fit.coef[1])
     assert_allclose([fit.coef[0], fit.se[0]], [want.coef["x"], want.se["x"]], rtol=1e-11)
     assert_allclose(fit.residuals(), want.residuals(), atol=1e-9)

@@ -29,14 +29,21 @@ class EffectSums(NamedTuple):
     keys: Keys
     counts: NDArray[np.int64]  # of observations
     # Levels x (1, each numeric column, each of `cells`), summed times the weight. For each slope
-    # there is one more table, summed times the weight and the slope's variable.
+    # there is one more table, summed times the weight and the slope's variable less its origin.
     tables: list[DD]
     cells: tuple[LevelKey, ...]
+    origins: Floats  # Values near the variables' own, which keep dates from costing digits.
 
     @property
     def numeric(self) -> int:
         """The number of columns before the cells."""
         return self.tables[0].shape[1] - len(self.cells)
+
+    def about(self, origins: Floats) -> list[DD]:
+        """The tables with other origins."""
+        plain, *others = self.tables
+        gaps = DD(self.origins) - origins
+        return [plain, *(table + plain * gaps[a] for a, table in enumerate(others))]
 
     def map(self, columns: ColumnMap) -> EffectSums:
         """The sums of new numeric columns, and of the same cells times those."""
@@ -141,12 +148,12 @@ def _sums_by_level(weighted: Columns, blocks: Sequence[FactorCells], codes: Code
     return DD.concatenate(tables, axis=1) if blocks else tables[0]
 
 
-def _weighted(columns: Columns, slopes: Sequence[int]) -> Iterator[Columns]:
+def _weighted(columns: Columns, slopes: Sequence[int], origins: Floats) -> Iterator[Columns]:
     """The columns, scaled by the weight and then by the weight times each slope's variable."""
     weights = None if columns.scale is None else DD.of(columns.scale) * rounded(columns.scale)
     yield columns._replace(scale=weights)
-    for variable in (columns.values[j] for j in slopes):
-        yield columns._replace(scale=variable if weights is None else weights * DD.of(variable))
+    for variable in (DD.of(columns.values[j]) - origins[j] for j in slopes):
+        yield columns._replace(scale=variable if weights is None else weights * variable)
 
 
 def _held(rows: DesignChunk, columns: Columns, codes: list[Any], kept: Any) -> HeldRows:
@@ -171,18 +178,23 @@ def summarise_rows(
         Keys.of([rows.chunk.labels[name] for name in names], rows.skip) for names in design.absorbed
     ]
     by_effect: list[list[DD]] = []
+    means = np.zeros(len(columns.values))
 
     def sum_levels(summed: Columns, in_float64: CentredMoments) -> Iterator[Floats]:
         nonlocal columns
         columns = summed  # Computed columns may now be in extended precision.
+        means[:] = in_float64.mean.hi
         by_effect[:] = [
-            [_sums_by_level(own, blocks, codes, len(keys)) for own in _weighted(summed, slopes)]
+            [
+                _sums_by_level(own, blocks, codes, len(keys))
+                for own in _weighted(summed, slopes, means)
+            ]
             for (codes, keys), slopes in zip(groups, design.slopes, strict=True)
         ]
 
         def within(table: Floats) -> Floats:
             weights = table[:, :1]
-            totals = table[:, 1 : len(summed.values) + 1] - weights * in_float64.mean.hi
+            totals = table[:, 1 : len(summed.values) + 1] - weights * means
             return in_float64.cross.hi - (totals / np.where(weights, weights, 1)).T @ totals
 
         return (within(tables[0].hi) for tables in by_effect)
@@ -199,7 +211,7 @@ def summarise_rows(
     )
     kept = ~rows.skip if rows.skip.any() else slice(None)
     effects, held = [], []
-    for (codes, keys), tables in zip(groups, by_effect, strict=True):
+    for (codes, keys), tables, slopes in zip(groups, by_effect, design.slopes, strict=True):
         codes, counts = codes[kept], tables[0].hi[:, 0]
         if rows.analytic is not None:
             counts = np.bincount(codes, None if rows.freq is None else rows.freq[kept], len(keys))
@@ -207,7 +219,7 @@ def summarise_rows(
         if not (used := counts > 0).all():
             keys, counts, tables = keys.take(used), counts[used], [table[used] for table in tables]
             codes = (used.cumsum() - 1)[codes]
-        effects.append(EffectSums(keys, counts, tables, cells))
+        effects.append(EffectSums(keys, counts, tables, cells, means[[*slopes]]))
         held.append(codes.astype(np.int32, copy=False))
     links = [_held(rows, columns, held, kept)] if effects[1:] else []
     return summary._replace(absorbed=AbsorbedSums(effects, links))
@@ -228,8 +240,8 @@ def _merge_sums(parts: Sequence[EffectSums]) -> tuple[EffectSums, list[Codes]]:
     tables = [DD.zeros(len(keys), numeric + len(cells)) for _ in parts[0].tables]
     for part, at in zip(parts, places, strict=True):
         columns = [*range(numeric), *(numeric + cells[key] for key in part.cells)]
-        for sums, own in zip(tables, part.tables, strict=True):
+        for sums, own in zip(tables, part.about(parts[0].origins), strict=True):
             for band in bands(*own.shape):
                 index = (at[band, None], columns) if cells else at[band]
                 sums[index] = own[band] if part is parts[0] else sums[index] + own[band]
-    return EffectSums(keys, counts, tables, tuple(cells)), places
+    return EffectSums(keys, counts, tables, tuple(cells), parts[0].origins), places

@@ -49,7 +49,7 @@ def _effect_value(effect: Effect, table: DD) -> dict[str, Any]:
     return value
 
 
-def _sums_value(model: AbsorbedModel) -> list[dict[str, Any]] | None:
+def _sums_value(model: AbsorbedModel) -> dict[str, Any] | None:
     """One factor's sums by level, unless they would make the file too large to open."""
     if (sums := model.statistics.summary.absorbed) is None:
         return None
@@ -59,7 +59,8 @@ def _sums_value(model: AbsorbedModel) -> list[dict[str, Any]] | None:
     blocks = len(design.whole.targets) / len(design.targets)
     if model.absorbed.effects[0].width * len(columns) * blocks > _MOST_SAVED_SUMS:
         return None
-    return [extended_value(table[:, columns]) for table in effect.tables]
+    tables = [extended_value(table[:, columns]) for table in effect.tables]
+    return {"tables": tables, "origins": array_value(effect.origins)}
 
 
 def absorbed_value(model: AbsorbedModel) -> dict[str, Any]:
@@ -144,10 +145,11 @@ def read_absorbed(
         moments = coding.moments(summary)
         return AbsorbedModel.solve(design, statistics, coding, moments, absorbed, absorbed.within)
     effect, width = absorbed.effects[0], 1 + len(design.numeric) + len(coding.keys)
-    tables = [item.extended(len(effect.keys), width) for item in field["sums"]]
+    tables = [item.extended(len(effect.keys), width) for item in field["sums"]["tables"]]
+    origins = field["sums"]["origins"].array(len(design.slopes[0]))
     counts = effect.counts.clip(1)  # The file has 0 for a singleton.
     is_one = len(absorbed.effects) == 1 and len(tables) == 1 + len(design.slopes[0])
     is_sound = is_one and (tables[0].hi[:, 0] > 0).all() and counts.sum() == statistics.nobs
     field["sums"].require(is_sound, "match the formula and the rows")
-    sums = AbsorbedSums([EffectSums(effect.keys, counts, tables, coding.keys)])
+    sums = AbsorbedSums([EffectSums(effect.keys, counts, tables, coding.keys, origins)])
     return solve_absorbed(design, statistics._replace(summary=summary._replace(absorbed=sums)))

@@ -60,24 +60,29 @@ class Orthogonal(NamedTuple):
     sums: DD  # those columns x the summed ones
     totals: DD  # each one's weighted sum of squares, or 1 if it is all zeros
     slopes: Slopes | None = None
-    scales: Floats = np.zeros(0)  # the size of the terms that cancelled to leave a slope's total
+    scales: Floats = np.zeros(0)  # what the rounding in each slope's total is relative to
 
 
-def orthogonalised(tables: Sequence[DD], columns: tuple[int, ...]) -> Orthogonal:
+def orthogonalised(tables: Sequence[DD], columns: tuple[int, ...], origins: Floats) -> Orthogonal:
     """From the tables of `EffectSums`, whose first column is the constant."""
     done, totals = [tables[0]], [tables[0][:, 0]]
     if not columns:
         return Orthogonal(done[0], totals[0])
     count, levels = len(columns), tables[0].shape[0]
     slopes = Slopes(columns, DD.zeros(count, count, levels), np.zeros((count, levels), bool))
-    scales = [totals[0].hi]
+    squares, scales = [totals[0].hi], []
     for a, (table, j) in enumerate(zip(tables[1:], columns, strict=True)):
-        scale = table.hi[:, j + 1]
+        # `size` is that of the terms which cancel to leave the column, measured about 0.
+        size = (table[:, j + 1] + done[0][:, j + 1] * origins[a]).hi
+        about_origin = (table[:, j + 1] - table[:, 0] * origins[a]).hi
         for b, earlier in enumerate(done):
             slopes.shares[a, b] = share = earlier[:, j + 1] / totals[b]
-            table, scale = table - earlier * share[:, None], scale + share.hi**2 * scales[b]
-        slopes.known[a] = known = table.hi[:, j + 1] > CONSTANT_IN_LEVEL_SHARE * scale
+            size = size + share.hi**2 * squares[b]
+            # The table is about the origin, so it has a smaller mean than the variable.
+            table -= earlier * (share if b else table[:, 0] / totals[0])[:, None]
+        slopes.known[a] = known = table.hi[:, j + 1] > CONSTANT_IN_LEVEL_SHARE * size
         done.append(table.rescaled(known[:, None]))
         totals.append(done[-1][:, j + 1] + 1.0 * ~known)
-        scales.append(scale)
-    return Orthogonal(DD.concatenate(done), DD.concatenate(totals), slopes, np.hstack(scales[1:]))
+        squares.append(size)
+        scales.append(np.sqrt(size.clip(0)) * np.sqrt(about_origin.clip(0)))
+    return Orthogonal(DD.concatenate(done), DD.concatenate(totals), slopes, np.hstack(scales))

@@ -49,7 +49,7 @@ def _singletons(
 ) -> tuple[list[NDArray[np.int64]], Mask, Floats, Floats]:
     """The counts left in each level, and the singleton rows: which, their weights and responses."""
     if rows is None:
-        [(_, counts, [sums, *_], _)] = effects
+        counts, sums = effects[0].counts, effects[0].tables[0]
         alone, end = counts == 1, effects[0].numeric
         responses = (sums[alone, end - m : end] / sums[alone, :1]).hi.T
         return [np.where(alone, 0, counts)], alone, sums.hi[alone, 0], responses
@@ -105,7 +105,7 @@ def _slopes_df(
 
 
 def _require_resolved_slopes(design: Design, numeric: CentredMoments) -> None:
-    """A slope's variable is summed about 0, so a vast offset would hide how it varies."""
+    """Beside a vast offset, a variable would pass for constant within its levels."""
     for j in chain(*design.slopes):
         if 0 < numeric.cross.hi[j, j] < SMALLEST_SHARE * numeric.squares()[j]:
             name = label(design.numeric[j])

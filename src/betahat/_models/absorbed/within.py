@@ -69,7 +69,8 @@ class Within(NamedTuple):
         sums = summary.absorbed
         assert sums is not None
         effects = list(sums.effects)
-        columns = list(map(orthogonalised, (e.tables for e in effects), design.slopes))
+        pairs = zip(effects, design.slopes, strict=True)
+        columns = [orthogonalised(own.tables, slopes, own.origins) for own, slopes in pairs]
         order = sorted(range(len(effects)), key=lambda f: -len(columns[f].totals.hi))
         if not sums.rows:
             return Within(effects, columns, order, None, None)
@@ -116,7 +117,7 @@ class Within(NamedTuple):
     def error(self, projected: Projected, moments: CentredMoments) -> Floats:
         """How much of what the effects leave of each column may be only rounding.
 
-        It is relative to what there was before, and to each slope times its uncentred variable.
+        It is relative to what there was before, and to the products that gave each slope.
         """
         error = SMALLEST_SHARE * moments.cross.hi.diagonal()
         for columns, means in zip(self.columns, projected.effects, strict=True):

@@ -6,7 +6,6 @@ By the Frisch-Waugh-Lovell theorem, that fit has the slopes and residuals of one
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 
 import numpy as np
 
@@ -31,11 +30,6 @@ class _WithinWorkings(Workings):
     @property
     def weight(self) -> float:
         return super().weight if self.weighted else self.estimate.model.nobs
-
-    @cached_property
-    def _scalars(self) -> dict[str, float]:
-        model = self.estimate.model
-        return {**super()._scalars, "k": model.nobs - model.df_resid}
 
 
 def _the_model(works: Sequence[Workings]) -> Step:
