@@ -118,8 +118,8 @@ ABSORBED_CONSTANT_SHARE = 1e-46
 LEAST_LEFT_BY_EFFECTS_SHARE, MOST_LIGHT_ROWS_SHARE = 1e-30, 1e-6
 # A smaller pivot is 0 in the dummies' Gram matrix of integers, once scaled to a unit diagonal.
 DUMMIES_ZERO_PIVOT = 1e-10
-# The variable of an absorbed slope is summed about 0, and those sums err by up to the first share.
-# It counts as constant in a level if less than the second share of its squares is left there.
+# The sums for an absorbed slope err by up to the first share of their terms. Its variable counts as
+# constant in a level if less than the second share of its squares about 0 is left there.
 SLOPE_SUM_ROUNDING, CONSTANT_IN_LEVEL_SHARE = 1e-29, 1e-26
 
 # Passes over the rows of a fitted model. `explained_scale` is the size of the terms that cancel to
