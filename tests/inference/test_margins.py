@@ -122,7 +122,7 @@ def test_answers_do_not_depend_on_the_coding(respelt):
     same(first.marginal_means("h", balanced=True), second.marginal_means("h", balanced=True))
 
 
-@pytest.mark.parametrize("terms", ["x + I(x**2) + I(x**3)", "poly(x, 4)", "center(x) * z"])
+@pytest.mark.parametrize("terms", ["x + I(x**2) + I(x**3)", "poly(x, 4)", "center(x) * z", "scale(x) + I(-(2 - x)**2 / 3)"])
 def test_a_loaded_model_answers_from_its_summary(terms):
     data = DATA.assign(copy=DATA.h)  # Grouping by a column outside the model needs the rows.
     fit = bh.ols(f"y ~ ({terms}) * g + h", data, vcov="HC3", weights="w")
@@ -279,14 +279,13 @@ def test_an_infinite_slope_is_nan_and_spoils_no_other():
     table = fit.marginal_effects()
     assert np.isnan(table.estimate[0])
     assert_allclose(table.estimate[1], fit.coef["log(x)"] * (1 / DATA.x).mean())
-    assert_allclose(fit.marginal_effects("log(x)").estimate, fit.coef["log(x)"])
 
 
 @pytest.mark.parametrize(
     ("method", "of", "options", "words"),
     [
         ("marginal_effects", "xx", {}, "no variable 'xx'. Did you mean 'x'"),
-        ("marginal_effects", "I(x**2)", {}, "Ask about x"),
+        ("marginal_effects", "I(x**2)", {}, "no variable"),
         ("marginal_effects", "x", {"by": "nowhere"}, "no column 'nowhere'"),
         ("marginal_effects", "x", {"at": {"g": "q"}}, "no level 'q'"),
         ("marginal_effects", "x", {"at": {"x": "high"}}, "is a number"),

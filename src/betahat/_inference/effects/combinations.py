@@ -8,7 +8,6 @@ from math import nan
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from betahat import _limits
 from betahat._core.columns import Mask
@@ -18,9 +17,11 @@ from betahat._errors import BetahatError, listing
 from betahat._inference.effects.multiplicity import Adjustment, unadjusted
 from betahat._inference.estimate import Estimate
 from betahat._inference.model import LinearModel
-from betahat._inference.tests.directions import about_means, whitened, with_intercept
+from betahat._inference.tests.directions import whitened, with_intercept
 
 FIGURES = ("estimate", "se", "t", "p", "conf_lo", "conf_hi")
+_DROPPED = "Not estimable: it needs {}, which the fit dropped."
+_ABSORBED = "Not estimable: the absorbed effects take up {}."
 _UNDEFINED = "Not estimable: it has no finite value, or needs a level that the fit never saw."
 _NO_ERROR = "This fit cannot give its standard error."
 _NO_LEVEL_ERROR = "Here the absorbed effects' own error is unknown. contrasts() does not need it."
@@ -44,38 +45,16 @@ class Combinations(NamedTuple):
     levels: Floats  # 1 for a prediction, and 0 for a slope or a difference
     deviations: DD  # rows x predictors
     known: DD
-    refusals: NDArray[np.object_]  # why each row has no estimate; empty if it has one
+    checked: Mask | bool = True  # the rows that must not depend on which columns were dropped
 
-    @staticmethod
-    def of_coefficients(estimate: Estimate, matrix: Floats, constants: Floats) -> Combinations:
-        """`matrix @ coef + constants`."""
-        model = estimate.model
-        levels = matrix[:, 0] if model.intercept else np.zeros(len(matrix))
-        known = model.fitted_at_mean[estimate.response] * levels + constants
-        refusals = np.full(len(matrix), "", object)
-        found = Combinations(levels, about_means(model, matrix).T, known, refusals)
-        # The coefficients that were kept mean what the summary says: the dropped ones are left out.
-        found.refuse_unidentified(model, np.asarray(matrix[:, ~model.kept].any(axis=1)))
-        return found
-
-    @staticmethod
-    def stacked(parts: Sequence[Combinations]) -> Combinations:
-        levels, deviations, known, refusals = zip(*parts, strict=True)
-        stacks = DD.concatenate(deviations), DD.concatenate(known)
-        return Combinations(np.concatenate(levels), *stacks, np.concatenate(refusals))
-
-    def values(self, estimate: Estimate) -> Floats:
-        slopes = estimate.model.solution.slopes[:, estimate.response, None]
-        values = (self.known + (self.deviations.T * slopes).sum()).hi + 0.0  # not -0
-        return np.where(self.refusals == "", values, nan)
-
-    def refuse_unidentified(self, model: LinearModel, among: Mask | bool = True) -> None:
-        """Mark the rows that would change with the coefficient of a dropped column.
+    def evaluate(self, estimate: Estimate) -> tuple[Floats, list[str]]:
+        """The values, and for those that the data do not identify, NaN and the reason.
 
         The data cannot tell the slopes b from b + n, where X n = 0. So d'b is estimable only if
         d'n = 0 (Searle, Linear Models, section 5.4), to within the rounding of the columns.
         """
-        dependencies, deviations = model.solution.dependencies, self.deviations.hi
+        model, deviations = estimate.model, self.deviations.hi
+        dependencies = model.solution.dependencies
         nulls = np.zeros((model.p, len(dependencies)))
         for null, (column, weights, partners, _) in zip(nulls.T, dependencies, strict=True):
             null[[*partners]], null[column] = -weights[[*partners]], 1
@@ -85,10 +64,12 @@ class Combinations(NamedTuple):
         rounding = ROUNDINGS * np.sqrt(model.collinearity_floor.squares[: model.p] / weight)
         slack = ESTIMABLE_SHARE * np.abs(deviations) + np.outer(size, rounding)
         fails = np.abs(deviations @ nulls) > slack @ np.abs(nulls)
-        for row in np.flatnonzero(fails.any(axis=1) & among & (self.refusals == "")):
-            dropped = compress(dependencies, fails[row])
-            names = listing((model.coding.predictors[d.column].name for d in dropped), most=3)
-            self.refusals[row] = f"Not estimable: it needs {names}, which the fit dropped."
+        fails = (fails.T & self.checked).T
+        names = [model.coding.predictors[each.column].name for each in dependencies]
+        reasons = [_DROPPED.format(listing(compress(names, own), 3)) * any(own) for own in fails]
+        terms = self.deviations.T * model.solution.slopes[:, estimate.response, None]
+        values = (self.known + terms.sum()).hi + 0.0  # Adding 0 turns -0 into 0.
+        return np.where(fails.any(axis=1), nan, values), reasons
 
 
 def _variances(estimate: Estimate, combinations: Combinations, directions: DD) -> Floats:
@@ -118,17 +99,22 @@ def table(
     labels: Mapping[str, Sequence[Any]],
     combinations: Combinations,
     level: float,
+    absorbed: Sequence[str] = (),
     adjust: Adjustment = unadjusted,
     level_variance: Callable[[Floats], Floats] | None = None,
 ) -> dict[str, Any]:
     """An estimates table. If some row is NaN, a last column has notes that say why.
 
+    `absorbed` names, for each row, any variables that it changes though they are absorbed.
     `level_variance` gives what absorbed effects add to the variance of each direction.
     """
-    model, (levels, deviations, _, refusals) = estimate.model, combinations
+    model, (levels, deviations, *_) = estimate.model, combinations
     if levels.any():
         model.known.require("An estimate that involves the intercept", "mean")
-    values = combinations.values(estimate)
+    values, reasons = combinations.evaluate(estimate)
+    if any(absorbed):
+        values[np.flatnonzero(absorbed)] = nan
+        reasons = [_ABSORBED.format(a) if a else b for a, b in zip(absorbed, reasons, strict=True)]
     deviations = DD(*np.where(np.isnan(values[:, None]), 0, [deviations.hi, deviations.lo]))
     directions = with_intercept(model, levels, whitened(model, deviations.T).T)
     variances = _variances(estimate, combinations, directions).clip(0)
@@ -140,10 +126,7 @@ def table(
     margin = np.where(se == 0, 0, critical * se)
     columns: dict[str, Any] = dict(labels)
     columns |= zip(FIGURES, (values, se, t, p, values - margin, values + margin), strict=True)
-    if not np.isnan(se).any():
-        return columns
     no_error = _NO_LEVEL_ERROR if level_variance else _NO_ERROR
-    notes = np.select(
-        [refusals != "", np.isnan(values), np.isnan(se)], [refusals, _UNDEFINED, no_error], ""
-    )
-    return columns | {"note": notes.tolist()}
+    others = np.where(np.isnan(values), _UNDEFINED, np.where(np.isnan(se), no_error, "")).tolist()
+    notes = [reason or other for reason, other in zip(reasons, others, strict=True)]
+    return columns | {"note": notes} if any(notes) else columns

@@ -90,43 +90,44 @@ class _Margins:
         balance = {v: variables.values(v, own) for v, own in levels.items() if own}
         self.rows = Population(self.estimate, fitted.source, fitted.what, balance=balance)
 
-    def question(
-        self, of: Mapping[Node, list[Value]], slope: Node | None = None, differences: bool = False
-    ) -> Question:
+    def question(self, of: Mapping[Node, list[Value]], slope: Node | None = None) -> Question:
         """A grid of `of`, which changes slowest, crossed with `at`."""
         require_room(self.model, prod(map(len, [*of.values(), *self.at.values()])))
         grid = product(settings(of), settings(self.at))
         # Where a variable is compared with itself, its own levels overrule those of `at`.
         points = [tuple(dict(self.fixed + at + own).items()) for own, at in grid]
-        return Question(points, slope, frozenset(of if differences else ()))
+        return Question(points, slope, frozenset(of))
 
-    def by_value(self, averages: DD) -> DD:
-        """Reshape to the values of `of` x (the settings of `at` and the groups) x columns."""
-        shape = -1, len(settings(self.at)) * len(self.rows.groups), self.model.p + 1
-        return DD(averages.hi.reshape(shape), averages.lo.reshape(shape))
+    def table(
+        self,
+        names: Sequence[str],
+        heads: Sequence[Sequence[Any]],
+        changed: Iterable[Iterable[Node]],
+        rows: DD,
+        is_mean: bool = False,
+        **options: Any,
+    ) -> dict[str, Any]:
+        """The table of some averages: each of the heads, at each setting of `at`, in each group.
 
-    def labels(self, names: Sequence[str], heads: Sequence[Sequence[Any]]) -> dict[str, list[Any]]:
-        """The label columns: each of the heads, at each setting of `at`, in each group."""
+        `names` are the titles of the heads' columns, and `changed` the variables that each varies.
+        """
         at = [[value.shown for _, value in setting] for setting in settings(self.at)]
-        rows = [(*a, *b, *c) for a, b, c in product(heads, at, self.rows.groups)]
-        columns: dict[str, list[Any]] = {}
+        cells = [(*a, *b, *c) for a, b, c in product(heads, at, self.rows.groups)]
+        labels: dict[str, list[Any]] = {}
         titles = (*names, *(factor_input(node).label for node in (*self.at, *self.rows.by)))
-        for title, column in zip(titles, zip(*rows, strict=True), strict=True):
-            columns[title + "_" * (title in (*columns, *FIGURES, "note"))] = list(column)
-        return columns
+        for title, column in zip(titles, zip(*cells, strict=True), strict=True):
+            labels[title + "_" * (title in (*labels, *FIGURES, "note"))] = list(column)
+        taken = [
+            listing(c.label for c in leaves(own) if c in self.variables.absorbed) for own in changed
+        ]
+        rows = _reshaped(rows, len(cells), -1)
+        found = Combinations(np.full(len(cells), float(is_mean)), rows[:, :-1], rows[:, -1])
+        absorbed = np.repeat(taken, len(cells) // len(taken)).tolist()
+        return table(self.estimate, labels, found, absorbed=absorbed, **options)
 
-    def combinations(self, rows: DD, changed: Iterable[Node], level: bool = False) -> Combinations:
-        """From rows of averages, in which `changed` were varied. See `Combinations.levels`."""
-        width = self.model.p + 1
-        rows = DD(rows.hi.reshape(-1, width), rows.lo.reshape(-1, width))
-        count = rows.shape[0]
-        absorbed = listing(c.label for c in leaves(changed) if c in self.variables.absorbed)
-        refusal = f"Not estimable: the absorbed effects take up {absorbed}." if absorbed else ""
-        found = Combinations(
-            np.full(count, float(level)), rows[:, :-1], rows[:, -1], np.full(count, refusal, object)
-        )
-        found.refuse_unidentified(self.model)
-        return found
+
+def _reshaped(array: DD, *shape: int) -> DD:
+    return DD(array.hi.reshape(shape), array.lo.reshape(shape))
 
 
 @np.errstate(all="ignore")
@@ -142,26 +143,25 @@ def marginal_effects(
     margins = _Margins(estimate, source, "marginal_effects()", by, at)
     variables = margins.variables
     named = [node for name in listed(of) for node in variables.standing_for(variables.named(name))]
-    if not (chosen := list(dict.fromkeys(named or variables.all))):
-        raise BetahatError("This model has no variables, so it has no marginal effects.")
-    questions, heads = [], []
+    chosen = [v for v in dict.fromkeys(named or variables.all) if len(variables.levels(v)) != 1]
+    if not chosen:
+        raise BetahatError("No variable has more than one value, so there are no marginal effects.")
+    questions, heads, counts = [], [], []
     for node in chosen:
         if levels := variables.levels(node):
             baseline = variables.baseline(node)
             others = [own for own in levels if own != baseline]
-            values = variables.values(node, [baseline, *others])
-            questions.append(margins.question({node: values}, differences=True))
-            heads += [(node.label, f"{own} - {baseline}") for own in others]
+            questions.append(margins.question({node: variables.values(node, [baseline, *others])}))
+            heads += [(node, f"{own} - {baseline}") for own in others]
         else:
             questions.append(margins.question({}, slope=node))
-            heads.append((node.label, "slope"))
-    averages = map(margins.by_value, margins.rows.averages(questions))
-    parts = [
-        margins.combinations(rows if question.slope else rows[1:] - rows[0], [node])
-        for node, question, rows in zip(chosen, questions, averages, strict=True)
-    ]
-    labels = margins.labels(["term", "contrast"], heads)
-    return table(estimate, labels, Combinations.stacked(parts), level)
+            heads.append((node, "slope"))
+        counts.append(len(levels) or 1)
+    averages = zip(margins.rows.averages(questions), counts, strict=True)
+    parts = (_reshaped(rows, count, -1) for rows, count in averages)
+    rows = DD.concatenate([own[1:] - own[0] if len(own.hi) > 1 else own for own in parts])
+    labels, changed = [(node.label, what) for node, what in heads], [[node] for node, _ in heads]
+    return margins.table(["term", "contrast"], labels, changed, rows, level=level)
 
 
 @np.errstate(all="ignore")
@@ -180,7 +180,11 @@ def marginal_means(
     values = margins.values_of(of)
     if balanced:
         margins.balance(values)
-    question, fitted, variance = margins.question(values), margins.fitted, None
+    question, fitted, variance = (
+        margins.question(values)._replace(changing=frozenset()),
+        margins.fitted,
+        None,
+    )
     # Means are measured from a row whose prediction is known: the mean of the columns. If groups
     # differ in their absorbed effects, or singletons were left out, that must be their own mean.
     origin, weight = DD.zeros(1, model.p + 1), float(model.moments.weight.hi)
@@ -196,10 +200,11 @@ def marginal_means(
     if model.implicit_factors:
         variance = partial(level_variance, estimate, source, np.nan if fitted.by else weight)
     changed = [*dict(question.grid[0]), *(margins.rows.balance or ())]
-    means = margins.combinations(rows - origin, changed, model.centred)
     heads = [[value.shown for _, value in setting] for setting in settings(values)]
-    labels = margins.labels([node.label for node in values], heads)
-    return table(estimate, labels, means, level, level_variance=variance)
+    names, rows = [node.label for node in values], rows - origin
+    return margins.table(
+        names, heads, [changed], rows, model.centred, level=level, level_variance=variance
+    )
 
 
 def _by_family(
@@ -209,7 +214,9 @@ def _by_family(
     p, critical, families = np.empty(len(t)), np.empty(len(t)), len(t) // len(pairs)
     for own in (slice(family, None, families) for family in range(families)):
         means = len(np.unique(pairs[~np.isnan(t[own])]))
-        method = partial(multiplicity.tukey, means) if adjust == "tukey" else multiplicity.holm
+        # Tukey's method for two means adjusts nothing.
+        tukey = partial(multiplicity.tukey, means if adjust == "tukey" else 2)
+        method = multiplicity.holm if adjust == "holm" else tukey
         p[own], critical[own] = method(t[own], df[own], level)
     return p, critical
 
@@ -247,15 +254,12 @@ def contrasts(
         raise BetahatError("A contrast needs two levels or values to compare.")
     if balanced:
         margins.balance(values)
-    [rows] = map(margins.by_value, margins.rows.averages([margins.question(values, None, True)]))
-    require_room(estimate.model, len(pairs) * rows.shape[1])
-    later, earlier = np.transpose(pairs)
+    [rows] = margins.rows.averages([margins.question(values)])
+    require_room(estimate.model, len(pairs) * rows.shape[0] * rows.shape[1] // len(grid))
+    rows, (later, earlier) = _reshaped(rows, len(grid), -1), np.transpose(pairs)
     names = [":".join(value.name for _, value in setting) for setting in grid]
-    labels = margins.labels(["contrast"], [[f"{names[b]} - {names[a]}"] for b, a in pairs])
-    found = margins.combinations(rows[later] - rows[earlier], values)
-    method = (
-        multiplicity.unadjusted
-        if adjust == "none"
-        else partial(_by_family, adjust, np.array(pairs))
+    heads = [[f"{names[b]} - {names[a]}"] for b, a in pairs]
+    method = partial(_by_family, adjust, np.array(pairs))
+    return margins.table(
+        ["contrast"], heads, [values], rows[later] - rows[earlier], level=level, adjust=method
     )
-    return table(estimate, labels, found, level, method)

@@ -6,25 +6,32 @@ is a combination of polynomials of lower degree, so it has those too if the mode
 
 from __future__ import annotations
 
+import operator
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from decimal import Decimal, localcontext
 from functools import cached_property
 from itertools import compress, product
-from math import inf, prod
-from typing import NamedTuple
+from math import prod
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.polynomial import Polynomial
+from numpy.polynomial.polynomial import polyder
 
+from betahat import _limits
 from betahat._core.dd import DD
 from betahat._core.levels import INDICATOR
-from betahat._core.tolerances import EMPTY_CELL_SHARE, MOST_INTERPOLATION_CONDITION
-from betahat._design.design import Piece, Product
+from betahat._core.tolerances import EMPTY_CELL_SHARE
+from betahat._design.design import Design, Piece, Product
 from betahat._formula import Node, transform_of
-from betahat._formula.transforms.polynomials import Scale
-from betahat._inference.effects.counterfactual import Counterfactual, columns
+from betahat._formula.transforms.polynomials import Basis, Scale
 from betahat._inference.effects.moments import Moment, Sums
-from betahat._inference.effects.variables import Value, moves_with
+from betahat._inference.effects.variables import moves_with
 from betahat._inference.model import LinearModel
+
+_ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.floordiv}
+_DIGITS = 1000  # Each power of a far-off variable may cancel about 30.
 
 
 class _LackingError(Exception):
@@ -43,23 +50,29 @@ def _unordered(pieces: Sequence[Piece]) -> frozenset[tuple[Piece, int]]:
     return frozenset(Counter(pieces).items())
 
 
-def _degree(node: Node, variable: Node, number: int = 0) -> float:
-    """The degree of a polynomial in this variable alone; infinite for anything else."""
-    if node == variable or not node.columns():
-        return float(node == variable)
-    degrees, transform = [_degree(arg, variable) for arg in node.args], transform_of(node)
-    if isinstance(transform, Scale) or transform.is_identity or node.kind == "group":
-        return degrees[0] * max(number, 1)
-    if node.kind == "power" and node.args[1].value in range(1, 21):
-        return degrees[0] * node.args[1].value
-    if node.kind in ("chain", "unary") and node.value[0] in ("+", "-"):
-        return max(degrees)
-    if node.kind == "chain" and node.value[0] in ("*", "/"):
-        divides = any(
-            d and symbol == "/" for symbol, d in zip(node.value, degrees[1:], strict=True)
-        )
-        return inf if divides else sum(degrees)
-    return inf
+def _polynomial(design: Design, piece: Piece, variable: Node) -> Any:
+    """The piece as a polynomial in this variable alone, with decimal coefficients; else None."""
+    node, transform = piece.node, transform_of(piece.node)
+    if node == variable or node.kind == "number":
+        return Polynomial([*map(Decimal, (0, 1) if node == variable else [node.value])])
+    parts = [_polynomial(design, Piece(a), variable) for a in node.args if a.kind != "option"]
+    if not parts or any(part is None for part in parts):
+        return None
+    first, *others = parts
+    if isinstance(transform, Scale):
+        rows = design.learnt.get(node, Basis()).coefficients(len(transform.columns) or 1)
+        return sum(first**k * c for k, c in enumerate(rows[piece.number or 1]))
+    if node.kind == "power" and node.args[1].value in range(1, _limits.DEGREE + 1):
+        return first ** int(node.args[1].value)
+    if node.kind == "chain" and _ARITHMETIC.keys() >= {*node.value}:
+        for symbol, other in zip(node.value, others, strict=True):
+            if symbol == "/" and (other.degree() or not other.coef[0]):
+                return None
+            first = _ARITHMETIC[symbol](first, other)
+        return first
+    if node.value == "-":
+        return -first
+    return first if transform.is_identity or node.kind == "group" else None
 
 
 class SummaryMoments:
@@ -146,37 +159,21 @@ class SummaryMoments:
                 others = tuple(other for other in pieces if other != piece)
                 yield from ((c, own + others) for c, own in self._derivative(piece, variable))
 
-    def _derivative(self, piece: Piece, variable: Node) -> Iterator[tuple[DD | float, Product]]:
-        """A polynomial's derivative on the model's own polynomials, found by interpolation."""
-        degree = _degree(piece.node, variable, piece.number)
-        if degree == inf:
-            raise _LackingError
-        basis: list[Product] = [()]
-        points = np.zeros(1)
-        if degree > 1:
-            own = (p[0] for p in self.design.products if len(p) == 1)
-            lower = {_degree(p.node, variable, p.number): (p,) for p in own}
-            if not lower.keys() >= set(range(1, int(degree))):
+    def _derivative(self, piece: Piece, variable: Node) -> list[tuple[DD, Product]]:
+        """A polynomial's derivative on the model's own polynomials, by division from the top."""
+        with localcontext(prec=_DIGITS):
+            if (rest := _polynomial(self.design, piece, variable)) is None:
                 raise _LackingError
-            basis += [lower[k] for k in range(1, int(degree))]
-            # The points lie among the data, whose place the polynomial of degree 1 gives away.
-            moments, column = self.summary.numeric, self.design.products[basis[1]]
-            spread = np.sqrt(moments.cross.hi[column, column] / moments.weight.hi)
-            [line] = columns(self._at(variable, [0.0, 1.0]), basis[1:2])
-            wanted = moments.mean[column] + spread * np.linspace(-2, 2, len(basis))
-            points = ((wanted - line[0]) / (line[1] - line[0])).hi
-        grid = self._at(variable, points.tolist())
-        [slopes] = columns(grid, [(piece,)], variable)
-        matrix = DD.concatenate([DD.of(column)[None] for column in columns(grid, basis)])
-        size = np.abs(matrix.hi).max(axis=1)
-        scaled = matrix.hi.T / size
-        if not np.isfinite(scaled).all() or np.linalg.cond(scaled) > MOST_INTERPOLATION_CONDITION:
-            raise _LackingError
-        multiples = DD.zeros(len(basis))
-        for _ in range(3):  # The later rounds are iterative refinement.
-            gaps = (slopes - (matrix * multiples[:, None]).sum()).hi
-            multiples += np.linalg.solve(scaled, gaps) / size
-        return ((multiples[k], own) for k, own in enumerate(basis))
-
-    def _at(self, variable: Node, points: list[float]) -> Counterfactual:
-        return Counterfactual.of_grid(self.design, [((variable, Value(x, "", x)),) for x in points])
+            rest, terms = Polynomial(polyder(rest.coef)), []
+            own = (p for p in self.design.products if rest.degree() and len(p) == 1)
+            found = ((p, _polynomial(self.design, p[0], variable)) for p in own)
+            lower = {f.degree(): (p, f) for p, f in found if f is not None}
+            lower[0] = (), Polynomial([Decimal(1)])
+            while rest.coef.any():
+                if rest.degree() not in lower:
+                    raise _LackingError
+                pieces, divisor = lower[rest.degree()]
+                [multiple], rest = divmod(rest, divisor)
+                high = float(multiple)
+                terms.append((DD(high, float(multiple - Decimal(high))), pieces))
+        return terms

@@ -20,7 +20,7 @@ import numpy as np
 from betahat._core.tolerances import BINARY_COLUMN_ERROR
 from betahat._design.design import Piece, factor_input
 from betahat._design.expressions.dates import with_utc_dates
-from betahat._errors import BetahatError, listing, suggestion
+from betahat._errors import BetahatError, suggestion
 from betahat._formula import Node, parse_expression, transform_of
 from betahat._formula.functions import checked
 from betahat._formula.spellings import respelt
@@ -146,29 +146,20 @@ class Variables:
         return tuple(leaves(chain(*formula.absorbed, *formula.slopes)))
 
     def find(self, name: object) -> Node | None:
-        """The column or expression of the formula that has this name, however it is spelt."""
+        """The column or step of the formula that has this name, however it is spelt."""
         nodes = [node for top in self.inputs + self.absorbed for node in top.walk()]
         meant = [node for node in nodes if is_column(node) and node.value == name]
         with suppress(BetahatError):
-            meant.append(checked(str(name), respelt(parse_expression(str(name)))))
-        if (node := next((node for own in meant for node in nodes if node == own), None)) is None:
-            return None
-        # C(g) stands for g, and I(x > 0) for its step.
-        is_wrapper = self.model.design.is_factor(node) or self.model.design.is_boolean(node)
-        return next(_variables_in([node])) if is_wrapper else node
+            own = factor_input(checked(str(name), respelt(parse_expression(str(name))))).bare()
+            # C(g) stands for g, and I(x > 0) for its step.
+            meant += [own.args[0].bare() if transform_of(own).is_identity else own]
+        variables = (node for own in meant for node in nodes if node == own)
+        return next((node for node in variables if is_column(node) or is_step(node)), None)
 
     def named(self, name: object) -> Node:
-        """The variable with this name, which must be free to change on its own."""
-        if (node := self.find(name)) is None or not node.columns():
+        if (node := self.find(name)) is None:
             known = suggestion(str(name), (variable.label for variable in self.all))
             raise BetahatError(f"The model has no variable {name!r}. {known}")
-        elsewhere = set(leaves(self.inputs, {node})).intersection(leaves([node]))
-        if elsewhere and not is_column(node) and not is_step(node):
-            column = min(other.label for other in elsewhere)
-            raise BetahatError(
-                f"{node.label} cannot change while the other terms in {column} stay fixed. "
-                f"Ask about {column}."
-            )
         return node
 
     def standing_for(self, variable: Node) -> list[Node]:
@@ -223,9 +214,6 @@ class Variables:
         if not isinstance(at, Mapping) or not all(map(listed, at.values())):
             raise BetahatError("at= gives variables one value or more, as in {'age': [30, 50]}.")
         given = {self.named(name): listed(values) for name, values in at.items()}
-        for node in given:
-            if not (is_column(node) or is_step(node)):
-                raise BetahatError(f"at= sets {listing(node.columns())}, and not {node.label}.")
         return {variable: self.values(variable, given[variable]) for variable in given}
 
     def groups(self, by: Any) -> list[Node]:
