@@ -241,8 +241,6 @@ ESTIMABLE_SHARE = 1e-6
 # A cell of the summary is empty if it has less than this share of the weight. Centring and
 # uncentring its cross-products leaves about 1e-32.
 EMPTY_CELL_SHARE = 1e-26
-# Up to this condition number, each round of interpolating a polynomial gains four digits or more.
-MOST_INTERPOLATION_CONDITION = 1e12
 
 # Warnings of extrapolation.
 
