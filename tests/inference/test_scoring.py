@@ -164,3 +164,9 @@ def test_absorbed_slopes_give_nan_for_a_new_level_and_have_no_average(rows):
     assert np.isfinite(fit.predict(new, unseen="nan")).tolist() == new.g.isin(["a", "b"]).tolist()
     with pytest.raises(bh.BetahatError, match="no average level"):
         fit.predict(new, unseen="average")
+
+
+def test_a_level_without_a_slope_gives_nan_away_from_its_one_value(rows):
+    fit = bh.ols("y ~ w | g[x]", rows.assign(x=rows.x.where(rows.g != "d", 1.0)))
+    got = fit.predict({"w": 2, "g": "d", "x": [1, 2]}, unseen="nan")
+    assert np.isnan(got).tolist() == [False, True]

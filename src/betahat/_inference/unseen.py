@@ -54,7 +54,7 @@ def unseen_rows(projection: Projection, rows: DesignChunk) -> Mask:
     """The rows that `projection` would refuse for their levels."""
     masks = [_rows_in(_new_cells(projection, rows), rows)]
     if lookups := projection.effects:
-        masks += [effect.codes(rows) < 0 for effect in lookups.effects]
+        masks += [(effect.codes(rows) < 0) | effect.lacks_slope(rows) for effect in lookups.effects]
         masks += [first != own for _, _, (first, own) in _split_pairs(lookups, rows)]
     return np.logical_or.reduce(masks) & ~rows.skip
 
