@@ -122,7 +122,10 @@ def test_answers_do_not_depend_on_the_coding(respelt):
     same(first.marginal_means("h", balanced=True), second.marginal_means("h", balanced=True))
 
 
-@pytest.mark.parametrize("terms", ["x + I(x**2) + I(x**3)", "poly(x, 4)", "center(x) * z", "scale(x) + I(-(2 - x)**2 / 3)"])
+@pytest.mark.parametrize(
+    "terms",
+    ["x + I(x**2) + I(x**3)", "poly(x, 4)", "center(x) * z", "scale(x) + I(-(2 - x)**2 / 3)"],
+)
 def test_a_loaded_model_answers_from_its_summary(terms):
     data = DATA.assign(copy=DATA.h)  # Grouping by a column outside the model needs the rows.
     fit = bh.ols(f"y ~ ({terms}) * g + h", data, vcov="HC3", weights="w")

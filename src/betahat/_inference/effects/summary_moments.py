@@ -167,8 +167,8 @@ class SummaryMoments:
             rest, terms = Polynomial(polyder(rest.coef)), []
             own = (p for p in self.design.products if rest.degree() and len(p) == 1)
             found = ((p, _polynomial(self.design, p[0], variable)) for p in own)
-            lower = {f.degree(): (p, f) for p, f in found if f is not None}
-            lower[0] = (), Polynomial([Decimal(1)])
+            lower: dict[int, tuple[Product, Any]] = {0: ((), Polynomial([Decimal(1)]))}
+            lower |= {f.degree(): (p, f) for p, f in found if f is not None and f.degree()}
             while rest.coef.any():
                 if rest.degree() not in lower:
                     raise _LackingError
