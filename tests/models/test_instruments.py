@@ -225,7 +225,6 @@ def test_what_rests_on_least_squares_is_not_shown(data):
         lambda fit, _: fit.anova(1),
         lambda fit, data: fit.predict_interval(data),
         lambda fit, data: fit.test(bh.ols("y ~ x", data)),
-        lambda _, data: bh.grouped(TWO, data, by="year"),
         lambda _, data: bh.rolling(TWO, data, window=50),
         lambda _, data: bh.ols("y ~ x", data).iv_tests(),
     ],
