@@ -11,11 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from betahat._core.dd import Floats
-from betahat._design.batch.groups import level_at
+from betahat._design.batch.groups import keys_of, level_at
 from betahat._design.design import ResponseSet
 from betahat._errors import count, listing, suggestion
 from betahat._inference import passes
-from betahat._models.batch.estimates import Estimates
+from betahat._models.batch.each_group import EachGroup
+from betahat._models.batch.estimates import Figures
 from betahat._models.batch.grouped import GroupedModel
 from betahat._models.batch.rolling import RollingModel
 from betahat._report.batch import Overview
@@ -44,7 +45,7 @@ class _Batch:
     _NOUN: ClassVar[str]
 
     @property
-    def _estimates(self) -> Estimates:
+    def _estimates(self) -> Figures:
         return self._model.estimates
 
     def _shaped(self, values: Floats) -> Floats:
@@ -68,7 +69,7 @@ class _Batch:
         )
         return [
             design.types[n].zone * is_time
-            for n, is_time in zip(design.required, times, strict=False)
+            for n, is_time in zip(keys_of(design), times, strict=False)
         ]
 
     def _with_zones(self, table: Any) -> Any:
@@ -127,7 +128,7 @@ class _Batch:
 
     @property
     def se(self) -> Floats:
-        """The classical standard errors."""
+        """The standard errors."""
         return self._shaped(self._estimates.se)
 
     @property
@@ -166,7 +167,7 @@ class _Batch:
     @property
     def notes(self) -> list[str]:
         """Plain sentences on what was dropped or is undefined, and where."""
-        return list(self._estimates.notes(self._NOUN, self._name, self._on_gaps))
+        return list(self._model.estimates.notes(self._NOUN, self._name, self._on_gaps))
 
     def confint(self, level: float = 0.95) -> Floats:
         """Confidence intervals: `coef` with a last axis of (low, high)."""
@@ -199,13 +200,13 @@ class _Batch:
 class GroupedFit(_Batch):
     """A fit for each group, in the order of `keys`. `result["Oslo"]` is one of them, a `Fit`."""
 
-    _model: GroupedModel
+    _model: GroupedModel | EachGroup
     _NOUN = "group"
 
     @property
     def by(self) -> list[str]:
         """The columns that make the groups."""
-        return list(self._estimates.design.required)
+        return list(keys_of(self._estimates.design))
 
     def _key_columns(self) -> dict[str, Any]:
         types, columns = self._estimates.design.types, self._model.keys.columns
@@ -220,7 +221,9 @@ class GroupedFit(_Batch):
         return Overview(self._estimates, title, heading, self._name, lambda _: every, self.notes)
 
     def _on_gaps(self, chosen: ResponseSet) -> str:
-        empty = [self._name(int(g)) for g in np.flatnonzero(~self._estimates.sets[chosen].fitted)]
+        empty = [
+            self._name(int(g)) for g in np.flatnonzero(self._estimates.nobs[:, chosen[0]] == 0)
+        ]
         if not empty:
             return ""
         return f"No rows are left to fit in {count(len(empty), 'group')}: {listing(empty)}."
@@ -241,6 +244,23 @@ class GroupedFit(_Batch):
         if not isinstance(values, np.ndarray):
             return values
         return values.T if len(values) > 1 else values[0]
+
+    def _of_fitted_rows(self, what: str, residuals: bool) -> Floats:
+        values = self._model.of_fitted_rows(passes.require_source(self._source, what), residuals)
+        return values.T if len(values) > 1 else values[0]
+
+    def fitted(self) -> Floats:
+        """Each row's value under its group's fit, in the input's order; NaN if it was left out."""
+        return self._of_fitted_rows("fitted()", residuals=False)
+
+    def residuals(self) -> Floats:
+        """Observed less fitted, unweighted, in the input's order; NaN in rows left out."""
+        return self._of_fitted_rows("residuals()", residuals=True)
+
+    def _titled_fits(self) -> Iterator[tuple[str, Any]]:
+        """For `compare`: each fit that has rows, under the name of its group."""
+        for group, response in np.argwhere(self._estimates.nobs > 0).tolist():
+            yield self._name(group), SeparateFits(self._model, group, self._source)[response]
 
     @cached_property
     def _positions(self) -> dict[tuple[str, ...], int]:
@@ -321,6 +341,8 @@ class RollingFit(_Batch):
         fitted = ~np.isnan(self._estimates.df[model.order])
         windows = count(int(fitted.any(axis=1).sum()), "window")
         title = f"{self.formula}, for {windows} of {model.window.label}"
+        if model.halflife:
+            title += f", with a half-life of {model.halflife.label}"
         if model.on:
             title += f", on {listing(model.on)}"
         if model.by:
@@ -332,7 +354,7 @@ class RollingFit(_Batch):
         return Overview(self._estimates, title, "Ending at", self._name, listed, self.notes)
 
     def _on_gaps(self, chosen: ResponseSet) -> str:
-        model, own = self._model, self._estimates.sets[chosen]
+        model, own = self._model, self._model.estimates.sets[chosen]
         if not (without := len(model.order) - int(own.fitted.sum())):
             return ""
         least = model.min_rows or model.window.least(len(own.names))

@@ -9,18 +9,17 @@ from typing import TYPE_CHECKING, Any
 from betahat._core.dd import Floats
 from betahat._design.design import ResponseSet
 from betahat._fit import Fit, result
-from betahat._inference.covariance import FittedBlock
+from betahat._models.batch.each_group import EachGroup
 from betahat._models.batch.grouped import GroupedModel
 from betahat._report.labelled import Labelled, position
 from betahat._sources.chunk import Source
 
 
 def group_fit(
-    model: GroupedModel, group: int, sets: Sequence[ResponseSet], source: Source | None
+    model: GroupedModel | EachGroup, group: int, sets: Sequence[ResponseSet], source: Source | None
 ) -> Any:
     """A group's `Fit`, or its `MultiFit` if the sets, which share rows, have several responses."""
-    models, rows = model.one(group, sets, source)
-    return result(list(map(FittedBlock, models)), rows)
+    return result(*model.one(group, sets, source))
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -30,7 +29,7 @@ class SeparateFits:
     `coef`, `se`, `t` and `p` are coefficients x responses, as in a `MultiFit`.
     """
 
-    _model: GroupedModel
+    _model: GroupedModel | EachGroup
     _group: int
     _source: Source | None
     _solved: dict[ResponseSet, Any] = field(default_factory=dict)  # the sets asked for so far

@@ -23,9 +23,8 @@ from betahat._engines.threads import ordered_map
 from betahat._errors import BetahatError, count
 from betahat._formula.lagged_name import Lagged
 from betahat._formula.lags import unshifted
-from betahat._sources.chunk import Chunk, ColumnType, Part, Request, RowSelection, Source
-from betahat._sources.columns import split_integers
-from betahat._sources.joining import stack
+from betahat._sources.chunk import Chunk, ColumnType, Labels, Part, Request, RowSelection, Source
+from betahat._sources.gathering import one_chunk
 from betahat._sources.row_order import require_order
 from betahat._sources.stream import Stream
 
@@ -109,23 +108,20 @@ def _origins(stamps: Stamps, shifts: set[int]) -> tuple[dict[int, NDArray[Any]],
     return origins, clock, notes
 
 
-def _shifted_columns(chunks: list[Chunk], wanted: Request, origins: Mapping[int, Any]) -> Chunk:
+def _shifted_columns(whole: Chunk, wanted: Request, origins: Mapping[int, Any]) -> Chunk:
     def shift(values: Any, name: Any, missing: Any) -> Any:
         return np.append(values, missing).take(origins[name.periods])
 
     name: Any
     numbers, labels, remainders = {}, {}, {}
     for name in wanted.numbers:
-        values, rest = split_integers(np.concatenate([c.numbers[name.column] for c in chunks]))
-        if any(name.column in chunk.remainders for chunk in chunks):
-            rest = np.concatenate([c.remainders.get(name.column, np.zeros(c.size)) for c in chunks])
-        numbers[name] = shift(values, name, np.nan)
-        if rest is not None:
-            remainders[name] = shift(rest, name, 0.0)
+        numbers[name] = shift(whole.numbers[name.column], name, np.nan)
+        if name.column in whole.remainders:
+            remainders[name] = shift(whole.remainders[name.column], name, 0.0)
     for name in wanted.labels:
-        column = stack([chunk.labels[name.column] for chunk in chunks])
-        labels[name] = column._replace(codes=shift(column.codes, name, np.int32(-1)))
-    return Chunk(sum(chunk.size for chunk in chunks), numbers, labels, remainders)
+        codes, values = whole.labels[name.column]
+        labels[name] = Labels(shift(codes, name, np.int32(-1)), values)
+    return Chunk(whole.size, numbers, labels, remainders)
 
 
 def with_lags(design: Design, source: Source, request: Request) -> tuple[Design, Source]:
@@ -149,11 +145,9 @@ def with_lags(design: Design, source: Source, request: Request) -> tuple[Design,
     require_columns(source, needed.numbers + needed.labels)
     if source.in_memory and source.rows:
         needed = needed._replace(rows=source.rows)
-    if not (chunks := list(ordered_map(call, source.parts(needed)))):
-        raise BetahatError("The data has no rows.")
+    whole = one_chunk(list(ordered_map(call, source.parts(needed))))
     require_order(source)
-    stamps = Stamps.joined([Stamps.of(design, chunk) for chunk in chunks])
-    origins, clock, notes = _origins(stamps, {name.periods for name in names})
+    origins, clock, notes = _origins(Stamps.of(design, whole), {name.periods for name in names})
     if design.timing.clock is None:
         for name in names:
             if origins[name.periods].max() < 0:
@@ -162,7 +156,7 @@ def with_lags(design: Design, source: Source, request: Request) -> tuple[Design,
                     "the periods 1, 2, 3... in a column, and pass that as time=."
                 )
         design = replace(design, timing=design.timing._replace(clock=clock))
-    shifted = replace(_shifted_columns(chunks, wanted, origins), notes=tuple(notes))
+    shifted = replace(_shifted_columns(whole, wanted, origins), notes=tuple(notes))
     zones = {name: design.types[name].zone for name in names}
     types = {n: source.column_type(n.column)._replace(zone=zones[n]) for n in names}
     return design, WithLags(source, shifted, types)

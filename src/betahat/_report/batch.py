@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat._core.batch.moments import Indices
-from betahat._models.batch.estimates import Estimates
+from betahat._models.batch.estimates import Figures
 from betahat._report import text
 from betahat._report.markup import html_block, html_table, html_text
 from betahat._report.text import number
@@ -26,7 +26,7 @@ def _within_width(header: list[str], rows: list[list[str]]) -> tuple[list[str], 
 
 
 class Overview(NamedTuple):
-    estimates: Estimates
+    estimates: Figures
     title: str
     heading: str  # of the fits' names
     name: Callable[[int], str]
@@ -74,6 +74,8 @@ class Overview(NamedTuple):
             yield header, rows
             if hidden or fits > _MOST_FITS:
                 yield self._spread(y)
+        if self.estimates.errors != "classical":
+            yield f"Standard errors: {self.estimates.errors}"
 
     def as_text(self) -> str:
         blocks = self._blocks(narrow=True)

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from betahat._core.dd import Floats
-from betahat._models.batch.estimates import Estimates
+from betahat._models.batch.estimates import Figures
 
 
-def _per_fit(estimates: Estimates) -> dict[str, Any]:
+def _per_fit(estimates: Figures) -> dict[str, Any]:
     return {"nobs": estimates.nobs, "r2": estimates.r2, "sigma": estimates.sigma}
 
 
@@ -32,7 +32,7 @@ def _repeated(values: Any, times: int) -> Any:
 
 
 def long_columns(
-    estimates: Estimates, keys: Mapping[str, Any], level: float, extra: Mapping[str, Floats]
+    estimates: Figures, keys: Mapping[str, Any], level: float, extra: Mapping[str, Floats]
 ) -> dict[str, Any]:
     """A row for each fit, response and coefficient. `extra` figures are fits x responses."""
     (fits, m, k), coef, margin = estimates.coef.shape, estimates.coef, estimates.margin(level)
@@ -47,7 +47,7 @@ def long_columns(
 
 
 def wide_columns(
-    estimates: Estimates, keys: Mapping[str, Any], extra: Mapping[str, Floats]
+    estimates: Figures, keys: Mapping[str, Any], extra: Mapping[str, Floats]
 ) -> dict[str, Any]:
     """A row for each fit."""
     per_fit = {**_per_fit(estimates), **extra}

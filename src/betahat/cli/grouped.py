@@ -58,7 +58,6 @@ def fit_by(
     others: dict[str, Any],
 ) -> None:
     """`others` are the options of a single fit, by their flags; none may be set."""
-    others["--vcov, --cluster or --lags"] = given.pop("vcov") != "iid"
     if flags := [flag for flag, value in others.items() if value]:
         raise bh.BetahatError(f"{flags[0]} is for a single fit, and cannot be used with --by.")
     require_one_output(output, json)

@@ -14,8 +14,12 @@ def rolling(
     files: options.Files,
     read: options.Reader,
     window: Annotated[
-        str, Option(metavar="SIZE", help="Rows (250), a span of --on (30d, 6mo), or 'expanding'.")
-    ],
+        str | None,
+        Option(metavar="SIZE", help="Rows (250), a span of --on (30d, 6mo), or 'expanding'."),
+    ] = None,
+    halflife: Annotated[
+        str | None, Option(metavar="SIZE", help="Halve the weights every so many rows, or span.")
+    ] = None,
     on: Annotated[
         str | None, Option(metavar="COLUMN", help="The dates or numbers that order the rows.")
     ] = None,
@@ -26,6 +30,8 @@ def rolling(
     weights: options.Weights = None,
     freq: options.Freq = None,
     where: options.Where = None,
+    time: options.Time = None,
+    unit: options.Unit = None,
     output: grouped.Output = None,
     json: options.Json = False,
     plot: Annotated[
@@ -39,6 +45,8 @@ def rolling(
       betahat rolling "height ~ midparent" examples/galton.csv --window 200
       betahat rolling "ret ~ mkt" p.csv --window 90d --on date --by stock -o b.csv
     """
+    if window is None and halflife is None:
+        raise bh.BetahatError("Give --window, --halflife or both.")
     grouped.require_one_output(output, json)
     result = bh.rolling(
         formula,
@@ -50,6 +58,9 @@ def rolling(
         weights=weights,
         freq=freq,
         where=where,
+        halflife=halflife,
+        time=time,
+        unit=unit,
     )
     grouped.require_not_read(result, output, plot)
     if plot:

@@ -90,6 +90,11 @@ class RowTable(NamedTuple):
         cells[np.flatnonzero(skip), :MEAN] = 0
         return self
 
+    def take(self, rows: Indices) -> RowTable:
+        table = RowTable.blank(len(rows), self.width, self.cells.shape[1] > MEAN + self.width)
+        self.cells.take(rows, axis=0, out=table.cells, mode="clip")
+        return table
+
     def values(self, rows: Indices) -> Any:
         """Columns x rows; a DD if there are low parts."""
         parts = self.cells.take(rows, axis=0)[:, MEAN:].T.copy()
@@ -150,6 +155,17 @@ def sorted_by_code(codes: Codes, count: int) -> tuple[Indices, Indices]:
     edges, order = np.zeros(count + 2, np.intp), np.empty(len(codes), np.intp)
     kernels("batch.sums").counting_sort(np.ascontiguousarray(codes, np.int32), edges, order)
     return order[: edges[-1]], edges[:-1]
+
+
+def copied_runs(starts: Indices, stops: Indices, leaders: Indices) -> tuple[Indices, ...]:
+    """Give each cluster of windows, which begins at one of `leaders`, its own copy of its rows.
+
+    It returns where each copied row came from, its cluster, and how far each window moves.
+    """
+    lows, highs = np.minimum.reduceat(starts, leaders), np.maximum.reduceat(stops, leaders)
+    moves, clusters = np.cumsum(highs - lows) - highs, np.arange(len(leaders)).repeat(highs - lows)
+    places = np.arange(len(clusters)) - moves[clusters]
+    return places, clusters, moves.repeat(np.diff(leaders, append=len(starts)))
 
 
 def cluster_leaders(starts: Indices, stops: Indices) -> Indices:

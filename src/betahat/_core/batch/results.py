@@ -9,7 +9,7 @@ import numpy as np
 
 from betahat._core.batch.moments import Indices
 from betahat._core.columns import Mask
-from betahat._core.dd import Floats
+from betahat._core.dd import DD, Floats
 from betahat._core.solver import CollinearityFloor
 from betahat._core.tolerances import ROUNDINGS, SMALLEST_SHARE
 from betahat._kernels.batch.layout import FIRST_RESPONSE, NOBS, RANK
@@ -84,6 +84,11 @@ class BatchResults(NamedTuple):
     @property
     def coef(self) -> Floats:
         return self._by_response()[..., : self.plan.k]
+
+    def exact_coef(self) -> DD:
+        """Coefficients x responses x fits, with their low parts; 0 for a dropped column."""
+        low = self.rows[:, self.plan.shown :].reshape(self.coef.shape)
+        return DD(*(np.where(np.isnan(self.coef), 0, part).T.copy() for part in (self.coef, low)))
 
     @property
     def se(self) -> Floats:

@@ -19,7 +19,7 @@ from betahat._core.columns import Codes
 from betahat._core.dd import Floats
 from betahat._core.levels import LevelKey
 from betahat._design.batch.dense_chunk import DenseChunk, in_key_order, joined_table
-from betahat._design.batch.groups import Groups, Totals, group_codes, totals_by_group
+from betahat._design.batch.groups import Groups, Totals, group_codes, keys_of, totals_by_group
 from betahat._design.design import Design
 from betahat._design.keys import Keys
 from betahat._design.rows import DesignChunk
@@ -107,7 +107,7 @@ class GroupSums(NamedTuple):
 
     def finished(self, design: Design, each: Mapper) -> Groups:
         """The groups, in the order of their keys."""
-        order = self.keys.order([design.types[name] for name in design.required])
+        order = self.keys.order([design.types[name] for name in keys_of(design)])
         moments = self._replace(parts=self.parts_at(np.argsort(order)))._moments(design, each)
         totals = {name: values[order] for name, values in self.totals.items()}
         groups = Groups(self.keys.take(order), moments, self.levels, totals, self.statistics)
@@ -136,10 +136,10 @@ def _require_room(groups: int, levels: int, bytes_each: float) -> None:
 
 
 def groups_of_chunk(responses: int, design: Design, chunk: Chunk) -> GroupSums:
-    """The keys are the design's `required` columns. It has some of the fit's `responses`."""
+    """The design has some of the fit's `responses`."""
     rows = DesignChunk(design, chunk)
     dense = DenseChunk.of(rows)
-    codes, keys = group_codes([chunk.labels[name] for name in design.required])
+    codes, keys = group_codes([chunk.labels[name] for name in keys_of(design)])
     sizes = np.bincount(codes + 1, minlength=len(keys) + 1)[1:]
     if not (used := sizes > 0).all():
         keys, sizes, codes = keys.take(used), sizes[used], _renumbered(codes, used.cumsum() - 1)

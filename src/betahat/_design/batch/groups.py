@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -14,6 +15,7 @@ from betahat._core.columns import Codes, Mask
 from betahat._core.dd import Floats
 from betahat._core.levels import INDICATOR, LevelKey, LevelSums
 from betahat._core.summary import Summary
+from betahat._design.design import Design
 from betahat._design.keys import Keys
 from betahat._design.rows import DesignChunk, Omitted
 from betahat._design.statistics import SufficientStatistics
@@ -92,6 +94,18 @@ class Groups(NamedTuple):
         sums, cross = moments.mean[chosen] * moments.weight, moments.cross[chosen, :width]
         products = moments.about_zero()[tuple(chosen[pairs])]
         return Summary(moments.take(range(width)), LevelSums(keys, sums, cross, pairs, products))
+
+
+def keys_of(design: Design) -> tuple[str, ...]:
+    """The columns that make the groups."""
+    return design.by or design.required
+
+
+def ungrouped(design: Design) -> Design:
+    """The design of one group. It requires only its cluster ids, and one unit is no panel."""
+    by, timing = keys_of(design), design.timing
+    timing = timing._replace(unit=()) if timing and timing.unit == by else timing
+    return replace(design, by=(), required=design.required[len(by) :], timing=timing)
 
 
 def group_codes(columns: Sequence[Labels]) -> tuple[Codes, Keys]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 from datetime import UTC, timedelta, tzinfo
 from numbers import Integral
 from typing import Any, NamedTuple, TypeAlias
@@ -75,6 +76,19 @@ class Window(NamedTuple):
             f"Cannot use {window!r:.60} as a window. Give a number of rows from 1, 'expanding', "
             "or a span such as '30d' (in ns, us, ms, s, min, h, d, w, mo, q or y; or i, for the "
             "units of a numeric column)."
+        )
+
+    @staticmethod
+    def of_halflife(halflife: Any) -> Window:
+        """A span, or a number of rows, which need not be whole."""
+        with suppress(BetahatError, TypeError, ValueError):
+            if isinstance(halflife, timedelta | np.timedelta64) or _span(str(halflife)):
+                return Window.of(halflife)
+            if 0 < (rows := float(halflife)) < np.inf and halflife is not True:
+                return Window(f"{rows:g} row" + "s" * (rows != 1), rows)  # type: ignore[arg-type]
+        raise BetahatError(
+            f"Cannot use {halflife!r:.60} as a half-life. Give a number of rows above 0, or a span "
+            "of on=, such as '30d', '6mo' or '5i'."
         )
 
 

@@ -225,11 +225,18 @@ def solve(
 
 @kernel
 def predict(
-    results: Floats2, p: int, k: int, fits: Ints1, cells: Floats2, rows: Ints1, out: Floats3
+    results: Floats2,
+    p: int,
+    k: int,
+    width: int,
+    fits: Ints1,
+    cells: Floats2,
+    rows: Ints1,
+    out: Floats3,
 ) -> None:
     """Fill `out`, (high, low) x responses x rows, with each row's prediction by its own fit."""
     m = out.shape[1]
-    has_low_parts = cells.shape[1] > MEAN + p + m
+    has_low_parts = cells.shape[1] > MEAN + width
     for y in range(m):
         coefs, low_parts = (
             FIRST_RESPONSE + y * (2 * k + 3),
@@ -242,7 +249,7 @@ def predict(
                 if isnan(term):  # A dropped column has a coefficient of 0.
                     term = term_low = 0.0
                 if i >= 0:
-                    x_low = values[p + m + i] if has_low_parts else 0.0
+                    x_low = values[width + i] if has_low_parts else 0.0
                     term, term_low = dd_multiply(term, term_low, values[i], x_low)
                 high, low = dd_add(high, low, term, term_low)
             out[0, y, at], out[1, y, at] = high, low

@@ -24,6 +24,7 @@ from betahat._design.statistics import SufficientStatistics, with_files
 from betahat._engines.threads import ordered_map
 from betahat._errors import count, listing
 from betahat._inference import distributions
+from betahat._inference.covariance.clustered import FEW_CLUSTERS
 from betahat._inference.model import INTERCEPT
 from betahat._inference.notes import factor_notes, row_notes
 from betahat._models.solving import require_rows
@@ -75,6 +76,7 @@ class SetEstimates:
     statistics: SufficientStatistics  # of all the rows, without a summary
     results: BatchResults
     present: Mask  # fits x the cells of factors
+    clusters: Floats | None = None  # in each fit, if its errors are clustered
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -101,7 +103,7 @@ class SetEstimates:
         design, results, df = self.design, self.results, self.df
 
         def some(chosen: Mask) -> str:
-            return _some_fits(chosen & self.fitted, noun, name)
+            return some_fits(chosen & self.fitted, noun, name)
 
         yield from row_notes(design, self.statistics)
         yield from factor_notes(self.coding)
@@ -124,20 +126,78 @@ class SetEstimates:
             yield f"Dropped {names} where constant or collinear with earlier columns: in {where}."
         if where := some(df == 0):
             yield f"Too few rows in {where}: errors, and coefficients beyond the rows, are NaN."
+        if self.clusters is not None:
+            if where := some(self.clusters < 2):
+                yield f"There is only one cluster in {where}, so the errors are NaN."
+            if where := some((self.clusters > 1) & (self.clusters < FEW_CLUSTERS)):
+                yield f"With few clusters in {where}, the errors tend to be too small; try CR2."
 
 
-def _some_fits(chosen: Mask, noun: str, name: Callable[[int], str]) -> str:
+def some_fits(chosen: Mask, noun: str, name: Callable[[int], str]) -> str:
     fits = np.flatnonzero(chosen)
     names = [name(int(fit)) for fit in fits[:3]] + ["..."] * (len(fits) > 3)
     return f"{count(len(fits), noun)} ({', '.join(names)})" if len(fits) else ""
 
 
+class Figures:
+    """What a subclass supplies, and what follows. Arrays are fits x responses (x coefficients)."""
+
+    design: Design
+    errors: str  # their kind, in words
+    # These may be fields or cached properties.
+    names: Any
+    coef: Any
+    se: Any
+    t_df: Any  # the degrees of freedom of t; the last axis may have length 1
+    nobs: Any
+    df: Any  # of the residuals
+    r2: Any
+    sigma: Any
+
+    @property
+    def responses(self) -> tuple[str, ...]:
+        return tuple(node.label for node in self.design.formula.responses)
+
+    def __len__(self) -> int:
+        return len(self.nobs)
+
+    @cached_property
+    def counts_agree(self) -> bool:
+        """Whether one `nobs` and one `df` serve all the responses of every fit."""
+        pairs = ((own[:, 0], other) for own in (self.nobs, self.df) for other in own.T[1:])
+        return all(np.array_equal(*pair, equal_nan=True) for pair in pairs)
+
+    @cached_property
+    def t(self) -> Floats:
+        return self.coef / np.where(self.se > 0, self.se, np.nan)
+
+    @cached_property
+    def p(self) -> Floats:
+        t, df = self.t, self.t_df
+        parts = bands(len(t), t[0].size)
+        return np.concatenate(
+            list(ordered_map(lambda b: distributions.t_two_sided(t[b], df[b]), parts))
+        )
+
+    def margin(self, level: float) -> Floats:
+        """Half the width of each confidence interval."""
+        distinct, inverse = np.unique(self.t_df.ravel(), return_inverse=True)
+        return distributions.t_critical(level, distinct)[inverse].reshape(self.t_df.shape) * self.se
+
+    def formula_notes(self, noun: str) -> Iterator[str]:
+        if learnt := [node.label for node in self.design.learnt]:
+            yield f"Learnt once from all the rows, not for each {noun}: {listing(learnt)}."
+        if not self.design.formula.intercept:
+            yield "With no intercept, R-squared measures the fit about zero, not about the mean."
+
+
 @dataclass(frozen=True, eq=False)
-class Estimates:
-    """The fits of all the responses. Arrays are fits x responses (x coefficients)."""
+class Estimates(Figures):
+    """The fits of all the responses, from the batch solver."""
 
     design: Design
     sets: Mapping[ResponseSet, SetEstimates]
+    errors: str = "classical"
 
     @cached_property
     def coding(self) -> Coding:
@@ -151,10 +211,6 @@ class Estimates:
     @cached_property
     def names(self) -> tuple[str, ...]:
         return _names(self.design, self.coding)
-
-    @property
-    def responses(self) -> tuple[str, ...]:
-        return tuple(node.label for node in self.design.formula.responses)
 
     def __len__(self) -> int:
         return len(next(iter(self.sets.values())).results.rows)
@@ -206,28 +262,9 @@ class Estimates:
         return self.side_by_side(own.df[:, None] for own in self.sets.values())
 
     @cached_property
-    def counts_agree(self) -> bool:
-        """Whether one `nobs` and one `df` serve all the responses of every fit."""
-        counts = [(own.results.nobs, own.df) for own in self.sets.values()]
-        return all(np.array_equal(counts[0], other, equal_nan=True) for other in counts[1:])
-
-    @cached_property
-    def t(self) -> Floats:
-        return self.coef / np.where(self.se > 0, self.se, np.nan)
-
-    @cached_property
-    def p(self) -> Floats:
-        t, df = self.t, self.df[..., None]
-        parts = bands(len(t), t[0].size)
-        return np.concatenate(
-            list(ordered_map(lambda b: distributions.t_two_sided(t[b], df[b]), parts))
-        )
-
-    def margin(self, level: float) -> Floats:
-        """Half the width of each confidence interval."""
-        distinct, inverse = np.unique(self.df.ravel(), return_inverse=True)
-        critical = distributions.t_critical(level, distinct)[inverse]
-        return critical.reshape(*self.df.shape, 1) * self.se
+    def t_df(self) -> Floats:
+        each = (own.df if own.clusters is None else own.clusters - 1 for own in self.sets.values())
+        return self.side_by_side(df[:, None, None] for df in each)
 
     def notes(
         self, noun: str, name: Callable[[int], str], on_gaps: Callable[[ResponseSet], str]
@@ -246,11 +283,8 @@ class Estimates:
             yield scope * (len(held) < len(responses)) + note
         for y, response in enumerate(responses):
             flat, df = np.isnan(self.r2[:, y]), self.df[:, y]
-            if where := _some_fits(flat & (df > 0), noun, name):
+            if where := some_fits(flat & (df > 0), noun, name):
                 yield f"{response} is constant in {where}, so R-squared, t and p are undefined."
-            if where := _some_fits((self.sigma[:, y] == 0) & ~flat & (df >= 0), noun, name):
+            if where := some_fits((self.sigma[:, y] == 0) & ~flat & (df >= 0), noun, name):
                 yield f"The model fits {response} exactly in {where}, so t and p are undefined."
-        if learnt := [node.label for node in self.design.learnt]:
-            yield f"Learnt once from all the rows, not for each {noun}: {listing(learnt)}."
-        if not self.design.formula.intercept:
-            yield "With no intercept, R-squared measures the fit about zero, not about the mean."
+        yield from self.formula_notes(noun)

@@ -4,25 +4,25 @@ from __future__ import annotations
 
 import operator
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from betahat import _limits
 from betahat._core.batch import moments as batches
-from betahat._core.batch.moments import Indices
+from betahat._core.batch.moments import Indices, RowTable
 from betahat._core.batch.results import BatchResults
-from betahat._core.batch.solver import predict_rows, solve_batch
+from betahat._core.batch.solver import predict_rows, solve_batch, solve_bread
 from betahat._core.columns import Mask
 from betahat._core.dd import Floats, bands
 from betahat._core.levels import LevelKey
 from betahat._design.batch.baselines import Baselines
 from betahat._design.batch.dense_chunk import DenseChunk, coding_for
 from betahat._design.batch.group_sums import GroupSums, groups_of_chunk, merge_groups
-from betahat._design.batch.groups import Groups, level_at
+from betahat._design.batch.groups import Groups, keys_of, level_at, ungrouped
 from betahat._design.batch.responses import EachSet, set_size, shared_files, written_alone
 from betahat._design.blocks import block_of
 from betahat._design.coding import Coding
@@ -33,14 +33,19 @@ from betahat._design.provenance import FileRecord, joined
 from betahat._design.rows import DesignChunk
 from betahat._design.statistics import with_files
 from betahat._design.subset import Subset
-from betahat._engines import fold, row_outputs
+from betahat._engines import fold, map_chunks, row_outputs
 from betahat._engines.threads import ordered_map
 from betahat._errors import BetahatError
+from betahat._inference.covariance import CLASSICAL, FittedBlock, covariances
+from betahat._inference.covariance.kind import CovarianceKind
 from betahat._inference.model import LinearModel
-from betahat._kernels.batch.layout import WEIGHT
+from betahat._kernels.batch.layout import COUNT, WEIGHT
 from betahat._models.batch.estimates import Estimates, SetEstimates, finished_statistics, plan_for
+from betahat._models.batch.robust import Influences, set_errors
 from betahat._models.ols import solve_model
-from betahat._sources.chunk import Chunk, Source
+from betahat._sources.chunk import Chunk, Labels, Request, Source
+from betahat._sources.columns import as_labels
+from betahat._sources.row_order import require_order
 
 # The sums of each set, and `shared_files` if the responses are too many for one set.
 _Sums = tuple[dict[ResponseSet, GroupSums], tuple[FileRecord, ...] | None]
@@ -68,10 +73,12 @@ def _sum_groups(design: Design, source: Source) -> _Sums:
     return fold(source, request, partial(_chunk_sums, each), partial(_merge_sums, each))
 
 
-def _solve(design: Design, coding: Coding, groups: Groups, present: Mask) -> BatchResults:
+def _solve(
+    design: Design, coding: Coding, groups: Groups, present: Mask, solver: Any = solve_batch
+) -> BatchResults:
     plan, baselines = plan_for(design, coding, groups.statistics), Baselines(design, coding)
 
-    def solve(band: slice) -> Floats:
+    def solve(band: slice) -> BatchResults:
         batch = groups.moments[band]
         if coding.columns.selection is None:
             batch = batches.combine_columns(batch, coding.columns)
@@ -80,10 +87,31 @@ def _solve(design: Design, coding: Coding, groups: Groups, present: Mask) -> Bat
         if present.size and (cleared := baselines.cleared(present[band])).any():
             batch = batch.copy()  # it may be a view of the groups' own moments
             batches.clear_columns(batch, cleared)
-        return solve_batch(batch, plan).rows
+        return solver(batch, plan)
 
-    parts = bands(len(present), groups.moments.shape[1], cells=1 << 18)
-    return BatchResults(np.concatenate(list(ordered_map(solve, parts))), plan)
+    parts = list(ordered_map(solve, bands(len(present), groups.moments.shape[1], cells=1 << 18)))
+    return parts[0]._replace(rows=np.concatenate([part.rows for part in parts]))
+
+
+def groups_for_prediction(design: Design, keys: Keys, chunk: Chunk, skip: Mask) -> Indices:
+    """Each row's group, or -1 if it lacks a key. A group that the fit never saw is refused."""
+    columns = {name: chunk.labels[name] for name in keys_of(design)}
+    groups = keys.find(list(columns.values())).astype(np.intp)
+    has_key = np.logical_and.reduce([column.codes >= 0 for column in columns.values()])
+    if (unseen := has_key & ~skip & (groups < 0)).any():
+        row = int(unseen.argmax())
+        words = (f"{name} = {level_at(column, row)!r}" for name, column in columns.items())
+        raise _never_saw(f"the group {', '.join(words)}", chunk.place(row))
+    return groups
+
+
+class _FittedRows(NamedTuple):
+    dense: DenseChunk
+    table: RowTable
+    rows: Indices  # those of the chunk that were fitted
+    groups: Indices  # of those rows
+    fitted: Floats  # responses x those rows, less any offset
+    residuals: Floats
 
 
 @dataclass(frozen=True)
@@ -96,28 +124,41 @@ class _Applier:
     results: BatchResults
     present: Mask
 
-    def _groups(self, chunk: Chunk) -> Indices:
-        return self.keys.find([chunk.labels[name] for name in self.design.required]).astype(np.intp)
+    def _fitted_rows(self, chunk: Chunk) -> _FittedRows:
+        dense = DenseChunk.of(DesignChunk(self.design, chunk))
+        groups = self.keys.find([chunk.labels[name] for name in keys_of(self.design)])
+        rows = np.flatnonzero((groups >= 0) & ~dense.skip)
+        table, groups = dense.table(dense.coded(self.coding)), groups[rows].astype(np.intp)
+        fitted = predict_rows(self.results, groups, table, rows)
+        residuals = table.values(rows)[self.results.plan.p :] - fitted
+        return _FittedRows(dense, table, rows, groups, fitted.hi, residuals.hi)
 
     def sse(self, chunk: Chunk) -> Floats:
         """Groups x responses."""
-        dense, groups = DenseChunk.of(DesignChunk(self.design, chunk)), self._groups(chunk)
-        rows = np.flatnonzero((groups >= 0) & ~dense.skip)
-        table = dense.table(dense.coded(self.coding))
-        fitted = predict_rows(self.results, groups[rows], table, rows)
-        squares = (table.values(rows)[self.results.plan.p :] - fitted).hi ** 2
-        squares *= table.cells[rows, WEIGHT]
-        return np.column_stack([np.bincount(groups[rows], s, len(self.keys)) for s in squares])
+        own = self._fitted_rows(chunk)
+        squares = own.residuals**2 * own.table.cells[own.rows, WEIGHT]
+        return np.column_stack([np.bincount(own.groups, s, len(self.keys)) for s in squares])
+
+    def of_fitted_rows(self, residuals: bool, chunk: Chunk) -> Floats:
+        """Responses x rows: the residuals or the fitted values."""
+        own, values = self._fitted_rows(chunk), np.full((self.results.plan.m, chunk.size), np.nan)
+        values[:, own.rows] = own.residuals if residuals else own.fitted
+        return values if residuals else values + own.dense.offset
+
+    def influences(self, bread: BatchResults, clusters: Sequence[str], chunk: Chunk) -> Influences:
+        _, table, rows, groups, _, residuals = self._fitted_rows(chunk)
+        freq, weights = table.cells[rows, COUNT], table.cells[rows, WEIGHT]
+        values = (residuals * weights)[:, None] * predict_rows(bread, groups, table, rows).hi
+        ids = [as_labels(groups)]
+        ids += (Labels(chunk.labels[n].codes[rows], chunk.labels[n].values) for n in clusters)
+        values = np.concatenate(values)
+        return Influences.of(ids, values if clusters else values * values / freq)
 
     def predict(self, levels: Sequence[LevelKey], chunk: Chunk) -> Floats:
         """Responses x rows. `levels` are those that any response has."""
         dense = DenseChunk.of(DesignChunk(self.design, chunk, fitting=False))
-        groups = self._groups(chunk)
-        has_key = [chunk.labels[name].codes >= 0 for name in self.design.required]
-        known = ~dense.skip & np.logical_and.reduce(has_key)
-        if (unseen := known & (groups < 0)).any():
-            row = int(unseen.argmax())
-            raise _never_saw(self._group_in_words(chunk, row), chunk.place(row))
+        groups = groups_for_prediction(self.design, self.keys, chunk, dense.skip)
+        known = ~dense.skip & (groups >= 0)
         for block, cells in enumerate(dense.cells(levels)):
             if (unseen := ~dense.skip & (cells < 0)).any():
                 row = int(unseen.argmax())
@@ -129,10 +170,6 @@ class _Applier:
         values = np.full((self.results.plan.m, chunk.size), np.nan)
         values[:, rows] = predict_rows(self.results, groups[rows], table, rows).hi
         return values + dense.offset
-
-    def _group_in_words(self, chunk: Chunk, row: int) -> str:
-        keys = (f"{name} = {level_at(chunk.labels[name], row)!r}" for name in self.design.required)
-        return f"the group {', '.join(keys)}"
 
     def _cell_in_words(self, dense: DenseChunk, block: int, row: int) -> str:
         own, nodes = dense.blocks[block], self.design.factor_sets[block].factors
@@ -146,35 +183,34 @@ def _never_saw(what: str, place: str) -> BetahatError:
     )
 
 
-def _predict_all(
-    appliers: Mapping[ResponseSet, _Applier], levels: Sequence[LevelKey], chunk: Chunk
-) -> Floats:
-    values = np.empty((sum(map(len, appliers)), chunk.size))
-    for chosen, applier in appliers.items():
-        values[list(chosen)] = applier.predict(levels, chunk)
+def _of_responses(sets: Mapping[ResponseSet, Callable[[Chunk], Floats]], chunk: Chunk) -> Floats:
+    values = np.empty((sum(map(len, sets)), chunk.size))
+    for chosen, function in sets.items():
+        values[list(chosen)] = function(chunk)
     return values
 
 
-def _sse_of_all(appliers: Sequence[_Applier], chunk: Chunk) -> list[Floats]:
-    return [applier.sse(chunk) for applier in appliers]
+def _apply_each(functions: Sequence[Callable[[Chunk], Any]], chunk: Chunk) -> list[Any]:
+    return [function(chunk) for function in functions]
 
 
-def _add_each(a: list[Floats], b: list[Floats]) -> list[Floats]:
-    return list(map(operator.add, a, b))
+def _merge_each(merge: Callable[[Any, Any], Any], a: list[Any], b: list[Any]) -> list[Any]:
+    return list(map(merge, a, b))
 
 
 class GroupedModel(NamedTuple):
-    """The keys are the design's `required` columns. Every set has the same groups."""
+    """Every set has the same groups."""
 
     sets: Mapping[ResponseSet, Groups]
     estimates: Estimates
     share_rows: bool  # whether all the responses use the same rows
+    kind: CovarianceKind = CLASSICAL
 
     @property
     def keys(self) -> Keys:
         return next(iter(self.sets.values())).keys
 
-    def _applier(self, own: SetEstimates, groups: Indices | slice) -> _Applier:
+    def _applier(self, own: SetEstimates, groups: Indices | slice = slice(None)) -> _Applier:
         return _Applier(
             own.design,
             own.coding,
@@ -183,38 +219,70 @@ class GroupedModel(NamedTuple):
             own.present[groups],
         )
 
+    def _request(self, source: Source) -> Request:
+        design = self.estimates.design
+        return design.sized(design.request, source, outputs=len(self.estimates.names))
+
+    def _fold(self, source: Source, functions: Sequence[Any], merge: Any) -> list[Any]:
+        each = partial(_apply_each, functions), partial(_merge_each, merge)
+        return fold(source, self._request(source), *each)
+
     def predict(self, source: Source) -> Floats:
         """Responses x rows, or a lazy column or frame for distributed data."""
         estimates, design = self.estimates, self.estimates.design
-        require_columns(source, design.required)
-        request = design.prediction_request.plus(labels=design.required)
+        require_columns(source, keys_of(design))
+        request = design.prediction_request.plus(labels=keys_of(design))
         request = design.sized(request, source, outputs=len(estimates.names))
-        appliers = {s: self._applier(own, slice(None)) for s, own in estimates.sets.items()}
-        predict = partial(_predict_all, appliers, estimates.coding.keys)
-        return row_outputs(source, request, predict, estimates.responses)
+        each = {
+            chosen: partial(self._applier(own).predict, estimates.coding.keys)
+            for chosen, own in estimates.sets.items()
+        }
+        return row_outputs(source, request, partial(_of_responses, each), estimates.responses)
+
+    def of_fitted_rows(self, source: Source, residuals: bool) -> Floats:
+        """Responses x rows: the residuals or the fitted values."""
+        sets = self.estimates.sets
+        each = {s: partial(self._applier(own).of_fitted_rows, residuals) for s, own in sets.items()}
+        parts = list(map_chunks(source, self._request(source), partial(_of_responses, each)))
+        require_order(source)
+        return np.concatenate(parts, axis=1)
 
     def measure_tight_fits(self, source: Source) -> None:
         """Sum the residuals themselves where the moments cannot resolve them."""
-        design, sets = self.estimates.design, self.estimates.sets.values()
+        sets = self.estimates.sets.values()
         tight = [(own, groups) for own in sets if len(groups := own.results.tight())]
         if source.rereadable and tight:
-            request = design.sized(design.request, source, outputs=len(self.estimates.names))
-            appliers = [self._applier(own, groups) for own, groups in tight]
-            sums = fold(source, request, partial(_sse_of_all, appliers), _add_each)
+            sums = self._fold(source, [self._applier(*pair).sse for pair in tight], operator.add)
             for (own, groups), sse in zip(tight, sums, strict=True):
                 own.results.set_sigma(groups, np.sqrt(sse / own.df[groups, None]))
 
+    def with_errors(self, source: Source, kind: CovarianceKind) -> GroupedModel:
+        """See `robust.py`. The classical errors are overwritten."""
+        sets, functions = dict(self.estimates.sets), []
+        for chosen, own in sets.items():
+            bread = _solve(own.design, own.coding, self.sets[chosen], own.present, solve_bread)
+            functions.append(partial(self._applier(own).influences, bread, kind.id_columns))
+        for chosen, found in zip(
+            sets, self._fold(source, functions, Influences.merge), strict=True
+        ):
+            sets[chosen] = replace(
+                sets[chosen], clusters=set_errors(sets[chosen].results, kind, found)
+            )
+        label = f"heteroskedasticity-robust ({kind.name})"
+        label = f"clustered by {kind.id_columns[0]}" if kind.id_columns else label
+        return self._replace(estimates=Estimates(self.estimates.design, sets, label), kind=kind)
+
     def one(
         self, group: int, sets: Sequence[ResponseSet], source: Source | None
-    ) -> tuple[list[LinearModel], Source | None]:
-        """A group's models for sets of responses that share their rows, and those rows, unread."""
-        whole, by = replace(self.estimates.design, required=()), self.estimates.design.required
+    ) -> tuple[list[FittedBlock], Source | None]:
+        """A group's models for sets of responses that share their rows, and those rows."""
+        whole, by = ungrouped(self.estimates.design), keys_of(self.estimates.design)
         every = [self.sets[chosen].statistics_of(group, by) for chosen in sets]
         missing = Counter({name: n for own in every for name, n in own.omitted.missing.items()})
         omitted, models = every[0].omitted._replace(missing=missing), list[LinearModel]()
         for chosen, statistics in zip(sets, every, strict=True):
             own = self.estimates.sets[chosen]
-            alone = None if self.share_rows else written_alone(replace(own.design, required=()))
+            alone = None if self.share_rows else written_alone(ungrouped(own.design))
             with np.errstate(all="ignore"):
                 model = solve_model(
                     alone or block_of(whole, chosen), statistics._replace(omitted=omitted)
@@ -224,10 +292,11 @@ class GroupedModel(NamedTuple):
                 model = replace(model, solution=model.solution._replace(sse=sse))
             models.append(model)
         key = self.keys.take([group])
-        return models, source and Subset(source, by, key, every[0].rows_read, every[0].files)
+        rows = source and Subset(source, by, key, every[0].rows_read, every[0].files)
+        return covariances(models, self.kind, rows), rows
 
 
-def fit_groups(design: Design, source: Source) -> GroupedModel:
+def fit_groups(design: Design, source: Source, kind: CovarianceKind) -> GroupedModel:
     with np.errstate(all="ignore"):
         (sums, files), sets, solved = _sum_groups(design, source), {}, {}
         all_statistics = {chosen: own.statistics for chosen, own in sums.items()}
@@ -246,4 +315,4 @@ def fit_groups(design: Design, source: Source) -> GroupedModel:
             solved[chosen] = SetEstimates(own, coding, statistics, results, present)
         model = GroupedModel(sets, Estimates(design, solved), files is not None or len(sets) == 1)
         model.measure_tight_fits(source)
-    return model
+        return model if kind == CLASSICAL else model.with_errors(source, kind)

@@ -24,6 +24,7 @@ from betahat._design.rows import DesignChunk
 from betahat._design.statistics import SufficientStatistics, merge_statistics
 from betahat._engines import fold
 from betahat._engines.threads import ordered_map
+from betahat._models.batch.decay import Decay
 from betahat._models.batch.estimates import Estimates, SetEstimates, finished_statistics, plan_for
 from betahat._models.batch.window_solver import WindowSolver, solve_windows
 from betahat._sources.chunk import Chunk, Labels, Request, Source
@@ -42,6 +43,7 @@ class RollingModel(NamedTuple):
     on: dict[str, NDArray[Any]]  # at most one
     zone: str  # of `on`, whose values are in UTC; empty if it has none
     order: Indices  # the rows that have a window, by group and time
+    halflife: Window | None = None
 
 
 class _Piece(NamedTuple):
@@ -102,6 +104,7 @@ def _fit_set(
     statistics: SufficientStatistics,
     windows: Runs,
     needs: Callable[[int], Floats],
+    decay: Decay | None,
 ) -> tuple[SetEstimates, Floats]:
     """The fits and predictions of a set of responses.
 
@@ -118,7 +121,7 @@ def _fit_set(
     used = ~np.concatenate([dense.skip for dense in chunks])[order]
     present = _presence(cells, len(baselines.cells), used, windows)
 
-    solver = WindowSolver(plan, baselines)
+    solver = WindowSolver(plan, baselines, decay)
     results, predicted = solve_windows(solver, table, windows, present, needs(plan.k))
     for codes in cells:  # a level that the window never saw has no estimate
         predicted[order[(codes < 0) | ~present[windows.previous, codes]]] = np.nan
@@ -133,7 +136,12 @@ def _fit_set(
 
 
 def fit_windows(
-    design: Design, source: Source, window: Window, on: str | None, min_rows: int | None
+    design: Design,
+    source: Source,
+    window: Window,
+    on: str | None,
+    min_rows: int | None,
+    halflife: Window | None,
 ) -> RollingModel:
     """The groups are those of the design's `required` columns. Call it with warnings off."""
     request = design.sized(_request(design, on), source, outputs=1)
@@ -142,13 +150,20 @@ def fit_windows(
 
     pieces = next(iter(sets.values()))  # every set has the same keys and times
     by = {name: stack([piece.by[j] for piece in pieces]) for j, name in enumerate(design.required)}
-    times = {} if on is None else {on: _ordering(pieces, source.column_type(on).kind == "time")}
+    times = (
+        {}
+        if on is None
+        else {on: _ordering(pieces, source.column_type(on).as_dates().kind == "time")}
+    )
     size = sum(len(piece.dense.skip) for piece in pieces)
     groups = group_codes(list(by.values()))[0] if by else None
     if design.where:  # A row without a group is in no window, and does not count in its length.
         filtered = np.concatenate([piece.filtered for piece in pieces])
         groups = np.where(filtered, -1, np.zeros(size, np.int32) if groups is None else groups)
-    windows = runs(window, size, groups, next(iter(times.values()), None))
+    ordering = next(iter(times.values()), None)
+    windows, decay = runs(window, size, groups, ordering), None
+    if halflife:
+        decay, windows = Decay.of(halflife, windows, size, ordering)
     waits = min_rows is None and not windows.full.all()
 
     def needs(coefficients: int) -> Floats:
@@ -163,8 +178,11 @@ def fit_windows(
     }
     solved, predicted = {}, []
     for chosen, own, statistics in finished_statistics(design, source, all_statistics):
-        solved[chosen], values = _fit_set(own, chunks[chosen], statistics, windows, needs)
+        solved[chosen], values = _fit_set(own, chunks[chosen], statistics, windows, needs, decay)
         predicted.append(values)
-    estimates, zone = Estimates(design, solved), source.column_type(on).zone if on else ""
+    errors = "classical, allowing for the exponential weights" if halflife else "classical"
+    estimates, zone = Estimates(design, solved, errors), source.column_type(on).zone if on else ""
     joined = estimates.side_by_side(predicted)
-    return RollingModel(estimates, joined, window, min_rows, waits, by, times, zone, windows.order)
+    return RollingModel(
+        estimates, joined, window, min_rows, waits, by, times, zone, windows.order, halflife
+    )

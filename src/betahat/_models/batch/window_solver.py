@@ -18,6 +18,7 @@ from betahat._design.batch.baselines import Baselines
 from betahat._design.batch.windows import Runs
 from betahat._engines.threads import ordered_map
 from betahat._kernels.batch.layout import COUNT, MEAN, NOBS, RANK
+from betahat._models.batch.decay import Decay, correct_errors
 from betahat._sources.chunk import even_slices
 
 _MOST_ROUNDS = 6  # of measuring tight fits; one is enough unless their coefficients jump
@@ -27,6 +28,7 @@ _MOST_ROUNDS = 6  # of measuring tight fits; one is enough unless their coeffici
 class WindowSolver:
     plan: BatchPlan
     baselines: Baselines
+    decay: Decay | None = None
 
     def __call__(
         self,
@@ -38,16 +40,23 @@ class WindowSolver:
         least: Floats,
     ) -> Iterator[tuple[slice, BatchResults]]:
         """The windows' results, some at a time. One with fewer than its `least` rows has no fit."""
-        summer = RunSummer(table, order, overlap=int((stops - starts).max()))
+        tables = [table]
+        if self.decay:
+            tables, moves = self.decay.tables(table, order, starts, stops)
+            order, starts, stops = np.arange(len(tables[0].cells)), starts + moves, stops + moves
+        summers = [RunSummer(own, order, overlap=int((stops - starts).max())) for own in tables]
         entries = batches.entries(table.width)
         # A tile's moments stay in the cache until they are solved, and fill the solver's lanes.
         for tile in even_slices(len(starts), max((1 << 17) // entries, 16)):
-            batch = np.empty((len(starts[tile]), entries, 2))
-            summer.fill(batch, starts[tile], stops[tile])
+            batch, *others = moments = np.empty((len(tables), len(starts[tile]), entries, 2))
+            for summer, own in zip(summers, moments, strict=True):
+                summer.fill(own, starts[tile], stops[tile])
             if present.size:
                 batches.clear_columns(batch, self.baselines.cleared(present[tile]))
             has_fit = batch[:, COUNT, 0] >= least[tile]
             results = solve_batch(batch, self.plan)
+            if self.decay:
+                correct_errors(results, batch, *others)
             results.rows[(~has_fit).nonzero()[0], RANK:] = np.nan
             yield tile, results
 
@@ -76,7 +85,7 @@ def _measure_tight_fits(
     Residuals under any coefficients have the same SSE as the response, and those under a nearby
     window's leave little to cancel. So overlapping windows share one set, at a linear cost.
     """
-    plan = solver.plan
+    plan, decay = solver.plan, solver.decay
     collinearity_floor = np.append(
         plan.collinearity_floor[: plan.p], np.zeros(plan.m)
     )  # residuals are never called constant
@@ -84,18 +93,16 @@ def _measure_tight_fits(
     for _ in range(_MOST_ROUNDS):
         starts, stops = windows.starts[tight], windows.stops[tight]
         leaders = batches.cluster_leaders(starts, stops)
-        # Clusters may overlap, so each gets a copy of its rows, `moves` from where they were.
-        lows, highs = np.minimum.reduceat(starts, leaders), np.maximum.reduceat(stops, leaders)
-        moves = np.cumsum(highs - lows) - highs
-        clusters = np.arange(len(leaders)).repeat(highs - lows)
-        rows = windows.order[np.arange(len(clusters)) - moves[clusters]]
+        places, clusters, move = batches.copied_runs(starts, stops, leaders)  # as they may overlap
+        rows = windows.order[places]
+        if decay:
+            solver = replace(solver, decay=decay._replace(ticks=decay.ticks[rows]))
         shown = results.rows[windows.order[tight[leaders]]]
         leading = BatchResults(
             np.pad(shown, ((0, 0), (0, plan.m * plan.k))), plan
         )  # low parts of 0
         residuals = _residual_table(table, rows, leading, clusters)
-        move, unresolved = moves.repeat(np.diff(leaders, append=len(tight))), []
-        runs = np.arange(len(rows)), starts + move, stops + move
+        runs, unresolved = (np.arange(len(rows)), starts + move, stops + move), []
         for tile, again in solver(residuals, *runs, present[tight], np.ones(len(tight))):
             results.set_sigma(windows.order[tight[tile]], again.sigma)
             unresolved.append(tight[tile][again.tight()])

@@ -1,0 +1,60 @@
+"""HC0, HC1 and one-way clustered errors for all the groups, from one more pass over the rows.
+
+A row's influence on its group's coefficients is u = inverse(X'WX) x w e. A coefficient's variance
+is the sum of the squares of u, after adding u up within each cluster. Nothing in that cancels,
+as each u is computed in extended precision.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat._core.batch.results import BatchResults
+from betahat._core.dd import Floats
+from betahat._core.tolerances import NEGLIGIBLE_CLASSICAL_SHARE
+from betahat._design.keys import Keys
+from betahat._inference.covariance.clustered import Cluster
+from betahat._inference.covariance.kind import CovarianceKind
+from betahat._sources.chunk import Labels
+from betahat._sources.joining import stack
+
+
+def is_batched(kind: CovarianceKind) -> bool:
+    """Whether all the groups can have this covariance at once."""
+    return kind.name in ("iid", "HC0", "HC1") or (type(kind) is Cluster and not kind.columns[1:])
+
+
+class Influences(NamedTuple):
+    """Sums of u by group and cluster, or sums of its squares by group."""
+
+    ids: Sequence[Labels]
+    sums: Floats  # (responses x coefficients) x ids
+
+    @staticmethod
+    def of(ids: Sequence[Labels], values: Floats) -> Influences:
+        codes, keys = Keys.of(ids)
+        used = np.flatnonzero(np.bincount(codes := codes.astype(np.intp)))
+        sums = np.array([np.bincount(codes, own)[used] for own in values], float)
+        return Influences(keys.take(used).columns, sums)
+
+    def merge(self, other: Influences) -> Influences:
+        ids = list(map(stack, zip(self.ids, other.ids, strict=True)))
+        return Influences.of(ids, np.hstack([self.sums, other.sums]))
+
+
+def set_errors(results: BatchResults, kind: CovarianceKind, found: Influences) -> Floats | None:
+    """Put the robust errors in place of the classical ones. Return each group's clusters."""
+    n, df, clusters = results.nobs, results.nobs - results.rank, None
+    groups, squares = found.ids[0].values[found.ids[0].codes], found.sums
+    factor = n / df if kind.name == "HC1" else np.ones(len(n))
+    if kind.id_columns:
+        clusters, squares = np.bincount(groups, minlength=len(n)).astype(float), squares**2
+        factor = np.where(clusters > 1, clusters / (clusters - 1) * (n - 1) / df, np.nan)
+    variances = np.array([np.bincount(groups, own, len(n)) * factor for own in squares])
+    variances, classical = variances.T.reshape(results.se.shape), results.se**2
+    variances[variances <= NEGLIGIBLE_CLASSICAL_SHARE * classical] = 0  # They are only rounding.
+    results.se[:] = np.sqrt(np.where(classical > 0, variances, classical))
+    return clusters
