@@ -23,7 +23,7 @@ def test_fit_by_prints_and_writes_what_grouped_gives(galton, tmp_path):
     assert pl.read_parquet(tmp_path / "fits.parquet").equals(want.table())
     assert json.loads(run(*command, "--json")) == want.to_dict()
     with pytest.raises(bh.BetahatError, match="cannot be used with --by"):
-        run(*command, "--vcov", "HC3")
+        run(*command, "--check")
 
 
 def test_rolling_writes_a_row_for_each_input_row(galton, tmp_path):

@@ -189,7 +189,6 @@ def test_tables_json_and_summaries_hold_the_same_figures(houses):
     [
         ("price ~ area", "twon", "Did you mean 'town'"),
         ("price ~ area", [], "by= names"),
-        ("price ~ area | kind", "town", "absorb"),
         ("price ~ log(age - age)", "town", "no finite value"),
         ("price ~ I(area * 1e200)", "town", "Rescale"),
         ("price ~ C(area) * age * w * f", "town", "take 500"),

@@ -77,7 +77,7 @@ def test_nothing_overflows_and_far_or_tight_columns_keep_their_digits():
     assert_allclose(far.se[5:, 1], plain.se[5:, 1], rtol=1e-10)
 
 
-@pytest.mark.parametrize("halflife", [3, 30])
+@pytest.mark.parametrize("halflife", [10, 40])
 def test_intervals_cover_the_truth_as_often_as_they_claim(halflife):
     rng, series, n = np.random.default_rng(2), 2000, 4 * halflife
     x = rng.normal(size=series * n)

@@ -49,7 +49,8 @@ class Stamps(NamedTuple):
             labels = chunk.labels[name]
             values = np.array([*(_code(name, t) for t in labels.names()), np.nan])[labels.codes]
         remainders = chunk.remainders.get(name, np.zeros(chunk.size, bool))
-        return Stamps(design.timing, design.types[name].kind == "time", values, remainders, units)
+        are_dates = design.types[name].as_dates().kind == "time"
+        return Stamps(design.timing, are_dates, values, remainders, units)
 
     @staticmethod
     def joined(parts: Sequence[Stamps]) -> Stamps:

@@ -87,7 +87,7 @@ class Timing(NamedTuple):
         return (self.time, *self.unit)
 
     def request(self, types: Mapping[str, ColumnType]) -> Request:
-        kind = types[self.time]
+        kind = types[self.time].as_dates()
         is_text = kind.kind == "text" and kind.form != "digits"
         return Request((), self.columns) if is_text else Request((self.time,), self.unit)
 
