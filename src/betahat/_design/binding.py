@@ -53,7 +53,7 @@ def bind(
         refuse_stata_operators(text, mentioned(text), source.names)
         raise BetahatError(f"{error}{backtick_advice(text, source.names)}") from None
     if formula.endogenous and not takes_instruments:
-        raise BetahatError("Only ols() takes instruments. For one group, give it where=.")
+        raise BetahatError("Only ols() and grouped() take instruments.")
     types = {name: source.column_type(name) for name in dict.fromkeys(named + formula.dot)}
     for lagged in lagged_in((formula, condition(where))):
         if timing is None:

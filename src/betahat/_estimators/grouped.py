@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from betahat._batch import GroupedFit
@@ -12,9 +13,11 @@ from betahat._design.filtering import condition_columns
 from betahat._design.time.timing import Timing, named_columns, timing_of
 from betahat._engines import open_data
 from betahat._engines.lagged import with_lags
-from betahat._errors import BetahatError
 from betahat._formula import mentioned
+from betahat._inference.covariance import CLASSICAL, kind_of, require_rows_for_sandwich
+from betahat._models.batch.each_group import fit_each_group
 from betahat._models.batch.grouped import fit_groups
+from betahat._models.batch.robust import is_batched
 from betahat._models.learning import learn
 from betahat._sources.chunk import Source
 
@@ -29,27 +32,27 @@ def open_batch(
     progress: bool | None,
     where: str | None,
     timing: Timing | None,
+    clusters: tuple[str, ...] = (),
 ) -> tuple[Design, Source]:
-    """The design, whose `required` columns are the keys; '.' stands for no key or time."""
+    """The design, which requires the keys and `clusters`; '.' stands for no key or time."""
     named = mentioned(formula) + weight_columns(weights, freq) + condition_columns(where)
-    source = open_data(data, named + by + on + (timing.columns if timing else ()), progress)
+    source = open_data(
+        data, named + by + on + clusters + (timing.columns if timing else ()), progress
+    )
     require_columns(source, on)
+    timing = timing and timing._replace(unit=timing.unit or by)
     design = bind(
         formula,
         source,
         weights,
         freq,
-        by,
+        by + clusters,
         by + on,
         where,
-        timing and timing._replace(unit=timing.unit or by),
+        timing,
+        takes_instruments=True,
     )
-    if design.formula.absorbed:
-        raise BetahatError(
-            "Grouped and rolling fits do not absorb effects. Write a factor with few levels as a "
-            "term, as in y ~ x + C(year)."
-        )
-    return with_lags(design, source, design.request)
+    return with_lags(replace(design, by=by) if clusters else design, source, design.request)
 
 
 def grouped(
@@ -62,22 +65,27 @@ def grouped(
     where: str | None = None,
     time: str | None = None,
     unit: str | Sequence[str] | None = None,
+    vcov: Any = "iid",
     progress: bool | None = None,
 ) -> GroupedFit:
     """Fit a linear model to each group of rows, in one pass over data in any order.
 
     Parameters
     ----------
-    formula, data, weights, freq, where, progress
+    formula, data, weights, freq, where, vcov, progress
         As for `ols`.
     by
         The column, or columns, whose values make the groups. A row without one is left out.
+    time, unit
+        As for `ols`. Lags follow `unit` from one group into another; without it, each group is
+        a unit.
 
     Returns
     -------
     GroupedFit
         `coef`, `se`, `t` and `p` as groups x coefficients, with NaN for what a group cannot
-        determine; `nobs`, `r2`, `sigma`, `table()` and `predict`. Index it by a key for a `Fit`.
+        determine; `nobs`, `r2`, `sigma`, `table()`, `predict`, `fitted()` and `residuals()`.
+        Index it by a key for a `Fit`.
 
     Examples
     --------
@@ -89,6 +97,12 @@ def grouped(
     >>> shops["b"].stats.nobs
     3
     """
-    keys, timing = named_columns("by", by), timing_of(time, unit)
-    design, source = open_batch(formula, data, keys, (), weights, freq, progress, where, timing)
-    return GroupedFit(fit_groups(learn(design, source), source), source)
+    keys, timing, kind = named_columns("by", by), timing_of(time, unit), kind_of(vcov)
+    rows = weights, freq, progress, where, timing
+    design, source = open_batch(formula, data, keys, (), *rows, kind.id_columns)
+    design = learn(design, source)
+    if design.formula.absorbed or design.formula.endogenous or not is_batched(kind):
+        return GroupedFit(fit_each_group(design, source, kind), source)
+    if kind != CLASSICAL:
+        require_rows_for_sandwich(source)
+    return GroupedFit(fit_groups(design, source, kind), source)

@@ -12,10 +12,11 @@ import numpy as np
 from betahat._batch import RollingFit
 from betahat._design.batch.windows import Window
 from betahat._design.design import Design
-from betahat._design.time.timing import named_columns
+from betahat._design.time.timing import named_columns, timing_of
 from betahat._errors import BetahatError
 from betahat._estimators.grouped import open_batch
-from betahat._formula import transform_of
+from betahat._formula import expand, mentioned, transform_of
+from betahat._formula.lags import lagged_in
 from betahat._models.batch.rolling import fit_windows
 from betahat._sources.cells.zones import SEVERAL, as_tzinfo
 from betahat._sources.chunk import ColumnType
@@ -27,7 +28,7 @@ def _check_options(window: Window, on: Any, min_rows: Any, counts_rows: bool) ->
         raise BetahatError("on= names the column of dates, times or numbers that orders the rows.")
     if on is None and (window.is_timed or window.units):
         raise BetahatError(
-            f"A window of {window.label} needs on=, the column that it is a span of."
+            f"A span of {window.label} needs on=, the column that it is measured in."
         )
     if min_rows is None:
         return
@@ -48,7 +49,7 @@ def _check_ordering(window: Window, on: str, column: ColumnType) -> None:
         )
     if window.is_timed and kind != "time":
         raise BetahatError(
-            f"A window of {window.label} needs dates or times, but {on!r} holds numbers. Convert "
+            f"A span of {window.label} needs dates or times, but {on!r} holds numbers. Convert "
             "it, or give the span in its own units, such as '30i'."
         )
     if window.units and kind == "time":
@@ -83,14 +84,17 @@ def _in_zone(window: Window, on: str, zone: str) -> Window:
 def rolling(
     formula: str,
     data: Any,
-    window: int | str | timedelta | np.timedelta64 | None,
+    window: int | str | timedelta | np.timedelta64 | None = None,
     *,
     on: str | None = None,
     by: str | Sequence[str] | None = None,
+    halflife: float | str | timedelta | np.timedelta64 | None = None,
     min_rows: int | None = None,
     weights: str | None = None,
     freq: str | None = None,
     where: str | None = None,
+    time: str | None = None,
+    unit: str | Sequence[str] | None = None,
     progress: bool | None = None,
 ) -> RollingFit:
     """Fit a linear model to the window that ends at each row.
@@ -110,6 +114,11 @@ def rolling(
         The column that orders the rows, which need not be sorted. By default, the data's order.
     by
         The column, or columns, whose groups each have windows of their own.
+    halflife
+        Halve a row's weight each time that it ages by this many rows, or by this span of `on`.
+        The errors allow for such weights, which say nothing about a row's variance.
+    time, unit
+        For lags, as in `grouped`. `time` and `on` each stand for the other if only one is given.
     min_rows
         Fit as soon as a window has this many usable rows. By default it needs one for each
         coefficient, and must also be full: it may not reach back before the first row.
@@ -130,15 +139,32 @@ def rolling(
     [nan, nan, nan, 4.0, 9.0]
     """
     span, keys = Window.of(window), () if by is None else named_columns("by", by)
+    decay, on = (
+        None if halflife is None else Window.of_halflife(halflife),
+        time if on is None else on,
+    )
+    spans = [span, decay] if decay else [span]
     _check_options(span, on, min_rows, counts_rows=freq is None)
+    if decay:
+        _check_options(decay, on, None, counts_rows=False)
+    if time is None and (unit or (mentioned(formula) and any(lagged_in(expand(formula))))):
+        time = on
     ordering = (on,) if on else ()
-    design, source = open_batch(formula, data, keys, ordering, weights, freq, progress, where, None)
+    design, source = open_batch(
+        formula, data, keys, ordering, weights, freq, progress, where, timing_of(time, unit)
+    )
+    if design.formula.absorbed or design.formula.endogenous:
+        raise BetahatError(
+            "Rolling fits do not absorb effects or take instruments. Write a factor with few "
+            "levels as a term, as in y ~ x + C(year)."
+        )
     _require_nothing_learnt(design)
     if on:
-        _check_ordering(span, on, source.column_type(on))
+        for each in spans:
+            _check_ordering(each, on, source.column_type(on).as_dates())
         if span.days or span.months:
             span = _in_zone(span, on, source.zone(on))
     with np.errstate(all="ignore"):
-        model = fit_windows(design, source, span, on, None if min_rows is None else int(min_rows))
+        model = fit_windows(design, source, span, on, min_rows and int(min_rows), decay)
     require_order(source)
     return RollingFit(model, source)

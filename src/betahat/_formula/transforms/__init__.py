@@ -2,6 +2,7 @@
 
 from betahat._formula.syntax import Node
 from betahat._formula.transforms import choices, plain, polynomials, splines, steps
+from betahat._formula.transforms.shifts import Shift
 from betahat._formula.transforms.transform import Transform
 
 TRANSFORMS: dict[str, type[Transform]] = {
@@ -23,6 +24,7 @@ TRANSFORMS: dict[str, type[Transform]] = {
     "%in%": steps.Membership,
     "ifelse": choices.IfElse,
     **dict.fromkeys(("pmax", "pmin"), choices.Extreme),
+    **dict.fromkeys(("lag", "lead", "diff"), Shift),
     "C": plain.Categorical,
     "i": plain.Indicators,
 }
