@@ -171,7 +171,7 @@ def test_what_cannot_work_is_refused_before_fitting(run, monkeypatch, line, mess
     [
         ("y~idd d.csv", "Did you mean 'id'"),
         ("y~x e.csv", "e.csv"),
-        ("y~x d.csv --vcov robust", "HC3"),
+        ("y~x d.csv --vcov sturdy", "HC3"),
         ("y~x+z d.csv --plot p.png --plot-kind line", "one numeric column"),
         ("y~x table.csv --summary", "from_summary was not given"),
     ],

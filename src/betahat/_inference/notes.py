@@ -101,7 +101,7 @@ def model_notes(model: LinearModel) -> Iterator[str]:
     for dependency in dependencies[:_MOST_DROPS]:
         yield f"Dropped {names[dependency.column]}: {why_dropped(model, dependency)}."
     if others := [names[dependency.column] for dependency in dependencies[_MOST_DROPS:]]:
-        yield f"Also dropped, as earlier columns explain them: {listing(others)}."
+        yield f"Also dropped, as they are empty or follow from earlier columns: {listing(others)}."
     if not model.centred:
         yield "With no intercept, R-squared and F measure the fit about zero, not about the mean."
     if model.df_resid == 0:

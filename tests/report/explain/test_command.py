@@ -115,11 +115,6 @@ def test_a_bad_table_is_refused_with_the_cause(table, text, words):
         run("pay ~ age", table(text), "--summary")
 
 
-def test_absorbed_effects_are_refused(galton):
-    with pytest.raises(bh.BetahatError, match="absorbed"):
-        run("height ~ mother | gender", galton)
-
-
 def test_options_of_a_table_are_refused_for_rows(galton):
     with pytest.raises(bh.BetahatError, match="add --summary"):
         run("height ~ mother", galton, "--n", 5)
