@@ -92,6 +92,8 @@ def test_lags_reach_across_files_and_tables(panel, tmp_path):
         lambda t: (2001 + t // 4) * 10 + t % 4 + 1,
         lambda t: (2019 + t / 12).round(3),
         lambda t: t.map(lambda t: f"{2001 + t // 4}Q{t % 4 + 1}"),
+        lambda t: 2001 + t // 4 + (t % 4 + 1) / 10,
+        lambda t: (5 * t).astype("category"),
         lambda t: 2**60 + 3 * t,
     ],
 )
@@ -129,7 +131,14 @@ def test_new_data_keep_the_fitted_length_of_a_period(panel, tmp_path):
     fit = bh.load(tmp_path / "m.json")
     assert_allclose(fit.predict(panel), bh.ols("y ~ x1", panel).predict(panel))
     assert np.isnan(fit.predict({"firm": ["a"] * 3, "t": [0, 2, 4], "x": [1, 2, 3]})).all()
+    assert np.isnan(fit.predict(panel.assign(t=np.nan))).all()
     assert_allclose(fit.predict({"lag(x, 1)": 2}), fit.coef[0] + 2 * fit.coef[1])
+
+
+def test_a_dask_frame_gives_the_same_lags(panel):
+    frame = pytest.importorskip("dask.dataframe").from_pandas(panel.reset_index(drop=True), 3)
+    fit = bh.ols("y ~ lag(x)", frame, vcov="DK", **PANEL)
+    assert_same_fit(fit, bh.ols("y ~ x1", panel, vcov="DK", **PANEL))
 
 
 def test_the_command_line_fits_and_predicts(panel, tmp_path):
@@ -169,5 +178,7 @@ def test_rows_that_cannot_be_seen_together_are_refused(panel):
         first.update(panel[150:])
     with pytest.raises(bh.BetahatError, match="Fit all the rows at once"):
         bh.merge([first, second])
+    with pytest.raises(bh.BetahatError, match="Fit the rows with time="):
+        bh.ols("y ~ lag(x)", bh.moments(panel, ["x", "y"]))
     with pytest.raises(bh.BetahatError, match="can be read only once"):
         bh.ols("y ~ lag(x)", iter([panel]), **PANEL)

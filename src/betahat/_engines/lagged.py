@@ -85,7 +85,7 @@ class WithLags(Source):
 def _origins(stamps: Stamps, shifts: set[int]) -> tuple[dict[int, NDArray[Any]], Clock, list[str]]:
     """For each shift, the row that each row takes its value from, or -1; the clock; and notes."""
     name, ranks = stamps.timing.time, stamps.ranks()
-    if not len(times := ranks.values):
+    if not len(times := ranks.values) and stamps.timing.clock is None:
         raise BetahatError(f"No row has a time in {name!r}, so there are no lags.")
     clock, reach = stamps.timing.clock or Clock.of(times), max(map(abs, shifts))
     places, keys = stamps.cells(ranks, clock.gaps(name, times), reach)
@@ -152,8 +152,8 @@ def with_lags(design: Design, source: Source, request: Request) -> tuple[Design,
         for name in names:
             if origins[name.periods].max() < 0:
                 raise BetahatError(
-                    f"No row has a value of {name}. {' '.join(notes)} If that is not meant, number "
-                    "the periods 1, 2, 3... in a column, and pass that as time=."
+                    f"No row has a value of {name}. {''.join(f'{note} ' for note in notes)}"
+                    "If the periods were misread, number them 1, 2, 3... and pass that as time=."
                 )
         design = replace(design, timing=design.timing._replace(clock=clock))
     shifted = replace(_shifted_columns(whole, wanted, origins), notes=tuple(notes))

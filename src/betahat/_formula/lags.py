@@ -7,6 +7,7 @@ which `_engines/lagged.py` supplies. So missing values, factors and rounding nee
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from betahat._errors import BetahatError
 from betahat._formula.lagged_name import Lagged
 from betahat._formula.syntax import Node, point_at, quote
 from betahat._formula.transforms import transform_of
@@ -58,6 +59,15 @@ def without_shift(text: str, call: Node, whole_term: bool) -> Node:
         return one(int(periods), call.label)
     terms = (one(int(k), f"{function}({inner.label}, {k:.0f})") for k in periods)
     return replace(call, kind="list", value=None, args=tuple(terms))
+
+
+def require_no_lags(part: object) -> None:
+    """For a fit that has no `time=`."""
+    for lagged in lagged_in(part):
+        raise BetahatError(
+            f"{lagged} needs to know when each row was observed. Fit the rows with time= (--time) "
+            "for the column of dates or periods and, in a panel, unit= (--unit) for that of ids."
+        )
 
 
 def lagged_in(part: object) -> Iterator[Lagged]:

@@ -23,7 +23,9 @@ _YEAR_AND_PART = re.compile(r"(\d{4})[-_ /]?[qQmMwWhH]?(\d\d?)")
 
 
 def _code(name: str, text: str) -> int:
-    """202001 for "2020Q1" or "2020m1"."""
+    """202001 for "2020Q1" or "2020m1". The categories of a column may be plain numbers too."""
+    if re.fullmatch(r"-?[0-9]{1,15}", text):
+        return int(text)
     if not (found := _YEAR_AND_PART.fullmatch(text)):
         raise BetahatError(
             f"The time column {name!r} holds {text!r:.40}, which has no place in time. Convert it "
@@ -96,8 +98,15 @@ class Stamps(NamedTuple):
         return cells
 
     def require_distinct(self) -> None:
-        ranks = self.ranks()
-        self.cells(ranks, np.ones(len(ranks.values) - 1), 0)
+        """For rows that all have a time and a unit."""
+        ranks, (units, keys) = self.ranks(), group_codes(self.units)
+        periods = len(ranks.values)
+        if len(keys) * periods <= 16 * len(units):  # A table of all the pairs is quickest.
+            seen = np.zeros(len(keys) * periods, bool)
+            seen[units * np.intp(periods) + ranks.codes] = True
+            if np.count_nonzero(seen) == len(units):
+                return
+        self.cells(ranks, np.ones(periods - 1), 0)
 
     def repeat_at(self, row: int) -> BetahatError:
         levels = [spell(self.take([row]).ranks().values[0])]

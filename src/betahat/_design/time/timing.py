@@ -33,6 +33,12 @@ class Clock(NamedTuple):
         if times.dtype.kind == "M":
             return Clock()
         if times.dtype.kind == "f":
+            for radix in 10, 100:  # Some programs write the second quarter of 1990 as 1990.2.
+                codes = np.rint(times * radix)
+                if (codes / radix == times).all() and times[-1] < _YEARS.stop:
+                    clock = Clock.of(codes.astype(int))
+                    if clock.radix == radix:
+                        return clock
             return Clock(float(np.diff(times).min()) if len(times) > 1 else 1)
         clock = Clock()
         for radix, lengths in _CODES.items():
@@ -47,12 +53,15 @@ class Clock(NamedTuple):
         return clock._replace(step=int(np.gcd.reduce(np.diff(clock._decoded(times)))) or 1)
 
     def _decoded(self, times: NDArray[Any]) -> NDArray[Any]:
-        return times // self.radix * self.parts + times % self.radix if self.radix else times
+        if not self.radix:
+            return times
+        codes = np.rint(times * self.radix) if times.dtype.kind == "f" else times
+        return codes // self.radix * self.parts + codes % self.radix
 
     def gaps(self, name: str, times: NDArray[Any]) -> NDArray[Any]:
         """The periods from each of these distinct ascending times to the next."""
         if not self.step:
-            return np.ones(len(times) - 1)
+            return np.ones(len(times[1:]))
         exact = np.diff(self._decoded(times)) / self.step
         gaps, allowed = np.rint(exact), _MOST_STEP_ERROR * (times.dtype.kind == "f")
         if (uneven := (np.abs(exact - gaps) > allowed) | (gaps < 1)).any():

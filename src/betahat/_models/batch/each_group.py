@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
+from heapq import nlargest
 from operator import call
 from typing import NamedTuple
 
@@ -40,7 +41,7 @@ from betahat._sources.gathering import one_chunk
 from betahat._sources.row_order import require_order
 
 _COUNTS = re.compile(r" \([\d,]+ \w+\)")
-_MOST_NOTES = 5  # about only some of the groups
+_MOST_NOTES = 4  # of each kind, about only some of the groups
 
 
 class _Outcome(NamedTuple):
@@ -104,34 +105,36 @@ class EachEstimates(Figures):
         figures = coef, se, t_df, nobs, df, r2, sigma
         return EachEstimates(design, outcomes, statistics, errors, names, *figures)
 
+    def _group_notes(self, y: int, noun: str, name: Callable[[int], str]) -> Iterator[str]:
+        """The commonest notes, each with its groups. The reasons for missing figures come first."""
+        refusals, remarks = defaultdict[str, list[int]](list), defaultdict[str, list[int]](list)
+        levels = defaultdict[str, set[object]](set)
+        for group, (fit, refusal) in enumerate(self.outcomes[y]):
+            if refusal:
+                refusals[f"The {'errors' if fit else 'figures'} are NaN. {refusal}"].append(group)
+            if fit is None:
+                continue
+            if fit.model.nobs < fit.model.statistics.nobs:
+                remarks["Singleton rows were left out."].append(group)
+            if not fit.model.kept.all():
+                remarks["Collinear columns were dropped."].append(group)
+            for note in fit.covariance.notes:
+                remarks[note].append(group)
+            for factor in fit.model.coding.factors.values():
+                levels[factor.name].add(tuple(factor.levels))
+        for notes in refusals, remarks:
+            for note in nlargest(_MOST_NOTES, notes, key=lambda note: len(notes[note])):
+                yield f"In {some_fits(np.bincount(notes[note]) > 0, noun, name)}: {note}"
+        if uneven := [factor for factor, seen in levels.items() if len(seen) > 1]:
+            yield f"Some groups lack levels of {listing(uneven)}, so each has its own contrasts."
+
     def notes(
         self, noun: str, name: Callable[[int], str], on_gaps: Callable[[ResponseSet], str]
     ) -> Iterator[str]:
-        for y, outcomes in enumerate(self.outcomes):
+        for y, statistics in enumerate(self.statistics):
             scope = f"For {self.responses[y]}: " * (len(self.outcomes) > 1)
-            notes = list(row_notes(with_responses(self.design, (y,)), self.statistics[y]))
-            groups = defaultdict[str, np.ndarray](lambda: np.zeros(len(self), bool))
-            levels = defaultdict[str, set[object]](set)
-            for group, (fit, refusal) in enumerate(outcomes):
-                own = [f"There is no {'error' if fit else 'fit'}. {refusal}"] if refusal else []
-                if fit:
-                    own += ["Singleton rows were left out."] * (
-                        fit.model.nobs < fit.model.statistics.nobs
-                    )
-                    own += ["Collinear columns were dropped."] * (not fit.model.kept.all())
-                    own += fit.covariance.notes
-                    for factor in fit.model.coding.factors.values():
-                        levels[factor.name].add(tuple(factor.levels))
-                for note in own:
-                    if note in groups or len(groups) < _MOST_NOTES:
-                        groups[note][group] = True
-            notes += (f"In {some_fits(own, noun, name)}: {note}" for note, own in groups.items())
-            notes += (
-                f"Some groups lack levels of {factor}, and each has its own contrasts."
-                for factor, seen in levels.items()
-                if len(seen) > 1
-            )
-            yield from (scope + note for note in notes)
+            of_rows = row_notes(with_responses(self.design, (y,)), statistics)
+            yield from (scope + note for note in (*of_rows, *self._group_notes(y, noun, name)))
         yield from self.formula_notes(noun)
 
 
