@@ -21,6 +21,7 @@ import few_clusters
 import instruments
 import margins
 import page
+import panels
 import processes
 import warm
 from data import Data
@@ -61,6 +62,7 @@ def main(scratch: Path) -> None:
             *instruments.jobs(data),
             *curves.jobs(data),
             *margins.jobs(data),
+            *panels.jobs(data),
             *few_clusters.jobs(data),
             *warm.jobs(data),
         ],

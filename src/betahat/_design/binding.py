@@ -19,7 +19,7 @@ from betahat._design.filtering import condition, condition_columns, filtered
 from betahat._design.time.timing import Timing
 from betahat._errors import BetahatError
 from betahat._formula import expand, mentioned
-from betahat._formula.lags import lagged_in, unshifted
+from betahat._formula.lags import lagged_in, require_no_lags, unshifted
 from betahat._formula.spellings import backtick_advice, refuse_stata_operators
 from betahat._sources.chunk import ISO, Request, Source, without_index
 
@@ -55,13 +55,10 @@ def bind(
     if formula.endogenous and not takes_instruments:
         raise BetahatError("Only ols() and grouped() take instruments.")
     types = {name: source.column_type(name) for name in dict.fromkeys(named + formula.dot)}
-    for lagged in lagged_in((formula, condition(where))):
-        if timing is None:
-            raise BetahatError(
-                f"{lagged} needs to know when each row was observed. Name the column of dates or "
-                "periods with time= (--time) and, in a panel, that of ids with unit= (--unit)."
-            )
-        types[lagged] = types[lagged.column]
+    lagged = tuple(lagged_in((formula, condition(where))))
+    if lagged and timing is None:
+        require_no_lags((formula, condition(where)))
+    types |= {name: types[name.column] for name in lagged}
     if any(kind.notation == ISO for kind in types.values()):
         # Text that holds dates stays a factor wherever the formula takes it as one.
         numbers, labels, _ = filtered(Design(formula, types), where).request

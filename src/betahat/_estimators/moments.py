@@ -28,6 +28,7 @@ from betahat._engines import open_data, row_outputs
 from betahat._errors import BetahatError, count, listing, suggestion
 from betahat._fit import result
 from betahat._formula import Formula, Node, Term, expand, mentioned
+from betahat._formula.lags import require_no_lags
 from betahat._formula.spellings import backtick_advice
 from betahat._inference.covariance import CLASSICAL, Covariance, FittedBlock, kind_of
 from betahat._inference.derivation import correlations
@@ -155,6 +156,7 @@ class Moments:
         available = self._dot if "." in formula else ()
         weights = weight_columns(held.weights, held.freq)
         typed = Design(expand(formula, available).for_new_fit(), types)
+        require_no_lags(typed.formula)
         tested = held.where.columns() if held.where else []
         used = dict.fromkeys([*mentioned(formula), *weights, *typed.formula.dot, *tested])
         formula = with_nesting_factors(typed)
@@ -220,6 +222,7 @@ def _terms(entry: str, source: Source) -> tuple[Term, ...]:
 def _held_design(
     terms: list[Term], source: Source, weights: str | None, freq: str | None, where: str | None
 ) -> Design:
+    require_no_lags((*terms, condition(where)))
     inputs = [name for term in terms for node in term for name in node.columns()]
     inputs += weight_columns(weights, freq) + condition_columns(where)
     require_columns(source, inputs)
