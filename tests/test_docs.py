@@ -20,25 +20,36 @@ PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
+def _run_commands(block):
+    printed = ""
+    for line in re.findall(r"^betahat (.*)", block.replace("\\\n", ""), re.M):
+        result = CliRunner().invoke(app, shlex.split(line, comments=True))
+        assert result.exit_code == 0, (line, result.output, result.exception)
+        printed += result.stdout
+    return printed
+
+
 @each_page
-def test_examples_run(page, tmp_path, monkeypatch):
+def test_examples_run_and_print_what_follows_them(page, tmp_path, monkeypatch, capsys):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
     names = {}
-    blocks = re.findall(r"^```(python|sh)\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.M)
-    for language, block in blocks:
+    example = r"^```(python|sh)\n(.*?)^```\n(?:\n```text\n(.*?)^```)?"
+    for language, block, shown in re.findall(example, page.read_text("utf-8"), re.DOTALL | re.M):
         if language == "python":
             exec(compile(block, page.name, "exec"), names)
-            continue
-        for line in re.findall(r"^betahat (.*)", block.replace("\\\n", ""), re.M):
-            result = CliRunner().invoke(app, shlex.split(line, comments=True))
-            assert result.exit_code == 0, (line, result.output, result.exception)
+        printed = capsys.readouterr().out if language == "python" else _run_commands(block)
+        assert set(shown.splitlines()) <= {line.rstrip() for line in printed.splitlines()}
 
 
 @each_page
 def test_links_lead_somewhere(page):
-    for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text("utf-8")):
-        assert (page.parent / target).exists(), target
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", page.read_text("utf-8")):
+        target = page.parent / (name or page.name)
+        assert target.exists(), name
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings], name
 
 
 def test_the_readme_shows_real_output(galton):

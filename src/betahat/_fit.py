@@ -161,6 +161,11 @@ class _Result:
         "average" over the fitted levels. `scale="response"` turns a prediction of `log(y)` into
         the mean of `y`, by Duan's smearing.
 
+        That average counts each level by its weight, or if it is absorbed by its rows, among the
+        levels linked to the row's other effect. It is NaN where it needs an empty cell or an
+        absorbed slope. The smearing factor takes one pass over the fitted rows, at its first use or
+        when the fit is saved. A model that has neither the factor nor its rows refuses it.
+
         Examples
         --------
         >>> import betahat as bh
@@ -211,6 +216,10 @@ class _Result:
         `first_stage` is the F of their strength, `wu_hausman` the F of least squares being
         consistent, `sargan` the chi-squared of their agreeing with each other (Hansen's J, with
         robust errors), and `anderson_rubin` the F of the endogenous slopes all being 0.
+
+        Sargan's n leaves out the degrees of freedom of absorbed effects, or it would reject too
+        often in short panels. Hansen's J includes the covariance's small-sample factor. Robust
+        tests read the rows again, so for a loaded model call `with_vcov("iid")` first.
 
         Examples
         --------
@@ -313,6 +322,10 @@ class Fit(_Result):
 
         `hypothesis` is text such as `"a = b, 2*c = 1"`, a matrix R for `R @ coef = q`, or a fit
         of the same rows that is nested in this one.
+
+        Restrictions that the others imply are not counted. Contradictory ones, and any on a dropped
+        coefficient, are refused. An undefined test has a NaN `stat` and a `note`. If a nested fit
+        has columns that this one lacks, the rows are read once to prove the nesting.
         """
         from betahat._inference.tests import hypotheses
 
@@ -377,6 +390,10 @@ class Fit(_Result):
         A factor gets its average differences from its baseline. `by` averages over each group's
         own rows, and `at={"x": [1, 2]}` first sets variables in every row.
 
+        Effects are weighted, and on the scale of the response as the formula writes it. A date's
+        slope is per day. A step such as `x > 0` is a variable under its own name, and the slope of
+        `x` leaves out its jumps. `lag(x)` is a variable of its own.
+
         >>> import betahat as bh
         >>> fit = bh.ols("y ~ x + I(x**2)", {"x": [0, 1, 2, 3], "y": [0, 1, 4, 9]})
         >>> fit.marginal_effects("x", at={"x": [1, 3]})["estimate"].round(6).to_list()
@@ -440,6 +457,8 @@ class Fit(_Result):
 
         Type 1 tests a term after those before it, type 2 after all that do not contain it, and
         type 3 after all others. Any absorbed effects come first.
+
+        Under a robust covariance `f` is a Wald test, and `sum_sq` stays the plain sum of squares.
         """
         from betahat._inference.tests.anova import anova
 
@@ -462,6 +481,11 @@ class Fit(_Result):
         `conf` bounds the mean response and `pred` one new observation, whose weight is `weights`:
         a number, or a column of `new`. `unseen` and `scale` are as for `predict`; an average over
         levels has no intervals.
+
+        By default that weight is the fit's column of weights if `new` has it, and otherwise the
+        average. A row extrapolates if its Mahalanobis distance from the mean of the q numeric
+        columns exceeds sqrt(q) + 4, if its leverage would exceed 2, or if it breaks the dependency
+        for which a column was dropped.
         """
         from betahat._inference.intervals import predict_interval
 
@@ -486,6 +510,19 @@ class Fit(_Result):
         "added-variable" or "coefficients"; by default one that suits the model. `ax` is one axes,
         or as many as the kind has panels. "means" and "contrasts" take the options of
         `marginal_means` and `contrasts`, as in `fit.plot("means", of="age", by="education")`.
+
+        The default is "event-study" for a model with `i()`; "line" for one number, one factor or
+        one of each, unless the rows would hide a difference between levels; "means" for experiments
+        and curves; and otherwise "observed", or without the rows "coefficients".
+
+        Kinds with intervals take `level`, and "line" takes `segments`. "predictors",
+        "added-variable" and "coefficients" take `terms`, and the last also `standardised` and
+        `most`. By default a plot has at most 12 panels, 30 coefficients or contrasts, and 8
+        colours. In "means", a second variable that is a number is held near its 10th, 50th and 90th
+        percentiles.
+
+        With weights, the checks show each residual times the root of its weight, and elsewhere a
+        point's area follows its weight. With an offset, lines show the response less the offset.
         """
         from betahat._report.plots import draw
 

@@ -1,4 +1,9 @@
-"""Spline bases as tables of polynomials, which are built once and are then quick to evaluate."""
+"""Spline bases as tables of polynomials, which are built once and are then quick to evaluate.
+
+For a spline, the recurrence of Cox and de Boor runs once, in extended precision, to give each
+column's polynomial on each half of each interval. A row then needs a binary search, and Horner's
+rule for the few columns that are not zero there. At a corner the slope is that to the right.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Summarise a chunk: in float64 where a self-check shows that to be enough, else exactly."""
+"""Summarise a chunk: in float64 where a self-check shows that to be enough, else exactly.
+
+The float64 sums are added to double-double totals every 256 rows. Each such block is scaled by its
+own pseudo-random factor, so that values which repeat are not always rounded the same way. Chunks
+with factors, absorbed effects or large frequencies always take the exact products.
+"""
 
 from __future__ import annotations
 

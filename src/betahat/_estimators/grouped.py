@@ -87,6 +87,22 @@ def grouped(
         determine; `nobs`, `r2`, `sigma`, `table()`, `predict`, `fitted()` and `residuals()`.
         Index it by a key for a `Fit`.
 
+    Notes
+    -----
+    Within one group or window, a constant or collinear column, or an absent level, has a NaN
+    coefficient. With no more rows than coefficients, the first ones are given, without errors. If
+    the baseline level is absent, the first level that is present takes its place and is NaN. If the
+    level of `ref=` is absent, what compares with it is NaN. `predict` refuses a group or level that
+    the data never had.
+
+    `result[key]` reads no rows, but its residuals, diagnostics and robust errors do. It merges with
+    other groups of the same `by`, and not with a fit of the whole file. Under HC0, HC1 or clusters,
+    a pickled result has only the arrays.
+
+    With several responses, each uses its own rows, and the figures gain a last axis. `nobs` and
+    `df_resid` gain one only if the responses differ in them, and the wide table then has `y1_nobs`
+    and so on. `result[key]["y1"]` is one response's `Fit`.
+
     Examples
     --------
     >>> import betahat as bh

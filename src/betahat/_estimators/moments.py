@@ -271,6 +271,14 @@ def moments(
     progress
         Whether a long pass shows a progress bar; by default it does on a terminal.
 
+    Notes
+    -----
+    A column that proves to be text further down is left out, and the pass starts again. `y ~ .` is
+    refused if text was left out by default, as the fit on the rows would include it. At most 1,024
+    patterns of missing values are kept, and fewer beyond 64 columns. With more, a model that leaves
+    out an incomplete column is refused. With a factor or a computed term, each pattern takes as
+    long as a small fit.
+
     Examples
     --------
     >>> import betahat as bh

@@ -75,6 +75,34 @@ def ols(
     -------
     Fit, or MultiFit for several responses
 
+    Notes
+    -----
+    As in R, `.` includes the `weights` column, and a note says so. Unlike in R, a column removed by
+    `-` does not cost the rows where it is missing. In an option of a function, `[1, 2]`, `c(1, 2)`
+    and `1:2` are lists, and `T`, `F`, `Inf` and `NULL` are constants; anywhere else those four are
+    names of columns.
+
+    In conditions, false and missing is false, true or missing is true, and `%in%` is false for a
+    missing value. A time that the clocks skip or repeat, or in a column with several offsets, must
+    be written with its offset. In a frame, text such as "2024-01-31" is a date wherever one is
+    expected, and a factor as a term by itself.
+
+    A boolean is one column, so `x:flag` is a product; `C(flag)` has a column for each level, and
+    `flag/x` a slope for each. Absorbed effects count as lower-order terms, so `C(t, ref=5):treat |
+    id + t` leaves out period 5. `i()` leaves out its references whatever the other terms are.
+
+    `min_count` counts rows by `freq`, never pools the `ref=` level, and takes one more pass.
+    `update` keeps its choice of levels and `merge` refuses different ones, so use `keep=` for
+    generators, rolling fits and parts that you will merge.
+
+    Knots are R's type 7 quantiles of the rows where the input is present and `where` holds; `freq`
+    counts and `weights` does not. Tied quantiles stay as a repeated knot, and those that tie with a
+    boundary move an eighth of the way to the next knot. `cut` of dates takes whole days in the
+    column's zone, and each interval holds its first day.
+
+    What is learnt from the rows goes outside a lag: `poly(lag(x), 2)`. With dates, a period that no
+    unit has is not a gap; if it should be, number the periods.
+
     Examples
     --------
     >>> import betahat as bh

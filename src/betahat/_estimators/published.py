@@ -46,6 +46,10 @@ class Published(Moments):
         """How far rounding could move each coefficient: a table of `term, coef, low, high`.
 
         Whatever the unrounded figures were, their fit lies between `low` and `high`.
+
+        The bound is close to what can be reached for a few predictors. It is looser for many and
+        for the intercept, and infinite when they are too closely related for the rounding. It
+        covers models of plain columns with an intercept, and not rows that `update` or `merge` add.
         """
         if self._precision is None:
             raise BetahatError("Say how the figures were rounded: from_summary(..., decimals=2).")
@@ -210,6 +214,12 @@ def from_summary(
     decimals
         The decimals that the figures were rounded to, or a dict of them for ``"mean"``, ``"sd"``,
         ``"corr"`` and ``"cov"``. Fits then say how far the rounding could move each slope.
+
+    Notes
+    -----
+    A model with no intercept needs `n`, `mean` and `sd`. An action that needs a missing figure,
+    such as `save`, is refused and names it. If rounding could explain why the correlations are
+    impossible, only the models that use all of the clashing variables are refused.
 
     Examples
     --------

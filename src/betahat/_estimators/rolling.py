@@ -129,6 +129,22 @@ def rolling(
         `coef`, `se`, `t` and `p` as input rows x coefficients; `nobs`, `r2`, `sigma`, `table()`,
         `plot()`, and `predicted`, each row's prediction by the window before it.
 
+    Notes
+    -----
+    A span is full once it no longer reaches back before its group's first row. Days and longer
+    units follow the calendar of the column's zone, as in Polars: "1d" may last 23 or 25 hours, and
+    "24h" never does. They are refused for times with several offsets and no named zone. Months are
+    counted back to the same day, so "3mo" from 30 April holds 31 January. In a span, or an
+    expanding window with `on`, rows of one time share a window, and are predicted from the window
+    of the time before. `predicted` never uses the row's own response.
+
+    With a half-life, let d be the rows' weights, A = X'DX and B = X'D^2 X. The covariance is
+    sigma^2 inverse(A) B inverse(A), with the unbiased sigma^2 = SSE / (sum(d) - trace(inverse(A)
+    B)). `df_resid` is that divisor times sum(d) / sum(d^2), which is about 2.9 half-lives of rows
+    less the coefficients. A row leaves after 100 half-lives, or sooner if `window` is given too.
+    Rows that share a time are of one age. In a half-life a day has 24 hours, and a month is a
+    twelfth of an average year.
+
     Examples
     --------
     >>> import betahat as bh

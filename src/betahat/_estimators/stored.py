@@ -62,6 +62,28 @@ def merge(fits: Iterable[Any], *, vcov: Any = None) -> Any:
     -------
     Fit, or MultiFit for several responses
 
+    Notes
+    -----
+    These rules hold for `Fit.update` too. Other terms, responses, offsets or weight columns are
+    refused. A new level may become the baseline. If a column's type differs between the parts, the
+    coarser rounding decides what is collinear. A new file's `na=` is added to the model's; the
+    separator, encoding and sheet belong to each file.
+
+    `center`, `scale` and `poly` stay as the first part learnt them if there are analytic weights,
+    or rows that were left out for other columns' missing values. Inside another function, or in an
+    interaction without its margins, `update` keeps them and `merge` refuses.
+
+    The result can give residuals for all its rows if they are local files or tables fitted in this
+    process. With classical errors it lets go of them after 32 parts or 16 million cells in memory,
+    so that a loop of updates does not grow.
+
+    A file of up to 512 KiB is known by a hash of its bytes. A larger one is known by its size, 127
+    KiB sampled from it, its number of rows and its columns' means. A file has grown from another if
+    it is longer and agrees with it at places sampled through four fifths of it; for a file with
+    under 128 bytes of rows, or a model of format 1, the longer file must still be there. Files in
+    any format share rows if the model's columns open with the same ones, up to the eighth distinct
+    response. Other sheets and other partitions count as other files.
+
     Examples
     --------
     >>> import betahat as bh

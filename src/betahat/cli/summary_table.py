@@ -1,4 +1,10 @@
-"""`--summary`: read a paper's table of means, SDs and correlations in place of rows."""
+"""`--summary`: read a paper's table of means, SDs and correlations in place of rows.
+
+The table has a row for each variable. `n`, `mean` (or `M`) and `sd` are optional, as columns or as
+rows below the matrix. The other columns are headed by the variables' names or numbers, and either
+triangle is enough. Dashes or bracketed reliabilities on the diagonal are ignored. With no SDs and a
+diagonal that exceeds 1 somewhere, the matrix holds covariances.
+"""
 
 import re
 from collections.abc import Callable, Sequence

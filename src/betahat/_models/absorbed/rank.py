@@ -1,4 +1,10 @@
-"""The degrees of freedom of absorbed effects: the rank of their dummies, which are never formed."""
+"""The degrees of freedom of absorbed effects: the rank of their dummies, which are never formed.
+
+A factor whose levels are unions of another's costs none, and neither does a slope that other
+effects span. If three or more other factors have over 2,000 levels outside the largest, only
+dependencies between pairs are counted, and past about as many levels spanned slopes are not looked
+for. Both can only enlarge the errors.
+"""
 
 from __future__ import annotations
 

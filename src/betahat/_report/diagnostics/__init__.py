@@ -27,6 +27,14 @@ class Diagnostics:
     Nothing here depends on the fit's covariance. Residuals are weighted, and a frequency counts as
     that many rows. All but `vif` and `condition_number` read the rows once more.
 
+    With `freq`, influence is that of one repeat, and the two tests of row order are refused. They
+    are refused too if the model's dates repeat or are unsorted. `white` takes up to 43 columns,
+    `breusch_godfrey` puts zeros before the first row, and `vif` is uncentred without an intercept.
+
+    With absorbed effects, `white` and `condition_number` use the predictors net of the effects. The
+    verdict then tests the spread against the predictors alone, as the squared residuals of a small
+    level are alike by construction. A check that the verdict cannot judge gets a remark.
+
     Examples
     --------
     >>> import betahat as bh

@@ -141,6 +141,20 @@ def _block_html(block: Block) -> str:
 class Explanation:
     """The derivation of a fit. Print it, show it in a notebook, or take its numbers.
 
+    `steps` print one by one. `values[key]` holds a step's unrounded numbers; those of predictors
+    are dicts by name. With several responses they are under `values["responses"][name]`.
+
+    The values are, by step: model (n, weight, predictors, centred), moments (mean, sd), z_scores
+    (first_rows), correlations (with_response, among_predictors), standardised (b), slopes (slope),
+    intercept (intercept), minimum (mse, curvature), regression_to_the_mean (r, sd_fitted,
+    sd_residual), adjustment (simple, adjusted, through), fit (r, r2, sd_fitted), projection (y,
+    fitted, residual, angle), sums_of_squares (sst, ssm, sse, rmse), errors (sigma, vif, se), check
+    (residual_mean, residual_corr, fitted_corr, sd_fitted) and matrix (names, xtx, xty, coef).
+
+    Moving one slope by d raises `mse` by its `curvature` times d^2. `through[j, k]` is the part of
+    predictor j's simple slope that belongs to predictor k. SDs divide by n, or by the total weight.
+    Without an intercept, everything is measured about zero.
+
     Examples
     --------
     >>> import betahat as bh
