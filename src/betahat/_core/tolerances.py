@@ -292,6 +292,16 @@ MOST_LEVERAGE_CANCELLATION = 1e4
 # A saved solution must agree with its moments this closely. Machines round differently.
 SAVED_SOLUTION_ERROR = 1e-7
 
+# Penalised fits.
+
+# The most that a gradient may miss its optimality condition by, as a correlation, per unit of the
+# standardised slopes. It is also the least pivot that float64 can tell from 0.
+OPTIMALITY_ERROR = 1e-14
+# Each step of refinement gains the digits that the active columns' condition leaves in float64.
+PENALISED_REFINEMENTS = 3
+# Eigenvalues are good to about 1e-16 of their sum, so they serve ridge penalties above this share.
+LEAST_RIDGE_SHARE = 1e-10
+
 # A chunk's check of its own float64 sums.
 
 # The least eigenvalue of its correlation matrix, and the most rounding in a computed column
