@@ -8,14 +8,19 @@ them; `batch/groups.py` packs the moments of more into one array.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import accumulate
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from betahat._core.batch.moments import Indices
+from betahat._core.buffers import ColumnAddresses
+from betahat._core.columns import Columns
 from betahat._design.subset import take_rows
+from betahat._kernels import kernels
 from betahat._sources.chunk import Chunk
 
 K = TypeVar("K", bound=Hashable)
@@ -28,6 +33,22 @@ def rows_by_code(codes: NDArray[Any]) -> list[Indices]:
     return np.split(order, np.flatnonzero(np.diff(codes.take(order, axis=1)).any(axis=0)) + 1)
 
 
+def _split(chunk: Chunk, parts: Sequence[Indices]) -> Iterator[Chunk]:
+    """`take_rows` for each part. Taken one by one, each would read most of the chunk's memory."""
+    floats = {name: own for name, own in chunk.numbers.items() if own.dtype == np.float64}
+    rest = replace(chunk, numbers={n: own for n, own in chunk.numbers.items() if n not in floats})
+    edges = list(accumulate(map(len, parts), initial=0))
+    places = np.full(chunk.size, edges[-1])  # Rows in no part go to a spare place at the end.
+    for rows, start in zip(parts, edges, strict=False):
+        places[rows] = np.arange(start, start + len(rows))
+    addresses = ColumnAddresses(Columns(list(floats.values()), np.zeros(0, bool)))
+    dealt = np.empty((len(floats), edges[-1] + 1))
+    kernels("dealing").deal(addresses.table, places, dealt)
+    for rows, start in zip(parts, edges, strict=False):
+        own, copies = take_rows(rest, rows), dealt[:, start : start + len(rows)]
+        yield replace(own, numbers={**own.numbers, **dict(zip(floats, copies, strict=True))})
+
+
 class Keyed(dict[K, T]):
     """Keys stay in the order in which they first occur, so merges do not depend on threads."""
 
@@ -35,7 +56,9 @@ class Keyed(dict[K, T]):
     def of(
         chunk: Chunk, rows: Mapping[K, Indices], summarise: Callable[[K, Chunk], T]
     ) -> Keyed[K, T]:
-        return Keyed({key: summarise(key, take_rows(chunk, own)) for key, own in rows.items()})
+        """No row may be under two keys."""
+        pairs = zip(rows, _split(chunk, list(rows.values())), strict=True)
+        return Keyed({key: summarise(key, own) for key, own in pairs})
 
     def merge(self, other: Keyed[K, T], merge: Callable[[T, T], T]) -> Keyed[K, T]:
         shared = {key: merge(self[key], other[key]) for key in self.keys() & other.keys()}
