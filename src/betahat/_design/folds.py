@@ -61,6 +61,15 @@ class Folds:
         named = self.folds if isinstance(self.folds, str) else None
         return tuple(n for n in (named, self.keep_together, self.forward) if n is not None)
 
+    def in_words(self, count: int) -> str:
+        if isinstance(self.folds, str):
+            return f"the {count} folds of {self.folds}"
+        if self.forward:
+            return f"{count} folds, going forward in {self.forward}"
+        return f"{count} random folds" + f" of whole {self.keep_together} groups" * bool(
+            self.columns
+        )
+
     def request(self, design: Design) -> Request:
         """What the model and the folds read. The design must have the types of `columns`."""
         if self.forward:

@@ -1,0 +1,61 @@
+"""The result of `cross_validate` and `score`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from betahat._models.validation import Errors
+from betahat._report import text
+from betahat._report.tables import json_ready
+from betahat._sources.chunk import Source, table_for
+
+_FIGURES = "nobs", "rmse", "r2"
+
+
+class Validation:
+    """The errors of prediction in rows that the fit did not see, pooled over all of them.
+
+    Attributes
+    ----------
+    rmse
+        The root of their weighted mean square, in the units of the formula's response.
+    r2
+        One less their sum of squares over that of the response about its mean in those rows.
+    nobs, notes
+        The number of those rows, and sentences on how they were treated.
+    """
+
+    def __init__(self, errors: Errors, source: Source | None) -> None:
+        self._errors, self._source, pooled = errors, source, errors.pooled
+        self.nobs, self.rmse, self.r2, self.notes = (
+            pooled.nobs,
+            pooled.rmse,
+            pooled.r2,
+            errors.notes,
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_source": None}  # A pickle holds no rows.
+
+    def _columns(self) -> dict[str, list[Any]]:
+        parts = self._errors.parts
+        figures = {name: [getattr(part, name) for part in parts] for name in _FIGURES}
+        return {"fold": [part.name for part in parts], **figures}
+
+    def table(self) -> Any:
+        """One row for each fold: `fold, nobs, rmse, r2`."""
+        return table_for(self._source, self._columns())
+
+    def to_dict(self) -> Any:
+        """The results as plain values that are valid JSON, with None for NaN."""
+        pooled = {name: getattr(self, name) for name in (*_FIGURES, "notes")}
+        return json_ready(pooled | {"folds": self._columns()})
+
+    def __repr__(self) -> str:
+        each = self._columns()["rmse"]
+        spread = f" ({text.number(min(each))} to {text.number(max(each))} by fold)" * (
+            len(each) > 1
+        )
+        figures = f"RMSE {text.number(self.rmse)}{spread}, R² {text.fixed(self.r2, 4)}"
+        lines = text.paragraph(self._errors.title), text.paragraph(f"{figures}, n = {self.nobs:,}")
+        return "\n".join([*lines[0], *lines[1], *text.bullets(self.notes)])
