@@ -33,13 +33,8 @@ def bind(
     not_in_dot: Sequence[str | None] = (),
     where: str | None = None,
     timing: Timing | None = None,
-    *,
-    takes_instruments: bool = False,
 ) -> Design:
-    """Bind a formula to the columns of a source.
-
-    Instruments are among a formula's terms, so they are refused unless the caller expects them.
-    """
+    """Bind a formula to the columns of a source."""
     named = (*mentioned(text), *filter(None, (weights, freq)), *required, *condition_columns(where))
     timed = timing.columns if timing else ()
     named, excluded = unshifted(named + timed), {freq, *not_in_dot, *timed}
@@ -52,8 +47,6 @@ def bind(
     except BetahatError as error:
         refuse_stata_operators(text, mentioned(text), source.names)
         raise BetahatError(f"{error}{backtick_advice(text, source.names)}") from None
-    if formula.endogenous and not takes_instruments:
-        raise BetahatError("Only ols() and grouped() take instruments.")
     types = {name: source.column_type(name) for name in dict.fromkeys(named + formula.dot)}
     lagged = tuple(lagged_in((formula, condition(where))))
     if lagged and timing is None:

@@ -3,56 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from betahat._batch import GroupedFit
-from betahat._design.binding import bind
-from betahat._design.design import Design, require_columns, weight_columns
-from betahat._design.filtering import condition_columns
-from betahat._design.time.timing import Timing, named_columns, timing_of
-from betahat._engines import open_data
-from betahat._engines.lagged import with_lags
-from betahat._formula import mentioned
+from betahat._design.time.timing import named_columns, timing_of
+from betahat._estimators.opening import open_design
 from betahat._inference.covariance import CLASSICAL, kind_of, require_rows_for_sandwich
 from betahat._models.batch.each_group import fit_each_group
 from betahat._models.batch.grouped import fit_groups
 from betahat._models.batch.robust import is_batched
 from betahat._models.learning import learn
-from betahat._sources.chunk import Source
-
-
-def open_batch(
-    formula: str,
-    data: Any,
-    by: tuple[str, ...],
-    on: tuple[str, ...],
-    weights: str | None,
-    freq: str | None,
-    progress: bool | None,
-    where: str | None,
-    timing: Timing | None,
-    clusters: tuple[str, ...] = (),
-) -> tuple[Design, Source]:
-    """The design, which requires the keys and `clusters`; '.' stands for no key or time."""
-    named = mentioned(formula) + weight_columns(weights, freq) + condition_columns(where)
-    source = open_data(
-        data, named + by + on + clusters + (timing.columns if timing else ()), progress
-    )
-    require_columns(source, on)
-    timing = timing and timing._replace(unit=timing.unit or by)
-    design = bind(
-        formula,
-        source,
-        weights,
-        freq,
-        by + clusters,
-        by + on,
-        where,
-        timing,
-        takes_instruments=True,
-    )
-    return with_lags(replace(design, by=by) if clusters else design, source, design.request)
 
 
 def grouped(
@@ -114,8 +74,10 @@ def grouped(
     3
     """
     keys, timing, kind = named_columns("by", by), timing_of(time, unit), kind_of(vcov)
-    rows = weights, freq, progress, where, timing
-    design, source = open_batch(formula, data, keys, (), *rows, kind.id_columns)
+    rows = weights, freq, where, timing, progress
+    design, source = open_design(
+        formula, data, *rows, by=keys, required=kind.id_columns, takes_instruments=True
+    )
     design = learn(design, source)
     if design.formula.absorbed or design.formula.endogenous or not is_batched(kind):
         return GroupedFit(fit_each_group(design, source, kind), source)

@@ -6,17 +6,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from betahat._design.binding import bind
 from betahat._design.blocks import blocks_of
-from betahat._design.design import weight_columns
-from betahat._design.filtering import condition_columns
 from betahat._design.time.timing import Timing, timing_of
-from betahat._engines import open_data
-from betahat._engines.lagged import with_lags
 from betahat._errors import BetahatError
 from betahat._estimators.moments import Moments, fit_moments
+from betahat._estimators.opening import open_design
 from betahat._fit import result
-from betahat._formula import mentioned, quote
+from betahat._formula import quote
 from betahat._inference.covariance import (
     CLASSICAL,
     covariances,
@@ -138,16 +134,18 @@ def _fit(
     `MultiFit` even if there is one response.
     """
     kind = kind_of(vcov)
-    clusters = kind.id_columns
-    named = mentioned(formula) + weight_columns(weights, freq) + condition_columns(where)
-    source = open_data(data, named + clusters + (timing.columns if timing else ()), progress)
+    rows = weights, freq, where, timing, progress
+    design, source = open_design(
+        formula,
+        data,
+        *rows,
+        required=kind.id_columns,
+        not_in_dot=not_in_dot,
+        takes_instruments=True,
+    )
     if kind != CLASSICAL:
         # A sandwich reads the rows twice, so refuse a stream before the first pass uses it up.
         require_rows_for_sandwich(source)
-    design = bind(
-        formula, source, weights, freq, clusters, not_in_dot, where, timing, takes_instruments=True
-    )
-    design, source = with_lags(design, source, design.request)
     models = fit_blocks(blocks_of(learn(design, source)), source)
     return result(covariances(models, kind, source), source, several)
 

@@ -14,7 +14,7 @@ from betahat._design.batch.windows import Window
 from betahat._design.design import Design
 from betahat._design.time.timing import named_columns, timing_of
 from betahat._errors import BetahatError
-from betahat._estimators.grouped import open_batch
+from betahat._estimators.opening import open_design
 from betahat._formula import expand, mentioned, transform_of
 from betahat._formula.lags import lagged_in
 from betahat._models.batch.rolling import fit_windows
@@ -165,13 +165,11 @@ def rolling(
         _check_options(decay, on, None, counts_rows=False)
     if time is None and (unit or (mentioned(formula) and any(lagged_in(expand(formula))))):
         time = on
-    ordering = (on,) if on else ()
-    design, source = open_batch(
-        formula, data, keys, ordering, weights, freq, progress, where, timing_of(time, unit)
-    )
-    if design.formula.absorbed or design.formula.endogenous:
+    rows = weights, freq, where, timing_of(time, unit), progress
+    design, source = open_design(formula, data, *rows, by=keys, not_in_dot=[on])
+    if design.formula.absorbed:
         raise BetahatError(
-            "Rolling fits do not absorb effects or take instruments. Write a factor with few "
+            "Rolling fits do not absorb effects. Write a factor with few "
             "levels as a term, as in y ~ x + C(year)."
         )
     _require_nothing_learnt(design)
