@@ -1,4 +1,4 @@
-"""Text, numbers and tables in HTML, Markdown and LaTeX. Users' text stays text in each.
+"""Text and tables in HTML and Markdown, where users' text stays text, and numbers in LaTeX.
 
 A table is a header and rows of cells, with names in the first column and figures in the others.
 `text.py` has the same for a terminal.
@@ -14,13 +14,6 @@ from betahat._report.text import Row, padded, plain
 
 # Between the words of a name such as `lot_area:Sale.Type[New]`.
 NAME_BREAKS = re.compile(r"(?<=[ :_])|(?=\[)|(?<=[a-z]\.)(?=[A-Za-z])")
-_LATEX_ESCAPES = str.maketrans(
-    {sign: "\\" + sign for sign in "&%$#_{}"}
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "`": r"\textasciigrave{}"}
-    # At the start of a row, `[` and `*` would be read as options of the line break before.
-    | {"[": "{[}", "]": "{]}", "*": "{*}", '"': "''"}
-)
 
 
 def html_text(value: str) -> str:
@@ -70,10 +63,6 @@ def markdown_table(header: Row, rows: Sequence[Row]) -> str:
     titles, *body = ([markdown_text(cell) for cell in row] for row in (header, *rows))
     alignments = [":--", *["--:"] * (len(header) - 1)]
     return "\n".join(f"| {' | '.join(row)} |" for row in padded([titles, alignments, *body]))
-
-
-def latex_text(value: str) -> str:
-    return plain(value).translate(_LATEX_ESCAPES).replace("--", "-{}-")
 
 
 def latex_number(digits: str) -> str:

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _FORMULA = r"^(?:[\t\r]|\s*[=+@＝＋＠－-])"
 _NUMBER = (
     r"(?i)^ *(?:-+|[+-](?:inf|infinity|nan|\p{Sc}? ?[.,]?[0-9][0-9.,'’\u00a0\u202f]*"
-    r"(?: [0-9]{3}[0-9.,]*)*(?:e[+-]?[0-9]+)? ?[%\p{Sc}]?)) *$"
+    r"(?: [0-9]{3}[0-9.,]*)*(?:e[+-]?[0-9]+)? ?[%\p{Sc}]?\**)) *$"
 )
 _SEPARATORS = {".csv": ",", ".txt": ",", "": ",", ".tsv": "\t", ".tab": "\t"}
 
@@ -57,7 +57,7 @@ def write_tables(
             return _write_text(tables, numbers, packed, separator)
 
 
-def _as_text(cells: pl.Expr) -> pl.Expr:
+def as_text(cells: pl.Expr) -> pl.Expr:
     """An apostrophe before each cell that a spreadsheet would run; signed numbers are left."""
     import polars as pl
 
@@ -84,7 +84,7 @@ def _for_spreadsheets(cells: pl.Series, terminal: bool) -> pl.Series:
     parsed = ((part, part.cast(pl.Float64, strict=False)) for part in (cells.head(1), cells))
     if all(part.null_count() == numbers.null_count() for part, numbers in parsed):
         return cells
-    safe = cells.to_frame("cell").select(_as_text(pl.first())).to_series().alias(cells.name)
+    safe = cells.to_frame("cell").select(as_text(pl.first())).to_series().alias(cells.name)
     return safe.map_elements(plain, pl.String) if terminal else safe
 
 

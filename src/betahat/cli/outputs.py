@@ -9,9 +9,11 @@ from typer import Option
 
 import betahat as bh
 from betahat._files import atomic_path, real_path
+from betahat._report.compare import writer_for
 from betahat._sources.files import paths
 from betahat._store.disk import require_model_name
 from betahat.cli import options
+from betahat.cli.compare import TableFile
 
 
 class _TrialError(Exception):
@@ -20,6 +22,7 @@ class _TrialError(Exception):
 
 @dataclass(frozen=True)
 class Outputs:
+    table_file: TableFile = None
     save: Annotated[str | None, Option(metavar="FILE", help="Write the model as JSON.")] = None
     report: Annotated[str | None, Option(metavar="FILE", help="Write an HTML report.")] = None
     plot: Annotated[
@@ -44,7 +47,12 @@ class Outputs:
     @property
     def named(self) -> dict[str, str]:
         """The paths that were given, by their options."""
-        given = {"--save": self.save, "--report": self.report, "--plot": self.plot}
+        given = {
+            "-o": self.table_file,
+            "--save": self.save,
+            "--report": self.report,
+            "--plot": self.plot,
+        }
         return {flag: path for flag, path in given.items() if path is not None}
 
     def require_possible(self, files: Sequence[str]) -> None:
@@ -53,6 +61,8 @@ class Outputs:
             raise bh.BetahatError(f"--plot-{min(self.plot_options)} needs --plot FILE.")
         if self.named:
             self._require_free(files)
+        if self.table_file:
+            writer_for(self.table_file)
         if self.save:
             require_model_name(self.save)
         if self.report:
@@ -88,6 +98,8 @@ class Outputs:
 
                 figure = draw(result._estimates, result._source, **self.plot_options)
                 canvas.save_figure(figure, drafts.enter_context(atomic_path(self.plot)))
+            if self.table_file:
+                bh.compare(result).save(drafts.enter_context(atomic_path(self.table_file)))
             if self.report:
                 result.report(drafts.enter_context(atomic_path(self.report)))
             if self.save:  # last, and not as a draft, because it locks its own path
