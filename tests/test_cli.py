@@ -154,7 +154,7 @@ def test_every_file_is_written_and_nothing_else(run):
         ("y~x - --check", "standard input"),
         ("y~x - --plot p.png --plot-kind qq", "standard input"),
         ("y~x d.csv --by g", "single fit"),
-        ("y~x d.csv -o t.csv", "--by"),
+        ("y~x d.csv -o t.pdf", "must end in"),
         ("y~x d.csv --vcov HC1 --cluster id", "Choose one"),
         ("y~x d.csv --n 9", "--summary"),
     ],

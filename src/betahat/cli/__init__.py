@@ -10,7 +10,7 @@ import typer
 
 import betahat as bh
 from betahat._report.text import plain
-from betahat.cli import explain, fit, merge, predict, rolling, show, update
+from betahat.cli import compare, explain, fit, merge, predict, rolling, show, update
 
 # Refusals name Python's keywords, as in "with na=." Here they are options.
 _KEYWORDS = {
@@ -22,6 +22,7 @@ _KEYWORDS = {
     "similar_levels",
     "unseen",
     "scale",
+    *("keep", "drop", "labels", "stars", "digits", "decimals", "stats", "rows"),
 }
 _QUOTED = r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*"|`[^`\n]*`"""
 _VALUE = re.compile(rf"{_QUOTED}|-?\d+(?:\.\d+)?")
@@ -50,6 +51,7 @@ for _command in (
     update.update,
     merge.merge,
     show.show,
+    compare.compare,
 ):
     app.command(no_args_is_help=True)(_command)
 

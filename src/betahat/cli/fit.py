@@ -58,7 +58,6 @@ def fit(
     time: options.Time = None,
     unit: options.Unit = None,
     by: grouped.By = None,
-    output: grouped.Output = None,
     json: options.Json = False,
     check: Annotated[bool, Option("--check", help="Add a verdict on the assumptions.")] = False,
     iv_tests: Annotated[
@@ -77,16 +76,14 @@ def fit(
     given: dict[str, Any] = {"weights": weights, "freq": freq, "where": where}
     given |= {"time": time, "unit": unit, "vcov": errors or "iid"}
     if by:
-        others = {"--check": check, **outputs.named}
+        others = {"--check": check, **outputs.named, "-o": False}
         others |= {f"--plot-{name}": True for name in outputs.plot_options}
         others |= {"--bootstrap": bool(bootstraps), "--iv-tests": iv_tests}
         others["--anova, --effects, --means, --contrasts, --estimate or --test"] = bool(questions)
         data = read(files)
         others["--summary"] = isinstance(data, bh.Moments)
-        grouped.fit_by(formula, data, by, given, output, json, others)
+        grouped.fit_by(formula, data, by, given, outputs.table_file, json, others)
         return
-    if output:
-        raise bh.BetahatError("-o writes the table of --by. For one fit, use --json or --save.")
     if check:
         require_rereadable(files, "--check")
     outputs.require_possible(files)

@@ -7,6 +7,7 @@ from typer import Argument, Option
 import betahat as bh
 from betahat._report.text import table
 from betahat.cli import options
+from betahat.cli.compare import TableFile, save_table
 from betahat.cli.questions import Questions, asks_questions
 
 ModelFile = Annotated[str, Argument(help="A model file, from --save.", show_default=False)]
@@ -23,6 +24,7 @@ def print_fit(result: Any, json: bool) -> None:
 def show(
     model: ModelFile,
     questions: Questions,
+    output: TableFile = None,
     json: options.Json = False,
     explain: Annotated[bool, Option("--explain", help="Print the derivation instead.")] = False,
     files: Annotated[bool, Option("--files", help="List the files that went in instead.")] = False,
@@ -41,6 +43,8 @@ def show(
         raise bh.BetahatError("--explain and --files replace the summary, so ask for them alone.")
     result = bh.load(model)
     answers, records = questions.answers(result)
+    if output is not None:
+        save_table(bh.compare(result), output, [model])
     if files:
         records = result._model.statistics.files
         rows = [[r.name or "(no file)", f"{r.rows:,}", f"{r.used:,}"] for r in records]
