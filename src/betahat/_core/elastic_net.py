@@ -44,7 +44,9 @@ class ElasticNet:
         self.on_free, rest = DD.zeros(0, len(others)), scaled[np.ix_(others, others)]
         if free := len(self.free):
             order = np.append(self.free, others)
-            own = floor._replace(squares=floor.squares / self.units**2).take(self.free, others)
+            own = floor._replace(squares=floor.squares / self.units**2).take(
+                [*self.free], [*others]
+            )
             self.on_free = solve(scaled[np.ix_(order, order)], free, own, 0, exact=True).slopes
             rest -= scaled[np.ix_(others, self.free)] @ self.on_free
 

@@ -1,0 +1,116 @@
+"""The summary and the tables of a penalised fit."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from textwrap import shorten
+from typing import Any
+
+import numpy as np
+
+from betahat._errors import count, listing
+from betahat._formula import quote
+from betahat._inference.estimate import Estimate
+from betahat._inference.notes import factor_notes, row_notes, without_folders
+from betahat._models.penalised.model import RULES, Curve, PenalisedModel
+from betahat._report import summary, text
+from betahat._report.markup import html_block, html_list, html_table, html_text
+from betahat._report.tables import json_ready
+
+_MOST_SLOPES = 40  # in the printed table
+
+
+def notes(model: PenalisedModel) -> Iterator[str]:
+    yield from row_notes(model.design, model.statistics)
+    yield from factor_notes(model.coding)
+    yield from model.notes
+    coding = model.coding
+    shrunk = (p for p, own in zip(coding.predictors, model.problem.penalised, strict=True) if own)
+    # With two levels either baseline gives the same fit, as the column only changes its sign.
+    nodes = dict.fromkeys(n for p in shrunk for n in p.levels if n in coding.contrasted)
+    if names := [coding.factors[n].name for n in nodes if coding.factors[n].levels[2:]]:
+        yield (
+            f"The levels of {listing(names)} are shrunk towards the baseline, so the fit depends "
+            f"on which that is. To treat them alike, write C({quote(names[0])}, contrast='none')."
+        )
+
+
+def coefficients(estimate: Estimate) -> dict[str, Any]:
+    return {"term": [*estimate.model.names], "coef": estimate.coef, "std_coef": estimate.std_coef}
+
+
+def path(model: PenalisedModel) -> dict[str, Any]:
+    curve = model.curve or Curve(*np.array([[model.penalty], [np.nan], [np.nan]]))
+    nonzero = np.count_nonzero(model.path(curve.penalty), axis=0)
+    return {"penalty": curve.penalty, "nonzero": nonzero} | curve._asdict()
+
+
+def plain_values(estimate: Estimate) -> dict[str, Any]:
+    model: Any = estimate.model
+    values = {"formula": model.design.formula.text, "response": estimate.name, "names": model.names}
+    values |= {"coef": estimate.coef, "std_coef": estimate.std_coef, "penalty": model.penalty}
+    values |= {"l1_ratio": model.problem.settings.l1_ratio, "path": path(model)}
+    return json_ready(
+        values | {"nobs": model.nobs if model.known.n else None, "notes": [*notes(model)]}
+    )
+
+
+def _table(estimate: Estimate) -> tuple[text.Row, list[text.Row]]:
+    """The coefficients that are not 0; of very many, those with the largest standardised slopes."""
+    names, coef, standardised = coefficients(estimate).values()
+    nonzero = np.flatnonzero(np.nan_to_num(coef))
+    largest = nonzero[np.argsort(-np.nan_to_num(abs(standardised[nonzero]), nan=np.inf))]
+    rows: list[text.Row] = [
+        [names[j], text.number(coef[j]), text.number(standardised[j]).replace("NaN", "")]
+        for j in sorted(largest[:_MOST_SLOPES])
+    ]
+    if smaller := len(largest[_MOST_SLOPES:]):
+        rows.append([f"({smaller:,} smaller)", "", ""])
+    return ["", "Estimate", "Standardised"], rows
+
+
+def _lines(estimate: Estimate) -> Iterator[tuple[str, str]]:
+    model: Any = estimate.model
+    _, l1_ratio, unpenalised, rule, _ = model.problem.settings
+    how = f", with l1_ratio {l1_ratio:g}" * (0 < l1_ratio < 1)
+    if curve := model.curve:
+        at = curve.choice(rule)
+        yield "Penalty", f"{text.number(model.penalty)}{how} ({RULES[rule]})"
+        rmse, se = text.number(curve.cv_rmse[at]), text.number(curve.cv_se[at], 2)
+        yield "Cross-validated RMSE", f"{rmse} (standard error {se})"
+    else:
+        yield "Penalty", f"{model.penalty:.4g}{how}"
+    sse, total = model.solution.sse[0], model.cross.hi[-1, -1] or np.nan
+    fit = f"R-squared{' (uncentred)' * (not model.centred)} {text.share(1 - sse / total)}"
+    rmse = text.number(np.sqrt(sse / model.moments.weight.hi))
+    yield "On the fitted rows", f"RMSE {rmse}, {fit}"
+    if zeros := [
+        p.name for p, b in zip(model.coding.predictors, model.slopes, strict=True) if not b
+    ]:
+        yield f"Slopes of 0 ({len(zeros):,} of {model.p:,})", listing(zeros, 12)
+    if unpenalised:
+        yield "Unpenalised", listing(unpenalised)
+    yield from summary.design_settings(model)
+
+
+def _title(model: Any) -> str:
+    rows = f", on {count(model.nobs, 'observation')}" * model.known.n
+    formula = shorten(model.design.formula.text, 200)
+    return f"{model.problem.settings.method}: {formula}{rows}"
+
+
+def as_text(estimate: Estimate) -> str:
+    model: Any = estimate.model
+    lines = [*text.paragraph(_title(model), rest="    "), ""]
+    lines += [*text.table(*_table(estimate), align=(1, 2)), ""]
+    for title, value in _lines(estimate):
+        lines += text.paragraph(value, f"{title}: ", "    ")
+    return "\n".join(lines + text.notes_section([*notes(model)]))
+
+
+def as_html(estimate: Estimate) -> str:
+    model: Any = estimate.model
+    lines = "<br>".join(f"{title}: {html_text(value)}" for title, value in _lines(estimate))
+    shared = html_list([without_folders(note, model.statistics) for note in notes(model)])
+    title = f"<p><strong>{html_text(_title(model))}</strong></p>"
+    return html_block(f"{title}{html_table(*_table(estimate))}<p>{lines}</p>{shared}")
