@@ -22,6 +22,7 @@ import instruments
 import margins
 import page
 import panels
+import penalised
 import processes
 import warm
 from data import Data
@@ -56,7 +57,7 @@ def main(scratch: Path) -> None:
     options = parse_arguments()
     data = Data(options.data.resolve(), options.scale)
     sections = {
-        "Whole processes": list(processes.jobs(data, options.baseline)),
+        "Whole processes": [*processes.jobs(data, options.baseline), *penalised.process_jobs(data)],
         "The first run after installing": list(processes.first_runs(data, options.wheel, scratch)),
         "In a running process": [
             *instruments.jobs(data),
@@ -64,6 +65,7 @@ def main(scratch: Path) -> None:
             *margins.jobs(data),
             *panels.jobs(data),
             *few_clusters.jobs(data),
+            *penalised.jobs(data),
             *warm.jobs(data),
         ],
     }

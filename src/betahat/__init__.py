@@ -9,6 +9,7 @@ from betahat._estimators.compare import compare
 from betahat._estimators.grouped import grouped
 from betahat._estimators.moments import Moments, moments
 from betahat._estimators.ols import ols, ols_arrays
+from betahat._estimators.penalised import lasso, ridge
 from betahat._estimators.published import from_summary
 from betahat._estimators.rolling import rolling
 from betahat._estimators.stored import load, merge
@@ -17,6 +18,7 @@ from betahat._inference.covariance.autocorrelated import driscoll_kraay, hac
 from betahat._inference.covariance.clustered import cluster
 from betahat._inference.estimate import Stats
 from betahat._inference.tests.significance import Significance
+from betahat._penalised import PenalisedFit
 from betahat._report.compare import Comparison
 from betahat._report.labelled import Labelled
 from betahat._sources import file
@@ -46,6 +48,7 @@ __all__ = [
     "Labelled",
     "Moments",
     "MultiFit",
+    "PenalisedFit",
     "RollingFit",
     "Significance",
     "Stats",
@@ -56,10 +59,12 @@ __all__ = [
     "from_summary",
     "grouped",
     "hac",
+    "lasso",
     "load",
     "merge",
     "moments",
     "ols",
     "ols_arrays",
+    "ridge",
     "rolling",
 ]

@@ -301,6 +301,8 @@ OPTIMALITY_ERROR = 1e-14
 PENALISED_REFINEMENTS = 3
 # Eigenvalues are good to about 1e-16 of their sum, so they serve ridge penalties above this share.
 LEAST_RIDGE_SHARE = 1e-10
+# The grid of penalties is widened if its last step still lowers the RMSE by this share.
+LEAST_TUNING_GAIN = 1e-3
 
 # A chunk's check of its own float64 sums.
 

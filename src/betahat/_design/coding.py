@@ -160,6 +160,7 @@ def contrast_pattern(design: Design, factors: Mapping[Node, Factor]) -> list[set
     contrasts if its margin is empty or lies within an earlier term. In a model with no intercept,
     the first factor keeps all its levels, and so stands in for the constant.
 
+    `contrast="none"` keeps every level in any case, which suits a penalised fit.
     An `i()` takes no part in that rule, and its term is no margin for the terms that lack it.
     """
     terms_with: dict[tuple[Node, ...], set[int]] = {}
@@ -182,7 +183,7 @@ def contrast_pattern(design: Design, factors: Mapping[Node, Factor]) -> list[set
         if lacks_constant and free:
             chosen.discard(free[0])
             lacks_constant = False
-        pattern.append(chosen)
+        pattern.append({n for n in chosen if transform_of(n).options.get("contrast") != "none"})
         for node in term:
             terms_with.setdefault((node, *fixed), set()).add(index)
     return pattern

@@ -24,6 +24,7 @@ from betahat._design.design import (
 from betahat._design.expressions.evaluate import Evaluator, any_exceeds_float64
 from betahat._design.filtering import condition, condition_columns, filtered
 from betahat._design.rows import label
+from betahat._design.statistics import SufficientStatistics
 from betahat._engines import open_data, row_outputs
 from betahat._errors import BetahatError, count, listing, suggestion
 from betahat._fit import result
@@ -174,10 +175,11 @@ class Moments:
         learnt = {node: held.learnt[node] for node in design.unlearnt if node in held.learnt}
         return replace(design, learnt=learnt, where=held.where) if learnt or tested else design
 
+    def _statistics(self, design: Design) -> SufficientStatistics:
+        return statistics_for(design, self._design, self._patterns, self._listwise)
+
     def _solve(self, design: Design) -> LinearModel:
-        return solve_model(
-            design, statistics_for(design, self._design, self._patterns, self._listwise)
-        )
+        return replace(solve_model(design, self._statistics(design)), known=self._known)
 
     def _caveats(self, model: LinearModel) -> tuple[str, ...]:
         """Notes that hold for this very fit, and not once rows are added to it."""
@@ -313,15 +315,10 @@ def moments(
             return Moments(design, patterns, dot, left_out, listwise)
 
 
-def fit_moments(
-    formula: str,
-    moments: Moments,
-    weights: str | None,
-    freq: str | None,
-    vcov: Any,
-    where: str | None,
-) -> Any:
-    """What `ols` does when its data is a `Moments`."""
+def require_same_rows(
+    moments: Moments, weights: str | None, freq: str | None, where: str | None
+) -> None:
+    """Refuse options other than those with which the rows were read."""
     held = moments._design
     for option, asked in {"weights": weights, "freq": freq, "where": condition(where)}.items():
         if asked is not None and not (
@@ -331,6 +328,18 @@ def fit_moments(
                 f"{option}= needs the rows, so it is set when they are read: "
                 f"moments(data, {option}=...)."
             )
+
+
+def fit_moments(
+    formula: str,
+    moments: Moments,
+    weights: str | None,
+    freq: str | None,
+    vcov: Any,
+    where: str | None,
+) -> Any:
+    """What `ols` does when its data is a `Moments`."""
+    require_same_rows(moments, weights, freq, where)
     if kind_of(vcov) != CLASSICAL:
         raise BetahatError(
             "Robust and clustered errors need the rows, and moments hold only their summary. "

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
@@ -85,10 +85,10 @@ class Published(Moments):
                 "with so few rows, some would be exact combinations of the others. Check n=."
             )
 
-    def _solve(self, design: Design) -> LinearModel:
+    def _statistics(self, design: Design) -> SufficientStatistics:
         self._require_enough(design)
         try:
-            model = super()._solve(design)
+            statistics = super()._statistics(design)
         except NotHeldError as error:
             raise BetahatError(
                 f"{error.term} needs the rows. Published figures determine only models in their "
@@ -96,7 +96,7 @@ class Published(Moments):
             ) from None
         if not all(design.plain):
             self._known.require("Arithmetic on the variables", "sd")
-        return replace(model, known=self._known)
+        return statistics
 
     def _caveats(self, model: LinearModel) -> tuple[str, ...]:
         if self._precision is not None and not (model.intercept and all(model.design.plain)):

@@ -10,6 +10,8 @@ from betahat._errors import BetahatError
 from betahat._files import PathLike
 from betahat._fit import Fit, MultiFit, from_state
 from betahat._models import combine
+from betahat._models.penalised.model import PenalisedModel
+from betahat._penalised import PenalisedFit
 from betahat._store import read
 
 
@@ -20,7 +22,7 @@ def load(path: PathLike) -> Any:
 
     Returns
     -------
-    Fit, or MultiFit for several responses
+    Fit; MultiFit for several responses; or PenalisedFit
 
     Examples
     --------
@@ -31,12 +33,15 @@ def load(path: PathLike) -> Any:
     ...     bh.load(f"{folder}/model.json").predict({"x": [10]}).round(2)
     array([19.25])
     """
-    return from_state(read(path))
+    fit = from_state(read(path))
+    return PenalisedFit(fit) if isinstance(fit._model, PenalisedModel) else fit
 
 
 def _titled(position: int, item: Any) -> tuple[str, Fit | MultiFit]:
     if isinstance(item, str | os.PathLike):
-        return os.fspath(item), load(item)
+        return os.fspath(item), from_state(read(item))
+    if isinstance(item, PenalisedFit):
+        item = item._fit
     if not isinstance(item, Fit | MultiFit):
         raise BetahatError(
             f"merge() takes fits and model files, but item {position} is of type "

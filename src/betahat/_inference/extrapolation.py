@@ -50,7 +50,7 @@ def _standardiser(model: LinearModel) -> Floats | None:
     return matrix[matrix.any(axis=1)]
 
 
-def _departures(model: LinearModel) -> Projection | None:
+def departures(model: LinearModel) -> Projection | None:
     """Rows -> how far each dropped column is from the others, in units of what rounding allows."""
     dropped = [d for d in model.solution.dependencies if model.coding.predictors[d.column].parts]
     if not dropped:
@@ -79,7 +79,7 @@ class Extrapolation:
     @staticmethod
     def of(model: LinearModel) -> Extrapolation:
         shift = model.statistics.summary.numeric.mean.hi[: len(model.design.products)]
-        return Extrapolation(shift, _standardiser(model), model.nobs, _departures(model))
+        return Extrapolation(shift, _standardiser(model), model.nobs, departures(model))
 
     def __call__(self, rows: DesignChunk, leverage: Floats) -> Mask:
         """`leverage` is what each row would have at the average weight."""

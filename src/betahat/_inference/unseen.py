@@ -18,7 +18,7 @@ from betahat._design.projection import Projection
 from betahat._design.rows import DesignChunk
 from betahat._errors import BetahatError
 from betahat._formula import Node
-from betahat._inference.extrapolation import Extrapolation
+from betahat._inference.extrapolation import departures
 from betahat._inference.model import LinearModel
 
 
@@ -103,9 +103,7 @@ class Average:
                     if key.multiplier == INDICATOR and key.block == blocks[node]:
                         own = shares.setdefault(node, {})
                         own[level] = own.get(level, 0) + weight / total
-        return Average(
-            shares, None if model.implicit_factors else Extrapolation.of(model).departures
-        )
+        return Average(shares, None if model.implicit_factors else departures(model))
 
     def _extended(self, projection: Projection, rows: DesignChunk) -> Projection:
         """The projection with an entry for each new cell: the mean of those that it stands for."""

@@ -17,7 +17,7 @@ from betahat._design.blocks import Summed, block_of, in_common_blocks, sets_of_e
 from betahat._design.coding import levels_seen
 from betahat._design.conversion.alignment import differences, widened
 from betahat._design.conversion.rebasing import can_rebase, rebasing_map
-from betahat._design.design import Design, pieces
+from betahat._design.design import Design, factor_input, pieces
 from betahat._design.effect_sums import text_levels
 from betahat._design.provenance import repeats, require_new
 from betahat._design.statistics import SufficientStatistics, merge_statistics
@@ -155,17 +155,30 @@ def _measured(models: list[LinearModel], source: Source) -> list[LinearModel]:
     return models
 
 
-def _solved(design: Design, parts: Sequence[SufficientStatistics]) -> LinearModel:
+def _merged(design: Design, parts: Sequence[SufficientStatistics]) -> SufficientStatistics:
     with np.errstate(all="ignore"):
         statistics = merge_in_order(parts, partial(merge_statistics, design))
     assert statistics is not None
-    model = (solve_absorbed if design.absorbed else solve_model)(design, statistics)
     if statistics.files:
         seen = [levels_seen(design, t.summary.levels.keys) for t in parts if t.summary.levels]
-        sets = {f.name: [own[node] for own in seen] for node, f in model.coding.factors.items()}
+        sets = {
+            factor_input(n).label: [own[n] for own in seen] for first in seen[:1] for n in first
+        }
         for name, levels in (sets | text_levels(design, [t.summary for t in parts])).items():
             require_one_spelling(name, levels, design.options.similar_levels == "keep")
-    return finished(model)
+    return statistics
+
+
+def _solved(design: Design, parts: Sequence[SufficientStatistics]) -> LinearModel:
+    solve = solve_absorbed if design.absorbed else solve_model
+    return finished(solve(design, _merged(design, parts)))
+
+
+def pooled(held: Part, added: Part) -> tuple[Design, SufficientStatistics, Source | None]:
+    """The sums of one block of responses with new rows, for a model that solves them itself."""
+    require_new(held.statistics.files, added.statistics.files)
+    [(design, aligned)] = _on_one_basis(added.design, [held, added])
+    return design, _merged(design, aligned), _all_rows([held, added], False)
 
 
 def _combined(design: Design, parts: Sequence[Part], kind: Any, progress: bool | None) -> Combined:
@@ -214,7 +227,8 @@ def _from_arrays(design: Design, arrays: tuple[Any, ...]) -> Any:
     return table_of(table)
 
 
-def _open_more(design: Design, data: Any, progress: bool | None) -> tuple[Design, Source]:
+def open_more(design: Design, data: Any, progress: bool | None) -> tuple[Design, Source]:
+    _require_no_lags(design)
     if any(kind.__name__ == "Moments" for kind in type(data).__mro__):  # defined a layer above
         raise BetahatError("To add moments to a fit, use merge([fit, ols(formula, moments)]).")
     if isinstance(data, tuple) and any(
@@ -230,12 +244,11 @@ def update(
     held: Part, own_kind: Any, data: Any, vcov: Any = None, progress: bool | None = None
 ) -> Combined:
     """The fit of a model's rows and of `data`; `vcov` is by default the model's own kind."""
-    _require_no_lags(held.design)
     kind = own_kind if vcov is None else kind_of(vcov)
     _require_rows(kind, [held.source])
     clusters = {*kind.id_columns}
     design = _requiring(held.design, _dropping(held.design, held.statistics) | clusters)
-    design, more = _open_more(design, data, progress)
+    design, more = open_more(design, data, progress)
     _require_rows(kind, [more])
     # A model file of format 1 holds any number of responses as one block.
     keys = (

@@ -256,7 +256,7 @@ def _unite(first: Keys, second: Keys) -> Keys:
     return Keys.unite([first, second])[1]
 
 
-def sum_folds(design: Design, source: Source, plan: Folds) -> Folded:
+def sum_parts(design: Design, source: Source, plan: Folds) -> Folded:
     """Read the rows once; and once before that if their ids or times must be listed."""
     require_columns(source, plan.columns)
     types = {name: source.column_type(name) for name in plan.columns}
@@ -269,10 +269,16 @@ def sum_folds(design: Design, source: Source, plan: Folds) -> Folded:
     parts, files = fold(source, request, summed, partial(_merge, design))
     files = with_files(design, next(iter(parts.values()))._replace(files=files), source).files
     folded = Folded(design, parts, bool(plan.forward), files)
-    require_rows(folded.statistics, design)
     if "" in folded.names:
         [name], lacking = plan.columns, count(parts[""].rows, "fitted row")
         raise BetahatError(f"{name!r} is missing in {lacking}. Fill it in, or leave them out.")
+    return folded
+
+
+def sum_folds(design: Design, source: Source, plan: Folds) -> Folded:
+    """`sum_parts`, for rows that must be enough to cross-validate with."""
+    folded = sum_parts(design, source, plan)
+    require_rows(folded.statistics, design)
     if len(folded.names) < 2:
         raise BetahatError("All the fitted rows are in one fold; cross-validation needs two.")
     require_repeated_levels(design, folded.coding.keys, folded.statistics.nobs)

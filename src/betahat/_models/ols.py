@@ -86,12 +86,17 @@ def solve_model(
     return OlsModel.solve(design, statistics, coding, moments).with_baselines()
 
 
-def fit_ols(designs: Sequence[Design], source: Source) -> list[OlsModel]:
-    """A model for each block of responses."""
+def checked_statistics(designs: Sequence[Design], source: Source) -> list[SufficientStatistics]:
+    """The first pass, which refuses text that is an id and no factor."""
     every = source_statistics(designs, source)
     if levels := every[0].summary.levels:
         require_repeated_levels(designs[0], levels.keys, every[0].nobs)
-    models = list(map(solve_model, designs, every))
+    return every
+
+
+def fit_ols(designs: Sequence[Design], source: Source) -> list[OlsModel]:
+    """A model for each block of responses."""
+    models = list(map(solve_model, designs, checked_statistics(designs, source)))
     _require_resolved_products(models[0])
     return models
 

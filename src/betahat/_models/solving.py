@@ -64,6 +64,13 @@ def _rounding(design: Design, statistics: SufficientStatistics, coding: Coding) 
     return np.maximum(coding.rounding, coding.of_numeric(measured))
 
 
+def collinearity_floor(
+    design: Design, statistics: SufficientStatistics, coding: Coding, moments: CentredMoments
+) -> CollinearityFloor:
+    rounding = _rounding(design, statistics, coding)
+    return CollinearityFloor.of(rounding, moments.squares(), coding.inputs)
+
+
 def solve_normal_equations(
     design: Design,
     statistics: SufficientStatistics,
@@ -79,7 +86,7 @@ def solve_normal_equations(
     squares may be an error of computing `cross`.
     """
     p, squares = len(coding.predictors), moments.squares()
-    floor = CollinearityFloor.of(_rounding(design, statistics, coding), squares, coding.inputs)
+    floor = collinearity_floor(design, statistics, coding, moments)
     # A response that varies by only a few units in float32's last place may really vary. So it
     # counts as constant only if float64's rounding could account for its variation.
     rounding = np.minimum(floor.squares, (ROUNDINGS * FLOAT64_ROUNDING) ** 2 * squares)

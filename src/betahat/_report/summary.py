@@ -10,6 +10,7 @@ import numpy as np
 from betahat._core.dd import Floats
 from betahat._errors import listing
 from betahat._inference.estimate import Estimate
+from betahat._inference.model import LinearModel
 from betahat._inference.notes import notes, shared_notes
 from betahat._report import text
 from betahat._report.markup import html_block, html_list, html_table, html_text
@@ -94,8 +95,11 @@ def _statistics(estimate: Estimate) -> list[tuple[str, str]]:
     return pairs
 
 
-def _settings(estimate: Estimate) -> Iterator[tuple[str, str]]:
-    design, coding = estimate.model.design, estimate.model.coding
+def design_settings(
+    model: LinearModel, others: Iterable[tuple[str, str]] = ()
+) -> Iterator[tuple[str, str]]:
+    """The baselines, then any `others`, and then the rows and their weights."""
+    design, coding = model.design, model.coding
     factors = [factor for node, factor in coding.factors.items() if node in coding.contrasted]
     for title, summed in ("Baselines", False), ("Sum contrasts omit", True):
         chosen = [
@@ -105,14 +109,19 @@ def _settings(estimate: Estimate) -> Iterator[tuple[str, str]]:
         ]
         if chosen:
             yield title, ", ".join(chosen)
-    yield from estimate.model.describe().settings
-    yield from estimate.model.assess(estimate.covariance.auxiliary).settings
+    yield from model.describe().settings
+    yield from others
     if design.where:
         yield "Where", design.where.label
     kinds = {"analytic": design.weights, "frequency": design.freq}
     if weights := [f"{name} ({kind})" for kind, name in kinds.items() if name]:
         yield "Weights", ", ".join(weights)
-    if estimate.model.known.n:
+
+
+def _settings(estimate: Estimate) -> Iterator[tuple[str, str]]:
+    model = estimate.model
+    yield from design_settings(model, model.assess(estimate.covariance.auxiliary).settings)
+    if model.known.n:
         yield "Standard errors", estimate.covariance.label
 
 

@@ -18,6 +18,7 @@ from betahat._core.tolerances import SAVED_SOLUTION_ERROR, TIGHT_FIT_SHARE
 from betahat._design.blocks import block_of
 from betahat._design.coding import code
 from betahat._design.design import Design
+from betahat._design.keyed import Keyed
 from betahat._design.provenance import ModelFile
 from betahat._design.rows import Omitted, label
 from betahat._design.statistics import Smearing, SufficientStatistics
@@ -33,6 +34,7 @@ from betahat._store.absorbed import read_absorbed
 from betahat._store.design_section import read_design
 from betahat._store.file_records import read_record
 from betahat._store.migration import from_version_1
+from betahat._store.penalised import read_penalised
 from betahat._store.values import Damaged, Field, checksum
 from betahat._store.writing import FORMAT, VERSION, State
 
@@ -69,7 +71,7 @@ def from_document(document: Any, title: str = "The model", path: Path | None = N
             )
         if root["checksum"].text() != checksum(document):
             raise Damaged("its contents do not match its checksum, so they were changed")
-        if unknown := document.keys() - _SECTIONS - {"absorbed", "blocks"}:
+        if unknown := document.keys() - _SECTIONS - {"absorbed", "blocks", "penalty"}:
             raise BetahatError(
                 f"{title} has a section {min(unknown)[:40]!r} from a newer betahat. Upgrade it."
             )
@@ -119,9 +121,17 @@ def _block(field: Field, design: Design, rows: SufficientStatistics) -> FittedBl
         statistics = statistics._replace(
             input_error={frozenset(c): squares for c, squares in pairs if squares > 0}
         )
+    if field["penalty"]:
+        folds = Keyed({own["name"].text(): _fold(own, design) for own in field["penalty"]["sums"]})
+        return FittedBlock(read_penalised(field, design, statistics, folds), Covariance())
     is_robust = bool(field["covariance"]["meat"])
     model = _checked(field["solution"], finished(_solved(field, design, statistics)), is_robust)
     return FittedBlock(model, _covariance(field["covariance"], model))
+
+
+def _fold(field: Field, design: Design) -> SufficientStatistics:
+    counts = field["used"].whole(1), field["nobs"].whole(1)
+    return SufficientStatistics(_summary(field, design), *counts, 0.0, Omitted(Counter(), 0, 0))
 
 
 def _summary(field: Field, design: Design) -> Summary:

@@ -14,9 +14,11 @@ from betahat._inference.covariance import Covariance, FittedBlock
 from betahat._inference.model import LinearModel
 from betahat._inference.notes import without_folders
 from betahat._models.absorbed.model import AbsorbedModel
+from betahat._models.penalised.model import PenalisedModel
 from betahat._store.absorbed import absorbed_value
 from betahat._store.design_section import design_value
 from betahat._store.file_records import record_value
+from betahat._store.penalised import penalty_value
 from betahat._store.values import array_value, checksum, extended_value
 
 FORMAT, VERSION = "betahat model", 3
@@ -52,6 +54,12 @@ def _block(block: FittedBlock, shown: set[int], several: bool) -> dict[str, Any]
     }
     if isinstance(model.base, AbsorbedModel):
         sections["absorbed"] = absorbed_value(model.base)
+    if isinstance(model, PenalisedModel):
+        sums = [
+            {"name": name, "used": own.rows, "nobs": own.nobs, **_moments(model.design, own)}
+            for name, own in model.folds.items()
+        ]
+        sections["penalty"] = penalty_value(model) | {"sums": sums}
     if model.design.membership:
         sections["positions"] = list(model.design.response_set)
     return sections

@@ -10,7 +10,7 @@ import typer
 
 import betahat as bh
 from betahat._report.text import plain
-from betahat.cli import compare, explain, fit, merge, predict, rolling, show, update
+from betahat.cli import compare, explain, fit, merge, penalised, predict, rolling, show, update
 
 # Refusals name Python's keywords, as in "with na=." Here they are options.
 _KEYWORDS = {
@@ -23,6 +23,7 @@ _KEYWORDS = {
     "unseen",
     "scale",
     *("keep", "drop", "labels", "stars", "digits", "decimals", "stats", "rows"),
+    *("penalty", "l1_ratio", "unpenalised", "rule"),
 }
 _QUOTED = r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*"|`[^`\n]*`"""
 _VALUE = re.compile(rf"{_QUOTED}|-?\d+(?:\.\d+)?")
@@ -46,6 +47,8 @@ app = typer.Typer(
 for _command in (
     fit.fit,
     explain.explain,
+    penalised.lasso,
+    penalised.ridge,
     rolling.rolling,
     predict.predict,
     update.update,

@@ -7,6 +7,7 @@ from typer import Option
 
 import betahat as bh
 from betahat.cli import options
+from betahat.cli.penalised import chooses_penalty
 from betahat.cli.scheduler import reads_on_workers
 from betahat.cli.summary_table import reads_summaries
 
@@ -21,11 +22,13 @@ class Form(StrEnum):
 @reads_on_workers
 @reads_summaries
 @options.chooses_errors
+@chooses_penalty
 def explain(
     formula: options.Formula,
     files: options.Files,
     read: options.Reader,
     errors: Any,
+    penalty: dict[str, Any],
     weights: options.Weights = None,
     freq: options.Freq = None,
     where: options.Where = None,
@@ -43,10 +46,14 @@ def explain(
     Examples:
       betahat explain "height ~ mother" examples/galton.csv
       betahat explain "y ~ a + b" data.csv --format markdown > working.md
+      betahat explain "y ~ a + b" data.csv --penalty 0.1 --l1-ratio 0
       betahat explain "income ~ age + schooling" table1.csv --summary --n 250
     """
     rows: Any = {"weights": weights, "freq": freq, "where": where, "time": time, "unit": unit}
-    fit = bh.ols(formula, read(files), vcov=errors or "iid", **rows)
+    if penalty and errors:
+        raise bh.BetahatError("A penalised fit has no standard errors, so leave out their options.")
+    estimator: Any = bh.lasso if penalty else bh.ols
+    fit = estimator(formula, read(files), **rows, **penalty or {"vcov": errors or "iid"})
     work = fit.explain(most)
     if json:
         options.print_json(work.to_dict())

@@ -96,7 +96,10 @@ class Outputs:
             if self.plot:
                 from betahat._report.plots import canvas, draw
 
-                figure = draw(result._estimates, result._source, **self.plot_options)
+                if isinstance(result, bh.PenalisedFit):
+                    figure = result.plot()
+                else:
+                    figure = draw(result._estimates, result._source, **self.plot_options)
                 canvas.save_figure(figure, drafts.enter_context(atomic_path(self.plot)))
             if self.table_file:
                 bh.compare(result).save(drafts.enter_context(atomic_path(self.table_file)))

@@ -127,6 +127,10 @@ def predict(
       betahat predict model.json new.csv --scale response --unseen average
     """
     fit, output = bh.load(model), None if output == "-" else output
+    if isinstance(fit, bh.PenalisedFit):
+        if intervals or weights or level is not None:
+            raise bh.BetahatError("A penalised fit has no standard errors, and so no intervals.")
+        fit = fit._fit
     numbers = fit._model.design.prediction_request.numbers
     shares_terminal = output is None and sys.stdout.isatty()
     source = open_new(fit._model.design, read(files), False if shares_terminal else None)

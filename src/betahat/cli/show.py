@@ -42,6 +42,8 @@ def show(
     if questions and (explain or files):
         raise bh.BetahatError("--explain and --files replace the summary, so ask for them alone.")
     result = bh.load(model)
+    if questions and isinstance(result, bh.PenalisedFit):
+        raise bh.BetahatError("A penalised fit has no standard errors, and so no tests or effects.")
     answers, records = questions.answers(result)
     if output is not None:
         save_table(bh.compare(result), output, [model])

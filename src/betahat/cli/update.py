@@ -40,6 +40,8 @@ def update(
     with locked(output or model):
         earlier = bh.load(model)
         require_model_name(output or model)
-        result = earlier.update(read(files), vcov=vcov)
+        if vcov and isinstance(earlier, bh.PenalisedFit):
+            raise bh.BetahatError("A penalised fit has no standard errors, so leave out --vcov.")
+        result = earlier.update(read(files), **{"vcov": vcov} if vcov else {})
         result.save(output or model)
     print_fit(result, json)

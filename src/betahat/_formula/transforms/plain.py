@@ -87,8 +87,8 @@ class Categorical(Transform):
         least = self.options["min_count"]
         if self.is_learnt and not (isinstance(least, float) and least >= 1):
             return "min_count= is a number of rows, 1 or more."
-        is_known = self.options["contrast"] in ("sum", "treatment")
-        return "" if is_known else 'contrast= is "treatment" or "sum".'
+        is_known = self.options["contrast"] in ("sum", "treatment", "none")
+        return "" if is_known else 'contrast= is "treatment", "sum" or "none".'
 
 
 class Indicators(Transform):

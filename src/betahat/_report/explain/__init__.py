@@ -13,7 +13,8 @@ from betahat._errors import BetahatError
 from betahat._inference.diagnostics.measured import Measured, measure
 from betahat._inference.estimate import Estimate
 from betahat._inference.passes import require_source
-from betahat._report.explain import describing, geometry, quality, slopes, stages
+from betahat._models.penalised.model import PenalisedModel
+from betahat._report.explain import describing, geometry, penalty, quality, slopes, stages
 from betahat._report.explain.document import Explanation, Step
 from betahat._report.explain.symbols import Y
 from betahat._report.explain.within import within_steps
@@ -68,6 +69,9 @@ def explain(estimates: Sequence[Estimate], source: Source | None, most: int = 12
     if not isinstance(most, int) or most < 1:
         raise BetahatError(f"most= must be a whole number from 1, not {most!r}.")
     model = estimates[0].model
+    if isinstance(model, PenalisedModel):
+        own_steps = penalty.steps(penalty.PenalisedWorkings(estimates[0], "", most))
+        return Explanation(model.design.formula.text, tuple(own_steps))
     if model.design.formula.endogenous:
         return Explanation(model.design.formula.text, tuple(stages.steps(estimates, most)))
     if model.implicit_factors:

@@ -71,7 +71,7 @@ def _one_slope(work: Workings) -> Iterator[Block]:
     )
 
 
-def _many_slopes(work: Workings) -> Iterator[Block]:
+def many_slopes(work: Workings) -> Iterator[Block]:
     yield (
         f"Rescaling puts each slope back into the data's units: the difference in the fitted "
         f"{work.names[Y]} between rows that differ by 1 in that predictor and agree in the others."
@@ -84,7 +84,7 @@ def _many_slopes(work: Workings) -> Iterator[Block]:
 
 
 def slopes(work: Workings) -> Step:
-    blocks = _one_slope(work) if work.p == 1 else _many_slopes(work)
+    blocks = _one_slope(work) if work.p == 1 else many_slopes(work)
     title = "The slope" if work.p == 1 else "Slopes"
     return work.step("slopes", title, blocks, slope=work.by_name(work.slopes))
 
