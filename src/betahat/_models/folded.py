@@ -266,7 +266,7 @@ def sum_parts(design: Design, source: Source, plan: Folds) -> Folded:
         require_source(source, "keep_together=" if plan.keep_together else "forward=")
         plan = plan.with_values(fold(source, request, partial(plan.values_in, typed), _unite))
     summed = partial(_sum_chunk, typed, plan)
-    parts, files = fold(source, request, summed, partial(_merge, design))
+    parts, files = fold(source, request, summed, partial(_merge, design), numbered=not plan.columns)
     files = with_files(design, next(iter(parts.values()))._replace(files=files), source).files
     folded = Folded(design, parts, bool(plan.forward), files)
     if "" in folded.names:

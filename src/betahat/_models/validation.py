@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat._core.columns import Columns
-from betahat._core.dd import Floats
+from betahat._core.dd import Floats, rounded
 from betahat._core.moments import CentredMoments
 from betahat._core.summary import summarise
 from betahat._design.design import Design
@@ -103,7 +103,7 @@ def _score_chunk(
     """The errors, and the counts of rows that have unseen levels or were left out."""
     rows = DesignChunk(observed, chunk).with_gaps_marked()
     [y], (predicted, unseen) = rows.values(), predictor(chunk)
-    rows.skip |= ~np.isfinite(y)
+    rows.skip |= ~np.isfinite(rounded(y))
     rows.omitted()  # This refuses a response that is infinite, or that the formula cannot compute.
     columns = rows.columns(weighted=True)
     # The kernel skips the rows whose prediction is NaN.
@@ -121,7 +121,7 @@ def _merge(
 
 
 def score(model: LinearModel, response: int, new: object, unseen: str) -> tuple[Errors, Source]:
-    """It reads what a prediction does, the response, and any of the fit's weights that are there."""
+    """It reads what a prediction does, the response, and the fit's weights if they are there."""
     design, y = model.design, model.design.formula.responses[response]
     observed = Design(Formula(design.formula.text, (y,), ()), design.types, learnt=design.learnt)
     request = design.prediction_request.plus(*observed.request[:2])
