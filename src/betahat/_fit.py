@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from betahat._inference.tests.significance import Significance
     from betahat._report.diagnostics import Diagnostics
     from betahat._report.explain import Explanation
+    from betahat._report.validation import Validation
     from betahat._store import State
 
 
@@ -492,6 +493,53 @@ class Fit(_Result):
         self._known.require("predict_interval()")
         scoring = self._scoring(unseen, scale)
         return predict_interval(self._estimate, new, level, weights=weights, scoring=scoring)
+
+    def cross_validate(
+        self,
+        folds: int | str = 10,
+        seed: int = 0,
+        *,
+        keep_together: str | None = None,
+        forward: str | None = None,
+    ) -> Validation:
+        """Predict each fold from a fit of the others: `rmse`, `r2` and `table()`.
+
+        `folds` is their number, or a column that names them. Random folds depend on `seed` and the
+        rows' positions alone, so all models of one table share them. `keep_together` names a column
+        of ids, each of which stays in one fold. `forward` names a column of times, which are cut
+        into `folds + 1` runs; each run but the first is predicted from those before it.
+
+        A level that the training rows lack is predicted as the average level. Errors are weighted
+        as the fit is. Knots and other learnt transforms stay those of all the rows.
+
+        >>> import betahat as bh
+        >>> fit = bh.ols("y ~ 1", {"y": [1, 3, 2, 6], "half": ["a", "a", "b", "b"]})
+        >>> round(fit.cross_validate("half").rmse ** 2, 6)
+        6.5
+        """
+        from betahat._design.folds import Folds
+        from betahat._models.validation import cross_validate
+        from betahat._report.validation import Validation
+
+        plan = Folds(folds, seed, keep_together, forward)
+        errors = cross_validate(self._model, self._estimate.response, self._source, plan)
+        return Validation(errors, self._source)
+
+    def score(self, new: Any, *, unseen: str = "average") -> Validation:
+        """The errors of `predict` in new rows that have the response: `rmse` and `r2`.
+
+        They are weighted if `new` has the fit's column of weights. `unseen` is as for `predict`.
+
+        >>> import betahat as bh
+        >>> fit = bh.ols("y ~ x", {"x": [0, 1, 2], "y": [0, 2, 4]})
+        >>> round(fit.score({"x": [3, 4], "y": [7, 7]}).rmse, 6)
+        1.0
+        """
+        from betahat._models.validation import score
+        from betahat._report.validation import Validation
+
+        self._known.require("score()", "mean", "sd")
+        return Validation(*score(self._model, self._estimate.response, new, unseen))
 
     @cached_property
     def diagnostics(self) -> Diagnostics:

@@ -352,3 +352,12 @@ def test_instruments_equal_the_local_fit(engine, sales):
     np.testing.assert_allclose(got.iv_tests()["stat"], want.iv_tests()["stat"], rtol=1e-9)
     new = engine.spread(sales.drop(columns=["area", "kind"]))
     np.testing.assert_allclose(engine.attach(new, got.predict(new))["fit"], want.predict(sales))
+
+
+def test_folds_do_not_depend_on_the_partitions(engine, sales):
+    got, want = (bh.ols("price ~ area + town", data) for data in (engine.spread(sales), sales))
+    for options in {}, {"keep_together": "agent"}:
+        assert got.cross_validate(**options).rmse == pytest.approx(
+            want.cross_validate(**options).rmse, rel=1e-12
+        )
+    assert want.score(engine.spread(sales)).r2 == pytest.approx(want.stats.r2)

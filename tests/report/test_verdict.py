@@ -159,9 +159,3 @@ def test_serial_correlation_is_not_judged_in_an_order_that_changes():
     verdict = bh.ols("y ~ x + z", rows).diagnostics.verdict
     assert "serial correlation" not in [*verdict.passed, *(f.check for f in verdict.findings)]
     assert "another order" in " ".join(verdict.remarks)
-
-
-def test_score_does_not_point_to_the_fit_of_the_training_rows():
-    with pytest.raises(AttributeError, match=r"fit\.predict\(new\)") as refusal:
-        bh.ols("y ~ x", sample()).score  # noqa: B018
-    assert "r2" not in str(refusal.value)

@@ -83,15 +83,20 @@ def map_chunks(
 
 
 def fold(
-    source: Source, request: Request, function: Callable[[Chunk], T], merge: Callable[[T, T], T]
+    source: Source,
+    request: Request,
+    function: Callable[[Chunk], T],
+    merge: Callable[[T, T], T],
+    numbered: bool = False,
 ) -> T:
     """Apply a function to each chunk, and merge the results into one.
 
     `merge` gets the earlier rows first. The order of the merges depends only on the chunks, so the
-    rounding, and with it the result, does not depend on the number of threads.
+    rounding, and with it the result, does not depend on the number of threads. `numbered` is for
+    a function that uses `Chunk.start`; a cluster must then count its partitions' rows first.
     """
     if isinstance(source, Partitioned):
-        result = source.fold(request, function, merge)
+        result = source.fold(request, function, merge, numbered)
     else:
         # Unless it is closed, a traceback would keep the threads and the bar going.
         with closing(map_chunks(source, request, function)) as results:

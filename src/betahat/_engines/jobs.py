@@ -5,7 +5,7 @@ from __future__ import annotations
 import pickle
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -52,6 +52,7 @@ class Share(NamedTuple):
     rows: int = 0
     values: tuple[Any, ...] = ()  # one for each chunk; at most one in a fold
     fault: BetahatError | None = None  # returned, since an engine would log, retry and wrap it
+    sizes: tuple[tuple[int, int], ...] = ()  # each partition's index, and its rows
 
     def checked(self) -> Share:
         if self.fault:
@@ -70,18 +71,19 @@ class Job:
     """One pass over the rows.
 
     A worker does not know how many rows come before its partition, so there a chunk's `start`
-    counts from the top of the partition. Work that needs row numbers uses `Source.parts`.
+    counts from the top of the partition, unless `starts` gives that number for each partition.
     """
 
     read: Reader
     request: Request
     function: Callable[[Chunk], Any]
     merge: Callable[[Any, Any], Any] | None = None
+    starts: Mapping[int | None, int] = field(default_factory=dict)
 
     def _results(self, index: int | None, partition: Any, sizes: list[int]) -> Iterator[Any]:
         done = 0
         for table in self.read(partition, self.request):
-            table.start = done
+            table.start = self.starts.get(index, 0) + done
             table.locate = table.locate or partial(_place, index, table, done)
             done += table.rows
             sizes.append(table.rows)
@@ -102,13 +104,14 @@ class Job:
             values = self._merged(self._results(index, partition, sizes))
         except BetahatError as fault:
             return Share(fault=fault.with_traceback(None))
-        return Share(sum(sizes), values)
+        return Share(sum(sizes), values, sizes=((index, sum(sizes)),))
 
     def join(self, first: Share, second: Share) -> Share:
         if first.fault or second.fault:
             return first if first.fault else second
         try:
-            return Share(first.rows + second.rows, self._merged(first.values + second.values))
+            values = self._merged(first.values + second.values)
+            return Share(first.rows + second.rows, values, sizes=first.sizes + second.sizes)
         except BetahatError as fault:
             return Share(fault=fault.with_traceback(None))
 

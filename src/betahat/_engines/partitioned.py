@@ -5,6 +5,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
+from itertools import accumulate
 from typing import Any, TypeVar
 
 from betahat._engines.jobs import FrameReader, Job, Reader, Share
@@ -43,10 +44,19 @@ class Partitioned(Source):
         """The share of each partition, in order."""
 
     def fold(
-        self, request: Request, function: Callable[[Chunk], T], merge: Callable[[T, T], T]
+        self,
+        request: Request,
+        function: Callable[[Chunk], T],
+        merge: Callable[[T, T], T],
+        numbered: bool = False,
     ) -> T | None:
         """The merged value; None if there are no rows."""
-        share = self.reduce(Job(self.reader(request), request, function, merge))
+        starts: dict[int | None, int] = {}
+        if numbered:  # One column is enough to count the rows by.
+            one = Request(request.numbers[:1])
+            sizes = dict(self.reduce(Job(self.reader(one), one, bool, max)).checked().sizes)
+            starts.update(zip(sizes, accumulate(sizes.values(), initial=0), strict=False))
+        share = self.reduce(Job(self.reader(request), request, function, merge, starts))
         return next(iter(share.checked().values), None)
 
     def map_chunks(

@@ -40,7 +40,6 @@ _MEMBERS = {name: f"stats.{own}" for name, own in _STATISTICS.items()} | {
 }
 _ADVICE = {
     "summary": "Use print(fit) for the summary, or fit.table() for the coefficients.",
-    "score": "To score it on new rows, compare fit.predict(new) with their responses.",
     "fit": "It is fitted already; print it for the summary.",
 }
 

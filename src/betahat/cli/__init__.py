@@ -10,7 +10,18 @@ import typer
 
 import betahat as bh
 from betahat._report.text import plain
-from betahat.cli import compare, explain, fit, merge, penalised, predict, rolling, show, update
+from betahat.cli import (
+    compare,
+    explain,
+    fit,
+    merge,
+    penalised,
+    predict,
+    rolling,
+    score,
+    show,
+    update,
+)
 
 # Refusals name Python's keywords, as in "with na=." Here they are options.
 _KEYWORDS = {
@@ -24,6 +35,7 @@ _KEYWORDS = {
     "scale",
     *("keep", "drop", "labels", "stars", "digits", "decimals", "stats", "rows"),
     *("penalty", "l1_ratio", "unpenalised", "rule"),
+    *("folds", "keep_together", "forward", "seed"),
 }
 _QUOTED = r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*"|`[^`\n]*`"""
 _VALUE = re.compile(rf"{_QUOTED}|-?\d+(?:\.\d+)?")
@@ -51,6 +63,7 @@ for _command in (
     penalised.ridge,
     rolling.rolling,
     predict.predict,
+    score.score,
     update.update,
     merge.merge,
     show.show,

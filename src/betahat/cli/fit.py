@@ -8,6 +8,7 @@ import betahat as bh
 from betahat._report.tables import json_ready
 from betahat.cli import grouped, options
 from betahat.cli.bootstrap import Bootstraps, runs_bootstraps
+from betahat.cli.folds import chooses_folds
 from betahat.cli.instruments import instrument_tests
 from betahat.cli.outputs import Outputs, require_rereadable, writes_files
 from betahat.cli.questions import Questions, asks_questions
@@ -21,18 +22,21 @@ def _shown(
     bootstraps: Bootstraps | None,
     iv_tests: bool,
     questions: Questions,
+    folds: dict[str, Any] | None,
     json: bool,
 ) -> str:
     fits = result if isinstance(result, bh.MultiFit) else [result]
     checks = [fit.diagnostics for fit in fits if check]
     tests = [test for fit in fits for test in bootstraps(fit)] if bootstraps else []
     instruments = [instrument_tests(result, json)] if iv_tests else []
+    errors = [fit.cross_validate(**folds) for fit in fits] if folds else []
     answers, records = questions.answers(result)
     if not json:
-        return "\n\n".join(map(str, [result, *answers, *instruments, *tests, *checks]))
+        return "\n\n".join(map(str, [result, *answers, *instruments, *tests, *errors, *checks]))
     verdicts = [each.to_dict() for each in checks]
     extra = {"checks": verdicts if verdicts[1:] else verdicts[0]} if verdicts else {}
     extra |= {"bootstrap": json_ready([test._asdict() for test in tests])} if tests else {}
+    extra |= {"cross_validation": [each.to_dict() for each in errors]} if errors else {}
     extra |= {"iv_tests": instruments[0]} if iv_tests else {}
     return options.as_json(result.to_dict() | records | extra)
 
@@ -42,6 +46,7 @@ def _shown(
 @reads_summaries
 @options.chooses_errors
 @runs_bootstraps
+@chooses_folds
 @asks_questions
 @writes_files
 def fit(
@@ -51,6 +56,7 @@ def fit(
     errors: Any,
     bootstraps: Bootstraps | None,
     questions: Questions,
+    folds: dict[str, Any],
     outputs: Outputs,
     weights: options.Weights = None,
     freq: options.Freq = None,
@@ -75,8 +81,9 @@ def fit(
     """
     given: dict[str, Any] = {"weights": weights, "freq": freq, "where": where}
     given |= {"time": time, "unit": unit, "vcov": errors or "iid"}
+    validates = bool(folds.keys() - {"seed"})
     if by:
-        others = {"--check": check, **outputs.named, "-o": False}
+        others = {"--check": check, "--folds": validates, **outputs.named, "-o": False}
         others |= {f"--plot-{name}": True for name in outputs.plot_options}
         others |= {"--bootstrap": bool(bootstraps), "--iv-tests": iv_tests}
         others["--anova, --effects, --means, --contrasts, --estimate or --test"] = bool(questions)
@@ -84,10 +91,12 @@ def fit(
         others["--summary"] = isinstance(data, bh.Moments)
         grouped.fit_by(formula, data, by, given, outputs.table_file, json, others)
         return
-    if check:
-        require_rereadable(files, "--check")
+    if check or validates:
+        require_rereadable(files, "--check" if check else "--folds")
     outputs.require_possible(files)
     result = bh.ols(formula, read(files), **given)
-    shown = _shown(result, check, bootstraps, iv_tests, questions, json)
+    shown = _shown(
+        result, check, bootstraps, iv_tests, questions, folds if validates else None, json
+    )
     outputs.write(result)
     print(shown)

@@ -50,11 +50,12 @@ def option_group(parameter: str, build: Callable[..., Any]) -> Callable[[Command
     def decorate(command: Command) -> Command:
         @wraps(command)
         def wrapper(**values: Any) -> None:
-            built = build(**{name: values.pop(name) for name in offered})
-            command(**values, **{parameter: built})
+            built = build(**{name: values[name] for name in offered})
+            command(**{name: values[name] for name in own}, **{parameter: built})
 
-        own = [p for p in inspect.signature(command).parameters.values() if p.name != parameter]
-        merged = [p.replace(kind=p.KEYWORD_ONLY) for p in (*own, *offered.values())]
+        own = {n: p for n, p in inspect.signature(command).parameters.items() if n != parameter}
+        # Two groups may share an option, such as --seed.
+        merged = [p.replace(kind=p.KEYWORD_ONLY) for p in {**own, **offered}.values()]
         wrapper.__signature__ = inspect.Signature(merged)  # type: ignore[attr-defined]
         wrapper.__annotations__ = {p.name: p.annotation for p in merged}
         return wrapper
