@@ -70,7 +70,7 @@ def _folded(rows: Matrix, parts: Sequence[Any], is_forward: bool = False) -> Fol
     return Folded(rows.design, summed, is_forward)
 
 
-def held_out(rows: Matrix, pairs: Sequence[tuple[Any, Any]]) -> tuple[Target, Iterator[Split]]:
+def held_out(rows: Matrix, pairs: Sequence[Sequence[Any]]) -> tuple[Target, Iterator[Split]]:
     """All the rows, and the split for each pair of training and test rows.
 
     If the test sets share out the rows and each is predicted from the rest, every row is summed
