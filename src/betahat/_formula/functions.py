@@ -33,6 +33,8 @@ def _offer(unknown: str) -> str:
     """Only the same letters count as a typing error: `sinh` is close to `sin`, but is not it."""
     if unknown == "interaction":
         return "For an interaction, write a:b."
+    if unknown == "is.na":
+        return "It needs one column that may be missing, as in is.na(x)."
     known = sorted(filter(str.isidentifier, TRANSFORMS), key=str.lower)
     same = [name for name in known if sorted(name) == sorted(unknown.lower()) and name[1:]]
     return f"Did you mean {same[0]!r}?" if same else f"A formula has {listing(known, most=99)}."

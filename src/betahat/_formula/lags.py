@@ -7,10 +7,12 @@ which `_engines/lagged.py` supplies. So missing values, factors and rounding nee
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from betahat import _limits
 from betahat._errors import BetahatError
 from betahat._formula.lagged_name import Lagged
 from betahat._formula.syntax import Node, point_at, quote
 from betahat._formula.transforms import transform_of
+from betahat._formula.transforms.steps import equalities
 
 
 def unshifted(names: Iterable[str]) -> tuple[str, ...]:
@@ -38,10 +40,15 @@ def _shifted(node: Node, periods: int) -> Node:
 def without_shift(text: str, call: Node, whole_term: bool) -> Node:
     """What a checked call stands for. Several periods, as in lag(x, 1:3), give a list of terms."""
     function, inner, periods = call.value, call.args[0], transform_of(call).options["k"]
+    if function == "diff" and len([*inner.walk()]) > _limits.DIFFERENCED:
+        raise point_at(
+            text, call.start, "This diff() holds too much. Compute it as a column first."
+        )
     for node in inner.walk():
         own = transform_of(node)
-        # A shift would change what these learn, or give the first period the level for missing.
-        is_unsafe = own.is_learnt or own.options.get("missing") == "level"
+        # A shift would change what these learn, or give the first period a value: the level for
+        # missing, or the False that %in% and is.na() make of a gap.
+        is_unsafe = own.is_learnt or own.options.get("missing") == "level" or equalities(node)
         if is_unsafe or (own.is_whole_term and not whole_term):
             problem = f"{node.label} cannot be shifted as a whole, so put {function}() inside it."
             raise point_at(text, call.start, problem)

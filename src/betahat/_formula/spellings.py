@@ -95,6 +95,13 @@ def respelt(node: Node) -> Node:
             return _indicators(node, factor, rest)
         case "%in%", [_, outer] if outer.columns():  # In R's formulas, this nests a term.
             return replace(node, kind="chain", value=(":",))
+        # x == x is true unless x is missing, and %in% is never missing. That writes x twice, so
+        # is.na() may not nest: the tree would double at each level.
+        case "is.na", [x] if x.columns() and all(inner.value != "%in%" for inner in x.walk()):
+            same = replace(node, kind="chain", value=("==",), args=(x, x))
+            present = replace(node, value="%in%", args=(same, Node("number", 1.0)))
+            absent = replace(node, kind="unary", value="!", args=(present,))
+            return replace(node, value="I", args=(absent,))
         case "power", [_, _]:
             return replace(node, value="I", args=(replace(node, kind="power", value=None),))
         case "scale", [x, Node("keyword", "scale", (Node("constant" | "number", 0),))]:

@@ -20,23 +20,22 @@ def _option(metavar: str, words: str) -> Any:
     return Option(metavar=metavar, help=f"{words}; repeatable.")
 
 
-def _cell(column: str, value: Any) -> str:
-    if not isinstance(value, float):
+def _cell(column: str, row: dict[str, Any]) -> str:
+    if not isinstance(value := row[column], float):
         return str(value)
-    is_figure = column in ("estimate", "se", "t", "conf_lo", "conf_hi", "sum_sq", "f")
-    return (
-        text.p_value(value)
-        if column == "p"
-        else text.number(value)
-        if is_figure
-        else f"{value:.12g}"
-    )
+    if column in ("estimate", "conf_lo", "conf_hi"):
+        return text.number(value, error=row["se"])
+    if column in ("se", "t", "sum_sq", "f"):
+        return text.number(value)
+    return text.p_value(value) if column == "p" else f"{value:.12g}"
 
 
 def _as_text(title: str, rows: list[dict[str, Any]]) -> str:
     header = [column for column in rows[0] if column != "note"] if rows else ["(no terms)"]
-    cells = [[_cell(column, row[column]) for column in header] for row in rows]
-    figures = [j for j, column in enumerate(header) if rows and isinstance(rows[0][column], float)]
+    cells = [[_cell(column, row) for column in header] for row in rows]
+    figures = [
+        j for j, c in enumerate(header) if rows and c != "p" and isinstance(rows[0][c], float)
+    ]
     notes = dict.fromkeys(row["note"] for row in rows if row.get("note"))
     table = text.table(header, cells, align=figures, rules=[1])
     return "\n".join([*text.paragraph(title), *table, *text.bullets([*notes])])

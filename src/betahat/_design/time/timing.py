@@ -18,6 +18,13 @@ _PARTS = {2: "half-years", 4: "quarters", 12: "months"}
 _YEARS = range(1500, 2201)
 # Fractions are rounded when they are written, as a month is in 2020.083.
 _MOST_STEP_ERROR = 0.15
+# New dates are not consecutive if they are this many times as far apart as any fitted ones were.
+# That lets a month or a weekend be a day longer, but not a whole period be skipped.
+_SKIPPED_PERIOD = 1.5
+
+
+def _days_between(dates: NDArray[Any]) -> NDArray[Any]:
+    return np.diff(dates) / np.timedelta64(1, "D")
 
 
 class Clock(NamedTuple):
@@ -26,12 +33,13 @@ class Clock(NamedTuple):
     step: float = 0  # between periods; 0 if each distinct time is the next period, as for dates
     radix: int = 0  # if the times are codes of a year and a part of it
     parts: int = 0  # in a year
+    longest: float = 0  # for dates, the most days from one fitted period to the next
 
     @staticmethod
     def of(times: NDArray[Any]) -> Clock:
         """From distinct ascending times. As in fixest, the step is their gaps' common divisor."""
         if times.dtype.kind == "M":
-            return Clock()
+            return Clock(longest=float(_days_between(times).max(initial=0)))
         if times.dtype.kind == "f":
             for radix in 10, 100:  # Some programs write the second quarter of 1990 as 1990.2.
                 codes = np.rint(times * radix)
@@ -60,6 +68,8 @@ class Clock(NamedTuple):
 
     def gaps(self, name: str, times: NDArray[Any]) -> NDArray[Any]:
         """The periods from each of these distinct ascending times to the next."""
+        if self.longest and times.dtype.kind == "M":
+            return np.where(_days_between(times) < _SKIPPED_PERIOD * self.longest, 1, np.inf)
         if not self.step:
             return np.ones(len(times[1:]))
         exact = np.diff(self._decoded(times)) / self.step
@@ -79,7 +89,7 @@ class Clock(NamedTuple):
             return f"One period is a step of {self.step:g} in {name}"
         words = f"Each of the {len(times):,} distinct dates in {name} is one period"
         if times.dtype.kind == "M" and len(times) > 1:
-            days = np.diff(times) / np.timedelta64(1, "D")
+            days = _days_between(times)
             words += f" (they are {days.min():g} to {days.max():g} days apart)"
         return words
 

@@ -35,7 +35,8 @@ class Elementwise(Transform):
         return getattr(elementary if isinstance(values[0], DD) else np, self.node.value)(*values)
 
     def derivatives(self, values: Sequence[Floats], state: None) -> Sequence[Any]:
-        return [_DERIVATIVES[self.node.value](values[0])]
+        # 1 / x is a number where log(x) is not, so the function's own NaN is passed on.
+        return [_DERIVATIVES[self.node.value](values[0]) + 0 * self.evaluate(values, state)]
 
 
 class SquareRoot(Elementwise):

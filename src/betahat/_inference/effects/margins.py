@@ -54,6 +54,11 @@ class _Margins:
         for named in map(variables.named, listed(of)):
             for node in [named] if named in self.at else variables.standing_for(named):
                 found[node] = self.at.pop(node, []) or variables.values(node)
+                if not found[node] and node in variables.absorbed:
+                    raise BetahatError(
+                        f"{node.label} is absorbed, so it has no coefficients to compare. "
+                        "Write it before the '|', or see fixed_effects()."
+                    )
                 if not found[node]:
                     raise BetahatError(
                         f"{node.label} has no levels, so choose its values: "

@@ -55,7 +55,7 @@ def wald_statistic(stage: Stage, response: int, gaps: Floats, meat: Floats | Non
 class InstrumentalModel(Stage):
     """Its predictors are the joint model's first: the exogenous ones and then the endogenous."""
 
-    offers = ("time order", "merging")
+    offers = ("merging",)
     refusal = (
         "with instruments, as it holds only for least squares. Such a fit has iv_tests(), Wald "
         "tests, and the errors 'HC1', cluster(...) without kind=, and hac(...)."

@@ -51,7 +51,7 @@ def floor_of(joint: LinearModel, columns: ColumnMap) -> Floats:
 @dataclass(frozen=True, kw_only=True)
 class Stage(LinearModel):
     # Every other feature is refused, so that a new one is never taken to hold here by default.
-    offers: ClassVar[tuple[Feature, ...]] = ("time order",)
+    offers: ClassVar[tuple[Feature, ...]] = ()
     refusal: ClassVar[str] = "for a first stage. Fit its formula with ols(), to the same rows."
 
     joint: LinearModel
