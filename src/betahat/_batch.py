@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from betahat._core.dd import Floats
 from betahat._design.batch.groups import keys_of, level_at
 from betahat._design.design import ResponseSet
-from betahat._errors import count, listing, suggestion
+from betahat._errors import BetahatError, count, listing, suggestion
 from betahat._inference import passes
 from betahat._models.batch.each_group import EachGroup
 from betahat._models.batch.estimates import Figures
@@ -235,12 +235,15 @@ class GroupedFit(_Batch):
         """
         return self._tidy(wide, level)
 
-    def predict(self, new: Any) -> Any:
+    def predict(self, new: Any, *, unseen: str = "error") -> Any:
         """Predict each row by the fit of its own group.
 
-        NaN where an input or a key is missing, or the group never had the row's level.
+        NaN where an input or a key is missing, or the group never had the row's level. A group or
+        a level that the data never had is an "error", or with `unseen=` gives "nan".
         """
-        values = self._model.predict(passes.open_new(self._estimates.design, new))
+        if unseen not in ("error", "nan"):
+            raise BetahatError(f"For groups, unseen= is 'error' or 'nan', not {unseen!r}.")
+        values = self._model.predict(passes.open_new(self._estimates.design, new), unseen)
         if not isinstance(values, np.ndarray):
             return values
         return values.T if len(values) > 1 else values[0]

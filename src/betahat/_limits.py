@@ -9,6 +9,7 @@ WIDE_COLUMNS = 2_000  # numeric ones, if the rows are fewer: that takes the exte
 TERMS = 10_000  # after a formula is expanded
 FORMULA_LENGTH = 200_000  # characters
 NESTING = 40  # of brackets, calls, signs and powers
+DIFFERENCED = 1_000  # names and operations inside diff(); each nested diff() doubles them
 DEGREE = 20  # of poly() and bs()
 SPLINE_COLUMNS = 500  # of one bs() or ns()
 MODEL_BYTES = 1 << 30  # of a model file

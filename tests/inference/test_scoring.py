@@ -143,12 +143,12 @@ def test_other_scales_and_choices_are_refused(rows, options, words):
         bh.ols("sqrt(y) ~ x", rows).predict(rows, **options)
 
 
-def test_the_command_names_its_column_for_the_scale(rows, tmp_path, monkeypatch, capsys):
+def test_the_command_names_its_column_for_the_scale(rows, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     fit, new = bh.ols("log(y) ~ x + g", rows), with_new_levels(rows)
     fit.save("m.json")
     new.to_csv("new.csv", index=False)
-    for scale, name in (None, "fit"), ("model", "fit_log(y)"), ("response", "fit_y"):
+    for scale, name in (None, "fit_log(y)"), ("model", "fit_log(y)"), ("response", "fit_y"):
         chosen = ["--scale", scale] if scale else []
         app(
             ["predict", "m.json", "new.csv", "-o", "out.csv", "--unseen", "average", *chosen],
@@ -156,7 +156,6 @@ def test_the_command_names_its_column_for_the_scale(rows, tmp_path, monkeypatch,
         )
         want = fit.predict(new, unseen="average", scale=scale or "model")
         assert_allclose(pd.read_csv("out.csv")[name], want)
-        assert ("--scale response" in capsys.readouterr().err) == (scale is None)
 
 
 def test_absorbed_slopes_give_nan_for_a_new_level_and_have_no_average(rows):

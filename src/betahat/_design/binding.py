@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import accumulate
+from itertools import accumulate, chain
 from math import inf
 
 from betahat import _limits
@@ -55,7 +55,8 @@ def bind(
     if any(kind.notation == ISO for kind in types.values()):
         # Text that holds dates stays a factor wherever the formula takes it as one.
         numbers, labels, _ = filtered(Design(formula, types), where).request
-        types |= {name: types[name].as_dates() for name in numbers if name not in labels}
+        sloped = (name for node in chain(*formula.slopes) for name in node.columns())
+        types |= {n: types[n].as_dates() for n in ({*numbers} - {*labels}).union(sloped)}
     typed = filtered(Design(formula, types), where)
     types |= checked_zones(typed, source)
     text, pairs = with_nesting_factors(typed), tuple(types.items())

@@ -20,7 +20,7 @@ from betahat._design.time.stamps import Stamps
 from betahat._design.time.timing import Clock
 from betahat._engines.progress import choices
 from betahat._engines.threads import ordered_map
-from betahat._errors import BetahatError, count
+from betahat._errors import BetahatError, count, listing
 from betahat._formula.lagged_name import Lagged
 from betahat._formula.lags import unshifted
 from betahat._sources.chunk import Chunk, ColumnType, Labels, Part, Request, RowSelection, Source
@@ -142,7 +142,11 @@ def with_lags(design: Design, source: Source, request: Request) -> tuple[Design,
             "once. Pass a file, a table or a list of tables."
         )
     needed = design.timing.request(design.types).plus(*map(unshifted, wanted[:2]))
-    require_columns(source, needed.numbers + needed.labels)
+    try:
+        require_columns(source, needed.numbers + needed.labels)
+    except BetahatError as error:
+        own = listing(map(repr, names))
+        raise BetahatError(f"{error} Or give the lags themselves, as {own}.") from None
     if source.in_memory and source.rows:
         needed = needed._replace(rows=source.rows)
     whole = one_chunk(list(ordered_map(call, source.parts(needed))))

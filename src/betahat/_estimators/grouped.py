@@ -8,7 +8,12 @@ from typing import Any
 from betahat._batch import GroupedFit
 from betahat._design.time.timing import named_columns, timing_of
 from betahat._estimators.opening import open_design
-from betahat._inference.covariance import CLASSICAL, kind_of, require_rows_for_sandwich
+from betahat._inference.covariance import (
+    CLASSICAL,
+    kind_of,
+    require_rows_for_sandwich,
+    with_clusters,
+)
 from betahat._models.batch.each_group import fit_each_group
 from betahat._models.batch.grouped import fit_groups
 from betahat._models.batch.robust import is_batched
@@ -26,13 +31,14 @@ def grouped(
     time: str | None = None,
     unit: str | Sequence[str] | None = None,
     vcov: Any = "iid",
+    cluster: str | Sequence[str] | None = None,
     progress: bool | None = None,
 ) -> GroupedFit:
     """Fit a linear model to each group of rows, in one pass over data in any order.
 
     Parameters
     ----------
-    formula, data, weights, freq, where, vcov, progress
+    formula, data, weights, freq, where, vcov, cluster, progress
         As for `ols`.
     by
         The column, or columns, whose values make the groups. A row without one is left out.
@@ -73,7 +79,8 @@ def grouped(
     >>> shops["b"].stats.nobs
     3
     """
-    keys, timing, kind = named_columns("by", by), timing_of(time, unit), kind_of(vcov)
+    keys, timing = named_columns("by", by), timing_of(time, unit)
+    kind = kind_of(with_clusters(vcov, cluster))
     rows = weights, freq, where, timing, progress
     design, source = open_design(
         formula, data, *rows, by=keys, required=kind.id_columns, takes_instruments=True

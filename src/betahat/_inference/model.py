@@ -46,7 +46,6 @@ INTERCEPT = "Intercept"
 # What a model may be unable to offer:
 #   leverage     HC2, HC3, prediction intervals, measures of influence and their plots
 #   diagnostics  the verdict, and the tests of the residuals
-#   time order   covariances that take the rows as one series
 #   derivation   the plots of a fitted line, and the steps of `explain` that lead to it
 #   merging      `update` and `merge`
 #   jackknife    CR2, CR3 and the wild bootstrap, which refit by least squares
@@ -54,7 +53,6 @@ INTERCEPT = "Intercept"
 Feature = Literal[
     "leverage",
     "diagnostics",
-    "time order",
     "derivation",
     "merging",
     "jackknife",

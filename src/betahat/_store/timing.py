@@ -18,7 +18,8 @@ def read_timing(section: Field, design: Design) -> Timing | None:
     field, clock = section["timing"], None
     if lagged := list(lagged_in((design.formula, design.where))):
         saved = field["clock"]
-        clock = Clock(saved["step"].number(0), saved["radix"].whole(), saved["parts"].whole())
+        codes = saved["radix"].whole(), saved["parts"].whole()
+        clock = Clock(saved["step"].number(0), *codes, saved["longest"].number(0))
     elif not field:
         return None
     timing = Timing(field["time"].text(), field["unit"].texts(), clock)

@@ -49,7 +49,12 @@ def _plan(
         plans = [interval_predictor(e, source, level, weights, scoring) for e in fit._estimates]
     request, predictors = plans[0][0], [predictor for _, predictor in plans]
     suffixes = [""]
-    if scale or isinstance(fit, bh.MultiFit):
+    # A plain `fit` beside a column of prices would be taken for a price, and not for its log.
+    if (
+        scale
+        or isinstance(fit, bh.MultiFit)
+        or Logarithm.of(fit._model.design.formula.responses[0])
+    ):
         undone = ((e.name, scoring.logarithm(e.model, e.response)) for e in fit._estimates)
         suffixes = [f"_{logarithm.inner if logarithm else name}" for name, logarithm in undone]
         if len(set(suffixes)) < len(suffixes):  # Both y and log(y) are responses.
@@ -148,10 +153,6 @@ def predict(
         with suppress(TooNarrow), closing(_tables(source, plan, retyper, gaps, notes)) as tables:
             rows = write_tables(tables, output, numbers)
             break
-    first, *others = fit._estimates
-    logarithm = Logarithm.of(first.model.design.formula.responses[first.response])
-    if logarithm and not (scale or others):
-        notes.append(f"fit is {first.name}. For {logarithm.inner} itself, add --scale response.")
     sys.stderr.writelines(f"Note: {plain(note)}\n" for note in dict.fromkeys(notes))
     if missing := sum(gaps):
         cause = "inputs are missing" + ", or levels unseen" * (unseen != "error")

@@ -12,6 +12,8 @@ from betahat._core.dd import DD
 from betahat._design.projection import Projection
 from betahat._design.rows import DesignChunk
 from betahat._errors import BetahatError, count
+from betahat._formula import transform_of
+from betahat._formula.transforms.plain import Indicators
 from betahat._inference.covariance.kind import MissingIdsError
 from betahat._inference.model import LinearModel
 from betahat._sources.chunk import Labels, level_names
@@ -48,6 +50,7 @@ class Treatments:
 
     A term's treated rows are those with a 1 in any of its columns, so neither a factor's rare
     levels nor dummies for the clusters count as few. For a lone column they are its rarer value.
+    In an event study each period is a treatment of its own, so of `i()` the rarest is watched.
     """
 
     terms: list[str]
@@ -62,12 +65,20 @@ class Treatments:
         members = np.equal.outer(range(len(model.coding.terms)), term) & model.solution.kept
         watched = members.any(axis=1) & ~(members & ~is_binary).any(axis=1)
         watched &= watched.cumsum() <= _MOST_TREATMENTS
+        names = list(model.coding.terms)
+        for at in np.flatnonzero(watched):
+            if any(isinstance(transform_of(n), Indicators) for n in model.design.formula.terms[at]):
+                rarest = np.where(members[at], mean, np.inf).argmin()
+                members[at], names[at] = (
+                    np.arange(p) == rarest,
+                    model.coding.predictors[rarest].name,
+                )
         members = members[watched]
         share = members @ mean
         sign = np.where((members.sum(axis=1) == 1) & (share > 0.5), -1.0, 1.0)
         matrix = np.pad(members * sign[:, None], [(0, 0), (0, len(moments.mean.hi) - p)])
         indicators = model.project(DD(matrix), DD(sign * (share - 0.5)), np.ones(len(sign)))
-        return Treatments(list(compress(model.coding.terms, watched)), indicators)
+        return Treatments(list(compress(names, watched)), indicators)
 
     def __call__(self, rows: DesignChunk, ids: Labels) -> Treated:
         found = []

@@ -48,6 +48,7 @@ def kind_of(vcov: Any) -> CovarianceKind:
             )
         return vcov
     named = {name.lower(): kind for name, kind in KINDS.items()} | {"classical": KINDS["iid"]}
+    named["nw"] = named["hac"]  # as in fixest
     named |= dict.fromkeys(("robust", "hetero"), KINDS["HC1"])  # as in Stata and fixest
     if isinstance(vcov, str) and vcov.lower() in named:
         return named[vcov.lower()]()

@@ -200,6 +200,8 @@ class _Parser:
                 if self.text.startswith(f"{function}(", self.at):
                     return self.call(function)
             hint = suggestion(name[:100], self.names.coefficients)
+            if self.names.matching(every := f"{name}[*]"):
+                hint = f"For all of its columns, write {every!r}."
             raise self.fail(f"There is no coefficient {name[:100]!r}. {hint}")
         self.at = end
         return [{place: 1.0} for place in places]
@@ -243,6 +245,8 @@ class _Parser:
         text, end, depth = self.text, self.at, 0
         if quoted := _QUOTED.match(text, end):
             return self.coefficient(quoted[1].replace("``", "`"), quoted.end())
+        # A factor's name may itself hold an operator, as that of i(year - start) does.
+        end += max((len(n) for n in self.names.levels if text.startswith(f"{n}[", end)), default=0)
         while end < len(text) and (depth > 0 or text[end] not in "+-*/=,;)<>!^"):
             depth += (text[end] in "([") - (text[end] in ")]")
             end += 1

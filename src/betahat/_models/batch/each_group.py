@@ -178,15 +178,15 @@ class EachGroup(NamedTuple):
     def of_fitted_rows(self, source: Source, residuals: bool) -> Floats:
         return self._by_row(self.rows, prediction.residuals if residuals else prediction.fitted)
 
-    def predict(self, source: Source) -> Floats:
+    def predict(self, source: Source, unseen: str) -> Floats:
         design, by = self.estimates.design, keys_of(self.estimates.design)
         require_columns(source, by)
         parts = source.parts(design.prediction_request.plus(labels=by))
         held = one_chunk(list(ordered_map(call, parts)))
-        groups = groups_for_prediction(design, self.keys, held, np.zeros(held.size, bool))
+        groups = groups_for_prediction(design, self.keys, held, np.full(held.size, unseen == "nan"))
         each = enumerate(rows_of_each(groups, len(self.keys)))
         rows = [HeldGroup(source, by, self.keys.take([g]), held, own) for g, own in each]
-        return self._by_row(rows, prediction.predict)
+        return self._by_row(rows, partial(prediction.predict, scoring=prediction.Scoring(unseen)))
 
 
 def _account(design: Design, source: Source, chunks: Sequence[Chunk]) -> SufficientStatistics:

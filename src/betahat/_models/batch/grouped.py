@@ -154,14 +154,15 @@ class _Applier:
         values = np.concatenate(values)
         return Influences.of(ids, values if clusters else values * values / freq)
 
-    def predict(self, levels: Sequence[LevelKey], chunk: Chunk) -> Floats:
+    def predict(self, levels: Sequence[LevelKey], unseen: str, chunk: Chunk) -> Floats:
         """Responses x rows. `levels` are those that any response has."""
         dense = DenseChunk.of(DesignChunk(self.design, chunk, fitting=False))
-        groups = groups_for_prediction(self.design, self.keys, chunk, dense.skip)
+        excused = dense.skip | (unseen == "nan")
+        groups = groups_for_prediction(self.design, self.keys, chunk, excused)
         known = ~dense.skip & (groups >= 0)
         for block, cells in enumerate(dense.cells(levels)):
-            if (unseen := ~dense.skip & (cells < 0)).any():
-                row = int(unseen.argmax())
+            if (refused := ~excused & (cells < 0)).any():
+                row = int(refused.argmax())
                 raise _never_saw(self._cell_in_words(dense, block, row), chunk.place(row))
         for cells in dense.cells(self.coding.keys):
             known &= (cells >= 0) & self.present[groups, cells]
@@ -179,7 +180,7 @@ class _Applier:
 
 def _never_saw(what: str, place: str) -> BetahatError:
     return BetahatError(
-        f"The fit never saw {what}, as at {place}, so it has no estimate. Leave out such rows."
+        f"The fit never saw {what}, as at {place}, so it has no estimate. Set unseen= to 'nan'."
     )
 
 
@@ -227,14 +228,14 @@ class GroupedModel(NamedTuple):
         each = partial(_apply_each, functions), partial(_merge_each, merge)
         return fold(source, self._request(source), *each)
 
-    def predict(self, source: Source) -> Floats:
+    def predict(self, source: Source, unseen: str) -> Floats:
         """Responses x rows, or a lazy column or frame for distributed data."""
         estimates, design = self.estimates, self.estimates.design
         require_columns(source, keys_of(design))
         request = design.prediction_request.plus(labels=keys_of(design))
         request = design.sized(request, source, outputs=len(estimates.names))
         each = {
-            chosen: partial(self._applier(own).predict, estimates.coding.keys)
+            chosen: partial(self._applier(own).predict, estimates.coding.keys, unseen)
             for chosen, own in estimates.sets.items()
         }
         return row_outputs(source, request, partial(_of_responses, each), estimates.responses)
