@@ -161,3 +161,10 @@ def test_effects_clusters_and_instruments_also_of_saved_fits(panel, tmp_path):
 def test_no_option_is_ignored(fits, options, message):
     with pytest.raises(bh.BetahatError, match=message):
         bh.compare(fits, **options)
+
+
+def test_the_cross_validated_error_is_each_fits_own(fits):
+    rows = rows_of(bh.compare(fits, stats=["cv_rmse", "cv_r2"], decimals=6))
+    errors = [fit.cross_validate() for fit in fits]
+    assert rows["Cross-validated RMSE"] == [f"{each.rmse:.6f}" for each in errors]
+    assert rows["Cross-validated R-squared"] == [f"{each.r2:.6f}" for each in errors]

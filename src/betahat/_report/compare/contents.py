@@ -205,5 +205,6 @@ def _has_dummies(estimate: Estimate, column: str) -> bool:
 
 def _side_by_side(columns: Sequence[Mapping[str, str]]) -> dict[str, list[str]]:
     """A row for each name that has a value in any column."""
-    rows = {name: [column.get(name, "") for column in columns] for each in columns for name in each}
+    names = dict.fromkeys(name for column in columns for name in column)
+    rows = {name: [column.get(name, "") for column in columns] for name in names}
     return {name: row for name, row in rows.items() if any(row)}

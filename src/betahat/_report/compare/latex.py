@@ -9,11 +9,11 @@ from unicodedata import normalize
 from betahat._report.compare.cells import Cells
 from betahat._report.markup import latex_number
 
-# pdflatex has these signs only as mathematics.
-_SIGNS = "αβγδεζηθικλμνξπρσςτυφχψωΓΔΘΛΞΠΣΦΨΩ−≤≥≠≈∞∑√∈′"
+# pdflatex has these signs only as mathematics, or in a font that may be a bitmap.
+_SIGNS = "αβγδεζηθικλμνξπρσςτυφχψωΓΔΘΛΞΠΣΦΨΩ−≤≥≠≈∞∑√∈′×²³"
 _COMMANDS = r"""\alpha \beta \gamma \delta \varepsilon \zeta \eta \theta \iota \kappa \lambda \mu
 \nu \xi \pi \rho \sigma \varsigma \tau \upsilon \phi \chi \psi \omega \Gamma \Delta \Theta \Lambda
-\Xi \Pi \Sigma \Phi \Psi \Omega - \leq \geq \neq \approx \infty \Sigma \surd \in '"""
+\Xi \Pi \Sigma \Phi \Psi \Omega - \leq \geq \neq \approx \infty \Sigma \surd \in ' \times ^2 ^3"""
 _ESCAPES = str.maketrans(
     {sign: "\\" + sign for sign in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
