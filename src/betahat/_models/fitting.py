@@ -8,6 +8,7 @@ from typing import Any
 
 from betahat._design.blocks import block_of
 from betahat._design.design import Design
+from betahat._errors import BetahatError
 from betahat._formula import Formula
 from betahat._inference.covariance import FittedBlock, covariances, kind_of
 from betahat._inference.covariance.kind import MissingIdsError
@@ -28,11 +29,30 @@ def estimator_for(formula: Formula) -> Estimator:
     return fit_ols
 
 
+def with_constraints(design: Design, constraints: str | Sequence[str] | None) -> Design:
+    """The design with a user's `constraints=`. They are parsed once the levels are known."""
+    if constraints is None:
+        return design
+    texts: Any = constraints if isinstance(constraints, list | tuple) else [constraints]
+    if not all(isinstance(text, str) for text in texts):
+        raise BetahatError("constraints= takes text, such as 'a + b = 1, c >= 0', or a list of it.")
+    if texts and design.formula.endogenous:
+        raise BetahatError(
+            "constraints= is not available with instruments. Write an equality into the formula: "
+            "for a = b, use the one term I(a + b)."
+        )
+    return replace(design, constraints=", ".join(texts) or None)
+
+
 def finished(model: LinearModel) -> LinearModel:
-    """The model that a formula asks for, given least squares on all of its terms.
+    """The model that a design asks for, given least squares on all of its terms.
 
     Fitting, merging and loading all end with this, so such a model needs no sums of its own.
     """
+    if model.design.constraints:
+        from betahat._models.constrained.active_set import constrained
+
+        return constrained(model, model.design.constraints)
     if not model.design.formula.endogenous:
         return model
     from betahat._models.instrumental.model import two_stage

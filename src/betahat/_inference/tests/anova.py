@@ -148,6 +148,11 @@ def anova(estimate: Estimate, type: int = 2) -> dict[str, Any]:
     if not isinstance(type, int | np.integer) or type not in (1, 2, 3):
         raise BetahatError(f"type must be 1, 2 or 3; got {type!r:.60}.")
     model = estimate.model
+    if model.design.constraints:
+        raise BetahatError(
+            "anova() leaves out each term in turn, which constraints may forbid. Test the "
+            "coefficients that are free, as in fit.test('a = 0, town[*] = 0')."
+        )
     if type == 1 and not model.minimises_sse:
         raise BetahatError("With instruments there are no sequential sums of squares. Use type=2.")
     lines = list((_sequential, _marginal, _partial)[type - 1](estimate))

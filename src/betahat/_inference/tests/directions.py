@@ -33,9 +33,12 @@ def about_means(model: LinearModel, matrix: Floats) -> DD:
 
 
 def with_intercept(model: LinearModel, first: Floats, rest: DD) -> DD:
+    """Directions in the slopes' coordinates, plus `first` times the prediction at the means."""
     if not model.intercept:
         return rest
-    return DD.concatenate([DD(first[:, None]) / model.moments.weight.sqrt(), rest], axis=1)
+    directions, at = DD.concatenate([DD.zeros(len(first), 1), rest], axis=1), first != 0
+    directions[at] += model.whitened_mean * first[at, None]
+    return directions
 
 
 def directions_of(model: LinearModel, matrix: Floats) -> DD:
@@ -50,7 +53,7 @@ def along(model: LinearModel, directions: DD) -> Projection:
     slopes = directions[:, model.intercept :]
     matrix[:, :p] = slopes @ whitener
     if model.intercept:
-        at_mean = directions[:, 0] / model.moments.weight.sqrt()
+        at_mean = (directions * model.whitened_mean).T.sum()
     elif not model.centred:
         at_mean = (slopes @ whitened(model, model.moments.mean[:p, None]))[:, 0]
     size = np.sqrt(np.vecdot(directions.hi, directions.hi) / model.moments.weight.hi)

@@ -11,11 +11,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import chain, pairwise
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from betahat import _limits
+from betahat._core.columns import Mask
 from betahat._core.dd import Floats
 from betahat._errors import BetahatError, suggestion
 from betahat._formula import parse_expression, point_at
@@ -103,16 +104,37 @@ class _Parser:
         if self.at < len(self.text):
             raise self.fail("Expected '+', '-', '*', '/', '=' or ','.")
 
+    def label(self, start: int, index: int) -> str:
+        """The text since `start`, with each pattern replaced by its match of that index."""
+        label = self.text[: self.at]
+        for begin, end, places in reversed(self.patterns):
+            if begin >= start:
+                name = self.names.coefficients[places[index % len(places)]]
+                label = label[:begin] + name + label[end:]
+        return label[start:].rstrip()
+
+    def constraints(self) -> Iterator[tuple[str, Linear, bool]]:
+        """Each one's text, what it makes 0 or at least 0, and whether it is an inequality."""
+        while True:
+            first = start = self.skip_space()
+            left = self.sum()
+            while sign := self.accept("==", "=", ">=", "<="):
+                middle, right = self.skip_space(), self.sum()
+                sides = (right, left) if sign == "<=" else (left, right)
+                for index, found in enumerate(self.apply("-", middle, *sides)):
+                    yield self.label(start, index), found, sign in (">=", "<=")
+                start, left = middle, right
+            if start > first and self.at == len(self.text):
+                return
+            if start == first or not self.accept(",", ";"):
+                raise self.fail("Expected '=', '>=' or '<=', as in 'a + b = 1, 0 <= c <= 1'.")
+
     def expressions(self) -> Iterator[tuple[str, Linear]]:
         """Each with its text, in which the coefficient that a pattern matched takes its place."""
         while True:
             start, self.patterns = self.skip_space(), []
             for index, found in enumerate(self.sum()):
-                label = self.text[: self.at]
-                for begin, end, places in reversed(self.patterns):
-                    name = self.names.coefficients[places[index % len(places)]]
-                    label = label[:begin] + name + label[end:]
-                yield label[start:].rstrip(), found
+                yield self.label(start, index), found
             if not self.accept(",", ";"):
                 break
         if self.at < len(self.text):
@@ -140,7 +162,7 @@ class _Parser:
         if operation == "*" and _is_number(first):
             return _combination([last], [first[CONSTANT]])
         if self.value_of is None:
-            problem = "A hypothesis must be linear: multiply or divide only by numbers."
+            problem = "This must be linear: multiply or divide only by numbers."
             raise point_at(self.text, start, f"{problem} For a ratio, use estimate().")
         values = np.array(list(map(self.value_of, operands)))
         value, *slopes = _NONLINEAR[operation](*values)
@@ -270,6 +292,21 @@ def parse_equations(text: str, names: Names) -> tuple[Floats, Floats]:
     """R and q of `R @ coef = q`. An expression without '=' is set to zero."""
     matrix, constants = as_matrix([*_Parser(text, names).equations()], len(names.coefficients))
     return matrix, -constants
+
+
+class Constraints(NamedTuple):
+    """`matrix @ coef` equals `values`, or for an inequality, is no less."""
+
+    labels: Sequence[str]
+    matrix: Floats
+    values: Floats
+    is_inequality: Mask
+
+
+def parse_constraints(text: str, names: Names) -> Constraints:
+    labels, linear, is_inequality = zip(*_Parser(text, names).constraints(), strict=True)
+    matrix, constants = as_matrix(linear, len(names.coefficients))
+    return Constraints(labels, matrix, -constants, np.array(is_inequality))
 
 
 def parse_expressions(

@@ -45,12 +45,17 @@ def _from_arrays(matrix: Any, values: Any, k: int) -> tuple[Floats, Floats]:
     return matrix, np.broadcast_to(values.ravel(), len(matrix))
 
 
-def require_testable(model: LinearModel, matrix: Floats, values: Floats) -> None:
+def require_moderate(matrix: Floats, values: Floats) -> None:
     sizes = np.abs(np.concatenate([matrix.ravel(), values]))
     if not ((sizes == 0) | ((sizes >= SMALLEST) & (sizes <= LARGEST))).all():
         raise BetahatError(
-            f"Numbers in a hypothesis must be 0, or between {SMALLEST:g} and {LARGEST:g} in size."
+            f"Numbers in a hypothesis or a constraint must be 0, or between {SMALLEST:g} and "
+            f"{LARGEST:g} in size."
         )
+
+
+def require_testable(model: LinearModel, matrix: Floats, values: Floats) -> None:
+    require_moderate(matrix, values)
     if len(dropped := np.flatnonzero(matrix.any(axis=0) & ~model.kept)):
         raise BetahatError(
             f"The hypothesis involves {listing(model.names[j] for j in dropped)}, which the fit "
@@ -61,6 +66,15 @@ def require_testable(model: LinearModel, matrix: Floats, values: Floats) -> None
             f"Restriction {empty[0] + 1} involves no coefficient. If one is named like a number, "
             "put it in `backticks`."
         )
+    if len(held := model.held) and _rank(np.vstack([held, matrix])) < len(held) + _rank(matrix):
+        raise BetahatError(
+            "The fit's constraints already decide this hypothesis, or a part of it. Leave that "
+            "part out, or test it on a fit without constraints."
+        )
+
+
+def _rank(matrix: Floats) -> int:
+    return len(_independent(matrix, np.zeros(len(matrix)))[0])
 
 
 def _independent(matrix: Floats, values: Floats) -> tuple[Floats, Floats]:
@@ -132,6 +146,11 @@ def nested(
         raise BetahatError(
             "Fits with instruments do not minimise the SSE, so they cannot be compared by it. "
             "Test the larger fit's coefficients, as in fit.test('a = 0, b = 0')."
+        )
+    if first.model.design.constraints or second.model.design.constraints:
+        raise BetahatError(
+            "Fits with constraints cannot be tested against others. Give the equalities to the "
+            "fit without them, as in fit.test('a + b = 1')."
         )
     pairs = zip((first, second), sources, strict=True)
     (large, source), (small, _) = sorted(pairs, key=lambda pair: -pair[0].model.rank)

@@ -9,7 +9,7 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from betahat._errors import BetahatError, suggestion
-from betahat._inference.model import LinearModel
+from betahat._inference.model import INTERCEPT, LinearModel
 
 # What picks levels in a pattern: [*], [<5], [>=5], or [1:4], which includes both ends.
 _SELECTOR = re.compile(r"\[(\*|[<>][^\]]+|[^\]\[:]+:[^\]\[:]+)\]")
@@ -67,7 +67,12 @@ class Names(NamedTuple):
         return Names(model.names, baselines.difference(model.names), levels)
 
     def matching(self, pattern: str) -> list[int]:
-        """The coefficients that a pattern such as `period[<5]:treat` picks, in their order."""
+        """The coefficients that a pattern such as `period[<5]:treat` picks, in their order.
+
+        As in a formula, `.` is all of them but the intercept.
+        """
+        if pattern == ".":
+            return [j for j, name in enumerate(self.coefficients) if name != INTERCEPT]
         pieces = _SELECTOR.split(pattern)
         fixed, selectors = pieces[::2], pieces[1::2]
         orders = [self.levels.get(before.rpartition(":")[2], ()) for before in fixed[:-1]]

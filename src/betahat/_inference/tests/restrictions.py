@@ -94,7 +94,7 @@ def restrict(model: LinearModel, response: int, matrix: Floats, values: Floats) 
     """`matrix @ coef = values`, for independent rows that leave dropped coefficients alone."""
     slopes, gaps = about_means(model, matrix), DD(-values)
     if model.intercept and matrix[:, 0].any():
-        gaps = gaps + model.moments.mean[model.p + response] * matrix[:, 0]
+        gaps = gaps + model.fitted_at_mean[response] * matrix[:, 0]
     gaps = gaps + (slopes * model.solution.slopes[:, response, None]).sum()
     rows = with_intercept(model, matrix[:, 0], whitened(model, slopes).T)
     return _orthonormal(model, rows, gaps, matrix)
