@@ -57,6 +57,13 @@ def written():
     return {path.name for path in Path().iterdir()} - INPUTS
 
 
+def test_constraints_are_those_of_the_library(run):
+    expected = bh.ols("y ~ x + z", "d.csv", constraints="sum(.) = 1, z >= 0.5")
+    line = "fit 'y ~ x + z' d.csv --constraints 'sum(.) = 1, z >= 0.5'"
+    assert strict(run(f"{line} --json").out) == expected.to_dict()
+    assert "--constraints" in run(f"{line} --by g").err
+
+
 def test_remedies_for_few_clusters_are_those_of_the_library(run):
     fit = bh.ols("y ~ x + z", "d.csv", vcov=bh.cluster("id", kind="CR2"))
     result = fit.wild_bootstrap("z", reps=99, weights="webb", seed=3)

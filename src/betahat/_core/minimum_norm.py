@@ -1,12 +1,12 @@
-"""Other answers from the same moments: minimum-norm slopes, and non-negative ones."""
+"""From the same moments, the slopes of least norm, where columns are collinear."""
 
 from collections.abc import Sequence
 from itertools import compress
 
 import numpy as np
 
-from betahat._core.dd import DD, Floats, power_of_two
-from betahat._core.solver import CollinearityFloor, Dependency, Solution, solve
+from betahat._core.dd import DD, Floats
+from betahat._core.solver import Dependency, Solution
 from betahat._core.tolerances import HARMLESS_EXPLAINED_SHARE, HARMLESS_SSE_SHARE
 
 
@@ -55,33 +55,3 @@ def cholesky_factor(cross: DD, solution: Solution) -> Floats:
     """R (rank x p) with R'R the predictors' cross-products: it stands in for all the rows."""
     p = len(solution.kept)
     return solution.whiten(cross[:p, :p])[solution.kept]
-
-
-def non_negative_slopes(
-    cross: DD, floor: CollinearityFloor, rows: int, solution: Solution
-) -> Floats:
-    """The best slopes (p x m) that are all 0 or more, by Lawson and Hanson's NNLS."""
-    from scipy.optimize import nnls
-
-    slopes, p = solution.slopes.hi.copy(), len(solution.kept)
-    if not len(bound := (slopes.min(axis=0) < 0).nonzero()[0]):
-        return slopes
-    columns = cholesky_factor(cross, solution)
-    is_constant = cross.hi.diagonal()[:p] <= floor.squares[:p]
-    columns[:, is_constant] = 0
-    size = power_of_two(np.sqrt(np.vecdot(columns.T, columns.T)))
-    for response in bound.tolist():
-        target = solution.effects[solution.kept, response]
-        in_float64 = nnls(columns / size, target / np.abs(target).max(), maxiter=30 * p)[0]
-        # That found which slopes are free. Their values come from the moments, with all their
-        # digits. One that then turns out to be negative is held at 0 too.
-        free = in_float64.nonzero()[0].tolist()
-        slopes[:, response] = 0
-        while free:
-            chosen, own = [*free, p + response], floor.take(free, [p + response])
-            values = solve(cross[np.ix_(chosen, chosen)], len(free), own, rows).slopes
-            if values.hi.min() >= 0:
-                slopes[free, response] = values.hi[:, 0]
-                break
-            del free[int(values.hi.argmin())]
-    return slopes

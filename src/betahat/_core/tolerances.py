@@ -193,6 +193,9 @@ WHOLE_LAGS_MARGIN = 1e-9
 REDUNDANT_RESTRICTION = 1e-13
 # Its value must then follow from theirs to this relative error, or they contradict each other.
 CONSISTENT_RESTRICTION = 1e-11
+# In the search for binding inequalities, a coefficient that the data do not determine moves this
+# many times as easily as one that they do. More would cost the search its digits.
+UNDETERMINED_REACH = 1e4
 # A recombination with no larger entry than this leaves restrictions orthonormal to 13 digits.
 LARGEST_RECOMBINATION = 1e3
 # A pivot of the restrictions that rounding has made 0 is given this, the size of that rounding.

@@ -96,6 +96,7 @@ class Design:
     where: Node | None = None  # the condition that a row must meet to be fitted
     timing: Timing | None = None
     by: tuple[str, ...] = ()  # the keys of a grouped fit, if `required` has cluster ids as well
+    constraints: str | None = None  # on the coefficients, as the user wrote them
 
     @property
     def whole(self) -> Design:
@@ -194,6 +195,8 @@ class Design:
 
     @property
     def block_size(self) -> int:
+        if {"<", ">"} & {*(self.constraints or "")}:  # Each response binds its own inequalities.
+            return 1
         has_levels = self.factor_sets or self.absorbed
         return max(_BLOCK_SIZE_WITH_LEVELS if has_levels else _BLOCK_SIZE, len(self.products))
 

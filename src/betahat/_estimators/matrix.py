@@ -22,6 +22,7 @@ from betahat._design.statistics import SufficientStatistics
 from betahat._engines.threads import ordered_map, serial_blas
 from betahat._estimators.matrix_input import MatrixColumns
 from betahat._inference.model import LinearModel
+from betahat._models.constrained.active_set import non_negative_slopes
 from betahat._models.first_pass import source_statistics
 from betahat._sources.chunk import (
     Chunk,
@@ -129,7 +130,7 @@ class Matrix(Source):
             return self._solve_sparse()
         problem = self.centred()
         if (answer := None if positive else problem.by_cholesky()) is None:
-            if self.X.shape[1] <= MOST_WIDE_COLUMNS:
+            if self.X.shape[1] <= MOST_WIDE_COLUMNS and not positive:
                 return None
             rounding = np.array(self.columns.x_rounding)
             answer = problem.non_negative() if positive else problem.by_singular_values(rounding)
@@ -159,12 +160,7 @@ def solve_moments(models: Sequence[LinearModel], positive: bool) -> tuple[Slopes
 def _solve_block(model: LinearModel, positive: bool) -> tuple[Slopes, Floats]:
     solution, p = model.solution, model.p
     rank = p - len(solution.dependencies)
-    if positive:
-        slopes = minimum_norm.non_negative_slopes(
-            model.cross, model.collinearity_floor, model.statistics.nobs, solution
-        )
-    else:
-        slopes = minimum_norm.minimum_norm_slopes(solution)
+    slopes = non_negative_slopes(model) if positive else minimum_norm.minimum_norm_slopes(solution)
     if not model.intercept:
         return Slopes(slopes, rank), np.zeros(slopes.shape[1])
     mean = model.moments.mean

@@ -36,7 +36,7 @@ from betahat._inference.derivation import correlations
 from betahat._inference.model import ALL_KNOWN, Known, LinearModel
 from betahat._inference.notes import row_notes
 from betahat._inference.passes import open_new
-from betahat._models.fitting import finished
+from betahat._models.fitting import finished, with_constraints
 from betahat._models.learning import learn
 from betahat._models.moments.patterns import Patterns, source_patterns, statistics_for
 from betahat._models.ols import solve_model
@@ -337,6 +337,7 @@ def fit_moments(
     freq: str | None,
     vcov: Any,
     where: str | None,
+    constraints: Any = None,
 ) -> Any:
     """What `ols` does when its data is a `Moments`."""
     require_same_rows(moments, weights, freq, where)
@@ -348,6 +349,7 @@ def fit_moments(
     design = moments._bind(formula)
     require_not_too_wide(design, moments._patterns.complete.rows_read)
     model = moments._solve(design)
+    model = replace(model, design=with_constraints(model.design, constraints))
     covariance = Covariance(notes=moments._caveats(model))  # update and merge make a new one
     models, summed = [model], [(model.design, model.statistics)]
     if len(model.responses) > model.design.block_size:

@@ -21,7 +21,7 @@ from betahat._inference.covariance import (
     with_clusters,
 )
 from betahat._inference.covariance.clustered import Cluster
-from betahat._models.fitting import fit_blocks
+from betahat._models.fitting import fit_blocks, with_constraints
 from betahat._models.learning import learn
 from betahat._sources.frames.arrays import one_column, split_columns, table_of
 
@@ -33,6 +33,7 @@ def ols(
     weights: str | None = None,
     freq: str | None = None,
     where: str | None = None,
+    constraints: str | Sequence[str] | None = None,
     time: str | None = None,
     unit: str | Sequence[str] | None = None,
     vcov: Any = "iid",
@@ -56,6 +57,11 @@ def ols(
         The column that says how many times each row occurred.
     where
         Fit only the rows where this is true, such as ``"age > 30 & town != 'Oslo'"``.
+    constraints
+        Linear equalities and inequalities in the coefficients' names: ``"a + b = 1, c >= 0"``.
+        ``town[*]`` is each level's coefficient and ``.`` each slope, so ``"sum(.) = 1, . >= 0"``
+        gives the weights of a portfolio. Each equality returns a degree of freedom, as does each
+        inequality that binds. Errors then take it as known which bind, and a note says so.
     time, unit
         The column of dates or periods and, in a panel, that of the ids. ``lag``, ``lead`` and
         ``diff`` in the formula follow them, as `hac` does, so the rows may be in any order.
@@ -111,8 +117,18 @@ def ols(
     if isinstance(data, Moments):
         if timing:
             raise BetahatError("time= needs the rows, and moments hold only their summary.")
-        return fit_moments(formula, data, weights, freq, vcov, where)
-    return _fit(formula, data, weights, freq, vcov, where=where, timing=timing, progress=progress)
+        return fit_moments(formula, data, weights, freq, vcov, where, constraints)
+    return _fit(
+        formula,
+        data,
+        weights,
+        freq,
+        vcov,
+        constraints,
+        where=where,
+        timing=timing,
+        progress=progress,
+    )
 
 
 def _fit(
@@ -121,6 +137,7 @@ def _fit(
     weights: str | None,
     freq: str | None,
     vcov: Any,
+    constraints: str | Sequence[str] | None = None,
     *,
     where: str | None = None,
     timing: Timing | None = None,
@@ -146,6 +163,7 @@ def _fit(
     if kind != CLASSICAL:
         # A sandwich reads the rows twice, so refuse a stream before the first pass uses it up.
         require_rows_for_sandwich(source)
+    design = with_constraints(design, constraints)
     models = fit_blocks(blocks_of(learn(design, source)), source)
     return result(covariances(models, kind, source), source, several)
 
@@ -158,6 +176,7 @@ def ols_arrays(
     weights: Any = None,
     freq: Any = None,
     names: Sequence[str] | None = None,
+    constraints: str | Sequence[str] | None = None,
     vcov: Any = "iid",
 ) -> Any:
     """Fit `y` on the columns of `X`, which are not copied.
@@ -174,6 +193,8 @@ def ols_arrays(
         Vectors of analytic and of frequency weights.
     names
         For the columns of `X`; by default their own, or ``x1, x2, ...``.
+    constraints
+        As for `ols`, in those names.
     vcov
         As for `ols`; `cluster` takes vectors of ids here.
 
@@ -223,4 +244,6 @@ def ols_arrays(
         vcov = replace(vcov, columns=clusters)
     formula = f"{left} ~ {'.' if intercept else '0 + .'}"
     table, not_in_dot = table_of(columns), (weights, *clusters)
-    return _fit(formula, table, weights, freq, vcov, not_in_dot=not_in_dot, several=several)
+    return _fit(
+        formula, table, weights, freq, vcov, constraints, not_in_dot=not_in_dot, several=several
+    )

@@ -71,9 +71,15 @@ class Estimate:
         """Which coefficients have a standard error."""
         has_error = self.model.kept & self.model.known.n
         has_error[:1] &= self.model.known.mean
-        if freedom := self.covariance.freedom:
-            has_error &= ~freedom.is_lost(self.model.basis)
+        if self.covariance.freedom or self.model.binding:
+            has_error &= ~self._is_lost(self.model.basis)
         return has_error
+
+    def _is_lost(self, directions: Floats) -> Mask:
+        """Which have no error: the jackknife cannot estimate them, or a bound holds them still."""
+        is_held = np.logical_and(bool(self.model.binding), ~directions.any(axis=-1))
+        freedom = self.covariance.freedom
+        return is_held | freedom.is_lost(directions) if freedom else is_held
 
     @property
     def df(self) -> int:
@@ -118,8 +124,7 @@ class Estimate:
     def times_meat(self, rows: Floats) -> Floats:
         """`rows @ M`, for rows in the orthonormal coordinates; NaN in one that has no error."""
         meat = self.covariance.meat
-        if freedom := self.covariance.freedom:
-            rows = np.where(freedom.is_lost(rows)[..., None], nan, rows)
+        rows = np.where(self._is_lost(rows)[..., None], nan, rows)
         return rows * self.variance if meat is None else rows @ meat[self.response]
 
     @cached_property
@@ -198,6 +203,8 @@ class Estimate:
     def overall_test(self) -> tuple[float, float]:
         """`f_test` of all the slopes. The classical one needs no matrix of restrictions."""
         model = self.model
+        if model.design.constraints:  # They may rule out that the slopes are all 0.
+            return nan, nan
         if self.covariance.meat is None:
             effects = model.solution.effects[model.solution.kept, self.response]
             return _ratio(float(effects @ effects), len(effects) * self.variance), self.df
@@ -218,7 +225,7 @@ class Estimate:
         stats = Stats(
             nobs=n,
             df_resid=df,
-            r=sqrt(max(r2, 0)) if model.minimises_sse else nan,
+            r=sqrt(max(r2, 0)) if model.minimises_sse and not model.design.constraints else nan,
             r2=r2,
             adj_r2=1 - _ratio(self.variance * (n - model.centred), sst),
             r2_within=within,

@@ -118,6 +118,7 @@ class LinearModel(ABC):
     exact: bool = False  # whether every projection is computed in extended precision
     corrected_coef: Floats | None = None  # after iterative refinement against the rows
     known: Known = ALL_KNOWN
+    binding: tuple[str, ...] = ()  # the inequalities among any constraints that hold as equalities
 
     # The likelihood, and tests that compare sums of squares, hold only if this is true.
     minimises_sse: ClassVar[bool] = True
@@ -183,6 +184,16 @@ class LinearModel(ABC):
         return np.array([True] * self.intercept + self.solution.kept.tolist(), bool)
 
     @property
+    def coordinates(self) -> NDArray[np.bool_]:
+        """Which of the k orthonormal coordinates exist. A constraint takes one away."""
+        return self.kept
+
+    @property
+    def held(self) -> Floats:
+        """Independent rows R, for which constraints fix `R @ coef`."""
+        return np.zeros((0, len(self.names)))
+
+    @property
     def _slopes_times_means(self) -> DD | Floats:
         if self.solution.in_float64:
             return self.moments.mean.hi[: self.p].dot(self.solution.slopes.hi)
@@ -216,7 +227,7 @@ class LinearModel(ABC):
 
     @cached_property
     def rank(self) -> int:
-        return int(np.count_nonzero(self.kept))
+        return int(np.count_nonzero(self.coordinates))
 
     @property
     def df_resid(self) -> int:
@@ -246,6 +257,11 @@ class LinearModel(ABC):
         basis[0, 1:] = -self.solution.whiten(self.moments.mean[: self.p, None])[:, 0]
         basis[1:, 1:] = whitener.T
         return basis
+
+    @property
+    def whitened_mean(self) -> DD:
+        """With an intercept, the coordinates z of a row with every predictor at its mean."""
+        return DD(np.eye(1, len(self.names))[0]) / self.moments.weight.sqrt()
 
     @cached_property
     def unscaled_variances(self) -> Floats:
@@ -321,7 +337,7 @@ class LinearModel(ABC):
         matrix, at_mean = DD.zeros(k, self.p + len(self.responses)), np.zeros(k)
         matrix[self.intercept :, : self.p] = DD.of(self.solution.whitener)
         if self.intercept:
-            at_mean[0] = self.basis[0, 0]
+            at_mean = self.whitened_mean.hi
         elif not self.centred:
             at_mean[:] = self.solution.whiten(self.moments.mean[: self.p, None])[:, 0]
         return self.project_regressors(matrix, DD(at_mean), self._rms(np.ones(k)))

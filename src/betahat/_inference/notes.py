@@ -124,6 +124,7 @@ def response_notes(estimate: Estimate) -> Iterator[str]:
     elif (
         estimate.covariance.meat is not None
         and model.rank > model.intercept
+        and not model.design.constraints
         and np.isnan(estimate.stats.f)
     ):
         why = "the covariance of the slopes is singular"
@@ -138,7 +139,8 @@ def notes(*estimates: Estimate) -> tuple[str, ...]:
     # Another block of responses may add what was found of it alone, such as a tight fit.
     by_block = (n for e in estimates for n in (*e.model.statistics.notes, *e.covariance.notes))
     assessed = first.model.assess(first.covariance.auxiliary).notes
-    shared = (*assessed, *model_notes(first.model), *first.covariance.notes, *by_block)
+    bound = (n for e in estimates if e.model.binding for n in e.model.describe().notes)
+    shared = (*assessed, *model_notes(first.model), *first.covariance.notes, *by_block, *bound)
     return (*dict.fromkeys(shared), *own)
 
 

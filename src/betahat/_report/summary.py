@@ -87,7 +87,7 @@ def _statistics(estimate: Estimate) -> list[tuple[str, str]]:
     pairs += [("RMSE (divisor n)", number(stats.rmse)), ("Sigma (divisor df)", number(stats.sigma))]
     if known.sd and model.minimises_sse:
         pairs += [("AIC", fixed(stats.aic, 1)), ("BIC", fixed(stats.bic, 1))]
-    if slopes:
+    if slopes and not model.design.constraints:
         df = estimate.overall_test[1]
         title = "F" if isnan(df) else f"F({slopes:,}, {round(df, 1):,})"
         pairs.append((title, number(stats.f)))

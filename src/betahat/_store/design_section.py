@@ -27,6 +27,7 @@ def design_value(design: Design) -> dict[str, Any]:
         "weights": design.weights,
         "freq": design.freq,
         "where": design.where and design.where.spelling,
+        "constraints": design.constraints,
         "timing": design.timing and timing_value(design.timing),
         "required": list(design.required),
         "na": None if design.options.na is None else list(design.options.na),
@@ -48,8 +49,9 @@ def _column_type(field: Field) -> ColumnType:
 
 def read_design(field: Field) -> Design:
     text, dot, required = field["formula"].text(), field["dot"].texts(), field["required"].texts()
-    weights, freq, where = (
-        field[key].text() if field[key] else None for key in ("weights", "freq", "where")
+    weights, freq, where, constraints = (
+        field[key].text() if field[key] else None
+        for key in ("weights", "freq", "where", "constraints")
     )
     types = {item["name"].text(): _column_type(item) for item in field["inputs"]}
     named = {*mentioned(text), *dot, *required, *condition_columns(where), weights, freq} - {None}
@@ -63,6 +65,7 @@ def read_design(field: Field) -> Design:
     terms = [item["term"].text() for item in learnt]
     field["learnt"].require(terms == [n.label for n in design.unlearnt], "match the formula")
     states = {node: _state(item, node) for node, item in zip(design.unlearnt, learnt, strict=True)}
+    design = replace(design, constraints=constraints)
     return replace(filtered(design, where), learnt=states, timing=read_timing(field, design))
 
 

@@ -61,6 +61,10 @@ def fit(
     weights: options.Weights = None,
     freq: options.Freq = None,
     where: options.Where = None,
+    constraints: Annotated[
+        str | None,
+        Option(metavar="TEXT", help='Constrain the coefficients: "a + b = 1, c >= 0".'),
+    ] = None,
     time: options.Time = None,
     unit: options.Unit = None,
     by: grouped.By = None,
@@ -86,6 +90,7 @@ def fit(
         others = {"--check": check, "--folds": validates, **outputs.named, "-o": False}
         others |= {f"--plot-{name}": True for name in outputs.plot_options}
         others |= {"--bootstrap": bool(bootstraps), "--iv-tests": iv_tests}
+        others["--constraints"] = bool(constraints)
         others["--anova, --effects, --means, --contrasts, --estimate or --test"] = bool(questions)
         data = read(files)
         others["--summary"] = isinstance(data, bh.Moments)
@@ -94,7 +99,7 @@ def fit(
     if check or validates:
         require_rereadable(files, "--check" if check else "--folds")
     outputs.require_possible(files)
-    result = bh.ols(formula, read(files), **given)
+    result = bh.ols(formula, read(files), constraints=constraints, **given)
     shown = _shown(
         result, check, bootstraps, iv_tests, questions, folds if validates else None, json
     )

@@ -41,6 +41,8 @@ def _parts(design: Design) -> dict[object, str]:
         parts[design.timing] = f"time= and unit= of {listing(design.timing.columns)}"
     if design.where:
         parts["where", design.where] = f"the condition {design.where.label}"
+    if text := design.constraints:
+        parts["constraints", "".join(text.split())] = f"the constraints {text!r}"
     return parts | {text: text for text, is_set in settings.items() if is_set}
 
 

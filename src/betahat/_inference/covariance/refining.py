@@ -61,7 +61,7 @@ def unsound_responses(model: LinearModel, found: Meat) -> list[int]:
     """The responses whose meat has a small eigenvalue, or a negative one."""
     responses = []
     for j, floor in enumerate(_eigenvalue_floors(model, found)):
-        meat = found.matrix[j][model.kept][:, model.kept]
+        meat = found.matrix[j][model.coordinates][:, model.coordinates]
         largest = np.abs(meat).sum(axis=0).max(initial=0)  # No eigenvalue exceeds this norm.
         least = np.full(len(meat), max(LEAST_FLOAT64_VARIANCE_SHARE * largest, floor))
         if not (floor and is_positive_definite_above(meat, least)):
@@ -105,9 +105,9 @@ class CovarianceRefiner:
         model = self.scores.model
         if not (floor := _eigenvalue_floors(model, self.found)[j]):
             return np.zeros(0)
-        values, vectors = np.linalg.eigh(self.meat[j][model.kept][:, model.kept])
+        values, vectors = np.linalg.eigh(self.meat[j][model.coordinates][:, model.coordinates])
         sizes, directions = np.abs(values), np.zeros((model.rank, len(model.names)))
-        directions[:, model.kept] = vectors.T
+        directions[:, model.coordinates] = vectors.T
         largest, least = max(sizes.max(), self.variance.item(j)), sizes.min()
         if count := np.count_nonzero(unresolved := sizes < UNRESOLVED_MEAT_EIGENVALUE * largest):
             # They may have no variance at all, as with fewer clusters than coefficients. One

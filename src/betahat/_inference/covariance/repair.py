@@ -62,8 +62,8 @@ def is_indefinite(meat: Floats) -> bool:
 
 def repair(model: LinearModel, meat: Floats, matrix: Floats) -> None:
     """Change one response's meat and covariance in place."""
-    kept = np.ix_(model.kept, model.kept)
+    kept, own = np.ix_(model.kept, model.kept), np.ix_(model.coordinates, model.coordinates)
     values, vectors = _eigen(matrix[kept])
     roots = vectors * np.sqrt(np.maximum(values, 0))
-    whitened = np.linalg.solve(model.basis[kept], roots)
-    matrix[kept], meat[kept] = roots.dot(roots.T), whitened.dot(whitened.T)
+    whitened = np.linalg.solve(model.basis[own], roots[model.coordinates[model.kept]])
+    matrix[kept], meat[own] = roots.dot(roots.T), whitened.dot(whitened.T)

@@ -23,7 +23,7 @@ from betahat._errors import BetahatError, count, listing
 from betahat._inference.model import Description, LinearModel
 from betahat._inference.notes import why_dropped
 from betahat._inference.tests import wald
-from betahat._models.instrumental.stage import Stage, alone, cross_products, floor_of
+from betahat._models.instrumental.stage import Stage, WholeStage, alone, cross_products, floor_of
 from betahat._sources.chunk import Source
 
 # Staiger and Stock's (1997) rule of thumb for the first-stage F.
@@ -52,7 +52,7 @@ def wald_statistic(stage: Stage, response: int, gaps: Floats, meat: Floats | Non
 
 
 @dataclass(frozen=True, kw_only=True)
-class InstrumentalModel(Stage):
+class InstrumentalModel(WholeStage):
     """Its predictors are the joint model's first: the exogenous ones and then the endogenous."""
 
     offers = ("merging",)
@@ -77,26 +77,6 @@ class InstrumentalModel(Stage):
             solution = solution._replace(slopes=self.solution.slopes)
         return replace(again, solution=solution, corrected_coef=self.corrected_coef)
 
-    @property
-    def needs_correction(self) -> bool:
-        return self.joint.needs_correction
-
-    def require_standalone(self, what: str) -> None:
-        pass
-
-    # Values for each row
-
-    @cached_property
-    def base(self) -> LinearModel:
-        """The joint model with these slopes, and 0 for the instruments."""
-        slopes = DD.zeros(*self.joint.solution.slopes.shape)
-        slopes[: self.p] = self.solution.slopes
-        solution = self.joint.solution._replace(slopes=slopes, in_float64=False)
-        return replace(self.joint, solution=solution, exact=self.exact)
-
-    def with_implicit_terms(self, projection: Projection, sign: int) -> Projection:
-        return self.base.with_implicit_terms(projection, sign)
-
     def project_regressors(self, matrix: DD, at_mean: DD, size: Floats) -> Projection:
         own, reduced = self.columns.columns, self.reduced_form
         fitted = [_fitted(reduced, j) for j in range(self.p - self.exogenous)]
@@ -105,9 +85,6 @@ class InstrumentalModel(Stage):
         if not self.centred:  # Without an intercept, fitted values do not keep their column's mean.
             at_mean = (matrix * joint.moments.mean).T.sum()
         return joint.project_regressors(matrix, at_mean, size)
-
-    def _total_squares(self, response: int) -> float:
-        return self.joint.variation(response, self.joint.solution.sse[response]).total
 
     # The strength of the instruments
 

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import nan
 from typing import ClassVar
 
@@ -191,3 +192,28 @@ class Stage(LinearModel):
         if self.implicit_factors:
             return self.joint.implicit_partners(dependency)
         return super().implicit_partners(dependency)
+
+
+class WholeStage(Stage):
+    """A fit in its own right, of the joint model's responses on its first p predictors."""
+
+    @property
+    def needs_correction(self) -> bool:
+        return self.joint.needs_correction
+
+    def require_standalone(self, what: str) -> None:
+        pass
+
+    @cached_property
+    def base(self) -> LinearModel:
+        """The joint model with these slopes, and 0 for any instruments."""
+        slopes = DD.zeros(*self.joint.solution.slopes.shape)
+        slopes[: self.p] = self.solution.slopes
+        solution = self.joint.solution._replace(slopes=slopes, in_float64=False)
+        return replace(self.joint, solution=solution, exact=self.exact)
+
+    def with_implicit_terms(self, projection: Projection, sign: int) -> Projection:
+        return self.base.with_implicit_terms(projection, sign)
+
+    def _total_squares(self, response: int) -> float:
+        return self.joint.variation(response, self.joint.solution.sse[response]).total

@@ -74,7 +74,7 @@ def explain(estimates: Sequence[Estimate], source: Source | None, most: int = 12
         return Explanation(model.design.formula.text, tuple(own_steps))
     if model.design.formula.endogenous:
         return Explanation(model.design.formula.text, tuple(stages.steps(estimates, most)))
-    if model.implicit_factors:
+    if model.implicit_factors and not model.design.constraints:
         return Explanation(model.design.formula.text, tuple(within_steps(estimates, most)))
     model.require("derivation", "explain()")
     blocks = {id(estimate.model): estimate for estimate in estimates}
