@@ -11,6 +11,7 @@ import numpy as np
 
 from betahat._errors import BetahatError
 from betahat._sources.chunk import CellOptions, Precedent, Source
+from betahat._sources.databases.query import Query
 from betahat._sources.files.options import File, file
 from betahat._sources.frames.tables import as_table, from_mapping, is_a, is_single, snapshot
 from betahat._sources.stream import Tables
@@ -32,6 +33,10 @@ def _source(data: Any, hints: Sequence[str], precedent: Precedent | None) -> Sou
         return table
     if _is_path(data):
         return _files([data], hints, precedent)
+    if isinstance(data, Query):
+        from betahat._sources.databases.source import QueryRows
+
+        return QueryRows(data)
     if is_a(data, "polars", "LazyFrame"):
         from betahat._sources.lazy import Lazy
 
@@ -117,5 +122,6 @@ def _not_data(data: object) -> BetahatError:
     remedy = " For arrays without column names, use ols_arrays." * isinstance(data, np.ndarray)
     return BetahatError(
         f"Cannot read data of type {type(data).__name__}. Pass a path, a pandas, Polars or Arrow "
-        f"table, a dict of columns, or a list of paths or of tables.{remedy}"
+        f"table, a dict of columns, a list of paths or of tables, or "
+        f"betahat.sql(query, connection).{remedy}"
     )

@@ -17,7 +17,7 @@ def require_order(source: Source) -> None:
             "This depends on the order of the rows, and the query may give them in another order "
             "each time, as after a join, a shuffle, group_by, unique or a sort with ties. Sort it "
             "by columns that identify each row, and keep those. Or fix its rows first: collect() "
-            "in Polars, persist() in Dask, localCheckpoint() in Spark."
+            "in Polars, persist() in Dask, localCheckpoint() in Spark. In SQL, end with ORDER BY."
         )
 
 

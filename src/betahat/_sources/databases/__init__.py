@@ -1,0 +1,1 @@
+"""The rows of SQL queries, from DuckDB, SQLite and PostgreSQL."""
