@@ -13,10 +13,12 @@ import logging
 import re
 import sys
 import warnings
+from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import curves
+import databases
 import few_clusters
 import instruments
 import margins
@@ -53,7 +55,7 @@ def parse_arguments() -> argparse.Namespace:
     return options
 
 
-def main(scratch: Path) -> None:
+def main(scratch: Path, servers: ExitStack) -> None:
     options = parse_arguments()
     data = Data(options.data.resolve(), options.scale)
     sections = {
@@ -67,6 +69,7 @@ def main(scratch: Path) -> None:
             *few_clusters.jobs(data),
             *penalised.jobs(data),
             *warm.jobs(data),
+            *databases.jobs(data, scratch, servers),
         ],
     }
     every_job = [job for jobs in sections.values() for job in jobs]
@@ -98,5 +101,5 @@ def main(scratch: Path) -> None:
 
 
 if __name__ == "__main__":
-    with TemporaryDirectory() as folder:
-        main(Path(folder))
+    with TemporaryDirectory() as folder, ExitStack() as servers:
+        main(Path(folder), servers)

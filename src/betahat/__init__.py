@@ -21,7 +21,7 @@ from betahat._inference.tests.significance import Significance
 from betahat._penalised import PenalisedFit
 from betahat._report.compare import Comparison
 from betahat._report.labelled import Labelled
-from betahat._sources import file
+from betahat._sources import file, sql
 
 if TYPE_CHECKING:
     from betahat._report.diagnostics import Diagnostics
@@ -67,4 +67,5 @@ __all__ = [
     "ols_arrays",
     "ridge",
     "rolling",
+    "sql",
 ]

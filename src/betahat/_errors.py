@@ -1,12 +1,22 @@
 """The one kind of error that betahat raises on purpose."""
 
+import re
 from collections.abc import Iterable
+
+# A password in a URI, also in one that was cut short before its @, or in a list of settings.
+_PASSWORD = (
+    r"(?i)(\w\w:/+[^:/\s\[]*:)(?:.*(?=@)|(?!\d+\b)\S+)|((?:password|pwd) ?= ?)(?:'.*'|[^=\s]\S*)"
+)
 
 
 class BetahatError(ValueError):
     """A refusal: the message names the cause and, where there is one, the remedy."""
 
     __module__ = "betahat"
+
+    def __init__(self, message: str = "") -> None:
+        """A message may quote any argument, and a database's URI may be given in a wrong place."""
+        super().__init__(re.sub(_PASSWORD, r"\1\2***", message))
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

@@ -43,3 +43,4 @@ def map_ahead(
         finally:
             # This must not wait, as the garbage collector may run it on one of those threads.
             pool.shutdown(wait=False, cancel_futures=True)
+            del items  # A traceback would keep them, and with them a database's open cursor.

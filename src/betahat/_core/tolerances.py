@@ -125,6 +125,10 @@ SLOPE_SUM_ROUNDING, CONSTANT_IN_LEVEL_SHARE = 1e-29, 1e-26
 # Passes over the rows of a fitted model. `explained_scale` is the size of the terms that cancel to
 # leave the SSE, and a fit is "tight" if its SSE is tiny beside that.
 
+# Two runs of a query gave the same column if its checksums agree to this share. That leaves room
+# for the rounding of sums, here and in the database, and still shows one changed cell in 1e9.
+SAME_QUERY_SUMS = 1e-11
+
 # A pass must reproduce the SSE to the first share of it, as each of the two has 10 digits, plus the
 # second share of `explained_scale`, which allows for the moments' rounding in a tight fit.
 PASS_SSE_SHARE, PASS_TIGHT_SSE_SHARE = 2e-9, 1e-27

@@ -132,7 +132,7 @@ def _content(path: PathLike, title: str) -> bytes:
             _require_size(Path(path).expanduser().stat().st_size, 0, title)
             return head + file.read(_limits.MODEL_BYTES)
     except OSError as error:
-        raise BetahatError(f"Could not read the model file {title}: {error.strerror}.") from error
+        raise BetahatError(f"Could not read the model file {title}: {error.strerror}.") from None
 
 
 def _parsed(content: bytes, title: str) -> Any:

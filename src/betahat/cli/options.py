@@ -75,9 +75,20 @@ def _reader(
     similar_levels: Annotated[
         str | None, Option(metavar="merge|keep", help="For levels such as NORTH and north.")
     ] = None,
+    query: Annotated[
+        str | None, Option(metavar="SQL", help="For a SQLite or DuckDB file, or a PostgreSQL URI.")
+    ] = None,
 ) -> "Reader":
     given = {name: value for name, value in locals().items() if value is not None}
-    return lambda files: bh.file(files[0] if len(files) == 1 else files, **given)
+
+    def read(files: list[str]) -> Any:
+        if query is None:
+            return bh.file(files[0] if len(files) == 1 else files, **given)
+        if len(files) > 1:
+            raise bh.BetahatError("--query reads one database. Name one, and quote the query.")
+        return bh.sql(connection=files[0], **given)
+
+    return read
 
 
 def _covariance(

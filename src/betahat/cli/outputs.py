@@ -78,7 +78,7 @@ class Outputs:
                 require_rereadable(files, f"The {kind} plot")
 
     def _require_free(self, files: Sequence[str]) -> None:
-        entries = (entry for file in files for entry in paths.expand(file))
+        entries = (entry for file in files if "://" not in file for entry in paths.expand(file))
         taken = {real_path(entry.path): "an input" for entry in entries if entry.path}
         for flag, path in self.named.items():
             if path in ("", "-"):

@@ -10,6 +10,7 @@ from typer import Option
 
 from betahat._engines import OnWorkers
 from betahat._errors import BetahatError
+from betahat._sources.databases.query import Query
 from betahat.cli.options import Command, Reader
 
 _PATIENCE = 10  # seconds
@@ -55,8 +56,14 @@ def reads_on_workers(command: Command) -> Command:
     def wrapper(*, scheduler: str | None, read: Reader, **values: Any) -> None:
         if scheduler is None:
             return command(read=read, **values)
+
+        def on_workers(files: list[str]) -> OnWorkers:
+            if isinstance(data := read(files), Query):
+                raise BetahatError("--query runs on this machine. Leave out --scheduler.")
+            return OnWorkers(data)
+
         with connected(scheduler):
-            return command(read=lambda files: OnWorkers(read(files)), **values)
+            return command(read=on_workers, **values)
 
     option = Parameter("scheduler", Parameter.KEYWORD_ONLY, default=None, annotation=Address)
     wrapper.__signature__ = Signature([*signature(command).parameters.values(), option])  # type: ignore[attr-defined]

@@ -12,6 +12,7 @@ from typing import IO, Any
 from zlib_ng import zlib_ng
 
 from betahat._errors import BetahatError
+from betahat._sources.databases.connections import Database, engine_of_file
 from betahat._sources.files.options import File
 from betahat._sources.files.paths import SMALL_BYTES, Entry
 from betahat._sources.files.stats_files import READERS, StatsFile
@@ -54,6 +55,9 @@ def _reader(
     with _reading(entry):
         raw = _open(entry)
         start = raw.peek(8)[:8]
+        if entry.state and engine_of_file(raw.peek(16)):
+            raw.close()
+            raise Database(entry.path).needs_query(title)
         if start.startswith(_WORKBOOKS):
             from betahat._sources.files.workbook import read_workbook
 

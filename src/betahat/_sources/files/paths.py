@@ -163,7 +163,10 @@ def partition_keys(entries: Sequence[Entry], hints: Sequence[str]) -> list[str]:
 
 def _nothing_at(pattern: str, path: Path) -> BetahatError:
     if "://" in pattern:
-        return BetahatError(f"{pattern} is not a local file. Download it, or pass a lazy frame.")
+        return BetahatError(
+            f"{pattern} is not a local file. Download it, or pass a lazy frame. "
+            "A database needs betahat.sql(query, uri) or --query."
+        )
     if pattern and path.is_dir():
         return BetahatError(f"The folder {pattern} holds no CSV, Parquet or other table files.")
     beside = [file.name for file in path.parent.glob("*") if is_table_name(file.name)]
