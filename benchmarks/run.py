@@ -26,6 +26,7 @@ import page
 import panels
 import penalised
 import processes
+import validation
 import warm
 from data import Data
 from timing import OURS, measure
@@ -68,6 +69,7 @@ def main(scratch: Path, servers: ExitStack) -> None:
             *panels.jobs(data),
             *few_clusters.jobs(data),
             *penalised.jobs(data),
+            *validation.jobs(data),
             *warm.jobs(data),
             *databases.jobs(data, scratch, servers),
         ],
