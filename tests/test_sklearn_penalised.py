@@ -88,6 +88,11 @@ def test_a_penalty_below_float64_rounding_still_gives_the_least_squares_fit():
     assert_allclose(twice, ours.LinearRegression().fit(X, y).predict(X), 1e-10)
 
 
+def test_ridge_scores_a_fold_whose_response_is_constant():
+    X, y, _ = sample()
+    assert_same("RidgeCV", {"cv": 4}, X, np.r_[np.ones(15), y[15:]])
+
+
 def test_the_rest_is_left_to_the_parents():
     X, y, _ = sample()
     assert_same("Lasso", {"positive": True} | CONVERGED, X, y)

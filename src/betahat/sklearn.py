@@ -377,10 +377,11 @@ class RidgeCV(_Tuned, linear_model.RidgeCV):  # type: ignore[misc]
         else:
             (target, splits), each = self._held_out(rows), []
             for split in splits:
-                if not (total := split.held_out.cross.hi[-1, -1]):  # R² is not defined.
-                    return False
                 slopes = target.net(split.training).path(alphas / split.training.weight.hi, 0)
-                each.append(1 - split.sse(slopes) / total)
+                sse, total = split.sse(slopes), split.held_out.cross.hi[-1, -1]
+                # As in `r2_score`, a constant y scores 1 or 0, and a single row has no score.
+                r2 = 1 - sse / total if total else sse == 0
+                each.append(r2 * (1 if split.nobs > 1 else np.nan))
             scores = np.mean(each, axis=0)
         self.alpha_, self.best_score_ = float(alphas[scores.argmax()]), float(scores.max())
         return self._set([target.solve(self.alpha_ / target.weight, 0)])

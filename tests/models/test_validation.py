@@ -151,6 +151,27 @@ def test_refusals(houses, formula, options, words):
         bh.ols(formula, houses).cross_validate(**options)
 
 
+def test_a_constrained_fit_is_scored_but_not_refitted_as_if_it_were_free(houses):
+    fit = bh.ols("price ~ area + age", houses, constraints="area + age = 1")
+    assert_allclose(fit.score(houses).rmse, fit.stats.rmse)
+    with pytest.raises(bh.BetahatError, match="constraints"):
+        fit.cross_validate()
+
+
+def test_one_of_many_responses_in_a_file(tmp_path):
+    names = [f"y{j}" for j in range(70)]
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(90, 71)), columns=[*names, "x"])
+    frame.to_csv(tmp_path / "a.csv")
+    last = bh.ols(f"{' + '.join(names)} ~ x", tmp_path / "a.csv")["y69"]
+    assert_allclose(last.cross_validate().rmse, bh.ols("y69 ~ x", frame).cross_validate().rmse)
+    assert_allclose(last.score(frame[["x", "y69"]]).r2, last.stats.r2)
+
+
+def test_absorbed_slopes_are_scored(houses):
+    fit = bh.ols("price ~ age | town[area]", houses)
+    assert_allclose(fit.score(houses).rmse, fit.stats.rmse)
+
+
 def test_it_needs_the_same_rows(houses):
     data = {name: houses[name].to_numpy().copy() for name in ("price", "area")}
     fit = bh.ols("price ~ area", data)

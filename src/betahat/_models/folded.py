@@ -7,12 +7,13 @@ summary's check of its own digits survives merging but not subtraction.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
 from itertools import accumulate
 from math import prod
-from typing import NamedTuple
+from operator import add
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -41,6 +42,7 @@ from betahat._inference.passes import require_source
 from betahat._models.solving import require_rows
 from betahat._sources.chunk import Chunk, Source
 
+T = TypeVar("T")
 Parts = Keyed[str, SufficientStatistics]
 _Sums = tuple[Parts, tuple[FileRecord, ...]]
 
@@ -134,21 +136,22 @@ class Folded:
         """Of the folds that have rows."""
         return in_order({name for name, own in self.parts.items() if own.rows}, ())
 
-    def _training(self, index: int) -> list[SufficientStatistics]:
-        later = () if self.is_forward else self.names[index + 1 :]
-        return [self.parts[name] for name in self.names[:index] + later]
+    def _training(self, own: list[T], merge: Callable[[T, T], T], nothing: T) -> Iterator[T]:
+        """For each fold, the merge of what its training folds have, by about 3 merges a fold."""
+        before = accumulate(own[:-1], merge, initial=nothing)
+        if self.is_forward:
+            return before
+        after = list(accumulate(own[:0:-1], merge, initial=nothing))
+        return (merge(earlier, after.pop()) for earlier in before)
 
     @cached_property
     def _unseen(self) -> list[dict[LevelKey, dict[LevelKey, float]]]:
         """For each fold, the cells that its training rows lack, with their stand-ins."""
         cells = [_cell_weights(self.parts[name]) for name in self.names]
-        found, before = [], Counter[LevelKey]()
-        after = list(accumulate(cells[:0:-1], initial=before))
-        for own in cells:
-            training = before if self.is_forward else before + after.pop()
-            found.append({key: _stand_ins(key, training) for key in own if key not in training})
-            before = before + own
-        return [{}, *found[1:]] if self.is_forward else found
+        return [
+            {key: _stand_ins(key, training) for key in own if training and key not in training}
+            for own, training in zip(cells, self._training(cells, add, Counter()), strict=True)
+        ]
 
     def _aligned(self, name: str) -> Summary:
         """A fold's summary, with the columns of all the levels in the order of the coding."""
@@ -180,20 +183,18 @@ class Folded:
 
     def splits(self) -> Iterator[Split]:
         own = [self.coding.moments(self._aligned(name)) for name in self.names]
-        before = CentredMoments.empty(len(own[0].mean.hi))
-        # The merges of the last 0, 1, 2... folds, so that k training sets take 3k merges.
-        after = list(
-            accumulate(own[:0:-1] * (not self.is_forward), CentredMoments.merge, initial=before)
+        sizes, intercept = [self.parts[n].nobs for n in self.names], self.design.formula.intercept
+        training = self._training(
+            own, CentredMoments.merge, CentredMoments.empty(own[0].mean.shape[0])
         )
-        for index, (name, unseen) in enumerate(zip(self.names, self._unseen, strict=True)):
-            training = before if self.is_forward else before.merge(after.pop())
-            held_out = (
-                self._aligned(name).map(self._averaging(unseen)).numeric if unseen else own[index]
-            )
-            if nobs := sum(part.nobs for part in self._training(index)):
-                intercept = self.design.formula.intercept
-                yield Split(name, training, held_out, nobs, self.parts[name].nobs, intercept)
-            before = before.merge(own[index])
+        each = zip(self.names, training, own, self._training(sizes, add, 0), sizes, strict=True)
+        for figures, unseen in zip(each, self._unseen, strict=True):
+            split = Split(*figures, intercept)
+            if unseen:
+                averaged = self._aligned(split.name).map(self._averaging(unseen))
+                split = split._replace(held_out=averaged.numeric)
+            if split.training_nobs:
+                yield split
 
     @property
     def notes(self) -> list[str]:
@@ -242,9 +243,7 @@ def _sum_chunk(design: Design, plan: Folds, chunk: Chunk) -> _Sums:
     if not chunk.file:
         return parts, ()
     moments = reduce(CentredMoments.merge, (own.summary.numeric for own in parts.values()))
-    return parts, chunk_records(
-        design.whole, chunk, sum(own.rows for own in parts.values()), [moments]
-    )
+    return parts, chunk_records(design, chunk, sum(own.rows for own in parts.values()), [moments])
 
 
 def _merge(design: Design, a: _Sums, b: _Sums) -> _Sums:

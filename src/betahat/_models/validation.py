@@ -129,6 +129,8 @@ def score(model: LinearModel, response: int, new: object, unseen: str) -> tuple[
     weights, freq = (n if n in source.names else None for n in (design.weights, design.freq))
     observed = replace(observed, weights=weights, freq=freq, options=design.options)
     request = design.sized(request.plus(observed.request.numbers), source, outputs=3)
+    if unseen == "average" and any(design.slopes):
+        unseen = "nan"  # Absorbed slopes have no average level, so such rows are left out.
     predictor = Scoring(unseen).predictor(model, [response], _with_unseen)
     errors, counts = fold(source, request, partial(_score_chunk, observed, predictor), _merge)
     if not errors.nobs:
