@@ -161,6 +161,12 @@ def test_decimals_booleans_dates_and_ids(db, rows):
 
 
 @only("postgresql")
+def test_a_cancelled_query_is_an_interrupt_and_no_refusal(db):
+    with pytest.raises(KeyboardInterrupt):
+        bh.ols("y ~ 1", db("SELECT y FROM t WHERE pg_cancel_backend(pg_backend_pid())"))
+
+
+@only("postgresql")
 def test_money_is_not_in_cents(db, rows):
     fit = bh.ols("y ~ x", db("SELECT y, x::numeric::money AS x FROM t"))
     assert_same(fit, bh.ols("y ~ x", rows))

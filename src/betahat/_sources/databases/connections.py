@@ -86,6 +86,10 @@ class Database:
             raise BetahatError(f"{self.engine} needs: pip install 'betahat[sql]'.") from None
         except Exception as error:  # The drivers' errors share no other class.
             cause, error.args = _cause(str(error)), ()  # They may quote a password.
+            if cause.endswith(
+                ("Query interrupted.", "due to user request.")
+            ):  # It took the Ctrl-C.
+                raise KeyboardInterrupt from None
             raise BetahatError(f"{self.engine} could not run the query: {cause}") from None
 
     @contextmanager
