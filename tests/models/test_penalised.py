@@ -110,6 +110,15 @@ def test_no_penalty_is_least_squares_and_a_vast_one_leaves_the_unpenalised(house
     assert kept == pytest.approx(dict(bh.ols("price ~ I(age**2) + town", houses, **options).coef))
 
 
+def test_a_minimum_that_float64_cannot_resolve_is_refused():
+    x = np.linspace(1000, 1001, 200)
+    data, formula = {"x": x, "y": np.sin(6 * x)}, "y ~ x + I(x**2) + I(x**3)"
+    with pytest.raises(bh.BetahatError, match="did not converge"):
+        bh.ridge(formula, data, 1e-30)
+    tuned = bh.lasso(f"{formula} + I(x**5) + I(x**8)", data)
+    assert "still falling" in tuned.notes[0]
+
+
 def test_only_a_column_for_every_level_frees_a_factor_of_its_baseline(houses):
     renamed = houses.replace("Tromsø", "Alta")
     for term, is_free in ("town", False), ("C(town, contrast='none')", True):

@@ -18,6 +18,17 @@ from betahat._core.solver import CollinearityFloor, solve
 from betahat._errors import BetahatError
 from betahat._kernels import kernels
 
+_STAGES = 30
+_NOT_CONVERGED = (
+    "The penalised fit did not converge, as its columns are too nearly collinear for so small a "
+    "penalty. Give a larger one, centre any powers or use poly(), or fit by ols()."
+)
+
+
+def _among(matrix: DD, columns: NDArray[np.intp]) -> DD:
+    """Some rows and the same columns, which are in order."""
+    return matrix if len(columns) == len(matrix.hi) else matrix[np.ix_(columns, columns)]
+
 
 class ElasticNet:
     """One set of rows, ready to be solved at any penalty. The response is the last column."""
@@ -41,7 +52,7 @@ class ElasticNet:
         # Extended products need columns of like size, so all is in units of these powers of two.
         self.units = power_of_two(np.sqrt(squares.clip(0)))
         scaled = self.cross.rescaled(1 / np.outer(self.units, self.units))
-        self.on_free, rest = DD.zeros(0, len(others)), scaled[np.ix_(others, others)]
+        self.on_free, rest = DD.zeros(0, len(others)), _among(scaled, others)
         if free := len(self.free):
             order = np.append(self.free, others)
             own = floor._replace(squares=floor.squares / self.units**2).take(
@@ -54,7 +65,7 @@ class ElasticNet:
         least = (floor.squares + tolerances.SMALLEST_SHARE * squares) / self.units**2
         varies = rest.hi.diagonal() > least[others]
         live = np.append(np.flatnonzero(varies[:-1] & varies[-1]), -1)
-        self.rest, self.on_free = rest[np.ix_(live, live)], self.on_free[:, live]
+        self.rest, self.on_free = _among(rest, live), self.on_free[:, live]
         self.columns, self.norms = others[live], np.sqrt(self.rest.hi.diagonal().clip(1e-300))
         correlations = self.rest.hi / np.outer(self.norms, self.norms)
         self.gram, self.target = correlations[:-1, :-1].copy(), correlations[-1, :-1]
@@ -73,15 +84,16 @@ class ElasticNet:
 
     def _by_active_set(self, l1: Floats, l2: Floats) -> tuple[Floats, Floats, NDArray[np.int64]]:
         """The slopes in rows, and the last row's Cholesky factor with the order of its columns."""
+        # Coming down to the first l1 by stages lets columns enter in the right order, so that few
+        # must leave again.
+        stages = np.maximum(l1[0], 0.7 ** np.arange(_STAGES)[:, None]) * (l1[0] > 0)
+        l1, l2 = np.vstack([stages, l1]), np.vstack([l2[[0] * _STAGES], l2])
         p, slopes = len(self.target), np.full(l1.shape, np.nan)
-        factor, active, work = np.empty((p, p)), np.zeros(p, np.int64), np.zeros((4, p))
+        factor, active, work = np.empty((p, p)), np.zeros(p, np.int64), np.zeros((5, p))
         problem = self.gram, self.target, l1, l2, tolerances.OPTIMALITY_ERROR
         kernels("active_set").path(*problem, factor, active, work, slopes)
-        if np.isnan(slopes).any():
-            raise BetahatError(
-                "The penalised fit did not converge, as its columns are too nearly collinear for "
-                "so small a penalty. Give larger penalties, or leave out some of the columns."
-            )
+        if np.isnan(slopes := slopes[_STAGES:]).any():
+            raise BetahatError(_NOT_CONVERGED)
         return slopes, factor, active[: np.count_nonzero(work[1])]
 
     def _in_units(self, slopes: Floats) -> Floats:
@@ -108,11 +120,19 @@ class ElasticNet:
         l1, l2 = self._penalties(np.array([penalty]), l1_ratio)
         [b], factor, active = self._by_active_set(l1, l2)
         signs, ratios = np.sign(b), self.norms[-1] / self.norms[:-1]
-        for _ in range(tolerances.PENALISED_REFINEMENTS if len(active) else 0):
-            gradient = (self.rest[:-1] @ np.append(-b * ratios, 1)[:, None]).hi[:, 0]
+        for _ in range(tolerances.PENALISED_REFINEMENTS):
+            gradient = (self.rest @ np.append(-b * ratios, 1)[:, None]).hi[:-1, 0]
             gradient = gradient / self.norms[:-1] / self.norms[-1] - l1[0] * signs - l2[0] * b
             kernels("active_set").solve(factor, step := gradient[active])
-            if l1_ratio and ((b[active] + step) * signs[active] <= 0).any():
+            if l1[0].any() and ((b[active] + step) * signs[active] <= 0).any():
                 break  # A slope is 0 to within the tolerance that the solution already meets.
             b[active] += step
+            if (abs(step) <= tolerances.OPTIMALITY_ERROR * abs(b[active])).all():
+                break
+        # Along a direction that float64 cannot resolve, even a tiny gradient may hide a far better
+        # fit. This is what a further step would gain, taking the least pivot for a slope of 0.
+        excess = np.delete(abs(gradient) - l1[0], active).max(initial=0)
+        gain = step @ gradient[active] + excess**2 / tolerances.OPTIMALITY_ERROR
+        if gain > tolerances.MOST_UNREALISED_GAIN:
+            raise BetahatError(_NOT_CONVERGED)
         return self._in_units(b[None])[:, 0]

@@ -12,12 +12,23 @@ and Turlach (2000), On the LASSO and its dual.
 import numpy as np
 
 from betahat._kernels.declare import Floats1, Floats2, Ints1, helper, kernel, subroutine
+from betahat._kernels.simd import LANES, fma, load, splat, total
 
 
 @helper
 def _subtract(vector: Floats1, multiple: float, other: Floats1) -> None:
     for i in range(len(vector)):
         vector[i] -= multiple * other[i]
+
+
+@helper
+def _dot(a: Floats1, b: Floats1) -> float:
+    whole, sums, rest = len(a) - len(a) % LANES, splat(0.0), 0.0
+    for i in range(0, whole, LANES):
+        sums = fma(load(a, i), load(b, i), sums)
+    for i in range(whole, len(a)):
+        rest += a[i] * b[i]
+    return total(sums) + rest
 
 
 @subroutine
@@ -33,10 +44,7 @@ def solve(factor: Floats2, vector: Floats1) -> None:
     """Solve U'U x = vector, in place."""
     _forward(factor, vector)
     for i in range(len(vector) - 1, -1, -1):
-        row, known, total = factor[i, i + 1 :], vector[i + 1 :], 0.0
-        for j in range(len(known)):
-            total += row[j] * known[j]
-        vector[i] = (vector[i] - total) / factor[i, i]
+        vector[i] = (vector[i] - _dot(vector[i + 1 :], factor[i, i + 1 :])) / factor[i, i]
 
 
 @subroutine
@@ -91,25 +99,32 @@ def path(
 ) -> None:
     """Fill a row of `slopes` for each row of penalties, starting each from the one before.
 
-    The columns and the response have norms of 1. `work` is 4 rows of zeros, and its second gets the
-    last signs. A row of `slopes` is left as it was if it did not converge.
+    The columns and the response have norms of 1, and the penalties fall. `work` is 5 rows of zeros,
+    and its second gets the last signs. A row of `slopes` is left as it was if it did not converge.
     """
-    b, signs, gradient, step = work[0], work[1], work[2], work[3]
-    p, size = len(target), 0
+    b, signs, left, gradient, step = work[0], work[1], work[2], work[3], work[4]
+    p, size, length, allowed, is_stale = len(target), 0, 1.0, 0.0, False
     for t in range(len(slopes)):
-        l1, l2 = l1s[t], l2s[t]
-        for i in range(size if l2.any() else 0):
-            _append(factor, gram[active[i]], active[: i + 1], l2[active[i]], tolerance, step)
-        for _ in range(1000 + 50 * p):
-            # The gradient's rounding error grows with the slopes.
-            allowed = tolerance
+        l1, l2, leaving = l1s[t], l2s[t], -1
+        for j in active[:size]:
+            is_stale |= l2[j] != l2s[t - 1, j]
+        for steps in range(1000 + 50 * p):
+            # The factor of a larger l2 gives steps that are too short, but still downhill. So it
+            # is renewed only once such steps have cost about as much as renewing does.
+            if is_stale and steps >= size // 64:
+                for i, j in enumerate(active[:size]):
+                    _append(factor, gram[j], active[: i + 1], l2[j], tolerance, step)
+                is_stale = False
+            if length:  # `left` is c - Gb, whose rounding error grows with the slopes.
+                for j in range(p):
+                    left[j] = target[j]
+                allowed = tolerance
+                for j in active[:size]:
+                    _subtract(left, b[j], gram[j])
+                    allowed += tolerance * abs(b[j])
+            inside = outside = length = 0.0
             for j in range(p):
-                gradient[j] = target[j] - l2[j] * b[j] - l1[j] * signs[j]
-            for j in active[:size]:
-                _subtract(gradient, b[j], gram[j])
-                allowed += tolerance * abs(b[j])
-            inside = outside = 0.0
-            for j in range(p):
+                gradient[j] = left[j] - l2[j] * b[j] - l1[j] * signs[j]
                 if signs[j]:
                     inside = max(inside, abs(gradient[j]))
                 else:
@@ -118,9 +133,10 @@ def path(
                 for j in range(p):
                     slopes[t, j] = b[j]
                 break
-            # The worst offenders enter together. One that depends on others must enter alone.
+            # After a whole step, the worst offenders enter together. One that depends on others
+            # must enter alone.
             before = size
-            for j in range(p if inside <= allowed else 0):
+            for j in range(p if leaving < 0 and steps else 0):
                 if not signs[j] and abs(gradient[j]) - l1[j] > max(outside / 8, allowed):
                     active[size] = j
                     is_free = _append(factor, gram[j], active[: size + 1], l2[j], tolerance, step)

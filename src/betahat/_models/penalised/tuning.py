@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -14,12 +15,14 @@ from betahat._design.conversion.rebasing import rebasing_map
 from betahat._design.keyed import Keyed
 from betahat._design.statistics import SufficientStatistics, merge_statistics
 from betahat._engines.threads import ordered_map
+from betahat._errors import BetahatError
 from betahat._models import combine
 from betahat._models.first_pass import source_statistics
 from betahat._models.folded import Folded, Split, sum_parts
 from betahat._models.penalised.model import Curve, PenalisedModel, Problem
 from betahat._sources.chunk import Source
 
+_FALLING = "The error is still falling at the least penalty that was tried."
 _MOST_KEPT = 1 << 22  # folds x columns², which take about 90 MB of a model file
 
 
@@ -38,31 +41,38 @@ def _curve(problem: Problem, folded: Folded, penalties: Floats) -> Curve:
     return Curve(penalties, np.sqrt(mean), np.sqrt(mean + se) - np.sqrt(mean))
 
 
-def _is_falling(curve: Curve) -> bool:
-    """Whether a penalty below them all promises to predict better."""
+def _is_falling(curve: Curve, rows: int) -> bool:
+    """Whether a penalty below them all promises to predict better.
+
+    One coefficient more or less changes the error by about 1 / rows, so that much still counts.
+    """
     last, *others = curve.cv_rmse[curve.penalty.argsort()]
-    return bool(curve.penalty.min() and last < (1 - LEAST_TUNING_GAIN) * min(others, default=0))
+    gain = min(LEAST_TUNING_GAIN, 1 / rows)
+    return bool(curve.penalty.min() and last < (1 - gain) * min(others, default=0))
+
+
+def _best(problem: Problem, folded: Folded, penalties: Floats) -> PenalisedModel:
+    curve, notes = _curve(problem, folded, penalties), [*folded.notes]
+    notes += [_FALLING] * _is_falling(curve, problem.statistics.rows)
+    penalty = float(penalties[curve.choice(problem.settings.rule)])
+    return problem.solved(penalty, curve=curve, notes=tuple(notes))
 
 
 def tuned(problem: Problem, folded: Folded) -> PenalisedModel:
     """The model at the best penalty. The default grid is widened while its least is the best."""
-    given, _, _, rule, plan = problem.settings
-    for penalties in [np.array(given)] if given else map(problem.grid, (1, 2, 3)):
-        if not _is_falling(curve := _curve(problem, folded, penalties)):
-            break
-    notes = ["The error is still falling at the least penalty that was tried."] * _is_falling(curve)
+    given, plan = problem.settings.penalties, problem.settings.folds
+    model = _best(problem, folded, np.array(given or problem.grid()))
+    with suppress(BetahatError):  # Penalties too small to solve at are not offered.
+        for reach in 2, 3:
+            if _FALLING in model.notes and not given:
+                model = _best(problem, folded, problem.grid(reach))
     # Ids and times are shared among the folds afresh for each set of rows, so their sums would be
     # of no use later. And the sums of a fold with few rows would give those rows away.
-    parts, width = Keyed({name: folded.parts[name] for name in folded.names}), problem.net.p + 1
+    parts, width = Keyed({name: folded.parts[name] for name in folded.names}), model.p + 1
     is_small = len(parts) * width**2 <= _MOST_KEPT
     is_safe = all(own.rows > width for own in parts.values())
     is_kept = is_small and is_safe and plan and not (plan.keep_together or plan.forward)
-    return problem.solved(
-        float(penalties[curve.choice(rule)]),
-        curve=curve,
-        notes=(*folded.notes, *notes),
-        folds=parts if is_kept else Keyed(),
-    )
+    return replace(model, folds=parts) if is_kept else model
 
 
 def updated(

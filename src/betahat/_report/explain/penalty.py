@@ -56,10 +56,11 @@ def _system(work: PenalisedWorkings) -> Step:
     t, d, j = work._arrays["t"], work._arrays["d"], work.ranked[0]
     left = work.r[Y, :Y] - work.r[:Y, :Y] @ work.b
     left[abs(left) < 1e-12] = 0  # What remains for an unpenalised column is rounding.
+    fitted = "sum(k, r_jk * b_k)" if work.p > 1 else "b_j"
     blocks: list[Block] = [
         "The standardised slopes b of least squares leave residuals that are uncorrelated with "
         "every predictor, which gives one equation for each predictor j:",
-        work.equation("sum(k, r_jk * b_k) = r_yj"),
+        work.equation(f"{fitted} = r_yj"),
         f"This fit has a penalty of {figure_text(penalty)}. The ratio that falls on the sizes of "
         f"the slopes is {l1_ratio:g}, and the rest falls on their squares.",
     ]
@@ -89,13 +90,13 @@ def _system(work: PenalisedWorkings) -> Step:
             work.equation(f"t_j = penalty * ratio{scale} / SD_y", work.names[scaled], **names),
         ]
     ridge, lasso = " + d_j * b_j" * (l1_ratio < 1), " + t_j * sign" * (l1_ratio > 0)
-    system = f"r_yj = sum(k, r_jk * b_k){ridge}{lasso}"
+    system = f"r_yj = {fitted}{ridge}{lasso}"
     sign = work.parse("sign(b_j)")
     blocks += [
         "So the equation of each slope that is not 0 becomes:",
         work.equation(system, sign=sign),
-        "Here is their solution. 'r left' is the correlation with y less the sum, which least "
-        "squares would make 0. A term that is unpenalised keeps that equation.",
+        "Here is their solution. 'r left' is the correlation with y that the slopes leave, which "
+        "least squares would make 0. A term that is unpenalised keeps that equation.",
         work.table(columns),
     ]
     if work.b[j]:

@@ -21,10 +21,14 @@ def _path(ax: Any, model: PenalisedModel) -> None:
     penalties = penalties[penalties > 0]
     sd = model.spreads[:-1] / np.sqrt(model.moments.weight.hi)
     slopes = model.path(penalties) * sd[:, None]
-    named = np.lexsort([-abs(slopes[:, 0]), -abs(model.slopes * sd)])[: len(canvas.PALETTE)]
+    named = np.lexsort([-abs(slopes[:, 0]), -abs(model.slopes * sd)])[:6]
     ax.plot(penalties, slopes.T, color=canvas.RULE, linewidth=0.7)
     colours = zip(named, canvas.PALETTE, strict=False)
     lines = [ax.plot(penalties, slopes[j], color=colour)[0] for j, colour in colours]
+    # Slopes that run wild only below the model's penalty would flatten the rest.
+    shown = np.concatenate([[0], slopes[named].flat, slopes[:, penalties >= model.penalty].flat])
+    margin = np.ptp(shown) / 20 or 1
+    ax.set_ylim(shown.min() - margin, shown.max() + margin)
     canvas.describe(ax, "The slopes", _AXIS, f"{model.responses[0]} per SD")
     canvas.legend(ax, lines, [model.coding.predictors[j].name for j in named])
 
