@@ -85,7 +85,7 @@ class LevelSums(NamedTuple):
         return LevelSums((), nothing, DD.zeros(0, numeric), np.zeros((2, 0), np.int64), nothing)
 
     def recentred(self, old_mean: DD, new_mean: DD) -> LevelSums:
-        return self._replace(cross=add_outer(self.cross.copy(), self.sums, old_mean - new_mean))
+        return self._replace(cross=add_outer(self.cross, self.sums, old_mean - new_mean))
 
     def merge(self, other: LevelSums) -> LevelSums:
         """Add sums that are centred alike, matching their columns by key."""
@@ -159,7 +159,7 @@ class LevelSums(NamedTuple):
         wanted = (first >= 0) & (second >= 0)
         first, second = first[wanted], second[wanted]
         cross[first, second] = cross[second, first] = self.products[wanted]
-        add_outer(cross, mean * -numeric.weight, mean)
+        cross = add_outer(cross, mean * -numeric.weight, mean)
         strip = DD.concatenate([numeric.cross, self.cross])[chosen[:, None], chosen[~is_level]]
         cross[:, ~is_level], cross[~is_level] = strip, strip.T
         return CentredMoments(numeric.weight, mean, cross)

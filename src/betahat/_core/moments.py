@@ -7,14 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat._core.dd import DD, Floats, bands
+from betahat._core.dd import DD, Floats
+from betahat._kernels import kernels
 
 
-def add_outer(matrix: DD, left: DD, right: DD) -> DD:
-    """`matrix + outer(left, right)`, in place."""
-    for band in bands(*matrix.shape):
-        matrix[band] = matrix[band] + left[band, None] * right
-    return matrix
+def add_outer(matrix: DD, left: DD, right: DD, more: DD | None = None) -> DD:
+    """`matrix + more + outer(left, right)`, in one trip through memory."""
+    out, more = np.empty((2, *matrix.shape)), more or DD.zeros(0, 0)
+    parts = matrix.hi, matrix.lo, more.hi, more.lo, (left.hi, left.lo), (right.hi, right.lo)
+    kernels("row_sums").add_outer(*map(np.ascontiguousarray, parts), out)
+    return DD(*out)
 
 
 def is_positive_definite_above(cross: Floats, floor: Floats) -> bool:
@@ -58,7 +60,7 @@ class CentredMoments(NamedTuple):
         weight = self.weight + other.weight
         gap = other.mean - self.mean
         step = gap * (other.weight / weight)
-        cross = add_outer(self.cross + other.cross, step * self.weight, gap)
+        cross = add_outer(self.cross, step * self.weight, gap, other.cross)
         return CentredMoments(weight, self.mean + step, cross)
 
     def take(self, columns: Sequence[int]) -> CentredMoments:
@@ -69,7 +71,7 @@ class CentredMoments(NamedTuple):
 
     def about_zero(self) -> DD:
         """The uncentred cross-products."""
-        return add_outer(self.cross.copy(), self.mean * self.weight, self.mean)
+        return add_outer(self.cross, self.mean * self.weight, self.mean)
 
     def squares(self) -> Floats:
         """Each column's uncentred sum of squares."""

@@ -71,10 +71,13 @@ def float64_moments(columns: Columns) -> tuple[CentredMoments, Floats | None]:
     """Moments by float64 sums, and the sums of squares that their errors are relative to.
 
     Sparse rows, such as a wide spline's, are quicker to sum exactly. The squares are then None.
+    So are fewer rows than columns, whose float64 sums would fail their check of collinearity.
     """
     shift, entries = _typical_values(columns)
     if len(shift) > max(_NARROW, (entries + 1) ** 2):
         return CentredMoments.from_products(_sparse_products(columns, shift), shift), None
+    if len(shift) > max(_NARROW, len(columns.skip)):
+        return CentredMoments.from_products(exact_products(columns, shift), shift), None
     products = float64_products(columns, shift)
     squares = products.hi.diagonal()[1:].copy()
     return CentredMoments.from_products(products, shift), squares

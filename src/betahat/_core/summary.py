@@ -151,7 +151,10 @@ def summarise(
     shift, cross, tolerances = first.mean.hi, first.cross.hi, Tolerances.of(columns)
     input_floor = None if rounding is None else rounding.floor(tolerances, first, squares)
     floor = tolerances.eigenvalue * squares + (0 if input_floor is None else input_floor)
-    if not (blocks or sum_groups or exact) and is_positive_definite_above(cross, floor):
+    is_final = is_exact and rounding is None
+    if not (blocks or sum_groups or exact) and (
+        is_final or is_positive_definite_above(cross, floor)
+    ):
         return Summary(first)
 
     def by_level(columns: Columns) -> tuple[LevelSums | None, Iterable[Floats]]:

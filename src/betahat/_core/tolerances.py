@@ -305,10 +305,13 @@ SAVED_SOLUTION_ERROR = 1e-7
 # standardised slopes. It is also the least pivot that float64 can tell from 0.
 OPTIMALITY_ERROR = 1e-14
 # Each step of refinement gains the digits that the active columns' condition leaves in float64.
-PENALISED_REFINEMENTS = 3
+PENALISED_REFINEMENTS = 8
+# A fit is refused if further steps could still explain this share of the response's variation.
+MOST_UNREALISED_GAIN = 1e-10
 # Eigenvalues are good to about 1e-16 of their sum, so they serve ridge penalties above this share.
 LEAST_RIDGE_SHARE = 1e-10
-# The grid of penalties is widened if its last step still lowers the RMSE by this share.
+# The grid of penalties is widened if its last step still lowers the RMSE by this share, or less
+# with many rows.
 LEAST_TUNING_GAIN = 1e-3
 
 # A chunk's check of its own float64 sums.

@@ -84,5 +84,5 @@ def require_not_too_wide(design: Design, rows: int) -> None:
             f"The model has {columns:,} columns and the data have fewer rows, so least squares "
             f"cannot tell them apart; such a model may have {_limits.WIDE_COLUMNS:,} columns. Use "
             "fewer, or take only the minimum-norm slopes, from one call of "
-            "betahat.sklearn.LinearRegression().fit."
+            "betahat.sklearn.LinearRegression().fit. For a penalty, use its LassoCV or RidgeCV."
         )

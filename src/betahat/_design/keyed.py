@@ -8,7 +8,7 @@ them; `batch/groups.py` packs the moments of more into one array.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate
 from typing import Any, TypeVar
@@ -54,11 +54,14 @@ class Keyed(dict[K, T]):
 
     @staticmethod
     def of(
-        chunk: Chunk, rows: Mapping[K, Indices], summarise: Callable[[K, Chunk], T]
+        chunk: Chunk,
+        rows: Mapping[K, Indices],
+        summarise: Callable[[K, Chunk], T],
+        mapper: Callable[..., Iterable[T]] = map,
     ) -> Keyed[K, T]:
         """No row may be under two keys."""
         pairs = zip(rows, _split(chunk, list(rows.values())), strict=True)
-        return Keyed({key: summarise(key, own) for key, own in pairs})
+        return Keyed(zip(rows, mapper(lambda pair: summarise(*pair), pairs), strict=True))
 
     def merge(self, other: Keyed[K, T], merge: Callable[[T, T], T]) -> Keyed[K, T]:
         shared = {key: merge(self[key], other[key]) for key in self.keys() & other.keys()}

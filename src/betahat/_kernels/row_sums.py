@@ -30,6 +30,7 @@ from betahat._kernels.simd import (
     empty_tile,
     fma,
     load,
+    ordered_two_sum,
     prefetch,
     read_lanes,
     splat,
@@ -158,9 +159,10 @@ def exact_products(
 
     Each term's error is about 2**-106 of the sum of its run of rows. Over many runs those errors
     average out, so a short chunk is cut into at least eight runs, and a long one into blocks.
+    A very wide chunk is not cut, as each run would cost a trip through all of `sums`.
     """
     width, spacing, run = len(table), max(1, len(table) // 8), BLOCK
-    while run > LANES and 8 * run > len(skip):
+    while run > LANES and 8 * run > len(skip) and width <= max(BLOCK, len(skip)):
         run //= 2
     for start in range(0, len(skip), BLOCK):
         pack(table, shift, skip, start, high, low)
@@ -309,6 +311,35 @@ def exact_combine(
                 at = k * out.shape[2] + start + row
                 store(out, at, a)
                 store(out, out[0].size + at, a_low)
+
+
+@helper
+def _add(a: float, a_low: float, b: float, b_low: float) -> Any:
+    """Like `dd_add`, but safe where the high parts cancel to less than the low ones."""
+    high, error = two_sum(a, b)
+    return two_sum(high, error + (a_low + b_low))
+
+
+@kernel
+def add_outer(
+    high: Floats2,
+    low: Floats2,
+    more: Floats2,
+    more_low: Floats2,
+    left: Floats2,
+    right: Floats2,
+    out: Floats3,
+) -> None:
+    """`out` is the first matrix, plus the second unless that is empty, plus outer(left, right)."""
+    for i in range(len(high)):
+        a, a_low = left[0, i], left[1, i]
+        for j in range(high.shape[1]):
+            x, x_low, b = high[i, j], low[i, j], right[0, j]
+            if len(more):
+                x, x_low = _add(x, x_low, more[i, j], more_low[i, j])
+            error = fma(a, b, -(a * b)) + (a * right[1, j] + a_low * b)
+            product, error = ordered_two_sum(a * b, error)
+            out[0, i, j], out[1, i, j] = _add(x, x_low, product, error)
 
 
 @kernel

@@ -13,7 +13,7 @@ from functools import cached_property, partial, reduce
 from itertools import accumulate
 from math import prod
 from operator import add
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -37,6 +37,7 @@ from betahat._design.statistics import (
     with_files,
 )
 from betahat._engines import fold
+from betahat._engines.threads import ordered_map
 from betahat._errors import BetahatError, count, listing
 from betahat._inference.passes import require_source
 from betahat._models.solving import require_rows
@@ -226,7 +227,7 @@ def _require_room(folds: int, columns: int) -> None:
         )
 
 
-def _sum_chunk(design: Design, plan: Folds, chunk: Chunk) -> _Sums:
+def _sum_chunk(design: Design, plan: Folds, mapper: Callable[..., Any], chunk: Chunk) -> _Sums:
     """The statistics of each fold, with those of the rows that have none under the empty name."""
     labels = plan.of_rows(design, chunk)
     sizes, names = np.bincount(labels.codes + 1, minlength=1), ["", *labels.names()]
@@ -239,6 +240,7 @@ def _sum_chunk(design: Design, plan: Folds, chunk: Chunk) -> _Sums:
         chunk,
         {names[at]: rows[at] for at in used},
         lambda _, own: summed_statistics(DesignChunk(design, own)),
+        mapper,
     )
     if not chunk.file:
         return parts, ()
@@ -264,7 +266,9 @@ def sum_parts(design: Design, source: Source, plan: Folds) -> Folded:
     if plan.keep_together or plan.forward:
         require_source(source, "keep_together=" if plan.keep_together else "forward=")
         plan = plan.with_values(fold(source, request, partial(plan.values_in, typed), _unite))
-    summed = partial(_sum_chunk, typed, plan)
+    # A wide table that is one chunk would leave the other cores idle, so they share its folds.
+    is_alone = source.in_memory and (source.rows or 0) <= request.rows and len(design.numeric) > 200
+    summed = partial(_sum_chunk, typed, plan, ordered_map if is_alone else map)
     parts, files = fold(source, request, summed, partial(_merge, design), numbered=not plan.columns)
     files = with_files(design, next(iter(parts.values()))._replace(files=files), source).files
     folded = Folded(design, parts, bool(plan.forward), files)
