@@ -26,6 +26,7 @@ import page
 import panels
 import penalised
 import processes
+import subsets
 import validation
 import warm
 from data import Data
@@ -70,6 +71,7 @@ def main(scratch: Path, servers: ExitStack) -> None:
             *few_clusters.jobs(data),
             *penalised.jobs(data),
             *validation.jobs(data),
+            *subsets.jobs(data),
             *warm.jobs(data),
             *databases.jobs(data, scratch, servers),
         ],

@@ -12,6 +12,7 @@ from betahat._estimators.ols import ols, ols_arrays
 from betahat._estimators.penalised import lasso, ridge
 from betahat._estimators.published import from_summary
 from betahat._estimators.rolling import rolling
+from betahat._estimators.selection import Selection, select
 from betahat._estimators.stored import load, merge
 from betahat._fit import Fit, MultiFit
 from betahat._inference.covariance.autocorrelated import driscoll_kraay, hac
@@ -50,6 +51,7 @@ __all__ = [
     "MultiFit",
     "PenalisedFit",
     "RollingFit",
+    "Selection",
     "Significance",
     "Stats",
     "cluster",
@@ -67,5 +69,6 @@ __all__ = [
     "ols_arrays",
     "ridge",
     "rolling",
+    "select",
     "sql",
 ]

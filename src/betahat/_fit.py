@@ -468,6 +468,22 @@ class Fit(_Result):
             raise BetahatError("anova() tests one fit's terms. For two fits, use fit.test(other).")
         return table_for(self._source, anova(self._estimate, type))
 
+    def importance(self, samples: int | None = None, seed: int = 0) -> Any:
+        """R² split among the terms by Shapley value (LMG): a table of `term, share`.
+
+        A share is what the term adds to R², averaged over all the orders of the terms in which
+        interactions follow their margins. With absorbed effects the shares add up to `r2_within`.
+        Beyond 20 terms, or if `samples` is given, the orders are sampled and `se` is their error.
+
+        >>> import betahat as bh
+        >>> paper = bh.from_summary(names=["a", "b", "y"], corr=[[0.5], [0.6, 0.3]])
+        >>> bh.ols("y ~ a + b", paper).importance()["share"].round(3).to_list()
+        [0.315, 0.045]
+        """
+        from betahat._inference.subsets import importance
+
+        return table_for(self._source, importance(self._estimate, samples, seed))
+
     def predict_interval(
         self,
         new: Any,

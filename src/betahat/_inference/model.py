@@ -50,6 +50,7 @@ INTERCEPT = "Intercept"
 #   merging      `update` and `merge`
 #   jackknife    CR2, CR3 and the wild bootstrap, which refit by least squares
 #   recoding     solving again with other contrasts, for type 3 ANOVA
+#   subsets      least squares on some of its terms, for `importance`
 Feature = Literal[
     "leverage",
     "diagnostics",
@@ -57,6 +58,7 @@ Feature = Literal[
     "merging",
     "jackknife",
     "recoding",
+    "subsets",
 ]
 
 

@@ -19,6 +19,7 @@ from betahat.cli import (
     predict,
     rolling,
     score,
+    selection,
     show,
     update,
 )
@@ -36,6 +37,7 @@ _KEYWORDS = {
     *("keep", "drop", "labels", "stars", "digits", "decimals", "stats", "rows"),
     *("penalty", "l1_ratio", "unpenalised", "rule"),
     *("folds", "keep_together", "forward", "seed"),
+    *("method", "criterion", "max_terms", "time_limit"),
 }
 _QUOTED = r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*"|`[^`\n]*`"""
 _VALUE = re.compile(rf"{_QUOTED}|-?\d+(?:\.\d+)?")
@@ -61,6 +63,7 @@ for _command in (
     explain.explain,
     penalised.lasso,
     penalised.ridge,
+    selection.select,
     rolling.rolling,
     predict.predict,
     score.score,

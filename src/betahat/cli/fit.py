@@ -91,7 +91,9 @@ def fit(
         others |= {f"--plot-{name}": True for name in outputs.plot_options}
         others |= {"--bootstrap": bool(bootstraps), "--iv-tests": iv_tests}
         others["--constraints"] = bool(constraints)
-        others["--anova, --effects, --means, --contrasts, --estimate or --test"] = bool(questions)
+        others["--anova, --importance, --effects, --means, --contrasts, --estimate or --test"] = (
+            bool(questions)
+        )
         data = read(files)
         others["--summary"] = isinstance(data, bh.Moments)
         grouped.fit_by(formula, data, by, given, outputs.table_file, json, others)

@@ -25,7 +25,7 @@ def _cell(column: str, row: dict[str, Any]) -> str:
         return str(value)
     if column in ("estimate", "conf_lo", "conf_hi"):
         return text.number(value, error=row["se"])
-    if column in ("se", "t", "sum_sq", "f"):
+    if column in ("se", "t", "sum_sq", "f", "share"):
         return text.number(value)
     return text.p_value(value) if column == "p" else f"{value:.12g}"
 
@@ -44,6 +44,7 @@ def _as_text(title: str, rows: list[dict[str, Any]]) -> str:
 @dataclass(frozen=True)
 class Questions:
     anova: Annotated[bool, Option("--anova", help="Add a type 2 test of each term.")] = False
+    importance: Annotated[bool, Option("--importance", help="Add each term's share of R².")] = False
     effects: Annotated[bool, Option("--effects", help="Add each variable's average effect.")] = (
         False
     )
@@ -86,6 +87,13 @@ class Questions:
         if self.anova:
             terms = fit.anova()
             yield "anova", "Type 2 ANOVA", {name: terms[name] for name in terms.columns}
+        if self.importance:
+            shares = fit.importance()
+            yield (
+                "importance",
+                "Shares of R-squared",
+                {name: shares[name] for name in shares.columns},
+            )
         if self.effects:
             yield (
                 "effects",
