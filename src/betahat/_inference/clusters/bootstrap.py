@@ -35,7 +35,12 @@ _HALVINGS = 40
 
 
 class WildBootstrap(NamedTuple):
-    """A wild cluster bootstrap's p-value, and the interval of values that it does not reject."""
+    """A wild cluster bootstrap's p-value, and the interval of values that it does not reject.
+
+    Each draw takes the plain clustered t, whatever the fit's `kind`, and `p` is the share of draws
+    whose absolute t is at least the sample's. The interval ends at the first value on either side
+    that the test rejects. An end is infinite if there is none within 10,000 plain errors.
+    """
 
     response: str
     of: str
@@ -84,7 +89,8 @@ def _polynomials(scores: Floats, links: Floats, direction: Floats, draws: Floats
     totals = draws @ both
     fixed, moving = draws * (both @ direction)[:, None] - totals @ links.T
     variance = np.vecdot(fixed, fixed), 2 * np.vecdot(fixed, moving), np.vecdot(moving, moving)
-    return np.array([*totals @ direction, *variance])
+    # Equal weights give the sample's own t again. Zeros make that a tie, whatever the rounding.
+    return np.array([*totals @ direction, *variance]) * (draws != draws[:, :1]).any(axis=1)
 
 
 def _limit(is_accepted: Callable[[float], bool], step: float) -> float:
@@ -131,7 +137,7 @@ def wild_bootstrap(
     sums = fold_rows(
         model, source, Gather.of(model, column), Sums.merge, len(model.names), [column]
     )
-    names, [information], [scores] = ClusterProducts.of(sums, column, len(model.responses))
+    names, [information], [scores], *_ = ClusterProducts.of(sums, column, len(model.responses))
 
     own = directions_of(model, matrix).hi[0]
     length, order = (

@@ -9,8 +9,9 @@ form, with a *slot* for each dummy in each cluster that it meets. A dummy with o
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
+from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,8 +29,10 @@ from betahat._design.rows import DesignChunk
 from betahat._errors import BetahatError
 from betahat._inference.clusters.ids import cluster_ids, require_clusters
 from betahat._inference.model import LinearModel
+from betahat._inference.passes import fold_rows
+from betahat._inference.tests.directions import along
 from betahat._kernels import kernels, lanes
-from betahat._sources.chunk import Labels
+from betahat._sources.chunk import Labels, Source
 
 # The products' rounding grows as the square of the whitener's cancellation.
 _MOST_CANCELLATION = 5
@@ -163,11 +166,15 @@ def _solve_singular(matrix: Any, right: Floats) -> Floats:
     return first + solve(right - matrix @ first)
 
 
-def _with_dummies(sums: Sums, slots: Keys) -> Floats:
-    """`sums.dense` with first columns for the shared dummies, less what the local ones explain."""
+def _with_dummies(sums: Sums, slots: Keys) -> tuple[Floats, Floats | None]:
+    """`sums.dense` with first columns for the shared dummies, less what the local ones explain.
+
+    It also returns each of those columns' multiple of every dummy (dummies x columns).
+    """
     from scipy.sparse import eye_array
 
-    cluster, dummy = sums.clusters.find(slots.columns[:1]), slots.columns[1].codes
+    cluster, (codes, numbers) = sums.clusters.find(slots.columns[:1]), slots.columns[1]
+    dummy = numbers[codes]
     squares = np.array([own.diagonal() for own in sums.sparse])
     met = squares[0] > 0
     is_local = met & (np.bincount(dummy, met)[dummy] == 1)
@@ -176,12 +183,14 @@ def _with_dummies(sums: Sums, slots: Keys) -> Floats:
     is_local &= squares[0] * squares[-1] <= squares[len(squares) // 2] ** 2 * (1 + 1e-13)
     local, shared = np.flatnonzero(is_local), np.flatnonzero(met & ~is_local)
     if not len(shared):
-        return sums.dense
+        return sums.dense, None
     _, place = np.unique(dummy[shared], return_inverse=True)
     count = place.max() + 1
     width = count + sums.dense.shape[-1]
     _require_room(len(sums.dense) * width + len(local), len(squares) * width)
     products = np.pad(sums.dense, [(0, 0), (0, 0), (count, 0), (count, 0)])
+    loadings = np.zeros((len(numbers), width))
+    loadings[dummy[shared], place] = 1
     by_dummy = eye_array(count, format="csr")[place]
     for own, mixed, sparse in zip(products.swapaxes(0, 1), sums.mixed, sums.sparse, strict=True):
         strips = np.hstack([(sparse.tocsr()[:, shared] @ by_dummy).toarray(), mixed])
@@ -189,12 +198,13 @@ def _with_dummies(sums: Sums, slots: Keys) -> Floats:
         if len(local):
             strips, owners = strips[local], cluster[local]
             fitted = _solve_singular(sparse.tocsr()[local][:, local], strips)
+            loadings[dummy[local]] = -fitted
             for rows in rows_by_code(owners[None]):
                 own[owners[rows[0]]] -= strips[rows].T @ fitted[rows]
     # What the local dummies leave of another is known only relative to its whole size.
     sizes = np.ones(width)
     sizes[:count] = np.bincount(place, squares[len(squares) // 2, shared]) ** 0.5
-    return products / sizes / sizes[:, None]
+    return products / sizes / sizes[:, None], loadings / sizes
 
 
 class ClusterProducts(NamedTuple):
@@ -203,11 +213,15 @@ class ClusterProducts(NamedTuple):
     names: list[str]
     information: Floats  # powers x clusters x Q x Q: each cluster's Q'WQ
     scores: Floats  # powers x clusters x Q x responses: its Q'We
+    root: Floats  # Its columns give Q in terms of the shared dummies and z.
+    loadings: Floats | None  # as from `_with_dummies`
 
     @staticmethod
     def of(sums: Sums, column: str, responses: int) -> ClusterProducts:
         require_clusters(len(sums.clusters), column)
-        products = sums.dense if sums.slots is None else _with_dummies(sums, sums.slots)
+        products, loadings = (
+            (sums.dense, None) if sums.slots is None else _with_dummies(sums, sums.slots)
+        )
         products = products.swapaxes(0, 1)[:, :, :-responses]
         information, scores = products[..., :-responses], products[..., -responses:]
         # The total is the identity for z, which is orthogonal to the dummies. So its symmetric
@@ -215,4 +229,27 @@ class ClusterProducts(NamedTuple):
         values, vectors = np.linalg.eigh(information[len(products) // 2].sum(axis=0))
         kept = values > ZERO_CLUSTER_SHARE
         root = (vectors[:, kept] * values[kept] ** -0.5) @ vectors[:, kept].T
-        return ClusterProducts(sums.clusters.names(), root @ information @ root, root @ scores)
+        information, scores = root @ information @ root, root @ scores
+        # The scores sum to 0. Making that so takes out the rounding of a far-out row's residual.
+        scores -= information @ scores[len(scores) // 2].sum(axis=0)
+        return ClusterProducts(sums.clusters.names(), information, scores, root, loadings)
+
+    def information_along(
+        self, directions: Floats, model: LinearModel, source: Source, gather: Gather
+    ) -> Floats:
+        """Each cluster's `directions @ information[-1] @ directions.T`, from another pass.
+
+        Each row is projected before it is squared, so a sum near 0 keeps its digits.
+        """
+        mixed, size = self.root @ directions.T, len(self.root)
+        projection = along(replace(model, exact=True), DD(mixed[size - len(model.names) :].T))
+        if self.loadings is not None and (own := projection.effects):
+            ends = np.cumsum([effect.width for effect in own.effects])
+            tables = np.split((self.loadings[:, :size] @ mixed).T, ends[:-1], axis=1)
+            projection = replace(
+                projection, effects=own._replace(tables=(*map(add, own.tables, tables),))
+            )
+        gather, count = replace(gather, whitener=projection, effects=()), len(directions)
+        sums = fold_rows(model, source, gather, Sums.merge, count, [gather.column])
+        by_name = dict(zip(sums.clusters.names(), sums.dense[:, -1, :count, :count], strict=True))
+        return np.array([by_name[name] for name in self.names])

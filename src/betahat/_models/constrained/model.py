@@ -36,7 +36,7 @@ from betahat._sources.chunk import Source
 class ConstrainedModel(WholeStage):
     """Its `joint` model is plain least squares on the same columns."""
 
-    offers = ("time order", "merging", "leverage", "jackknife")
+    offers = ("merging", "leverage", "jackknife")
     refusal = (
         "with constraints, as it holds only for plain least squares. Use test(), estimate() or "
         "plot('residuals'), or fit without constraints."
