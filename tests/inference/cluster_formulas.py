@@ -1,9 +1,11 @@
 """CR2, the jackknife and the wild bootstrap by their definitions, on the whole design matrix."""
 
+from decimal import Decimal, localcontext
 from itertools import product
 
 import numpy as np
 import pandas as pd
+from exact import exact_fit, fractions
 
 
 def panel(seed=0, states=7, years=6, size=260):
@@ -44,6 +46,34 @@ def cr2(X, y, w, ids, R):
     P = np.einsum("gsi,hti->ghst", p, p)
     variance = np.einsum("ghst,ghts", P, P) + np.einsum("ghss,ghtt", P, P)
     return scores.T @ scores, len(R) * (len(R) + 1) / variance
+
+
+def precise_errors(X, y, w, ids):
+    """CR2's errors and df to 50 digits, and the jackknife's errors from exact fits."""
+    whole, groups = exact_fit(X, y, w, intercept=False), ids == np.unique(ids)[:, None]
+    solver = whole.inverse @ (fractions(X.T) * fractions(w))
+    maker = fractions(np.eye(len(y))) - fractions(X) @ solver
+    with localcontext(prec=80):
+        decimals = np.vectorize(lambda v: Decimal(v.numerator) / v.denominator)
+        solver, maker, parts = decimals(solver), decimals(maker), []
+        for rows in groups:
+            # Newton and Schulz's iteration takes `inverse_root` to B ** -1/2.
+            B, one = maker[rows] @ maker[rows].T, np.eye(rows.sum(), dtype=object)
+            root, inverse_root = B / B.trace(), one
+            for _ in range(50):
+                step = (3 * one - inverse_root @ root) / 2
+                root, inverse_root = root @ step, step @ inverse_root
+            parts.append(solver[:2, rows] @ inverse_root @ maker[rows] / B.trace().sqrt())
+        p = np.array(parts)
+        variance = ((p @ decimals(fractions(y))) ** 2).sum(axis=0).astype(float)
+        df = [float((P := own @ own.T).trace() ** 2 / (P * P).sum()) for own in p.swapaxes(0, 1)]
+    moves = []
+    for rows in ~groups:
+        independent = np.diff([np.linalg.matrix_rank(X[rows, 2:j]) for j in range(3, len(X.T) + 1)])
+        columns = X[rows][:, np.append([True] * 3, independent > 0)]
+        refit = exact_fit(columns, y[rows], w[rows], intercept=False)
+        moves.append((refit.rational_coef[:2] - whole.rational_coef[:2]).astype(float))
+    return np.sqrt(variance), df, np.linalg.norm(moves, axis=0) * np.sqrt(1 - 1 / len(moves))
 
 
 def coefficients(X, y, w):

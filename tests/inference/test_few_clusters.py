@@ -3,13 +3,14 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 
 import betahat as bh
 
-from .cluster_formulas import bootstrap_p, cr2, design, jackknife, panel
+from .cluster_formulas import bootstrap_p, cr2, design, jackknife, panel, precise_errors
 
 CR1, CR2, CR3 = (bh.cluster("state", kind=kind) for kind in ("CR1", "CR2", "CR3"))
 EFFECTS = ["", "state", "year", "state + year", "county + year", "firm + state + year"]
@@ -72,6 +73,51 @@ def test_degrees_of_freedom_with_many_clusters_and_one_of_high_leverage(outlier)
     fit, dense = fitted(CR2, "", "w", data)
     assert_allclose(fit.test("x").df[1], cr2(*dense, np.eye(1, 3))[1], rtol=1e-6)
     assert_allclose(fit.test("x, z").df[1], cr2(*dense, np.eye(2, 3))[1] - 1, rtol=1e-6)
+
+
+def with_outliers(size, second_state=None):
+    data = panel(size=50, states=5, years=3)
+    row = data.index[data.state == 3][0]
+    data.loc[row, ["x", "y"]] += [size, 0.2 * size]
+    data.loc[data.index[data.state == second_state][1:2], "z"] = size / 10
+    return data
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+@pytest.mark.parametrize(
+    ("effects", "second_state"),
+    [("", None), ("", 1), ("", 3), ("state", None), ("state + year", 3)],
+)
+def test_far_outliers_cost_no_digits(effects, second_state, weights):
+    data = with_outliers(3e5, second_state)
+    fit, (_, *rest) = fitted(CR2, effects, weights, data)
+    dummies = (pd.get_dummies(data[f], drop_first=True) for f in effects.split(" + ") if f)
+    X = np.column_stack([data.x, data.z, np.ones(len(data)), *dummies])
+    se, df, jackknife_se = precise_errors(X, *rest)
+    assert_allclose([np.asarray(fit.se)[-2:], fit.table()["df"][-2:]], [se, df], rtol=1e-10)
+    assert_allclose(np.asarray(fit.with_vcov(CR3).se)[-2:], jackknife_se, rtol=1e-10)
+
+
+@pytest.mark.parametrize("effects", ["", "state + year"])
+@pytest.mark.parametrize("vcov", [CR2, CR3])
+def test_an_outlier_too_far_for_ten_digits_is_refused_by_its_cluster(vcov, effects):
+    with pytest.raises(bh.BetahatError, match=r"The cluster '3' holds all but a share of \de-1"):
+        fitted(vcov, effects, data=with_outliers(1e8))
+
+
+def test_the_bootstrap_settles_as_an_outlier_moves_away():
+    """In the limit, the interval shrinks in proportion, and only the two equal draws tie."""
+    near, far = (
+        fitted(CR1, data=with_outliers(size))[0].wild_bootstrap("x", level=0.8)
+        for size in (1e6, 1e9)
+    )
+    assert near.p == far.p == 2 / 32
+    assert_allclose(near.conf_hi - near.conf_lo, 1000 * (far.conf_hi - far.conf_lo), rtol=1e-4)
+
+
+def test_cr2_says_what_rests_on_one_cluster():
+    data = panel().eval("own = z * (state == 2)")
+    assert "CR2 understates the error for own," in bh.ols("y ~ x + own", data, vcov=CR2).notes[0]
 
 
 @pytest.mark.parametrize("vcov", [CR2, CR3])

@@ -153,12 +153,17 @@ NEGLIGIBLE_CLASSICAL_SHARE = 1e-24
 # A cluster alone decides a combination of the coefficients if the others hold less than this share
 # of the information on it. Rounding leaves up to about 1e-13.
 ZERO_CLUSTER_SHARE = 1e-11
+# A share below the first has too few digits if it is found by subtraction, so it is summed from the
+# rows. It is then 0 only if below the second, and is refused from there up to ZERO_CLUSTER_SHARE.
+LEAST_SUBTRACTED_SHARE, ZERO_SUMMED_SHARE = 1e-4, 1e-20
+# Rounding leaves a cluster's score this share of its length along a direction that its rows lack.
+ZERO_SCORE_SHARE = 1e-12
 # A direction depends on such a combination if more than this share of its length lies along it.
 UNIDENTIFIED_SHARE = 1e-7
 # Satterthwaite's sum has fourth powers of a cluster's terms. Up to this size they may cancel.
 MOST_CLUSTER_LINK = 10.0
 # Bootstrap statistics that differ by less than this share are equal but for rounding.
-BOOTSTRAP_TIE = 1e-8
+BOOTSTRAP_TIE = 1e-10
 # This is a residual's rounding (5e-17 of the terms that cancel in it) over the accuracy that is
 # wanted (1e-11).
 RESIDUAL_ROUNDING_OVER_ACCURACY = 5e-6
