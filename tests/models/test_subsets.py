@@ -262,7 +262,7 @@ def hopeless():
 def test_a_stopped_search_says_what_it_has_not_proved():
     found = bh.select("y ~ .", hopeless(), time_limit=0)
     table = found.table()
-    assert list(table.proved[[0, 30, 60]]) == [True, False, True]
+    assert list(table.proved[[0, 1, 30, 60]]) == [True, True, False, True]
     for method in "forward", "backward":
         assert (table.sse <= bh.select("y ~ .", hopeless(), method).table().sse * (1 + 1e-12)).all()
     assert "Not proved to be the best" in found.notes[0]
@@ -316,6 +316,9 @@ def test_refusals(formula, options, words):
 def test_too_many_terms_are_refused():
     with pytest.raises(bh.BetahatError, match="limit of 300 terms"):
         bh.select("y ~ .", correlated(np.random.default_rng(0), 700, 301))
+    frame = correlated(np.random.default_rng(0), 3000, 250).assign(id=np.arange(3000) % 700)
+    with pytest.raises(bh.BetahatError, match="limit of 221 terms"):
+        bh.select("y ~ . - id + C(id)", frame)
 
 
 def shares_over_orders(terms, data, rest="", figure="r2", **options):

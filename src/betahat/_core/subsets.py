@@ -149,6 +149,7 @@ class Tree:
         if method == "best":
             # The steps gave records to beat. They also left first the terms that matter most, so
             # that the largest subtrees have the highest bounds.
+            least[:-1][: len(kept) + 2] = 0  # The first step forward tried every term.
             unsettled = self._branch(growth, least, chosen, np.zeros(0), end)
         subsets = [np.flatnonzero(own).tolist() for own in chosen[len(kept) :]]
         return Found(subsets, unsettled[len(kept) :])

@@ -12,7 +12,7 @@ import numpy as np
 
 from betahat._design.folds import Folds
 from betahat._design.time.timing import timing_of
-from betahat._errors import BetahatError, count, listing, suggestion
+from betahat._errors import BetahatError, count, suggestion
 from betahat._estimators.moments import Moments
 from betahat._estimators.ols import ols
 from betahat._estimators.opening import open_design
@@ -43,6 +43,7 @@ _METHODS = {"best": "best subsets", "forward": "forward steps", "backward": "bac
 _CRITERIA = {"bic": "BIC", "aic": "AIC", "cv": "cross-validated error"}
 _FORMATS = {"sse": "{:.6g}", "aic": "{:.1f}", "bic": "{:.1f}", "cv_rmse": "{:.5g}"}
 _MOST_TERMS = 300  # that a search may hold at once; steps take time as their fourth power
+_MOST_CELLS = 200_000_000  # terms x columns², as branch and bound stacks a matrix for each term
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -98,14 +99,16 @@ def _largest_size(model: LinearModel, method: str, is_cv: bool, kept: int, asked
     if not terms or model.responses[1:]:
         raise BetahatError("select() needs one response, and some terms to choose from.")
     if not (model.df_resid or asked or is_cv):
-        raise BetahatError(
+        problem = (
             "There are so few rows that some subsets fit exactly, and AIC and BIC would choose "
             "those. Set max_terms=, well below the number of rows, or use criterion='cv'."
         )
+        raise BetahatError(" ".join([problem, *row_notes(model.design, model.statistics)]))
     most = max(kept, min(asked or terms, terms, model.nobs))
-    if (most if method == "forward" else terms) > _MOST_TERMS:
+    room = min(_MOST_TERMS, _MOST_CELLS // (model.p + 1) ** 2) if method == "best" else _MOST_TERMS
+    if (most if method == "forward" else terms) > room:
         raise BetahatError(
-            f"This search would hold more than the limit of {_MOST_TERMS} terms at once. Use "
+            f"This search would hold more than the limit of {room} terms at once. Use "
             "method='forward' with max_terms=, or lasso()."
         )
     return int(most)
@@ -212,7 +215,7 @@ def select(
     if choice.unproved:
         caveats.append(
             f"The search stopped after {time_limit:g} seconds. Not proved to be the best: "
-            f"{listing(choice.unproved)}. Raise time_limit=, or set max_terms=."
+            f"{'; '.join(choice.unproved)}. Raise time_limit=, or set max_terms=."
         )
     chosen = submodel(model, choice.terms, source, caveats)
     blocks = covariances([chosen], kind, source)

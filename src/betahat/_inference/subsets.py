@@ -1,4 +1,8 @@
-"""A model's regressions on subsets of its terms, and the share of R² that each term earns."""
+"""A model's regressions on subsets of its terms, and the share of R² that each term earns.
+
+Subsets are compared by a QR factor in float64. If the other columns leave a share s of one's norm,
+that costs -log10(s) of 16 digits: in the shares, and in telling apart subsets that are nearly tied.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +24,7 @@ from betahat._inference.tests.anova import term_columns
 
 _MOST_EXACT = 20  # terms; each more doubles the time and the memory
 _MOST_SAMPLES = 100_000
-_SAMPLING_WORK = 2e10  # orders x columns³, which take a few seconds
+_SAMPLING_WORK = 5e10  # orders x columns³, which take a few seconds
 _SWEEPS = 40  # Each about halves what a draw remembers of its start.
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from betahat._core.dd import DD, Floats
 from betahat._core.subsets import Found, Regressions, Tree
+from betahat._errors import listing
 from betahat._inference.model import LinearModel
 from betahat._inference.subsets import regressions
 from betahat._models.folded import Folded
@@ -80,7 +81,7 @@ def choose(model: LinearModel, search: Search, folded: Folded | None) -> Choice:
     table = {name: values[:-1] for name, values in figures.items()}
     if len(sizes := np.flatnonzero(unsettled[:-1]) + len(search.kept)):
         table["proved"] = ~unsettled[:-1]
-        unproved.append(f"{len(sizes)} of the subsets of sizes {sizes[0]} to {sizes[-1]}")
+        unproved.append(f"the subsets of size {listing(map(str, sizes))}")
     if folded:
         figures["cv"], is_late = _held_out_errors(problem, folded, search)
         table["cv_rmse"], notes, is_in_doubt = figures["cv"], folded.notes, is_late or len(sizes)
