@@ -110,7 +110,7 @@ def test_numbers_that_are_read_from_a_frames_text_get_a_note():
 @pytest.mark.parametrize(
     ("form", "cause"),
     [
-        ("19{:02}-01", "date_format='%Y-%m'"),
+        ("19{:02}-01", "months, write I(g)"),
         ("2:09:{:02}", "durations"),
         ("7{:02}", "numbers stored as text"),
         ("2024-01-{:02}", "dates"),

@@ -133,9 +133,14 @@ def test_subtotals_are_no_level_of_the_factor_that_they_sum(write):
     assert_fits(write(grouped("Total")), DATA, "y ~ x + region")
 
 
-def test_a_pipe_too_long_to_hold_still_loses_its_total(source, monkeypatch):
+@pytest.mark.parametrize("label", ["", "Total"])
+def test_a_pipe_too_long_to_hold_never_fits_its_total(source, monkeypatch, label):
     monkeypatch.setattr("betahat._sources.files.formats._PIPE_LOOK_AHEAD", 1000)
-    assert "Left out line 265" in assert_fits(source(TEXT + summary("", DATA)))
+    assert not assert_fits(source(TEXT))
+    try:
+        assert "Left out line 265" in assert_fits(source(TEXT + summary(label, DATA)))
+    except bh.BetahatError as refusal:
+        assert "Line 265 of standard input" in str(refusal)
 
 
 @pytest.mark.parametrize(

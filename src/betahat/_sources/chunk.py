@@ -12,6 +12,16 @@ from betahat._errors import BetahatError
 
 FLOAT64_ROUNDING = 2.0**-53
 ISO = "ISO"  # The notation of text in memory whose cells are dates that can be read in one way.
+# The notations of text that may be levels as well as times, and the forms that those times have.
+TIMES_IN_TEXT: dict[str, "Form"] = {
+    ISO: "date",
+    "month": "date",
+    "quarter": "date",
+    "duration": "duration",
+}
+# Text makes no factor if it has so many levels, and another in this share of the rows. A smaller
+# table may be a worked example with a row for each level.
+FEWEST_LEVELS, NEARLY_ALL = 8, 0.8
 
 RowSelection = NDArray[np.intp] | slice | None
 
@@ -45,13 +55,15 @@ class ColumnType(NamedTuple):
     unit: str = ""  # that numbers were written with, such as % or kg
     largest: float = 0.0  # for percentages, a power of 2 above the largest share in the sample
     zone: str = ""  # of dates, as `zones` names it; empty if they have none
-    notation: str = ""  # of text: the decimal mark, or "dm", "md" or the format of its dates
+    notation: str = (
+        ""  # of text: the decimal mark, or "dm", "md" the format of its dates, or its period
+    )
 
     def as_dates(self) -> "ColumnType":
-        """The type to use where dates are expected. Only text in memory that holds them changes."""
-        return (
-            self._replace(kind="time", form="date", notation="") if self.notation == ISO else self
-        )
+        """The type to use where times are expected. Only text that holds them changes."""
+        if form := TIMES_IN_TEXT.get(self.notation):
+            return self._replace(kind="time", form=form, notation=self.notation.removeprefix(ISO))
+        return self
 
 
 class CellOptions(NamedTuple):

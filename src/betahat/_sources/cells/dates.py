@@ -38,6 +38,13 @@ _DATES = (
     r"(?P<day>\d\d?)\.?[- /]?(?P<month>[a-z]{3,9})\.?[- /,]*(?P<year>\d{4}|\d\d)",
     r"(?P<month>[a-z]{3,9})\.?[- ](?P<day>\d\d?)(?:st|nd|rd|th)?,?[- ](?P<year>\d{4})",
 )
+# These may be levels as well as times. A quarter or a month stands for its first day.
+_PERIODS = {
+    "quarter": r"([12]\d{3})[-: ]?Q([1-4])|Q([1-4])[-/ ]?([12]\d{3})",
+    "month": r"([12]\d{3})(?:[-/ ]|[- ]?M)(\d\d?|[a-z]{3,9})"
+    r"|([a-z]{3,9}|\d\d?(?=/))\.?[-/ ]([12]\d{3})",
+}
+_DURATION = re.compile(r"(-?)(\d{1,6}):([0-5]\d):([0-5]\d)(?:[.,](\d{1,9}))?", re.ASCII).fullmatch
 _NUMBERS = "year", "day", "hour", "minute", "second", "east", "east_minutes"
 _CODES = {
     "day": "%d",
@@ -130,6 +137,30 @@ def written_time(cell: str, order: str) -> int | None:
         moment = moment.replace(hour=hour % 12 + 12 * (half == "pm"))
     offset = (60 * east + east_minutes) * (-60 if fields["sign"] == "-" else 60)
     return _since_1970(moment) - offset * 10**9 + int(fields["fraction"].ljust(9, "0"))
+
+
+def period_start(cell: str) -> tuple[int, int, str] | None:
+    """The year and the first month of `2020Q1`, `1960-01` or `Jul 2011`, and the kind of period."""
+    for period, form in _PERIODS.items():
+        if found := re.fullmatch(form, cell, re.IGNORECASE | re.ASCII):
+            part, year = found[2] or found[3], int(found[1] or found[4])
+            month = int(part) if part.isdecimal() else _MONTHS.get(part.lower(), 0)
+            if 1 <= month <= 12:
+                return year, 3 * month - 2 if period == "quarter" else month, period
+    return None
+
+
+def period_of(cell: str) -> str:
+    """`quarter`, `month`, `duration` as in 2:09:37, or nothing."""
+    return "duration" if _DURATION(cell) else (period_start(cell) or ("",))[-1]
+
+
+def period_time(cell: str) -> int:
+    """A duration in nanoseconds, or the start of a period in nanoseconds since 1970."""
+    if start := period_start(cell):
+        return _since_1970(datetime(start[0], start[1], 1))
+    sign, hours, minutes, seconds, fraction = _DURATION(cell).groups("")  # type: ignore[union-attr]
+    return int(f"{sign}{3600 * int(hours) + 60 * int(minutes) + int(seconds)}{fraction:0<9}")
 
 
 def format_of(cell: str, order: str) -> str:

@@ -28,8 +28,25 @@ _WHOLE = re.compile(r"(?:[-+]?\d+\n)*+").fullmatch
 _SHOWS_POINT = re.compile(r"\.(?!\d{3}\D)").search  # 1.234 may be a thousand and more
 _LONG_INTEGERS = re.compile(r"\n[-+]?(\d{16,})(?=\n)").findall
 # However many cells hold one of these, they do not make a column of numbers a factor.
-_FILLERS = frozenset(
-    ["-", "--", "–", "—", ".", "..", "...", "?", "*", "\\n", "n.a.", "none", "missing", "unknown"]
+FILLERS = frozenset(
+    [
+        "-",
+        "--",
+        "---",
+        ":",
+        "–",
+        "—",
+        ".",
+        "..",
+        "...",
+        "?",
+        "*",
+        "\\n",
+        "n.a.",
+        "none",
+        "missing",
+        "unknown",
+    ]
 ) | {"#div/0!", "#value!", "#ref!", "#num!", "#null!"}
 _HAS_DIGIT = re.compile(r"\d").search
 _ZERO_FRACTION = re.compile(r"(-?\d+)\.0+")
@@ -40,6 +57,7 @@ _POINT_OR_THOUSAND = re.compile(POINT_OR_THOUSAND).fullmatch
 # 5.091 may mean 5091 if the whole numbers beside it are at least this many times its size.
 _THOUSANDS_RATIO = 100
 _IS_SERIAL = re.compile(r"[1-7]\d{4}([.,]\d+)?").fullmatch  # Excel's days from 1927 to 2119
+_FOOTNOTE_MARKS = "*#†‡"  # After a number, they say how it was measured, and are no unit.
 DATE_HINT = "Give the form with date_format=, such as '%d/%m/%Y' or '%m/%d/%Y'."
 FACTOR_HINT = "If the column holds categories, write C() around it."
 
@@ -109,6 +127,7 @@ class Style(NamedTuple):
     trimmed: bool = False  # there are fractions, and none ends in 0
     # The median size of the whole numbers, if it is large and no cell shows a decimal point.
     whole_size: float = 0.0
+    period: str = ""  # as `period_of` names it. Such cells are times if numbers are asked for.
 
     @property
     def is_float(self) -> bool:
@@ -134,9 +153,9 @@ def judge(batches: Iterable[Sequence[str]], dialect: Dialect, earlier: str = "")
         plain = not dialect.has_numeric_spelling and bool(_PLAIN("\n".join([*cells, ""])))
         if not plain:
             cells = list(filterfalse(dialect.missing_words(any_case=True), map(str.strip, cells)))
-            if not _FILLERS.isdisjoint(map(str.lower, spread(cells))):
+            if not FILLERS.isdisjoint(map(str.lower, spread(cells))):
                 style = Style("text")  # unless there are other cells
-                cells = [cell for cell in cells if cell.lower() not in _FILLERS]
+                cells = [cell for cell in cells if cell.lower() not in FILLERS]
         if sample := spread(cells):
             style = _style(sample, cells, dialect.decimal, date_format, plain)
         if len(sample) >= _FEW and not style.ambiguous:
@@ -189,8 +208,15 @@ def _style(
         if mostly(lambda cell: any(dates.written_time(cell, o) is not None for o in ("dm", "md"))):
             order = dates.shown_order(dict.fromkeys(cells))
             return Style("time", order=order, ambiguous=order == "?", zone=dates.shown_zone(sample))
-        units = {cell: found.unit for cell in counts if (found := numeral(cell))}
+        periods = Counter(map(dates.period_of, sample))
+        if mostly(dates.period_of):
+            return Style("text", period=max(filter(None, periods), key=periods.__getitem__))
+        units = {
+            cell: found.unit.strip(_FOOTNOTE_MARKS) for cell in counts if (found := numeral(cell))
+        }
         known = {cell for cell, u in units.items() if u in ("", "%") or is_money(u)}
+        if all(cell[-1] in _FOOTNOTE_MARKS for cell in counts):  # as in hotels of 3* and 4*
+            return Style("text")
         if mostly(known.__contains__):
             units = {cell: units[cell] for cell in counts if cell in known}
         elif not mostly(units.__contains__) or not _are_measurements(units):
@@ -236,12 +262,14 @@ def read_numbers(cells: Sequence[str], style: Style, dialect: Dialect) -> list[s
     numbers = []
     for cell in cells:
         found = numeral(cell)
+        if found and not found.unit.strip(_FOOTNOTE_MARKS):
+            found = found._replace(unit="")
         if found and not unit and is_money(found.unit):
             unit = found.unit
         if not found or (found.unit and not unit and found.unit != "%"):
             remedy = (
-                "Correct it, or list it as missing with na=. If it heads another table, keep one "
-                "table in each file."
+                "Correct it, or list it as missing with na=. If it heads another table, choose "
+                "one with table=."
             )
             remedy = remedy if dialect.in_file else "Correct it, or make it a missing value."
             raise Unreadable(cell, f"which is not a number. {remedy} {FACTOR_HINT}")
@@ -278,6 +306,11 @@ def _require_no_thousands(cells: Sequence[str], whole_size: float) -> None:
 
 def read_time(cell: str, style: Style, dialect: Dialect, is_level: bool = False) -> int:
     """Nanoseconds since 1970."""
+    if style.period:
+        if dates.period_of(cell) != style.period:
+            remedy = "Correct it, or list it as missing with na=."
+            raise Unreadable(cell, f"which is not a {style.period} like its other cells. {remedy}")
+        return dates.period_time(cell)
     time = dates.formatted_time(cell, style.date_format) if style.date_format else None
     if time is not None:
         return time
@@ -315,6 +348,8 @@ def read_level(cell: str, style: Style, dialect: Dialect) -> str:
     """The name of a cell of a file as a level, the same for every spelling of its value."""
     if style.kind == "boolean":
         return _BOOLEANS.get(cell.lower(), cell)
+    if style.period:  # It is the same level whether or not its file has enough rows for a factor.
+        return cell
     if style.kind == "time":
         try:
             return dates.time_name(read_time(cell, style, dialect, is_level=True))

@@ -42,8 +42,9 @@ _STRIDE = 1 << 16
 
 
 def type_of(style: Style) -> ColumnType:
-    if style.kind == "text":
-        return ColumnType("text")
+    if style.kind == "text" or style.period:
+        text = ColumnType("text", notation=style.period)
+        return text if style.kind == "text" else text.as_dates()
     if style.kind == "time":
         return DATE._replace(zone=style.zone, notation=style.date_format or style.order.strip("?"))
     if style.kind == "boolean":
@@ -101,7 +102,7 @@ class TextColumn(Column):
 
     def type(self) -> ColumnType:
         style = self.style
-        if self.dialect.in_file or style.date_format or self.is_blank():
+        if self.dialect.in_file or style.date_format or style.period or self.is_blank():
             return type_of(style)
         if style.kind == "time" and not style.order:
             return ColumnType("text", zone=style.zone, notation=ISO)
@@ -197,7 +198,7 @@ class TextColumn(Column):
         return Numbers(spread(found, np.nan), remainders, spellings, self.style.unit)
 
     def _read(self, cells: list[str]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        if self.style.kind == "time":
+        if self.style.kind == "time" or self.style.period:
             return self._read_times(cells)
         texts = read_numbers(cells, self.style, self.dialect)
         values = np.fromiter(map(float, texts), np.float64, len(texts))

@@ -5,7 +5,6 @@ import lzma
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from importlib import import_module
 from typing import IO, Any
 
@@ -17,7 +16,8 @@ from betahat._sources.files.options import File
 from betahat._sources.files.paths import SMALL_BYTES, Entry
 from betahat._sources.files.stats_files import READERS, StatsFile
 from betahat._sources.stream import Once, Stream
-from betahat._sources.text.blocks import LONGEST_LINE, LineTooLong, TextBlock, blocks
+from betahat._sources.text.blocks import LONGEST_LINE, LineTooLong, TextBlock, blocks, joined
+from betahat._sources.text.choosing import chosen_lines
 from betahat._sources.text.delimited import Delimited
 from betahat._sources.text.text_file import TextFile
 
@@ -25,12 +25,12 @@ _COMPRESSED = {b"\x1f\x8b": "zlib_ng.gzip_ng", b"BZh91AY": "bz2", b"\xfd7zXZ": "
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _COLUMNAR = (b"PAR1\x15", b"PAR1\x19", b"ARROW1\0", b"\xff\xff\xff\xff")
 _PIPE_LOOK_AHEAD = 1 << 26  # bytes
-
-
+_TABLE_OPTIONS = "names", "skip", "comment", "table"
 LAYOUT_OPTIONS = {
     "sep": "a text file",
     "encoding": "a text, Stata, SPSS or SAS file",
     "sheet": "a workbook",
+    **dict.fromkeys(_TABLE_OPTIONS, "a text file or a workbook"),
 }
 
 
@@ -62,7 +62,10 @@ def _reader(
             from betahat._sources.files.workbook import read_workbook
 
             with raw:
-                return read_workbook(io.BytesIO(raw.read()), title, options, hints), ("sheet",)
+                return read_workbook(io.BytesIO(raw.read()), title, options, hints), (
+                    "sheet",
+                    *_TABLE_OPTIONS,
+                )
         if start.startswith(_COLUMNAR) or (
             start.startswith(b"PAR1") and suffix in (".parquet", ".pq")
         ):
@@ -71,16 +74,25 @@ def _reader(
             with raw:
                 source = str(entry.path) if entry.size > SMALL_BYTES else raw.read()
                 return Scan(source, start, title, hints), ()
-    text_blocks: Any = partial(_text_blocks, entry, options)
-    if entry.state is None:
-        text_blocks = Once(
-            text_blocks(None, False, raw), lambda block: len(block.text), _PIPE_LOOK_AHEAD
-        )
-    else:
+        # A pipe is held in memory if its tables have to be found first.
+        held = raw.read() if entry.state is None and options.table is not None else None
+
+    def opened(lines: slice, hints: Sequence[str] = ()) -> TextFile:
+        def read(skip: int | None, has_ids: bool) -> Iterator[TextBlock]:
+            pipe = raw if held is None else joined(iter([held]))
+            with _text_stream(entry, options, None if entry.state else pipe) as stream:
+                yield from blocks(stream, lines, skip, has_ids)
+
+        if entry.state or held:
+            return TextFile(read, title, options, hints, lines.start)
+        once = Once(read(None, False), lambda block: len(block.text), _PIPE_LOOK_AHEAD)
+        return TextFile(once, title, options, hints, lines.start)
+
+    if entry.state:
         raw.close()
-    text = TextFile(text_blocks, title, options.sep, hints)
+    text = opened(chosen_lines(opened, options), hints)
     size = 0 if start.startswith(tuple(_COMPRESSED)) else entry.size
-    return Delimited(text, options, hints, size, bulk), ("sep", "encoding")
+    return Delimited(text, hints, size, bulk), ("sep", "encoding", *_TABLE_OPTIONS)
 
 
 def _open(entry: Entry) -> Any:
@@ -88,7 +100,7 @@ def _open(entry: Entry) -> Any:
         return entry.path.open("rb")
     if sys.stdin is None or sys.stdin.isatty():
         raise BetahatError("The path '-' means standard input, but nothing is piped into it.")
-    return io.BufferedReader(_Pieces(iter(lambda: sys.stdin.buffer.read(1 << 20), b"")))
+    return joined(iter(lambda: sys.stdin.buffer.read(1 << 20), b""))
 
 
 @contextmanager
@@ -122,28 +134,5 @@ def _text_stream(entry: Entry, options: File, raw: Any = None) -> Iterator[IO[by
             errors = "surrogateescape" if is_utf8 else "strict"
             text = io.TextIOWrapper(stream, encoding, errors)
             pieces = iter(lambda: text.read(1 << 20).encode(errors=errors), b"")
-            stream = io.BufferedReader(_Pieces(pieces))
+            stream = joined(pieces)
         yield stream
-
-
-def _text_blocks(
-    entry: Entry, options: File, skip: int | None, has_ids: bool, raw: Any = None
-) -> Iterator[TextBlock]:
-    with _text_stream(entry, options, raw) as stream:
-        yield from blocks(stream, skip, has_ids)
-
-
-class _Pieces(io.RawIOBase):
-    """A stream of the bytes that an iterator gives."""
-
-    def __init__(self, pieces: Iterator[bytes]) -> None:
-        self._pieces, self._rest = pieces, memoryview(b"")
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        piece = self._rest or memoryview(next(self._pieces, b""))
-        size = min(len(buffer), len(piece))
-        buffer[:size], self._rest = piece[:size], piece[size:]
-        return size

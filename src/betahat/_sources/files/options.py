@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from numbers import Integral
 
 from betahat._errors import BetahatError
 from betahat._sources.cells.style import MISSING
@@ -25,6 +26,10 @@ class File:
     sheet: str | int | None = None
     cells: CellOptions = CellOptions()  # noqa: RUF009
     precedent: Precedent = field(default=Precedent(), compare=False)
+    names: tuple[str, ...] | None = None
+    skip: int | None = None
+    comment: str = ""
+    table: str | int | None = None
 
     @property
     def decimal(self) -> str:
@@ -56,6 +61,10 @@ def file(
     na: _Words | Mapping[str, _Words] | None = None,
     date_format: str | None = None,
     similar_levels: str | None = None,
+    names: str | Iterable[str] | None = None,
+    skip: int | None = None,
+    comment: str | None = None,
+    table: str | int | None = None,
 ) -> File:
     """Name data in files, and settle what the files themselves do not show.
 
@@ -80,6 +89,15 @@ def file(
     similar_levels
         ``"merge"`` or ``"keep"``, for levels such as ``NORTH`` and ``north``, or ``1.1`` and
         ``1.10``. Merged levels are named in lower case.
+    names
+        The names of the columns, as a list or joined by commas. They stand in for a header that
+        is missing, or replace one of words.
+    skip
+        The number of lines to pass over at the top, blank ones included.
+    comment
+        Lines that start with this text, such as ``"%"``, are left out.
+    table
+        One of several tables in a file or sheet, by position from 0 or by words from its title.
 
     Examples
     --------
@@ -103,10 +121,21 @@ def file(
         raise BetahatError(
             f"There is no text encoding {encoding!r}. Common ones are 'cp1252' and 'utf-16'."
         ) from None
+    if isinstance(names, str):
+        names = names.split(",")
+    if names is not None and not (
+        isinstance(names, Iterable) and (names := tuple(map(str, names)))
+    ):
+        raise BetahatError("names= takes the names of the columns, such as ['year', 'rain'].")
+    if skip is not None and not (isinstance(skip, Integral) and 0 <= skip < 1 << 62):
+        raise BetahatError(f"skip= must be a number of lines, not {skip!r}.")
+    if not isinstance(comment or "", str):
+        raise BetahatError(f"comment= takes the start of a comment, such as '#', not {comment!r}.")
     missing = None if na is None else _missing_words(na)
     cells = CellOptions(missing, similar_levels or "", decimal or "", date_format or "")
     patterns = tuple(os.fspath(each) for each in paths)
-    return File(patterns, sep, codec if encoding else "", sheet, cells)
+    layout = names, skip, comment or "", table
+    return File(patterns, sep, codec if encoding else "", sheet, cells, Precedent(), *layout)
 
 
 def _words(na: _Words) -> list[str]:

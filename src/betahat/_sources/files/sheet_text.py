@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 from betahat._sources.cells.dates import written_time
 from betahat._sources.cells.numerals import POINT_OR_THOUSAND
 from betahat._sources.frames.numpy_columns import spell
+from betahat._sources.text.blocks import line_count
 from betahat._sources.text.records import Malformed, Record
+from betahat._sources.text.text_file import TextFile
 
 _LOOKS_GROUPED = re.compile(POINT_OR_THOUSAND).fullmatch
 _SERIALS = 10_000, 80_000  # Excel's numbers for days in 1927 and 2119
@@ -49,34 +51,29 @@ def _shown(cell: Any) -> str:
     return cell if isinstance(cell, str) else _written(cell, "")
 
 
-def _is_date(cell: Any) -> bool:
-    if isinstance(cell, str):
-        return any(written_time(cell.strip(), order) is not None for order in ("dm", "md"))
-    return isinstance(cell, date)
-
-
 class Sheet(NamedTuple):
     """The cells with their types, which their text does not show."""
 
     rows: list[list[Any]]
     above: int  # empty rows
 
-    def shown(self, row: Record) -> Record:
+    def shown(self, row: Record, text: TextFile) -> Record:
         """A row of the sheet's text, as it is to be copied."""
-        return Record(row.line, list(map(_shown, self.rows[row.line - 1 - self.above])))
+        cells = self.rows[text.above + row.line - 1 - self.above]
+        return Record(row.line, list(map(_shown, cells)))
 
-    def require_clear(self, position: int, first_row: int) -> None:
-        """Refuse a column whose cells mix types in a way that could change their meaning."""
-        rows = self.rows[max(first_row - 1 - self.above, 0) :]
-        while rows and float not in map(type, rows[-1]):  # These may be notes.
-            rows.pop()
-        cells = [row[position] for row in rows]
-        numbers = [cell for cell in cells if type(cell) is float]
-        others = list(dict.fromkeys(cell for cell in cells if type(cell) is not float))
-        serial = next((cell for cell in numbers if _SERIALS[0] < cell < _SERIALS[1]), None)
-        if serial and any(map(_is_date, others)):
-            raise Malformed(
-                first_row + cells.index(serial),
+    def require_clear(self, position: int, text: TextFile) -> None:
+        """Refuse a column of dates, some of which have lost their format and become numbers."""
+        first = text.layout.body_line
+        start, size = text.above + first - self.above, sum(map(line_count, text.look_ahead()))
+        cells = [row[position] for row in self.rows[max(start, 0) : start + size]]
+        while cells and float not in map(type, self.rows[start + len(cells) - 1]):
+            cells.pop()  # These may be remarks.
+        serial = next((c for c in cells if type(c) is float and _SERIALS[0] < c < _SERIALS[1]), 0)
+        others = {str(cell) for cell in cells if type(cell) is not float and serial}
+        if any(written_time(cell.strip(), order) for cell in others for order in ("dm", "md")):
+            complaint = (
                 f"has the number {spell(serial)} in a column with dates. It may be Excel's serial "
-                "number for a date: give the whole column a date format, or correct the cell.",
+                "number for a date: give the whole column a date format, or correct the cell."
             )
+            raise text.refusal(Malformed(first + 1 + cells.index(serial), complaint))

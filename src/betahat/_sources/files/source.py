@@ -12,7 +12,7 @@ from betahat._errors import BetahatError
 from betahat._sources.cells.style import Dialect, Style, judge
 from betahat._sources.cells.text_column import TextColumn, type_of
 from betahat._sources.cells.zones import common_zone
-from betahat._sources.chunk import ColumnType, Labels, Request
+from betahat._sources.chunk import TIMES_IN_TEXT, ColumnType, Labels, Request
 from betahat._sources.columns import NUMBER, relabel
 from betahat._sources.files.formats import LAYOUT_OPTIONS, open_file
 from betahat._sources.files.options import File
@@ -91,6 +91,9 @@ class Files(Stream):
             return type_of(self._key_styles[name])
         types = (self._reader(at).known_type(name) for at in range(len(self._entries)))
         kind = next(filter(None, types), None)
+        if kind and kind.notation in TIMES_IN_TEXT and len(self._entries) > 1:
+            # Each file may have the same periods, as in a panel.
+            return ColumnType("text", notation=kind.notation)
         # Whole numbers in one file say nothing about the next.
         return (
             common_type([kind, NUMBER])

@@ -4,8 +4,9 @@ import io
 import posixpath
 import re
 import zlib
-from collections.abc import Sequence
-from functools import reduce
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial, reduce
 from itertools import islice
 from typing import IO, Any
 from xml.etree import ElementTree
@@ -22,7 +23,8 @@ from python_calamine import (
 from betahat._errors import BetahatError, listing, suggestion
 from betahat._sources.files.options import File
 from betahat._sources.files.sheet_text import Sheet, as_text
-from betahat._sources.text.blocks import blocks
+from betahat._sources.text.blocks import TextBlock, blocks
+from betahat._sources.text.choosing import chosen_lines
 from betahat._sources.text.delimited import Delimited
 from betahat._sources.text.text_file import TextFile
 
@@ -53,13 +55,17 @@ def read_workbook(stream: IO[bytes], title: str, options: File, hints: Sequence[
             "password; if it is a zip archive, unpack it."
         ) from error
 
-    def opened(name: str) -> TextFile:
-        where = f"sheet {name!r} of {title}" if len(book.sheet_names) > 1 else title
-        return TextFile(
-            lambda skip, _: blocks(io.BytesIO(sheets[name]), skip), where, "\t", hints, "row"
-        )
+    def opened(name: str, lines: slice, hints: Sequence[str] = ()) -> TextFile:
+        def read(skip: int | None, has_ids: bool) -> Iterator[TextBlock]:
+            return blocks(io.BytesIO(sheets[name]), lines, skip, has_ids)
 
-    texts = {name: opened(name) for name in sheets}
+        where = f"sheet {name!r} of {title}" if len(book.sheet_names) > 1 else title
+        return TextFile(read, where, replace(options, sep="\t"), hints, lines.start, "row")
+
+    # The sheet is chosen first, as the others may have too few lines or tables for the options.
+    skip = options.skip or 0
+    long_enough = (name for name in sheets if b"".join(sheets[name].splitlines()[skip:]).strip())
+    texts = {name: opened(name, slice(skip, None), hints) for name in long_enough}
     if hidden and not any(text.layout.matches or not hints for text in texts.values()):
         raise BetahatError(
             f"No visible sheet of {title} has those columns. To read a hidden one "
@@ -74,7 +80,10 @@ def read_workbook(stream: IO[bytes], title: str, options: File, hints: Sequence[
             f"The table could be on sheets {listing(map(repr, best))} of {title}. "
             "Choose one with sheet=."
         )
-    return Delimited(texts[best[0]], options, hints, len(sheets[best[0]]), sheet=cells[best[0]])
+    table = texts[name := best[0]]
+    if options.table is not None:
+        table = opened(name, chosen_lines(partial(opened, name), options), hints)
+    return Delimited(table, hints, len(sheets[name]), sheet=cells[name])
 
 
 def _require_compact(stream: IO[bytes], sheets: list[str], title: str) -> None:

@@ -112,7 +112,7 @@ class StringColumn(TextColumn):
 
     def _quick(self, rows: slice) -> Numbers | None:
         style, dialect, cells = self.style, self.dialect, self.series[rows].cast(pl.String)
-        if style.kind not in ("number", "time") or not polars_runs():
+        if style.kind not in ("number", "time") or style.period or not polars_runs():
             return None
         if dialect.has_numeric_spelling:  # Python reads these, and reports how they were spelt.
             cells = cells.set(cells.str.strip_chars().is_in(dialect.missing), None)

@@ -1,9 +1,13 @@
 """A stream of text as blocks of whole records, and Polars' reading of a regular block."""
 
+import re
+from collections import deque
 from collections.abc import Iterator, Mapping
-from io import BufferedReader
+from functools import partial
+from io import BufferedReader, RawIOBase
+from itertools import islice
 from os import fstat
-from typing import IO, TYPE_CHECKING, NamedTuple
+from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +22,7 @@ _LONGER_FOR_IDS = 16
 _HEAD_LINES = 30
 _LONGEST_RECORD = 2000  # Past so many lines, an open quote is taken for an inch mark.
 _LOWER_CASE = 0x20  # This bit makes an ASCII letter small.
+_QUOTED_CELL = re.compile(rb'"(?<![^,;\t| \n]")(?:[^"]++|"")*+"(?![^,;\t| \r\n])')
 _NEWLINE, _QUOTE = ord("\n"), ord('"')
 # Polars takes bytes that start like this for compressed, or drops them.
 _MAGIC = (b"x^", b"x\x01", b"x\xda", b"\xef\xbb\xbf")
@@ -32,13 +37,17 @@ class LineTooLong(Exception):
     """A line is longer than `LONGEST_LINE`."""
 
 
-def blocks(
-    stream: IO[bytes], skip: int | None = None, has_ids: bool = False
-) -> Iterator[TextBlock]:
+def blocks(stream: IO[bytes], lines: slice, skip: int | None, has_ids: bool) -> Iterator[TextBlock]:
     """Runs of whole records: a short one for judging the file by, and then long ones.
 
-    With `skip`, the long ones alone, from that many bytes into the short one.
+    Only the chosen `lines` are read. With `skip`, it gives the long ones alone, from that many
+    bytes into the short one.
     """
+    each_line = iter(partial(_line, stream), b"")
+    deque(islice(each_line, lines.start), maxlen=0)
+    if lines.stop:
+        chosen = islice(each_line, lines.stop - lines.start)
+        stream = joined(iter(lambda: b"".join(islice(chosen, _HEAD_LINES)), b""))
     head = b"".join([stream.read(HEAD_BYTES), *(_line(stream) for _ in range(_HEAD_LINES))])
     block, begun = _completed(head, stream)
     if skip is None:
@@ -55,11 +64,31 @@ def blocks(
             size = left // (2 * -(-left // (2 * size)))
     while begun:
         if is_plain_file:
-            lines = _reread(stream, stream.tell() - len(begun), size)
+            text = _reread(stream, stream.tell() - len(begun), size)
         else:
-            lines = b"".join([begun, stream.read(size), _line(stream)])
-        block, begun = _completed(lines, stream)
+            text = b"".join([begun, stream.read(size), _line(stream)])
+        block, begun = _completed(text, stream)
         yield TextBlock(block, not begun)
+
+
+class _Pieces(RawIOBase):
+    """A stream of the bytes that an iterator gives."""
+
+    def __init__(self, pieces: Iterator[bytes]) -> None:
+        self._pieces, self._rest = pieces, memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        piece = self._rest or memoryview(next(self._pieces, b""))
+        size = min(len(buffer), len(piece))
+        buffer[:size], self._rest = piece[:size], piece[size:]
+        return size
+
+
+def joined(pieces: Iterator[bytes]) -> IO[bytes]:
+    return BufferedReader(_Pieces(pieces))
 
 
 def _line(stream: IO[bytes]) -> bytes:
@@ -85,8 +114,16 @@ def _completed(block: bytes, stream: IO[bytes]) -> tuple[bytes, bytes]:
         quotes += line.count(b'"')
     following = stream.read(LAST_BYTES)
     if len(following) == LAST_BYTES:
-        return b"".join(pieces), following
-    return b"".join([*pieces, following] if following else pieces), b""
+        return _unescaped(b"".join(pieces)), following
+    return _unescaped(b"".join([*pieces, following] if following else pieces)), b""
+
+
+def _unescaped(block: bytes) -> bytes:
+    r"""With "" for each \" inside quotes, if that reading leaves fewer quotes unexplained."""
+    if b"\\" not in block or b'\\"' not in block:  # The first search is far quicker.
+        return block
+    doubled = re.sub(rb'\\\\|\\"', lambda found: found[0].replace(b'\\"', b'""'), block)
+    return min(block, doubled, key=lambda text: _QUOTED_CELL.sub(b"", text).count(b'"'))
 
 
 def occurrences(block: bytes, byte: int) -> int:

@@ -8,7 +8,7 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
-from itertools import chain
+from itertools import chain, islice
 from operator import itemgetter
 from typing import NamedTuple, cast
 
@@ -18,18 +18,17 @@ from betahat._sources.cells.numerals import shown_mark
 from betahat._sources.cells.style import Dialect, Style, judge
 from betahat._sources.cells.text_column import TextColumn, listed_column, type_of
 from betahat._sources.cells.zones import common_zone
-from betahat._sources.chunk import ColumnType, Request, are_ids
+from betahat._sources.chunk import FEWEST_LEVELS, NEARLY_ALL, ColumnType, Request, are_ids
 from betahat._sources.columns import Column
-from betahat._sources.files.options import File
 from betahat._sources.files.sheet_text import Sheet
 from betahat._sources.stream import Stream
 from betahat._sources.table import Table, require_columns
 from betahat._sources.text.blocks import TextBlock, line_count
+from betahat._sources.text.extent import comments, next_table, without_remarks
 from betahat._sources.text.fields import FieldReader, Fields
-from betahat._sources.text.footer import trailing_notes
 from betahat._sources.text.header import is_row_of_data, resolve_names
-from betahat._sources.text.interruptions import comments, require_one_table
 from betahat._sources.text.records import Malformed, Record
+from betahat._sources.text.shape import is_value
 from betahat._sources.text.summaries import Summaries
 from betahat._sources.text.suspects import Ledger
 from betahat._sources.text.text_file import TextFile
@@ -38,6 +37,13 @@ from betahat._threads import map_ahead
 
 # So many of the first columns, and of the model's, show a row to be a summary.
 _JUDGED_COLUMNS = 12
+_GLANCE = 1 << 15  # So many bytes of a regular block are searched for another table.
+_TELLING_CELLS, _MOST_PERIODS = 5000, 2000  # More periods among so many cells make no factor.
+_ANOTHER_TABLE = (
+    "does not fit the columns, so it may start another table. Choose one with table=: 0 for the "
+    "first, 1 for the next, or words from its title. If the rows below it belong to the same "
+    "table, correct the line, or list its words as missing with na=."
+)
 
 
 class _Parsed(NamedTuple):
@@ -56,16 +62,17 @@ class Delimited(Stream):
     def __init__(
         self,
         text: TextFile,
-        options: File,
         hints: Sequence[str],
         size: int = 0,
         bulk: int = 0,
         sheet: Sheet | None = None,
     ) -> None:
         self.text, self.rereadable, self._sheet = text, text.rereadable, sheet
-        if is_row_of_data(text.layout.header, text.sample, hints):
+        options = text.options
+        if not options.names and is_row_of_data(text.layout.header, text.shape.kinds, hints):
             complaint = (
-                "holds numbers or dates, so it is data. Add a header that names the columns."
+                "holds numbers or dates, so it is data and the table has no header. Name its "
+                f"{count(text.width, 'column')} with names=, or pass over lines with skip=."
             )
             raise text.refusal(Malformed(text.layout.header_line + 1, complaint))
         self._header = resolve_names(text.layout.header, hints, text.title)
@@ -75,7 +82,6 @@ class Delimited(Stream):
         self.names = list(filter(None, times))
         if size or not text.is_long:
             self.rows = text.head_rows * size // len(text.head) if text.is_long else text.head_rows
-        self._file = options
         self.dialect = Dialect(
             options.cells,
             in_file=True,
@@ -94,36 +100,34 @@ class Delimited(Stream):
 
     def style(self, position: int) -> Style:
         if position not in self._styles:
-            try:
-                if self._sheet:
-                    first_row = self.text.layout.body_line + 1
-                    self._sheet.require_clear(position, first_row)
-            except Malformed as fault:
-                raise self.text.refusal(fault) from None
-            pieces = self._pieces(position, Style("blank"))
-            batches = (cast(TextColumn, column).cells(slice(0, size)) for size, column in pieces)
+            if self._sheet:
+                self._sheet.require_clear(position, self.text)
             sample = list(map(itemgetter(position), self.text.sample))
-            earlier = self._file.notation(self._header[position])
+            earlier = self.text.options.notation(self._header[position])
             if earlier == self.text.layout.sep and self.text.width > 1:
                 earlier = ""  # a file with commas between its fields seldom has decimal commas
-            self._styles[position] = judge(chain([sample], batches), self.dialect, earlier)
+            style = judge(chain([sample], self._cells(position)), self.dialect, earlier)
+            if style.period:
+                cells = list(islice(chain.from_iterable(self._cells(position)), _TELLING_CELLS))
+                if len(set(cells)) >= max(
+                    FEWEST_LEVELS, min(NEARLY_ALL * len(cells), _MOST_PERIODS)
+                ):
+                    style = style._replace(kind="time")
+            self._styles[position] = style
         return self._styles[position]
 
     def zone(self, name: str) -> str:
         if not self.style(position := self.position(name)).zone:
             return ""
-        pieces = self._pieces(position, Style("blank"))
-        cells = (cast(TextColumn, column).cells(slice(0, size)) for size, column in pieces)
-        return common_zone(filter(None, map(shown_zone, cells)))
+        return common_zone(filter(None, map(shown_zone, self._cells(position))))
 
-    def _pieces(self, position: int, style: Style) -> Iterator[tuple[int, Column]]:
-        """One column of each block and its length, whatever faults the rows have."""
+    def _cells(self, position: int) -> Iterator[list[str]]:
+        """One column of each block, whatever faults the rows have."""
         for block in self.text.look_ahead():
-            if fields := self.fields.read(block, {position: style}, [position] * style.is_float):
-                yield fields.size, fields.columns[position]
+            if fields := self.fields.read(block, {position: Style("blank")}, []):
+                yield cast(TextColumn, fields.columns[position]).cells(slice(0, fields.size))
             else:
-                cells = [row[position] for row in self.text.full_records(block)]
-                yield len(cells), listed_column(cells, self.dialect, style)
+                yield [row.cells[position] for row in self.text.full_records(block)]
 
     def known_type(self, name: str) -> ColumnType | None:
         style = self.style(self.position(name))
@@ -151,8 +155,8 @@ class Delimited(Stream):
             yield table
 
     def _holds_ids(self, position: int) -> bool:
-        size, column = next(self._pieces(position, Style("blank")))
-        return are_ids(len(cast(TextColumn, column).code(slice(0, size)).values), size)
+        cells = next(self._cells(position))
+        return are_ids(len(set(cells)), len(cells))
 
     def _new_summaries(self, factors: set[int]) -> Summaries:
         used = [self._positions[name] for name in self._hints if name in self._positions]
@@ -165,31 +169,37 @@ class Delimited(Stream):
         self, parse: Callable[[bytes], _Parsed], summaries: Summaries, has_ids: bool
     ) -> Iterator[tuple[_Parsed, int, tuple[str, ...]]]:
         """Each block with only its rows of data, its first line's number, and notes."""
-        text, is_missing = self.text, self.dialect.missing_words(True)
+        text = self.text
         line = text.layout.body_line + 1
 
         def read(block: TextBlock) -> tuple[_Parsed, bool, bool, int | None]:
-            rows, note = self._without_notes(block.text) if block.is_last else (block.text, None)
+            rows, note = without_remarks(text, block.text) if block.is_last else (block.text, None)
             return parse(rows), summaries.gives_cause(block), block.is_last, note
 
-        notes, gap, commented = [], 0, list[int]()
-        if above := text.layout.title_lines:
-            notes.append(
-                f"Skipped {count(above, text.line_word)} above the header of {text.title}."
-            )
+        notes, gap, commented = list(text.notes), 0, list[int]()
         for parsed, has_cause, is_last, note in map_ahead(read, text.body(has_ids)):
             size, rows = parsed.lines, parsed.rows
             has_gaps = parsed.skips_blanks and not (parsed.fields and parsed.fields.size == size)
             if remarks := comments(text, rows, line):
                 rows = _blanked(rows, remarks)
                 commented += (line + at for at in remarks)
-            found = summaries.review(TextBlock(rows, is_last), line, parsed.fields, has_cause)
+            found = summaries.review(rows, line, has_cause)
             within = slice(bisect_left(found, line), bisect_left(found, line + size))
-            left_out = text.record_lines(rows, [at - line for at in found[within]])
-            require_one_table(text, parsed.rows, line, has_gaps, {*remarks, *left_out}, is_missing)
+            left_out = [at - line for at in found[within]]
+            # Elsewhere, a heading has words among the numbers, so reading those refuses it.
+            is_searched = has_gaps or any(map(is_value, text.layout.header))
+            searched = (
+                parsed.rows
+                if is_searched
+                else parsed.rows[: parsed.rows.find(b"\n", _GLANCE) + 1 or None]
+            )
+            if (other := next_table(text, searched, {*remarks, *left_out}, False)) is not None:
+                raise text.refusal(Malformed(line + other, _ANOTHER_TABLE))
             if has_gaps and not gap and (gap := text.first_gap(parsed.rows)):
                 remark = "is blank. The rows below it were read as more of the same table."
-                notes.append(f"In {text.title}, {text.line_word} {line + gap} {remark}")
+                notes.append(
+                    f"In {text.title}, {text.line_word} {text.above + line + gap} {remark}"
+                )
             if remarks or left_out:
                 parsed = parse(_blanked(rows, left_out))
             if is_last:
@@ -224,7 +234,7 @@ class Delimited(Stream):
             return listed_column([row.cells[at] for row in found()], self.dialect, self._styles[at])
 
         def shown() -> list[Record]:
-            return list(map(self._sheet.shown, found())) if self._sheet else found()
+            return [self._sheet.shown(row, text) for row in found()] if self._sheet else found()
 
         regular = block if fields and not self._sheet else b""
         cells = Written(regular, text.layout.sep, text.layout.header, shown)
@@ -233,14 +243,6 @@ class Delimited(Stream):
             first_line + row if is_line_each else found()[row].line
         )
         return table
-
-    def _without_notes(self, block: bytes) -> tuple[bytes, int | None]:
-        """The rows of the last block, and how many lines below them a note starts, if one does."""
-        tail, lines = self.text.tail(block)
-        end = len(tail) - trailing_notes(tail, self.text.width, self.dialect.missing_words(True))
-        cut = tail[end].line if end < len(tail) else len(lines)
-        note = next((row.line - cut for row in tail[end:] if not row.is_blank()), None)
-        return block[: len(block) - sum(map(len, lines[cut:]))], note
 
 
 def _blanked(block: bytes, places: Sequence[int]) -> bytes:

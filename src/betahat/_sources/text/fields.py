@@ -12,7 +12,6 @@ from betahat._sources.cells.text_column import listed_column, past_float64
 from betahat._sources.columns import Column, ParsedColumn
 from betahat._sources.forks import polars_runs
 from betahat._sources.text.blocks import HEAD_BYTES, line_count, read_regular
-from betahat._sources.text.records import Record
 from betahat._sources.text.text_file import TextFile
 
 _MANY_BYTES = 4 * HEAD_BYTES  # So many in short files repay importing Polars.
@@ -66,7 +65,7 @@ class FieldReader:
         fields = self.read(block, styles, [at for at, style in styles.items() if style.is_float])
         if fields and fields.lines == fields.size:
             return np.arange(fields.size), fields.columns
-        rows = self.text.table_rows(block)
+        rows = self.text.full_records(block)
         return np.array([row.line for row in rows], np.intp), {
             at: listed_column([row.cells[at] for row in rows], self.dialect, style)
             for at, style in styles.items()
@@ -83,9 +82,7 @@ class FieldReader:
                 if not gaps.any():
                     return False
         lines = set(_WORDLESS_LINES(b"\n" + rows))
-        return any(
-            Record(0, cells).is_blank() for line in lines for cells in self.text.full_records(line)
-        )
+        return any(row.is_blank() for line in lines for row in self.text.full_records(line))
 
     def _by_polars(
         self, rows: bytes, styles: dict[int, Style], floats: list[int], mark: str

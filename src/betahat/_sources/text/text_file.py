@@ -3,33 +3,37 @@
 import codecs
 import re
 from collections.abc import Callable, Iterator, Sequence
-from itertools import dropwhile, islice
+from itertools import dropwhile, islice, takewhile
 
 from betahat._errors import BetahatError, count
-from betahat._sources.cells.style import spread
+from betahat._sources.cells.style import Dialect, spread
+from betahat._sources.files.options import File
 from betahat._sources.stream import Once
 from betahat._sources.text.blocks import TextBlock
 from betahat._sources.text.header import find_layout
 from betahat._sources.text.records import Malformed, Record, decode, records
+from betahat._sources.text.shape import Shape, kind_of
 
-_TAIL_LINES = 60
+_FIRST_LINES = 120  # These show what the columns hold.
+_TAIL_BYTES = 24_000  # Remarks are sought in so many, for each 20 columns.
 _IS_MARKUP = re.compile(
     rb"(?:\xef\xbb\xbf)?\s*<(?:!doctype|html|table|\?xml)[ >]", re.IGNORECASE
 ).match
 
 
 class TextFile:
-    """Text that arrives as blocks of whole records, in UTF-8."""
+    """Text that arrives as blocks of whole records, in UTF-8, from below the lines `above`."""
 
     def __init__(
         self,
         blocks: Callable[[int | None, bool], Iterator[TextBlock]] | Once[TextBlock],
         title: str,
-        sep: str,
+        options: File,
         hints: Sequence[str],
+        above: int,
         line_word: str = "line",
     ) -> None:
-        self.title, self.line_word = title, line_word
+        self.title, self.line_word, self.options, self.above = title, line_word, options, above
         self.rereadable = not isinstance(blocks, Once)
         self._blocks = blocks
         self.head, is_last = next(self._early())
@@ -39,9 +43,12 @@ class TextFile:
         self.can_look_to_end = self.rereadable or early[-1].is_last
         self._held = early if self.can_look_to_end else []
         try:
-            layout = find_layout(decode(self.head.removeprefix(codecs.BOM_UTF8), 1), sep, hints)
+            head = decode(self.head.removeprefix(codecs.BOM_UTF8), 1)
         except Malformed as fault:
             raise self.refusal(fault) from None
+        if options.comment:
+            head = re.sub(f"(?m)^{re.escape(options.comment)}.*", "", head)
+        layout = find_layout(head, options.sep, hints, options.names or ())
         if layout is None:
             raise BetahatError(f"There is no table in {title}: it is empty.")
         if "\0" in "".join(layout.header):
@@ -56,14 +63,43 @@ class TextFile:
             )
         self.layout, self.width = layout, len(layout.header)
         lines = self.head.splitlines(keepends=True)
+        self.notes = self._find_first_row(lines)
+        layout = self.layout
         self.offset = sum(map(len, lines[: layout.body_line]))
         lines = lines[layout.body_line :]
         self.head_rows = len(lines)
-        whole = (line for line in spread(lines) if line.count(b'"') % 2 == 0)
-        self.sample = self.full_records(b"\n".join(line.rstrip(b"\r\n") for line in whole))
+        whole = (
+            line.rstrip(b"\r\n") + b"\n" for line in spread(lines) if line.count(b'"') % 2 == 0
+        )
+        self.sample = [row.cells for row in self.full_records(b"".join(whole))]
+
+    def _find_first_row(self, lines: list[bytes]) -> list[str]:
+        """Learn the columns' shape, and start the body below the lines that do not fit it."""
+        layout, options = self.layout, self.options
+        first = self.loose_records(b"".join(lines[layout.body_line :][:_FIRST_LINES]))
+        rows = [row for row in first if not row.is_blank()]
+        self.shape = Shape(layout.header, rows, Dialect(options.cells), options.comment)
+        unfit = list(takewhile(lambda row: self.shape.fit(row) != "fits", rows))
+        while unfit and self.shape.fit(unfit[-1]) == "doubtful":
+            unfit.pop()
+        # If no row fits, the fault is in the rows, and reading them will name it.
+        labels = len(unfit) % max(len(rows), 1)
+        if rows and (labels or self.width > 1):
+            self.layout = layout._replace(body_line=layout.body_line + rows[labels].line)
+        titles = sum(
+            bool(line.strip(b" \t\r\n,;|")) for line in lines[: max(layout.header_line, 0)]
+        )
+        return [
+            f"Skipped {count(number, self.line_word)} {place} of {self.title}{reason}."
+            for number, place, reason in (
+                (titles, "above the header", ""),
+                (labels, "above the first row", ", with words where the columns have values"),
+            )
+            if number
+        ]
 
     def place(self, line: int) -> str:
-        return f"{self.line_word} {line} of {self.title}"
+        return f"{self.line_word} {self.above + line} of {self.title}"
 
     def refusal(self, fault: Malformed) -> BetahatError:
         place = self.place(fault.line)
@@ -95,13 +131,8 @@ class TextFile:
         """Records, whatever faults they have; a pass over the rows reports those."""
         return records(block.decode(errors="replace"), self.layout.sep, 0, self.layout.edges)
 
-    def table_rows(self, block: bytes) -> list[Record]:
-        """The records of a block that have the header's width and are not blank."""
-        found = self.loose_records(block)
-        return [row for row in found if len(row.cells) == self.width and not row.is_blank()]
-
-    def full_records(self, block: bytes) -> list[list[str]]:
-        return [row.cells for row in self.loose_records(block) if len(row.cells) == self.width]
+    def full_records(self, block: bytes) -> list[Record]:
+        return [row for row in self.loose_records(block) if len(row.cells) == self.width]
 
     def rows(self, block: bytes, first_line: int, keep_blank: bool = False) -> list[Record]:
         """The rows of a block, each with as many fields as the header."""
@@ -115,16 +146,12 @@ class TextFile:
         elif not keep_blank:
             found = [row for row in found if not row.is_blank()]
         for line, cells in found:
+            is_remarked = sep == " " and self.shape.kinds[-1:] == ["number"]
+            if is_remarked and all(kind_of(c) == "word" for c in cells[self.width :]):
+                del cells[self.width :]  # Words such as `Provisional` follow the last number.
             if len(cells) != self.width:
                 raise self.refusal(Malformed(line, self._ragged(cells)))
         return found
-
-    def record_lines(self, block: bytes, starts: list[int]) -> list[int]:
-        """All the lines of the records that start at some lines. Quotes may hold line breaks."""
-        if not starts or b'"' not in block:
-            return starts
-        breaks = {row.line: "".join(row.cells).count("\n") for row in self.loose_records(block)}
-        return [line + more for line in starts for more in range(breaks.get(line, 0) + 1)]
 
     def first_gap(self, block: bytes) -> int:
         """The line, counting from 0, of the first empty row between two others; else 0."""
@@ -139,15 +166,15 @@ class TextFile:
             remedy = f"Put quotes round a cell that contains {sep!r}, or name the separator (sep=)."
         return (
             f"has {count(len(cells), 'field')}, but the header has {self.width}: "
-            f"{sep.join(cells)[:100]!r}. {remedy}"
+            f"{sep.join(cells)[:100]!r}. {remedy} "
+            "If it is no row of the table, leave it out with skip= or comment=."
         )
 
     def tail(self, block: bytes) -> tuple[list[Record], list[bytes]]:
         """The last records of a block, and the lines that their numbers count."""
-        reach = min(len(block), 400 * _TAIL_LINES * max(1, self.width // 20))
+        reach = min(len(block), _TAIL_BYTES * max(1, self.width // 20))
         lines = block[len(block) - reach :].splitlines(keepends=True)[reach < len(block) :]
-        lines = lines[-_TAIL_LINES:]
-        quotes = [line.count(b'"') for line in lines]
         # After an odd number of quotes from the end, the lines would start inside a cell.
-        start = next((at for at in range(len(lines) // 2) if sum(quotes[at:]) % 2 == 0), 0)
-        return list(self.loose_records(b"".join(lines[start:]))), lines[start:]
+        while reach < len(block) and b"".join(lines).count(b'"') % 2:
+            lines.pop(0)
+        return list(self.loose_records(b"".join(lines))), lines
