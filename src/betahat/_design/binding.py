@@ -21,7 +21,7 @@ from betahat._errors import BetahatError
 from betahat._formula import expand, mentioned
 from betahat._formula.lags import lagged_in, require_no_lags, unshifted
 from betahat._formula.spellings import backtick_advice, refuse_stata_operators
-from betahat._sources.chunk import ISO, Request, Source, without_index
+from betahat._sources.chunk import TIMES_IN_TEXT, Request, Source, without_index
 
 
 def bind(
@@ -52,7 +52,7 @@ def bind(
     if lagged and timing is None:
         require_no_lags((formula, condition(where)))
     types |= {name: types[name.column] for name in lagged}
-    if any(kind.notation == ISO for kind in types.values()):
+    if any(kind.notation in TIMES_IN_TEXT for kind in types.values()):
         # Text that holds dates stays a factor wherever the formula takes it as one.
         numbers, labels, _ = filtered(Design(formula, types), where).request
         sloped = (name for node in chain(*formula.slopes) for name in node.columns())

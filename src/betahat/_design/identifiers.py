@@ -8,13 +8,11 @@ from betahat._design.coding import levels_seen
 from betahat._design.design import Design, factor_input
 from betahat._errors import BetahatError
 from betahat._formula import quote
+from betahat._sources.chunk import FEWEST_LEVELS, NEARLY_ALL
 
-_FEWEST_LEVELS = 8  # a smaller table may be a worked example with a row for each level
-_NEARLY_ALL = 0.8  # of the rows
 _CAUSES = {
-    r"\d{4}-\d\d": "If these are months, convert them, or give a file date_format='%Y-%m'.",
-    r"[A-Za-z]{3} \d{4}": "If these are months, convert them, or give a file date_format='%b %Y'.",
-    r"\d+:\d\d(:\d\d)?([.,]\d+)?": "If these are durations, convert them to numbers first.",
+    r"\d{4}-\d\d|[A-Za-z]{3} \d{4}": "If these are months, write I({}) to read them as dates.",
+    r"\d+:\d\d(:\d\d)?([.,]\d+)?": "If these are durations, write I({}) to read them as days.",
     r"[-+]?\d+": "If these are numbers stored as text, convert them, or write I({}).",
     r"\d{4}\W?[A-Za-z]\d\d?|.*\d[-/. ]\w+[-/. ]\d.*": (
         "If these are dates, convert them, or give a file's form with date_format=."
@@ -29,7 +27,7 @@ def require_repeated_levels(design: Design, keys: Sequence[LevelKey], nobs: int)
         if node.label == factor_input(node).label:  # This is one of the factors of `C(., ...)`.
             node = factor_input(node)
         is_implicit = node.kind == "name" and design.types[node.value].form in ("", "digits")
-        if is_implicit and len(seen) >= max(_FEWEST_LEVELS, _NEARLY_ALL * nobs):
+        if is_implicit and len(seen) >= max(FEWEST_LEVELS, NEARLY_ALL * nobs):
             name, example = quote(node.value), min(seen)
             cause = next(c for form, c in _CAUSES.items() if re.fullmatch(form, example, re.DOTALL))
             raise BetahatError(

@@ -78,6 +78,12 @@ def _reader(
     query: Annotated[
         str | None, Option(metavar="SQL", help="For a SQLite or DuckDB file, or a PostgreSQL URI.")
     ] = None,
+    names: Annotated[str | None, Option(metavar="A,B", help="For a file with no header.")] = None,
+    skip: Annotated[int | None, Option(metavar="N", help="Lines to pass over at the top.")] = None,
+    comment: Annotated[str | None, Option(metavar="TEXT", help="How comments start.")] = None,
+    table: Annotated[
+        str | None, Option(metavar="N|TITLE", help="One of a file's tables, counting from 0.")
+    ] = None,
 ) -> "Reader":
     given = {name: value for name, value in locals().items() if value is not None}
 

@@ -14,6 +14,7 @@ from betahat._design.batch.windows import as_times
 from betahat._design.design import Design
 from betahat._design.time.timing import Timing
 from betahat._errors import BetahatError
+from betahat._sources.cells.dates import period_start
 from betahat._sources.chunk import Chunk, Labels
 from betahat._sources.columns import as_labels
 from betahat._sources.frames.numpy_columns import spell
@@ -26,6 +27,8 @@ def _code(name: str, text: str) -> int:
     """202001 for "2020Q1" or "2020m1". The categories of a column may be plain numbers too."""
     if re.fullmatch(r"-?[0-9]{1,15}", text):
         return int(text)
+    if (start := period_start(text)) and not _YEAR_AND_PART.fullmatch(text):
+        return 100 * start[0] + start[1]
     if not (found := _YEAR_AND_PART.fullmatch(text)):
         raise BetahatError(
             f"The time column {name!r} holds {text!r:.40}, which has no place in time. Convert it "
@@ -45,13 +48,13 @@ class Stamps(NamedTuple):
     def of(design: Design, chunk: Chunk) -> Stamps:
         assert design.timing is not None
         name, units = design.timing.time, [chunk.labels[n] for n in design.timing.unit]
-        if design.timing.request(design.types).numbers:
+        if are_numbers := bool(design.timing.request(design.types).numbers):
             values = chunk.numbers[name]
         else:
             labels = chunk.labels[name]
             values = np.array([*(_code(name, t) for t in labels.names()), np.nan])[labels.codes]
         remainders = chunk.remainders.get(name, np.zeros(chunk.size, bool))
-        are_dates = design.types[name].as_dates().kind == "time"
+        are_dates = are_numbers and design.types[name].as_dates().kind == "time"
         return Stamps(design.timing, are_dates, values, remainders, units)
 
     @staticmethod

@@ -107,7 +107,8 @@ class Timing(NamedTuple):
 
     def request(self, types: Mapping[str, ColumnType]) -> Request:
         kind = types[self.time].as_dates()
-        is_text = kind.kind == "text" and kind.form != "digits"
+        is_period = kind.notation in ("month", "quarter")  # As text, it shows its gaps.
+        is_text = is_period or (kind.kind == "text" and kind.form != "digits")
         return Request((), self.columns) if is_text else Request((self.time,), self.unit)
 
 
