@@ -115,8 +115,8 @@ class PenalisedFit:
         """A new fit of the earlier rows and these together.
 
         A tuned penalty is chosen again, as if all the rows had come at once. It stays, with a note,
-        if the model did not keep its folds' sums: after `keep_together` or `forward`, with no more
-        rows in a fold than columns, or with more than about 650 columns.
+        for a saved or pickled model, which holds no sums of folds; after `keep_together` or
+        `forward`; and with more than about 650 columns.
         """
         self._fit._known.require("update()")
         held = combine.Part.of("", self._fit._blocks, self._fit._source)

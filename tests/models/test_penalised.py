@@ -184,22 +184,28 @@ def test_lags_follow_time():
 
 
 @pytest.mark.parametrize("options", [{"penalty": 2}, {}, {"folds": "f", "rule": "1se"}])
-def test_a_saved_model_updates_as_if_all_rows_came_at_once(houses, tmp_path, options):
+def test_an_update_is_the_fit_of_all_rows_and_after_saving_keeps_its_penalty(
+    houses, tmp_path, options
+):
     formula, options = "price ~ poly(area, 2) + age + town", options | {"unpenalised": "age"}
     first = bh.lasso(formula, houses[:103], **options)
     first.save(tmp_path / "m.json")
-    for held in first, bh.load(tmp_path / "m.json"), pickle.loads(pickle.dumps(first)):
+    updated = first.update(houses[103:104]).update(houses[104:])
+    same_fit(updated, bh.lasso(formula, houses, **options))
+    want = bh.lasso(formula, houses, **options | {"penalty": first.penalty})
+    for held in bh.load(tmp_path / "m.json"), pickle.loads(pickle.dumps(first)):
         assert str(held) == str(first)
         assert_array_equal(held.predict(houses), first.predict(houses))
-        updated = held.update(houses[103:104]).update(houses[104:])
-        same_fit(updated, bh.lasso(formula, houses, **options))
+        assert_allclose(held.update(houses[103:104]).update(houses[104:]).coef, want.coef)
 
 
-@pytest.mark.parametrize("options", [{"folds": 50}, {"keep_together": "agent"}])
-def test_without_the_sums_of_its_folds_an_update_keeps_the_penalty(houses, tmp_path, options):
-    bh.lasso(MODEL, houses[:100], **options).save(tmp_path / "m.json")
-    assert json.loads((tmp_path / "m.json").read_text("utf-8"))["penalty"]["sums"] == []
-    first = bh.load(tmp_path / "m.json")
+def test_tuning_adds_no_sums_to_the_model_file(houses, tmp_path):
+    bh.lasso(MODEL, houses).save(tmp_path / "m.json")
+    assert (tmp_path / "m.json").read_text("utf-8").count('"mean"') == 1
+
+
+def test_an_update_keeps_a_penalty_that_was_tuned_by_cluster(houses):
+    first = bh.lasso(MODEL, houses[:100], keep_together="agent")
     updated = first.update(houses[100:])
     assert_allclose(updated.coef, bh.lasso(MODEL, houses, first.penalty).coef)
     assert "The penalty stays" in " ".join(updated.notes)
@@ -282,7 +288,8 @@ def test_the_command_line(houses, tmp_path, monkeypatch):
     assert printed == run("show", "m.json") == f"{bh.ridge(MODEL, 'a.csv', folds='f')}\n"
     assert (tmp_path / "p.png").exists()
     run("update", "m.json", "b.csv")
-    same_fit(fit := bh.load("m.json"), bh.ridge(MODEL, houses, folds="f"))
+    penalty = bh.ridge(MODEL, "a.csv", folds="f").penalty
+    same_fit(fit := bh.load("m.json"), bh.ridge(MODEL, houses, penalty))
     run("predict", "m.json", "b.csv", "-o", "out.csv")
     assert_allclose(pd.read_csv("out.csv").fit, fit.predict("b.csv"))
     assert json.loads(run("score", "m.json", "b.csv", "--json"))["rmse"] == fit.score("b.csv").rmse

@@ -1,4 +1,7 @@
-"""The model file's `penalty` section, apart from the folds' sums."""
+"""The model file's `penalty` section.
+
+The folds' sums are left out, as they would give away each row that is alone in its level and fold.
+"""
 
 from __future__ import annotations
 
@@ -9,49 +12,39 @@ import numpy as np
 
 from betahat._core.tolerances import SAVED_SOLUTION_ERROR, TIGHT_FIT_SHARE
 from betahat._design.design import Design
-from betahat._design.folds import Folds
 from betahat._design.statistics import SufficientStatistics
-from betahat._models.folded import Parts
 from betahat._models.penalised.model import RULES, Curve, PenalisedModel, Problem, Settings
 from betahat._store.values import Field
 
 
 def penalty_value(model: PenalisedModel) -> dict[str, Any]:
-    given, l1_ratio, unpenalised, rule, plan = model.problem.settings
+    given, l1_ratio, unpenalised, rule, _ = model.problem.settings
     return {
         "value": model.penalty,
         "given": [*given],
         "l1_ratio": l1_ratio,
         "unpenalised": [*unpenalised],
         "rule": rule,
-        "folds": plan and (plan.folds if isinstance(plan.folds, str) else int(plan.folds)),
-        "seed": plan and str(plan.seed),  # as text, since it may be too long for a float64
         "curve": model.curve and np.transpose(model.curve).tolist(),
         "notes": [*model.notes],
     }
 
 
-def read_penalised(
-    root: Field, design: Design, statistics: SufficientStatistics, folds: Parts
-) -> PenalisedModel:
+def read_penalised(root: Field, design: Design, statistics: SufficientStatistics) -> PenalisedModel:
     """Solve again. The saved slopes are kept if they do as well, as a lasso may have ties."""
-    field, saved, plan = root["penalty"], root["solution"], None
-    if named := field["folds"]:
-        field["seed"].require(field["seed"].text().isdecimal(), "be digits")
-        count = named.value if isinstance(named.value, str) else named.whole()
-        plan = Folds(count, int(field["seed"].text()[:4000]))
+    field, saved = root["penalty"], root["solution"]
     field.require(len(design.targets) == 1 and not design.absorbed, "belong to a plain model")
     settings = Settings(
         tuple(item.number(0) for item in field["given"]),
         field["l1_ratio"].number(0, 1),
         field["unpenalised"].texts(),
         field["rule"].text(RULES),
-        plan,
+        None,
     )
     rows = [row.array(3) for row in field["curve"] or ()]
     curve = Curve(*np.transpose(rows)) if rows else None
     problem, notes = Problem(design, statistics, settings), field["notes"].texts()
-    best = problem.solved(field["value"].number(0), curve=curve, notes=notes, folds=folds)
+    best = problem.solved(field["value"].number(0), curve=curve, notes=notes)
     saved["names"].require(saved["names"].texts() == best.names, "match the formula and levels")
     coef = np.ravel([own.array(len(best.names)) for own in saved["coef"]])
     saved["coef"].require(len(coef) == len(best.names), "have a value for each name")

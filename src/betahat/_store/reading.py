@@ -18,7 +18,6 @@ from betahat._core.tolerances import SAVED_SOLUTION_ERROR, TIGHT_FIT_SHARE
 from betahat._design.blocks import block_of
 from betahat._design.coding import code
 from betahat._design.design import Design
-from betahat._design.keyed import Keyed
 from betahat._design.provenance import ModelFile
 from betahat._design.rows import Omitted, label
 from betahat._design.statistics import Smearing, SufficientStatistics
@@ -122,16 +121,10 @@ def _block(field: Field, design: Design, rows: SufficientStatistics) -> FittedBl
             input_error={frozenset(c): squares for c, squares in pairs if squares > 0}
         )
     if field["penalty"]:
-        folds = Keyed({own["name"].text(): _fold(own, design) for own in field["penalty"]["sums"]})
-        return FittedBlock(read_penalised(field, design, statistics, folds), Covariance())
+        return FittedBlock(read_penalised(field, design, statistics), Covariance())
     is_robust = bool(field["covariance"]["meat"])
     model = _checked(field["solution"], finished(_solved(field, design, statistics)), is_robust)
     return FittedBlock(model, _covariance(field["covariance"], model))
-
-
-def _fold(field: Field, design: Design) -> SufficientStatistics:
-    counts = field["used"].whole(1), field["nobs"].whole(1)
-    return SufficientStatistics(_summary(field, design), *counts, 0.0, Omitted(Counter(), 0, 0))
 
 
 def _summary(field: Field, design: Design) -> Summary:

@@ -55,11 +55,7 @@ def _block(block: FittedBlock, shown: set[int], several: bool) -> dict[str, Any]
     if isinstance(model.base, AbsorbedModel):
         sections["absorbed"] = absorbed_value(model.base)
     if isinstance(model, PenalisedModel):
-        sums = [
-            {"name": name, "used": own.rows, "nobs": own.nobs, **_moments(model.design, own)}
-            for name, own in model.folds.items()
-        ]
-        sections["penalty"] = penalty_value(model) | {"sums": sums}
+        sections["penalty"] = penalty_value(model)
     if model.design.membership:
         sections["positions"] = list(model.design.response_set)
     return sections

@@ -23,7 +23,7 @@ from betahat._models.penalised.model import Curve, PenalisedModel, Problem
 from betahat._sources.chunk import Source
 
 _FALLING = "The error is still falling at the least penalty that was tried."
-_MOST_KEPT = 1 << 22  # folds x columns², which take about 90 MB of a model file
+_MOST_KEPT = 1 << 22  # folds x columns², which take about 70 MB
 
 
 def _errors(problem: Problem, penalties: Floats, split: Split) -> tuple[Floats, float]:
@@ -67,11 +67,10 @@ def tuned(problem: Problem, folded: Folded) -> PenalisedModel:
             if _FALLING in model.notes and not given:
                 model = _best(problem, folded, problem.grid(reach))
     # Ids and times are shared among the folds afresh for each set of rows, so their sums would be
-    # of no use later. And the sums of a fold with few rows would give those rows away.
+    # of no use later.
     parts, width = Keyed({name: folded.parts[name] for name in folded.names}), model.p + 1
     is_small = len(parts) * width**2 <= _MOST_KEPT
-    is_safe = all(own.rows > width for own in parts.values())
-    is_kept = is_small and is_safe and plan and not (plan.keep_together or plan.forward)
+    is_kept = is_small and plan and not (plan.keep_together or plan.forward)
     return replace(model, folds=parts) if is_kept else model
 
 
