@@ -65,6 +65,11 @@ def test_filtered_rows_are_counted_apart_from_incomplete_ones(data, kept):
     assert f"Where: {WHERE}" in str(fit)
 
 
+def test_a_condition_that_leaves_out_nothing_is_noted(data):
+    fit = bh.ols("y ~ z", data, where="town != 'Olso'")
+    assert "The condition town != 'Olso' left out no rows" in fit.notes[0]
+
+
 def test_it_is_saved_and_applied_by_update_but_not_by_predict(data, kept, tmp_path):
     whole, first = bh.ols("y ~ v", data, where=WHERE), bh.ols("y ~ v", data[:300], where=WHERE)
     first.save(tmp_path / "model.json")

@@ -30,6 +30,8 @@ def row_notes(design: Design, statistics: SufficientStatistics) -> Iterator[str]
             f"Left out {omitted.filtered:,} of {count(statistics.rows_read, 'row')} by the "
             f"condition {design.where.label}."
         )
+    elif design.where:
+        yield f"The condition {design.where.label} left out no rows."
     if omitted.incomplete:
         columns = []
         for name, rows in omitted.missing.most_common():
