@@ -42,9 +42,8 @@ def _offer(unknown: str) -> str:
 
 def _checked_input(text: str, function: str, node: Node) -> Node:
     """`C()` may wrap a factor that stands alone otherwise, as in C(cut(x, [0, 1, 2]), ref=...)."""
-    inner = TRANSFORMS.get(node.value) if node.kind == "call" else None
-    wraps = function in ("C", "i", "lag", "lead")
-    return checked(text, node, wraps and bool(inner and inner.is_factor))
+    is_factor = node.calls(*TRANSFORMS) and transform_of(node).is_factor
+    return checked(text, node, is_factor and function in ("C", "i", "lag", "lead"))
 
 
 def _checked_call(text: str, call: Node, whole_term: bool) -> Node:
@@ -93,7 +92,7 @@ def checked(text: str, node: Node, whole_term: bool = True) -> Node:
             sides = (arg if arg.kind == "text" else checked(text, arg, False) for arg in node.args)
             return replace(node, args=tuple(sides))
         problem = "Compare two things at a time, as in (a < x) & (x < b)."
-    elif node.kind == "chain" and node.value[0] == ":":
+    elif node.joins(":"):
         problem = "Inside a function, multiply with '*', not ':'."
     elif node.kind == "text":
         problem = "Quotes are for levels, as in I(town == 'Oslo'). Put column names in `backticks`."

@@ -14,13 +14,12 @@ _Term = tuple[Node, ...]
 
 def split_endogenous(text: str, right: Node, instruments: Node) -> tuple[Node, Node]:
     """The right side without its last part, and that part, which lists the endogenous terms."""
-    is_barred = instruments.kind == "chain" and instruments.value[0] == "|"
-    if is_barred or right.kind != "chain" or right.value not in (("|",), ("|", "|")):
+    if instruments.joins("|") or not right.joins("|") or len(right.args) > 3:
         problem = f"{SPELLING} With no other predictors, write y ~ 1 | d ~ z."
         raise point_at(text, instruments.start, problem)
     *rest, endogenous = right.args
     for node in (*endogenous.walk(), *instruments.walk()):
-        if node.kind == "dot" or (node.kind, node.value) == ("call", "offset"):
+        if node.kind == "dot" or node.calls("offset"):
             raise point_at(text, node.start, "This belongs before the first '|'.")
     return replace(right, value=("|",), args=tuple(rest)) if rest[1:] else rest[0], endogenous
 

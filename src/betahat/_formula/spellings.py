@@ -49,7 +49,7 @@ def _keyword(name: str, value: Node) -> Node:
 
 def _factor(call: Node, column: Node, options: Iterable[Node]) -> Node:
     """`C(column, ...)`, with patsy's `Treatment("b")` and R's `contr.sum` as keywords."""
-    arguments = list(column.args) if (column.kind, column.value) == ("call", "C") else [column]
+    arguments = list(column.args) if column.calls("C") else [column]
     for option in options:
         if option.kind in ("name", "call") and option.value in _CONTRASTS:
             contrast = replace(option, kind="text", value=_CONTRASTS[option.value], args=())

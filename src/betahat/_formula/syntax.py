@@ -75,14 +75,24 @@ class Node:
         """The label, with any backticks that it needs in a formula."""
         return quote(self.value) if self.kind == "name" else self.label
 
+    def calls(self, *functions: str) -> bool:
+        return self.kind == "call" and self.value in functions
+
+    def joins(self, *operators: str) -> bool:
+        """Whether it is a chain that starts with one of these. The rest share its precedence."""
+        return self.kind == "chain" and self.value[0] in operators
+
+    @property
+    def is_sum(self) -> bool:
+        return self.joins("+", "-")
+
     @property
     def is_comparison(self) -> bool:
-        return self.kind == "chain" and self.value[0] in COMPARISONS
+        return self.joins(*COMPARISONS)
 
     @property
     def is_connective(self) -> bool:
-        """Whether it joins conditions with `&` or `|`."""
-        return self.kind == "chain" and self.value[0] in ("&", "|")
+        return self.joins("&", "|")
 
 
 def quote(column: str) -> str:
@@ -272,7 +282,7 @@ def parse_formula(text: str) -> tuple[Node, Node, Node | None]:
     right = parser.expression()
     instruments = parser.expression() if parser.accept("~") else None
     parser.require_end()
-    if right.kind == "chain" and right.value[0] == "|" and len(right.args) > 1 + bool(instruments):
+    if right.joins("|") and len(right.args) > 1 + bool(instruments):
         predictors, effects, *rest = right.args
         right = replace(right, args=(predictors, _carets_as_colons(effects), *rest))
     return left, right, instruments

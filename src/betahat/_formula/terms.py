@@ -105,7 +105,7 @@ class _Algebra:
             return point_at(self.text, node.start, _ONLY_COLUMNS)
         shown = self.text[node.start : node.start + len(node.label)][:60]
         problem = f"Outside a function, {shown} is not arithmetic. For that, write I({shown})."
-        if node.kind == "chain" and ":" in node.value:
+        if node.joins(":"):
             problem = f"{shown} must cross different variables. For a product, write I(a * b)."
         elif node.kind == "power" and node.args[1].kind == "name":
             problem += f" To cross two columns, write {node.args[0].label}:{node.args[1].label}."
@@ -131,7 +131,7 @@ class _Algebra:
             case "index" if self.absorbs:  # The brackets are a variable that the factors cross.
                 slopes = self.variable(_bracket(self.text, node))
                 return {term | slopes: None for term in self.operand(node, node.args[0])}
-            case "chain" if node.value[0] in ("+", "-"):
+            case "chain" if node.is_sum:
                 return self.sum(node, adding)
             case "chain" if node.value[0] in ("*", "/", ":"):
                 return self.product(node)
@@ -139,7 +139,7 @@ class _Algebra:
                 raise point_at(self.text, node.start, "'|' goes once, last: y ~ x | firm + year.")
             case "number":
                 raise point_at(self.text, node.start, "Only 0 and 1 stand alone in a formula.")
-            case "chain" if any(_is_sum(arg) for arg in node.args):
+            case "chain" if any(arg.is_sum for arg in node.args):
                 raise point_at(self.text, node.start, "Put the comparison in I(), as in I(x > 3).")
         variable = checked(self.text, node)
         if not variable.columns():
@@ -150,7 +150,7 @@ class _Algebra:
 
     def sum(self, node: Node, adding: bool) -> _Terms:
         result: _Terms = {}
-        has_dot = any(inner.kind == "dot" for inner in node.walk())
+        has_dot = bool(_dots(node))
         for index, operator in enumerate(("+", *node.value)):
             operand = node.args[index]
             terms = self.terms(operand, adding == (operator == "+"))
@@ -170,7 +170,7 @@ class _Algebra:
         if node.bare().kind == "number":
             raise self.not_arithmetic(whole)
         terms, inner = self.terms(node), node.bare()
-        if _is_sum(inner) and any(arg.kind == "number" for arg in inner.args):
+        if inner.is_sum and any(arg.kind == "number" for arg in inner.args):
             problem = (
                 f"In {inner.label}, the number only adds or removes the intercept. For arithmetic, "
                 f"write I({inner.label}); otherwise move the number out of the brackets."
@@ -212,7 +212,7 @@ class _Algebra:
         brackets = sum(self.variable(own) for own in variables if own.kind == "index")
         masks = sorted(found, key=lambda mask: (mask & ~brackets).bit_count())
         terms = ([variables[bit] for bit in _bits(mask)] for mask in masks)
-        return [tuple(sorted(term, key=lambda v: not _is_call(v, "i"))) for term in terms]
+        return [tuple(sorted(term, key=lambda v: not v.calls("i"))) for term in terms]
 
 
 def _bracket(text: str, node: Node) -> Node:
@@ -245,17 +245,13 @@ def _removes_nothing(before: Node, removed: Node, absorbs: bool) -> str:
     problem = f"In a formula '-' removes a term, but there is no {removed.spelling} to remove here."
     if absorbs:
         return f"{problem} {_ONLY_COLUMNS}"
-    if _is_call(removed, "offset"):
+    if removed.calls("offset"):
         return "To subtract an offset, write + offset(-x)."
     return f"{problem} To subtract, write I({before.spelling} - {removed.spelling})."
 
 
-def _is_sum(node: Node) -> bool:
-    return node.kind == "chain" and node.value[0] in ("+", "-")
-
-
-def _is_call(node: Node, *functions: str) -> bool:
-    return node.kind == "call" and node.value in functions
+def _dots(node: Node) -> list[Node]:
+    return [inner for inner in node.walk() if inner.kind == "dot"]
 
 
 def _bits(mask: int) -> Iterable[int]:
@@ -265,8 +261,8 @@ def _bits(mask: int) -> Iterable[int]:
 
 
 def _responses(text: str, left: Node) -> tuple[Node, ...]:
-    several = _is_call(left, "cbind") or (_is_sum(left) and "+" in left.value)
-    if several and (not left.args or (left.kind == "chain" and "-" in left.value)):
+    several = left.calls("cbind") or (left.is_sum and "+" in left.value)
+    if several and (not left.args or "-" in left.value):
         raise point_at(text, left.start, "List responses as y1 + y2, and put arithmetic in I().")
     responses = tuple(checked(text, node, False) for node in (left.args if several else [left]))
     for node in responses:
@@ -277,7 +273,7 @@ def _responses(text: str, left: Node) -> tuple[Node, ...]:
 
 
 def _column_of(node: Node) -> Node:
-    return node.args[0] if _is_call(node, "C") else node
+    return node.args[0] if node.calls("C") else node
 
 
 def _instruments(terms: Sequence[Term], absorbed: Sequence[Term]) -> Iterable[tuple[int, str]]:
@@ -327,7 +323,7 @@ def _with_instruments(formula: Formula, stages: Sequence[Node]) -> Formula:
 
 def with_dot_options(formula: Formula, text_columns: Iterable[str]) -> Formula:
     """`C(., missing="level")` is `.` with those options for each of its text columns."""
-    dots = (node for node in _sides(formula.text)[1].walk() if node.kind == "dot" and node.args)
+    dots = (node for node in _dots(_sides(formula.text)[1]) if node.args)
     if (dot := next(dots, None)) is None:
         return formula
     factors = {}
@@ -356,12 +352,11 @@ def expand(text: str, available: tuple[str, ...] = ()) -> Formula:
     responses, absorbed, taken = _responses(text, left), {}, set(left.columns())
     taken.update(name for side in stages for name in side.columns())
     after_bar = _Algebra(text, (), absorbs=True)
-    if right.kind == "chain" and right.value == ("|",):
+    if right.value == ("|",):
         right, effects = right.args
         absorbed = _with_slopes(after_bar.finish(effects))
-        for node in effects.walk():
-            if node.kind == "dot":
-                after_bar.mistakes.append((node.start, f"Name each column. {_NO_INSTRUMENTS}"))
+        for node in _dots(effects):
+            after_bar.mistakes.append((node.start, f"Name each column. {_NO_INSTRUMENTS}"))
         if not absorbed:
             raise point_at(text, effects.start, "Name the columns to absorb: y ~ x | firm + year.")
         for node in (node for term in absorbed for node in term):
@@ -372,12 +367,11 @@ def expand(text: str, available: tuple[str, ...] = ()) -> Formula:
                 problem = "Absorbed levels cannot be regrouped. Put this factor before the '|'."
                 raise point_at(text, node.start, problem)
         taken.update(effects.columns())
-    has_dot = any(node.kind == "dot" for node in right.walk())
-    dot = tuple(name for name in available if name not in taken) if has_dot else ()
+    dot = tuple(name for name in available if name not in taken) if _dots(right) else ()
     algebra = _Algebra(text, dot)
     terms, offsets, modelled = [], [], set(responses)
     for term in algebra.finish(right):
-        offset = next((node for node in term if _is_call(node, "offset")), None)
+        offset = next((node for node in term if node.calls("offset")), None)
         if offset and len(term) > 1:
             raise point_at(text, offset.start, "An offset cannot be part of an interaction.")
         if len(term) == 1 and term[0] in modelled:

@@ -43,9 +43,9 @@ def net_dates(node: Node, types: Mapping[str, ColumnType]) -> int | None:
     counts = [n for arg in node.args if (n := net_dates(arg, types)) is not None]
     if len(counts) < len(node.args):
         return None
-    if node.kind == "group" or (node.kind, node.value) == ("call", "I"):
+    if node.kind == "group" or node.calls("I"):
         return counts[0]
-    if node.kind == "chain" and node.value[0] in ("+", "-"):
+    if node.is_sum:
         signs = ("+", *node.value)
         return sum(n if sign == "+" else -n for sign, n in zip(signs, counts, strict=True))
     return None if any(counts) else 0

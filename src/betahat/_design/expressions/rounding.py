@@ -36,10 +36,8 @@ def _is_monomial(node: Node) -> bool:
             return transform_of(node).is_monomial and _is_monomial(node.args[0])
         case "power":
             return not node.args[1].columns() and _is_monomial(node.args[0])
-        case "chain" if node.value[0] in ("+", "-"):
-            return False
-        case "chain" if node.value[0] not in ("*", "/"):
-            return True  # a comparison is 0 or 1
+        case "chain" if not node.joins("*", "/"):
+            return not node.is_sum  # What remains is a condition, which is 0 or 1.
     return all(map(_is_monomial, node.args))
 
 

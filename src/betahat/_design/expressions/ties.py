@@ -29,9 +29,9 @@ class Ties(NamedTuple):
         if node.kind in ("name", "number"):
             rounding = self.types[node.value].rounding if node.kind == "name" else FLOAT64_ROUNDING
             return rounding * size * (size % 1 > 0)
-        if node.kind in ("group", "unary") or (node.kind == "call" and node.value in ("I", "abs")):
+        if node.kind in ("group", "unary") or node.calls("I", "abs"):
             return self._slack(node.args[0])
-        if node.kind != "chain" or node.value[0] not in ("+", "-", "*", "/"):
+        if not node.joins("+", "-", "*", "/"):
             return FLOAT64_ROUNDING * size
         size, slack = np.abs(self.exact(node.args[0]).hi), self._slack(node.args[0])
         for symbol, operand in zip(node.value, node.args[1:], strict=True):

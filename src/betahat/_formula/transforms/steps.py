@@ -65,7 +65,7 @@ class Membership(Transform):
 
 def equalities(node: Node) -> list[Node]:
     """`x == a` and `x == b`, for `x %in% [a, b]`. Any other node has none."""
-    if (node.kind, node.value) != ("call", "%in%"):
+    if not node.calls("%in%"):
         return []
     values = as_tuple(Membership(node).options["values"])
     items = (Node("text" if isinstance(v, str) else "number", v, (), repr(v)) for v in values)

@@ -64,7 +64,7 @@ def _polynomial(design: Design, piece: Piece, variable: Node) -> Any:
         return sum(first**k * c for k, c in enumerate(rows[piece.number or 1]))
     if node.kind == "power" and node.args[1].value in range(1, _limits.DEGREE + 1):
         return first ** int(node.args[1].value)
-    if node.kind == "chain" and _ARITHMETIC.keys() >= {*node.value}:
+    if node.joins(*_ARITHMETIC):
         for symbol, other in zip(node.value, others, strict=True):
             if symbol == "/" and (other.degree() or not other.coef[0]):
                 return None
