@@ -20,6 +20,7 @@ from betahat._design.expressions.ties import Ties
 from betahat._design.regrouping import regrouped
 from betahat._errors import BetahatError
 from betahat._formula import Node, transform_of
+from betahat._formula.transforms.choices import choose
 from betahat._formula.transforms.steps import equalities
 from betahat._sources.chunk import Chunk, Labels
 from betahat._sources.columns import as_numbers, split_integers
@@ -68,7 +69,8 @@ def _connect(symbol: str, a: Any, b: Any) -> Any:
     return np.where((a == decisive) | (b == decisive), decisive, np.maximum(a, b))
 
 
-def _days(text: str) -> DD:
+def written_days(text: str) -> DD:
+    """A date that a formula spells out, as days since 1970 in UTC."""
     try:
         moment = np.datetime64(text)
     except ValueError:
@@ -110,8 +112,7 @@ class Evaluator:
         values = reduce(operator.mul, map(self._piece, product))
         if self.exact and not (sound := np.isfinite(values.hi + values.lo)).all():
             # Extended precision has no infinities, so limits such as exp(-1/0) = 0 need float64.
-            high = np.where(sound, values.hi, rounded(self.in_float64.column(product)))
-            return DD(high, np.where(sound, values.lo, 0))
+            return choose(sound, values, self.in_float64.column(product))
         return values
 
     def labels(self, factor: Node) -> Labels:
@@ -151,7 +152,7 @@ class Evaluator:
             case "number":
                 return np.float64(node.value * self.stretch if node.value % 1 else node.value)
             case "text":
-                return _days(node.value) if self.exact else _days(node.value).hi
+                return written_days(node.value) if self.exact else written_days(node.value).hi
             case "group":
                 return self.value(node.args[0])
             case "unary" if node.value == "!":

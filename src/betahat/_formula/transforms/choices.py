@@ -9,10 +9,11 @@ from betahat._core.dd import DD, Floats, rounded
 from betahat._formula.transforms.transform import Transform
 
 
-def _choose(test: Any, yes: Any, no: Any) -> Any:
+def choose(test: Any, yes: Any, no: Any) -> Any:
     """`yes` where the test is not 0, `no` where it is, and NaN where it is NaN."""
     if isinstance(yes, DD):
-        return DD(_choose(test, yes.hi, no.hi), _choose(test, yes.lo, no.lo))
+        no = DD.of(no)
+        return DD(choose(test, yes.hi, no.hi), choose(test, yes.lo, no.lo))
     return np.where(np.isnan(test), np.nan, np.where(test, yes, no))
 
 
@@ -21,7 +22,7 @@ class IfElse(Transform):
 
     def evaluate(self, values: Sequence[Any], state: None) -> Any:
         test, yes, no = values
-        return _choose(rounded(test), yes, no)
+        return choose(rounded(test), yes, no)
 
     def derivatives(self, values: Sequence[Floats], state: None) -> Sequence[Any]:
         return [0.0, 1.0 * (values[0] != 0), 1.0 * (values[0] == 0)]
@@ -37,7 +38,7 @@ class Extreme(Transform):
         return np.heaviside(rounded(a - b if self.node.value == "pmax" else b - a), 0.5)
 
     def evaluate(self, values: Sequence[Any], state: None) -> Any:
-        return _choose(self._prefers_first(*values), *values)
+        return choose(self._prefers_first(*values), *values)
 
     def derivatives(self, values: Sequence[Floats], state: None) -> Sequence[Any]:
         first = self._prefers_first(*values)

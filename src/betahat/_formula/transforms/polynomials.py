@@ -25,6 +25,7 @@ from betahat._formula.transforms.transform import TrainingRows, Transform
 Decimals: TypeAlias = NDArray[Any]
 
 _SMALLEST_DIVISOR = 1e-300  # Its reciprocal is still finite.
+_COMPLEX_STEP = 1e-30  # In standard deviations. Its square is far below float64's rounding.
 
 _decimals: Any = np.frompyfunc(Decimal, 1, 1)
 
@@ -212,15 +213,10 @@ class Poly(Scale):
             monic.append((u - state.alphas[k]) * monic[k] - monic[k - 1] * ratio)
         return [p * norm**-0.5 for p, norm in zip(monic[1:], state.norms[1:], strict=True)]
 
-    def derivatives(self, values: Sequence[Floats], state: Basis | None) -> Sequence[Any]:
-        [x], degree = values, len(self.columns)
-        if state is None:
-            return [[(k + 1) * x**k for k in range(degree)]]
-        # With r[k] = sqrt(norms[k] / norms[k-1]), the columns follow
-        # r[k+1] q[k+1] = (u - alphas[k]) q[k] - r[k] q[k-1]. This is its derivative.
-        u, ratios = state.standardise(x), np.sqrt(np.divide(state.norms, (1, *state.norms[:-1])))
-        columns, slopes = [1 / ratios[0], *self.evaluate(values, state)], [0.0, 0.0]
-        for k, alpha in enumerate(state.alphas):
-            rest = (u - alpha) * slopes[-1] - ratios[k] * slopes[-2]
-            slopes.append((columns[k] / state.scale + rest) / ratios[k + 1])
-        return [slopes[2:]]
+    def derivatives(self, values: Sequence[Floats], state: Basis) -> Sequence[Any]:
+        """The complex step: p(x + ih) = p(x) + ih p'(x) + O(h²), in which nothing cancels.
+
+        Raw powers are never asked: they take the power rule, in extended precision if need be.
+        """
+        step = _COMPLEX_STEP * state.scale
+        return [[column.imag / step for column in self.evaluate([values[0] + 1j * step], state)]]

@@ -20,7 +20,7 @@ from betahat._design.design import Piece, Product
 from betahat._formula import Node
 from betahat._inference.effects.combinations import require_room
 from betahat._inference.effects.counterfactual import Counterfactual, columns
-from betahat._inference.effects.moments import Moment, Sums, cell_sums, from_rows
+from betahat._inference.effects.moments import NO_LEVEL, Moment, Sums, cell_sums, from_rows
 from betahat._inference.effects.summary_moments import SummaryMoments
 from betahat._inference.effects.variables import Setting, Value, leaves, moves_with, settings
 from betahat._inference.estimate import Estimate
@@ -142,6 +142,10 @@ class Population:
         return np.where(given < 0, np.nan, values)
 
     def _summands(self, question: Question) -> Iterator[_Summand]:
+        """Split each term into what the grid decides, and the moments that the rest needs.
+
+        The derivative of (decided x free) has two summands, with the slope on one side in each.
+        """
         grid, slope, changing = question
         rows, stops = Counterfactual.of_grid(self.design, grid), dict(grid[0]).keys()
         for term in self._terms:
@@ -159,9 +163,7 @@ class Population:
                 values = DD.concatenate([DD.of(c)[None] for c in columns(rows, own, on_grid)]).T
                 for factor in filter(self.design.is_factor, decided):
                     labels = rows.labels(factor)
-                    values = (
-                        values * self._coded(term, factor, [*labels.names(), "\0"])[labels.codes]
-                    )
+                    values *= self._coded(term, factor, [*labels.names(), NO_LEVEL])[labels.codes]
                 products, mixed = tuple(dict.fromkeys(others)), set(leaves(free, stops))
                 moment = Moment(tuple(filter(self.design.is_factor, free)), products, on_rows)
                 moments = [

@@ -16,6 +16,7 @@ from betahat._core.elementary import whole_power
 from betahat._design.design import Design, Piece, Product, factor_input
 from betahat._design.expressions.evaluate import Evaluator
 from betahat._formula import Node, transform_of
+from betahat._formula.transforms.choices import choose
 from betahat._inference.effects.variables import Setting, moves_with
 from betahat._sources.chunk import Chunk, Labels
 from betahat._sources.columns import relabel
@@ -60,10 +61,7 @@ def _times(a: Any, b: Any) -> Any:
     """A product in which 0 wins, since a branch that is not taken may be undefined."""
     if isinstance(b, float) and b == 1:
         return a
-    is_zero, product = (rounded(a) == 0) | (rounded(b) == 0), a * b
-    if isinstance(product, DD):
-        return DD(np.where(is_zero, 0, product.hi), np.where(is_zero, 0, product.lo))
-    return np.where(is_zero, 0.0, product)
+    return choose((rounded(a) != 0) & (rounded(b) != 0), a * b, 0.0)
 
 
 def _power_rule(base: Any, power: Any) -> Any:
@@ -84,13 +82,14 @@ def _derivative(evaluator: Evaluator, node: Node, variable: Node) -> Any:
     arguments = node.args[: transform.inputs] if node.kind == "call" else node.args
     values = [evaluator.value(argument) for argument in arguments]
     slopes = [_derivative(evaluator, argument, variable) for argument in arguments]
+    if transform.columns and transform.is_monomial:
+        powers = range(1, len(transform.columns) + 1)
+        return [_times(_power_rule(values[0], k), slopes[0]) for k in powers]
     if node.kind == "call":
         partials = transform.derivatives([*map(rounded, values)], evaluator.design.learnt.get(node))
-        if not transform.columns:
-            return sum(map(_times, partials, slopes))
-        [own], powers = partials, range(1, len(transform.columns) + 1)
-        own = [_power_rule(values[0], k) for k in powers] if transform.is_monomial else own
-        return [_times(column, slopes[0]) for column in own]
+        if transform.columns:
+            return [_times(column, slopes[0]) for column in partials[0]]
+        return sum(map(_times, partials, slopes))
     if node.kind == "power":
         base, power = map(rounded, values)
         partials = [_power_rule(values[0], power), _times(np.log(base), base**power)]

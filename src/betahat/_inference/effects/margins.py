@@ -11,15 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from betahat._core.dd import DD, Floats
+from betahat._core.dd import DD
 from betahat._design.design import Piece, factor_input
 from betahat._errors import BetahatError, listing
 from betahat._formula import Node
-from betahat._inference.effects import multiplicity
 from betahat._inference.effects.absorbed_level import level_variance
 from betahat._inference.effects.averages import Population, Question
 from betahat._inference.effects.combinations import FIGURES, Combinations, require_room, table
 from betahat._inference.effects.moments import FITTED, Moment
+from betahat._inference.effects.multiplicity import by_family
 from betahat._inference.effects.variables import (
     BINARY,
     Setting,
@@ -185,23 +185,17 @@ def marginal_means(
     values = margins.values_of(of)
     if balanced:
         margins.balance(values)
-    question, fitted, variance = (
-        margins.question(values)._replace(changing=frozenset()),
-        margins.fitted,
-        None,
-    )
+    question, fitted, variance = margins.question(values), margins.fitted, None
+    [rows] = margins.rows.averages([Question(question.grid)])
     # Means are measured from a row whose prediction is known: the mean of the columns. If groups
     # differ in their absorbed effects, or singletons were left out, that must be their own mean.
     origin, weight = DD.zeros(1, model.p + 1), float(model.moments.weight.hi)
     if model.implicit_factors and (fitted.by or model.fitted_rows < model.statistics.rows):
-        own, *found = fitted.averages([Question([()]), *[question] * (not balanced)], [FITTED])
-        [rows], origin = found or margins.rows.averages([question]), own[0]
+        origin = fitted.averages([Question([()])], [FITTED])[0][0]
         origin[:, -1:], weight = -fitted.means(FITTED), fitted.sums[FITTED].values.hi[0, 0]
-    else:
-        [rows] = margins.rows.averages([question])
-        if model.centred:
-            origin[0, :-1] = model.moments.mean[: model.p]
-            origin[0, -1] = -model.fitted_at_mean[estimate.response]
+    elif model.centred:
+        origin[0, :-1] = model.moments.mean[: model.p]
+        origin[0, -1] = -model.fitted_at_mean[estimate.response]
     if model.implicit_factors:
         variance = partial(level_variance, estimate, source, np.nan if fitted.by else weight)
     changed = [*dict(question.grid[0]), *(margins.rows.balance or ())]
@@ -210,20 +204,6 @@ def marginal_means(
     return margins.table(
         names, heads, [changed], rows, model.centred, level=level, level_variance=variance
     )
-
-
-def _by_family(
-    adjust: str, pairs: Floats, t: Floats, df: Floats, level: float
-) -> tuple[Floats, Floats]:
-    """Adjust each group's contrasts apart. Those without an estimate do not count."""
-    p, critical, families = np.empty(len(t)), np.empty(len(t)), len(t) // len(pairs)
-    for own in (slice(family, None, families) for family in range(families)):
-        means = len(np.unique(pairs[~np.isnan(t[own])]))
-        # Tukey's method for two means adjusts nothing.
-        tukey = partial(multiplicity.tukey, means if adjust == "tukey" else 2)
-        method = multiplicity.holm if adjust == "holm" else tukey
-        p[own], critical[own] = method(t[own], df[own], level)
-    return p, critical
 
 
 @np.errstate(all="ignore")
@@ -264,7 +244,7 @@ def contrasts(
     rows, (later, earlier) = _reshaped(rows, len(grid), -1), np.transpose(pairs)
     names = [":".join(value.name for _, value in setting) for setting in grid]
     heads = [[f"{names[b]} - {names[a]}"] for b, a in pairs]
-    method = partial(_by_family, adjust, np.array(pairs))
+    method = partial(by_family, adjust, np.array(pairs))
     return margins.table(
         ["contrast"], heads, [values], rows[later] - rows[earlier], level=level, adjust=method
     )

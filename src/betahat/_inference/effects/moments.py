@@ -24,7 +24,7 @@ from betahat._inference.passes import fold_rows
 from betahat._sources.chunk import Labels, Source
 from betahat._sources.columns import code_cells
 
-_NO_LEVEL = "\0"  # of a row that a setting has moved outside all of a factor's bins
+NO_LEVEL = "\0"  # of a row that a setting has moved outside all of a factor's bins
 
 
 class Moment(NamedTuple):
@@ -79,7 +79,7 @@ def cell_sums(
     factors = [*groups, *map(evaluator.labels, moment.factors)]
     codes, cells = np.zeros(size, np.int32), [()]
     if factors:
-        names = [[_NO_LEVEL, *labels.names()] for labels in factors]
+        names = [[NO_LEVEL, *labels.names()] for labels in factors]
         codes, parts = combine_codes([f.codes + 1 for f in factors], [*map(len, names)], skip)
         levels = ([own[code] for code in part] for own, part in zip(names, parts, strict=True))
         cells = list(zip(*levels, strict=True))

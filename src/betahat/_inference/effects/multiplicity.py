@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from math import log
 from typing import Any, TypeAlias
 
@@ -25,15 +25,14 @@ def _for_each(function: Callable[[float], float], df: Floats) -> Floats:
 
 def unadjusted(t: Floats, df: Floats, level: float) -> tuple[Floats, Floats]:
     t_critical(level, 1)  # This checks the level.
-    return t_two_sided(t, df), _for_each(lambda own: t_critical(level, own), df)
+    return t_two_sided(t, df), _for_each(partial(t_critical, level), df)
 
 
-def holm(t: Floats, df: Floats, level: float) -> tuple[Floats, Floats]:
+def _holm(p: Floats, df: Floats, level: float) -> tuple[Floats, Floats]:
     """Holm's step-down p-values. His method has no intervals, so those are Bonferroni's."""
-    p = unadjusted(t, df, level)[0]
     order = np.argsort(p)[: np.count_nonzero(~np.isnan(p))]
     p[order] = np.maximum.accumulate(p[order] * np.arange(len(order), 0, -1)).clip(max=1)
-    return p, unadjusted(t, df, 1 - (1 - level) / max(len(order), 1))[1]
+    return p, _for_each(partial(t_critical, 1 - (1 - level) / max(len(order), 1)), df)
 
 
 @lru_cache(maxsize=16)
@@ -73,11 +72,8 @@ def studentised_range_upper(q: Floats, means: int, df: Floats | float) -> Floats
     return (np.vecdot(weights(u), tails) / weights(offsets).sum(axis=-1)).clip(max=1)
 
 
-def tukey(means: int, t: Floats, df: Floats, level: float) -> tuple[Floats, Floats]:
+def _tukey(means: int, t: Floats, df: Floats, level: float) -> tuple[Floats, Floats]:
     """The Tukey-Kramer method, for differences among this many means."""
-    p, critical = unadjusted(t, df, level)
-    if means < 3:
-        return p, critical
     from scipy.optimize import brentq
 
     def critical_t(own: float) -> float:
@@ -87,6 +83,23 @@ def tukey(means: int, t: Floats, df: Floats, level: float) -> tuple[Floats, Floa
         # Bonferroni's critical value is larger.
         return float(brentq(excess, 0, t_critical(1 - (1 - level) / means**2, own)))
 
-    for band in bands(len(t), 16):
-        p[band] = studentised_range_upper(np.abs(t[band]) * 2**0.5, means, df[band])
-    return p, _for_each(critical_t, df)
+    q = np.abs(t) * 2**0.5
+    p = [studentised_range_upper(q[band], means, df[band]) for band in bands(len(t), 16)]
+    return np.concatenate(p), _for_each(critical_t, df)
+
+
+def by_family(
+    adjust: str, pairs: Floats, t: Floats, df: Floats, level: float
+) -> tuple[Floats, Floats]:
+    """Adjust each group's contrasts apart. Those without an estimate do not count.
+
+    `pairs` has the two means of each contrast. Its rows in `t` are adjacent, one for each group.
+    """
+    (p, critical), families = unadjusted(t, df, level), len(t) // len(pairs)
+    for own in (slice(family, None, families) for family in range(families)):
+        means = len(np.unique(pairs[~np.isnan(t[own])]))
+        if adjust == "holm":
+            p[own], critical[own] = _holm(p[own], df[own], level)
+        elif adjust == "tukey" and means > 2:  # For two means, Tukey's method adjusts nothing.
+            p[own], critical[own] = _tukey(means, t[own], df[own], level)
+    return p, critical

@@ -20,12 +20,12 @@ import numpy as np
 from betahat._core.tolerances import BINARY_COLUMN_ERROR
 from betahat._design.design import Piece, factor_input
 from betahat._design.expressions.dates import with_utc_dates
+from betahat._design.expressions.evaluate import written_days
 from betahat._errors import BetahatError, suggestion
 from betahat._formula import Node, parse_expression, transform_of
 from betahat._formula.functions import checked
 from betahat._formula.spellings import respelt
 from betahat._inference.model import LinearModel
-from betahat._sources.columns import as_numbers
 
 BINARY = ("0", "1")
 
@@ -194,11 +194,11 @@ class Variables:
         comparison = Node("chain", ("==",), (variable, Node("text", date)))
         utc = with_utc_dates(comparison, self.model.design.types).args[1].value
         try:
-            days, rest, *_ = as_numbers(np.array([np.datetime64(utc)]))
-        except ValueError:
+            days = written_days(utc)
+        except BetahatError:
             problem = f"{variable.label} is a date, so write it as '2024-01-31', not {date!r}."
             raise BetahatError(problem) from None
-        return float(days[0]), 0.0 if rest is None else float(rest[0])
+        return float(days.hi), float(days.lo)
 
     def values(self, variable: Node, given: Sequence[Any] = ()) -> list[Value]:
         """The given values, or else all the levels."""
