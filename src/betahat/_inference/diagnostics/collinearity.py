@@ -54,18 +54,13 @@ def condition_number(estimate: Estimate, standardised: bool = True) -> float:
 
     The smallest comes from the inverse, where it is the largest and so keeps its digits.
     """
-    model = estimate.model
+    model, work = estimate.model, Derivation(estimate)
+    cross = work.cov[:-1, :-1] * work.weight
+    root = model.basis[np.ix_(work.places, work.places)]
     if standardised:
-        kept = np.ix_(*[model.solution.kept] * 2)
-        cross = model.cross.hi[: model.p, : model.p][kept]
-        spread = np.sqrt(cross.diagonal())
-        cross = cross / np.outer(spread, spread)
-        root = rounded(model.solution.whitener)[kept] * spread
-    else:
-        cross = Derivation(estimate).normal_equations()[0]
-        if model.implicit_factors:
-            cross = model.cross.hi[: model.p, : model.p][np.ix_(model.kept, model.kept)]
-        root = model.basis[np.ix_(model.kept, model.kept)]
+        cross, root = work.r[:-1, :-1], root * np.sqrt(cross.diagonal())[:, None]
+    elif model.intercept:
+        cross, root = work.normal_equations()[0], model.basis[np.ix_(model.kept, model.kept)]
     if not len(cross):
         return nan
     return float(np.sqrt(np.linalg.eigvalsh(cross)[-1]) * np.linalg.norm(root, 2))

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import combinations
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -81,30 +81,20 @@ def _rank_within(codes: Sequence[NDArray[np.int32]], at_most: int) -> int:
     and keeps the matrix sparse. A sample of the rows usually reaches the known bound already.
     """
     from scipy.linalg.lapack import dpstrf
-    from scipy.sparse import csr_array
+    from scipy.sparse import eye_array, hstack
 
     first, *others = codes
     representative = np.zeros(first.max() + 1, np.intp)
     representative[first] = np.arange(len(first))
-    # Levels that only singletons had are left out, so that the columns are consecutive.
-    numbers = [np.cumsum(np.bincount(own) > 0) - 1 for own in others]
-    starts = np.cumsum([0, *(number[-1] + 1 for number in numbers)])
-    width, signs = starts[-1], np.repeat([1.0, -1.0], len(others))
-    gram, batches, rank = np.zeros((width, width)), -(-len(first) // _SAMPLED_ROWS), 0
+    # For each later factor, levels x its dummies. Levels that only singletons had get no column.
+    dummies = [eye_array(own.max() + 1, format="csr")[:, np.bincount(own) > 0] for own in others]
+    gram: Any = 0
+    batches = -(-len(first) // _SAMPLED_ROWS)
     for batch in range(batches):
-        rows = np.arange(batch, len(first), batches)
-        columns = np.column_stack(
-            [
-                start + number[own[chosen]]
-                for chosen in (rows, representative[first[rows]])
-                for start, number, own in zip(starts, numbers, others, strict=False)
-            ]
-        )
-        pointers = np.arange(len(rows) + 1) * len(signs)
-        entries = np.tile(signs, len(rows)), columns.ravel(), pointers
-        differences = csr_array(entries, (len(rows), width))
-        products = (differences.T @ differences).tocoo()
-        np.add.at(gram, products.coords, products.data)
+        rows, fixed = slice(batch, None, batches), representative[first[batch::batches]]
+        pairs = zip(dummies, others, strict=True)
+        differences = hstack([dummy[own[rows]] - dummy[own[fixed]] for dummy, own in pairs])
+        gram += (differences.T @ differences).toarray()
         if batch in (0, batches - 1):
             scale = np.sqrt(gram.diagonal().clip(1))
             _, _, rank, _ = dpstrf(gram / np.outer(scale, scale), tol=DUMMIES_ZERO_PIVOT)

@@ -17,7 +17,7 @@ import numpy as np
 from betahat._core import tolerances
 from betahat._core.column_map import ColumnMap, Combination
 from betahat._core.dd import DD, Floats, congruence
-from betahat._core.solver import solve
+from betahat._core.solver import Solution, solve
 from betahat._design.projection import Projection
 from betahat._errors import BetahatError, count, listing
 from betahat._inference.model import Description, LinearModel
@@ -202,9 +202,9 @@ def _require_order_condition(plain: Stage, reduced: Stage, exogenous: int) -> No
         )
 
 
-def _sse(plain: Stage, slopes: DD) -> Floats:
+def _sse(plain: Stage, solution: Solution) -> Floats:
     """The sum of the squares of y - Xb, or 0 if that is only the moments' rounding."""
-    matrix = DD.concatenate([-slopes.T, DD(np.eye(len(plain.labels)))], axis=1)
+    matrix = replace(plain, solution=solution).residual_matrix
     sse = congruence(matrix, plain.cross).hi.diagonal()
     terms = matrix.hi**2 @ plain.cross.hi.diagonal()
     return np.where(sse > tolerances.EXACT_FIT_SHARE * terms, sse, 0.0)
@@ -235,7 +235,7 @@ def two_stage(joint: LinearModel) -> InstrumentalModel:
             f"The instruments do not identify {names}: they predict none of it beyond what they "
             "predict of the other columns. Add an instrument that moves it."
         )
-    sse, dependencies = _sse(plain, solution.slopes), plain.solution.dependencies
+    sse, dependencies = _sse(plain, solution), plain.solution.dependencies
     cross[p:, p:] = plain.cross[p:, p:]
     own = {field.name: getattr(plain, field.name) for field in fields(plain)}
     own |= {"cross": cross, "solution": solution._replace(sse=sse, dependencies=dependencies)}
