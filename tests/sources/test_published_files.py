@@ -122,6 +122,7 @@ def test_the_table_is_found_without_options(write, form):
 def test_comments_may_run_to_any_length_above_the_header(write, monkeypatch):
     monkeypatch.setattr("betahat._sources.text.blocks.HEAD_BYTES", 1 << 18)
     assert_has_rows(write(COMMENTS * 20 + FORMS["NOAA"]))
+    assert_has_rows(bh.file(write(COMMENTS * 20 + rows("{x} {y}")), names="x,y"))
 
 
 @pytest.mark.parametrize(
@@ -147,7 +148,7 @@ def test_several_tables_are_refused_until_one_is_chosen(source):
     ("table", "start", "stop"), [(0, 0, 80), (1, 80, 92), ("annual", 80, 92), ("2", 92, N)]
 )
 def test_a_table_is_chosen_by_position_or_title(source, table, start, stop):
-    assert_has_rows(source(FACTORS, table=table), start, stop)
+    assert "Read one table" in assert_has_rows(source(FACTORS, table=table), start, stop)
 
 
 def test_lines_keep_their_numbers_in_a_later_table(source):
@@ -181,6 +182,26 @@ def test_a_row_with_a_stray_word_is_refused_and_not_dropped(source, at, row):
     text = "g,x,y\n" + rows("a,{x},{y}", 0, at) + row + rows("a,{x},{y}", at)
     refused(lambda: bh.ols("y ~ x", source(text)), "'tbc'", f" {at + 2} of")
     assert_has_rows(source(text, na="tbc"))
+
+
+@pytest.mark.parametrize(
+    ("head", "form", "odd"),
+    [
+        ("id,x,y", "{n},{x} kg,{y} kg", "C7,3 kg,4 kg"),
+        ("id," + "c," * 50 + "x,y", "{n}," + "," * 50 + "{x},{y}", "C7," + "," * 50 + "3,4"),
+        ("g,x,y", "a{n},{x},{y}", "b,1999,2005"),
+    ],
+    ids=["measures", "wide", "like years"],
+)
+def test_an_unusual_first_or_last_row_is_data(write, head, form, odd):
+    assert bh.ols("y ~ x", write(f"{head}\n{odd}\n{rows(form)}{odd}\n")).stats.nobs == N + 2
+
+
+@pytest.mark.parametrize("odd", ["b,<5,<0.1\n", "b,1999,2000\n", "Smith, John,5,6\n"])
+def test_a_doubtful_first_or_last_row_is_refused(write, odd):
+    for body, line in (odd + rows("a{n},{x},{y}"), 2), (rows("a{n},{x},{y}") + odd, N + 2):
+        with pytest.raises(bh.BetahatError, match=f"(?i)line {line} of"):
+            bh.ols("y ~ x", write("g,x,y\n" + body))
 
 
 @pytest.mark.parametrize(
@@ -231,6 +252,10 @@ def test_periods_are_times_unless_they_work_as_a_factor(write, form):
 def test_months_and_quarters_do_not_mix(write):
     path = write("x,y\n" + rows("{year}-{month:02},{y}") + "1990Q1,3\n")
     refused(lambda: numbers(path), "'1990Q1'", "month")
+
+
+def test_fiscal_years_are_no_months(write):
+    assert kind(write("x,y\n" + "".join(f"{2000 + n}-{n + 1:02},1\n" for n in range(11)))) == "text"
 
 
 def test_durations_are_days(write):

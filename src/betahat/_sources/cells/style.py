@@ -209,7 +209,8 @@ def _style(
             order = dates.shown_order(dict.fromkeys(cells))
             return Style("time", order=order, ambiguous=order == "?", zone=dates.shown_zone(sample))
         periods = Counter(map(dates.period_of, sample))
-        if mostly(dates.period_of):
+        are_fiscal = all(c[:4].isdecimal() and c[5:] == str(int(c[:4]) + 1)[2:] for c in counts)
+        if mostly(dates.period_of) and not are_fiscal:  # 2001-02, 2002-03... are years.
             return Style("text", period=max(filter(None, periods), key=periods.__getitem__))
         units = {
             cell: found.unit.strip(_FOOTNOTE_MARKS) for cell in counts if (found := numeral(cell))

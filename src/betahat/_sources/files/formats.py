@@ -84,9 +84,9 @@ def _reader(
                 yield from blocks(stream, lines, skip, has_ids)
 
         if entry.state or held:
-            return TextFile(read, title, options, hints, lines.start)
+            return TextFile(read, title, options, hints, lines)
         once = Once(read(None, False), lambda block: len(block.text), _PIPE_LOOK_AHEAD)
-        return TextFile(once, title, options, hints, lines.start)
+        return TextFile(once, title, options, hints, lines)
 
     if entry.state:
         raw.close()

@@ -99,6 +99,35 @@ def file(
     table
         One of several tables in a file or sheet, by position from 0 or by words from its title.
 
+    Notes
+    -----
+    **The table.** A row fits if it has a number under a column of numbers, or a time under a column
+    of times. Rows that do not fit are left out above the first row and below the last. Among the
+    rows, one that starts with ``#`` is a comment; a header, or a title after a blank line, starts
+    another table. A first row of numbers is a header only if they are years or dates in order, or
+    the formula names two of them or one of a series such as ``0,1,2``. Names match the formula's in
+    any case, and an unnamed index column is no column. Inside quotes, a quote may be doubled or
+    follow a backslash. A level such as ``Total`` beside ``Male`` and ``Female`` is data if its
+    column is a factor of the model.
+
+    **Codes.** A repeated ``99``, ``998``, ``999.9``, ``32767`` or the like is refused if it is over
+    twice the largest other value, and further from it than their range is wide. A negative such as
+    ``-9``, ``-1`` or ``-200`` is refused if it lies so far below the others, or 3 or more below a
+    column that is otherwise never negative. One ``-999``, ``-9999`` or ``-99.99`` is enough. In
+    Stata and SPSS files, so is a value labelled ``Refused`` or the like; `na` also takes the label.
+
+    **Levels.** ``1`` and ``1.0`` are one level, and ``007`` and ``7`` are two. Levels that differ
+    only in case, width, spacing or a final full stop need `similar_levels`. Up to 12 values with a
+    unit are a factor. Value labels make a factor if they name all of a column's first 1,000 values.
+    A Parquet file keeps an order of levels only if Polars wrote it as an ``Enum``.
+
+    **Times.** A year of two digits runs from 1969 to 2049, and 50 to 68 need `date_format`. A month
+    or a quarter counts as its first day. Excel's serial numbers among dates are refused. In a
+    workbook, durations of a day or more need the format ``[h]:mm``.
+
+    **Several files** are read in natural order, with ``part-2`` before ``part-10``. A file that
+    changes between passes is refused, and so is the folder of a Delta, Iceberg or Hudi table.
+
     Examples
     --------
     >>> sales = file("sales.csv", decimal=",", na=["-999", "unknown"])

@@ -60,7 +60,7 @@ def read_workbook(stream: IO[bytes], title: str, options: File, hints: Sequence[
             return blocks(io.BytesIO(sheets[name]), lines, skip, has_ids)
 
         where = f"sheet {name!r} of {title}" if len(book.sheet_names) > 1 else title
-        return TextFile(read, where, replace(options, sep="\t"), hints, lines.start, "row")
+        return TextFile(read, where, replace(options, sep="\t"), hints, lines, "row")
 
     # The sheet is chosen first, as the others may have too few lines or tables for the options.
     skip = options.skip or 0

@@ -176,6 +176,7 @@ class Delimited(Stream):
             rows, note = without_remarks(text, block.text) if block.is_last else (block.text, None)
             return parse(rows), summaries.gives_cause(block), block.is_last, note
 
+        has_valued_header = any(map(is_value, text.layout.header[:_JUDGED_COLUMNS]))
         notes, gap, commented = list(text.notes), 0, list[int]()
         for parsed, has_cause, is_last, note in map_ahead(read, text.body(has_ids)):
             size, rows = parsed.lines, parsed.rows
@@ -187,7 +188,7 @@ class Delimited(Stream):
             within = slice(bisect_left(found, line), bisect_left(found, line + size))
             left_out = [at - line for at in found[within]]
             # Elsewhere, a heading has words among the numbers, so reading those refuses it.
-            is_searched = has_gaps or any(map(is_value, text.layout.header))
+            is_searched = has_gaps or has_valued_header
             searched = (
                 parsed.rows
                 if is_searched

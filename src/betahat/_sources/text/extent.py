@@ -55,7 +55,11 @@ def comments(text: TextFile, block: bytes, first_line: int) -> list[int]:
         rest = row.cells[0][1:]
         if text.shape.fit(row) == "remark":
             lines.append(row.line)
-        elif rest[:1] in " #" or _pattern(rest) in patterns or "word" not in text.shape.kinds[:1]:
+        elif (
+            rest[:1] in " #"
+            or _pattern(rest) in patterns
+            or text.shape.kinds[0] in ("number", "time")
+        ):
             complaint = (
                 "starts with #, unlike the other rows of the table, so it may be a comment or "
                 "data. Give comment='#' if it is a comment, and otherwise delete the #."

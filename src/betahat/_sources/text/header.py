@@ -59,10 +59,12 @@ def is_row_of_data(header: Sequence[str], kinds: Sequence[str], hints: Sequence[
     names one of several that are in order.
     """
     names = [name.strip() for name in header]
+    if any(
+        kind_of(n) == "word" and k in ("number", "time") for n, k in zip(names, kinds, strict=True)
+    ):
+        return False
     values = list(filter(is_value, names))
-    words = {fold(n) for n in names if kind_of(n) == "word"}
-    is_labelled = any(kind_of(n) == "word" != kind for n, kind in zip(names, kinds, strict=False))
-    if not values or is_labelled or words & set(map(fold, hints)):
+    if not values or {fold(n) for n in names if kind_of(n) == "word"} & set(map(fold, hints)):
         return False
     numbers = [float(next(iter(n.readings.values()))) for n in map(numeral, values) if n]
     are_years = all(map(is_year, values))

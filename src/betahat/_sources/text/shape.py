@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import Any, Literal
 
 from betahat._sources.cells.dates import period_of, written_time
@@ -25,19 +25,20 @@ from betahat._sources.text.records import Record
 Fit = Literal["fits", "doubtful", "labels", "heading", "remark"]
 
 is_year = re.compile(r"1[5-9]\d\d|2[01]\d\d").fullmatch
-_IS_PROSE = re.compile(r"[^\w\"'].|.*:( |$)").match
+_IS_PROSE = re.compile(r"[^\w\"']|.*:( |$)").match
 _IS_CAPTION = re.compile(r"table \d", re.IGNORECASE).match
-_TELLING_ROWS = 30  # So many rows show what the columns hold.
+_TELLING_ROWS, _TELLING_COLUMNS = 20, 40  # So many show what the table holds.
 _is_missing = Dialect().missing_words(any_case=True)
 
 
 @lru_cache(1 << 12)
-def kind_of(cell: str) -> Literal["", "number", "time", "word"]:
+def kind_of(cell: str) -> Literal["", "number", "measure", "time", "word"]:
     """Empty for a cell that only stands for a value that is missing."""
     if _is_missing(cell := cell.strip()) or cell.lower() in FILLERS:
         return ""
-    if found := numeral(cell):  # `2m` and `1st` may be labels, but `12%` and `12 EUR` are not.
-        return "word" if found.unit[:1].isalpha() and not is_money(found.unit) else "number"
+    if found := numeral(cell.lstrip("<>≤≥")):
+        # A measure such as `2m` is a label above bare numbers, but data among other measures.
+        return "measure" if found.unit[:1].isalpha() and not is_money(found.unit) else "number"
     is_time = period_of(cell) or any(written_time(cell, o) is not None for o in ("dm", "md"))
     return "time" if is_time else "word"
 
@@ -65,10 +66,16 @@ class Shape:
         self.is_double_spaced = len(rows) > 2 and all(
             b.line > a.line + 1 for a, b in pairwise(rows)
         )
-        columns = list(zip(*(row.cells for row in full[:_TELLING_ROWS]), strict=False))
+        columns = list(
+            zip(*(row.cells[:_TELLING_COLUMNS] for row in full[:_TELLING_ROWS]), strict=False)
+        )
         votes = (Counter(filter(None, map(self._kind, cells))) for cells in columns)
-        self.kinds = [max(each, key=each.__getitem__, default="word") for each in votes]
-        self._times = Counter(cell for row in rows for cell in enumerate(row.cells))
+        # A column whose kind is not known takes any cell.
+        self.kinds = [max(each, key=each.__getitem__, default="") for each in votes]
+        self.kinds += [""] * (len(header) - len(self.kinds))
+        self._times = Counter(
+            cell for row in rows for cell in enumerate(row.cells[:_TELLING_COLUMNS])
+        )
         values = [cell for cells in columns for cell in cells if is_value(cell)]
         self._years = sum(len(cell.strip()) == len("2024") and cell.isdecimal() for cell in values)
         self._years -= len(values) // 10  # How far numbers like years exceed a tenth of all.
@@ -81,9 +88,19 @@ class Shape:
         cells, filled, width = row.cells, row.filled(), len(self._header)
         if self._comment and cells[0].startswith(self._comment):
             return "remark"
-        under = [(c, kind) for c, kind in zip(cells, self.kinds, strict=False) if kind != "word"]
-        values = [cell for cell, kind in under if self._kind(cell) == kind]
-        words = {cell for cell, kind in under if self._kind(cell) not in (kind, "")}
+        if (
+            all(map(is_value, cells[:_TELLING_COLUMNS]))
+            and len(cells) == width
+            and cells != self._header
+        ):
+            return "fits"  # This spares most rows, and wide ones above all, the work below.
+        under = [
+            (c, self._kind(c), kind)
+            for c, kind in zip(cells, self.kinds, strict=False)
+            if kind != "word"
+        ]
+        values = [cell for cell, own, kind in under if (own == kind if kind else is_value(cell))]
+        words = {cell for cell, own, kind in under if kind and own not in (kind, "")}
         is_named = self._kind(filled[0]) == "word"
         is_caption = _IS_CAPTION(filled[0]) and not (values or self._has_captions)
         if cells == self._header or is_caption or (is_named and self._are_names(values)):
@@ -91,9 +108,8 @@ class Shape:
         is_prose = is_named and (_IS_PROSE(filled[0]) or (len(cells) == 1 and " " in filled[0]))
         if values and len(cells) == width:
             return "fits"
-        if len(cells) != width and (
-            looks_like_data(row) or (values and len(cells) > width and not is_prose)
-        ):
+        is_overfull = len(cells) > width and any(map(is_value, cells)) and not is_prose
+        if len(cells) != width and (is_overfull or looks_like_data(row)):
             return "doubtful"
         if not (words or (is_named and (len(filled) == 1 < width or len(cells) != width))):
             return "fits" if len(cells) == width else "doubtful"
@@ -111,8 +127,11 @@ class Shape:
         )
 
     def _are_names(self, values: list[str]) -> bool:
-        """Whether values are years in order, above columns that hold few numbers like them."""
-        return 1 < len(values) >= self._years and all(map(is_year, values)) and are_ordered(values)
+        """Whether values are years in a run, above columns that hold few numbers like them."""
+        years = list(map(int, takewhile(is_year, values)))
+        if not (1 < len(years) == len(values) >= self._years and are_ordered(years)):
+            return False
+        return abs(years[-1] - years[0]) < len(years) or any(map(is_year, self._header))
 
 
 def are_ordered(values: Sequence[Any]) -> bool:

@@ -17,7 +17,7 @@ from betahat._sources.text.text_file import TextFile
 from betahat._sources.text.verdicts import verdicts
 
 _MOST_SUSPECTS = 50_000  # This bounds the memory that a table's suspects take.
-_TAIL_LINES, _LAST_ROWS = 60, 3  # A total with no label is sought among the last of these lines.
+_LAST_ROWS = 3  # A total with no label is sought among so many.
 _DWARFS = 10  # The total of a long pipe is so many times any number near it.
 _DOUBT = (
     "seems to summarise other rows, but that is not certain, or it has more rows after it. Delete "
@@ -49,7 +49,7 @@ class Summaries:
             return True
         tail = self._new_ledger(set(self._known))
         if block.is_last:
-            tail.add(b"".join(self._text.tail(block.text)[1][-_TAIL_LINES:]), 0)
+            tail.add(b"".join(self._text.tail(block.text)[1]), 0)
         # A total of a long table outweighs the rows near it, even if their signs are mixed.
         is_large = shares(tail.values)[-_LAST_ROWS:] > 1 / 3
         has_large_row = (is_large.sum(axis=1) >= min(2, is_large.shape[1])).any()

@@ -25,13 +25,14 @@ _WORDS = (
 )
 _STATISTICS = r"median|min(imum)?|max(imum)?|n|s[de]|var(iance)?|std|st(d|andard)?\W*dev\w*"
 _LABELS = [
-    re.compile(form, re.IGNORECASE).fullmatch
+    re.compile(form).fullmatch
     for form in (
         rf"\W*(?:{_WORDS})\b.*",
         rf".*?\b(?:{_WORDS})\W*(?:\(.*\))?",
         rf"(?P<count>count)|(?P<statistic>{_STATISTICS})\W*",
     )
 ]
+_HAS_WORD = re.compile(re.sub(r"\?P<\w+>", "?:", _WORDS)).search  # It is quicker without groups.
 _GROUPS = 10  # So many subtotals with no label are evidence enough.
 FLOAT_NOISE = 1e-10  # This is the relative error that a long sum in float64 may have.
 
@@ -59,9 +60,10 @@ def tallies(values: Floats) -> Floats:
 
 def _family(cell: str) -> str:
     """The kind of summary that a cell may label, its word, and whether that word is all it has."""
-    found = next(filter(None, (form(cell.strip()) for form in _LABELS)), None)
+    cell, (starts, ends, alone) = cell.strip().lower(), _LABELS
+    found = (_HAS_WORD(cell) and (starts(cell) or ends(cell))) or alone(cell)
     kind = found.lastgroup if found else ""
-    return f"{kind} {found[kind].lower()} {found[kind] == found[0]}" if found and kind else ""
+    return f"{kind} {found[kind]} {found[kind] == found[0]}" if found and kind else ""
 
 
 class Ledger:
@@ -87,20 +89,18 @@ class Ledger:
 
     def add(self, block: bytes, first_line: int) -> None:
         lines, columns = self._reader.read_loosely(block, self._styles)
-        values = np.transpose([_numbers(columns[at], len(lines)) for at in self._numeric])
+        values = np.transpose([_numbers(columns, at, len(lines)) for at in self._numeric])
         if not values.size or not len(kept := np.flatnonzero(~np.isnan(values).all(axis=1))):
             return
         values, rows = values[kept], np.arange(len(kept))
         labels, families = np.full((2, len(rows)), "", object)
         starts = rows.copy()  # of the run of one label above each row
         for position, column in columns.items():
-            if not isinstance(column, TextColumn):
-                continue
-            codes, names = column.code(slice(0, len(lines)))
-            codes, is_named = codes[kept], self._styles[position].kind != "number"
+            codes, names = cast(TextColumn, column).code(slice(0, len(lines)))
+            codes = codes[kept]
             runs = np.maximum.accumulate((np.diff(codes, prepend=-2) != 0) * rows)
             for code, name in enumerate(names):
-                if not (is_named or name[:1].isalpha()) or not (family := _family(name)):
+                if not (family := _family(name)):
                     continue
                 own = np.flatnonzero(codes == code)
                 # In a factor of the model, a label that keeps following the same one is a level
@@ -132,12 +132,16 @@ class Ledger:
         self.last_label = labels[-1] * ("total" in families[-1])
 
 
-def _numbers(column: Column, size: int) -> Floats:
-    """A column's numbers, with NaN for any other cell, and for any whose sum could overflow."""
+def _numbers(columns: dict[int, Column], position: int, size: int) -> Floats:
+    """A column's numbers, with NaN for any other cell, and for any whose sum could overflow.
+
+    The column stays in `columns` only if it has words, which may be labels.
+    """
+    column = columns.pop(position)
     try:
         values = np.asarray(column.numbers(slice(0, size)).values, float)
     except Unreadable:
-        column = cast(TextColumn, column)
+        column = columns[position] = cast(TextColumn, column)
         codes, cells = column.code(slice(0, size))
         numerals = (numeral(cell.strip()) for cell in cells)
         readings = [

@@ -3,7 +3,7 @@
 import codecs
 import re
 from collections.abc import Callable, Iterator, Sequence
-from itertools import dropwhile, islice, takewhile
+from itertools import dropwhile, islice
 
 from betahat._errors import BetahatError, count
 from betahat._sources.cells.style import Dialect, spread
@@ -12,17 +12,17 @@ from betahat._sources.stream import Once
 from betahat._sources.text.blocks import TextBlock
 from betahat._sources.text.header import find_layout
 from betahat._sources.text.records import Malformed, Record, decode, records
-from betahat._sources.text.shape import Shape, kind_of
+from betahat._sources.text.shape import Shape, is_year, looks_like_data
 
 _FIRST_LINES = 120  # These show what the columns hold.
-_TAIL_BYTES = 24_000  # Remarks are sought in so many, for each 20 columns.
+_TAIL_LINES = 60  # Remarks and totals are sought among these.
 _IS_MARKUP = re.compile(
     rb"(?:\xef\xbb\xbf)?\s*<(?:!doctype|html|table|\?xml)[ >]", re.IGNORECASE
 ).match
 
 
 class TextFile:
-    """Text that arrives as blocks of whole records, in UTF-8, from below the lines `above`."""
+    """Text that arrives as blocks of whole records, in UTF-8, from the `chosen` lines of a file."""
 
     def __init__(
         self,
@@ -30,10 +30,11 @@ class TextFile:
         title: str,
         options: File,
         hints: Sequence[str],
-        above: int,
+        chosen: slice,
         line_word: str = "line",
     ) -> None:
-        self.title, self.line_word, self.options, self.above = title, line_word, options, above
+        self.title, self.line_word, self.options = title, line_word, options
+        self.above = chosen.start
         self.rereadable = not isinstance(blocks, Once)
         self._blocks = blocks
         self.head, is_last = next(self._early())
@@ -50,7 +51,9 @@ class TextFile:
             head = re.sub(f"(?m)^{re.escape(options.comment)}.*", "", head)
         layout = find_layout(head, options.sep, hints, options.names or ())
         if layout is None:
-            raise BetahatError(f"There is no table in {title}: it is empty.")
+            raise BetahatError(
+                f"There is no table in {title}: it is empty{' below skip=' * bool(self.above)}."
+            )
         if "\0" in "".join(layout.header):
             raise BetahatError(
                 f"The header of {title} is not text in UTF-8. If the file is text at all, name its "
@@ -64,6 +67,11 @@ class TextFile:
         self.layout, self.width = layout, len(layout.header)
         lines = self.head.splitlines(keepends=True)
         self.notes = self._find_first_row(lines)
+        if options.table is not None:
+            end = f"{line_word} {chosen.stop}" if chosen.stop else "the end"
+            self.notes.append(
+                f"Read one table, from {self.place(self.layout.body_line + 1)} to {end}."
+            )
         layout = self.layout
         self.offset = sum(map(len, lines[: layout.body_line]))
         lines = lines[layout.body_line :]
@@ -76,14 +84,20 @@ class TextFile:
     def _find_first_row(self, lines: list[bytes]) -> list[str]:
         """Learn the columns' shape, and start the body below the lines that do not fit it."""
         layout, options = self.layout, self.options
-        first = self.loose_records(b"".join(lines[layout.body_line :][:_FIRST_LINES]))
+        mark, body = (options.comment or "#").encode(), lines[layout.body_line :]
+        reach = _FIRST_LINES + sum(line.startswith(mark) for line in body)
+        first = self.loose_records(b"".join(body[:reach]))
         rows = [row for row in first if not row.is_blank()]
         self.shape = Shape(layout.header, rows, Dialect(options.cells), options.comment)
-        unfit = list(takewhile(lambda row: self.shape.fit(row) != "fits", rows))
-        while unfit and self.shape.fit(unfit[-1]) == "doubtful":
-            unfit.pop()
+        # Only words are passed over. A row that may be data stays, to be read or refused.
+        labels = 0
+        for at, row in enumerate(rows):
+            fit, has_years = self.shape.fit(row), any(map(is_year, row.cells))
+            if fit == "fits" or (looks_like_data(row) and (fit == "doubtful" or has_years)):
+                break
+            labels = labels if fit == "doubtful" else at + 1
         # If no row fits, the fault is in the rows, and reading them will name it.
-        labels = len(unfit) % max(len(rows), 1)
+        labels %= max(len(rows), 1)
         if rows and (labels or self.width > 1):
             self.layout = layout._replace(body_line=layout.body_line + rows[labels].line)
         titles = sum(
@@ -146,9 +160,9 @@ class TextFile:
         elif not keep_blank:
             found = [row for row in found if not row.is_blank()]
         for line, cells in found:
-            is_remarked = sep == " " and self.shape.kinds[-1:] == ["number"]
-            if is_remarked and all(kind_of(c) == "word" for c in cells[self.width :]):
-                del cells[self.width :]  # Words such as `Provisional` follow the last number.
+            is_remarked = sep == " " and self.shape.kinds[-1] in ("number", "")
+            if is_remarked and re.fullmatch("[A-Z][a-z]{3,}", "".join(cells[self.width :])):
+                del cells[self.width :]  # A word such as `Provisional` follows the last number.
             if len(cells) != self.width:
                 raise self.refusal(Malformed(line, self._ragged(cells)))
         return found
@@ -172,9 +186,10 @@ class TextFile:
 
     def tail(self, block: bytes) -> tuple[list[Record], list[bytes]]:
         """The last records of a block, and the lines that their numbers count."""
-        reach = min(len(block), _TAIL_BYTES * max(1, self.width // 20))
+        reach = min(len(block), 400 * _TAIL_LINES * max(1, self.width // 20))
         lines = block[len(block) - reach :].splitlines(keepends=True)[reach < len(block) :]
+        lines = lines[-_TAIL_LINES:]
         # After an odd number of quotes from the end, the lines would start inside a cell.
-        while reach < len(block) and b"".join(lines).count(b'"') % 2:
+        while len(lines) > _TAIL_LINES // 2 and b"".join(lines).count(b'"') % 2:
             lines.pop(0)
         return list(self.loose_records(b"".join(lines))), lines
