@@ -188,9 +188,6 @@ LEAST_FLOAT64_LEVERAGE_COMPLEMENT = 0.02
 MOST_SCORE_CANCELLATION, MOST_WEIGHTED_SCORE_CANCELLATION = 1e9, 1e4
 # Past this cancellation in z, whose square the meat has, z is whitened in extended precision.
 MOST_FLOAT64_SCORE_CANCELLATION = 100
-# Relative to the root of the product of its two diagonal entries, an entry of a covariance matrix
-# counts as 0 below the first of these, and as reproduced by a factorisation to within the second.
-ZERO_COVARIANCE_ENTRY, COVARIANCE_FACTOR_ERROR = 1e-17, 1e-13
 # A covariance's negative eigenvalue that is a smaller share of the largest than this is rounding.
 NEGATIVE_COVARIANCE_EIGENVALUE = 1e-12
 # Adding this to Newey and West's number of lags keeps a whole number from being rounded down.
