@@ -11,6 +11,18 @@ from betahat._report.text import Row
 Span = tuple[str, int, int]  # a cell's text, and its first and last column
 
 
+class Figure(str):
+    """A number as it is printed, with any stars or parentheses. A spreadsheet gets its `value`."""
+
+    value: float
+
+    @staticmethod
+    def of(value: float, shown: str) -> Figure:
+        figure = Figure(shown)
+        figure.value = float(value)
+        return figure
+
+
 @dataclass(frozen=True, repr=False)
 class Cells:
     """Text without markup. Every row starts with its label, and then has a cell for each fit."""

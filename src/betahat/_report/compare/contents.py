@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from math import isnan
 from numbers import Integral, Real
@@ -16,6 +17,7 @@ from betahat._inference.estimate import Estimate
 from betahat._inference.model import INTERCEPT
 from betahat._inference.tests.nesting import row_difference
 from betahat._report.compare import Comparison
+from betahat._report.compare.cells import Figure
 from betahat._report.compare.names import Labels, matching
 from betahat._report.text import fixed, number, plain, share
 
@@ -57,14 +59,14 @@ class Contents:
         if isinstance(value, bool | np.bool_):
             return "Yes" if value else "No"
         if isinstance(value, Integral):
-            return f"{value:,}"
+            return Figure.of(int(value), f"{value:,}")
         if not isinstance(value, Real):
-            return "" if value is None else str(value)
+            return value if isinstance(value, Figure) else "" if value is None else str(value)
         if isnan(value := float(value)):
             return ""
         if self.decimals is None:
-            return number(value, self.digits, error)
-        return fixed(value, self.decimals)
+            return Figure.of(value, number(value, self.digits, error))
+        return Figure.of(value, fixed(value, self.decimals))
 
     def _coefficients(self, estimate: Estimate) -> dict[tuple[str, int], tuple[str, str]]:
         """Each coefficient's two cells, by its name and by how many before it share that name."""
@@ -72,7 +74,10 @@ class Contents:
         figures = estimate.coef, estimate.se, estimate.p
         for name, coef, se, p in zip(estimate.model.names, *figures, strict=True):
             marks = "*" * sum(p < level for level in self.stars)
-            pair = self._figure(coef, se) + marks, f"({self._figure(se) or 'NaN'})"
+            pair = (
+                Figure.of(coef, self._figure(coef, se) + marks),
+                Figure.of(se, f"({self._figure(se) or 'NaN'})"),
+            )
             cells[name, int((name, 0) in cells)] = ("dropped", "") if isnan(coef) else pair
         return cells
 
@@ -82,9 +87,10 @@ class Contents:
         if isnan(value):
             return ""
         if name in ("aic", "bic", "loglik"):
-            return fixed(value, 1)
+            return Figure.of(value, fixed(value, 1))
         shown = share(value) if "r2" in name and self.decimals is None else self._figure(value)
-        return shown + " (uncentred)" * (name == "r2" and not fit._model.design.formula.intercept)
+        shown += " (uncentred)" * (name == "r2" and not fit._model.design.formula.intercept)
+        return Figure.of(value, shown)
 
     def _settings(self, estimate: Estimate) -> tuple[dict[str, str], dict[str, str]]:
         """How a fit was made: what is short enough for a cell, and what goes in a note."""
@@ -100,7 +106,12 @@ class Contents:
             *model.assess(covariance.auxiliary).settings,
         ):
             (cells if _FIRST_STAGE in title else notes)[title] = value
-        instruments = (label(model.coding.terms[j]) for j in design.formula.excluded)
+        for title, shown in cells.items():
+            with suppress(ValueError):  # "undefined", or the counts of two kinds of cluster
+                cells[title] = Figure.of(float(shown.replace(",", "")), shown)
+        # A first stage also excludes terms, but those are its responses and not its instruments.
+        excluded = design.formula.excluded if design.formula.endogenous else ()
+        instruments = (label(model.coding.terms[j]) for j in excluded)
         return cells, notes | {
             "Absorbed effects": "",  # they have rows
             "Instruments (2SLS)": listing(instruments, most=12),

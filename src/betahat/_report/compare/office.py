@@ -1,14 +1,14 @@
-"""A table of fits for Word and for spreadsheets. Every cell is written as text."""
+"""A table of fits for Word and for spreadsheets. Users' text is always written as text."""
 
 from __future__ import annotations
 
 import re
 from io import BytesIO
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from betahat._errors import BetahatError
-from betahat._report.compare.cells import Cells, Span
+from betahat._report.compare.cells import Cells, Figure, Span
 from betahat._report.table_files import as_text
 from betahat._report.text import width
 
@@ -17,6 +17,7 @@ _LONGEST_LABEL = 40  # characters; a longer one wraps
 _EXCEL_COLUMNS = 16_384
 # In points: the text of a letter page, that of Word's widest page, and a cell's two margins.
 _LINE, _WIDEST_LINE, _PADDING = 468, 1440, 11
+_PRINTED = re.compile(r"(\(?)-?([\d,]+)(\.\d+)?(e[-+]\d+)?(.*)").fullmatch
 _TOP, _BOTTOM = '<w:top w:val="single" w:sz="6"/>', '<w:bottom w:val="single" w:sz="6"/>'
 
 
@@ -27,9 +28,19 @@ def _widths(rows: list[list[Span]]) -> list[int]:
     return [min(label, _LONGEST_LABEL), *[fit + 2] * (len(rows[1]) - 1)]
 
 
-def _overhang(cell: str) -> tuple[int, int]:
-    """How many stars and minus signs it has. They are left out of centring, so points align."""
-    return len(cell) - len(cell.rstrip("*")), bool(re.match(r"-\d", cell))
+def _number_format(cell: str) -> str:
+    """Excel's format that shows a figure's value as it is printed. Empty for any other cell."""
+    parts = isinstance(cell, Figure) and _PRINTED(cell)
+    if not parts:
+        return ""
+    before, whole, fraction, power, after = parts.groups("")
+    digits = (
+        ("#,##0" if "," in whole else "0") + re.sub(r"\d", "0", fraction) + "E+00" * bool(power)
+    )
+    shown = "\\(" * len(before) + digits + f'"{after}"' * bool(after)
+    # `_x` is a space as wide as x, so that points align. Negative numbers follow the semicolon.
+    space = "_*" * after.count("*")
+    return f"{space}{shown};{space}-{shown}_-"
 
 
 def write_word(table: Cells, path: Path) -> None:
@@ -70,7 +81,8 @@ def write_word(table: Cells, path: Path) -> None:
         write(cells[0].paragraphs[0], label)
         for words, first, last in spans:
             cell = cells[first].merge(cells[last]) if last > first else cells[first]
-            stars, minus = _overhang(words)
+            # Stars and minus signs are left out of centring, so that points align.
+            stars, minus = len(words) - len(words.rstrip("*")), bool(re.match(r"-\d", words))
             layout = write(cell.paragraphs[0], "−" * minus + words[minus:], right=-digit * stars)
             layout.alignment, layout.left_indent = WD_ALIGN_PARAGRAPH.CENTER, Pt(-digit * minus)
     write(document.add_paragraph(), "\n".join(table.notes), 8, beside)
@@ -95,7 +107,7 @@ def write_excel(table: Cells, path: Path) -> None:
         sheet = book.add_worksheet("Table")
         for i, row in enumerate(rows):
             for words, first, last in row:
-                stars, minus = _overhang(words)
+                code = _number_format(words)
                 style = {
                     "font_name": _FONT,
                     "bold": not i,
@@ -103,15 +115,17 @@ def write_excel(table: Cells, path: Path) -> None:
                     "text_wrap": True,
                     "valign": "top",
                     "align": "center" if first else "left",
-                    # `@` is the text, and `_x` a space as wide as x.
-                    "num_format": "_*" * stars + "@" + "_-" * minus if first else "General",
+                    "num_format": (code or "@") if first else "General",
                 }
                 form = book.add_format(style)
                 if last > first:
                     sheet.merge_range(i, first, i, last, "", form)
                     # Excel does not heighten a row for the lines of a merged cell.
                     sheet.set_row(i, 16 * (width(words) // sum(widths[first : last + 1]) + 1))
-                sheet.write_string(i, first, words, form)
+                if code:
+                    sheet.write_number(i, first, cast(Figure, words).value, form)
+                else:
+                    sheet.write_string(i, first, words, form)
         sheet.set_column(0, 0, widths[0] + 1)
         sheet.set_column(1, end, widths[1] + 2)
         sheet.ignore_errors({"number_stored_as_text": "A1:XFD1048576"})
