@@ -541,10 +541,11 @@ class Fit(_Result):
         errors = cross_validate(self._model, self._estimate.response, self._source, plan)
         return Validation(errors, self._source)
 
-    def score(self, new: Any, *, unseen: str = "average") -> Validation:
+    def score(self, new: Any, *, unseen: str = "average", scale: str = "model") -> Validation:
         """The errors of `predict` in new rows that have the response: `rmse` and `r2`.
 
-        They are weighted if `new` has the fit's column of weights. `unseen` is as for `predict`.
+        They are weighted if `new` has the fit's column of weights. `unseen` and `scale` are as for
+        `predict`, so `scale="response"` gives the errors of `log(price)` in the units of the price.
 
         >>> import betahat as bh
         >>> fit = bh.ols("y ~ x", {"x": [0, 1, 2], "y": [0, 2, 4]})
@@ -555,7 +556,8 @@ class Fit(_Result):
         from betahat._report.validation import Validation
 
         self._known.require("score()", "mean", "sd")
-        return Validation(*score(self._model, self._estimate.response, new, unseen))
+        scoring = self._scoring(unseen, scale)
+        return Validation(*score(self._model, self._estimate.response, new, scoring))
 
     @cached_property
     def diagnostics(self) -> Diagnostics:

@@ -85,9 +85,9 @@ class PenalisedFit:
         """Predict for any data that `ols` accepts, as `Fit.predict` does."""
         return self._fit.predict(new, unseen=unseen, scale=scale)
 
-    def score(self, new: Any, *, unseen: str = "average") -> Any:
+    def score(self, new: Any, *, unseen: str = "average", scale: str = "model") -> Any:
         """The `rmse` and `r2` of the predictions for new rows, as `Fit.score` gives them."""
-        return self._fit.score(new, unseen=unseen)
+        return self._fit.score(new, unseen=unseen, scale=scale)
 
     def fitted(self) -> Floats:
         """The fitted values in the input's order; NaN in rows that were left out."""

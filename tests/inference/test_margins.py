@@ -304,3 +304,11 @@ def test_an_infinite_slope_is_nan_and_spoils_no_other():
 def test_refusals_name_the_cause(method, of, options, words):
     with pytest.raises(bh.BetahatError, match=words):
         getattr(bh.ols("y ~ x + I(x**2) + g", DATA), method)(of, **options)
+
+
+def test_a_colon_crosses_two_variables_unless_it_is_in_a_name():
+    a, b = np.divmod(np.arange(24) % 6, 3)
+    data = {"a": a, "b": b, "a:b": b % 2, "y": np.random.default_rng(0).normal(size=24)}
+    fit = bh.ols("y ~ C(a) * C(b)", data)
+    assert fit.contrasts("a:b").equals(fit.contrasts(["a", "b"]))
+    assert len(bh.ols("y ~ C(a) + C(`a:b`)", data).marginal_means("a:b")) == 2

@@ -1,6 +1,7 @@
 """A saved table has the printed one's cells, and users' text stays text in it."""
 
 import csv
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -46,9 +47,39 @@ def test_excel_has_no_formula_or_link(table, tmp_path):
     table.save(tmp_path / "t.xlsx")
     sheet = openpyxl.load_workbook(tmp_path / "t.xlsx").active
     caption, responses, *rows, notes = ([cell or "" for cell in row] for row in sheet.values)
-    assert rows == body(table)
+    assert rows[-13:-7] == [[text] * 6 for text in ODD]
+    assert [row[0] for row in rows] == [row[0] for row in body(table)]
     assert (caption[0], responses[1], notes[0]) == (ODD[1], ODD[0], " ".join(table.notes))
     assert not any(cell.data_type == "f" or cell.hyperlink for row in sheet for cell in row)
+
+
+def test_excel_holds_whole_numbers_and_shows_them_as_printed(houses, tmp_path):
+    fit = bh.ols("price ~ I(1e9 * area) + age", houses, cluster="town")
+    table = bh.compare(fit, stats=["nobs", "r2"], rows={"Id": ["007"], "Mean": [12345]})
+    table.save(tmp_path / "t.xlsx")
+    sheet = openpyxl.load_workbook(tmp_path / "t.xlsx").active
+    cells = [cell for _, cell in sheet.iter_rows(min_row=4, max_row=sheet.max_row - 1)]
+    figures = [figure for pair in zip(fit.coef, fit.se, strict=True) for figure in pair]
+    below = [12345, fit.stats.nobs, fit.stats.r2, len(set(houses["town"]))]
+    values = [cell.value for cell in cells]
+    assert values.pop(len(figures)) == "007"
+    assert values == pytest.approx(figures + below, rel=1e-15, abs=0)
+    for cell, (_, printed) in zip(cells, body(table)[1:], strict=True):
+        if cell.data_type == "n":
+            assert as_excel_shows(cell.value, cell.number_format) == printed
+
+
+def as_excel_shows(value, code):
+    section = re.sub(r'_.|["\\]', "", code.split(";")[value < 0])
+    digits = re.search(r"(#,##)?0\.?(0*)(E\+00)?", section)
+    spec = f"{',' * bool(digits[1])}.{len(digits[2])}{'e' if digits[3] else 'f'}"
+    return section.replace(digits[0], format(abs(value), spec))
+
+
+def test_a_first_stage_has_no_instruments_of_its_own(houses):
+    fit = bh.ols("price ~ 1 | area ~ age", houses)
+    table = bh.compare({"First": fit.first_stage["area"], "Second": fit})
+    assert "Instruments (2SLS): age for Second." in table.notes
 
 
 def test_csv_has_no_formula_and_no_error_that_reads_as_negative(table, fits, tmp_path):

@@ -48,8 +48,11 @@ class Logarithm(NamedTuple):
                 inner, shift = y, shift - taken
         return Logarithm(inner.label, shift, _RATES[response.value])
 
+    def undone(self, logs: Floats, factor: float = 1.0) -> Floats:
+        return np.exp(self.rate * logs) * factor - self.shift
+
     def mean(self, predictions: Floats) -> Floats:
-        return np.exp(self.rate * predictions) * self.smearing.factor - self.shift
+        return self.undone(predictions, self.smearing.factor)
 
     def intervals(self, columns: Floats, critical: Floats | float) -> Floats:
         """`intervals.COLUMNS` in the response's units.
@@ -60,7 +63,7 @@ class Logarithm(NamedTuple):
         fit, se, _, _, low, high, extrapolates = columns
         se = np.sqrt(se**2 + self.smearing.variance / self.rate**2)
         mean, *limits = self.mean(np.array([fit, fit - critical * se, fit + critical * se]))
-        quantiles = np.exp(self.rate * np.array([low, high])) - self.shift
+        quantiles = self.undone(np.array([low, high]))
         return np.array(
             [mean, (mean + self.shift) * self.rate * se, *limits, *quantiles, extrapolates]
         )

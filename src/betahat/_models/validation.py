@@ -23,6 +23,7 @@ from betahat._inference.model import LinearModel
 from betahat._inference.new_rows import open_like_fitted
 from betahat._inference.passes import require_source
 from betahat._inference.prediction import Predictor, Scoring
+from betahat._inference.smearing import Logarithm
 from betahat._models.folded import sum_folds
 from betahat._models.ols import OlsModel
 from betahat._sources.chunk import Chunk, Source
@@ -98,13 +99,15 @@ def _with_unseen(rows: DesignChunk, values: Floats) -> Floats:
 
 
 def _score_chunk(
-    observed: Design, predictor: Predictor, chunk: Chunk
+    observed: Design, predictor: Predictor, logarithm: Logarithm | None, chunk: Chunk
 ) -> tuple[HeldOut, Counter[str]]:
     """The errors, and the counts of rows that have unseen levels or were left out."""
     rows = DesignChunk(observed, chunk).with_gaps_marked()
     [y], (predicted, unseen) = rows.values(), predictor(chunk)
     rows.skip |= ~np.isfinite(rounded(y))
     rows.omitted()  # This refuses a response that is infinite, or that the formula cannot compute.
+    if logarithm:
+        y, predicted = logarithm.undone(rounded(y)), logarithm.mean(predicted)
     columns = rows.columns(weighted=True)
     # The kernel skips the rows whose prediction is NaN.
     moments = summarise(Columns([y, y - predicted], rows.skip, columns.scale)).numeric
@@ -120,7 +123,9 @@ def _merge(
     return a[0].merge(b[0]), a[1] + b[1]
 
 
-def score(model: LinearModel, response: int, new: object, unseen: str) -> tuple[Errors, Source]:
+def score(
+    model: LinearModel, response: int, new: object, scoring: Scoring
+) -> tuple[Errors, Source]:
     """It reads what a prediction does, the response, and the fit's weights if they are there."""
     design, y = model.design, model.design.formula.responses[response]
     observed = Design(Formula(design.formula.text, (y,), ()), design.types, learnt=design.learnt)
@@ -129,10 +134,13 @@ def score(model: LinearModel, response: int, new: object, unseen: str) -> tuple[
     weights, freq = (n if n in source.names else None for n in (design.weights, design.freq))
     observed = replace(observed, weights=weights, freq=freq, options=design.options)
     request = design.sized(request.plus(observed.request.numbers), source, outputs=3)
-    if unseen == "average" and any(design.slopes):
-        unseen = "nan"  # Absorbed slopes have no average level, so such rows are left out.
-    predictor = Scoring(unseen).predictor(model, [response], _with_unseen)
-    errors, counts = fold(source, request, partial(_score_chunk, observed, predictor), _merge)
+    if scoring.unseen == "average" and any(design.slopes):
+        # Absorbed slopes have no average level, so such rows are left out.
+        scoring = replace(scoring, unseen="nan")
+    predictor = scoring.predictor(model, [response], _with_unseen)
+    logarithm = scoring.logarithm(model, response)
+    each = partial(_score_chunk, observed, predictor, logarithm)
+    errors, counts = fold(source, request, each, _merge)
     if not errors.nobs:
         raise BetahatError(f"No row has both {y.label} and a prediction, so none can be scored.")
     lacking = filter(None, {design.weights, design.freq} - {weights, freq})
@@ -141,4 +149,6 @@ def score(model: LinearModel, response: int, new: object, unseen: str) -> tuple[
         notes.append(f"Predicted {count(n, 'row')} at the average level, as the fit lacked theirs.")
     if n := counts["left_out"]:
         notes.append(f"Left out {count(n, 'row')} without a response, a weight or a prediction.")
-    return Errors(f"Prediction of {y.label}", [errors], notes), source
+    return Errors(
+        f"Prediction of {logarithm.inner if logarithm else y.label}", [errors], notes
+    ), source

@@ -1,6 +1,5 @@
 """The options that put questions to a fit, which `betahat fit` and `betahat show` share."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -12,7 +11,6 @@ from betahat._report import text
 from betahat._report.tables import json_ready
 from betahat.cli import options
 
-_CROSSED = re.compile(r"(?:`[^`]*`|[^:])+").findall  # the names in `a:b`
 Texts = list[str] | None
 
 
@@ -101,12 +99,10 @@ class Questions:
                 effects.marginal_effects(estimate, source, None, self.within, at),
             )
         for of in self.means or ():
-            found = effects.marginal_means(
-                estimate, source, _CROSSED(of), self.within, at, self.balanced
-            )
+            found = effects.marginal_means(estimate, source, of, self.within, at, self.balanced)
             yield "means", "Marginal means", found
         for of in self.contrasts or ():
-            asked = _CROSSED(of), self.within, at, self.against, adjust, self.balanced
+            asked = of, self.within, at, self.against, adjust, self.balanced
             yield (
                 "contrasts",
                 f"Contrasts of {of} (adjustment: {adjust})",

@@ -17,6 +17,9 @@ def score(
     unseen: Annotated[
         str, Option(metavar="HOW", help="For a level that the fit never saw: average, nan, error.")
     ] = "average",
+    scale: Annotated[
+        str, Option(metavar="UNITS", help="model, or response, which undoes a log.")
+    ] = "model",
     json: options.Json = False,
 ) -> None:
     """Measure how well a saved model predicts the responses of new rows.
@@ -27,7 +30,7 @@ def score(
     """
     loaded = bh.load(model)
     fits = loaded if isinstance(loaded, bh.MultiFit) else [loaded]
-    scores = [fit.score(read(files), unseen=unseen) for fit in fits]
+    scores = [fit.score(read(files), unseen=unseen, scale=scale) for fit in fits]
     records = [each.to_dict() for each in scores]
     print(
         options.as_json(records if records[1:] else records[0])

@@ -51,7 +51,7 @@ class _Margins:
     def values_of(self, of: Any) -> dict[Node, list[Value]]:
         """The variables that `of` names, with their levels or the values that `at` gave them."""
         variables, found = self.variables, {}
-        for named in map(variables.named, listed(of)):
+        for named in variables.crossed(of):
             for node in [named] if named in self.at else variables.standing_for(named):
                 found[node] = self.at.pop(node, []) or variables.values(node)
                 if not found[node] and node in variables.absorbed:

@@ -6,6 +6,7 @@ A step such as `cut(x, ..)` or `x > 0` is a variable of its own, since it has no
 
 from __future__ import annotations
 
+import re
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -28,6 +29,7 @@ from betahat._formula.spellings import respelt
 from betahat._inference.model import LinearModel
 
 BINARY = ("0", "1")
+_CROSSED = re.compile(r"(?:`[^`]*`|[^:])+").findall
 
 
 class Value(NamedTuple):
@@ -161,6 +163,11 @@ class Variables:
             known = suggestion(str(name), (variable.label for variable in self.all))
             raise BetahatError(f"The model has no variable {name!r}. {known}")
         return node
+
+    def crossed(self, names: Any) -> list[Node]:
+        """The variables that one name or several stand for. `a:b` is both `a` and `b`."""
+        parts = ([name] if self.find(name) else _CROSSED(str(name)) for name in listed(names))
+        return list(map(self.named, chain(*parts)))
 
     def standing_for(self, variable: Node) -> list[Node]:
         """The variable itself, or the steps in it if it enters the model only through those."""

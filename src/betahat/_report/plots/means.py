@@ -191,7 +191,7 @@ def means(
     given = {node.label: [value.shown for value in own] for node, own in variables.at(at).items()}
     if isinstance(by, str) and by in given:  # Every row is then set to each of those values.
         of, by = [*listed(of), by], None
-    named = map(variables.named, [*listed(of), *(name for name in given if given[name][1:])])
+    named = variables.crossed([*listed(of), *(name for name in given if given[name][1:])])
     nodes = list(dict.fromkeys(n if variables.levels(n) else next(leaves([n])) for n in named))
     if len(nodes) + len(listed(by)) > 2 or listed(by)[1:]:
         raise BetahatError(
