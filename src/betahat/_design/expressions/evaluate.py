@@ -25,7 +25,7 @@ from betahat._formula.transforms.steps import equalities
 from betahat._sources.chunk import Chunk, Labels
 from betahat._sources.columns import as_numbers, split_integers
 
-_ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
+ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
 _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "==": operator.eq,
     "!=": operator.ne,
@@ -176,7 +176,7 @@ class Evaluator:
             return reduce(partial(_connect, node.value[0]), map(self.in_float64.value, node.args))
         result, *operands = map(self.value, node.args)
         for symbol, operand in zip(node.value, operands, strict=True):
-            result = _ARITHMETIC[symbol](result, operand)
+            result = ARITHMETIC[symbol](result, operand)
         return result
 
     def _step(self, node: Node) -> Any:

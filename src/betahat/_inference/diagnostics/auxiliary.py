@@ -15,7 +15,7 @@ from betahat._core.moments import CentredMoments
 from betahat._core.solver import CollinearityFloor, solve
 from betahat._core.summary import Summary, summarise
 from betahat._core.tolerances import FITTED_COLUMN_ROUNDING
-from betahat._design.coding import code
+from betahat._design.coding import Coding, code
 from betahat._design.design import Design
 from betahat._design.effect_sums import summarise_rows
 from betahat._design.projection import rounded_whole
@@ -95,10 +95,12 @@ def regress_alone(summary: Summary) -> Explained:
     return _regress(summary.numeric, np.zeros(0), [], True, 0)
 
 
-def _with_responses(design: Design, count: int) -> Design:
-    """The same predictors with stand-in responses, so that they are coded as the model's are."""
-    stand_ins = tuple(Node("number", float(j)) for j in range(count))
-    return replace(design, formula=design.formula._replace(responses=stand_ins, offsets=()))
+def coding_with_extras(design: Design, summary: Summary) -> Coding:
+    """The model's own coding of the predictors, for a summary from `summarise_with_model`."""
+    extras = len(summary.numeric.mean.hi) - len(design.products)
+    stand_ins = tuple(Node("number", float(j)) for j in range(extras))
+    formula = design.formula._replace(responses=stand_ins, offsets=())
+    return code(replace(design, formula=formula), summary)
 
 
 def regress_with_model(
@@ -114,10 +116,8 @@ def regress_with_model(
     given a constant. `skip` lists extra columns to leave out, counting back from the last, -1.
     `each` asks for `singly` too.
     """
-    design = model.design
-    extras = len(summary.numeric.mean.hi) - len(design.products)
-    kept = model.solution.kept.nonzero()[0].tolist()
-    coding = code(_with_responses(design, extras), summary)
+    coding = coding_with_extras(model.design, summary)
+    extras, kept = len(coding.responses), model.solution.kept.nonzero()[0].tolist()
     columns = [*kept, *(model.p + j for j in range(extras) if j - extras not in skip)]
     moments, within = coding.moments(summary).take(columns), None
     if summary.absorbed:

@@ -6,7 +6,6 @@ is a combination of polynomials of lower degree, so it has those too if the mode
 
 from __future__ import annotations
 
-import operator
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from decimal import Decimal, localcontext
@@ -24,13 +23,13 @@ from betahat._core.dd import DD
 from betahat._core.levels import INDICATOR
 from betahat._core.tolerances import EMPTY_CELL_SHARE
 from betahat._design.design import Design, Piece, Product
+from betahat._design.expressions.evaluate import ARITHMETIC
 from betahat._formula import Node, transform_of
 from betahat._formula.transforms.polynomials import Basis, Scale
 from betahat._inference.effects.moments import Moment, Sums
 from betahat._inference.effects.variables import moves_with
 from betahat._inference.model import LinearModel
 
-_ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.floordiv}
 _DIGITS = 1000  # Each power of a far-off variable may cancel about 30.
 
 
@@ -64,11 +63,11 @@ def _polynomial(design: Design, piece: Piece, variable: Node) -> Any:
         return sum(first**k * c for k, c in enumerate(rows[piece.number or 1]))
     if node.kind == "power" and node.args[1].value in range(1, _limits.DEGREE + 1):
         return first ** int(node.args[1].value)
-    if node.joins(*_ARITHMETIC):
+    if node.joins(*ARITHMETIC):
         for symbol, other in zip(node.value, others, strict=True):
             if symbol == "/" and (other.degree() or not other.coef[0]):
                 return None
-            first = _ARITHMETIC[symbol](first, other)
+            first = ARITHMETIC[symbol](first, other.coef[0] if symbol == "/" else other)
         return first
     if node.value == "-":
         return -first

@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from betahat._core.dd import DD, Floats
 from betahat._errors import BetahatError
 from betahat._formula import Node, transform_of
+from betahat._inference.effects.variables import listed
 from betahat._inference.estimate import Estimate
 from betahat._inference.tests.directions import along
 from betahat._report.labelled import position
@@ -26,9 +27,8 @@ _STRONGEST = "the {} of {:,} with the largest |t|"
 Names = str | Sequence[str] | None
 
 
-def _find(wanted: str | Sequence[str], known: Sequence[str], noun: str) -> list[int]:
-    names = [wanted] if isinstance(wanted, str) else wanted
-    if not isinstance(names, Sequence | np.ndarray) or not len(names):
+def _find(wanted: Names, known: Sequence[str], noun: str) -> list[int]:
+    if not (names := listed(wanted)):
         raise BetahatError(f"terms= takes the name of a {noun}, or a list of them.")
     return [position(str(name), known) for name in names]
 
