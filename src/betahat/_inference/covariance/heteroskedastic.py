@@ -8,8 +8,8 @@ or where z is not a function of the design's columns alone, z is computed for ea
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
 from math import inf
-from typing import NamedTuple
 
 import numpy as np
 
@@ -30,6 +30,7 @@ from betahat._core.tolerances import (
 )
 from betahat._design.projection import Projection
 from betahat._design.rows import DesignChunk
+from betahat._engines.merges import merge_each, merge_fields
 from betahat._errors import BetahatError
 from betahat._inference.covariance.kind import CovarianceKind
 from betahat._inference.covariance.scores import Meat, MeatPass, Scores
@@ -67,13 +68,7 @@ class OneMinusLeverage:
         return complement
 
 
-class _Sums(NamedTuple):
-    summaries: list[Summary]  # for each response
-    least_divisor: float  # the least 1 - h
-
-    def merge(self, other: _Sums) -> _Sums:
-        summaries = list(map(Summary.merge, self.summaries, other.summaries))
-        return _Sums(summaries, min(self.least_divisor, other.least_divisor))
+_Sums = tuple[list[Summary], float]  # a summary for each response, and the least 1 - h
 
 
 @dataclass(frozen=True)
@@ -103,10 +98,10 @@ class _Reweigh:
             predictors = rows.without_responses()
             values, rounding = predictors.values(), predictors.rounding()
             each = (Columns(values, rows.skip, root) for root in roots)
-            return _Sums([summarise(columns, rows.blocks, rounding) for columns in each], least)
+            return [summarise(columns, rows.blocks, rounding) for columns in each], least
         z, origin = list(self.coordinates(rows)), np.zeros(self.coordinates.outputs)
         sums = (float64_products(Columns(z, rows.skip, root), origin) for root in roots)
-        return _Sums([Summary(CentredMoments.from_products(own, origin)) for own in sums], least)
+        return [Summary(CentredMoments.from_products(own, origin)) for own in sums], least
 
 
 def _cancels(product: Floats, terms: Floats) -> bool:
@@ -167,7 +162,8 @@ def _heteroskedastic_meat(kind: str, scores: Scores) -> MeatPass:
         peak = inf if least_divisor < LEAST_FLOAT64_LEVERAGE_COMPLEMENT else peak / least_divisor
         return Meat(meat, peak, f"heteroskedasticity-robust ({kind})")
 
-    return MeatPass(reweigh, _Sums.merge, finish, width)
+    merge = partial(merge_fields, (partial(merge_each, Summary.merge), min))
+    return MeatPass(reweigh, merge, finish, width)
 
 
 class HC0(CovarianceKind):

@@ -15,6 +15,7 @@ from betahat._core.row_sums import float64_products
 from betahat._core.tolerances import HARMLESS_RESIDUAL_ROUNDINGS
 from betahat._design.projection import Projection
 from betahat._design.rows import DesignChunk
+from betahat._engines.merges import merge_fields
 from betahat._inference.clusters.freedom import Freedom
 from betahat._inference.model import LinearModel
 from betahat._inference.passes import RowFunction, fold_blocks
@@ -75,10 +76,6 @@ def _with_peak(
     return function(rows, residuals[responses]), peak
 
 
-def _merge(merge: Callable[[T, T], T], a: tuple[T, float], b: tuple[T, float]) -> tuple[T, float]:
-    return merge(a[0], b[0]), max(a[1], b[1])
-
-
 class Scores(NamedTuple):
     """Each row's weight times its residual times its `coordinates`, for some of the responses.
 
@@ -118,6 +115,6 @@ def sum_meats(plan: Callable[[Scores], MeatPass], blocks: Sequence[Scores]) -> l
     """The meat of each block of responses, from one pass over the rows."""
     passes, models = list(map(plan, blocks)), [scores.model for scores in blocks]
     functions = [scores.with_peak(own.function) for scores, own in zip(blocks, passes, strict=True)]
-    merge, width = partial(_merge, passes[0].merge), max(own.width for own in passes)
+    merge, width = partial(merge_fields, (passes[0].merge, max)), max(own.width for own in passes)
     sums = fold_blocks(models, blocks[0].source, functions, merge, width, passes[0].labels)
     return [own.finish(value, sqrt(peak)) for own, (value, peak) in zip(passes, sums, strict=True)]

@@ -34,6 +34,7 @@ from betahat._design.rows import DesignChunk
 from betahat._design.statistics import with_files
 from betahat._design.subset import Subset
 from betahat._engines import fold, map_chunks, row_outputs
+from betahat._engines.merges import merge_each
 from betahat._engines.threads import ordered_map
 from betahat._errors import BetahatError
 from betahat._inference.covariance import CLASSICAL, FittedBlock, covariances
@@ -195,10 +196,6 @@ def _apply_each(functions: Sequence[Callable[[Chunk], Any]], chunk: Chunk) -> li
     return [function(chunk) for function in functions]
 
 
-def _merge_each(merge: Callable[[Any, Any], Any], a: list[Any], b: list[Any]) -> list[Any]:
-    return list(map(merge, a, b))
-
-
 class GroupedModel(NamedTuple):
     """Every set has the same groups."""
 
@@ -225,7 +222,7 @@ class GroupedModel(NamedTuple):
         return design.sized(design.request, source, outputs=len(self.estimates.names))
 
     def _fold(self, source: Source, functions: Sequence[Any], merge: Any) -> list[Any]:
-        each = partial(_apply_each, functions), partial(_merge_each, merge)
+        each = partial(_apply_each, functions), partial(merge_each, merge)
         return fold(source, self._request(source), *each)
 
     def predict(self, source: Source, unseen: str) -> Floats:
