@@ -10,7 +10,7 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from betahat._design.design import Design, require_columns
 from betahat._design.projection import Projection
 from betahat._design.rows import DesignChunk
 from betahat._engines import fold, map_chunks
+from betahat._engines.merges import Merge, merge_each, merge_fields
 from betahat._errors import BetahatError
 from betahat._inference.model import LinearModel
 from betahat._inference.new_rows import open_like_fitted
@@ -59,12 +60,8 @@ def sized_for(design: Design, request: Request, source: Source, outputs: int) ->
     return request
 
 
-class _Checked(NamedTuple, Generic[T]):
-    """A row function's value, with the count and the SSE of the rows that it saw."""
-
-    value: T
-    rows: int
-    sse: Floats
+# A row function's value, with the count and the SSE of the rows that it saw.
+_Checked = tuple[T, int, Floats]
 
 
 def _visit(residualiser: Projection, function: RowFunction[T], rows: DesignChunk) -> _Checked[T]:
@@ -74,7 +71,7 @@ def _visit(residualiser: Projection, function: RowFunction[T], rows: DesignChunk
     used = rows.without_skipped(residuals)
     weighted = used if rows.weights is None else used * rows.without_skipped(rows.weights)
     sse = np.einsum("ij,ij->i", weighted, used)
-    return _Checked(function(rows, residuals), int(np.count_nonzero(~rows.skip)), sse)
+    return function(rows, residuals), int(np.count_nonzero(~rows.skip)), sse
 
 
 def _visit_blocks(
@@ -83,11 +80,9 @@ def _visit_blocks(
     return list(map(operator.call, visits, DesignChunk.of_blocks(designs, chunk)))
 
 
-def _merge_checked(
-    merge: Callable[[T, T], T], first: list[_Checked[T]], second: list[_Checked[T]]
-) -> list[_Checked[T]]:
-    pairs = zip(first, second, strict=True)
-    return [_Checked(merge(a.value, b.value), a.rows + b.rows, a.sse + b.sse) for a, b in pairs]
+def _merging(merge: Merge) -> Merge:
+    """The merge of each block's `_Checked`, from that of their values."""
+    return partial(merge_each, partial(merge_fields, (merge, operator.add, operator.add)))
 
 
 def _plan(
@@ -106,13 +101,16 @@ def _plan(
     return request, partial(_visit_blocks, designs, visits)
 
 
-def _require_same_rows(model: LinearModel, rows: int, sse: Floats) -> None:
-    """Refuse a pass whose count of rows, or whose SSE beyond rounding, is not the model's."""
-    expected, is_constant = model.solution.sse, model.cross.hi.diagonal()[model.p :] == 0
-    allowed = PASS_SSE_SHARE * expected + PASS_TIGHT_SSE_SHARE * model.explained_scale
-    allowed += is_constant * model.collinearity_floor.squares[model.p :]
-    if rows != model.fitted_rows or (np.abs(sse - expected) > allowed).any():
-        raise BetahatError(_CHANGED)
+def _require_same_rows(
+    models: Sequence[LinearModel], counts: Sequence[int], sums: Sequence[Any]
+) -> None:
+    """Refuse a pass whose count of rows, or whose SSE beyond rounding, is not each model's."""
+    for model, rows, sse in zip(models, counts, sums, strict=True):
+        expected, is_constant = model.solution.sse, model.cross.hi.diagonal()[model.p :] == 0
+        allowed = PASS_SSE_SHARE * expected + PASS_TIGHT_SSE_SHARE * model.explained_scale
+        allowed += is_constant * model.collinearity_floor.squares[model.p :]
+        if rows != model.fitted_rows or (np.abs(sse - expected) > allowed).any():
+            raise BetahatError(_CHANGED)
 
 
 def fold_rows(
@@ -141,11 +139,10 @@ def fold_blocks(
     labels: Sequence[str] = (),
 ) -> list[T]:
     """`fold_rows` for each block of responses, in one read."""
-    request, visit = _plan(models, source, functions, width, labels)
-    results = fold(source, request, visit, partial(_merge_checked, merge))
-    for model, result in zip(models, results, strict=True):
-        _require_same_rows(model, result.rows, result.sse)
-    return [result.value for result in results]
+    results = fold(source, *_plan(models, source, functions, width, labels), _merging(merge))
+    values, rows, sse = zip(*results, strict=True)
+    _require_same_rows(models, rows, sse)
+    return list(values)
 
 
 def map_blocks(
@@ -158,13 +155,12 @@ def map_blocks(
 
     The check comes after the last chunk.
     """
-    rows, sse = np.zeros(len(models), int), [np.zeros(len(model.responses)) for model in models]
+    rows = sse = [0] * len(models)
     for results in map_chunks(source, *_plan(models, source, functions, width)):
-        rows += [result.rows for result in results]
-        sse = [total + result.sse for total, result in zip(sse, results, strict=True)]
-        yield [result.value for result in results]
-    for seen in zip(models, rows, sse, strict=True):
-        _require_same_rows(*seen)
+        values, counts, sums = zip(*results, strict=True)
+        rows, sse = merge_each(operator.add, rows, counts), merge_each(operator.add, sse, sums)
+        yield list(values)
+    _require_same_rows(models, rows, sse)
     require_order(source)
 
 
@@ -222,7 +218,7 @@ def _measured_once(models: Sequence[LinearModel], source: Source) -> list[Linear
     if weak and source.rereadable:
         functions = [partial(_score_sums, m.whitener if m.needs_correction else None) for m in weak]
         request, visit = _plan(weak, source, functions, len(weak[0].names))
-        found = fold(source, request, visit, partial(_merge_checked, operator.add))
+        found = fold(source, request, visit, _merging(operator.add))
     corrected = dict(zip(map(id, weak), map(_corrected, weak, found), strict=True))
     return [corrected.get(id(model), model) for model in models]
 

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import replace
 from functools import partial
+from operator import add
 
 import numpy as np
 
 from betahat._design.design import Design
 from betahat._design.rows import DesignChunk
 from betahat._engines import fold
+from betahat._engines.merges import merge_each
 from betahat._formula import transform_of
 from betahat._formula.transforms.plain import Kept
 from betahat._sources.chunk import Chunk, Source
@@ -27,15 +29,12 @@ def _count(design: Design, chunk: Chunk) -> list[Counter[str]]:
     return counts
 
 
-def _merge(first: list[Counter[str]], second: list[Counter[str]]) -> list[Counter[str]]:
-    return [a + b for a, b in zip(first, second, strict=True)]
-
-
 def with_common_levels(design: Design, source: Source) -> Design:
     """Learn the factors that have `min_count`. All other transforms must have been learnt."""
     if not design.unlearnt:
         return design
-    counts = fold(source, design.sized(design.request, source), partial(_count, design), _merge)
+    request = design.sized(design.request, source)
+    counts = fold(source, request, partial(_count, design), partial(merge_each, add))
     learnt = dict(design.learnt)
     for factor, own in zip(design.unlearnt, counts, strict=True):
         least = transform_of(factor).options["min_count"]
