@@ -276,7 +276,9 @@ def _column_of(node: Node) -> Node:
     return node.args[0] if node.calls("C") else node
 
 
-def _instruments(terms: Sequence[Term], absorbed: Sequence[Term]) -> Iterable[tuple[int, str]]:
+def _repeated_after_bar(
+    terms: Sequence[Term], absorbed: Sequence[Term]
+) -> Iterable[tuple[int, str]]:
     """The predictors that are repeated after the bar, as R's `ivreg` lists its instruments."""
     predictors, effects = (
         [frozenset(map(_column_of, term)) for term in side] for side in (terms, absorbed)
@@ -388,7 +390,7 @@ def expand(text: str, available: tuple[str, ...] = ()) -> Formula:
         tuple(offsets),
         tuple(absorbed),
         dot,
-        (*algebra.mistakes, *after_bar.mistakes, *_instruments(terms, [*absorbed])),
+        (*algebra.mistakes, *after_bar.mistakes, *_repeated_after_bar(terms, [*absorbed])),
         algebra.nesting,
         slopes=tuple(absorbed.values()),
     )

@@ -44,6 +44,8 @@ class SquareRoot(Elementwise):
 
 
 class Absolute(SquareRoot):
+    """|x| is the root of x², so it too keeps the relative rounding of its input."""
+
     def evaluate(self, values: Sequence[Any], state: None) -> Any:
         return abs(values[0])
 

@@ -24,7 +24,7 @@ from betahat._errors import BetahatError
 from betahat._inference.diagnostics import auxiliary
 from betahat._inference.diagnostics.auxiliary import Explained
 from betahat._inference.diagnostics.influence import Pearson
-from betahat._inference.diagnostics.serial import Lagged
+from betahat._inference.diagnostics.serial import LaggedProducts
 from betahat._inference.estimate import Estimate
 from betahat._inference.passes import fold_rows
 from betahat._inference.tests.significance import Significance
@@ -165,14 +165,14 @@ def reset(estimate: Estimate, source: Source) -> Significance:
 
 def lagged_sums(
     pearson: Pearson, order: int, whitener: Projection | None, rows: DesignChunk, residuals: Floats
-) -> Lagged:
+) -> LaggedProducts:
     """The products of the residuals, and of any coordinates, with the `order` residuals before."""
     series = pearson(rows, residuals)[None]
     if whitener is not None:
         z = whitener(rows) if rows.analytic is None else whitener(rows) * np.sqrt(rows.analytic)
         series = np.concatenate([series, z])
     used = series.compress(~rows.skip, axis=1) if rows.skip.any() else series
-    return Lagged.of(used, order, TimeOrder.of(rows))
+    return LaggedProducts.of(used, order, TimeOrder.of(rows))
 
 
 def _require_single_rows(name: str, estimate: Estimate) -> None:
@@ -189,7 +189,7 @@ def durbin_watson(estimate: Estimate, source: Source) -> Significance:
     if estimate.is_exact:
         return Significance.undefined(name, EXACT)
     visit = partial(lagged_sums, Pearson.of(estimate), 1, None)
-    sums = fold_rows(estimate.model, source, visit, Lagged.merge, width=2)
+    sums = fold_rows(estimate.model, source, visit, LaggedProducts.merge, width=2)
     sums.times.require(source, f"The {name}")
     note = "It is near 2 for independent rows; breusch_godfrey() gives a p-value."
     return Significance(name, float(sums.jumps / sums.products[0, 0]), None, nan, note)
@@ -208,7 +208,7 @@ def breusch_godfrey(estimate: Estimate, source: Source, order: int = 1) -> Signi
     if estimate.is_exact or order >= model.df_resid:
         return Significance.undefined(name, EXACT if estimate.is_exact else _TOO_FEW)
     visit = partial(lagged_sums, Pearson.of(estimate), int(order), model.whitener)
-    sums = fold_rows(model, source, visit, Lagged.merge, width=2 * len(model.names))
+    sums = fold_rows(model, source, visit, LaggedProducts.merge, width=2 * len(model.names))
     sums.times.require(source, f"The {name}")
     # The coordinates are orthonormal, so taking them out of the lags is a subtraction.
     with_residuals, with_model = sums.products[0, 1:], sums.products[1:, 1:]

@@ -24,7 +24,7 @@ from betahat._inference.diagnostics.auxiliary import (
     summarise_with_model,
 )
 from betahat._inference.diagnostics.influence import Influence, left_out_squares, total
-from betahat._inference.diagnostics.serial import Lagged
+from betahat._inference.diagnostics.serial import LaggedProducts
 from betahat._inference.estimate import Estimate
 from betahat._inference.leverage import Leverage
 from betahat._inference.model import LinearModel
@@ -90,7 +90,7 @@ class DiagnosticSums(NamedTuple):
     # The predictors, then the straight ones squared, the fit squared and cubed, e and e**2.
     weighted: Summary
     unweighted: Summary | None  # None without analytic weights
-    neighbours: Lagged
+    neighbours: LaggedProducts
     powers: Floats  # of the residuals, without the outliers
     outlying_powers: Floats  # of the outliers' residuals
     spread_trend: float  # positive if the squared residuals grow with the fitted values

@@ -21,7 +21,7 @@ def _lagged_products(values: Floats, residuals: Floats, order: int, lead: int = 
     return products
 
 
-class Lagged(NamedTuple):
+class LaggedProducts(NamedTuple):
     """For some series, of which the first is the residuals, their products with earlier ones."""
 
     products: Floats  # series x lags, from lag 0
@@ -31,17 +31,17 @@ class Lagged(NamedTuple):
     times: TimeOrder
 
     @staticmethod
-    def of(series: Floats, order: int, times: TimeOrder) -> Lagged:
+    def of(series: Floats, order: int, times: TimeOrder) -> LaggedProducts:
         steps = series[0, 1:] - series[0, :-1]
         products = _lagged_products(series, series[0], order)
         head, tail = series[:, :order].copy(), series[0, -order:].copy()
-        return Lagged(products, float(steps.dot(steps)), head, tail, times)
+        return LaggedProducts(products, float(steps.dot(steps)), head, tail, times)
 
-    def merge(self, later: Lagged) -> Lagged:
+    def merge(self, later: LaggedProducts) -> LaggedProducts:
         order = self.products.shape[1] - 1
         across = _lagged_products(later.head, self.tail, order, lead=len(self.tail))
         step = later.head[0, 0] - self.tail[-1] if len(self.tail) and len(later.tail) else 0
-        return Lagged(
+        return LaggedProducts(
             self.products + later.products + across,
             self.jumps + later.jumps + step**2,
             np.hstack([self.head, later.head])[:, :order],

@@ -46,6 +46,7 @@ class _Margins:
         self.variables = variables = Variables(estimate.model)
         self.at = variables.at(at)
         self.fixed: Setting = ()  # the numbers that are held at their means
+        # Answers are averages over `rows`: the fitted rows, until `balance` makes them a grid.
         self.fitted = self.rows = Population(estimate, source, what, variables.groups(by))
 
     def values_of(self, of: Any) -> dict[Node, list[Value]]:

@@ -14,7 +14,6 @@ from betahat._core.levels import combine_codes
 from betahat._core.row_sums import sums_by_code
 from betahat._design.design import Piece, Product
 from betahat._design.expressions.evaluate import Evaluator
-from betahat._design.projection import Projection
 from betahat._design.rows import DesignChunk
 from betahat._formula import Node
 from betahat._inference.effects.counterfactual import Counterfactual, columns
@@ -92,9 +91,9 @@ def _chunk_sums(
     moments: Sequence[Moment],
     by: Sequence[Node],
     exact: bool,
-    predictor: Projection | None,
+    response: int,
     rows: DesignChunk,
-    _: Floats,
+    residuals: Floats,
 ) -> list[Sums]:
     groups = [rows.evaluator.labels(node) for node in by]
     skip = np.logical_or.reduce([rows.skip, *(labels.codes < 0 for labels in groups)])
@@ -103,8 +102,8 @@ def _chunk_sums(
         evaluator = rows.exact_evaluator if exact else rows.evaluator
         if moment.setting:
             evaluator = Counterfactual(rows.design, rows.chunk, [moment.setting], exact)
-        if predictor and moment == FITTED:
-            values = list(predictor(rows))
+        if moment == FITTED:
+            values = [evaluator.value(rows.design.targets[response]) - residuals[response]]
         else:
             values = columns(evaluator, moment.products, moment.slope)
         found.append(cell_sums(evaluator, moment, values, groups, rows.weights, skip))
@@ -121,8 +120,7 @@ def from_rows(
     """All the moments from one pass, in extended precision if the model's terms cancel."""
     model = estimate.model
     exact = model.residualiser.exact or isinstance(model.solution.whitener, DD)
-    predictor = model.predictor.take([estimate.response]) if FITTED in moments else None
-    function = partial(_chunk_sums, moments, by, exact, predictor)
+    function = partial(_chunk_sums, moments, by, exact, estimate.response)
     width = max(len(moment.products) for moment in moments)
     labels = [node.value for node in by if node.kind == "name"]
     return fold_rows(model, source, function, _merge, width, labels)

@@ -75,6 +75,8 @@ def _polynomial(design: Design, piece: Piece, variable: Node) -> Any:
 
 
 class SummaryMoments:
+    """Answers a `Moment` by splitting each product into two columns that the summary crosses."""
+
     def __init__(self, model: LinearModel, by: Sequence[Node]) -> None:
         self.model, self.design, self.by = model, model.design, tuple(by)
         self.summary = model.statistics.summary

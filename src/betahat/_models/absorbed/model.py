@@ -189,15 +189,15 @@ class AbsorbedModel(LinearModel):
         """The estimated effects: for each factor, responses x levels."""
         return self.absorbed.saved_effects or self._effects_of(self.residual_matrix)
 
-    def _plus(self, projection: Projection, tables: tuple[DD, ...]) -> Projection:
+    def _with_lookups(self, projection: Projection, tables: tuple[DD, ...]) -> Projection:
         lookups = Lookups(self.absorbed.effects, self.absorbed.components, tables)
         return replace(projection, effects=lookups)
 
     def project_regressors(self, matrix: DD, at_mean: DD, size: Floats) -> Projection:
-        return self._plus(self.project(matrix, at_mean, size), self._effects_of(-matrix))
+        return self._with_lookups(self.project(matrix, at_mean, size), self._effects_of(-matrix))
 
     def with_implicit_terms(self, projection: Projection, sign: int) -> Projection:
-        return self._plus(projection, tuple(e if sign > 0 else -e for e in self.effects))
+        return self._with_lookups(projection, tuple(e if sign > 0 else -e for e in self.effects))
 
     @property
     def spreads(self) -> Floats:

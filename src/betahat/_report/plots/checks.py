@@ -15,7 +15,7 @@ from betahat._inference.estimate import Estimate
 from betahat._report.plots import marks
 from betahat._report.plots.canvas import BLUE, describe, legend
 from betahat._report.plots.marks import GUIDE
-from betahat._report.plots.series import Panel, RowValues, Scatter, Series, of
+from betahat._report.plots.series import Panel, RowValues, Scatter, Series, row_property
 
 _STANDARDISED = "standardised residual"
 
@@ -44,7 +44,7 @@ def observed(estimate: Estimate) -> list[Panel]:
         name = estimate.name
         describe(ax, f"Observed against fitted{share}", _fitted_name(estimate), name)
 
-    return [Panel(Series(of("fitted"), of("observed"), weighted=True), draw)]
+    return [Panel(Series(row_property("fitted"), row_property("observed"), weighted=True), draw)]
 
 
 def residuals(estimate: Estimate) -> list[Panel]:
@@ -54,8 +54,8 @@ def residuals(estimate: Estimate) -> list[Panel]:
         marks.draw_trend(ax, scatter.cloud)
         describe(ax, "Residuals against fitted", _fitted_name(estimate), residual_name(estimate))
 
-    y = of("weighted_residual")
-    return [Panel(Series(of("fitted"), y, score=y), draw)]
+    y = row_property("weighted_residual")
+    return [Panel(Series(row_property("fitted"), y, score=y), draw)]
 
 
 def scale_location(estimate: Estimate) -> list[Panel]:
@@ -67,8 +67,8 @@ def scale_location(estimate: Estimate) -> list[Panel]:
         ax.set_ylim(bottom=0)
         describe(ax, "Scale-location", _fitted_name(estimate), f"√|{_STANDARDISED}|")
 
-    y = of("root_std_resid")
-    return [Panel(Series(of("fitted"), y, score=y, needs_influence=True), draw)]
+    y = row_property("root_std_resid")
+    return [Panel(Series(row_property("fitted"), y, score=y, needs_influence=True), draw)]
 
 
 def _compressed(values: RowValues) -> Floats:
@@ -97,7 +97,7 @@ def qq(estimate: Estimate) -> list[Panel]:
         marks.name_rows(ax, Scatter(cloud, named, scatter.dense))
         describe(ax, "Normal Q-Q", "normal quantile", _STANDARDISED)
 
-    y = of("deletions.std_resid")
+    y = row_property("deletions.std_resid")
     return [Panel(Series(_compressed, y, score=y, needs_influence=True, cells=(2048, 2)), draw)]
 
 
@@ -138,7 +138,9 @@ def leverage(estimate: Estimate) -> list[Panel]:
         legend(ax, handles, [f"Cook's D = {d:g}" for d in levels])
         describe(ax, "Residuals against leverage", "leverage", _STANDARDISED)
 
-    x, y, score = (of(f"deletions.{name}") for name in ("leverage", "std_resid", "cooks_d"))
+    x, y, score = (
+        row_property(f"deletions.{name}") for name in ("leverage", "std_resid", "cooks_d")
+    )
     return [Panel(Series(x, y, score, needs_influence=True), draw)]
 
 

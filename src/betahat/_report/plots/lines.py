@@ -15,7 +15,7 @@ from betahat._inference.estimate import Estimate
 from betahat._report.plots import marks
 from betahat._report.plots.canvas import INK, describe, legend
 from betahat._report.plots.marks import GUIDE, fitted_line
-from betahat._report.plots.series import Panel, Scatter, Series, by, of
+from betahat._report.plots.series import Panel, Scatter, Series, row_method, row_property
 from betahat._report.text import number
 
 
@@ -65,9 +65,10 @@ def steps(estimate: Estimate) -> list[Panel]:
             drawn.append(ax)
             _same_scale(drawn)
 
-        values = of("target" if rise else "residual")
+        values = row_property("target" if rise else "residual")
         return Panel(
-            Series(by("linear", _column(work, 0, centred=False)), values, weighted=True), draw
+            Series(row_method("linear", _column(work, 0, centred=False)), values, weighted=True),
+            draw,
         )
 
     return [
@@ -95,9 +96,13 @@ def regression_to_mean(estimate: Estimate) -> list[Panel]:
         raise BetahatError("The response or its fitted values do not vary, so have no z-scores.")
     centred_y = _column(work, -1)
     if several:  # the fitted value is y less the residual, and its SD is R times that of y
-        name, z_x = "fitted value", by("linear", centred_y, 1 / (r * sd_y), -1 / (r * sd_y))
+        name, z_x = "fitted value", row_method("linear", centred_y, 1 / (r * sd_y), -1 / (r * sd_y))
     else:
-        name, r, z_x = work.names[0], work.b[0], by("linear", _column(work, 0), 1 / work.sd[0])
+        name, r, z_x = (
+            work.names[0],
+            work.b[0],
+            row_method("linear", _column(work, 0), 1 / work.sd[0]),
+        )
     sign = -1 if r < 0 else 1
 
     def draw(ax: Axes, scatter: Scatter) -> None:
@@ -121,4 +126,4 @@ def regression_to_mean(estimate: Estimate) -> list[Panel]:
         labels = f"{name}, in SDs from its mean", f"{work.names[-1]}, in SDs"
         describe(ax, "Regression to the mean", *labels)
 
-    return [Panel(Series(z_x, by("linear", centred_y, 1 / sd_y), weighted=True), draw)]
+    return [Panel(Series(z_x, row_method("linear", centred_y, 1 / sd_y), weighted=True), draw)]

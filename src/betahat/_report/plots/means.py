@@ -66,8 +66,10 @@ class View:
 
     def _quantity(self, node: Node, jitter: float = 0.0) -> Quantity:
         if levels := self.variables.levels(node):
-            return series.by("level", self.variables.factors.get(node, node), levels, jitter)
-        return series.by("value", node)
+            return series.row_method(
+                "level", self.variables.factors.get(node, node), levels, jitter
+            )
+        return series.row_method("value", node)
 
     def series(self, y: Quantity | None = None) -> Series:
         """The rows; without `y`, only to learn which values the two variables take."""
@@ -240,7 +242,7 @@ def line(
             f"up to {len(PALETTE)} levels. For this model, use 'means' or 'observed'."
         )
     model = estimate.model
-    [scatter] = gather(estimate, source, [view.series(series.of("target"))])
+    [scatter] = gather(estimate, source, [view.series(series.row_property("target"))])
     assert scatter is not None
     cloud = scatter.cloud
     # The rows are shown less any offset, so the curve must leave it out too.

@@ -88,9 +88,9 @@ class RowValues:
 
 
 # A quantity picks a value for each row. These two make ones that can be pickled for a worker:
-# of("fitted") reads RowValues.fitted, and by("value", node) calls RowValues.value(node).
+# row_property("fitted") reads RowValues.fitted, and row_method("value", x) calls its value(x).
 Quantity = Callable[[RowValues], Any]
-of, by = attrgetter, methodcaller
+row_property, row_method = attrgetter, methodcaller
 
 
 class Series(NamedTuple):

@@ -18,7 +18,7 @@ from betahat._report.plots import marks
 from betahat._report.plots.canvas import BLUE, MUTED, describe, lettering, title_room, wrapped
 from betahat._report.plots.checks import residual_name
 from betahat._report.plots.lines import target_name
-from betahat._report.plots.series import Panel, Scatter, Series, by, of
+from betahat._report.plots.series import Panel, Scatter, Series, row_method, row_property
 from betahat._report.text import number
 
 MOST_PANELS = 12
@@ -96,8 +96,12 @@ def predictors(estimate: Estimate, *, terms: Names = None) -> list[Panel]:
                 _say_if_partial(ax, len(shown), len(nodes), "the first {} of {:,} predictors")
             describe(ax, f"Residuals against {node.label}", node.label, residual_name(estimate))
 
-        x = by("level", node, factor.levels, jitter=0.28) if factor else by("value", node)
-        return Panel(Series(x, of("weighted_residual")), draw)
+        x = (
+            row_method("level", node, factor.levels, jitter=0.28)
+            if factor
+            else row_method("value", node)
+        )
+        return Panel(Series(x, row_property("weighted_residual")), draw)
 
     return list(map(panel, shown))
 
@@ -121,7 +125,10 @@ def added_variable(estimate: Estimate, *, terms: Names = None) -> list[Panel]:
             describe(ax, title, f"{name} | others", f"{target_name(estimate)} | others")
 
         return Panel(
-            Series(by("linear", rest), by("linear", rest, slope, 1.0), weighted=True), draw
+            Series(
+                row_method("linear", rest), row_method("linear", rest, slope, 1.0), weighted=True
+            ),
+            draw,
         )
 
     return list(map(panel, chosen))
