@@ -33,6 +33,15 @@ def test_padding_makes_no_new_level_between_a_file_and_a_frame(rows, terms, tmp_
         assert model.score(new).rmse == pytest.approx(fit.stats.rmse)
 
 
+@pytest.mark.parametrize("vcov", ["iid", "HC3"])
+def test_padding_makes_no_new_group(rows, vcov, tmp_path):
+    rows = rows.with_columns(h=pl.col("g").reverse())
+    rows.write_csv(path := tmp_path / "rows.csv")
+    for fitted, new in (path, rows), (rows, path):
+        fits = bh.grouped("y ~ x + C(h, min_count=5)", fitted, by="g", vcov=vcov)
+        assert fits.predict(new) == pytest.approx(fits.fitted())
+
+
 def test_padding_that_tells_fitted_levels_apart_still_does():
     fit = bh.ols("y ~ g", {"g": ["a", "a", "a ", "a "], "y": [1, 3, 7, 9]})
     predicted = fit.predict({"g": ["a ", "a", " a"]}, unseen="nan")
