@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -18,13 +17,12 @@ from betahat._core.dd import DD, Floats, bands, rounded, two_sum
 from betahat._core.levels import INDICATOR, FactorCells, LevelKey
 from betahat._core.summary import Summary
 from betahat._design.coding import Coding
-from betahat._design.design import Design, factor_input
+from betahat._design.design import Design
 from betahat._design.effects import FOR_UNSEEN, Lookups
+from betahat._design.padding import Padding
 from betahat._design.regrouping import added_levels
 from betahat._design.rows import DesignChunk
 from betahat._errors import BetahatError, suggestion
-from betahat._sources.chunk import Chunk
-from betahat._sources.columns import relabel
 
 
 def rounded_whole(design: Design, means: Floats) -> Mask:
@@ -99,31 +97,9 @@ class Projection:
         )
 
     @cached_property
-    def _padded_levels(self) -> dict[str, dict[str, str]]:
-        """By column and bare text. A column is absent if padding alone tells two levels apart."""
-        levels = defaultdict[str, set[str]](set)
-        for node, factor in self.coding.factors.items():
-            if (column := factor_input(node)).kind == "name":
-                levels[column.value].update(factor.levels)
-        for effect in self.effects.effects if self.effects else ():
-            for name, (_, values) in zip(effect.columns, effect.keys.columns, strict=True):
-                levels[name].update(values if values.dtype == object else ())
-        return {
-            name: {level.strip(): level for level in own if level != level.strip()}
-            for name, own in levels.items()
-            if len(set(map(str.strip, own))) == len(own)
-        }
-
-    def padded_as_fitted(self, chunk: Chunk) -> Chunk:
-        """New rows with each level padded as in the fit. A frame keeps padding; a file does not."""
-        labels = dict(chunk.labels)
-        for name, padded in self._padded_levels.items():
-            if name in labels and labels[name].values.dtype == object:
-                written = labels[name].names()
-                bare = list(map(str.strip, written))
-                if (names := list(map(padded.get, bare, bare))) != written:
-                    labels[name] = relabel(labels[name].codes, names)
-        return replace(chunk, labels=labels)
+    def padding(self) -> Padding:
+        effects = self.effects.effects if self.effects else ()
+        return Padding(self.coding.factors, ((effect.columns, effect.keys) for effect in effects))
 
     @cached_property
     def _places(self) -> dict[LevelKey, int]:

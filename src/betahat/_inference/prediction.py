@@ -128,7 +128,7 @@ class Predictor:
     average: Average | None = None  # predicts for the rows that were so skipped
 
     def __call__(self, chunk: Chunk) -> Floats:
-        chunk = self.projection.padded_as_fitted(chunk)
+        chunk = self.projection.padding(chunk)
         rows = DesignChunk(self.design, chunk, fitting=False)
         if self.skips_unseen:
             rows.leave_out(unseen := unseen_rows(self.projection, rows))

@@ -23,6 +23,7 @@ from betahat._design.batch.held import HeldGroup, rows_of_each
 from betahat._design.batch.responses import with_responses, written_alone
 from betahat._design.design import Design, ResponseSet, require_columns
 from betahat._design.keys import Keys
+from betahat._design.padding import Padding
 from betahat._design.rows import DesignChunk
 from betahat._design.statistics import SufficientStatistics, merge_statistics, with_files
 from betahat._engines.threads import ordered_map, serial_blas
@@ -182,7 +183,7 @@ class EachGroup(NamedTuple):
         design, by = self.estimates.design, keys_of(self.estimates.design)
         require_columns(source, by)
         parts = source.parts(design.prediction_request.plus(labels=by))
-        held = one_chunk(list(ordered_map(call, parts)))
+        held = Padding({}, [(by, self.keys)])(one_chunk(list(ordered_map(call, parts))))
         groups = groups_for_prediction(design, self.keys, held, np.full(held.size, unseen == "nan"))
         each = enumerate(rows_of_each(groups, len(self.keys)))
         rows = [HeldGroup(source, by, self.keys.take([g]), held, own) for g, own in each]

@@ -6,7 +6,7 @@ import operator
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,6 +29,7 @@ from betahat._design.coding import Coding
 from betahat._design.design import Design, ResponseSet, require_columns
 from betahat._design.identifiers import require_repeated_levels
 from betahat._design.keys import Keys
+from betahat._design.padding import Padding
 from betahat._design.provenance import FileRecord, joined
 from betahat._design.rows import DesignChunk
 from betahat._design.statistics import with_files
@@ -155,8 +156,13 @@ class _Applier:
         values = np.concatenate(values)
         return Influences.of(ids, values if clusters else values * values / freq)
 
+    @cached_property
+    def _padding(self) -> Padding:
+        return Padding(self.coding.factors, [(keys_of(self.design), self.keys)])
+
     def predict(self, levels: Sequence[LevelKey], unseen: str, chunk: Chunk) -> Floats:
         """Responses x rows. `levels` are those that any response has."""
+        chunk = self._padding(chunk)
         dense = DenseChunk.of(DesignChunk(self.design, chunk, fitting=False))
         excused = dense.skip | (unseen == "nan")
         groups = groups_for_prediction(self.design, self.keys, chunk, excused)
