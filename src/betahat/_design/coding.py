@@ -114,7 +114,7 @@ def has_chosen_reference(factor: Node) -> bool:
 
 def has_fixed_columns(factor: Node) -> bool:
     """Whether this is an `i()`, which leaves out its `ref=` levels and no others in any model."""
-    return (factor.kind, factor.value) == ("call", "i")
+    return factor.calls("i")
 
 
 def _levels(design: Design, node: Node, seen: set[str]) -> tuple[str, ...]:

@@ -69,7 +69,7 @@ def pieces(node: Node) -> list[Piece]:
 
 def factor_input(node: Node) -> Node:
     """What a factor takes its levels from."""
-    return node.args[0].bare() if node.kind == "call" and node.value in ("C", "i") else node
+    return node.args[0].bare() if node.calls("C", "i") else node
 
 
 def too_many_columns(what: str, remedy: str, limit: int = _limits.COLUMNS) -> BetahatError:
@@ -132,7 +132,7 @@ class Design:
         """Whether this is true or false. Such a variable is coded as the number 1 or 0."""
         if node.kind == "name":
             return self.types[node.value].form == "boolean"
-        if node.kind == "group" or (node.kind, node.value) == ("call", "I"):
+        if node.kind == "group" or node.calls("I"):
             return self.is_boolean(node.args[0])
         is_operator = (node.kind, node.value) in (("unary", "!"), ("call", "%in%"))
         return node.is_comparison or node.is_connective or is_operator
@@ -259,7 +259,7 @@ class Design:
 
     def compares_labels(self, node: Node) -> bool:
         """Whether this is a test of equality on text, such as `town == "Oslo"`."""
-        if node.kind != "chain" or node.value not in (("==",), ("!=",)):
+        if not node.joins("==", "!="):
             return False
         kinds = {self.types[a.value].kind if a.kind == "name" else a.kind for a in node.args}
         return (

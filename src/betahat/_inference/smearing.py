@@ -38,7 +38,7 @@ class Logarithm(NamedTuple):
     def of(response: Node) -> Logarithm | None:
         while response.kind == "group" or transform_of(response).is_identity:
             response = response.args[0]
-        if response.kind != "call" or response.value not in _RATES:
+        if not response.calls(*_RATES):
             return None
         inner, shift = response.args[0].bare(), float(response.value == "log1p")
         match inner.value, inner.args:
