@@ -16,11 +16,11 @@ from betahat._core import row_sums
 from betahat._core.column_map import ColumnMap
 from betahat._core.columns import Codes, Columns
 from betahat._core.dd import DD, Floats, bands, rounded
-from betahat._core.levels import INDICATOR, FactorCells, LevelKey
+from betahat._core.levels import INDICATOR, FactorCells, LevelKey, mapped_cells
 from betahat._core.moments import CentredMoments
 from betahat._core.summary import Rounding, Summary, summarise
 from betahat._design.design import Design
-from betahat._design.keys import Keys
+from betahat._design.keys import Keys, renumbered
 from betahat._design.rows import DesignChunk
 from betahat._errors import BetahatError
 
@@ -49,18 +49,8 @@ class EffectSums(NamedTuple):
         """The sums of new numeric columns, and of the same cells times those."""
         place = {key: self.numeric + j for j, key in enumerate(self.cells)}
         # INDICATOR and a map's constant are both -1, so adding 1 gives the column of ones.
-        multiples = [*columns.columns, {INDICATOR: 1.0}]
         numeric = [{j + 1: times for j, times in own.items()} for own in columns.columns]
-        cells = {
-            LevelKey(block, multiplier, tuple(cell[i] for i in order)): {
-                place[LevelKey(source, j, cell)]: times
-                for j, times in multiples[multiplier].items()
-            }
-            for block, (source, order, multipliers) in enumerate(columns.blocks)
-            for multiplier in (INDICATOR, *multipliers)
-            for own, kind, cell in self.cells
-            if (own, kind) == (source, INDICATOR)
-        }
+        cells = mapped_cells(place, columns)
         every = ColumnMap([{0: 1.0}, *numeric, *cells.values()])
         return self._replace(tables=[every(table.T).T for table in self.tables], cells=(*cells,))
 
@@ -99,7 +89,7 @@ class AbsorbedSums(NamedTuple):
         rows = [
             held._replace(
                 codes=[
-                    at[side].astype(np.int32).take(codes)
+                    renumbered(codes, at[side])
                     for at, codes in zip(places, held.codes, strict=True)
                 ]
             )
@@ -218,7 +208,7 @@ def summarise_rows(
         counts = np.rint(counts).astype(np.int64)
         if not (used := counts > 0).all():
             keys, counts, tables = keys.take(used), counts[used], [table[used] for table in tables]
-            codes = (used.cumsum() - 1)[codes]
+            codes = renumbered(codes, used.cumsum() - 1)
         effects.append(EffectSums(keys, counts, tables, cells, means[[*slopes]]))
         held.append(codes.astype(np.int32, copy=False))
     links = [_held(rows, columns, held, kept)] if effects[1:] else []
@@ -231,14 +221,10 @@ def _merge_sums(parts: Sequence[EffectSums]) -> tuple[EffectSums, list[Codes]]:
         key: j for j, key in enumerate(dict.fromkeys(key for part in parts for key in part.cells))
     }
     numeric, counts = parts[0].numeric, np.zeros(len(keys), np.int64)
-    for part, at in zip(parts, places, strict=True):
-        counts[at] += part.counts
-    if not (used := counts > 0).all():
-        keys, counts, renumbered = keys.take(used), counts[used], used.cumsum() - 1
-        places = [renumbered[at] for at in places]
     _check_size(len(keys), (numeric + len(cells)) * len(parts[0].tables))
     tables = [DD.zeros(len(keys), numeric + len(cells)) for _ in parts[0].tables]
     for part, at in zip(parts, places, strict=True):
+        counts[at] += part.counts
         columns = [*range(numeric), *(numeric + cells[key] for key in part.cells)]
         for sums, own in zip(tables, part.about(parts[0].origins), strict=True):
             for band in bands(*own.shape):

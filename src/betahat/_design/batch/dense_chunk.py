@@ -20,6 +20,7 @@ from betahat._core.summary import LARGEST, SMALLEST, Summary
 from betahat._design.coding import Coding, code
 from betahat._design.design import Design
 from betahat._design.expressions.evaluate import exceeds_float64
+from betahat._design.keys import renumbered
 from betahat._design.provenance import chunk_records
 from betahat._design.rows import DesignChunk
 from betahat._design.statistics import SufficientStatistics
@@ -138,7 +139,7 @@ class DenseChunk(NamedTuple):
         cells = []
         for number, block in enumerate(self.blocks):
             by_code = [place.get((number, cell), -1) for cell in block.cells]
-            cells.append(np.array([*by_code, -1], np.int32)[block.codes])
+            cells.append(renumbered(block.codes, by_code))
         return cells
 
     def columns(self, keys: Sequence[LevelKey]) -> list[Column]:

@@ -21,7 +21,7 @@ from betahat._core.levels import LevelKey
 from betahat._design.batch.dense_chunk import DenseChunk, in_key_order, joined_table
 from betahat._design.batch.groups import Groups, Totals, group_codes, keys_of, totals_by_group
 from betahat._design.design import Design
-from betahat._design.keys import Keys
+from betahat._design.keys import Keys, renumbered
 from betahat._design.rows import DesignChunk
 from betahat._design.statistics import SufficientStatistics, merge_statistics
 from betahat._errors import BetahatError
@@ -75,7 +75,7 @@ class GroupSums(NamedTuple):
 
     def parts_at(self, places: Codes) -> tuple[_Waiting | _Summed, ...]:
         """The parts, once the groups have moved to these places."""
-        return tuple(p._replace(groups=_renumbered(p.groups, places)) for p in self.parts)
+        return tuple(p._replace(groups=renumbered(p.groups, places)) for p in self.parts)
 
     def _moments(self, design: Design, each: Mapper) -> Floats:
         """One batch, from all the parts."""
@@ -114,11 +114,6 @@ class GroupSums(NamedTuple):
         return groups.without_filtered()
 
 
-def _renumbered(groups: Codes, places: Codes) -> Codes:
-    """Each group's new place; -1 stays -1."""
-    return np.append(places, -1).astype(np.int32).take(groups)
-
-
 def _require_room(groups: int, levels: int, bytes_each: float) -> None:
     needed = groups * bytes_each
     if levels > _MANY_LEVELS and needed > _MOST_BYTES_WITH_MANY_LEVELS:
@@ -140,10 +135,11 @@ def groups_of_chunk(responses: int, design: Design, chunk: Chunk) -> GroupSums:
     rows = DesignChunk(design, chunk)
     dense = DenseChunk.of(rows)
     codes, keys = group_codes([chunk.labels[name] for name in keys_of(design)])
-    sizes = np.bincount(codes + 1, minlength=len(keys) + 1)[1:]
-    if not (used := sizes > 0).all():
-        keys, sizes, codes = keys.take(used), sizes[used], _renumbered(codes, used.cumsum() - 1)
-    levels, totals = in_key_order(design, dense.level_keys()), totals_by_group(rows, codes, sizes)
+    codes, keys = keys.without_empty(codes)
+    levels, totals = (
+        in_key_order(design, dense.level_keys()),
+        totals_by_group(rows, codes, len(keys)),
+    )
     sums = GroupSums(keys, (_Waiting(codes, dense),), levels, totals, dense.statistics)
     compacted = sums.compacted(responses, design, map)
     # While rows wait, views of their columns would keep the whole of a wide table in memory.
@@ -157,14 +153,11 @@ def merge_groups(
     if not len(a.keys) or not len(b.keys):
         return (a if len(a.keys) else b)._replace(statistics=statistics)
     places, keys = Keys.unite([a.keys, b.keys])
-    used = np.zeros(len(keys), bool)
-    used[places[0]] = used[places[1]] = True
-    keys, numbers = keys.take(used), used.cumsum() - 1
     totals = {name: np.zeros(len(keys)) for name in a.totals | b.totals}
     parts: tuple[_Waiting | _Summed, ...] = ()
     for side, place in zip((a, b), places, strict=True):
-        parts += side.parts_at(numbers[place])
+        parts += side.parts_at(place)
         for name, values in side.totals.items():
-            totals[name][numbers[place]] += values
+            totals[name][place] += values
     levels = in_key_order(design, a.levels + b.levels)
     return GroupSums(keys, parts, levels, totals, statistics).compacted(responses, design, each)

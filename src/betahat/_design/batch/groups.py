@@ -10,7 +10,6 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from betahat._core.batch import moments as batches
-from betahat._core.batch.moments import Indices
 from betahat._core.columns import Codes, Mask
 from betahat._core.dd import Floats
 from betahat._core.levels import INDICATOR, LevelKey, LevelSums
@@ -121,13 +120,13 @@ def level_at(column: Labels, index: int) -> str:
     return level_name(column.values.item(column.codes[index]))
 
 
-def totals_by_group(rows: DesignChunk, codes: Codes, sizes: Indices) -> Totals:
-    """What a single fit would count besides the moments. The groups have `sizes` rows."""
+def totals_by_group(rows: DesignChunk, codes: Codes, count: int) -> Totals:
+    """What a single fit would count besides the moments. There are `count` groups."""
 
     def by_group(chosen: Any, values: Floats | None = None) -> Floats:
-        return np.bincount(codes[chosen] + 1, values, len(sizes) + 1)[1:].astype(float)
+        return np.bincount(codes[chosen] + 1, values, count + 1)[1:].astype(float)
 
-    totals: Totals = {_READ: sizes.astype(float)}
+    totals: Totals = {_READ: by_group(slice(None))}
     if rows.analytic is not None:
         logs = np.log(rows.analytic) * (1 if rows.freq is None else rows.freq)
         totals[_LOG_WEIGHTS] = by_group(slice(None), rows.without_skipped(logs))

@@ -42,15 +42,20 @@ _REMEDIES = (
 _NARROW = 20  # columns; for so few, it is quickest to compute the coordinates of every row
 
 
-class _Sums(NamedTuple):
+class ClusterSums(NamedTuple):
     """Scores summed by cluster. The factors' columns are sparse, as a cluster meets few levels."""
 
     ids: Sequence[Labels]
     dense: Floats  # (responses x columns) x clusters
     sparse: Any  # clusters x (responses x the factors' columns), or None
 
+    def merge(self, *others: ClusterSums) -> ClusterSums:
+        return regrouped([self, *others], range(len(self.ids)))
 
-def _sum_by(ids: Sequence[Labels], skip: Mask, dense: Iterable[Floats], sparse: Any) -> _Sums:
+
+def sum_by(
+    ids: Sequence[Labels], skip: Mask, dense: Iterable[Floats], sparse: Any = None
+) -> ClusterSums:
     """Add up each vector in `dense`, and the rows of `sparse`, by the ids."""
     codes, keys = Keys.of(ids, skip)
     size, codes = len(keys), codes.astype(np.intp)
@@ -64,10 +69,10 @@ def _sum_by(ids: Sequence[Labels], skip: Mask, dense: Iterable[Floats], sparse: 
         membership = csc_array((np.ones(len(codes)), codes, rows), shape).tocsr()
         sparse = (membership @ sparse)[used]
     sums = [np.bincount(codes, values)[used] for values in dense]
-    return _Sums(keys.take(used).columns, np.reshape(sums, (len(sums), len(met))), sparse)
+    return ClusterSums(keys.take(used).columns, np.reshape(sums, (len(sums), len(met))), sparse)
 
 
-def _regrouped(parts: Sequence[_Sums], by: Sequence[int]) -> _Sums:
+def regrouped(parts: Sequence[ClusterSums], by: Sequence[int]) -> ClusterSums:
     """The sums of all the parts, by some of their id columns."""
     if len(parts) == 1 and len(by) == len(parts[0].ids):
         return parts[0]
@@ -77,11 +82,11 @@ def _regrouped(parts: Sequence[_Sums], by: Sequence[int]) -> _Sums:
 
         sparse = vstack([part.sparse for part in parts], format="csr")
     dense = map(np.concatenate, zip(*(part.dense for part in parts), strict=True))
-    return _sum_by(ids, np.zeros(len(ids[0].codes), bool), dense, sparse)
+    return sum_by(ids, np.zeros(len(ids[0].codes), bool), dense, sparse)
 
 
 class _State(NamedTuple):
-    parts: list[_Sums]
+    parts: list[ClusterSums]
     nesting: Nesting
     treated: Treated  # among the clusters of the first column
 
@@ -90,7 +95,7 @@ class _State(NamedTuple):
         sizes = [part.dense.shape[1] for part in parts]
         # Many clusters wait to be matched in batches, which keeps the total work linear.
         if not 1000 < sum(sizes) < 2 * max(sizes) + (1 << 23) // (len(parts[0].dense) + 1):
-            parts = [_regrouped(parts, range(len(parts[0].ids)))]
+            parts = [ClusterSums.merge(*parts)]
         return _State(
             parts, self.nesting.merge(other.nesting), merge_treated(self.treated, other.treated)
         )
@@ -120,7 +125,7 @@ class _Gather:
         if rows.weights is not None:
             residuals *= rows.weights
         sparse = None if self.by_row else self._level_scores(rows, residuals)
-        sums = _sum_by(ids, rows.skip, self._dense_scores(rows, residuals), sparse)
+        sums = sum_by(ids, rows.skip, self._dense_scores(rows, residuals), sparse)
         return _State(
             [sums], Nesting.of(self.factors, rows, self.columns), self.treatments(rows, ids[0])
         )
@@ -157,7 +162,7 @@ class _Gather:
         starts = np.arange(size + 1) * values.shape[1]
         return csr_array((values.ravel(), places.ravel(), starts), shape)
 
-    def meat(self, scores: _Sums, responses: int) -> Floats:
+    def meat(self, scores: ClusterSums, responses: int) -> Floats:
         size, count = self.whitener.outputs, len(self.whitener.coding.keys)
         meat = np.zeros((responses, size, size))
         for j, dense in enumerate(np.split(scores.dense, responses)):
@@ -175,11 +180,11 @@ class _Gather:
 def _clustered_meat(gather: _Gather, scores: Scores, state: _State, peak: float) -> Meat:
     model, size, responses = scores.model, scores.coordinates.outputs, len(scores.sse)
     names = gather.columns
-    finest, sizes = _regrouped(state.parts, range(len(names))), []
+    finest, sizes = ClusterSums.merge(*state.parts), []
     meat = np.zeros((responses, size, size))
     for ways in range(1, len(names) + 1):
         for subset in combinations(range(len(names)), ways):
-            sums = _regrouped([finest], subset)
+            sums = regrouped([finest], subset)
             meat -= (-1) ** ways * gather.meat(sums, responses)
             sizes.append(sums.dense.shape[1])
     sizes = sizes[: len(names)]

@@ -39,11 +39,12 @@ from betahat._engines.merges import merge_each
 from betahat._engines.threads import ordered_map
 from betahat._errors import BetahatError
 from betahat._inference.covariance import CLASSICAL, FittedBlock, covariances
+from betahat._inference.covariance.clustered import ClusterSums, sum_by
 from betahat._inference.covariance.kind import CovarianceKind
 from betahat._inference.model import LinearModel
 from betahat._kernels.batch.layout import COUNT, WEIGHT
 from betahat._models.batch.estimates import Estimates, SetEstimates, finished_statistics, plan_for
-from betahat._models.batch.robust import Influences, set_errors
+from betahat._models.batch.robust import set_errors
 from betahat._models.ols import solve_model
 from betahat._sources.chunk import Chunk, Labels, Request, Source
 from betahat._sources.columns import as_labels
@@ -147,14 +148,16 @@ class _Applier:
         values[:, own.rows] = own.residuals if residuals else own.fitted
         return values if residuals else values + own.dense.offset
 
-    def influences(self, bread: BatchResults, clusters: Sequence[str], chunk: Chunk) -> Influences:
+    def influences(self, bread: BatchResults, clusters: Sequence[str], chunk: Chunk) -> ClusterSums:
         _, table, rows, groups, _, residuals = self._fitted_rows(chunk)
         freq, weights = table.cells[rows, COUNT], table.cells[rows, WEIGHT]
         values = (residuals * weights)[:, None] * predict_rows(bread, groups, table, rows).hi
         ids = [as_labels(groups)]
         ids += (Labels(chunk.labels[n].codes[rows], chunk.labels[n].values) for n in clusters)
         values = np.concatenate(values)
-        return Influences.of(ids, values if clusters else values * values / freq)
+        return sum_by(
+            ids, np.zeros(len(rows), bool), values if clusters else values * values / freq
+        )
 
     @cached_property
     def _padding(self) -> Padding:
@@ -266,12 +269,9 @@ class GroupedModel(NamedTuple):
         for chosen, own in sets.items():
             bread = _solve(own.design, own.coding, self.sets[chosen], own.present, solve_bread)
             functions.append(partial(self._applier(own).influences, bread, kind.id_columns))
-        for chosen, found in zip(
-            sets, self._fold(source, functions, Influences.merge), strict=True
-        ):
-            sets[chosen] = replace(
-                sets[chosen], clusters=set_errors(sets[chosen].results, kind, found)
-            )
+        sums = self._fold(source, functions, ClusterSums.merge)
+        for (chosen, own), found in zip(sets.items(), sums, strict=True):
+            sets[chosen] = replace(own, clusters=set_errors(own.results, kind, found))
         label = f"heteroskedasticity-robust ({kind.name})"
         label = f"clustered by {kind.id_columns[0]}" if kind.id_columns else label
         return self._replace(estimates=Estimates(self.estimates.design, sets, label), kind=kind)

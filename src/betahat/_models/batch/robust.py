@@ -7,19 +7,13 @@ as each u is computed in extended precision.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple
-
 import numpy as np
 
 from betahat._core.batch.results import BatchResults
 from betahat._core.dd import Floats
 from betahat._core.tolerances import NEGLIGIBLE_CLASSICAL_SHARE
-from betahat._design.keys import Keys
-from betahat._inference.covariance.clustered import Cluster
+from betahat._inference.covariance.clustered import Cluster, ClusterSums
 from betahat._inference.covariance.kind import CovarianceKind
-from betahat._sources.chunk import Labels
-from betahat._sources.joining import stack
 
 
 def is_batched(kind: CovarianceKind) -> bool:
@@ -27,28 +21,13 @@ def is_batched(kind: CovarianceKind) -> bool:
     return kind.name in ("iid", "HC0", "HC1") or (type(kind) is Cluster and not kind.columns[1:])
 
 
-class Influences(NamedTuple):
-    """Sums of u by group and cluster, or sums of its squares by group."""
+def set_errors(results: BatchResults, kind: CovarianceKind, found: ClusterSums) -> Floats | None:
+    """Put the robust errors in place of the classical ones. Return each group's clusters.
 
-    ids: Sequence[Labels]
-    sums: Floats  # (responses x coefficients) x ids
-
-    @staticmethod
-    def of(ids: Sequence[Labels], values: Floats) -> Influences:
-        codes, keys = Keys.of(ids)
-        used = np.flatnonzero(np.bincount(codes := codes.astype(np.intp)))
-        sums = np.array([np.bincount(codes, own)[used] for own in values], float)
-        return Influences(keys.take(used).columns, sums)
-
-    def merge(self, other: Influences) -> Influences:
-        ids = list(map(stack, zip(self.ids, other.ids, strict=True)))
-        return Influences.of(ids, np.hstack([self.sums, other.sums]))
-
-
-def set_errors(results: BatchResults, kind: CovarianceKind, found: Influences) -> Floats | None:
-    """Put the robust errors in place of the classical ones. Return each group's clusters."""
+    `found` has the sums of u by group and cluster, or of its squares by group.
+    """
     n, df, clusters = results.nobs, results.nobs - results.rank, None
-    groups, squares = found.ids[0].values[found.ids[0].codes], found.sums
+    groups, squares = found.ids[0].values[found.ids[0].codes], found.dense
     factor = n / df if kind.name == "HC1" else np.ones(len(n))
     if kind.id_columns:
         clusters, squares = np.bincount(groups, minlength=len(n)).astype(float), squares**2
