@@ -6,7 +6,7 @@ one numeric column. Every cell is kept, so contrasts can be chosen when the mode
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations, combinations_with_replacement, product
 from math import prod
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from betahat._core.column_map import CONSTANT, ColumnMap
+from betahat._core.column_map import CONSTANT, ColumnMap, Combination
 from betahat._core.columns import Codes, Columns, Mask
 from betahat._core.dd import DD, Floats
 from betahat._core.moments import CentredMoments, add_outer
@@ -72,6 +72,20 @@ def _pair_codes(first: NDArray[Any], second: NDArray[Any], size: int) -> NDArray
     return np.minimum(first, second) * size + np.maximum(first, second)
 
 
+def mapped_cells(place: Mapping[LevelKey, int], columns: ColumnMap) -> dict[LevelKey, Combination]:
+    """Each cell times each new numeric column, as a combination of the old columns' places."""
+    multiples = [*columns.columns, {INDICATOR: 1.0}]  # INDICATOR, -1, points at the last.
+    return {
+        LevelKey(block, multiplier, tuple(cell[i] for i in order)): {
+            place[LevelKey(source, j, cell)]: times for j, times in multiples[multiplier].items()
+        }
+        for block, (source, order, multipliers) in enumerate(columns.blocks)
+        for multiplier in (INDICATOR, *multipliers)
+        for own, kind, cell in place
+        if (own, kind) == (source, INDICATOR)
+    }
+
+
 class LevelSums(NamedTuple):
     keys: tuple[LevelKey, ...]
     sums: DD  # of weight * column
@@ -118,17 +132,7 @@ class LevelSums(NamedTuple):
         multipliers of the same block. Two new columns then share a row if their last terms do.
         """
         place, size = {key: index for index, key in enumerate(self.keys)}, len(self.keys)
-        multiples = [*columns.columns, {INDICATOR: 1.0}]  # INDICATOR, -1, points at the last.
-        new = {
-            LevelKey(block, multiplier, tuple(cell[i] for i in order)): {
-                place[LevelKey(source, j, cell)]: times
-                for j, times in multiples[multiplier].items()
-            }
-            for block, (source, order, multipliers) in enumerate(columns.blocks)
-            for multiplier in (INDICATOR, *multipliers)
-            for own, kind, cell in self.keys
-            if (own, kind) == (source, INDICATOR)
-        }
+        new = mapped_cells(place, columns)
         by_level, position = ColumnMap([*new.values()]), np.full(size, -1)
         position[[[*terms][-1] for terms in new.values()]] = range(len(new))
         pairs = position[self.pairs]

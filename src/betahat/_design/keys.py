@@ -9,7 +9,7 @@ from itertools import accumulate, repeat
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from betahat._core.columns import Codes, Mask
 from betahat._core.levels import combine_codes
@@ -17,6 +17,11 @@ from betahat._design.coding import in_order
 from betahat._sources.chunk import ColumnType, Labels, level_names
 from betahat._sources.columns import as_labels
 from betahat._sources.joining import stack
+
+
+def renumbered(codes: Codes, places: ArrayLike) -> Codes:
+    """`places[codes]`, where a code of -1 stays -1."""
+    return np.append(places, -1).astype(np.int32).take(codes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +48,16 @@ class Keys:
         codes, keys = Keys.of(
             [stack(column) for column in zip(*(p.columns for p in parts), strict=True)]
         )
+        codes, keys = keys.without_empty(codes)
         return np.split(codes, list(accumulate(map(len, parts)))[:-1]), keys
+
+    def without_empty(self, codes: Codes) -> tuple[Codes, Keys]:
+        """Drop the groups that no row is in, and number the rows' groups again; -1 stays -1."""
+        used = np.zeros(len(self) + 1, bool)
+        used[codes] = True
+        if (used := used[:-1]).all():
+            return codes, self
+        return renumbered(codes, used.cumsum() - 1), self.take(used)
 
     def __len__(self) -> int:
         return len(self.columns[0].codes)
@@ -86,7 +100,7 @@ class Keys:
         """Each row's group; -1 if it is missing or not among these."""
         if len(columns) == 1:
             [(codes, values)], [(of_value, of_code)] = columns, self._finders
-            return np.append(of_code(of_value(values)), -1).astype(np.int32).take(codes)
+            return renumbered(codes, of_code(of_value(values)))
         joint: Codes = np.zeros(len(columns[0].codes), np.int64)
         for (codes, values), (of_value, of_joint) in zip(columns, self._finders, strict=True):
             own = np.append(of_value(values), -1).take(codes)
