@@ -215,7 +215,9 @@ def test_the_chosen_fit_is_whole_and_on_the_rows_of_the_search(noise, options, t
     np.testing.assert_allclose(best.with_vcov("HC0").se, want.with_vcov("HC0").se)
     best.save(tmp_path / "best.json")
     for fit in best, bh.load(tmp_path / "best.json"), pickle.loads(pickle.dumps(best)):
-        assert "p-values and intervals ignore that selection" in " ".join(str(fit).split())
+        assert "intervals ignore that the same rows chose" in " ".join(
+            str(fit).split()
+        )
         new = frame[["x0", "x2", "firm"]]
         np.testing.assert_allclose(fit.predict(new), want.predict(new))
     if not options:
@@ -395,3 +397,21 @@ def test_command_line(galton, tmp_path):
     assert shown["best"]["se"] == pytest.approx(list(want.best.se))
     shares = [row["share"] for row in run("show", saved, "--importance")["importance"]]
     assert shares == pytest.approx(list(want.best.importance()["share"]))
+
+
+def test_repeated_rows_do_not_hide_that_wide_subsets_fit_exactly():
+    rows = pd.DataFrame(np.random.default_rng(0).normal(size=(8, 13)), columns=[*"abcdefghijkly"])
+    with pytest.raises(bh.BetahatError, match="fit exactly"):
+        bh.select("y ~ .", pd.concat([rows, rows[:2]]), "forward")
+
+
+def test_the_caution_on_selection_follows_the_chosen_fit(houses):
+    houses["id"] = (houses.index % 9).where(houses.index > 3)
+    houses["z"] = np.where(houses.index % 7, houses.index % 2, np.nan)
+    best = bh.select("price ~ area + z", houses).best
+    assert best.formula == "price ~ area"
+    assert "Where: !is.na(z)" in str(best)
+    assert "no rows" not in str(best)
+    for shown in best.cross_validate(), best.with_vcov(bh.cluster("id")):
+        assert "the same rows chose the terms" in " ".join(shown.notes)
+    assert "Terms chosen on these rows" in str(bh.compare([best]))

@@ -12,7 +12,7 @@ import numpy as np
 from betahat._core.columns import Mask
 from betahat._core.dd import DD, Floats, rounded
 from betahat._core.solver import CollinearityFloor, Solution, solve
-from betahat._core.tolerances import SMALLEST_SHARE
+from betahat._core.tolerances import EXACT_FIT_SHARE, SMALLEST_SHARE
 from betahat._kernels import kernels
 from betahat._kernels import subset_layout as at
 
@@ -26,11 +26,32 @@ class Regressions(NamedTuple):
     columns: Sequence[Sequence[int]]  # each term's predictors
     needs: Mask  # [a, b] says that b is a margin of a, and so comes before it
 
-    def solve(self, terms: Sequence[int]) -> tuple[list[int], Solution]:
+    def solve(self, terms: Sequence[int], exact: bool = False) -> tuple[list[int], Solution]:
         """The predictors of some terms, and their solution."""
         own, y = [j for term in terms for j in self.columns[term]], len(self.floor.inputs)
         cross = self.cross[np.ix_([*own, y], [*own, y])]
-        return own, solve(cross, len(own), self.floor.take(own, [y]), self.rows)
+        return own, solve(cross, len(own), self.floor.take(own, [y]), self.rows, exact)
+
+    def solve_each(self, subsets: Sequence[Sequence[int]]) -> tuple[DD, Floats, Floats]:
+        """The slopes (predictors x subsets), the SSE and the rank of subsets in rising size.
+
+        A chain of nested subsets needs one solve. In the order in which its terms join, each subset
+        is the leading columns, so it has the leading effects and leaves the others in its SSE.
+        Only a solve in extended precision gives the small effects of a tight fit their digits.
+        """
+        slopes, left = DD.zeros(len(self.floor.inputs), len(subsets)), dict(enumerate(subsets))
+        sse, ranks = np.zeros((2, len(subsets)))
+        while left:
+            order, widths = dict[int, None](), {}
+            for place, terms in [*left.items()]:
+                if order.keys() <= set(terms):
+                    order |= dict.fromkeys(left.pop(place))
+                    widths[place] = [sum(len(self.columns[term]) for term in terms)]
+            (own, found), chain = self.solve([*order], exact=True), [*widths]
+            has = (np.arange(len(own)) < [*widths.values()]).T
+            slopes[np.ix_(own, chain)] = DD.of(found.whitener).T @ (found.effects * has)
+            sse[chain], ranks[chain] = found.sse + found.effects.T**2 @ ~has, has[found.kept].sum(0)
+        return slopes, sse * (sse > EXACT_FIT_SHARE * self.cross.hi[-1, -1]), ranks
 
 
 class Found(NamedTuple):

@@ -50,7 +50,10 @@ class Folds:
     def __post_init__(self) -> None:
         is_count = isinstance(self.folds, Integral) and 2 <= int(self.folds) <= MOST_FOLDS
         if not (is_count or isinstance(self.folds, str)):
-            raise BetahatError(f"folds= is a whole number from 2 to {MOST_FOLDS:,}, or a column.")
+            raise BetahatError(
+                f"folds= is a whole number from 2 to {MOST_FOLDS:,}, or a column's name. To leave "
+                "out each of more rows in turn, use diagnostics.press()."
+            )
         if not (isinstance(self.seed, Integral) and self.seed >= 0):
             raise BetahatError("seed= is a whole number, 0 or more.")
         if self.columns[1:] or not all(isinstance(name, str) for name in self.columns):

@@ -29,6 +29,7 @@ from betahat._inference.covariance import (
 from betahat._inference.model import LinearModel
 from betahat._inference.notes import row_notes
 from betahat._inference.passes import require_source
+from betahat._inference.selected import SELECTED
 from betahat._inference.subsets import margins
 from betahat._models.fitting import fit_blocks
 from betahat._models.folded import sum_folds
@@ -98,7 +99,9 @@ def _largest_size(model: LinearModel, method: str, is_cv: bool, kept: int, asked
         raise BetahatError(f"max_terms= is a whole number from {max(kept, 1)}; it counts keep=.")
     if not terms or model.responses[1:]:
         raise BetahatError("select() needs one response, and some terms to choose from.")
-    if not (model.df_resid or asked or is_cv):
+    # Repeated rows leave degrees of freedom, but are fitted exactly along with their twins.
+    is_saturated = not model.df_resid or (model.p >= model.fitted_rows and not model.solution.sse)
+    if is_saturated and not (asked or is_cv):
         problem = (
             "There are so few rows that some subsets fit exactly, and AIC and BIC would choose "
             "those. Set max_terms=, well below the number of rows, or use criterion='cv'."
@@ -208,10 +211,7 @@ def select(
     most = _largest_size(model, method, is_cv, len(kept), max_terms)
     choice = choose(model, Search(method, criterion, kept, most, monotonic() + time_limit), folded)
     how = f"by {_METHODS[method]} and the least {_CRITERIA[criterion]}"
-    caveats = [
-        f"These terms were chosen from {len(model.coding.terms)} on the same rows, {how}. The "
-        "p-values and intervals ignore that selection, so they overstate the evidence."
-    ]
+    caveats = [f"These terms were chosen from {len(model.coding.terms)}, {how}.", SELECTED]
     if choice.unproved:
         caveats.append(
             f"The search stopped after {time_limit:g} seconds. Not proved to be the best: "
@@ -221,6 +221,6 @@ def select(
     blocks = covariances([chosen], kind, source)
     if isinstance(data, Moments):
         blocks = [FittedBlock(chosen, Covariance(notes=data._caveats(chosen)))]
-    notes = [*caveats[1:], *choice.notes, *row_notes(model.design, model.statistics)]
+    notes = [*caveats[2:], *choice.notes, *row_notes(model.design, model.statistics)]
     title = f"Terms for {model.responses[0]}, {how}, on {count(model.nobs, 'observation')}"
     return Selection(result(blocks, source), notes, title, choice.table)

@@ -14,6 +14,7 @@ from betahat._inference.covariance import FittedBlock, covariances, kind_of
 from betahat._inference.covariance.kind import MissingIdsError
 from betahat._inference.model import LinearModel
 from betahat._inference.passes import with_measured_sse
+from betahat._inference.selected import SELECTED
 from betahat._models.absorbed.fitting import fit_absorbed
 from betahat._models.ols import fit_ols
 from betahat._sources.chunk import Source
@@ -66,6 +67,12 @@ def fit_blocks(designs: Sequence[Design], source: Source) -> list[LinearModel]:
     return with_measured_sse(list(map(finished, models)), source)
 
 
+def noted(model: LinearModel, notes: Sequence[str]) -> LinearModel:
+    """The model with further notes, which come first and are saved along with it."""
+    statistics = model.statistics._replace(notes=(*notes, *model.statistics.notes))
+    return replace(model, statistics=statistics)
+
+
 def with_covariance(
     models: Sequence[LinearModel], vcov: Any, source: Source | None
 ) -> list[FittedBlock]:
@@ -83,5 +90,7 @@ def with_covariance(
         required = tuple(dict.fromkeys(whole.required + kind.id_columns))
         types = {**whole.types, **{name: source.column_type(name) for name in required}}
         whole = replace(whole, required=required, types=types)
-        models = fit_blocks([block_of(whole, m.design.response_set) for m in models], source)
-        return covariances(models, kind, source)
+        again = fit_blocks([block_of(whole, m.design.response_set) for m in models], source)
+        if SELECTED in models[0].statistics.notes:
+            again = [noted(again[0], [SELECTED])]
+        return covariances(again, kind, source)

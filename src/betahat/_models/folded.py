@@ -117,6 +117,7 @@ class Folded:
     parts: Parts
     is_forward: bool = False
     files: tuple[FileRecord, ...] = ()
+    cautions: tuple[str, ...] = ()  # on how the rows were dealt
 
     @cached_property
     def statistics(self) -> SufficientStatistics:
@@ -199,7 +200,7 @@ class Folded:
 
     @property
     def notes(self) -> list[str]:
-        sets, notes = self.design.factor_sets, []
+        sets, notes = self.design.factor_sets, [*self.cautions]
         levels = {
             ":".join(
                 map("{}[{}]".format, (factor_input(n).label for n in sets[block].factors), cell)
@@ -257,6 +258,20 @@ def _unite(first: Keys, second: Keys) -> Keys:
     return Keys.unite([first, second])[1]
 
 
+def _cautions(design: Design, source: Source) -> Iterator[str]:
+    """What to know of folds that are dealt by the rows' positions."""
+    if design.timing or design.required:
+        yield (
+            "Random folds flatter a model if rows of one cluster, or close in time, resemble each "
+            "other. Use keep_together= or forward=."
+        )
+    if not source.keeps_order:
+        yield (
+            "The query may give its rows in another order each time, and so other random folds. "
+            "To repeat them, sort it by columns that identify each row, or use keep_together=."
+        )
+
+
 def sum_parts(design: Design, source: Source, plan: Folds) -> Folded:
     """Read the rows once; and once before that if their ids or times must be listed."""
     require_columns(source, plan.columns)
@@ -271,7 +286,8 @@ def sum_parts(design: Design, source: Source, plan: Folds) -> Folded:
     summed = partial(_sum_chunk, typed, plan, ordered_map if is_alone else map)
     parts, files = fold(source, request, summed, partial(_merge, design), numbered=not plan.columns)
     files = with_files(design, next(iter(parts.values()))._replace(files=files), source).files
-    folded = Folded(design, parts, bool(plan.forward), files)
+    cautions = () if plan.columns else tuple(_cautions(design, source))
+    folded = Folded(design, parts, bool(plan.forward), files, cautions)
     if "" in folded.names:
         [name], lacking = plan.columns, count(parts[""].rows, "fitted row")
         raise BetahatError(f"{name!r} is missing in {lacking}. Fill it in, or leave them out.")

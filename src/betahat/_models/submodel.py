@@ -14,7 +14,7 @@ from betahat._formula import Node, expand, quote, transform_of
 from betahat._formula.functions import keeps_missing
 from betahat._inference.model import LinearModel
 from betahat._inference.passes import with_measured_sse
-from betahat._models.fitting import fit_blocks
+from betahat._models.fitting import fit_blocks, noted
 from betahat._models.ols import solve_model
 from betahat._sources.chunk import Source
 
@@ -58,9 +58,9 @@ def _design_of(whole: Design, terms: Sequence[int], gaps: Iterable[str]) -> Desi
             tests += [_spelt(node) for node in whole.optional[name] if not keeps_missing(node)]
         elif name not in needed or name in design.optional:
             tests.append(quote(name))
-    # A value equals itself unless it is missing.
+    # is.na() cannot hold %in%, but any value equals itself unless it is missing.
     conditions = [f"({whole.where.spelling})"] if whole.where and tests else []
-    conditions += [f"{test} == {test}" for test in dict.fromkeys(tests)]
+    conditions += [f"{x} == {x}" if "%in%" in x else f"!is.na({x})" for x in dict.fromkeys(tests)]
     return filtered(design, " & ".join(conditions) or None)
 
 
@@ -74,5 +74,4 @@ def submodel(
     else:
         model = solve_model(design, whole.statistics.map(column_map(whole.design, design)))
         [model] = with_measured_sse([model], source) if source else [model]
-    statistics = model.statistics._replace(notes=(*notes, *model.statistics.notes))
-    return replace(model, statistics=statistics, known=whole.known)
+    return replace(noted(model, notes), known=whole.known)

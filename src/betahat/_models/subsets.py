@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat._core.dd import DD, Floats
+from betahat._core.dd import Floats
 from betahat._core.subsets import Found, Regressions, Tree
 from betahat._errors import listing
 from betahat._inference.model import LinearModel
@@ -42,11 +42,8 @@ def _penalties(rows: int) -> dict[str, float]:
 
 def _figures(model: LinearModel, problem: Regressions, subsets: list[list[int]]) -> dict[str, Any]:
     """As in `Stats`. The search compared subsets in float64, but these have all their digits."""
-    solutions, n = (problem.solve(terms)[1] for terms in subsets), model.nobs
-    sse, dropped = np.transpose(
-        [(own.sse[0], model.solution.kept.sum() - own.kept.sum()) for own in solutions]
-    )
-    df = model.df_resid + dropped
+    (_, sse, ranks), n = problem.solve_each(subsets), model.nobs
+    df = model.df_resid + model.solution.kept.sum() - ranks
     # Fits that are exact but for rounding are tied, and so the smallest wins.
     resolved = np.where(df > 0, sse.clip(problem.floor.squares[-1] + 1e-300), nan)
     deviance = n * (np.log(2 * pi * resolved / n) + 1) - model.log_weights
@@ -66,9 +63,7 @@ def _held_out_errors(problem: Regressions, folded: Folded, search: Search) -> tu
         cross = split.training.cross if split.intercept else split.training.about_zero()
         training = problem._replace(cross=cross, rows=split.training_nobs)
         subsets, unsettled = search.among(training)
-        slopes = DD.zeros(len(cross.hi) - 1, len(subsets) - 1)
-        for size, (own, solution) in enumerate(map(training.solve, subsets[:-1])):
-            slopes[own, size] = solution.slopes[:, 0]
+        slopes = training.solve_each(subsets[:-1])[0]
         sse, weight = sse + split.sse(slopes), weight + split.held_out.weight.hi
         is_late |= any(unsettled)
     return np.sqrt(sse.clip(problem.floor.squares[-1]) / weight), is_late

@@ -10,11 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat._core.columns import Columns
-from betahat._core.dd import Floats, rounded
+from betahat._core.dd import DD, Floats, rounded
 from betahat._core.moments import CentredMoments
 from betahat._core.summary import summarise
-from betahat._design.design import Design
-from betahat._design.folds import Folds
+from betahat._design.design import Design, require_columns
+from betahat._design.filtering import condition_columns, filtered
+from betahat._design.folds import MOST_FOLDS, Folds
 from betahat._design.rows import DesignChunk
 from betahat._engines import fold
 from betahat._errors import BetahatError, count, listing
@@ -23,10 +24,13 @@ from betahat._inference.model import LinearModel
 from betahat._inference.new_rows import open_like_fitted
 from betahat._inference.passes import require_source
 from betahat._inference.prediction import Predictor, Scoring
+from betahat._inference.selected import SELECTED
 from betahat._inference.smearing import Logarithm
+from betahat._models.fitting import finished
 from betahat._models.folded import sum_folds
 from betahat._models.ols import OlsModel
 from betahat._sources.chunk import Chunk, Source
+from betahat._sources.frames.arrays import one_column, split_columns, table_of
 
 
 class HeldOut(NamedTuple):
@@ -63,12 +67,16 @@ class Errors(NamedTuple):
 
 
 def cross_validate(model: LinearModel, response: int, source: Source | None, plan: Folds) -> Errors:
-    if type(model) is not OlsModel:  # Any other model would be refitted as if it were this one.
+    model.require_standalone("cross_validate()")
+    design, p = model.design, model.p
+    if design.absorbed or design.formula.endogenous:
         raise BetahatError(
-            "cross_validate() is not available with absorbed effects, instruments or constraints. "
+            "cross_validate() is not available with absorbed effects or instruments. "
             "Write an effect as a term, C(firm), or fit some of the rows and score() the others."
         )
-    design, p = model.design, model.p
+    if not plan.columns and plan.folds >= model.fitted_rows:
+        # The rows that were left out are dealt too, so leaving one out needs a fold for each.
+        plan = replace(plan, folds=np.clip(model.statistics.rows_read, plan.folds, MOST_FOLDS))
     folded = sum_folds(design, require_source(source, "cross_validate()"), plan)
     before, now = model.moments.squares(), folded.moments.squares()
     if folded.statistics.rows != model.fitted_rows or not np.isclose(before.sum(), now.sum()):
@@ -77,12 +85,15 @@ def cross_validate(model: LinearModel, response: int, source: Source | None, pla
     is_level = np.array([bool(column.levels) for column in model.coding.predictors], bool)
     for split in folded.splits():
         statistics = folded.statistics._replace(nobs=split.training_nobs)
-        solution = OlsModel.solve(design, statistics, folded.coding, split.training).solution
-        [sse] = split.sse(solution.slopes[:, [response]], response).tolist()
+        own = finished(OlsModel.solve(design, statistics, folded.coding, split.training))
+        # A fit whose intercept is constrained need not pass through the means.
+        point = DD.concatenate([split.training.mean[:p], own.fitted_at_mean])
+        centred = split._replace(training=split.training._replace(mean=point))
+        [sse] = centred.sse(own.solution.slopes[:, [response]], response).tolist()
         parts.append(HeldOut(split.name, split.nobs, sse, split.held_out.take([p + response])))
         is_unseen = is_level & (split.training.squares()[:p] == 0)
-        lost |= model.solution.kept & ~solution.kept & ~is_unseen
-    notes = folded.notes
+        lost |= model.solution.kept & ~own.solution.kept & ~is_unseen
+    notes = [SELECTED] * (SELECTED in model.statistics.notes) + folded.notes
     if names := [model.coding.predictors[j].name for j in np.flatnonzero(lost)]:
         notes.append(f"Some folds' training rows left out {listing(names, most=4)} as collinear.")
     return Errors(
@@ -105,7 +116,8 @@ def _score_chunk(
     rows = DesignChunk(observed, chunk).with_gaps_marked()
     [y], (predicted, unseen) = rows.values(), predictor(chunk)
     rows.skip |= ~np.isfinite(rounded(y))
-    rows.omitted()  # This refuses a response that is infinite, or that the formula cannot compute.
+    # This refuses a response that is infinite, or that the formula cannot compute.
+    unwanted = rows.omitted().filtered
     if logarithm:
         y, predicted = logarithm.undone(rounded(y)), logarithm.mean(predicted)
     columns = rows.columns(weighted=True)
@@ -113,7 +125,7 @@ def _score_chunk(
     moments = summarise(Columns([y, y - predicted], rows.skip, columns.scale)).numeric
     used = ~rows.skip
     nobs = int(used.sum() if rows.freq is None else rows.freq[used].sum())
-    counts = Counter(unseen=int(unseen[used].sum()), left_out=int(rows.skip.sum()))
+    counts = Counter(unseen=int(unseen[used].sum()), left_out=int(rows.skip.sum()) - unwanted)
     return HeldOut("all", nobs, float(moments.squares()[1]), moments.take([0])), counts
 
 
@@ -123,17 +135,34 @@ def _merge(
     return a[0].merge(b[0]), a[1] + b[1]
 
 
+def from_arrays(model: LinearModel, response: int, X: object, y: object) -> object:
+    """A table of X and y. The columns of X go by their names, or else by position."""
+    (columns, names), design = split_columns("X", X), model.design
+    numbers = design.prediction_request.numbers
+    if not (all(design.plain) and (names or len(columns) == len(numbers))):
+        raise BetahatError(
+            f"score(X, y) needs a model of plain columns, and all {len(numbers)} of them in X. "
+            "Pass one table that also holds the response."
+        )
+    named = dict(zip(names or numbers, columns, strict=True))
+    return table_of(named | {design.formula.responses[response].columns()[0]: one_column("y", y)})
+
+
 def score(
-    model: LinearModel, response: int, new: object, scoring: Scoring
+    model: LinearModel, response: int, new: object, scoring: Scoring, where: str | None = None
 ) -> tuple[Errors, Source]:
     """It reads what a prediction does, the response, and the fit's weights if they are there."""
+    model.require_standalone("score()")
     design, y = model.design, model.design.formula.responses[response]
     observed = Design(Formula(design.formula.text, (y,), ()), design.types, learnt=design.learnt)
     request = design.prediction_request.plus(*observed.request[:2])
     source, _ = open_like_fitted(design, request, new, predicts=True)
     weights, freq = (n if n in source.names else None for n in (design.weights, design.freq))
-    observed = replace(observed, weights=weights, freq=freq, options=design.options)
-    request = design.sized(request.plus(observed.request.numbers), source, outputs=3)
+    require_columns(source, tested := condition_columns(where))
+    types = {name: source.column_type(name) for name in tested} | dict(design.types)
+    observed = replace(observed, types=types, weights=weights, freq=freq, options=design.options)
+    observed = filtered(observed, where)
+    request = design.sized(request.plus(*observed.request[:2]), source, outputs=3)
     if scoring.unseen == "average" and any(design.slopes):
         # Absorbed slopes have no average level, so such rows are left out.
         scoring = replace(scoring, unseen="nan")
@@ -145,6 +174,8 @@ def score(
         raise BetahatError(f"No row has both {y.label} and a prediction, so none can be scored.")
     lacking = filter(None, {design.weights, design.freq} - {weights, freq})
     notes = [f"The errors are not weighted by {n}, as these data lack it." for n in sorted(lacking)]
+    if design.where and not where:
+        notes.append(f"The fit's condition, {design.where.label}, was not applied. Pass where=.")
     if n := counts["unseen"]:
         notes.append(f"Predicted {count(n, 'row')} at the average level, as the fit lacked theirs.")
     if n := counts["left_out"]:

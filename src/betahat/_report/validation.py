@@ -21,6 +21,7 @@ class Validation:
         The root of their weighted mean square, in the units of the formula's response.
     r2
         One less their sum of squares over that of the response about its mean in those rows.
+        In cross-validation, as in the fit's own R², that is the response less any offset.
     nobs, notes
         The number of those rows, and sentences on how they were treated.
     """
