@@ -523,7 +523,8 @@ class Fit(_Result):
         `folds` is their number, or a column that names them. Random folds depend on `seed` and the
         rows' positions alone, so all models of one table share them. `keep_together` names a column
         of ids, each of which stays in one fold. `forward` names a column of times, which are cut
-        into `folds + 1` runs; each run but the first is predicted from those before it.
+        into `folds + 1` runs; each run but the first is predicted from those before it. As many
+        folds as rows leave one out at a time.
 
         A level that the training rows lack is predicted as the average level. Errors are weighted
         as the fit is. Knots and other learnt transforms stay those of all the rows.
@@ -541,23 +542,33 @@ class Fit(_Result):
         errors = cross_validate(self._model, self._estimate.response, self._source, plan)
         return Validation(errors, self._source)
 
-    def score(self, new: Any, *, unseen: str = "average", scale: str = "model") -> Validation:
+    def score(
+        self,
+        new: Any,
+        y: Any = None,
+        *,
+        where: str | None = None,
+        unseen: str = "average",
+        scale: str = "model",
+    ) -> Validation:
         """The errors of `predict` in new rows that have the response: `rmse` and `r2`.
 
         They are weighted if `new` has the fit's column of weights. `unseen` and `scale` are as for
         `predict`, so `scale="response"` gives the errors of `log(price)` in the units of the price.
+        After `ols_arrays`, pass X and `y`. `where` chooses among the rows, whatever the fit's was.
 
         >>> import betahat as bh
         >>> fit = bh.ols("y ~ x", {"x": [0, 1, 2], "y": [0, 2, 4]})
         >>> round(fit.score({"x": [3, 4], "y": [7, 7]}).rmse, 6)
         1.0
         """
-        from betahat._models.validation import score
+        from betahat._models.validation import from_arrays, score
         from betahat._report.validation import Validation
 
         self._known.require("score()", "mean", "sd")
-        scoring = self._scoring(unseen, scale)
-        return Validation(*score(self._model, self._estimate.response, new, scoring))
+        own = self._model, self._estimate.response
+        rows = new if y is None else from_arrays(*own, new, y)
+        return Validation(*score(*own, rows, self._scoring(unseen, scale), where))
 
     @cached_property
     def diagnostics(self) -> Diagnostics:

@@ -40,6 +40,14 @@ class PenalisedFit:
     def _model(self) -> Any:
         return self._fit._model
 
+    if not TYPE_CHECKING:  # a type checker would take any name for a member
+
+        def __getattr__(self, name: str) -> Any:
+            raise AttributeError(
+                f"A PenalisedFit has no {name!r}, nor any standard errors or tests. Print it for a "
+                "summary, or see coef, path() for the cross-validated errors, and score(new)."
+            )
+
     @property
     def formula(self) -> str:
         """The formula, as it was given."""
@@ -85,9 +93,9 @@ class PenalisedFit:
         """Predict for any data that `ols` accepts, as `Fit.predict` does."""
         return self._fit.predict(new, unseen=unseen, scale=scale)
 
-    def score(self, new: Any, *, unseen: str = "average", scale: str = "model") -> Any:
+    def score(self, new: Any, y: Any = None, **options: Any) -> Any:
         """The `rmse` and `r2` of the predictions for new rows, as `Fit.score` gives them."""
-        return self._fit.score(new, unseen=unseen, scale=scale)
+        return self._fit.score(new, y, **options)
 
     def fitted(self) -> Floats:
         """The fitted values in the input's order; NaN in rows that were left out."""

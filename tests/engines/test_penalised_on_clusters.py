@@ -24,3 +24,10 @@ def test_dask(houses, client, folds):
 @each_kind_of_folds
 def test_spark(houses, spark, folds):
     assert_local_answer(spark.createDataFrame(houses), houses, folds)
+
+
+def test_spark_selects_as_one_machine_does(houses, spark):
+    sources = spark.createDataFrame(houses), houses
+    got, want = (bh.select(MODEL, own, criterion="cv") for own in sources)
+    assert_allclose(got.table()["cv_rmse"], want.table()["cv_rmse"], rtol=1e-11)
+    assert_allclose(got.best.coef, want.best.coef, rtol=1e-10)

@@ -298,3 +298,20 @@ def test_the_command_line(houses, tmp_path, monkeypatch):
     for line in "update m.json b.csv", "predict m.json b.csv --intervals", "show m.json --anova":
         with pytest.raises(bh.BetahatError, match=r"already|no standard errors"):
             run(*line.split())
+
+
+def test_one_penalty_is_cross_validated_if_folds_are_chosen(houses):
+    one, several = (bh.lasso("price ~ area + age", houses, p, folds=4) for p in (0.1, [0.1, 1]))
+    assert one.path()["cv_rmse"][0] == pytest.approx(several.path()["cv_rmse"][0], rel=1e-12)
+
+
+def test_compare_sets_it_beside_least_squares_without_errors_or_aic(houses):
+    plain, shrunk = (fit("price ~ area + age", houses) for fit in (bh.ols, bh.ridge))
+    table = bh.compare([plain, shrunk], stats=["aic", "cv_rmse"], decimals=3).to_markdown()
+    rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in table.splitlines()]
+    cells = {row[0]: row[2] for row in rows if row}
+    assert cells["area"] == f"{shrunk.coef['area']:.3f}"
+    assert cells["Cross-validated RMSE"] == f"{shrunk.path()['cv_rmse'].min():.3f}"
+    assert cells["AIC"] == cells[""] == ""
+    with pytest.raises(AttributeError, match=r"path\(\)"):
+        shrunk.cross_validate()

@@ -151,11 +151,9 @@ def test_refusals(houses, formula, options, words):
         bh.ols(formula, houses).cross_validate(**options)
 
 
-def test_a_constrained_fit_is_scored_but_not_refitted_as_if_it_were_free(houses):
+def test_a_constrained_fit_is_scored(houses):
     fit = bh.ols("price ~ area + age", houses, constraints="area + age = 1")
     assert_allclose(fit.score(houses).rmse, fit.stats.rmse)
-    with pytest.raises(bh.BetahatError, match="constraints"):
-        fit.cross_validate()
 
 
 def test_one_of_many_responses_in_a_file(tmp_path):
@@ -219,3 +217,58 @@ def test_the_commands(galton, tmp_path):
     shown = run("fit", formula, galton, "--folds", 5, "--seed", 3, "--save", model)
     assert shown["cross_validation"] == [fit.cross_validate(5, 3).to_dict()]
     assert_allclose(run("score", model, galton)["r2"], fit.stats.r2)
+
+
+@pytest.mark.parametrize(
+    "constraints", ["area + age = 1", "Intercept = 9, town[*] >= 0.2", "Intercept + area <= 3"]
+)
+def test_a_constrained_fit_equals_constrained_refits(houses, constraints):
+    formula, houses["part"] = "price ~ area + age + town", houses.index % 4
+    folds = [*houses.groupby("part").groups.values()]
+    errors = pd.concat(by_refits(formula, houses, folds, constraints=constraints))
+    found = bh.ols(formula, houses, constraints=constraints).cross_validate("part")
+    assert_allclose(found.rmse**2, np.mean(errors**2), rtol=1e-11)
+
+
+def test_as_many_folds_as_fitted_rows_leave_one_out_despite_gaps(houses):
+    houses.loc[::3, "age"] = np.nan
+    fit = bh.ols("price ~ area + age", houses[:60])
+    found = fit.cross_validate(fit.stats.nobs)
+    assert found.table()["nobs"].tolist() == [1] * 40
+    assert_allclose(found.rmse**2 * 40, fit.diagnostics.press(), rtol=1e-11)
+
+
+def test_random_folds_say_when_the_rows_are_dependent_or_their_order_is_open(houses):
+    clustered = bh.ols("price ~ area", houses, cluster="town")
+    assert "keep_together=" in clustered.cross_validate().notes[0]
+    assert not clustered.cross_validate(2, keep_together="town").notes
+    rows = pl.from_pandas(houses[["price", "area"]]).lazy()
+    assert not bh.lasso("price ~ area", rows).notes
+    assert "another order" in bh.lasso("price ~ area", rows.unique()).notes[0]
+
+
+def test_score_takes_arrays_by_position_and_frames_by_name(houses):
+    X, y = houses[["area", "age"]], houses.price
+    fit = bh.ols_arrays(X[:50], y[:50])
+    want = r2_score(y[50:], fit.predict(X[50:]))
+    for new in X[50:].to_numpy(), X[50:][["age", "area"]]:
+        assert_allclose(fit.score(new, y[50:]).r2, want, rtol=1e-11)
+    with pytest.raises(bh.BetahatError, match="all 2 of them"):
+        fit.score(X.area.to_numpy(), y)
+
+
+def test_score_chooses_rows_by_its_own_condition_and_keeps_their_lags(houses):
+    houses["t"] = houses.index
+    fit = bh.ols("price ~ area + lag(price)", houses, time="t", where="t < 50")
+    errors = (houses.price - fit.predict(houses))[50:]
+    found = fit.score(houses, where="t >= 50")
+    assert (found.nobs, found.notes) == (len(errors), [])
+    assert_allclose(found.rmse**2, np.mean(errors**2), rtol=1e-11)
+    assert "t < 50, was not applied" in fit.score(houses).notes[0]
+
+
+def test_a_first_stage_is_not_judged_by_the_response_of_its_fit(houses):
+    stage = bh.ols("price ~ 1 | area ~ rent", houses).first_stage["area"]
+    for ask in stage.cross_validate, lambda: stage.score(houses):
+        with pytest.raises(bh.BetahatError, match="first stage"):
+            ask()

@@ -9,6 +9,7 @@ from typing import Any
 from betahat._batch import GroupedFit
 from betahat._errors import BetahatError
 from betahat._fit import Fit, MultiFit
+from betahat._penalised import PenalisedFit
 from betahat._report.compare import Comparison
 from betahat._report.compare.contents import STATISTICS, USUAL, Contents
 from betahat._report.compare.names import Labels
@@ -17,7 +18,7 @@ from betahat._report.compare.names import Labels
 def _each_group(title: str, fit: Any) -> list[tuple[str, Any]]:
     if isinstance(fit, GroupedFit):
         return [(f"{title} {name}", own) for name, own in fit._titled_fits()]
-    return [(title, fit)]
+    return [(title, fit._fit if isinstance(fit, PenalisedFit) else fit)]
 
 
 def _require(holds: bool, option: str, expected: str, value: Any) -> None:

@@ -37,7 +37,8 @@ def _settings(penalty: Any, l1_ratio: Any, unpenalised: Any, rule: Any, folds: F
     if rule not in RULES:
         raise BetahatError(f"rule= is 'min' or '1se', not {rule!r}.")
     terms = tuple(map(str, np.ravel(() if unpenalised is None else unpenalised)))
-    plan = None if penalty is not None and np.ndim(penalty) == 0 else folds
+    # One penalty is cross-validated only if an option of the folds asks for that.
+    plan = None if penalty is not None and np.ndim(penalty) == 0 and folds == Folds() else folds
     return Settings(tuple(map(float, values)), float(l1_ratio), terms, rule, plan)
 
 

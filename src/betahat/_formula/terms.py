@@ -342,7 +342,7 @@ def mentioned(text: str) -> tuple[str, ...]:
     if not isinstance(text, str):
         raise BetahatError(
             f"The formula must be text such as 'y ~ x', not {type(text).__name__}. "
-            "For arrays, use ols_arrays(X, y)."
+            "For arrays, use ols_arrays(X, y), or betahat.sklearn for lasso and ridge."
         )
     return _sides(text)[2]
 

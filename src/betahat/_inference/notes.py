@@ -15,6 +15,7 @@ from betahat._design.statistics import SufficientStatistics
 from betahat._errors import count, listing
 from betahat._inference.estimate import Estimate
 from betahat._inference.model import LinearModel
+from betahat._inference.selected import SELECTED
 from betahat._sources.cells.similar_levels import folded
 
 _MOST_DROPS = 20  # explained one by one
@@ -30,7 +31,7 @@ def row_notes(design: Design, statistics: SufficientStatistics) -> Iterator[str]
             f"Left out {omitted.filtered:,} of {count(statistics.rows_read, 'row')} by the "
             f"condition {design.where.label}."
         )
-    elif design.where:
+    elif design.where and SELECTED not in statistics.notes:  # whose gaps are counted below
         yield f"The condition {design.where.label} left out no rows."
     if omitted.incomplete:
         columns = []
@@ -116,7 +117,8 @@ def response_notes(estimate: Estimate) -> Iterator[str]:
     if model.cross.hi[model.p + j, model.p + j] == 0:
         scope = model.describe().scope
         name += " less the offset" * bool(model.design.formula.offsets)
-        yield f"{name} is constant{scope}, so R-squared, t, p and F are undefined."
+        tests = ", t, p" * (not estimate.sse)  # Constraints may leave residuals all the same.
+        yield f"{name} is constant{scope}, so R-squared{tests} and F are undefined."
     elif model.df_resid == 0:
         return
     elif estimate.sse == 0:

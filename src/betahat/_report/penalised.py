@@ -45,6 +45,17 @@ def path(model: PenalisedModel) -> dict[str, Any]:
     return {"penalty": curve.penalty, "nonzero": nonzero} | curve._asdict()
 
 
+def statistics(model: PenalisedModel) -> dict[str, float]:
+    """The measures of fit that hold for shrunken slopes."""
+    sse, curve = model.solution.sse[0], model.curve
+    return {
+        "nobs": model.nobs,
+        "r2": 1 - sse / (model.cross.hi[-1, -1] or np.nan),
+        "rmse": np.sqrt(sse / model.moments.weight.hi),
+        "cv_rmse": curve.cv_rmse[curve.choice(model.problem.settings.rule)] if curve else np.nan,
+    }
+
+
 def plain_values(estimate: Estimate) -> dict[str, Any]:
     model: Any = estimate.model
     values = {"formula": model.design.formula.text, "response": estimate.name, "names": model.names}
@@ -80,10 +91,9 @@ def _lines(estimate: Estimate) -> Iterator[tuple[str, str]]:
         yield "Cross-validated RMSE", f"{rmse} (standard error {se})"
     else:
         yield "Penalty", f"{model.penalty:.4g}{how}"
-    sse, total = model.solution.sse[0], model.cross.hi[-1, -1] or np.nan
-    fit = f"R-squared{' (uncentred)' * (not model.centred)} {text.share(1 - sse / total)}"
-    rmse = text.number(np.sqrt(sse / model.moments.weight.hi))
-    yield "On the fitted rows", f"RMSE {rmse}, {fit}"
+    figures = statistics(model)
+    fit = f"R-squared{' (uncentred)' * (not model.centred)} {text.share(figures['r2'])}"
+    yield "On the fitted rows", f"RMSE {text.number(figures['rmse'])}, {fit}"
     if zeros := [
         p.name for p, b in zip(model.coding.predictors, model.slopes, strict=True) if not b
     ]:

@@ -119,7 +119,9 @@ def _foreign(data: Any) -> Any:
 
 
 def _not_data(data: object) -> BetahatError:
-    remedy = " For arrays without column names, use ols_arrays." * isinstance(data, np.ndarray)
+    remedy = " For arrays without column names, use ols_arrays or score(X, y)." * isinstance(
+        data, np.ndarray
+    )
     return BetahatError(
         f"Cannot read data of type {type(data).__name__}. Pass a path, a pandas, Polars or Arrow "
         f"table, a dict of columns, a list of paths or of tables, or "

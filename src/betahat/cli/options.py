@@ -32,7 +32,7 @@ Weights = Annotated[str | None, Option(metavar="COLUMN", help="Analytic weights 
 Freq = Annotated[str | None, Option(metavar="COLUMN", help="How many times each row occurred.")]
 Where = Annotated[
     str | None,
-    Option(metavar="CONDITION", help="Fit only such rows: \"age > 30 & town != 'Oslo'\"."),
+    Option(metavar="CONDITION", help="Use only such rows: \"age > 30 & town != 'Oslo'\"."),
 ]
 Time = Annotated[
     str | None, Option(metavar="COLUMN", help="The dates or periods, for lag() and HAC errors.")

@@ -20,6 +20,7 @@ def score(
     scale: Annotated[
         str, Option(metavar="UNITS", help="model, or response, which undoes a log.")
     ] = "model",
+    where: options.Where = None,
     json: options.Json = False,
 ) -> None:
     """Measure how well a saved model predicts the responses of new rows.
@@ -30,7 +31,7 @@ def score(
     """
     loaded = bh.load(model)
     fits = loaded if isinstance(loaded, bh.MultiFit) else [loaded]
-    scores = [fit.score(read(files), unseen=unseen, scale=scale) for fit in fits]
+    scores = [fit.score(read(files), where=where, unseen=unseen, scale=scale) for fit in fits]
     records = [each.to_dict() for each in scores]
     print(
         options.as_json(records if records[1:] else records[0])

@@ -6,16 +6,20 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from math import isnan
+from math import isnan, nan
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
+from betahat._design.folds import Folds
 from betahat._errors import listing
 from betahat._inference.estimate import Estimate
 from betahat._inference.model import INTERCEPT
+from betahat._inference.selected import SELECTED
 from betahat._inference.tests.nesting import row_difference
+from betahat._models.penalised.model import PenalisedModel
+from betahat._report import penalised
 from betahat._report.compare import Comparison
 from betahat._report.compare.cells import Figure
 from betahat._report.compare.names import Labels, matching
@@ -76,14 +80,18 @@ class Contents:
             marks = "*" * sum(p < level for level in self.stars)
             pair = (
                 Figure.of(coef, self._figure(coef, se) + marks),
-                Figure.of(se, f"({self._figure(se) or 'NaN'})"),
+                "" if isnan(se) else Figure.of(se, f"({self._figure(se)})"),
             )
             cells[name, int((name, 0) in cells)] = ("dropped", "") if isnan(coef) else pair
         return cells
 
     def _statistic(self, name: str, fit: Any) -> str:
-        held_out = name.startswith("cv_")
-        value = getattr(fit.cross_validate() if held_out else fit.stats, name.removeprefix("cv_"))
+        if isinstance(fit._model, PenalisedModel):
+            value = penalised.statistics(fit._model).get(name, nan)
+        elif name.startswith("cv_"):
+            value = getattr(fit.cross_validate(), name.removeprefix("cv_"))
+        else:
+            value = getattr(fit.stats, name)
         if isnan(value):
             return ""
         if name in ("aic", "bic", "loglik"):
@@ -101,6 +109,13 @@ class Contents:
         for column in covariance.kind.id_columns:
             errors = errors.replace(f" {column} (", f" {label(column)} (")
         notes = {"Standard errors in parentheses": _CLUSTERS.sub("", errors)}
+        if isinstance(model, PenalisedModel):
+            settings, notes = model.problem.settings, {}
+            cells["Penalty"] = f"{settings.method} {number(model.penalty)}"
+            if settings.folds not in (None, Folds()):
+                notes["Cross-validation"] = "in folds of its own"
+        if SELECTED in model.statistics.notes:
+            notes["Terms chosen on these rows"] = "stars and cross-validation are too kind"
         for title, value in (
             *model.describe().settings,
             *model.assess(covariance.auxiliary).settings,
