@@ -26,8 +26,8 @@ def not_installed(where: str) -> BetahatError:
 
 
 def _portable(chunk: Chunk) -> Chunk:
-    kept = ("size", "numbers", "labels", "remainders", "file", "spellings", "notes")
-    return Chunk(**{name: getattr(chunk, name) for name in kept})
+    """Without `locate`, which would bring its whole partition along."""
+    return replace(chunk, locate=None)
 
 
 class Partitioned(Source):

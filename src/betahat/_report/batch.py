@@ -10,7 +10,7 @@ import numpy as np
 from betahat._core.batch.moments import Indices
 from betahat._models.batch.estimates import Figures
 from betahat._report import text
-from betahat._report.markup import html_block, html_table, html_text
+from betahat._report.markup import html_block, html_list, html_table, html_text
 from betahat._report.text import number
 
 _MOST_FITS, _MOST_TERMS = 10, 20  # in a summary
@@ -85,8 +85,4 @@ class Overview(NamedTuple):
     def as_html(self) -> str:
         blocks = self._blocks(narrow=False)
         parts = [f"<p>{html_text(b)}</p>" if isinstance(b, str) else html_table(*b) for b in blocks]
-        if self.notes:
-            parts.append(
-                f"<ul>{''.join(f'<li>{html_text(note)}</li>' for note in self.notes)}</ul>"
-            )
-        return html_block("".join(parts))
+        return html_block("".join(parts) + html_list(self.notes))

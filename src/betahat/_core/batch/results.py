@@ -11,7 +11,7 @@ from betahat._core.batch.moments import Indices
 from betahat._core.columns import Mask
 from betahat._core.dd import DD, Floats
 from betahat._core.solver import CollinearityFloor
-from betahat._core.tolerances import ROUNDINGS, SMALLEST_SHARE
+from betahat._core.tolerances import ROUNDINGS, TIGHT_FIT_SHARE
 from betahat._kernels.batch.layout import FIRST_RESPONSE, NOBS, RANK
 
 
@@ -21,9 +21,8 @@ class BatchPlan(NamedTuple):
     p: int
     m: int
     intercept: bool
-    collinearity_floor: (
-        Floats  # each column's share of its uncentred squares that rounding could account for
-    )
+    # Each column's share of its uncentred squares that rounding could account for.
+    collinearity_floor: Floats
     floor: Floats  # and, for transforms, the mean square that it could whatever their size
     uses: Mask  # inputs x predictors; no rows unless two predictors share an input
 
@@ -110,7 +109,7 @@ class BatchResults(NamedTuple):
     def tight(self) -> Indices:
         """The fits whose SSE is too small for moments to resolve, as in `with_measured_sse`."""
         share = self.share.T.copy()
-        return np.logical_or.reduce((share > 0) & (share < 100 * SMALLEST_SHARE)).nonzero()[0]
+        return np.logical_or.reduce((share > 0) & (share < TIGHT_FIT_SHARE)).nonzero()[0]
 
     def set_sigma(self, fits: Indices, sigma: Floats) -> None:
         """Take sigmas that were measured on the residuals. An exact fit stays exact."""

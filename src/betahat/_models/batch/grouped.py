@@ -42,6 +42,7 @@ from betahat._inference.covariance import CLASSICAL, FittedBlock, covariances
 from betahat._inference.covariance.clustered import ClusterSums, sum_by
 from betahat._inference.covariance.kind import CovarianceKind
 from betahat._inference.model import LinearModel
+from betahat._inference.prediction import outputs_of_blocks
 from betahat._kernels.batch.layout import COUNT, WEIGHT
 from betahat._models.batch.estimates import Estimates, SetEstimates, finished_statistics, plan_for
 from betahat._models.batch.robust import set_errors
@@ -194,13 +195,6 @@ def _never_saw(what: str, place: str) -> BetahatError:
     )
 
 
-def _of_responses(sets: Mapping[ResponseSet, Callable[[Chunk], Floats]], chunk: Chunk) -> Floats:
-    values = np.empty((sum(map(len, sets)), chunk.size))
-    for chosen, function in sets.items():
-        values[list(chosen)] = function(chunk)
-    return values
-
-
 def _apply_each(functions: Sequence[Callable[[Chunk], Any]], chunk: Chunk) -> list[Any]:
     return [function(chunk) for function in functions]
 
@@ -226,6 +220,12 @@ class GroupedModel(NamedTuple):
             own.present[groups],
         )
 
+    def _outputs(self, method: Callable[..., Floats], *arguments: Any) -> Callable[[Chunk], Floats]:
+        """Chunk -> responses x rows, from a method of each set's `_Applier`."""
+        sets = self.estimates.sets
+        functions = [partial(method, self._applier(own), *arguments) for own in sets.values()]
+        return partial(outputs_of_blocks, functions, list(sets))
+
     def _request(self, source: Source) -> Request:
         design = self.estimates.design
         return design.sized(design.request, source, outputs=len(self.estimates.names))
@@ -240,17 +240,13 @@ class GroupedModel(NamedTuple):
         require_columns(source, keys_of(design))
         request = design.prediction_request.plus(labels=keys_of(design))
         request = design.sized(request, source, outputs=len(estimates.names))
-        each = {
-            chosen: partial(self._applier(own).predict, estimates.coding.keys, unseen)
-            for chosen, own in estimates.sets.items()
-        }
-        return row_outputs(source, request, partial(_of_responses, each), estimates.responses)
+        outputs = self._outputs(_Applier.predict, estimates.coding.keys, unseen)
+        return row_outputs(source, request, outputs, estimates.responses)
 
     def of_fitted_rows(self, source: Source, residuals: bool) -> Floats:
         """Responses x rows: the residuals or the fitted values."""
-        sets = self.estimates.sets
-        each = {s: partial(self._applier(own).of_fitted_rows, residuals) for s, own in sets.items()}
-        parts = list(map_chunks(source, self._request(source), partial(_of_responses, each)))
+        outputs = self._outputs(_Applier.of_fitted_rows, residuals)
+        parts = list(map_chunks(source, self._request(source), outputs))
         require_order(source)
         return np.concatenate(parts, axis=1)
 
@@ -310,10 +306,8 @@ def fit_groups(design: Design, source: Source, kind: CovarianceKind) -> GroupedM
         for chosen, own, found in finished_statistics(design, source, all_statistics):
             statistics = found._replace(files=files) if files else found
             require_repeated_levels(own, sums[chosen].levels, statistics.nobs)
-            sets[chosen] = (
-                sums.pop(chosen)._replace(statistics=statistics).finished(own, ordered_map)
-            )
-            groups = sets[chosen]
+            groups = sums.pop(chosen).finished(own, ordered_map)
+            sets[chosen] = groups = groups._replace(statistics=statistics)
             coding, present = coding_for(own, groups.levels), groups.present()
             results = _solve(own, coding, groups, present)
             solved[chosen] = SetEstimates(own, coding, statistics, results, present)

@@ -86,9 +86,8 @@ def _measure_tight_fits(
     window's leave little to cancel. So overlapping windows share one set, at a linear cost.
     """
     plan, decay = solver.plan, solver.decay
-    collinearity_floor = np.append(
-        plan.collinearity_floor[: plan.p], np.zeros(plan.m)
-    )  # residuals are never called constant
+    # Residuals never count as constant, so their floor is 0.
+    collinearity_floor = np.append(plan.collinearity_floor[: plan.p], np.zeros(plan.m))
     solver = replace(solver, plan=plan._replace(collinearity_floor=collinearity_floor))
     for _ in range(_MOST_ROUNDS):
         starts, stops = windows.starts[tight], windows.stops[tight]
@@ -98,9 +97,8 @@ def _measure_tight_fits(
         if decay:
             solver = replace(solver, decay=decay._replace(ticks=decay.ticks[rows]))
         shown = results.rows[windows.order[tight[leaders]]]
-        leading = BatchResults(
-            np.pad(shown, ((0, 0), (0, plan.m * plan.k))), plan
-        )  # low parts of 0
+        # The leaders' coefficients get low parts of 0.
+        leading = BatchResults(np.pad(shown, ((0, 0), (0, plan.m * plan.k))), plan)
         residuals = _residual_table(table, rows, leading, clusters)
         runs, unresolved = (np.arange(len(rows)), starts + move, stops + move), []
         for tile, again in solver(residuals, *runs, present[tight], np.ones(len(tight))):
