@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -43,13 +43,13 @@ def _by_block(estimates: Sequence[Estimate]) -> list[_Chosen]:
     return list(blocks.values())
 
 
-def _stacked(places: Sequence[list[int]], parts: Sequence[Floats]) -> Floats:
+def _stacked(places: Sequence[Sequence[int]], parts: Sequence[Floats]) -> Floats:
     """The blocks' outputs, in the order of the responses."""
     if len(parts) == 1:
         return parts[0]
     values = np.empty((sum(map(len, places)), parts[0].shape[1]))
     for own, part in zip(places, parts, strict=True):
-        values[own] = part
+        values[list(own)] = part
     return values
 
 
@@ -149,10 +149,11 @@ def _undone(logarithms: Sequence[Logarithm | None], _: DesignChunk, values: Floa
     return values
 
 
-def _predict_blocks(
-    predictors: Sequence[Predictor], places: Sequence[list[int]], chunk: Chunk
+def outputs_of_blocks(
+    functions: Iterable[Callable[[Chunk], Floats]], places: Sequence[Sequence[int]], chunk: Chunk
 ) -> Floats:
-    return _stacked(places, [predictor(chunk) for predictor in predictors])
+    """Responses x rows, from a function for each block of them."""
+    return _stacked(places, [function(chunk) for function in functions])
 
 
 def point_predictor(
@@ -165,7 +166,7 @@ def point_predictor(
     for model, responses, _ in blocks:
         undo = partial(_undone, [scoring.logarithm(model, j) for j in responses])
         predictors.append(scoring.predictor(model, responses, undo))
-    return request, partial(_predict_blocks, predictors, [b.places for b in blocks])
+    return request, partial(outputs_of_blocks, predictors, [b.places for b in blocks])
 
 
 def predict(estimates: Sequence[Estimate], source: Source, scoring: Scoring = PLAIN) -> Any:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from betahat._core import tolerances
-from betahat._design.blocks import Summed, block_of, in_common_blocks, sets_of_equal
+from betahat._design.blocks import Summed, block_of, in_common_blocks
 from betahat._design.coding import levels_seen
 from betahat._design.conversion.alignment import differences, widened
 from betahat._design.conversion.rebasing import can_rebase, rebasing_map
@@ -250,13 +250,7 @@ def update(
     design = _requiring(held.design, _dropping(held.design, held.statistics) | clusters)
     design, more = open_more(design, data, progress)
     _require_rows(kind, [more])
-    # A model file of format 1 holds any number of responses as one block.
-    keys = (
-        (j, (number, j // design.block_size))
-        for number, (own, _) in enumerate(held.blocks)
-        for j in own.response_set
-    )
-    designs = [block_of(design, chosen) for chosen in sets_of_equal(keys)]
+    designs = [block_of(design, own.response_set) for own, _ in held.blocks]
     added = Part("", design, [*zip(designs, source_statistics(designs, more), strict=True)], more)
     require_new(held.statistics.files, added.statistics.files)
     return _combined(design, [held._replace(design=design), added], kind, progress)

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
-from betahat._core import row_sums, tolerances
+from betahat._core import tolerances
 from betahat._core.columns import Columns
 from betahat._core.dd import DD, Floats
-from betahat._core.levels import INDICATOR, level_sums
+from betahat._core.levels import INDICATOR
 from betahat._core.moments import CentredMoments
-from betahat._core.summary import Summary
+from betahat._core.summary import Summary, summarise
 from betahat._core.tolerances import SMALLEST_SHARE
 from betahat._design.blocks import for_later_passes
 from betahat._design.coding import Coding, code
@@ -49,8 +48,7 @@ class OlsModel(LinearModel):
 
     def refined(self, source: Source) -> OlsModel:
         """Sum the rows again, with none of the first pass's shortcuts through float64."""
-        summarise = partial(_exact_summary, self.statistics.summary.numeric.mean.hi)
-        summary = fold_rows(self, source, summarise, Summary.merge, width=2)
+        summary = fold_rows(self, source, _exact_summary, Summary.merge, width=2)
         again = solve_model(self.design, self.statistics._replace(summary=summary))
         if not np.array_equal(again.kept, self.kept):
             return self.in_extended_precision()
@@ -101,17 +99,10 @@ def fit_ols(designs: Sequence[Design], source: Source) -> list[OlsModel]:
     return models
 
 
-def _exact_summary(shift: Floats, rows: DesignChunk, _: Floats) -> Summary:
+def _exact_summary(rows: DesignChunk, _: Floats) -> Summary:
     """A chunk's summary, with its columns, weights and sums all in extended precision."""
-    if rows.skip.all():
-        return Summary(CentredMoments.empty(len(shift)))
     scale = None if rows.weights is None else DD(np.where(rows.skip, 1, rows.weights)).sqrt()
-    columns = Columns(rows.values(exact=True), rows.skip, scale)
-    numeric = CentredMoments.from_products(row_sums.exact_products(columns, shift), shift)
-    if not rows.blocks:
-        return Summary(numeric)
-    levels = level_sums(columns, shift, rows.blocks)
-    return Summary(numeric, levels.recentred(DD(shift), numeric.mean))
+    return summarise(Columns(rows.values(exact=True), rows.skip, scale), rows.blocks, exact=True)
 
 
 def _require_resolved_products(model: LinearModel) -> None:
