@@ -82,6 +82,13 @@ FORMS = {
     "Eurostat": "Data extracted on 01/02/2024 10:00:00,,\nDataset:,Prices [prc],\n,,\nTIME,x,y\n"
     "GEO (Labels),,\n" + rows("Land {n},{x},{y}") + ",,\nSpecial value,,\n:,not available,\n",
     "FRED": "observation_date,x,y\n" + rows("{year}-{month:02}-01,{x},{y}"),
+    "FRED-MD": "sasdate,x,y\nTransform:,5,2\n" + rows("{month}/15/{year},{x},{y}"),
+    "ABS": ",x,y\nUnit,000,Percent\nMultiplier,1,1\n" + rows("{year}-{month:02}-01,{x},{y}"),
+    "yearbook": "District,x,y\n(1),(2),(3)\n" + rows("Land {n},{x},{y}"),
+    "numbered": "District,x,y\n1,2,3\n" + rows("Land {n},{x},{y}"),
+    "closed station": "yyyy  mm     x     y\n          degC    mm\n"
+    + rows("{year}  {month:2}  {x:4}  {y:4}")
+    + "Site closed\n",
     "USGS": "# Provisional data\nagency\tsite\tx\ty\n5s\t15s\t14n\t14n\n"
     + rows("USGS\t0123\t{x}\t{y}"),
     "remarks": "t,x,y,z\n" + rows("{n},{x},{y},1") + ",Last x is a mid-month close,,An estimate\n",
@@ -170,6 +177,12 @@ def test_names_need_no_separator(write, form):
     refused(lambda: bh.ols("y ~ x", bh.file(write(rows(form)), names="x,y,z")), "Line 1 ")
 
 
+@pytest.mark.parametrize("sep", [";", "\t", "|", " "])
+def test_names_do_not_make_a_decimal_comma_the_separator(write, sep):
+    path = write("".join(f"{n},25{sep}{n + 40}\n" for n in range(9)))
+    assert numbers(bh.file(path, names="x,y")) == [n + 0.25 for n in range(9)]
+
+
 def test_skip_and_comment_settle_the_rest(source):
     text = "x,y\n1,2\n\nx,y\n% 3,4\n" + rows("{x},{y}", 0, 50) + "%5,6\n" + rows("{x},{y}", 50)
     assert_has_rows(source(text, skip=3, comment="%"))
@@ -197,7 +210,9 @@ def test_an_unusual_first_or_last_row_is_data(write, head, form, odd):
     assert bh.ols("y ~ x", write(f"{head}\n{odd}\n{rows(form)}{odd}\n")).stats.nobs == N + 2
 
 
-@pytest.mark.parametrize("odd", ["b,<5,<0.1\n", "b,1999,2000\n", "Smith, John,5,6\n"])
+@pytest.mark.parametrize(
+    "odd", ["b,<5,<0.1\n", "b,1999,2000\n", "a00,ND,ND\n", "b,10-12,2..5\n", "Smith, John,5,6\n"]
+)
 def test_a_doubtful_first_or_last_row_is_refused(write, odd):
     for body, line in (odd + rows("a{n},{x},{y}"), 2), (rows("a{n},{x},{y}") + odd, N + 2):
         with pytest.raises(bh.BetahatError, match=f"(?i)line {line} of"):

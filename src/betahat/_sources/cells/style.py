@@ -268,10 +268,9 @@ def read_numbers(cells: Sequence[str], style: Style, dialect: Dialect) -> list[s
         if found and not unit and is_money(found.unit):
             unit = found.unit
         if not found or (found.unit and not unit and found.unit != "%"):
-            remedy = (
-                "Correct it, or list it as missing with na=. If it heads another table, choose "
-                "one with table=."
-            )
+            remedy = "Correct it, or list it as missing with na=."
+            if re.search(r"[^\W\d]{3}", cell):
+                remedy += " If its line is not data, see skip= with names=, or table=."
             remedy = remedy if dialect.in_file else "Correct it, or make it a missing value."
             raise Unreadable(cell, f"which is not a number. {remedy} {FACTOR_HINT}")
         if found.unit != unit and (found.unit or (unit == "%" and cell.strip("0.,"))):

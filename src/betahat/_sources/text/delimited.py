@@ -42,7 +42,7 @@ _TELLING_CELLS, _MOST_PERIODS = 5000, 2000  # More periods among so many cells m
 _ANOTHER_TABLE = (
     "does not fit the columns, so it may start another table. Choose one with table=: 0 for the "
     "first, 1 for the next, or words from its title. If the rows below it belong to the same "
-    "table, correct the line, or list its words as missing with na=."
+    "table, correct the line, or give its start as comment= (and names=, if it repeats the header)."
 )
 
 

@@ -88,23 +88,21 @@ def find_layout(text: str, sep: str, hints: Sequence[str], names: Sequence[str])
     if not found:
         return None
     if names:
-        tables = {each: list(filter(looks_like_data, rows)) for each, rows in found.items()}
-        sep = max(
-            found,
-            key=lambda each: (
-                sum(len(row.cells) == len(names) for row in found[each]),
-                len(tables[each]),
-                each == ",",
-            ),
-        )
-        return Layout(sep, list(names), -1, 0)
+
+        def agreement(sep: str) -> tuple[int, int]:
+            rows = [row for row in found[sep] if not row.cells[0].startswith("#")]
+            spanning = sum(len(row.cells) == len(names) for row in rows)
+            return spanning, sum(bool(numeral(cell.strip())) for row in rows for cell in row.cells)
+
+        return Layout(max(found, key=agreement), list(names), -1, 0)
     _, layout, rows = max(
         (_best_header(*each, wanted) for each in found.items()), key=itemgetter(0)
     )
     rows = [row for at, row in enumerate(rows) if row.line - rows[0].line == at]  # down to a gap
     header = layout.header
     if layout.sep == " " and '"' not in text and any(len(r.cells) != len(header) for r in rows):
-        table = [lines[layout.header_line], *(lines[row.line] for row in rows)]
+        valued = [row for row in rows if any(map(is_value, row.cells))]
+        table = [lines[layout.header_line], *(lines[row.line] for row in valued or rows)]
         edges = column_edges(table)
         aligned = next(records(table[0], " ", edges=edges)).cells
         if edges and all(aligned[1:]) and len(aligned) >= len(header) - 1 and header[0] != "#":

@@ -6,7 +6,7 @@ or a time under some column of times. Labels, units, titles and remarks have wor
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import pairwise, takewhile
 from typing import Any, Literal
@@ -19,13 +19,14 @@ from betahat._sources.text.records import Record
 # How a row sits under the columns:
 #   fits      it is data, though a cell may be wrong; whoever reads that cell refuses it
 #   doubtful  it has only a name, or the wrong number of fields, so only its place can tell
-#   labels    it fills the row, with one word where values belong, as units may
+#   labels    it fills the row, with a word where values belong, as units may
 #   heading   it fills the row, with several such words, as the header of another table does
 #   remark    it is prose, or has words where values belong and leaves other cells empty
 Fit = Literal["fits", "doubtful", "labels", "heading", "remark"]
 
 is_year = re.compile(r"1[5-9]\d\d|2[01]\d\d").fullmatch
 _IS_PROSE = re.compile(r"[^\w\"']|.*:( |$)").match
+_IS_FAULTY = re.compile(r"\W*\d(?:\d|[^\w;|\t])*").fullmatch
 _IS_CAPTION = re.compile(r"table \d", re.IGNORECASE).match
 _TELLING_ROWS, _TELLING_COLUMNS = 20, 40  # So many show what the table holds.
 _is_missing = Dialect().missing_words(any_case=True)
@@ -36,11 +37,12 @@ def kind_of(cell: str) -> Literal["", "number", "measure", "time", "word"]:
     """Empty for a cell that only stands for a value that is missing."""
     if _is_missing(cell := cell.strip()) or cell.lower() in FILLERS:
         return ""
-    if found := numeral(cell.lstrip("<>≤≥")):
+    if found := numeral(cell):
         # A measure such as `2m` is a label above bare numbers, but data among other measures.
         return "measure" if found.unit[:1].isalpha() and not is_money(found.unit) else "number"
     is_time = period_of(cell) or any(written_time(cell, o) is not None for o in ("dm", "md"))
-    return "time" if is_time else "word"
+    # A cell such as <0.1 or 10-12 is no label, but a faulty number, and reading it will say so.
+    return "time" if is_time else "number" if _IS_FAULTY(cell) else "word"
 
 
 def is_value(cell: str) -> bool:
@@ -73,9 +75,7 @@ class Shape:
         # A column whose kind is not known takes any cell.
         self.kinds = [max(each, key=each.__getitem__, default="") for each in votes]
         self.kinds += [""] * (len(header) - len(self.kinds))
-        self._times = Counter(
-            cell for row in rows for cell in enumerate(row.cells[:_TELLING_COLUMNS])
-        )
+        self._times = Counter(word for row in rows for word in self._words(row.cells))
         values = [cell for cells in columns for cell in cells if is_value(cell)]
         self._years = sum(len(cell.strip()) == len("2024") and cell.isdecimal() for cell in values)
         self._years -= len(values) // 10  # How far numbers like years exceed a tenth of all.
@@ -86,45 +86,49 @@ class Shape:
 
     def fit(self, row: Record) -> Fit:
         cells, filled, width = row.cells, row.filled(), len(self._header)
+        is_full, first = len(cells) == width, self.kinds[0]
         if self._comment and cells[0].startswith(self._comment):
             return "remark"
-        if (
-            all(map(is_value, cells[:_TELLING_COLUMNS]))
-            and len(cells) == width
-            and cells != self._header
-        ):
+        if filled[:3] == ["(1)", "(2)", "(3)"] or (cells[:3], first) == (["1", "2", "3"], "word"):
+            return "labels"  # Yearbooks number their columns.
+        if cells == self._header:
+            return "heading"
+        if is_full and all(map(is_value, cells[:_TELLING_COLUMNS])):
             return "fits"  # This spares most rows, and wide ones above all, the work below.
         under = [
-            (c, self._kind(c), kind)
-            for c, kind in zip(cells, self.kinds, strict=False)
-            if kind != "word"
+            (c, self._kind(c), k) for c, k in zip(cells, self.kinds, strict=False) if k != "word"
         ]
         values = [cell for cell, own, kind in under if (own == kind if kind else is_value(cell))]
         words = {cell for cell, own, kind in under if kind and own not in (kind, "")}
         is_named = self._kind(filled[0]) == "word"
         is_caption = _IS_CAPTION(filled[0]) and not (values or self._has_captions)
-        if cells == self._header or is_caption or (is_named and self._are_names(values)):
+        if is_caption or (is_named and self._are_names(values)):
             return "heading"
         is_prose = is_named and (_IS_PROSE(filled[0]) or (len(cells) == 1 and " " in filled[0]))
-        if values and len(cells) == width:
+        if not is_full:
+            is_overfull = len(cells) > width and any(map(is_value, cells)) and not is_prose
+            is_row = is_overfull or looks_like_data(row) or not (words or is_prose)
+            return "doubtful" if is_row else "remark"
+        # A level, a form of id or a code such as ND that other rows have too shows it to be data.
+        is_like_others = any(self._times[word] > 2 for word in self._words(cells))
+        if is_like_others and len(filled) > 1 and not cells[0].startswith("#"):
             return "fits"
-        is_overfull = len(cells) > width and any(map(is_value, cells)) and not is_prose
-        if len(cells) != width and (is_overfull or looks_like_data(row)):
-            return "doubtful"
-        if not (words or (is_named and (len(filled) == 1 < width or len(cells) != width))):
-            return "fits" if len(cells) == width else "doubtful"
-        if len(cells) == width and len(filled) > 1 and self._has_level(cells):
+        if values:
+            if cells[0] not in words or any(map(str.isdigit, cells[0])):
+                return "fits"
+            # A word stands where the other rows have their date or number, as `Multiplier:` may.
+            return "labels" if first == "time" or filled[0].endswith(":") else "doubtful"
+        if not (words or (is_named and len(filled) == 1 < width)):
             return "fits"
-        if is_prose or (words and not (len(cells) == width and all(cells[1:]))):
+        if is_prose or (words and not all(cells[1:])):
             return "remark"
         return "heading" if len(words) > 1 else "labels" if words else "doubtful"
 
-    def _has_level(self, cells: list[str]) -> bool:
-        """Whether a row shares a word with other rows, in a column of words."""
-        return any(
-            kind == self._kind(cell) == "word" and self._times[at, cell] > 2
-            for at, (cell, kind) in enumerate(zip(cells, self.kinds, strict=False))
-        )
+    def _words(self, cells: list[str]) -> Iterator[tuple[int, str]]:
+        """A row's words by column, without their digits, so that S7 is like S16."""
+        for at, cell in enumerate(cells[:_TELLING_COLUMNS]):
+            if self._kind(cell) == "word":
+                yield at, re.sub(r"\d+", "0", cell)
 
     def _are_names(self, values: list[str]) -> bool:
         """Whether values are years in a run, above columns that hold few numbers like them."""

@@ -93,7 +93,9 @@ class TextFile:
         labels = 0
         for at, row in enumerate(rows):
             fit, has_years = self.shape.fit(row), any(map(is_year, row.cells))
-            if fit == "fits" or (looks_like_data(row) and (fit == "doubtful" or has_years)):
+            if fit == "fits" or (
+                looks_like_data(row) and (fit == "doubtful" or (fit == "heading" and has_years))
+            ):
                 break
             labels = labels if fit == "doubtful" else at + 1
         # If no row fits, the fault is in the rows, and reading them will name it.
@@ -103,14 +105,9 @@ class TextFile:
         titles = sum(
             bool(line.strip(b" \t\r\n,;|")) for line in lines[: max(layout.header_line, 0)]
         )
-        return [
-            f"Skipped {count(number, self.line_word)} {place} of {self.title}{reason}."
-            for number, place, reason in (
-                (titles, "above the header", ""),
-                (labels, "above the first row", ", with words where the columns have values"),
-            )
-            if number
-        ]
+        places = {"above the header of " + self.title: titles}
+        places[f"above the first row of data, at {self.place(self.layout.body_line + 1)}"] = labels
+        return [f"Skipped {count(n, self.line_word)} {at}." for at, n in places.items() if n]
 
     def place(self, line: int) -> str:
         return f"{self.line_word} {self.above + line} of {self.title}"
@@ -174,12 +171,12 @@ class TextFile:
         return gap if not all(map(Record.is_blank, rows)) else 0
 
     def _ragged(self, cells: list[str]) -> str:
-        sep = self.layout.sep
+        sep, source = self.layout.sep, "names= gives" if self.options.names else "the header has"
         remedy = "The file may be cut short; an empty cell still needs its separator."
         if len(cells) > self.width:
             remedy = f"Put quotes round a cell that contains {sep!r}, or name the separator (sep=)."
         return (
-            f"has {count(len(cells), 'field')}, but the header has {self.width}: "
+            f"has {count(len(cells), 'field')}, but {source} {self.width}: "
             f"{sep.join(cells)[:100]!r}. {remedy} "
             "If it is no row of the table, leave it out with skip= or comment=."
         )
