@@ -12,7 +12,7 @@ from betahat._sources.chunk import FEWEST_LEVELS, NEARLY_ALL
 
 _CAUSES = {
     r"\d{4}-\d\d|[A-Za-z]{3} \d{4}": "If these are months, write I({}) to read them as dates.",
-    r"\d+:\d\d(:\d\d)?([.,]\d+)?": "If these are durations, write I({}) to read them as days.",
+    r"\d+:\d\d(:\d\d)?([.,]\d+)?": "If these are durations like 2:09:37, write I({}).",
     r"[-+]?\d+": "If these are numbers stored as text, convert them, or write I({}).",
     r"\d{4}\W?[A-Za-z]\d\d?|.*\d[-/. ]\w+[-/. ]\d.*": (
         "If these are dates, convert them, or give a file's form with date_format=."
