@@ -160,6 +160,47 @@ def test_decimals_booleans_dates_and_ids(db, rows):
         bh.ols("y ~ unused", db(query))
 
 
+@only("duckdb")
+@pytest.mark.parametrize(
+    "cell",
+    ["'POINT(1 2)'::geometry", "id::variant", "union_value(a := id)", "[INTERVAL 1 DAY]"],
+)
+def test_an_unused_column_may_have_any_type(db, rows, cell):
+    fit = bh.ols("y ~ x + g", db(f"SELECT *, {cell} AS unused FROM t"))
+    assert_allclose(fit.residuals(), bh.ols("y ~ x + g", rows).residuals())
+
+
+@only("duckdb")
+def test_an_enum_keeps_its_declared_order(db, rows):
+    levels = "c", "unused", "a", "b"
+    data = db(f"SELECT y, CAST(g AS ENUM{levels}) AS g FROM t")
+    expected = rows.cast({"g": pl.Enum(levels)})
+    assert_same(bh.ols("y ~ g", data, vcov="HC1"), bh.ols("y ~ g", expected, vcov="HC1"))
+
+
+@only("sqlite")
+def test_dates_in_text_get_a_remedy_that_works(db, rows):
+    data = db("SELECT y, date('1970-01-01', id || ' days') AS day FROM t")
+    with pytest.raises(bh.BetahatError, match=r"write I\(day\)"):
+        bh.ols("y ~ day", data)
+    assert_allclose(bh.ols("y ~ I(day)", data).coef, bh.ols("y ~ id", rows).coef)
+
+
+@pytest.mark.parametrize("end", [";", "; -- all", " /* all */ ; /* of them */\n"])
+def test_a_query_may_end_in_a_semicolon_and_comments(db, rows, end):
+    assert_same(bh.ols("y ~ x", db(ALL + end)), bh.ols("y ~ x", rows))
+
+
+@only("postgresql")
+def test_a_connection_whose_transaction_failed_gets_a_remedy(db, rows):
+    with dbapi.connect(db.place) as connection:
+        for query, message in ("SELECT * FROM tt", "tt"), (ALL, "rollback"):
+            with pytest.raises(bh.BetahatError, match=message):
+                bh.ols("y ~ x", bh.sql(query, connection))
+        connection.rollback()
+        assert_same(bh.ols("y ~ x", bh.sql(ALL, connection)), bh.ols("y ~ x", rows))
+
+
 @only("postgresql")
 def test_a_cancelled_query_is_an_interrupt_and_no_refusal(db):
     with pytest.raises(KeyboardInterrupt):

@@ -13,7 +13,8 @@ from betahat._sources.frames.numpy_columns import spell
 _SELECTIONS = {
     "'numeric'": "{}",  # PostgreSQL's NUMERIC arrives as text, for `_numeric` to read
     "'money'": "CAST({} AS numeric)",  # or it would arrive in cents
-    "^extension|'record'|'bpchar'": "CAST({} AS text)",  # UUIDs, JSON, padded CHAR
+    # UUIDs, JSON, shapes, padded CHAR, and nested types that Polars cannot hold
+    "extension|union<|<.*month_day|'record'|'bpchar'": "CAST({} AS text)",
     "^month": "extract(epoch FROM {}) / 86400",  # intervals, in days like every other time
     "^date|^timestamp": "CASE WHEN isfinite({0}) THEN {0} END",  # 'infinity' is no day
     "^SQLite": "nullif({}, '')",  # Its import of CSV stores an empty cell as text in any column.
@@ -28,8 +29,14 @@ def selection(kind: str, column: str) -> str:
 
 
 def arrow_frames(reader: Any) -> Iterator[pl.DataFrame]:
-    for frame in map(pl.DataFrame, filter(len, reader)):
-        yield pl.DataFrame([_numeric(c) if isinstance(c.dtype, pl.Extension) else c for c in frame])
+    for batch in filter(len, reader):
+        yield pl.DataFrame(list(map(_as_declared, pl.DataFrame(batch), batch.columns)))
+
+
+def _as_declared(cells: pl.Series, array: Any) -> pl.Series:
+    if cells.dtype == pl.Categorical:  # DuckDB's ENUM, whose dictionary has the levels in order
+        return cells.cast(pl.Enum(pl.Series(array.dictionary)))
+    return _numeric(cells) if isinstance(cells.dtype, pl.Extension) else cells
 
 
 def _numeric(cells: pl.Series) -> pl.Series:

@@ -40,7 +40,8 @@ class Database:
             self.engine = DUCKDB
         elif is_a(connection, "adbc_driver_manager.dbapi", "Connection"):
             # Not SQLite's driver, which rounds a column to 7 digits if one cell in it is text.
-            self.engine = POSTGRESQL * (connection.adbc_get_info()["vendor_name"] == POSTGRESQL)
+            with _refusing(POSTGRESQL):
+                self.engine = POSTGRESQL * (connection.adbc_get_info()["vendor_name"] == POSTGRESQL)
         elif isinstance(connection, str) and (uri := _URI(connection)):
             self.engine, self._uri = POSTGRESQL, "postgresql" + uri[1]
         elif isinstance(connection, str | os.PathLike) and "://" not in str(connection):
@@ -79,18 +80,8 @@ class Database:
     @contextmanager
     def connected(self) -> Iterator["Database"]:
         """The database on an open connection, with its failures turned into refusals."""
-        try:
-            with self._open() as connection:
-                yield Database(connection)
-        except ImportError:
-            raise BetahatError(f"{self.engine} needs: pip install 'betahat[sql]'.") from None
-        except Exception as error:  # The drivers' errors share no other class.
-            cause, error.args = _cause(str(error)), ()  # They may quote a password.
-            if cause.endswith(
-                ("Query interrupted.", "due to user request.")
-            ):  # It took the Ctrl-C.
-                raise KeyboardInterrupt from None
-            raise BetahatError(f"{self.engine} could not run the query: {cause}") from None
+        with _refusing(self.engine), self._open() as connection:
+            yield Database(connection)
 
     @contextmanager
     def run(self, statement: str, rows: int = 1000) -> Iterator[Any]:
@@ -132,6 +123,22 @@ class Database:
             f"{listing(map(repr, tables), most=12) or 'no tables'}. Say which rows to read, with "
             "betahat.sql('SELECT * FROM name', path) or --query 'SELECT * FROM name'."
         )
+
+
+@contextmanager
+def _refusing(engine: str) -> Iterator[None]:
+    """Turns a driver's failures into refusals."""
+    try:
+        yield
+    except ImportError:
+        raise BetahatError(f"{engine} needs: pip install 'betahat[sql]'.") from None
+    except BetahatError:
+        raise
+    except Exception as error:  # The drivers' errors share no other class.
+        cause, error.args = _cause(str(error)), ()  # They may quote a password.
+        if cause.endswith(("Query interrupted.", "due to user request.")):  # It took the Ctrl-C.
+            raise KeyboardInterrupt from None
+        raise BetahatError(f"{engine} could not run the query: {cause}") from None
 
 
 def _cause(message: str) -> str:

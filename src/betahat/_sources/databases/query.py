@@ -49,5 +49,6 @@ def sql(query: str, connection: Any, **options: Any) -> Query:
         )
     if unused := options.keys() - set(CellOptions._fields):
         raise BetahatError(f"A query has no use for {min(unused)}=. Leave it out.")
-    text = re.sub(r";(\s|--[^'\n]*+)*\Z", "", query)  # It will be a subquery.
+    # It will be a subquery, so a last semicolon goes, with any comments after it.
+    text = re.sub(r";(\s|--[^'\n]*+|/\*[^*']*\*/)*\Z", "", query)
     return Query(text, Database(connection), file("", **options).cells)

@@ -169,8 +169,7 @@ def _sums(cells: pl.Series, weights: Any) -> tuple[float, float]:
     Floats are not hashed, because the database's own sums may round otherwise in each run.
     """
     if not cells.dtype.is_float():
-        is_coded = cells.dtype == pl.Categorical  # Its codes differ from run to run.
-        cells = (cells.cast(pl.String) if is_coded else cells).hash()
+        cells = cells.hash()
     values = cells.to_numpy().astype(float, copy=False)
     if not np.isfinite(squares := _dot(values, values)):
         values = np.where(np.abs(values) < 1e100, values, 0)  # which leaves out NaN too
