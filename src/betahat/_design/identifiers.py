@@ -15,7 +15,7 @@ _CAUSES = {
     r"\d+:\d\d(:\d\d)?([.,]\d+)?": "If these are durations like 2:09:37, write I({}).",
     r"[-+]?\d+": "If these are numbers stored as text, convert them, or write I({}).",
     r"\d{4}\W?[A-Za-z]\d\d?|.*\d[-/. ]\w+[-/. ]\d.*": (
-        "If these are dates, write I({}), or give their form with date_format=."
+        "If these are dates, convert them, write I({}), or give their form with date_format=."
     ),
     r".*": "If it is a name or an id, leave it out (- {0} after a '.'), or absorb it: | {0}.",
 }
