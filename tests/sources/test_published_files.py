@@ -83,8 +83,10 @@ FORMS = {
     "GEO (Labels),,\n" + rows("Land {n},{x},{y}") + ",,\nSpecial value,,\n:,not available,\n",
     "FRED": "observation_date,x,y\n" + rows("{year}-{month:02}-01,{x},{y}"),
     "FRED-MD": "sasdate,x,y\nTransform:,5,2\n" + rows("{month}/15/{year},{x},{y}"),
-    "ABS": ",x,y\nUnit,000,Percent\nMultiplier,1,1\n" + rows("{year}-{month:02}-01,{x},{y}"),
+    "ABS": ",x,y\nUnit,000,Percent\nMultiplier,1,1\nSeries ID,A1L,A2X\n"
+    + rows("{year}-{month:02}-01,{x},{y}"),
     "yearbook": "District,x,y\n(1),(2),(3)\n" + rows("Land {n},{x},{y}"),
+    "thousands": "t,x,y\n,%,'000\n" + rows("{n},{x},{y}"),
     "numbered": "District,x,y\n1,2,3\n" + rows("Land {n},{x},{y}"),
     "closed station": "yyyy  mm     x     y\n          degC    mm\n"
     + rows("{year}  {month:2}  {x:4}  {y:4}")
@@ -181,6 +183,13 @@ def test_names_need_no_separator(write, form):
 def test_names_do_not_make_a_decimal_comma_the_separator(write, sep):
     path = write("".join(f"{n},25{sep}{n + 40}\n" for n in range(9)))
     assert numbers(bh.file(path, names="x,y")) == [n + 0.25 for n in range(9)]
+
+
+def test_a_first_row_with_a_word_for_its_date_may_be_a_label_or_data(source):
+    text = "day,x,y\nbaseline,2,3\n" + rows("{year}-{month:02}-01,{x},{y}")
+    refused(lambda: bh.ols("y ~ x", source(text)), " 2 of", "'baseline'", "comment=", "na=")
+    assert_has_rows(source(text, comment="baseline"))
+    assert bh.ols("y ~ x", source(text, na="baseline")).stats.nobs == N + 1
 
 
 def test_skip_and_comment_settle_the_rest(source):

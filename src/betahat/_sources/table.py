@@ -101,7 +101,7 @@ class Table(Source):
         except Unreadable as fault:
             cell = fault.cell if len(fault.cell) <= 60 else fault.cell[:57] + "..."
             if cell.casefold() == name.casefold():
-                fault.reason = "as if the header were repeated. Choose one table with table=."
+                fault.reason = "as if the header were repeated. Use table=, or names= and comment=."
             message = f"Column {name!r} has {cell!r} at {chunk.place(fault.row)}, {fault.reason}"
             raise CellError(message, name) from None
         except Unusable as fault:

@@ -26,7 +26,7 @@ Fit = Literal["fits", "doubtful", "labels", "heading", "remark"]
 
 is_year = re.compile(r"1[5-9]\d\d|2[01]\d\d").fullmatch
 _IS_PROSE = re.compile(r"[^\w\"']|.*:( |$)").match
-_IS_FAULTY = re.compile(r"\W*\d(?:\d|[^\w;|\t])*").fullmatch
+_IS_FAULTY = re.compile(r"[^\w']*\d(?:\d|[^\w;|\t])*").fullmatch
 _IS_CAPTION = re.compile(r"table \d", re.IGNORECASE).match
 _TELLING_ROWS, _TELLING_COLUMNS = 20, 40  # So many show what the table holds.
 _is_missing = Dialect().missing_words(any_case=True)

@@ -12,7 +12,7 @@ from betahat._sources.stream import Once
 from betahat._sources.text.blocks import TextBlock
 from betahat._sources.text.header import find_layout
 from betahat._sources.text.records import Malformed, Record, decode, records
-from betahat._sources.text.shape import Shape, is_year, looks_like_data
+from betahat._sources.text.shape import Shape, is_year, kind_of, looks_like_data
 
 _FIRST_LINES = 120  # These show what the columns hold.
 _TAIL_LINES = 60  # Remarks and totals are sought among these.
@@ -86,8 +86,8 @@ class TextFile:
         layout, options = self.layout, self.options
         mark, body = (options.comment or "#").encode(), lines[layout.body_line :]
         reach = _FIRST_LINES + sum(line.startswith(mark) for line in body)
-        first = self.loose_records(b"".join(body[:reach]))
-        rows = [row for row in first if not row.is_blank()]
+        found = self.loose_records(b"".join(body[:reach]))
+        rows = [row for row in found if not row.is_blank()]
         self.shape = Shape(layout.header, rows, Dialect(options.cells), options.comment)
         # Only words are passed over. A row that may be data stays, to be read or refused.
         labels = 0
@@ -100,6 +100,14 @@ class TextFile:
             labels = labels if fit == "doubtful" else at + 1
         # If no row fits, the fault is in the rows, and reading them will name it.
         labels %= max(len(rows), 1)
+        line, (first, *others) = rows[labels - 1] if labels else Record(0, [""])
+        is_dateless = self.shape.kinds[0] == "time" and first.strip().isalpha()
+        if is_dateless and "number" in map(kind_of, others) and not first.startswith(mark.decode()):
+            complaint = (
+                f"has {first[:40]!r} where the other rows have a date, so it may be a label or "
+                "data. Give that word as comment= if it is a label, and as na= if it is data."
+            )
+            raise self.refusal(Malformed(layout.body_line + line + 1, complaint))
         if rows and (labels or self.width > 1):
             self.layout = layout._replace(body_line=layout.body_line + rows[labels].line)
         titles = sum(
