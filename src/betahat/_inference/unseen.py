@@ -13,8 +13,11 @@ import numpy as np
 from betahat._core.columns import Mask
 from betahat._core.dd import DD, Floats
 from betahat._core.levels import INDICATOR, LevelKey
+from betahat._design.coding import Coding
+from betahat._design.design import Design
 from betahat._design.effects import Lookups
 from betahat._design.projection import Projection
+from betahat._design.regrouping import added_levels
 from betahat._design.rows import DesignChunk
 from betahat._errors import BetahatError
 from betahat._formula import Node
@@ -50,13 +53,27 @@ def _split_pairs(lookups: Lookups, rows: DesignChunk) -> Iterator[tuple[int, Any
             yield later, levels, tuple(found)
 
 
-def unseen_rows(projection: Projection, rows: DesignChunk) -> Mask:
-    """The rows that `projection` would refuse for their levels."""
-    masks = [_rows_in(_new_cells(projection, rows), rows)]
+def empty_levels(design: Design, coding: Coding) -> set[tuple[Node, str]]:
+    """The levels `other` and `missing` that the formula asks for, but no fitted row needed."""
+    added = ((node, level) for node in coding.factors for level in added_levels(design, node))
+    return {(node, level) for node, level in added if level not in coding.factors[node].levels}
+
+
+def unseen_rows(projection: Projection, rows: DesignChunk, only_empty: bool = False) -> Mask:
+    """The rows that `projection` would refuse for their levels, or only for its `empty_levels`."""
+    cells, factors = _new_cells(projection, rows), projection.coding.factors
+    empty, excused = empty_levels(rows.design, projection.coding), set()
+    for key in cells if only_empty else ():
+        pairs = zip(rows.design.factor_sets[key.block].factors, key.cell, strict=True)
+        new = {(node, level) for node, level in pairs if level not in factors[node].levels}
+        if new and new <= empty:
+            excused.add(key)
+    masks = [_rows_in(cells - excused, rows)]
     if lookups := projection.effects:
         masks += [(effect.codes(rows) < 0) | effect.lacks_slope(rows) for effect in lookups.effects]
         masks += [first != own for _, _, (first, own) in _split_pairs(lookups, rows)]
-    return np.logical_or.reduce(masks) & ~rows.skip
+    refused = np.logical_or.reduce(masks)
+    return (_rows_in(excused, rows) & ~refused if only_empty else refused) & ~rows.skip
 
 
 def _average_effects(lookups: Lookups, rows: DesignChunk) -> Floats:

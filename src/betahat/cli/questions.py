@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from math import isnan
 from typing import Annotated, Any
 
 from typer import Option
 
 import betahat as bh
+from betahat._files import PathLike
 from betahat._report import text
+from betahat._report.table_files import write_tables
 from betahat._report.tables import json_ready
 from betahat.cli import options
 
@@ -21,6 +24,8 @@ def _option(metavar: str, words: str) -> Any:
 def _cell(column: str, row: dict[str, Any]) -> str:
     if not isinstance(value := row[column], float):
         return str(value)
+    if row.get("term") == "Residuals" and isnan(value):  # Nothing is tested in that row.
+        return ""
     if column in ("estimate", "conf_lo", "conf_hi"):
         return text.number(value, error=row["se"])
     if column in ("se", "t", "sum_sq", "f", "share"):
@@ -72,6 +77,13 @@ class Questions:
 
     def __bool__(self) -> bool:
         return any(vars(self).values())
+
+    def require_csv(self, output: str | None) -> None:
+        if self and output and not output.lower().endswith(".csv"):
+            raise bh.BetahatError(
+                "-o writes answers such as --contrasts only as .csv. For a table of the "
+                "coefficients, leave out the questions."
+            )
 
     def _tables(self, fit: bh.Fit) -> Iterator[tuple[str, str, Any]]:
         """Each table's key in JSON, its title and its columns."""
@@ -130,6 +142,22 @@ class Questions:
                     own | {"hypothesis": hypothesis} | test._asdict()
                 )
         return blocks, json_ready(records)
+
+
+def save_answers(result: Any, records: dict[str, Any] | None, path: PathLike) -> None:
+    """What `-o` writes: the answers, one table under another, or else the coefficients."""
+    if not records:
+        return bh.compare(result).save(path)
+    import polars as pl
+
+    # An F test has two degrees of freedom, which share a cell.
+    rows = [
+        {"table": key} | {name: str(v) if isinstance(v, list) else v for name, v in row.items()}
+        for key, own in records.items()
+        for row in own
+    ]
+    write_tables([pl.from_dicts(rows, infer_schema_length=None)], path)
+    return None
 
 
 asks_questions = options.option_group("questions", Questions)

@@ -14,6 +14,7 @@ from betahat._core.columns import Mask
 from betahat._core.dd import DD, Floats
 from betahat._core.tolerances import ESTIMABLE_SHARE, ROUNDINGS
 from betahat._errors import BetahatError, listing
+from betahat._inference.covariance.forms import least_cancelling
 from betahat._inference.effects.multiplicity import Adjustment, unadjusted
 from betahat._inference.estimate import Estimate
 from betahat._inference.model import LinearModel
@@ -87,10 +88,7 @@ def _variances(estimate: Estimate, combinations: Combinations, directions: DD) -
         if model.intercept:
             means = model.moments.mean[: model.p] * levels[:, None]
             rows = np.column_stack([levels, (deviations + means).hi])
-        cancels_less = (
-            rows**2 @ matrix.diagonal() < directions.hi**2 @ covariance.meat[j].diagonal()
-        )
-        better = np.where(cancels_less, np.vecdot(rows @ matrix, rows), variances)
+        better = least_cancelling([(directions.hi.T, covariance.meat[j]), (rows.T, matrix)])
     return np.where(np.isnan(variances), nan, better)
 
 

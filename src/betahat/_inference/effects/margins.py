@@ -185,6 +185,13 @@ def marginal_means(
     model.known.require("marginal_means()", "mean", "sd")
     values = margins.values_of(of)
     if balanced:
+        # The summary knows the error of the absorbed effects' mean only under their own weights.
+        is_weighted = model.design.weights
+        if any(is_weighted or own.slopes or np.ptp(own.counts) for own in model.implicit_factors):
+            raise BetahatError(
+                "balanced=True cannot weight these absorbed levels equally. Write their factor "
+                "before the '|', or use contrasts(), in which their effects cancel."
+            )
         margins.balance(values)
     question, fitted, variance = margins.question(values), margins.fitted, None
     [rows] = margins.rows.averages([Question(question.grid)])
@@ -246,6 +253,12 @@ def contrasts(
     names = [":".join(value.name for _, value in setting) for setting in grid]
     heads = [[f"{names[b]} - {names[a]}"] for b, a in pairs]
     method = partial(by_family, adjust, np.array(pairs))
-    return margins.table(
+    found = margins.table(
         ["contrast"], heads, [values], rows[later] - rows[earlier], level=level, adjust=method
     )
+    # Each group's contrasts are adjusted as one family, so they are listed together.
+    order = np.arange(len(found["p"])).reshape(len(pairs), -1).ravel("F")
+    return {
+        name: own[order] if name in FIGURES else [own[j] for j in order]
+        for name, own in found.items()
+    }

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from math import isnan
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,8 @@ from betahat._errors import BetahatError, count, listing
 from betahat._files import atomic_path, real_path
 from betahat._inference.estimate import Estimate
 from betahat._inference.tests.anova import anova
-from betahat._report import summary
+from betahat._models.instrumental.tests import iv_tests
+from betahat._report import instruments, summary
 from betahat._report.diagnostics import Diagnostics
 from betahat._report.explain import explain
 from betahat._report.markup import html_table
@@ -39,11 +39,17 @@ def _term_table(estimate: Estimate) -> str:
     return ""
 
 
+def _verdict(estimate: Estimate, source: Source) -> str:
+    if estimate.model.design.formula.endogenous:
+        return html_table(*instruments.table(iv_tests([estimate], source)))
+    checkable = estimate.model.supports("diagnostics")
+    return Diagnostics(estimate, source)._repr_html_() if checkable else ""
+
+
 def _response(estimate: Estimate, source: Source | None) -> dict[str, Any]:
-    checkable = source is not None and estimate.model.supports("diagnostics")
     return {
         "name": plain(estimate.name),
-        "verdict": Diagnostics(estimate, source)._repr_html_() if checkable else "",
+        "verdict": _verdict(estimate, source) if source is not None else "",
         "terms": _term_table(estimate),
         "pictures": pictures(estimate, source),
     }
@@ -60,7 +66,7 @@ def _byline(estimates: Sequence[Estimate], source: Source | None) -> str:
     text = count(first.stats.nobs, "observation")
     if source is not None and source.paths:  # not their folders, which the reader need not see
         text += f" from {listing((Path(path).name for path in source.paths), most=3)}"
-    if len(estimates) == 1 and first.model.intercept and not isnan(r2 := first.stats.r2):
+    if len(estimates) == 1 and first.model.intercept and (r2 := first.stats.r2) >= 0:
         share = f"{r2:.1%}" if r2 < 0.9995 or first.sse == 0 else "over 99.9%"
         text += f". The model accounts for {share} of the variance"
     return plain(text + ".")

@@ -51,7 +51,8 @@ def _kinds(
         yield from (("regression-to-mean", {}), ("steps", {}))
     else:
         yield "coefficients", {"standardised": slopes > 1 and estimate.stats.sst > 0, "most": 12}
-    if source:
+    # With instruments, the residuals are expected to vary with the predictors and the fit.
+    if source and model.minimises_sse:
         yield from ((kind, {}) for kind in ("residuals", "qq", "scale-location", "leverage"))
         if slopes > 1:
             yield from (("added-variable", {}), ("predictors", {}))

@@ -72,7 +72,9 @@ def _suitable(estimate: Estimate, has_rows: bool) -> Iterator[str]:
         transform_of(node).columns for node in model.design.predicting.variables
     ):
         yield "means"
-    yield "observed" if has_rows and (model.p or model.implicit_factors) else "coefficients"
+    # Instruments aim at a coefficient, and not at a close fit.
+    shows_fit = has_rows and model.minimises_sse and (model.p or model.implicit_factors)
+    yield "observed" if shows_fit else "coefficients"
 
 
 def default_plan(

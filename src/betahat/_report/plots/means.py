@@ -122,9 +122,9 @@ class View:
             )
         levels = list(dict.fromkeys(labels[0])) if self.levels else []
         shape = "intervals" if levels else "bands" if second else "band"
-        title = (
-            f"By {names[0]}{f' and {second}' * bool(second)}, {100 * options['level']:g}% {shape}"
-        )
+        margins = f"{100 * options['level']:g}% {shape}"
+        margins = f"no {shape}" if np.isnan(figures[1]).all() else margins
+        title = f"By {names[0]}{f' and {second}' * bool(second)}, {margins}"
         is_long = any(len(str(level)) > marks.LONGEST_LEVEL for level in levels)
         if is_long and len(levels) <= MOST_COEFFICIENTS and not (second or scatter):
             return forest(levels, figures, title, f"mean {estimate.name}", zero=False)
