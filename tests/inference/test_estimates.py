@@ -118,8 +118,9 @@ def test_each_group_is_a_family_of_its_own(fit):
         expected = multipletests(raw.p[raw.kind == kind], method="holm")[1]
         assert_allclose(holm.p[holm.kind == kind], expected)
     against = fit.contrasts("town", by="kind", against="Oslo", adjust="none")
-    assert list(against.contrast) == ["Bergen - Oslo"] * 2 + ["Tromsø - Oslo"] * 2
-    assert_allclose(against.estimate, [*-raw.estimate[:2], *raw.estimate[4:]])
+    assert list(against.contrast) == ["Bergen - Oslo", "Tromsø - Oslo"] * 2
+    assert list(against.kind) == ["flat", "flat", "house", "house"]
+    assert_allclose(against.estimate, raw.estimate[[0, 2, 3, 5]] * [-1, 1, -1, 1])
 
 
 def many_fits(formula, data, mean, seed):

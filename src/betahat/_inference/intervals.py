@@ -17,6 +17,7 @@ from betahat._design.rows import DesignChunk
 from betahat._engines import row_outputs
 from betahat._errors import BetahatError
 from betahat._inference.clusters.freedom import Freedom
+from betahat._inference.covariance.forms import least_cancelling
 from betahat._inference.distributions import t_critical
 from betahat._inference.estimate import Estimate
 from betahat._inference.extrapolation import Extrapolation
@@ -58,13 +59,7 @@ def _forms(estimate: Estimate) -> list[_Form]:
 
 
 def _robust_variance(forms: list[_Form], rows: DesignChunk) -> Floats:
-    """Each row's variance, by the form whose terms are the smallest."""
-    coordinates = [(form.coordinates(rows), form.matrix) for form in forms]
-    variances = [np.einsum("ij,ij->j", matrix @ z, z) for z, matrix in coordinates]
-    if len(forms) > 1:
-        terms = [matrix.diagonal() @ (z * z) for z, matrix in coordinates]
-        variances[0] = np.where(terms[1] < terms[0], variances[1], variances[0])
-    return np.maximum(variances[0], 0)
+    return least_cancelling([(form.coordinates(rows), form.matrix) for form in forms]).clip(0)
 
 
 @dataclass(frozen=True)

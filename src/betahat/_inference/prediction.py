@@ -20,7 +20,7 @@ from betahat._inference.estimate import Estimate
 from betahat._inference.model import LinearModel
 from betahat._inference.passes import RowFunction, map_blocks, require_source
 from betahat._inference.smearing import Logarithm, to_undo
-from betahat._inference.unseen import Average, unseen_rows
+from betahat._inference.unseen import Average, empty_levels, unseen_rows
 from betahat._sources.chunk import Chunk, Request, Source
 
 Finish = Callable[[DesignChunk, Floats], Floats]  # of the rows and their predictions
@@ -109,7 +109,12 @@ class Scoring:
     def predictor(
         self, model: LinearModel, responses: Sequence[int], finish: Finish | None = None
     ) -> Predictor:
-        average = Average.of(model) if self.unseen == "average" else None
+        # A formula that provides for new or missing levels should not fail on them, even where no
+        # fitted row gave them a coefficient.
+        provides = self.unseen == "error" and empty_levels(model.design, model.coding)
+        has_slopes = any(effect.slopes for effect in model.implicit_factors)
+        is_averaged = self.unseen == "average" or (provides and not has_slopes)
+        average = Average.of(model) if is_averaged else None
         projection = model.predictor.take(responses)
         return Predictor(model.design, projection, finish, self.unseen != "error", average)
 
@@ -130,8 +135,8 @@ class Predictor:
     def __call__(self, chunk: Chunk) -> Floats:
         chunk = self.projection.padding(chunk)
         rows = DesignChunk(self.design, chunk, fitting=False)
-        if self.skips_unseen:
-            rows.leave_out(unseen := unseen_rows(self.projection, rows))
+        if self.skips_unseen or self.average:
+            rows.leave_out(unseen := unseen_rows(self.projection, rows, not self.skips_unseen))
         values = _with_offsets(rows, self.projection(rows))
         rows.omitted()  # This refuses any row that was skipped for another reason than a gap.
         if self.average and unseen.any():

@@ -16,6 +16,7 @@ TableFile = Annotated[
         "--output",
         metavar="FILE",
         help="Write the table: .tex, .docx, .xlsx, .html, .md or .csv. "
+        "With --contrasts or the like, write those answers as .csv. "
         "With fit --by, write every fit: .csv, .tsv, .parquet, or - for CSV.",
     ),
 ]
@@ -35,11 +36,6 @@ def _pairs(flag: str, given: list[str] | None) -> dict[str, str]:
 
 def _split(text: str) -> list[str]:
     return [] if text == "none" else [part.strip() for part in text.split(",")]
-
-
-def save_table(table: bh.Comparison, path: str, models: list[str]) -> None:
-    require_not_input(path, models)
-    table.save(path)
 
 
 def compare(
@@ -83,5 +79,6 @@ def compare(
         caption=caption,
     )
     if output is not None:
-        save_table(table, output, models)
+        require_not_input(output, models)
+        table.save(output)
     print(table)

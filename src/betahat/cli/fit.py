@@ -21,7 +21,8 @@ def _shown(
     check: bool,
     bootstraps: Bootstraps | None,
     iv_tests: bool,
-    questions: Questions,
+    answers: list[str],
+    records: dict[str, Any],
     folds: dict[str, Any] | None,
     json: bool,
 ) -> str:
@@ -30,7 +31,6 @@ def _shown(
     tests = [test for fit in fits for test in bootstraps(fit)] if bootstraps else []
     instruments = [instrument_tests(result, json)] if iv_tests else []
     errors = [fit.cross_validate(**folds) for fit in fits] if folds else []
-    answers, records = questions.answers(result)
     if not json:
         return "\n\n".join(map(str, [result, *answers, *instruments, *tests, *errors, *checks]))
     verdicts = [each.to_dict() for each in checks]
@@ -100,10 +100,12 @@ def fit(
         return
     if check or validates:
         require_rereadable(files, "--check" if check else "--folds")
+    questions.require_csv(outputs.table_file)
     outputs.require_possible(files)
     result = bh.ols(formula, read(files), constraints=constraints, **given)
+    answers, records = questions.answers(result)
     shown = _shown(
-        result, check, bootstraps, iv_tests, questions, folds if validates else None, json
+        result, check, bootstraps, iv_tests, answers, records, folds if validates else None, json
     )
-    outputs.write(result)
+    outputs.write(result, records)
     print(shown)

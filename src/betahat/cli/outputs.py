@@ -14,6 +14,7 @@ from betahat._sources.files import paths
 from betahat._store.disk import require_model_name
 from betahat.cli import options
 from betahat.cli.compare import TableFile
+from betahat.cli.questions import save_answers
 
 
 class _TrialError(Exception):
@@ -91,7 +92,7 @@ class Outputs:
             with suppress(_TrialError), atomic_path(path):
                 raise _TrialError
 
-    def write(self, result: Any) -> None:
+    def write(self, result: Any, records: dict[str, Any] | None = None) -> None:
         with ExitStack() as drafts:  # they take their places only if nothing fails
             if self.plot:
                 from betahat._report.plots import canvas, draw
@@ -102,7 +103,7 @@ class Outputs:
                     figure = draw(result._estimates, result._source, **self.plot_options)
                 canvas.save_figure(figure, drafts.enter_context(atomic_path(self.plot)))
             if self.table_file:
-                bh.compare(result).save(drafts.enter_context(atomic_path(self.table_file)))
+                save_answers(result, records, drafts.enter_context(atomic_path(self.table_file)))
             if self.report:
                 result.report(drafts.enter_context(atomic_path(self.report)))
             if self.save:  # last, and not as a draft, because it locks its own path

@@ -5,10 +5,11 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import betahat as bh
+from betahat._files import require_not_input
 from betahat._report.text import table
 from betahat.cli import options
-from betahat.cli.compare import TableFile, save_table
-from betahat.cli.questions import Questions, asks_questions
+from betahat.cli.compare import TableFile
+from betahat.cli.questions import Questions, asks_questions, save_answers
 
 ModelFile = Annotated[str, Argument(help="A model file, from --save.", show_default=False)]
 
@@ -41,12 +42,14 @@ def show(
         raise bh.BetahatError("Choose one of --json, --explain and --files.")
     if questions and (explain or files):
         raise bh.BetahatError("--explain and --files replace the summary, so ask for them alone.")
+    questions.require_csv(output)
     result = bh.load(model)
     if questions and isinstance(result, bh.PenalisedFit):
         raise bh.BetahatError("A penalised fit has no standard errors, and so no tests or effects.")
     answers, records = questions.answers(result)
     if output is not None:
-        save_table(bh.compare(result), output, [model])
+        require_not_input(output, [model])
+        save_answers(result, records, output)
     if files:
         records = result._model.statistics.files
         rows = [[r.name or "(no file)", f"{r.rows:,}", f"{r.used:,}"] for r in records]

@@ -124,7 +124,8 @@ def test_absorbed_and_instrumented_fits_get_their_derivations(houses, tmp_path, 
     fit = bh.ols(formula, houses)
     page = written(fit, tmp_path)
     assert fit.explain().html() in page
-    assert {"coefficients", "residuals"} <= set(kinds(page))
+    assert "coefficients" in kinds(page)
+    assert ("residuals" in kinds(page)) == ("town" in formula)  # Instruments get their own tests.
 
 
 def test_several_responses_each_get_their_pictures(houses, tmp_path):
