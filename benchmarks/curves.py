@@ -41,5 +41,5 @@ def splines(data: Data) -> Contenders:
 
 
 def jobs(data: Data) -> Iterator[Job]:
-    name = "warm, pandas 1M, two splines and a factor times a number"
+    name = "two splines, 1M"
     yield Job(name, partial(splines, data), [faster(10)])

@@ -70,6 +70,6 @@ def from_postgresql(data: Data, servers: ExitStack) -> Contenders:
 
 def jobs(data: Data, scratch: Path, servers: ExitStack) -> Iterator[Job]:
     goals = [faster(0.77, FETCHING), faster(2, PANDAS)]  # 0.77 is at most 1.3 times as long
-    yield Job("warm, DuckDB file, 5M x 10", partial(from_duckdb, data, scratch), goals)
+    yield Job("DuckDB 5M x 10", partial(from_duckdb, data, scratch), goals)
     if postgres.PROGRAMS:
-        yield Job("warm, PostgreSQL, 5M x 10", partial(from_postgresql, data, servers), goals)
+        yield Job("PostgreSQL 5M x 10", partial(from_postgresql, data, servers), goals)

@@ -52,5 +52,5 @@ def bootstrap(data: Data) -> Contenders:
 
 
 def jobs(data: Data) -> Iterator[Job]:
-    for name, prepare in ("CR3", jackknife), ("wild bootstrap of 9,999 draws", bootstrap):
-        yield Job(f"warm, {name}, 1M x 10, 50 clusters", partial(prepare, data), [faster(10)])
+    for name, prepare in ("CR3", jackknife), ("wild bootstrap", bootstrap):
+        yield Job(f"{name}, 1M x 10, 50 clusters", partial(prepare, data), [faster(10)])

@@ -50,5 +50,5 @@ def absorbed(data: Data) -> Contenders:
 
 
 def jobs(data: Data) -> Iterator[Job]:
-    name = "warm, instruments, 1M rows, 50,000 and 20 levels absorbed, clustered"
+    name = "instruments, 1M, two-way absorbed, clustered"
     yield Job(name, partial(absorbed, data), [faster(4, "fixest"), faster(10, "pyfixest")])

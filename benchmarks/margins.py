@@ -22,5 +22,5 @@ def marginal_effects(data: Data) -> Contenders:
 
 
 def jobs(data: Data) -> Iterator[Job]:
-    name = "warm, pandas 1M, two splines, with all marginal effects (the peer only fits)"
+    name = "two splines and marginal effects (the peer only fits)"
     yield Job(name, partial(marginal_effects, data), [faster(4)])

@@ -15,7 +15,7 @@ PAGE = Path(__file__).parent.parent / "docs" / "benchmarks.md"
 HEADER = "| Job | betahat | Peer | Its time | Ratio | Goal |\n|---|--:|---|--:|--:|---|"
 LIBRARIES = (
     "numpy polars pandas statsmodels scikit-learn scikit-learn-intelex polars-ds polars-ols "
-    "pyfixest dask pyspark"
+    "pyfixest wildboottest dask pyspark duckdb adbc-driver-postgresql"
 )
 
 
@@ -32,7 +32,7 @@ def _verdict(margin: float) -> str:
 
 
 def _row(*cells: str) -> str:
-    return f"| {' | '.join(cells)} |"
+    return f"| {' | '.join(cells)} |".replace("  ", " ")
 
 
 def rows(job: Job, results: dict[str, Result]) -> str:
@@ -46,7 +46,7 @@ def rows(job: Job, results: dict[str, Result]) -> str:
         ratio = f"{result.ratio(peer):.2f}" if peer in result.best else ""
         lines.append(_row(name, ours, peer, _time(result, peer), ratio, goals))
         name = ours = goals = ""
-    return "\n".join(lines)
+    return "\n".join(lines) or _row(name, ours, "", "", "", goals)
 
 
 def memory_table(results: dict[str, Result]) -> str:
@@ -63,7 +63,7 @@ def setting() -> str:
     for library in LIBRARIES.split():
         with suppress(PackageNotFoundError):
             versions.append(f"{library} {version(library)}")
-    for package in "fixest", "data.table":
+    for package in "fixest", "data.table", "glmnet", "leaps":
         with suppress(RuntimeError, ModuleNotFoundError):
             lines, _, _ = execute(
                 "Rscript", "-e", f"writeLines(format(packageVersion('{package}')))"

@@ -32,6 +32,6 @@ def panel(data: Data, model: str, vcov: str, **options) -> Contenders:
 
 def jobs(data: Data) -> Iterator[Job]:
     lags = partial(panel, data, "y ~ l(x1, 1) + l(x1, 2) + x2", "iid", unit="firm")
-    yield Job("warm, two lags in a shuffled panel, 1M rows", lags, [faster(2, "fixest")])
+    yield Job("two lags, shuffled panel, 1M", lags, [faster(2, "fixest")])
     errors = partial(panel, data, "y ~ x1 + x2", "DK")
-    yield Job("warm, Driscoll-Kraay errors, 1M rows", errors, [faster(2, "fixest")])
+    yield Job("Driscoll-Kraay, 1M", errors, [faster(2, "fixest")])

@@ -1,13 +1,12 @@
-"""Tune a lasso or a ridge regression over 100 penalties.
+"""Tune a lasso or a ridge regression over 100 penalties, in 10 folds.
 
 No figures are compared, as each contender has its own folds, grid and tolerance. The tests hold
 the answers to the optimality conditions.
 """
 
 import sys
-import time
 from collections.abc import Callable, Iterator
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -27,14 +26,13 @@ def few_signals(rows: int, columns: int) -> pl.DataFrame:
 
 
 def scikit_learn(name: str, frame: pl.DataFrame, **options: object) -> Callable[[], Run]:
-    @cache  # It is slow, so one round serves.
-    def run() -> Run:
-        from sklearn import linear_model
+    from sklearn import linear_model
 
-        X, y = frame.drop("y").to_numpy(), frame["y"].to_numpy()
-        start = time.perf_counter()
+    X, y = frame.drop("y").to_numpy(), frame["y"].to_numpy()
+
+    def run() -> Run:
         getattr(linear_model, name)(**options).fit(X, y)
-        return Run({}, time.perf_counter() - start)
+        return Run({})
 
     return run
 
@@ -52,7 +50,7 @@ def lasso(data: Data, rows: int, columns: int) -> Contenders:
     return {
         OURS: partial(ours, bh.lasso, frame),
         "LassoCV": scikit_learn("LassoCV", frame, cv=10),
-        "glmnet": cache(partial(script, "lasso_glmnet.R", path)),
+        "glmnet": partial(script, "lasso_glmnet.R", path),
     }
 
 
@@ -71,12 +69,12 @@ def large_file(data: Data) -> Contenders:
 
 
 def jobs(data: Data) -> Iterator[Job]:
-    for rows, columns, ratio in (1_000_000, 50, 50), (100_000, 300, 15), (2_000, 1_000, 2):
-        name = f"warm, lasso, 100 penalties, 10 folds, {rows:,} x {columns:,}"
-        yield Job(name, partial(lasso, data, rows, columns), [faster(ratio)])
-    yield Job("warm, ridge, 100 penalties, 1,000,000 x 50", partial(ridge, data), [faster(50)])
+    yield Job("lasso, 1M x 50", partial(lasso, data, 1_000_000, 50), [faster(50)])
+    yield Job("lasso, 100k x 300", partial(lasso, data, 100_000, 300), [faster(15)])
+    yield Job("lasso, 2k x 1,000", partial(lasso, data, 2_000, 1_000), [faster(2)])
+    yield Job("ridge, 1M x 50", partial(ridge, data), [faster(50)])
 
 
 def process_jobs(data: Data) -> Iterator[Job]:
     small = Goal("under 800 MB", lambda result, _: 800 - result.best[OURS].peak_mb)
-    yield Job("betahat lasso, 10 folds, 5 GB CSV", partial(large_file, data), [small])
+    yield Job("command line, lasso, CSV 5 GB", partial(large_file, data), [small])

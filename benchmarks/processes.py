@@ -109,7 +109,7 @@ def _against_peers(data: Data) -> Iterator[Job]:
         yield Job(large, partial(ols, data, 5_000_000, 10, suffix, POLARS), [faster(1, POLARS)])
         goals = [faster(1.5, POLARS), flat_memory(large)]
         yield Job(f"{form} 20M x 10", partial(ols, data, 20_000_000, 10, suffix, POLARS), goals)
-    name = "CSV 5M x 8, a factor, 250,000 firms and 20 years absorbed, clustered"
+    name = "CSV 5M x 8, two-way absorbed, clustered"
     yield Job(name, partial(absorbed, data), [faster(4, FIXEST)])
     yield Job("CSV 20k x 8, 1,000 groups", partial(grouped, data, 20_000, "csv"))
 

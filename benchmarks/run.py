@@ -72,8 +72,8 @@ def main(scratch: Path, servers: ExitStack) -> None:
             *penalised.jobs(data),
             *validation.jobs(data),
             *subsets.jobs(data),
-            *warm.jobs(data),
             *databases.jobs(data, scratch, servers),
+            *warm.jobs(data),
         ],
     }
     every_job = [job for jobs in sections.values() for job in jobs]

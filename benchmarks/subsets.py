@@ -31,5 +31,5 @@ def best_subsets(data: Data) -> Contenders:
 
 
 def jobs(data: Data) -> Iterator[Job]:
-    name = "warm, best subsets of 40 weak, correlated predictors"
+    name = "best subsets of 40"
     yield Job(name, partial(best_subsets, data), [faster(10, "leaps")])

@@ -61,7 +61,7 @@ class Job:
     name: str
     prepare: Callable[[], Contenders]
     goals: Sequence[Goal] = ()
-    budget: float = 4  # After two rounds, a contender that has taken so many seconds stops.
+    budget: float = 4  # seconds for each contender; see `_has_had_enough`
 
 
 def faster(ratio: float, *peers: str) -> Goal:
@@ -103,6 +103,13 @@ def _describe(error: BaseException) -> str:
     return f"failed ({type(error).__name__}: {' '.join(str(error).split())[:200]})"
 
 
+def _has_had_enough(job: Job, name: str, rounds: int, seconds: float) -> bool:
+    """Over budget, a contender stops after two rounds, and a peer far over it after one."""
+    if name != OURS and seconds > 2.5 * job.budget:
+        return True
+    return rounds >= 2 and seconds > job.budget
+
+
 def measure(job: Job) -> Result:
     """Give the contenders turns in rotation, so that a busy moment slows them all alike."""
     result = Result()
@@ -113,7 +120,7 @@ def measure(job: Job) -> Result:
     spent = dict.fromkeys(contenders, 0.0)
     for round_ in range(ROUNDS):
         for name, contender in contenders.items():
-            if name in result.remarks or (round_ >= 2 and spent[name] > job.budget):
+            if name in result.remarks or _has_had_enough(job, name, round_, spent[name]):
                 continue
             start = time.perf_counter()
             try:

@@ -1,8 +1,7 @@
 """Cross-validate one model, and tune scikit-learn's estimators, in 10 folds."""
 
-import time
 from collections.abc import Iterator
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 from data import Data
@@ -24,11 +23,9 @@ def one_model(data: Data) -> Contenders:
         str(fit.cross_validate())
         return Run({})
 
-    @cache  # It is slow, so one round serves.
     def peer() -> Run:
-        start = time.perf_counter()
         cross_val_score(LinearRegression(), X, y, cv=10)
-        return Run({}, time.perf_counter() - start)
+        return Run({})
 
     return {OURS: ours, "cross_val_score": peer}
 
@@ -42,16 +39,15 @@ def estimator(data: Data, name: str, **options: object) -> Contenders:
     X, y = frame.drop("y").to_numpy(), frame["y"].to_numpy()
 
     def run(module: object) -> Run:
-        start = time.perf_counter()
         getattr(module, name)(**options).fit(X, y)
-        return Run({}, time.perf_counter() - start)
+        return Run({})
 
-    return {OURS: partial(run, sklearn), "scikit-learn": cache(partial(run, linear_model))}
+    return {OURS: partial(run, sklearn), "scikit-learn": partial(run, linear_model)}
 
 
 def jobs(data: Data) -> Iterator[Job]:
-    yield Job("warm, cross-validation, 1M x 50", partial(one_model, data), [faster(100)])
+    yield Job("cross-validation, 1M x 50", partial(one_model, data), [faster(100)])
     tuned = {"LassoCV": {"cv": 10}, "RidgeCV": {"alphas": np.geomspace(0.1, 1e5, 100)}}
     for name, options in tuned.items():
         prepare = partial(estimator, data, name, **options)
-        yield Job(f"warm, the {name} estimator, 1M x 50", prepare, [faster(2)])
+        yield Job(f"{name} estimator, 1M x 50", prepare, [faster(2)])

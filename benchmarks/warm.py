@@ -199,7 +199,7 @@ def spark(data: Data) -> Contenders:
 
 def jobs(data: Data) -> Iterator[Job]:
     def job(name, prepare, *arguments, goals=()):
-        return Job(f"warm, {name}", partial(prepare, data, *arguments), goals)
+        return Job(name, partial(prepare, data, *arguments), goals)
 
     yield job("arrays 10M x 1", arrays, 10_000_000, 1, goals=[faster(3)])
     yield job("arrays 5M x 10", arrays, 5_000_000, 10, goals=[faster(3)])
@@ -214,12 +214,12 @@ def jobs(data: Data) -> Iterator[Job]:
     yield job("HC3, 1M x 10", hc3, goals=[faster(3)])
     yield job("clustered, 1M x 10", clustered, goals=[faster(3)])
     yield job("influence table, 1M x 10", influence, goals=[faster(3)])
-    name = "2M x 5, 100,000 and 1,000 levels absorbed, clustered"
+    name = "2M x 5, two-way absorbed, clustered"
     yield job(name, absorbed, workers, goals=[faster(2, "fixest"), faster(4, "pyfixest")])
-    yield job(f"{name}, poorly connected", absorbed, settled_workers, goals=[faster(1)])
+    yield job("2M x 5, absorbed, poorly connected", absorbed, settled_workers, goals=[faster(1)])
     yield job("40,000 groups of 50 x 5", grouped, goals=[faster(5)])
     yield job("rolling, 1M x 5, window 250", rolling, goals=[faster(3)])
     yield job("scikit-learn estimator, 2M x 10", estimator)
-    yield job("Dask, 40 Parquet partitions of 1M x 10, two workers", dask)
+    yield job("Dask, Parquet 40M x 10, two workers", dask)
     # Java needs several runs to warm up. It stays until this process ends, so Spark comes last.
-    yield Job("warm, Spark, Parquet 5M x 10", partial(spark, data), [faster(2)], budget=20)
+    yield Job("Spark, Parquet 5M x 10", partial(spark, data), [faster(2)], budget=20)
