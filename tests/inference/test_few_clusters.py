@@ -269,3 +269,19 @@ def test_the_note_on_few_clusters_names_the_remedies():
 def test_refusals_name_the_remedy(call, words):
     with pytest.raises(bh.BetahatError, match=words):
         call(fitted(CR1)[0])
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+@pytest.mark.parametrize("width", [10, 45])
+def test_more_columns_than_clusters_with_gaps_and_offsets(width, weights):
+    data, names = panel(), [f"v{j}" for j in range(width)]
+    data[names] = 3 + np.random.default_rng(0).normal(size=(len(data), width))
+    data.loc[::17, "v1"] = np.nan
+    fit = bh.ols(f"y ~ {' + '.join(names)}", data, weights=weights, vcov=CR2)
+    data = data.dropna()
+    w = data[weights].to_numpy() if weights else np.ones(len(data))
+    dense = design(data, names, []), data.y.to_numpy(), w, data.state.to_numpy()
+    variances = [cr2(*dense, row[None])[0].item() for row in np.eye(2, width + 1)]
+    assert_allclose(np.asarray(fit.se)[1:3] ** 2, variances, rtol=1e-9)
+    variances = jackknife(*dense).diagonal()[:width]
+    assert_allclose(np.asarray(fit.with_vcov(CR3).se)[1:] ** 2, variances, rtol=1e-9)

@@ -17,9 +17,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from betahat import _limits
+from betahat._core.batch.moments import sorted_by_code
 from betahat._core.buffers import ColumnAddresses, aligned_zeros, buffer
 from betahat._core.columns import Columns
-from betahat._core.dd import DD, Floats
+from betahat._core.dd import DD, Floats, rounded
 from betahat._core.tolerances import ZERO_CLUSTER_SHARE
 from betahat._design.effects import Effect
 from betahat._design.keyed import rows_by_code
@@ -36,6 +37,8 @@ from betahat._sources.chunk import Labels, Source
 
 # The products' rounding grows as the square of the whitener's cancellation.
 _MOST_CANCELLATION = 5
+# With more, the clusters' sums outgrow the cache, and it pays to sort the rows by cluster first.
+_MOST_UNSORTED_COLUMNS = 40
 
 
 def _require_room(count: int, columns: int) -> None:
@@ -74,6 +77,26 @@ class Sums(NamedTuple):
         return Sums(clusters, dense, slots, mixed, sparse)
 
 
+def _products_by_code(columns: Columns, shift: Floats, ids: Labels) -> tuple[Any, Floats]:
+    """Each cluster's number of rows, and the cross-products of its shifted and scaled columns."""
+    count, width, codes = len(ids.values), len(shift), np.ascontiguousarray(ids.codes, np.int32)
+    if width > _MOST_UNSORTED_COLUMNS:
+        order, edges = sorted_by_code(np.where(columns.skip, -1, codes), count)
+        z = np.empty((width, len(order)))
+        for j, column in enumerate(columns.values):
+            z[j] = rounded(column[order] - shift[j])
+        if columns.scale is not None:
+            z *= rounded(columns.scale)[order]
+        return np.diff(edges), np.array([own @ own.T for own in np.split(z, edges[1:-1], axis=1)])
+    padded, counts = -(-width // lanes()) * lanes(), np.zeros(count, np.int64)
+    sums, addresses = aligned_zeros(2, count, width, padded), ColumnAddresses(columns)
+    kernels("cluster_products").products_by_code(
+        addresses.table, shift, columns.skip, buffer(padded + 1), codes, counts, *sums
+    )
+    lower = np.tril(sums.sum(axis=0)[..., :width])
+    return counts, lower + np.tril(lower, -1).mT
+
+
 @dataclass(frozen=True)
 class Gather:
     """Rows -> their `Sums`."""
@@ -98,22 +121,13 @@ class Gather:
         if self.mean_weight and rows.analytic is not None:
             relative = rows.analytic / self.mean_weight
             weights = [weights[0] * relative**power for power in (-1, 0, 1)]
-        count, width = len(ids.values), len(values)
-        _require_room(count, len(weights) * width**2)
-        padded, counts = -(-width // lanes()) * lanes(), np.zeros(count, np.int64)
-        sums = aligned_zeros(2, len(weights), count, width, padded)
-        codes = np.ascontiguousarray(ids.codes, np.int32)
-        for own, recent, earlier in zip(weights, *sums, strict=True):
-            columns = ColumnAddresses(Columns(values, rows.skip, own if own is None else own**0.5))
-            kernels("cluster_products").products_by_code(
-                columns.table, shift, rows.skip, buffer(padded + 1),
-                codes, counts, recent, earlier,
-            )  # fmt: skip
-        met = np.flatnonzero(counts)
-        lower = np.tril(sums.sum(axis=0).swapaxes(0, 1)[met, ..., :width])
-        clusters = Keys.of([Labels(codes, ids.values[met])])[1]
+        _require_room(len(ids.values), len(weights) * len(values) ** 2)
+        each = (Columns(values, rows.skip, own if own is None else own**0.5) for own in weights)
+        found = [_products_by_code(own, shift, ids) for own in each]
+        met = np.flatnonzero(found[0][0])
+        dense = np.stack([sums[met] for _, sums in found], axis=1)
+        clusters = Keys.of([Labels(ids.codes, ids.values[met])])[1]
         dummies = self._dummy_sums(rows, ids, values, weights) if self.effects else ()
-        dense = lower + np.tril(lower, -1).mT
         if whitener is not None:
             for _ in range(2):  # on the left, and then on the right
                 first, rest = np.split(dense, [-len(residuals)], axis=2)

@@ -98,8 +98,11 @@ def _adjusted(
         )
         # `root` is F on the axes of B's eigenvectors, so that root' root = F'F.
         root = np.sqrt(values.clip(0))[..., None] * vectors.mT
-        values, vectors = np.linalg.eigh(np.eye(len(middle)) + root @ middle @ root.mT)
-        root = vectors.mT @ root
+        if powers == 1:  # With C = -I, B has the same axes already.
+            values, root = 1 - values[:, ::-1].clip(0), root[:, ::-1]
+        else:
+            values, vectors = np.linalg.eigh(np.eye(len(middle)) + root @ middle @ root.mT)
+            root = vectors.mT @ root
         _mend_small_values(products, measure, band.start, values, root)
         values = values[..., None]
         kept, model_part = values > 0, root[..., first:]
@@ -175,7 +178,7 @@ class CR2(Cluster):
             if is_cr2:
                 freedom = freedom._replace(lost=lost[:0])
             label = f"clustered by {column} ({clusters:,} clusters), {self.name}"
-            return Meat(meat, peak, label, clusters - 1, tuple(notes), freedom)
+            return Meat(meat, peak, label, clusters - 1, tuple(notes), freedom, adjusted.T)
 
         gather = partial(_gather, sums, treatments)
         return MeatPass(gather, _merge, finish, k + len(treatments.terms), self.columns)

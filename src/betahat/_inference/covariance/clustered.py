@@ -162,18 +162,23 @@ class _Gather:
         starts = np.arange(size + 1) * values.shape[1]
         return csr_array((values.ravel(), places.ravel(), starts), shape)
 
+    def whitened(self, scores: ClusterSums, responses: int, j: int, band: slice) -> Floats:
+        """Response j's scores in some clusters, as coordinates x clusters."""
+        width, count = len(scores.dense) // responses, len(self.whitener.coding.keys)
+        sums = scores.dense[j * width : (j + 1) * width, band]
+        if not self.by_row:
+            sums = self.whitener.numeric.hi[:, : len(sums)] @ sums
+        if scores.sparse is not None:
+            own = scores.sparse[band, j * count : (j + 1) * count]
+            sums = sums + (own @ self.whitener.levels.hi.T).T
+        return sums
+
     def meat(self, scores: ClusterSums, responses: int) -> Floats:
-        size, count = self.whitener.outputs, len(self.whitener.coding.keys)
+        size = self.whitener.outputs
         meat = np.zeros((responses, size, size))
-        for j, dense in enumerate(np.split(scores.dense, responses)):
-            for band in bands(dense.shape[1], size, cells=1 << 20):
-                sums = dense[:, band]
-                if not self.by_row:
-                    sums = self.whitener.numeric.hi[:, : len(dense)] @ sums
-                if scores.sparse is not None:
-                    own = scores.sparse[band, j * count : (j + 1) * count]
-                    sums += (own @ self.whitener.levels.hi.T).T
-                meat[j] += products(sums)
+        for j in range(responses):
+            for band in bands(scores.dense.shape[1], size, cells=1 << 20):
+                meat[j] += products(self.whitened(scores, responses, j, band))
         return meat
 
 
@@ -200,7 +205,12 @@ def _clustered_meat(gather: _Gather, scores: Scores, state: _State, peak: float)
         )
     notes += gather.treatments.notes(state.treated, sizes[0], advice)
     by = listing(f"{name} ({size:,} clusters)" for name, size in zip(names, sizes, strict=True))
-    return Meat(meat, peak, f"clustered by {by}", clusters - 1, tuple(notes))
+    root = None
+    if len(names) == 1 and clusters <= size + 1:
+        root = np.array(
+            [gather.whitened(sums, responses, j, slice(None)) for j in range(responses)]
+        )
+    return Meat(meat, peak, f"clustered by {by}", clusters - 1, tuple(notes), root=root)
 
 
 @dataclass(frozen=True)

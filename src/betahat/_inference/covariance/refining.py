@@ -113,7 +113,10 @@ class CovarianceRefiner:
             # They may have no variance at all, as with fewer clusters than coefficients. One
             # arbitrary mixture of them shows whether that is so.
             probe = np.linspace(1, 2, count) @ directions[unresolved] / count**0.5
-            variance = self._meat_along(model, DD(probe[None]), slice(j, j + 1)).item()
+            if self.found.root is None:
+                variance = self._meat_along(model, DD(probe[None]), slice(j, j + 1)).item()
+            else:
+                variance = np.square(probe @ self.found.root[j]).sum()
             if abs(variance) <= ZERO_REFINED_VARIANCE_SHARE * largest:
                 least = sizes[~unresolved].min(initial=np.inf)
         if least >= max(LEAST_FLOAT64_VARIANCE_SHARE * sizes.max(), floor):

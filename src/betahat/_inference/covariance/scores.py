@@ -33,6 +33,8 @@ class Meat(NamedTuple):
     df: int | None = None  # of t and F, if not the residual degrees of freedom
     notes: tuple[str, ...] = ()
     freedom: Freedom | None = None  # if the degrees of freedom depend on what is tested
+    # The clusters' scores, if they are at hand: responses x coordinates x clusters.
+    root: Floats | None = None
 
 
 class MeatPass(NamedTuple):

@@ -22,6 +22,7 @@ from betahat._core.batch.results import BatchResults
 from betahat._core.batch.solver import solve_bread
 from betahat._core.dd import DD, Floats
 from betahat._design.batch.windows import Runs, Window
+from betahat._kernels import kernels
 from betahat._kernels.batch.layout import COUNT, MEAN, RANK, WEIGHT
 from betahat._sources.cells.dates import NANOSECONDS_PER_DAY as DAY
 
@@ -74,6 +75,14 @@ class Decay(NamedTuple):
         return [once, twice], moves
 
 
+def _products(a: DD, b: DD) -> DD:
+    """Each window's matrix product: i x j x windows, times j x c x windows."""
+    out = DD.zeros(a.shape[0], *b.shape[1:])
+    parts = map(np.ascontiguousarray, (a.hi, a.lo, b.hi, b.lo))
+    kernels("batch.products").add_products(*parts, out.hi, out.lo)
+    return out
+
+
 def correct_errors(results: BatchResults, once: Floats, twice: Floats) -> None:
     """Replace sigma, the errors and the degrees of freedom, given the moments of A and of B."""
     p, k = results.plan.p, results.plan.k
@@ -85,11 +94,11 @@ def correct_errors(results: BatchResults, once: Floats, twice: Floats) -> None:
     )
     # Under B's weights, u = inverse(A) x has the mean `centres`, and `products` are its centred
     # cross-products with x. B is centred so that large means cancel nothing.
-    centres, products = coef[0] if k > p else DD.zeros(k, len(once)), DD.zeros(p, k, len(once))
-    for j in range(p):
-        centres = centres + coef[k - p + j] * means[j]
-        products = products + moments[cross[j, :p]][:, None] * coef[k - p + j]
-    variances = (products * coef[k - p :]).sum().hi + weight.hi * centres.hi**2
+    slopes = coef[k - p :]
+    centres = _products(means[None], slopes)[0] + (coef[0] if k > p else 0)
+    products = _products(moments[cross[:p, :p]], slopes)
+    spreads = [_products(products[None, :, c], slopes[:, c, None]).hi[0, 0] for c in range(k)]
+    variances = spreads + weight.hi * centres.hi**2
     trace = (products[range(p), range(k - p, k)] + centres[k - p :] * means * weight).sum()
     trace = trace + centres[0] * weight if k > p else trace
     left = twice[:, COUNT, 0] - trace.hi
