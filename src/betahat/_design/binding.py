@@ -81,8 +81,8 @@ def require_not_too_wide(design: Design, rows: int) -> None:
     """With fewer rows than columns, solving from moments takes minutes and drops most columns."""
     if (columns := len(design.products)) > max(_limits.WIDE_COLUMNS, rows):
         raise BetahatError(
-            f"The model has {columns:,} columns and the data have fewer rows, so least squares "
-            f"cannot tell them apart; such a model may have {_limits.WIDE_COLUMNS:,} columns. Use "
-            "fewer, or take only the minimum-norm slopes, from one call of "
-            "betahat.sklearn.LinearRegression().fit. For a penalty, use its LassoCV or RidgeCV."
+            f"The model has {columns:,} columns and the data have fewer rows; such a model may "
+            f"have {_limits.WIDE_COLUMNS:,} columns. Use fewer, or the estimators of "
+            "betahat.sklearn, which take more: LassoCV or RidgeCV for a penalty, and one call of "
+            "LinearRegression().fit for the minimum-norm slopes."
         )
