@@ -17,12 +17,13 @@ import numpy as np
 from betahat._core.dd import Floats
 from betahat._design.statistics import Smearing
 from betahat._errors import BetahatError
-from betahat._inference import passes, prediction
+from betahat._inference import passes
 from betahat._inference.covariance import CLASSICAL, Covariance, FittedBlock
 from betahat._inference.estimate import Estimate, Stats
 from betahat._inference.model import Known, LinearModel
 from betahat._inference.notes import notes
-from betahat._inference.smearing import smearing_factors
+from betahat._inference.predicting import prediction
+from betahat._inference.predicting.smearing import smearing_factors
 from betahat._models.absorbed.model import fixed_effects
 from betahat._models.fitting import with_covariance
 from betahat._report import summary, tables
@@ -504,7 +505,7 @@ class Fit(_Result):
         columns exceeds sqrt(q) + 4, if its leverage would exceed 2, or if it breaks the dependency
         for which a column was dropped.
         """
-        from betahat._inference.intervals import predict_interval
+        from betahat._inference.predicting.intervals import predict_interval
 
         self._known.require("predict_interval()")
         scoring = self._scoring(unseen, scale)

@@ -18,8 +18,8 @@ except ImportError as error:
     raise ImportError("This needs scikit-learn: pip install 'betahat[sklearn]'.") from error
 
 from betahat import _limits
-from betahat._core import minimum_norm
 from betahat._core.dd import Floats
+from betahat._core.solving import minimum_norm
 from betahat._core.summary import SMALLEST
 from betahat._design.blocks import block_of, in_common_blocks
 from betahat._design.statistics import merge_statistics

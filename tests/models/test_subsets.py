@@ -215,9 +215,7 @@ def test_the_chosen_fit_is_whole_and_on_the_rows_of_the_search(noise, options, t
     np.testing.assert_allclose(best.with_vcov("HC0").se, want.with_vcov("HC0").se)
     best.save(tmp_path / "best.json")
     for fit in best, bh.load(tmp_path / "best.json"), pickle.loads(pickle.dumps(best)):
-        assert "intervals ignore that the same rows chose" in " ".join(
-            str(fit).split()
-        )
+        assert "intervals ignore that the same rows chose" in " ".join(str(fit).split())
         new = frame[["x0", "x2", "firm"]]
         np.testing.assert_allclose(fit.predict(new), want.predict(new))
     if not options:

@@ -44,7 +44,7 @@ class OutOfRangeError(Exception):
 
 
 class SumsByEffect(Protocol):
-    """The same columns summed by absorbed level. See `_design/effect_sums.py`."""
+    """The same columns summed by absorbed level. See `_design/absorbed/effect_sums.py`."""
 
     @property
     def effects(self) -> Sequence[Any]: ...

@@ -43,7 +43,7 @@ def _split(chunk: Chunk, parts: Sequence[Indices]) -> Iterator[Chunk]:
         places[rows] = np.arange(start, start + len(rows))
     addresses = ColumnAddresses(Columns(list(floats.values()), np.zeros(0, bool)))
     dealt = np.empty((len(floats), edges[-1] + 1))
-    kernels("dealing").deal(addresses.table, places, dealt)
+    kernels("choosing.dealing").deal(addresses.table, places, dealt)
     for rows, start in zip(parts, edges, strict=False):
         own, copies = take_rows(rest, rows), dealt[:, start : start + len(rows)]
         yield replace(own, numbers={**own.numbers, **dict(zip(floats, copies, strict=True))})

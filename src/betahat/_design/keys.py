@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from betahat._core.columns import Codes, Mask
 from betahat._core.levels import combine_codes
-from betahat._design.coding import in_order
+from betahat._design.levels.coding import in_order
 from betahat._sources.chunk import ColumnType, Labels, level_names
 from betahat._sources.columns import as_labels
 from betahat._sources.joining import stack

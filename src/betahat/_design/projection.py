@@ -16,11 +16,11 @@ from betahat._core.columns import Codes, Column, Mask
 from betahat._core.dd import DD, Floats, bands, rounded, two_sum
 from betahat._core.levels import INDICATOR, FactorCells, LevelKey
 from betahat._core.summary import Summary
-from betahat._design.coding import Coding
+from betahat._design.absorbed.effects import FOR_UNSEEN, Lookups
 from betahat._design.design import Design
-from betahat._design.effects import FOR_UNSEEN, Lookups
-from betahat._design.padding import Padding
-from betahat._design.regrouping import added_levels
+from betahat._design.levels.coding import Coding
+from betahat._design.levels.padding import Padding
+from betahat._design.levels.regrouping import added_levels
 from betahat._design.rows import DesignChunk
 from betahat._errors import BetahatError, suggestion
 

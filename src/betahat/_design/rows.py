@@ -20,7 +20,7 @@ from betahat._core.summary import LARGEST, SMALLEST, Rounding
 from betahat._design.design import Design, FactorSet, Piece, Product, factor_input, too_many_columns
 from betahat._design.expressions.evaluate import Evaluator, is_long_integer
 from betahat._design.expressions.rounding import RoundingProbe
-from betahat._design.identifiers import require_repeated_levels
+from betahat._design.levels.identifiers import require_repeated_levels
 from betahat._errors import BetahatError
 from betahat._formula import Node, quote
 from betahat._formula.functions import keeps_missing

@@ -12,8 +12,8 @@ from betahat import _limits
 from betahat._core.column_map import ColumnMap
 from betahat._core.dd import Floats
 from betahat._core.summary import OutOfRangeError, Summary
+from betahat._design.absorbed.effect_sums import summarise_rows
 from betahat._design.design import Design, Piece
-from betahat._design.effect_sums import summarise_rows
 from betahat._design.provenance import (
     FileRecord,
     Fingerprint,

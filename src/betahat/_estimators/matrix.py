@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from betahat._core import minimum_norm
 from betahat._core.dd import Floats
-from betahat._core.sparse import SparseProblem, sparse_moments
+from betahat._core.solving import minimum_norm
+from betahat._core.solving.sparse import SparseProblem, sparse_moments
+from betahat._core.solving.wide import Slopes, WideProblem
 from betahat._core.summary import Summary
-from betahat._core.wide import Slopes, WideProblem
 from betahat._design.binding import require_not_too_wide
 from betahat._design.blocks import Summed, blocks_of
 from betahat._design.design import Design, ResponseSet

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from betahat._core.dd import Floats, bands
-from betahat._core.elastic_net import ElasticNet
 from betahat._core.moments import CentredMoments
-from betahat._core.solver import CollinearityFloor
-from betahat._design.coding import code
+from betahat._core.solving.elastic_net import ElasticNet
+from betahat._core.solving.solver import CollinearityFloor
 from betahat._design.design import Design
 from betahat._design.keyed import Keyed
+from betahat._design.levels.coding import code
 from betahat._design.statistics import SufficientStatistics
 from betahat._engines.threads import ordered_map
 from betahat._estimators.matrix import Matrix

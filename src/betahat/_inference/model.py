@@ -29,11 +29,11 @@ from numpy.typing import NDArray
 from betahat._core import tolerances
 from betahat._core.dd import DD, Floats, rounded
 from betahat._core.moments import CentredMoments
-from betahat._core.solver import CollinearityFloor, Dependency, Solution, solve
+from betahat._core.solving.solver import CollinearityFloor, Dependency, Solution, solve
 from betahat._core.summary import Summary
-from betahat._design.coding import Coding
+from betahat._design.absorbed.effects import Effect
 from betahat._design.design import Design
-from betahat._design.effects import Effect
+from betahat._design.levels.coding import Coding
 from betahat._design.projection import Projection
 from betahat._design.rows import DesignChunk
 from betahat._design.statistics import SufficientStatistics

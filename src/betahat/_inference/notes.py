@@ -7,10 +7,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from betahat._core.solver import Dependency
-from betahat._design.coding import Coding, has_chosen_reference
+from betahat._core.solving.solver import Dependency
 from betahat._design.design import Design
-from betahat._design.regrouping import keeping_missing_levels
+from betahat._design.levels.coding import Coding, has_chosen_reference
+from betahat._design.levels.regrouping import keeping_missing_levels
 from betahat._design.statistics import SufficientStatistics
 from betahat._errors import count, listing
 from betahat._inference.estimate import Estimate

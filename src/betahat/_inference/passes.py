@@ -23,7 +23,7 @@ from betahat._engines import fold, map_chunks
 from betahat._engines.merges import Merge, merge_each, merge_fields
 from betahat._errors import BetahatError
 from betahat._inference.model import LinearModel
-from betahat._inference.new_rows import open_like_fitted
+from betahat._inference.predicting.new_rows import open_like_fitted
 from betahat._sources.chunk import Chunk, Request, Source
 from betahat._sources.frames.arrays import by_position, is_positional
 from betahat._sources.row_order import require_order

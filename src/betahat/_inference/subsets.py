@@ -15,8 +15,8 @@ import numpy as np
 
 from betahat._core.columns import Mask
 from betahat._core.dd import Floats
-from betahat._core.subsets import Regressions, Tree
-from betahat._design.coding import contrast_pattern
+from betahat._core.solving.subsets import Regressions, Tree
+from betahat._design.levels.coding import contrast_pattern
 from betahat._errors import BetahatError
 from betahat._inference.estimate import Estimate
 from betahat._inference.model import LinearModel

@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from betahat._core import tolerances
+from betahat._design.absorbed.effect_sums import text_levels
 from betahat._design.blocks import Summed, block_of, in_common_blocks
-from betahat._design.coding import levels_seen
 from betahat._design.conversion.alignment import differences, widened
 from betahat._design.conversion.rebasing import can_rebase, rebasing_map
 from betahat._design.design import Design, factor_input, pieces
-from betahat._design.effect_sums import text_levels
+from betahat._design.levels.coding import levels_seen
 from betahat._design.provenance import repeats, require_new
 from betahat._design.statistics import SufficientStatistics, merge_statistics
 from betahat._engines import open_data
@@ -28,8 +28,8 @@ from betahat._errors import BetahatError, listing
 from betahat._formula import Node, transform_of
 from betahat._inference.covariance import CLASSICAL, FittedBlock, covariances, kind_of
 from betahat._inference.model import LinearModel
-from betahat._inference.new_rows import open_like_fitted
 from betahat._inference.passes import with_measured_sse
+from betahat._inference.predicting.new_rows import open_like_fitted
 from betahat._models.absorbed.fitting import solve_absorbed
 from betahat._models.first_pass import source_statistics
 from betahat._models.fitting import finished

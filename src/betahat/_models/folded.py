@@ -22,12 +22,12 @@ from betahat._core.dd import DD, Floats, power_of_two
 from betahat._core.levels import INDICATOR, LevelKey, LevelSums
 from betahat._core.moments import CentredMoments
 from betahat._core.summary import Summary
-from betahat._design.coding import Coding, code, in_order
 from betahat._design.design import Design, factor_input, require_columns
 from betahat._design.folds import MOST_FOLDS, Folds
-from betahat._design.identifiers import require_repeated_levels
 from betahat._design.keyed import Keyed
 from betahat._design.keys import Keys
+from betahat._design.levels.coding import Coding, code, in_order
+from betahat._design.levels.identifiers import require_repeated_levels
 from betahat._design.provenance import FileRecord, chunk_records, joined
 from betahat._design.rows import DesignChunk
 from betahat._design.statistics import (

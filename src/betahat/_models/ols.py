@@ -15,9 +15,9 @@ from betahat._core.moments import CentredMoments
 from betahat._core.summary import Summary, summarise
 from betahat._core.tolerances import SMALLEST_SHARE
 from betahat._design.blocks import for_later_passes
-from betahat._design.coding import Coding, code
 from betahat._design.design import Design
-from betahat._design.identifiers import require_repeated_levels
+from betahat._design.levels.coding import Coding, code
+from betahat._design.levels.identifiers import require_repeated_levels
 from betahat._design.rows import DesignChunk
 from betahat._design.statistics import SufficientStatistics
 from betahat._errors import BetahatError

@@ -11,17 +11,17 @@ import numpy as np
 
 from betahat._core.dd import DD, Floats
 from betahat._core.moments import CentredMoments
-from betahat._core.solver import CollinearityFloor, Solution, solve
+from betahat._core.solving.solver import CollinearityFloor, Solution, solve
 from betahat._core.tolerances import ROUNDINGS
-from betahat._design.coding import (
+from betahat._design.design import Design
+from betahat._design.levels.coding import (
     Coding,
     code,
     contrast_pattern,
     has_chosen_reference,
     has_fixed_columns,
 )
-from betahat._design.design import Design
-from betahat._design.regrouping import keeping_missing_levels
+from betahat._design.levels.regrouping import keeping_missing_levels
 from betahat._design.statistics import SufficientStatistics
 from betahat._engines.threads import serial_blas
 from betahat._errors import BetahatError, count, listing

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from betahat._core.dd import Floats
-from betahat._core.subsets import Found, Regressions, Tree
+from betahat._core.solving.subsets import Found, Regressions, Tree
 from betahat._errors import listing
 from betahat._inference.model import LinearModel
 from betahat._inference.subsets import regressions

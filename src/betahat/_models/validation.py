@@ -21,11 +21,11 @@ from betahat._engines import fold
 from betahat._errors import BetahatError, count, listing
 from betahat._formula import Formula
 from betahat._inference.model import LinearModel
-from betahat._inference.new_rows import open_like_fitted
 from betahat._inference.passes import require_source
-from betahat._inference.prediction import Predictor, Scoring
+from betahat._inference.predicting.new_rows import open_like_fitted
+from betahat._inference.predicting.prediction import Predictor, Scoring
+from betahat._inference.predicting.smearing import Logarithm
 from betahat._inference.selected import SELECTED
-from betahat._inference.smearing import Logarithm
 from betahat._models.fitting import finished
 from betahat._models.folded import sum_folds
 from betahat._models.ols import OlsModel

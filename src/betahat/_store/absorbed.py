@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from betahat._core.absorbing.slopes import Slopes
 from betahat._core.dd import DD
-from betahat._design.coding import Coding
+from betahat._design.absorbed.effect_sums import AbsorbedSums, EffectSums
+from betahat._design.absorbed.effects import Effect
 from betahat._design.design import Design
-from betahat._design.effect_sums import AbsorbedSums, EffectSums
-from betahat._design.effects import Effect
 from betahat._design.keys import Keys
+from betahat._design.levels.coding import Coding
 from betahat._design.statistics import SufficientStatistics
 from betahat._models.absorbed.fitting import solve_absorbed
 from betahat._models.absorbed.model import Absorbed, AbsorbedModel

@@ -12,12 +12,12 @@ import numpy as np
 from betahat import _limits
 from betahat._core.levels import INDICATOR, LevelKey, LevelSums
 from betahat._core.moments import CentredMoments
-from betahat._core.solver import solve
+from betahat._core.solving.solver import solve
 from betahat._core.summary import Summary
 from betahat._core.tolerances import SAVED_SOLUTION_ERROR, TIGHT_FIT_SHARE
 from betahat._design.blocks import block_of
-from betahat._design.coding import code
 from betahat._design.design import Design
+from betahat._design.levels.coding import code
 from betahat._design.provenance import ModelFile
 from betahat._design.rows import Omitted, label
 from betahat._design.statistics import Smearing, SufficientStatistics

@@ -10,7 +10,7 @@ import typer
 
 import betahat as bh
 from betahat._report.text import plain
-from betahat.cli import (
+from betahat.cli.commands import (
     compare,
     explain,
     fit,

@@ -13,7 +13,7 @@ from betahat._report.compare import writer_for
 from betahat._sources.files import paths
 from betahat._store.disk import require_model_name
 from betahat.cli import options
-from betahat.cli.compare import TableFile
+from betahat.cli.commands.compare import TableFile
 from betahat.cli.questions import save_answers
 
 

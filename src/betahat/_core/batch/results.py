@@ -10,7 +10,7 @@ import numpy as np
 from betahat._core.batch.moments import Indices
 from betahat._core.columns import Mask
 from betahat._core.dd import DD, Floats
-from betahat._core.solver import CollinearityFloor
+from betahat._core.solving.solver import CollinearityFloor
 from betahat._core.tolerances import ROUNDINGS, TIGHT_FIT_SHARE
 from betahat._kernels.batch.layout import FIRST_RESPONSE, NOBS, RANK
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from betahat._core.columns import Mask
 from betahat._core.levels import INDICATOR
-from betahat._design.coding import Coding, Factor, contrast_pattern, has_chosen_reference
 from betahat._design.design import Design
+from betahat._design.levels.coding import Coding, Factor, contrast_pattern, has_chosen_reference
 from betahat._formula import Node
 
 

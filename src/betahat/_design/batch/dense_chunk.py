@@ -17,10 +17,10 @@ from betahat._core.dd import DD, Floats, rounded
 from betahat._core.levels import INDICATOR, FactorCells, LevelKey, LevelSums
 from betahat._core.moments import CentredMoments
 from betahat._core.summary import LARGEST, SMALLEST, Summary
-from betahat._design.coding import Coding, code
 from betahat._design.design import Design
 from betahat._design.expressions.evaluate import exceeds_float64
 from betahat._design.keys import renumbered
+from betahat._design.levels.coding import Coding, code
 from betahat._design.provenance import chunk_records
 from betahat._design.rows import DesignChunk
 from betahat._design.statistics import SufficientStatistics

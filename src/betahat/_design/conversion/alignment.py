@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from betahat._design.coding import term_label
 from betahat._design.design import Design
+from betahat._design.levels.coding import term_label
 from betahat._errors import listing
 from betahat._formula import quote
 from betahat._sources.cells.style import MISSING

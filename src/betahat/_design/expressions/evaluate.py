@@ -17,7 +17,7 @@ from betahat._design.design import Design, Piece, Product, factor_input
 from betahat._design.expressions.calendar import local_days, zone_of
 from betahat._design.expressions.dates import not_a_date, with_utc_dates
 from betahat._design.expressions.ties import Ties
-from betahat._design.regrouping import regrouped
+from betahat._design.levels.regrouping import regrouped
 from betahat._errors import BetahatError
 from betahat._formula import Node, transform_of
 from betahat._formula.transforms.choices import choose

@@ -22,7 +22,7 @@ from betahat._core.buffers import ColumnAddresses, aligned_zeros, buffer
 from betahat._core.columns import Columns
 from betahat._core.dd import DD, Floats, rounded
 from betahat._core.tolerances import ZERO_CLUSTER_SHARE
-from betahat._design.effects import Effect
+from betahat._design.absorbed.effects import Effect
 from betahat._design.keyed import rows_by_code
 from betahat._design.keys import Keys
 from betahat._design.projection import Projection

@@ -17,7 +17,7 @@ import numpy as np
 from betahat import _limits
 from betahat._core.columns import Mask
 from betahat._core.dd import Floats, bands, rounded
-from betahat._design.effects import Effect, Nesting
+from betahat._design.absorbed.effects import Effect, Nesting
 from betahat._design.keys import Keys
 from betahat._design.projection import Projection
 from betahat._design.rows import DesignChunk

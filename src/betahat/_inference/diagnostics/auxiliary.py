@@ -12,12 +12,12 @@ import numpy as np
 from betahat._core.columns import Columns
 from betahat._core.dd import DD, Floats, rounded
 from betahat._core.moments import CentredMoments
-from betahat._core.solver import CollinearityFloor, solve
+from betahat._core.solving.solver import CollinearityFloor, solve
 from betahat._core.summary import Summary, summarise
 from betahat._core.tolerances import FITTED_COLUMN_ROUNDING
-from betahat._design.coding import Coding, code
+from betahat._design.absorbed.effect_sums import summarise_rows
 from betahat._design.design import Design
-from betahat._design.effect_sums import summarise_rows
+from betahat._design.levels.coding import Coding, code
 from betahat._design.projection import rounded_whole
 from betahat._design.rows import DesignChunk
 from betahat._formula import Node

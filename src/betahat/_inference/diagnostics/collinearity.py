@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from betahat._core.dd import DD, rounded
-from betahat._core.solver import CollinearityFloor, solve
+from betahat._core.solving.solver import CollinearityFloor, solve
 from betahat._inference.derivation import Derivation
 from betahat._inference.estimate import Estimate
 from betahat._inference.model import LinearModel

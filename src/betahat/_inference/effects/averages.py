@@ -15,8 +15,8 @@ import numpy as np
 
 from betahat._core.dd import DD, Floats
 from betahat._core.levels import INDICATOR
-from betahat._design.coding import contrast_pattern, in_order
 from betahat._design.design import Piece, Product
+from betahat._design.levels.coding import contrast_pattern, in_order
 from betahat._formula import Node
 from betahat._inference.effects.combinations import require_room
 from betahat._inference.effects.counterfactual import Counterfactual, columns

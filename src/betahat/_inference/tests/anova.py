@@ -11,7 +11,7 @@ import numpy as np
 
 from betahat._core.dd import DD
 from betahat._core.tolerances import RECODED_TIGHT_SSE_SHARE, SAME_SSE_SHARE
-from betahat._design.coding import contrasted_booleans
+from betahat._design.levels.coding import contrasted_booleans
 from betahat._errors import BetahatError, listing
 from betahat._formula import Node
 from betahat._inference import distributions

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat._core.dd import DD, Floats
-from betahat._core.solver import CollinearityFloor, solve
+from betahat._core.solving.solver import CollinearityFloor, solve
 from betahat._core.tolerances import (
     REFINED_MEAT_SHARE,
     ZERO_FLOAT64_VARIANCE_SHARE,

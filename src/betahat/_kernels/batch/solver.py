@@ -2,7 +2,7 @@
 
 The method is Gaussian elimination on the cross-products without pivoting, which is the LDL'
 form of Cholesky's factorisation. The rules for collinear columns and exact fits are those of
-`_core/solver.py`. Lanes cannot branch, so a dropped column gets multipliers of 0 instead.
+`_core/solving/solver.py`. Lanes cannot branch, so a dropped column gets multipliers of 0 instead.
 
 There are p predictors and q columns in all. Row i of `work` begins as column i's cross-products
 with the columns from i on, followed by its mean. Elimination leaves minus the slopes of column i

@@ -21,12 +21,12 @@ from betahat._core.columns import Columns, Mask
 from betahat._core.dd import Floats
 from betahat._core.moments import CentredMoments
 from betahat._core.tolerances import SMALLEST_SHARE
+from betahat._design.absorbed.effect_sums import EffectSums, HeldRows
+from betahat._design.absorbed.effects import Effect
 from betahat._design.blocks import for_later_passes
-from betahat._design.coding import code
 from betahat._design.design import Design
-from betahat._design.effect_sums import EffectSums, HeldRows
-from betahat._design.effects import Effect
-from betahat._design.identifiers import require_repeated_levels
+from betahat._design.levels.coding import code
+from betahat._design.levels.identifiers import require_repeated_levels
 from betahat._design.rows import label
 from betahat._design.statistics import SufficientStatistics
 from betahat._engines.threads import serial_blas

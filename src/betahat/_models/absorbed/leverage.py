@@ -21,7 +21,7 @@ import numpy as np
 from betahat._core.absorbing.dummies import Dummies
 from betahat._core.absorbing.gram import Gram, in_one_run
 from betahat._core.dd import DD, Floats
-from betahat._design.effects import Effect
+from betahat._design.absorbed.effects import Effect
 from betahat._design.rows import DesignChunk
 
 

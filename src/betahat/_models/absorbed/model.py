@@ -19,12 +19,12 @@ from betahat._core.absorbing.dummies import Dummies
 from betahat._core.absorbing.gram import MOST_DENSE_LEVELS
 from betahat._core.dd import DD, Floats, power_of_two
 from betahat._core.moments import CentredMoments
-from betahat._core.solver import Dependency
+from betahat._core.solving.solver import Dependency
 from betahat._core.summary import Summary
 from betahat._core.tolerances import SMALLEST_SHARE
-from betahat._design.coding import Coding
+from betahat._design.absorbed.effects import Effect, Lookups
 from betahat._design.design import Design
-from betahat._design.effects import Effect, Lookups
+from betahat._design.levels.coding import Coding
 from betahat._design.projection import Projection
 from betahat._design.rows import DesignChunk, label
 from betahat._design.statistics import SufficientStatistics

@@ -20,9 +20,9 @@ from betahat._core.dd import DD, Floats, bands
 from betahat._core.moments import CentredMoments
 from betahat._core.summary import Summary
 from betahat._core.tolerances import SLOPE_SUM_ROUNDING, SMALLEST_SHARE, UNEVEN_WEIGHT_RATIO
-from betahat._design.coding import Coding
+from betahat._design.absorbed.effect_sums import EffectSums, HeldRows
 from betahat._design.design import Design
-from betahat._design.effect_sums import EffectSums, HeldRows
+from betahat._design.levels.coding import Coding
 from betahat._engines.threads import ordered_map
 from betahat._errors import BetahatError
 

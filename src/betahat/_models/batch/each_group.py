@@ -23,16 +23,16 @@ from betahat._design.batch.held import HeldGroup, rows_of_each
 from betahat._design.batch.responses import with_responses, written_alone
 from betahat._design.design import Design, ResponseSet, require_columns
 from betahat._design.keys import Keys
-from betahat._design.padding import Padding
+from betahat._design.levels.padding import Padding
 from betahat._design.rows import DesignChunk
 from betahat._design.statistics import SufficientStatistics, merge_statistics, with_files
 from betahat._engines.threads import ordered_map, serial_blas
 from betahat._errors import BetahatError, listing
-from betahat._inference import prediction
 from betahat._inference.covariance import FittedBlock, covariances
 from betahat._inference.covariance.kind import CovarianceKind
 from betahat._inference.estimate import Estimate
 from betahat._inference.notes import row_notes
+from betahat._inference.predicting import prediction
 from betahat._models.batch.estimates import Figures, some_fits
 from betahat._models.batch.grouped import groups_for_prediction
 from betahat._models.fitting import fit_blocks

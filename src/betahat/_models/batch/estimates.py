@@ -17,8 +17,8 @@ from betahat._core.dd import Floats, bands
 from betahat._design.batch.baselines import Baselines
 from betahat._design.batch.dense_chunk import coding_for, in_key_order
 from betahat._design.batch.responses import with_responses
-from betahat._design.coding import Coding
 from betahat._design.design import Design, ResponseSet
+from betahat._design.levels.coding import Coding
 from betahat._design.provenance import Fingerprint
 from betahat._design.statistics import SufficientStatistics, with_files
 from betahat._engines.threads import ordered_map

@@ -25,11 +25,11 @@ from betahat._design.batch.group_sums import GroupSums, groups_of_chunk, merge_g
 from betahat._design.batch.groups import Groups, keys_of, level_at, ungrouped
 from betahat._design.batch.responses import EachSet, set_size, shared_files, written_alone
 from betahat._design.blocks import block_of
-from betahat._design.coding import Coding
 from betahat._design.design import Design, ResponseSet, require_columns
-from betahat._design.identifiers import require_repeated_levels
 from betahat._design.keys import Keys
-from betahat._design.padding import Padding
+from betahat._design.levels.coding import Coding
+from betahat._design.levels.identifiers import require_repeated_levels
+from betahat._design.levels.padding import Padding
 from betahat._design.provenance import FileRecord, joined
 from betahat._design.rows import DesignChunk
 from betahat._design.statistics import with_files
@@ -42,7 +42,7 @@ from betahat._inference.covariance import CLASSICAL, FittedBlock, covariances
 from betahat._inference.covariance.clustered import ClusterSums, sum_by
 from betahat._inference.covariance.kind import CovarianceKind
 from betahat._inference.model import LinearModel
-from betahat._inference.prediction import outputs_of_blocks
+from betahat._inference.predicting.prediction import outputs_of_blocks
 from betahat._kernels.batch.layout import COUNT, WEIGHT
 from betahat._models.batch.estimates import Estimates, SetEstimates, finished_statistics, plan_for
 from betahat._models.batch.robust import set_errors

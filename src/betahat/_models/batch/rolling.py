@@ -19,7 +19,7 @@ from betahat._design.batch.responses import EachSet, with_responses
 from betahat._design.batch.windows import Runs, Window, as_times, runs
 from betahat._design.design import Design
 from betahat._design.expressions.evaluate import Evaluator, exceeds_float64
-from betahat._design.identifiers import require_repeated_levels
+from betahat._design.levels.identifiers import require_repeated_levels
 from betahat._design.rows import DesignChunk
 from betahat._design.statistics import SufficientStatistics, merge_statistics
 from betahat._engines import fold

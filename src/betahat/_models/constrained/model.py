@@ -22,7 +22,7 @@ from betahat._core.column_map import ColumnMap
 from betahat._core.columns import Mask
 from betahat._core.dd import DD, Floats
 from betahat._core.moments import add_outer
-from betahat._core.solver import Solution
+from betahat._core.solving.solver import Solution
 from betahat._design.rows import DesignChunk
 from betahat._errors import listing
 from betahat._inference.model import Description, LinearModel

@@ -17,7 +17,7 @@ import numpy as np
 from betahat._core import tolerances
 from betahat._core.column_map import ColumnMap, Combination
 from betahat._core.dd import DD, Floats, congruence
-from betahat._core.solver import Solution, solve
+from betahat._core.solving.solver import Solution, solve
 from betahat._design.projection import Projection
 from betahat._errors import BetahatError, count, listing
 from betahat._inference.model import Description, LinearModel

@@ -18,10 +18,10 @@ import numpy as np
 
 from betahat._core.column_map import ColumnMap, Combination
 from betahat._core.dd import DD, Floats
-from betahat._core.solver import CollinearityFloor, Dependency, solve
+from betahat._core.solving.solver import CollinearityFloor, Dependency, solve
 from betahat._core.summary import Summary
 from betahat._core.tolerances import SMALLEST_SHARE
-from betahat._design.effects import Effect
+from betahat._design.absorbed.effects import Effect
 from betahat._design.projection import Projection
 from betahat._errors import BetahatError
 from betahat._inference.model import Description, Feature, LinearModel, Variation

@@ -1,4 +1,4 @@
-"""A model whose slopes are shrunk by a penalty. `_core/elastic_net.py` gives the objective."""
+"""A model whose slopes a penalty shrinks. `_core/solving/elastic_net.py` gives the objective."""
 
 from __future__ import annotations
 
@@ -8,13 +8,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from betahat._core.dd import DD, Floats, congruence
-from betahat._core.elastic_net import ElasticNet
 from betahat._core.moments import CentredMoments
-from betahat._core.solver import Solution
-from betahat._design.coding import code
+from betahat._core.solving.elastic_net import ElasticNet
+from betahat._core.solving.solver import Solution
 from betahat._design.design import Design
 from betahat._design.folds import Folds
 from betahat._design.keyed import Keyed
+from betahat._design.levels.coding import code
 from betahat._design.statistics import SufficientStatistics
 from betahat._errors import BetahatError, suggestion
 from betahat._formula import expand

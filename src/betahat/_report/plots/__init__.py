@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterator, Sequence
 from math import inf
 from typing import Any
 
-from betahat._design.coding import has_fixed_columns
 from betahat._design.design import factor_input
+from betahat._design.levels.coding import has_fixed_columns
 from betahat._errors import BetahatError, listing, suggestion
 from betahat._formula import transform_of
 from betahat._inference.effects import Variables

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from betahat._design.coding import has_fixed_columns
+from betahat._design.levels.coding import has_fixed_columns
 from betahat._errors import BetahatError
 from betahat._formula import Node
 from betahat._inference import effects

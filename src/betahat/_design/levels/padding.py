@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from betahat._design.coding import Factor
 from betahat._design.design import factor_input
 from betahat._design.keys import Keys
+from betahat._design.levels.coding import Factor
 from betahat._formula import Node
 from betahat._sources.chunk import Chunk
 from betahat._sources.columns import relabel

@@ -20,11 +20,11 @@ from betahat._inference.clusters.freedom import Freedom
 from betahat._inference.covariance.forms import least_cancelling
 from betahat._inference.distributions import t_critical
 from betahat._inference.estimate import Estimate
-from betahat._inference.extrapolation import Extrapolation
 from betahat._inference.leverage import Leverage
 from betahat._inference.passes import open_new, sized_for
-from betahat._inference.prediction import PLAIN, Predictor, Scoring
-from betahat._inference.smearing import Logarithm
+from betahat._inference.predicting.extrapolation import Extrapolation
+from betahat._inference.predicting.prediction import PLAIN, Predictor, Scoring
+from betahat._inference.predicting.smearing import Logarithm
 from betahat._inference.tests.directions import along
 from betahat._sources.chunk import Request, Source
 

@@ -14,7 +14,7 @@ from betahat._core import tolerances
 from betahat._core.columns import Mask
 from betahat._core.dd import DD, Floats, power_of_two
 from betahat._core.moments import CentredMoments
-from betahat._core.solver import CollinearityFloor, solve
+from betahat._core.solving.solver import CollinearityFloor, solve
 from betahat._errors import BetahatError
 from betahat._kernels import kernels
 
@@ -91,7 +91,7 @@ class ElasticNet:
         p, slopes = len(self.target), np.full(l1.shape, np.nan)
         factor, active, work = np.empty((p, p)), np.zeros(p, np.int64), np.zeros((5, p))
         problem = self.gram, self.target, l1, l2, tolerances.OPTIMALITY_ERROR
-        kernels("active_set").path(*problem, factor, active, work, slopes)
+        kernels("choosing.active_set").path(*problem, factor, active, work, slopes)
         if np.isnan(slopes := slopes[_STAGES:]).any():
             raise BetahatError(_NOT_CONVERGED)
         return slopes, factor, active[: np.count_nonzero(work[1])]
@@ -123,7 +123,7 @@ class ElasticNet:
         for _ in range(tolerances.PENALISED_REFINEMENTS):
             gradient = (self.rest @ np.append(-b * ratios, 1)[:, None]).hi[:-1, 0]
             gradient = gradient / self.norms[:-1] / self.norms[-1] - l1[0] * signs - l2[0] * b
-            kernels("active_set").solve(factor, step := gradient[active])
+            kernels("choosing.active_set").solve(factor, step := gradient[active])
             if l1[0].any() and ((b[active] + step) * signs[active] <= 0).any():
                 break  # A slope is 0 to within the tolerance that the solution already meets.
             b[active] += step

@@ -19,8 +19,8 @@ from betahat._errors import BetahatError
 from betahat._inference.estimate import Estimate
 from betahat._inference.model import LinearModel
 from betahat._inference.passes import RowFunction, map_blocks, require_source
-from betahat._inference.smearing import Logarithm, to_undo
-from betahat._inference.unseen import Average, empty_levels, unseen_rows
+from betahat._inference.predicting.smearing import Logarithm, to_undo
+from betahat._inference.predicting.unseen import Average, empty_levels, unseen_rows
 from betahat._sources.chunk import Chunk, Request, Source
 
 Finish = Callable[[DesignChunk, Floats], Floats]  # of the rows and their predictions

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 
 from betahat._core.levels import LevelKey
-from betahat._design.coding import levels_seen
 from betahat._design.design import Design, factor_input
+from betahat._design.levels.coding import levels_seen
 from betahat._errors import BetahatError
 from betahat._formula import quote
 from betahat._sources.chunk import FEWEST_LEVELS, NEARLY_ALL

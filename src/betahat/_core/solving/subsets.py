@@ -1,4 +1,4 @@
-"""Searches among the subsets of a model's terms. `_kernels/subsets.py` describes the tree."""
+"""Searches among subsets of the terms. `_kernels/choosing/subsets.py` describes the tree."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ import numpy as np
 
 from betahat._core.columns import Mask
 from betahat._core.dd import DD, Floats, rounded
-from betahat._core.solver import CollinearityFloor, Solution, solve
+from betahat._core.solving.solver import CollinearityFloor, Solution, solve
 from betahat._core.tolerances import EXACT_FIT_SHARE, SMALLEST_SHARE
 from betahat._kernels import kernels
-from betahat._kernels import subset_layout as at
+from betahat._kernels.choosing import subset_layout as at
 
 
 class Regressions(NamedTuple):
@@ -66,7 +66,7 @@ class Tree:
 
     def __init__(self, regressions: Regressions, depth: int = 1) -> None:
         cross, floor, _, columns, needs = regressions
-        self.terms, self.needs, self.kernels = len(columns), needs, kernels("subsets")
+        self.terms, self.needs, self.kernels = len(columns), needs, kernels("choosing.subsets")
         own, whole = regressions.solve(range(self.terms))
         # R comes from the extended solve, so its rounding to float64 costs the digits that QR of
         # the rows would, and not twice as many.

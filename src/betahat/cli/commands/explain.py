@@ -7,7 +7,7 @@ from typer import Option
 
 import betahat as bh
 from betahat.cli import options
-from betahat.cli.penalised import chooses_penalty
+from betahat.cli.commands.penalised import chooses_penalty
 from betahat.cli.scheduler import reads_on_workers
 from betahat.cli.summary_table import reads_summaries
 

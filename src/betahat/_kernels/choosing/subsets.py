@@ -17,17 +17,7 @@ margin of a.
 import math
 from typing import Annotated, Any, TypeAlias
 
-from betahat._kernels.declare import (
-    Floats1,
-    Floats2,
-    Floats3,
-    Ints1,
-    Ints3,
-    Mask1,
-    kernel,
-    subroutine,
-)
-from betahat._kernels.subset_layout import (
+from betahat._kernels.choosing.subset_layout import (
     COLUMNS,
     COSTS,
     FIXED,
@@ -43,6 +33,16 @@ from betahat._kernels.subset_layout import (
     STARTS,
     STATE,
     TERMS,
+)
+from betahat._kernels.declare import (
+    Floats1,
+    Floats2,
+    Floats3,
+    Ints1,
+    Ints3,
+    Mask1,
+    kernel,
+    subroutine,
 )
 
 Mask2: TypeAlias = Annotated[Any, "bool", 2]

@@ -13,16 +13,16 @@ import numpy as np
 from betahat._core.columns import Mask
 from betahat._core.dd import DD, Floats
 from betahat._core.levels import INDICATOR, LevelKey
-from betahat._design.coding import Coding
+from betahat._design.absorbed.effects import Lookups
 from betahat._design.design import Design
-from betahat._design.effects import Lookups
+from betahat._design.levels.coding import Coding
+from betahat._design.levels.regrouping import added_levels
 from betahat._design.projection import Projection
-from betahat._design.regrouping import added_levels
 from betahat._design.rows import DesignChunk
 from betahat._errors import BetahatError
 from betahat._formula import Node
-from betahat._inference.extrapolation import departures
 from betahat._inference.model import LinearModel
+from betahat._inference.predicting.extrapolation import departures
 
 
 def _new_cells(projection: Projection, rows: DesignChunk) -> set[LevelKey]:

@@ -10,7 +10,7 @@ import numpy as np
 from betahat._core import row_sums
 from betahat._core.columns import Mask
 from betahat._core.dd import DD, Floats, rounded
-from betahat._core.solver import CollinearityFloor, solve
+from betahat._core.solving.solver import CollinearityFloor, solve
 from betahat._core.tolerances import (
     BINARY_COLUMN_ERROR,
     DEPARTURE_SHARE,

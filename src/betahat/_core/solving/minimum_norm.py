@@ -6,7 +6,7 @@ from itertools import compress
 import numpy as np
 
 from betahat._core.dd import DD, Floats
-from betahat._core.solver import Dependency, Solution
+from betahat._core.solving.solver import Dependency, Solution
 from betahat._core.tolerances import HARMLESS_EXPLAINED_SHARE, HARMLESS_SSE_SHARE
 
 

@@ -8,8 +8,8 @@ import betahat as bh
 from betahat._files import locked
 from betahat._store.disk import require_model_name
 from betahat.cli import options
+from betahat.cli.commands.show import ModelFile, print_fit
 from betahat.cli.scheduler import reads_on_workers
-from betahat.cli.show import ModelFile, print_fit
 
 Classical = Annotated[
     str | None, Option(metavar="iid", help="Give up robust errors, which need all the rows.")

@@ -8,7 +8,7 @@ import betahat as bh
 from betahat._files import require_not_input
 from betahat._report.text import table
 from betahat.cli import options
-from betahat.cli.compare import TableFile
+from betahat.cli.commands.compare import TableFile
 from betahat.cli.questions import Questions, asks_questions, save_answers
 
 ModelFile = Annotated[str, Argument(help="A model file, from --save.", show_default=False)]

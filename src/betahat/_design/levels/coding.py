@@ -18,7 +18,7 @@ from betahat._core.levels import INDICATOR, LevelKey
 from betahat._core.moments import CentredMoments
 from betahat._core.summary import Summary
 from betahat._design.design import Design, Piece, Product, factor_input, pieces, too_many_columns
-from betahat._design.regrouping import added_levels
+from betahat._design.levels.regrouping import added_levels
 from betahat._errors import BetahatError, suggestion
 from betahat._formula import Node, Term, transform_of
 from betahat._formula.syntax import as_tuple

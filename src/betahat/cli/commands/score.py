@@ -6,7 +6,7 @@ from typer import Option
 
 import betahat as bh
 from betahat.cli import options
-from betahat.cli.show import ModelFile
+from betahat.cli.commands.show import ModelFile
 
 
 @options.reads_files

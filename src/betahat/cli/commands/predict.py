@@ -15,17 +15,17 @@ from betahat._engines.lagged import WithLags
 from betahat._engines.progress import Bar
 from betahat._engines.threads import ordered_map
 from betahat._files import require_not_input
-from betahat._inference.intervals import COLUMNS, interval_predictor
 from betahat._inference.passes import open_new
-from betahat._inference.prediction import point_predictor
-from betahat._inference.smearing import Logarithm
+from betahat._inference.predicting.intervals import COLUMNS, interval_predictor
+from betahat._inference.predicting.prediction import point_predictor
+from betahat._inference.predicting.smearing import Logarithm
 from betahat._report.table_files import is_parquet, write_tables
 from betahat._report.text import plain
 from betahat._sources.chunk import Chunk, Request, Source
 from betahat._sources.stream import Stream
 from betahat._sources.text.retyping import Retyper, TooNarrow
 from betahat.cli import options
-from betahat.cli.show import ModelFile
+from betahat.cli.commands.show import ModelFile
 
 
 class _Plan(NamedTuple):

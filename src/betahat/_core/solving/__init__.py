@@ -1,0 +1,1 @@
+"""Solvers: least squares, its least-norm form, the elastic net and the search of subsets."""

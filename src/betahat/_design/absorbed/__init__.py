@@ -1,0 +1,1 @@
+"""Absorbed factors in the design: their levels, and the sums for each."""

@@ -1,0 +1,1 @@
+"""The levels of factors: how they are coded, pooled, matched and checked."""

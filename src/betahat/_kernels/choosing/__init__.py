@@ -1,0 +1,1 @@
+"""Kernels for choosing a model: folds, the lasso and subsets."""
