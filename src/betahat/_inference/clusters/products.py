@@ -17,10 +17,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from betahat import _limits
-from betahat._core.batch.moments import sorted_by_code
 from betahat._core.buffers import ColumnAddresses, aligned_zeros, buffer
 from betahat._core.columns import Columns
-from betahat._core.dd import DD, Floats, rounded
+from betahat._core.dd import DD, Floats
 from betahat._core.tolerances import ZERO_CLUSTER_SHARE
 from betahat._design.absorbed.effects import Effect
 from betahat._design.keyed import rows_by_code
@@ -33,12 +32,11 @@ from betahat._inference.model import LinearModel
 from betahat._inference.passes import fold_rows
 from betahat._inference.tests.directions import along
 from betahat._kernels import kernels, lanes
+from betahat._kernels.sizes import WAITING_ROWS
 from betahat._sources.chunk import Labels, Source
 
 # The products' rounding grows as the square of the whitener's cancellation.
 _MOST_CANCELLATION = 5
-# With more, the clusters' sums outgrow the cache, and it pays to sort the rows by cluster first.
-_MOST_UNSORTED_COLUMNS = 40
 
 
 def _require_room(count: int, columns: int) -> None:
@@ -80,21 +78,13 @@ class Sums(NamedTuple):
 def _products_by_code(columns: Columns, shift: Floats, ids: Labels) -> tuple[Any, Floats]:
     """Each cluster's number of rows, and the cross-products of its shifted and scaled columns."""
     count, width, codes = len(ids.values), len(shift), np.ascontiguousarray(ids.codes, np.int32)
-    if width > _MOST_UNSORTED_COLUMNS:
-        order, edges = sorted_by_code(np.where(columns.skip, -1, codes), count)
-        z = np.empty((width, len(order)))
-        for j, column in enumerate(columns.values):
-            z[j] = rounded(column[order] - shift[j])
-        if columns.scale is not None:
-            z *= rounded(columns.scale)[order]
-        return np.diff(edges), np.array([own @ own.T for own in np.split(z, edges[1:-1], axis=1)])
     padded, counts = -(-width // lanes()) * lanes(), np.zeros(count, np.int64)
     sums, addresses = aligned_zeros(2, count, width, padded), ColumnAddresses(columns)
+    waiting = aligned_zeros(count, WAITING_ROWS, padded)
     kernels("cluster_products").products_by_code(
-        addresses.table, shift, columns.skip, buffer(padded + 1), codes, counts, *sums
+        addresses.table, shift, columns.skip, buffer(padded + 1), codes, counts, waiting, *sums
     )
-    lower = np.tril(sums.sum(axis=0)[..., :width])
-    return counts, lower + np.tril(lower, -1).mT
+    return counts, sums[1, ..., :width]
 
 
 @dataclass(frozen=True)
