@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,8 @@ from betahat._core.columns import Columns
 from betahat._core.dd import DD, Floats
 from betahat._core.levels import combine_codes
 from betahat._core.row_sums import sums_by_code
+
+_LEAST_ROWS_PER_CELL = 4
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,14 @@ class Dummies:
 
     @cached_property
     def _buckets(self) -> Buckets:
-        return Buckets.of(self.codes, self.starts, self.weights, self.totals[0], self.parallel_map)
+        codes, weights = self.codes, self.weights
+        # Rows with the same levels, such as the people of a state and year, are swept as one.
+        if _LEAST_ROWS_PER_CELL * prod(self.sizes) < len(codes[0]):
+            skip = np.zeros(len(codes[0]), bool)
+            cells, parts = combine_codes(codes, self.sizes, skip)
+            sums = sums_by_code(Columns([], skip, weights), np.zeros(0), cells, len(parts[0]))
+            codes, weights = [part.astype(np.int32) for part in parts], sums[:, 0]
+        return Buckets.of(codes, self.starts, weights, self.totals[0], self.parallel_map)
 
     def movers(self) -> Dummies:
         """The same reduced system from fewer rows: one for each combination of levels.

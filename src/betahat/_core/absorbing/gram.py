@@ -22,6 +22,7 @@ from betahat._core.tolerances import DUMMIES_ZERO_PIVOT
 
 MOST_DENSE_LEVELS = 2000  # outside the largest factor; their Gram matrix takes 32 MB
 _LEAST_BLOCK = 32
+_MOST_UNSPLIT = 64  # So few columns are quicker to invert together than to search for blocks.
 
 
 def in_one_run(factors: Sequence[Sequence[Entry]], starts: Sequence[int]) -> list[Entry]:
@@ -87,6 +88,8 @@ class Gram(Dummies):
         from scipy.sparse import block_array
         from scipy.sparse.csgraph import connected_components
 
+        if self.starts[-1] <= _MOST_UNSPLIT:
+            return [np.arange(self.starts[-1])]
         means, among = self.products
         links = block_array([[None, means], [means.T, among]])
         labels = connected_components(links, directed=False)[1][self.sizes[0] :]

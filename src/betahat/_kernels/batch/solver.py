@@ -237,12 +237,10 @@ def predict(
     """Fill `out`, (high, low) x responses x rows, with each row's prediction by its own fit."""
     m = out.shape[1]
     has_low_parts = cells.shape[1] > MEAN + width
-    for y in range(m):
-        coefs, low_parts = (
-            FIRST_RESPONSE + y * (2 * k + 3),
-            FIRST_RESPONSE + m * (2 * k + 3) + y * k,
-        )
-        for at in range(len(rows)):
+    for at in range(len(rows)):
+        for y in range(m):
+            coefs = FIRST_RESPONSE + y * (2 * k + 3)
+            low_parts = FIRST_RESPONSE + m * (2 * k + 3) + y * k
             fit, values, high, low = results[fits[at]], cells[rows[at], MEAN:], 0.0, 0.0
             for place, i in enumerate(range(p - k, p)):
                 term, term_low = fit[coefs + place], fit[low_parts + place]
