@@ -185,11 +185,12 @@ def test_names_do_not_make_a_decimal_comma_the_separator(write, sep):
     assert numbers(bh.file(path, names="x,y")) == [n + 0.25 for n in range(9)]
 
 
-def test_a_first_row_with_a_word_for_its_date_may_be_a_label_or_data(source):
-    text = "day,x,y\nbaseline,2,3\n" + rows("{year}-{month:02}-01,{x},{y}")
-    refused(lambda: bh.ols("y ~ x", source(text)), " 2 of", "'baseline'", "comment=", "na=")
-    assert_has_rows(source(text, comment="baseline"))
-    assert bh.ols("y ~ x", source(text, na="baseline")).stats.nobs == N + 1
+@pytest.mark.parametrize("word", ["baseline", "not known", "n.d.", "pre-test"])
+def test_a_first_row_with_a_word_for_its_date_may_be_a_label_or_data(source, word):
+    text = f"day,x,y\n{word},2,3\n" + rows("{year}-{month:02}-01,{x},{y}")
+    refused(lambda: bh.ols("y ~ x", source(text)), " 2 of", repr(word), "comment=", "na=")
+    assert_has_rows(source(text, comment=word))
+    assert bh.ols("y ~ x", source(text, na=word)).stats.nobs == N + 1
 
 
 def test_skip_and_comment_settle_the_rest(source):

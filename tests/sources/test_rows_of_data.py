@@ -76,6 +76,16 @@ def test_the_means_of_groups_are_left_out(source):
     assert_fits(source(grouped("{} average", "mean")))
 
 
+def test_the_means_of_pairs_are_not_fitted(source):
+    text = (
+        "g,y,x\nEast,0.04,3.5\nEast,0.5,15.4\nEast mean,0.27,9.45\n"
+        "North,-0.96,187.1\nNorth mean,-0.96,187.1\n"
+        "South,0.3,0.6\nSouth,-1.48,220.6\nSouth mean,-0.59,110.6\n"
+    )
+    with pytest.raises(bh.BetahatError, match=r"Line 4 of .*'East mean'"):
+        bh.ols("y ~ x", source(text))
+
+
 def test_a_first_subtotal_far_down_is_proven(source):
     rows = DATA[DATA.region != "West"], DATA[DATA.region == "West"]
     parts = (part.to_csv(index=False, header=False) + summary("Total", part) for part in rows)

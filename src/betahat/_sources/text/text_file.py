@@ -101,7 +101,8 @@ class TextFile:
         # If no row fits, the fault is in the rows, and reading them will name it.
         labels %= max(len(rows), 1)
         line, (first, *others) = rows[labels - 1] if labels else Record(0, [""])
-        is_dateless = self.shape.kinds[0] == "time" and first.strip().isalpha()
+        is_word = kind_of(first) == "word" and ":" not in first  # `Transform:` is surely a label.
+        is_dateless = self.shape.kinds[0] == "time" and is_word
         if is_dateless and "number" in map(kind_of, others) and not first.startswith(mark.decode()):
             complaint = (
                 f"has {first[:40]!r} where the other rows have a date, so it may be a label or "

@@ -54,7 +54,8 @@ def verdicts(suspects: Suspects, ledger: Ledger) -> dict[str, Verdict]:
             or (np.median(chances[own]) < 0.25 and own.sum() > 1 and joint < 1e-3)
             or (kind == "subtotal" and not has_neighbours)
             or (kind == "total" and dwarfs.all())
-            or (proofs[own].all() and joint < doubtful)
+            # One mean of two rows is no evidence, but three with a label that all match are.
+            or (proofs[own].all() and (joint < doubtful or (kind != "none" and own.sum() > 2)))
             or (kind == "statistic" and ends and beside > 1)
             or (kind != "none" and own.sum() > 2 and sum_the_rest.sum() >= min(2, len(summed)))
         )
