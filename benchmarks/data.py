@@ -73,8 +73,8 @@ class Data:
     scale: float
 
     def rows(self, full_size: int) -> int:
-        """Scaling stops at 2,000 rows, so that every model can still be fitted."""
-        return max(round(full_size * self.scale), min(full_size, 2000))
+        """Scaling stops at 5,000 rows, so that every model can still be fitted."""
+        return max(round(full_size * self.scale), min(full_size, 5000))
 
     def frame(self, rows: int, columns: int) -> pl.DataFrame:
         return plain(self.rows(rows), columns)
