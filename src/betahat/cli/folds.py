@@ -1,10 +1,10 @@
 """The options that choose the folds of a cross-validation."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
-from betahat.cli.options import option_group
+from betahat.cli.options import Keywords, option_group
 
 
 def _folds(
@@ -18,10 +18,11 @@ def _folds(
         str | None, Option(metavar="COLUMN", help="Predict each fold from earlier times.")
     ] = None,
     seed: Annotated[int, Option(metavar="N", help="The seed of random draws.")] = 0,
-) -> dict[str, Any]:
-    """The keywords that were given, as the library takes them."""
-    given: dict[str, Any] = {name: value for name, value in locals().items() if value}
-    return given | ({"folds": int(folds)} if folds and folds.isdecimal() else {})
+) -> Keywords:
+    given = {name: value for name, value in locals().items() if value}
+    if folds and folds.isdecimal():  # Any other text names a column.
+        given["folds"] = int(folds)
+    return given
 
 
 chooses_folds = option_group("folds", _folds)

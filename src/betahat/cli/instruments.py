@@ -4,6 +4,7 @@ from typing import Any
 
 from betahat._report import instruments, text
 from betahat._report.tables import json_ready
+from betahat.cli.results import as_rows
 
 
 def instrument_tests(result: Any, json: bool) -> Any:
@@ -12,6 +13,5 @@ def instrument_tests(result: Any, json: bool) -> Any:
 
     columns = iv_tests(result._estimates, result._source)
     if json:
-        rows = zip(*columns.values(), strict=True)
-        return json_ready([dict(zip(columns, row, strict=True)) for row in rows])
+        return json_ready(as_rows(columns))
     return "\n".join(text.table(*instruments.table(columns), align=(2,)))

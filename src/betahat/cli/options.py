@@ -28,19 +28,18 @@ Formula = Annotated[
 Files = Annotated[
     list[str], Argument(help="Files, globs or folders; - is standard input.", show_default=False)
 ]
-Weights = Annotated[str | None, Option(metavar="COLUMN", help="Analytic weights (1 / variance).")]
-Freq = Annotated[str | None, Option(metavar="COLUMN", help="How many times each row occurred.")]
 Where = Annotated[
     str | None,
     Option(metavar="CONDITION", help="Use only such rows: \"age > 30 & town != 'Oslo'\"."),
 ]
-Time = Annotated[
-    str | None, Option(metavar="COLUMN", help="The dates or periods, for lag() and HAC errors.")
-]
-Unit = Annotated[list[str] | None, Option(metavar="COLUMN", help="A panel's ids; repeatable.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 Command = Callable[..., None]
+Keywords = dict[str, Any]  # options, as the library takes them
+
+
+def repeatable(metavar: str, purpose: str) -> Any:
+    return Option(metavar=metavar, help=f"{purpose}; repeatable.")
 
 
 def option_group(parameter: str, build: Callable[..., Any]) -> Callable[[Command], Command]:
@@ -97,6 +96,25 @@ def _reader(
     return read
 
 
+def _rows(
+    weights: Annotated[
+        str | None, Option(metavar="COLUMN", help="Analytic weights (1 / variance).")
+    ] = None,
+    freq: Annotated[
+        str | None, Option(metavar="COLUMN", help="How many times each row occurred.")
+    ] = None,
+    where: Where = None,
+    time: Annotated[
+        str | None, Option(metavar="COLUMN", help="The dates or periods, for lag() and HAC errors.")
+    ] = None,
+    unit: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="A panel's ids; repeatable.")
+    ] = None,
+) -> Keywords:
+    """Which rows count, how much, and in what order. Every estimator takes these keywords."""
+    return locals()
+
+
 def _covariance(
     vcov: Annotated[
         str | None, Option(metavar="KIND", help="The errors: iid, HC0 to HC3, HAC, DK; CR2, CR3.")
@@ -120,6 +138,7 @@ def _covariance(
 
 Reader = Callable[[list[str]], Any]
 reads_files = option_group("read", _reader)  # read(files) gives the data
+describes_rows = option_group("rows", _rows)
 chooses_errors = option_group("errors", _covariance)  # None if the user did not choose
 
 

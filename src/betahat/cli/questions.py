@@ -12,13 +12,14 @@ from betahat._files import PathLike
 from betahat._report import text
 from betahat._report.table_files import write_tables
 from betahat._report.tables import json_ready
-from betahat.cli import options
+from betahat.cli.options import option_group, repeatable
+from betahat.cli.results import as_rows, each_response
 
 Texts = list[str] | None
 
 
-def _option(metavar: str, words: str) -> Any:
-    return Option(metavar=metavar, help=f"{words}; repeatable.")
+def _columns(table: Any) -> dict[str, Any]:
+    return {name: table[name] for name in table.columns}
 
 
 def _cell(column: str, row: dict[str, Any]) -> str:
@@ -46,34 +47,33 @@ def _as_text(title: str, rows: list[dict[str, Any]]) -> str:
 
 @dataclass(frozen=True)
 class Questions:
+    FLAGS = "--anova, --importance, --effects, --means, --contrasts, --estimate or --test"
+
     anova: Annotated[bool, Option("--anova", help="Add a type 2 test of each term.")] = False
     importance: Annotated[bool, Option("--importance", help="Add each term's share of R².")] = False
     effects: Annotated[bool, Option("--effects", help="Add each variable's average effect.")] = (
         False
     )
-    means: Annotated[Texts, _option("VARIABLE", "Add its marginal means; a:b crosses two")] = None
-    contrasts: Annotated[Texts, _option("VARIABLE", "Add the differences of its means")] = None
-    estimate: Annotated[Texts, _option("TEXT", "Add an estimate, such as 'a / b'")] = None
-    test: Annotated[Texts, _option("TEXT", "Add a test, such as 'a = b' or 'g[*]'")] = None
-    within: Annotated[Texts, _option("COLUMN", "Effects, means and contrasts by group")] = None
-    at: Annotated[Texts, _option("NAME=1,2", "Values to give a variable in those")] = None
+    means: Annotated[Texts, repeatable("VARIABLE", "Add its marginal means; a:b crosses two")] = (
+        None
+    )
+    contrasts: Annotated[Texts, repeatable("VARIABLE", "Add the differences of its means")] = None
+    estimate: Annotated[Texts, repeatable("TEXT", "Add an estimate, such as 'a / b'")] = None
+    test: Annotated[Texts, repeatable("TEXT", "Add a test, such as 'a = b' or 'g[*]'")] = None
+    within: Annotated[Texts, repeatable("COLUMN", "Effects, means and contrasts by group")] = None
+    at: Annotated[Texts, repeatable("NAME=1,2", "Values to give a variable in those")] = None
     balanced: Annotated[bool, Option("--balanced", help="Weight other factors equally.")] = False
-    against: Annotated[Texts, _option("LEVEL", "Contrast with this level alone")] = None
+    against: Annotated[Texts, repeatable("LEVEL", "Contrast with this level alone")] = None
     adjust: Annotated[str | None, Option(metavar="HOW", help="tukey, holm or none.")] = None
 
     def __post_init__(self) -> None:
         averages = self.means or self.contrasts
-        for given, needed, problem in (
-            (
-                self.within or self.at,
-                averages or self.effects,
-                "--within and --at need --effects, --means or",
-            ),
-            (self.balanced, averages, "--balanced needs --means or"),
-            (self.against or self.adjust, self.contrasts, "--against and --adjust need"),
-        ):
-            if given and not needed:
-                raise bh.BetahatError(f"{problem} --contrasts.")
+        if (self.within or self.at) and not (averages or self.effects):
+            raise bh.BetahatError("--within and --at need --effects, --means or --contrasts.")
+        if self.balanced and not averages:
+            raise bh.BetahatError("--balanced needs --means or --contrasts.")
+        if (self.against or self.adjust) and not self.contrasts:
+            raise bh.BetahatError("--against and --adjust need --contrasts.")
 
     def __bool__(self) -> bool:
         return any(vars(self).values())
@@ -95,31 +95,20 @@ class Questions:
             raise bh.BetahatError("--at takes a variable and its values, as in --at age=30,50.")
         estimate, source, adjust = fit._estimate, fit._source, self.adjust or "tukey"
         if self.anova:
-            terms = fit.anova()
-            yield "anova", "Type 2 ANOVA", {name: terms[name] for name in terms.columns}
+            yield "anova", "Type 2 ANOVA", _columns(fit.anova())
         if self.importance:
-            shares = fit.importance()
-            yield (
-                "importance",
-                "Shares of R-squared",
-                {name: shares[name] for name in shares.columns},
-            )
+            yield "importance", "Shares of R-squared", _columns(fit.importance())
         if self.effects:
-            yield (
-                "effects",
-                "Marginal effects",
-                effects.marginal_effects(estimate, source, None, self.within, at),
-            )
+            found = effects.marginal_effects(estimate, source, None, self.within, at)
+            yield "effects", "Marginal effects", found
         for of in self.means or ():
             found = effects.marginal_means(estimate, source, of, self.within, at, self.balanced)
             yield "means", "Marginal means", found
         for of in self.contrasts or ():
-            asked = of, self.within, at, self.against, adjust, self.balanced
-            yield (
-                "contrasts",
-                f"Contrasts of {of} (adjustment: {adjust})",
-                effects.contrasts(estimate, source, *asked),
+            found = effects.contrasts(
+                estimate, source, of, self.within, at, self.against, adjust, self.balanced
             )
+            yield "contrasts", f"Contrasts of {of} (adjustment: {adjust})", found
         if self.estimate:
             yield "estimates", "Estimates", effects.expressions(estimate, self.estimate)
 
@@ -128,11 +117,11 @@ class Questions:
         blocks: list[str] = []
         records: dict[str, list[Any]] = {}
         is_several = isinstance(result, bh.MultiFit)
-        for fit in (result if is_several else [result]) if self else ():
-            whose, own = f" for {fit.response}" * is_several, {"response": fit.response}
+        for fit in each_response(result) if self else ():
+            whose = f" for {fit.response}" if is_several else ""
+            own = {"response": fit.response}
             for key, title, columns in self._tables(fit):
-                values = zip(*columns.values(), strict=True)
-                rows = [dict(zip(columns, row, strict=True)) for row in values]
+                rows = as_rows(columns)
                 blocks.append(_as_text(title + whose, rows))
                 records.setdefault(key, []).extend(own | row if is_several else row for row in rows)
             for hypothesis in self.test or ():
@@ -160,4 +149,4 @@ def save_answers(result: Any, records: dict[str, Any] | None, path: PathLike) ->
     return None
 
 
-asks_questions = options.option_group("questions", Questions)
+asks_questions = option_group("questions", Questions)

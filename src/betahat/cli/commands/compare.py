@@ -1,13 +1,14 @@
 """`betahat compare`."""
 
 import re
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
 import betahat as bh
 from betahat._files import require_not_input
 from betahat._report.compare.names import OUTSIDE_BRACKETS
+from betahat.cli.options import repeatable
 
 TableFile = Annotated[
     str | None,
@@ -20,10 +21,6 @@ TableFile = Annotated[
         "With fit --by, write every fit: .csv, .tsv, .parquet, or - for CSV.",
     ),
 ]
-
-
-def _repeatable(metavar: str, purpose: str) -> Any:
-    return Option(metavar=metavar, help=f"{purpose}; repeatable.")
 
 
 def _pairs(flag: str, given: list[str] | None) -> dict[str, str]:
@@ -41,11 +38,11 @@ def _split(text: str) -> list[str]:
 def compare(
     models: Annotated[list[str], Argument(help="Model files, from --save.", show_default=False)],
     output: TableFile = None,
-    titles: Annotated[list[str] | None, _repeatable("TEXT", "Head a model's column")] = None,
-    keep: Annotated[list[str] | None, _repeatable("NAME", "Show only this term or pattern")] = None,
-    drop: Annotated[list[str] | None, _repeatable("NAME", "Leave this one out")] = None,
-    labels: Annotated[list[str] | None, _repeatable("NAME=TEXT", "Print this for a name")] = None,
-    rows: Annotated[list[str] | None, _repeatable("NAME=A,B", "Add a row")] = None,
+    titles: Annotated[list[str] | None, repeatable("TEXT", "Head a model's column")] = None,
+    keep: Annotated[list[str] | None, repeatable("NAME", "Show only this term or pattern")] = None,
+    drop: Annotated[list[str] | None, repeatable("NAME", "Leave this one out")] = None,
+    labels: Annotated[list[str] | None, repeatable("NAME=TEXT", "Print this for a name")] = None,
+    rows: Annotated[list[str] | None, repeatable("NAME=A,B", "Add a row")] = None,
     stars: Annotated[str, Option(metavar="P,P", help="Or none.")] = "0.05,0.01,0.001",
     stats: Annotated[str | None, Option(metavar="A,B", help="Such as nobs,r2; or none.")] = None,
     digits: Annotated[int | None, Option(metavar="N", help="Significant digits.")] = None,

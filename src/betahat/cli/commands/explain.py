@@ -23,17 +23,14 @@ class Form(StrEnum):
 @reads_summaries
 @options.chooses_errors
 @chooses_penalty
+@options.describes_rows
 def explain(
     formula: options.Formula,
     files: options.Files,
     read: options.Reader,
+    rows: options.Keywords,
     errors: Any,
-    penalty: dict[str, Any],
-    weights: options.Weights = None,
-    freq: options.Freq = None,
-    where: options.Where = None,
-    time: options.Time = None,
-    unit: options.Unit = None,
+    penalty: options.Keywords,
     form: Annotated[
         Form, Option("--format", help="Markdown has LaTeX; HTML has MathML.")
     ] = Form.text,
@@ -49,12 +46,12 @@ def explain(
       betahat explain "y ~ a + b" data.csv --penalty 0.1 --l1-ratio 0
       betahat explain "income ~ age + schooling" table1.csv --summary --n 250
     """
-    rows: Any = {"weights": weights, "freq": freq, "where": where, "time": time, "unit": unit}
     if penalty and errors:
         raise bh.BetahatError("A penalised fit has no standard errors, so leave out their options.")
-    estimator: Any = bh.lasso if penalty else bh.ols
-    fit = estimator(formula, read(files), **rows, **penalty or {"vcov": errors or "iid"})
-    work = fit.explain(most)
+    if penalty:
+        work = bh.lasso(formula, read(files), **penalty, **rows).explain(most)
+    else:
+        work = bh.ols(formula, read(files), vcov=errors or "iid", **rows).explain(most)
     if json:
         options.print_json(work.to_dict())
     elif form is Form.html:

@@ -1,5 +1,6 @@
 """`betahat fit`."""
 
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 from typer import Option
@@ -12,33 +13,32 @@ from betahat.cli.folds import chooses_folds
 from betahat.cli.instruments import instrument_tests
 from betahat.cli.outputs import Outputs, require_rereadable, writes_files
 from betahat.cli.questions import Questions, asks_questions
+from betahat.cli.results import each_response, one_or_list, paragraphs
 from betahat.cli.scheduler import reads_on_workers
 from betahat.cli.summary_table import reads_summaries
 
 
-def _shown(
+def _additions(
     result: Any,
-    check: bool,
-    bootstraps: Bootstraps | None,
-    iv_tests: bool,
-    answers: list[str],
-    records: dict[str, Any],
-    folds: dict[str, Any] | None,
     json: bool,
-) -> str:
-    fits = result if isinstance(result, bh.MultiFit) else [result]
-    checks = [fit.diagnostics for fit in fits if check]
-    tests = [test for fit in fits for test in bootstraps(fit)] if bootstraps else []
-    instruments = [instrument_tests(result, json)] if iv_tests else []
-    errors = [fit.cross_validate(**folds) for fit in fits] if folds else []
-    if not json:
-        return "\n\n".join(map(str, [result, *answers, *instruments, *tests, *errors, *checks]))
-    verdicts = [each.to_dict() for each in checks]
-    extra = {"checks": verdicts if verdicts[1:] else verdicts[0]} if verdicts else {}
-    extra |= {"bootstrap": json_ready([test._asdict() for test in tests])} if tests else {}
-    extra |= {"cross_validation": [each.to_dict() for each in errors]} if errors else {}
-    extra |= {"iv_tests": instruments[0]} if iv_tests else {}
-    return options.as_json(result.to_dict() | records | extra)
+    iv_tests: bool,
+    bootstraps: Bootstraps | None,
+    folds: options.Keywords,
+    check: bool,
+) -> Iterator[tuple[str, Any]]:
+    """What options add to the summary, by its key in JSON: plain values for JSON, or else text."""
+    fits = list(each_response(result))
+    if iv_tests:
+        yield "iv_tests", instrument_tests(result, json)
+    if bootstraps:
+        tests = [test for fit in fits for test in bootstraps(fit)]
+        yield "bootstrap", json_ready([t._asdict() for t in tests]) if json else paragraphs(tests)
+    if folds:
+        errors = [fit.cross_validate(**folds) for fit in fits]
+        yield "cross_validation", [e.to_dict() for e in errors] if json else paragraphs(errors)
+    if check:
+        checks = [fit.diagnostics for fit in fits]
+        yield "checks", one_or_list(checks) if json else paragraphs(checks)
 
 
 @options.reads_files
@@ -49,24 +49,21 @@ def _shown(
 @chooses_folds
 @asks_questions
 @writes_files
+@options.describes_rows
 def fit(
     formula: options.Formula,
     files: options.Files,
     read: options.Reader,
+    rows: options.Keywords,
     errors: Any,
     bootstraps: Bootstraps | None,
     questions: Questions,
-    folds: dict[str, Any],
+    folds: options.Keywords,
     outputs: Outputs,
-    weights: options.Weights = None,
-    freq: options.Freq = None,
-    where: options.Where = None,
     constraints: Annotated[
         str | None,
         Option(metavar="TEXT", help='Constrain the coefficients: "a + b = 1, c >= 0".'),
     ] = None,
-    time: options.Time = None,
-    unit: options.Unit = None,
     by: grouped.By = None,
     json: options.Json = False,
     check: Annotated[bool, Option("--check", help="Add a verdict on the assumptions.")] = False,
@@ -83,29 +80,40 @@ def fit(
       betahat fit "y ~ ." survey.xlsx --sheet 2024 --vcov HC3 --check
       betahat fit "wage ~ tenure | firm + year" panel.csv --cluster firm
     """
-    given: dict[str, Any] = {"weights": weights, "freq": freq, "where": where}
-    given |= {"time": time, "unit": unit, "vcov": errors or "iid"}
-    validates = bool(folds.keys() - {"seed"})
+    given: options.Keywords = rows | {"vcov": errors or "iid"}
+    if folds.keys() == {"seed"}:  # The bootstrap shares --seed, so alone it asks for no folds.
+        folds = {}
     if by:
-        others = {"--check": check, "--folds": validates, **outputs.named, "-o": False}
-        others |= {f"--plot-{name}": True for name in outputs.plot_options}
-        others |= {"--bootstrap": bool(bootstraps), "--iv-tests": iv_tests}
-        others["--constraints"] = bool(constraints)
-        others["--anova, --importance, --effects, --means, --contrasts, --estimate or --test"] = (
-            bool(questions)
-        )
         data = read(files)
-        others["--summary"] = isinstance(data, bh.Moments)
-        grouped.fit_by(formula, data, by, given, outputs.table_file, json, others)
+        for_one_fit = {
+            "--check": check,
+            "--folds": folds,
+            "--save": outputs.save,
+            "--report": outputs.report,
+            "--plot": outputs.plot,
+            **{f"--plot-{name}": value for name, value in outputs.plot_options.items()},
+            "--bootstrap": bootstraps,
+            "--iv-tests": iv_tests,
+            "--constraints": constraints,
+            Questions.FLAGS: questions,
+            "--summary": isinstance(data, bh.Moments),
+        }
+        for flag, value in for_one_fit.items():
+            if value:
+                raise bh.BetahatError(f"{flag} is for a single fit, and cannot be used with --by.")
+        grouped.fit_by(formula, data, by, given, outputs.table_file, json)
         return
-    if check or validates:
+    if check or folds:
         require_rereadable(files, "--check" if check else "--folds")
     questions.require_csv(outputs.table_file)
     outputs.require_possible(files)
     result = bh.ols(formula, read(files), constraints=constraints, **given)
     answers, records = questions.answers(result)
-    shown = _shown(
-        result, check, bootstraps, iv_tests, answers, records, folds if validates else None, json
-    )
+    added = dict(_additions(result, json, iv_tests, bootstraps, folds, check))
+    # All that can fail comes before the files are written.
+    if json:
+        shown = options.as_json(result.to_dict() | records | added)
+    else:
+        shown = paragraphs([result, *answers, *added.values()])
     outputs.write(result, records)
     print(shown)

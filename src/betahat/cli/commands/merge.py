@@ -9,8 +9,8 @@ import betahat as bh
 from betahat._files import locked
 from betahat._store.disk import require_model_name
 from betahat.cli import options
-from betahat.cli.commands.show import print_fit
 from betahat.cli.commands.update import Classical
+from betahat.cli.results import print_fit
 
 
 def merge(

@@ -9,6 +9,7 @@ from betahat._report import text
 from betahat.cli import options
 from betahat.cli.folds import chooses_folds
 from betahat.cli.outputs import Outputs
+from betahat.cli.results import print_fit
 from betahat.cli.scheduler import reads_on_workers
 from betahat.cli.summary_table import reads_summaries
 
@@ -26,10 +27,11 @@ def _penalty(
     unpenalised: Annotated[
         list[str] | None, Option(metavar="TERM", help="Do not shrink this term; repeatable.")
     ] = None,
-) -> dict[str, Any]:
-    """The keywords that were given, as the library takes them."""
+) -> options.Keywords:
     given = {name: value for name, value in locals().items() if value is not None}
-    return given | ({"penalty": penalty[0]} if penalty and not penalty[1:] else {})
+    if penalty and len(penalty) == 1:  # A number is taken as fixed, and a list is tuned.
+        given["penalty"] = penalty[0]
+    return given
 
 
 chooses_penalty = options.option_group("penalty", _penalty)
@@ -41,20 +43,17 @@ def _command(estimator: Any, purpose: str) -> options.Command:
     @reads_summaries
     @chooses_folds
     @chooses_penalty
+    @options.describes_rows
     def command(
         formula: options.Formula,
         files: options.Files,
         read: options.Reader,
-        penalty: dict[str, Any],
-        folds: dict[str, Any],
+        rows: options.Keywords,
+        penalty: options.Keywords,
+        folds: options.Keywords,
         rule: Annotated[
             str, Option(metavar="min|1se", help="The least error, or the simplest within 1 SE.")
         ] = "min",
-        weights: options.Weights = None,
-        freq: options.Freq = None,
-        where: options.Where = None,
-        time: options.Time = None,
-        unit: options.Unit = None,
         json: options.Json = False,
         path: Annotated[bool, Option("--path", help="Add each penalty's error.")] = False,
         save: Annotated[str | None, Option(metavar="FILE", help="Write the model as JSON.")] = None,
@@ -64,10 +63,9 @@ def _command(estimator: Any, purpose: str) -> options.Command:
     ) -> None:
         outputs = Outputs(save=save, plot=plot)
         outputs.require_possible(files)
-        rows = {"weights": weights, "freq": freq, "where": where, "time": time, "unit": unit}
         fit = estimator(formula, read(files), rule=rule, **penalty, **folds, **rows)
         outputs.write(fit)
-        print(options.as_json(fit.to_dict()) if json else fit)
+        print_fit(fit, json)
         if path and not json:
             table = fit.to_dict()["path"]
             cells = [["" if v is None else f"{v:.5g}" for v in own] for own in table.values()]

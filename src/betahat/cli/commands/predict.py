@@ -20,12 +20,14 @@ from betahat._inference.predicting.intervals import COLUMNS, interval_predictor
 from betahat._inference.predicting.prediction import point_predictor
 from betahat._inference.predicting.smearing import Logarithm
 from betahat._report.table_files import is_parquet, write_tables
-from betahat._report.text import plain
 from betahat._sources.chunk import Chunk, Request, Source
 from betahat._sources.stream import Stream
 from betahat._sources.text.retyping import Retyper, TooNarrow
 from betahat.cli import options
 from betahat.cli.commands.show import ModelFile
+from betahat.cli.results import print_notes, require_unpenalised
+
+_STDIN, _STDOUT = 0, 1  # file descriptors
 
 
 class _Plan(NamedTuple):
@@ -59,7 +61,7 @@ def _plan(
         suffixes = [f"_{logarithm.inner if logarithm else name}" for name, logarithm in undone]
         if len(set(suffixes)) < len(suffixes):  # Both y and log(y) are responses.
             suffixes = [f"_{scale}_{name}" for name in fit.responses]
-    columns = COLUMNS[: 1 if level is None else None]
+    columns = COLUMNS[:1] if level is None else COLUMNS
     return _Plan(request, predictors, [name + suffix for suffix in suffixes for name in columns])
 
 
@@ -67,7 +69,7 @@ def _beside(cells: Any, names: Sequence[str], outputs: Sequence[Floats]) -> Any:
     """The input's columns and then the new ones, numbered if the input has their names."""
     import polars as pl
 
-    suffixes = (f"_{number}" * (number > 1) for number in count(1))
+    suffixes = (f"_{number}" if number > 1 else "" for number in count(1))
     suffix = next(s for s in suffixes if {name + s for name in names}.isdisjoint(cells.columns))
     columns = []
     for name, values in zip(names, outputs, strict=True):
@@ -132,9 +134,11 @@ def predict(
       betahat predict model.json new.csv --scale response --unseen average
     """
     fit, output = bh.load(model), None if output == "-" else output
+    if level is None and (intervals or weights):
+        level = 0.95
+    if level is not None:
+        require_unpenalised(fit, "and so no intervals")
     if isinstance(fit, bh.PenalisedFit):
-        if intervals or weights or level is not None:
-            raise bh.BetahatError("A penalised fit has no standard errors, and so no intervals.")
         fit = fit._fit
     numbers = fit._model.design.prediction_request.numbers
     shares_terminal = output is None and sys.stdout.isatty()
@@ -143,17 +147,16 @@ def predict(
     stream = source.whole if isinstance(source, WithLags) else source
     assert isinstance(stream, Stream)
     # A shell may have redirected standard input and output to files.
-    require_not_input(output or 1, [model, *source.paths, *[0] * ("-" in files)])
-    if level is None and (intervals or weights):
-        level = 0.95
+    standard_input = [_STDIN] if "-" in files else []
+    require_not_input(output or _STDOUT, [model, *source.paths, *standard_input])
     plan = _plan(fit, source, level, weights, unseen, scale)
     retyper = Retyper(stream) if is_parquet(output) else None
-    while True:
+    while True:  # Writing starts again if a later row needs a wider type for its column.
         gaps, notes = list[int](), list[str]()
         with suppress(TooNarrow), closing(_tables(source, plan, retyper, gaps, notes)) as tables:
             rows = write_tables(tables, output, numbers)
             break
-    sys.stderr.writelines(f"Note: {plain(note)}\n" for note in dict.fromkeys(notes))
+    print_notes(dict.fromkeys(notes))
     if missing := sum(gaps):
-        cause = "inputs are missing" + ", or levels unseen" * (unseen != "error")
+        cause = "inputs are missing" + ("" if unseen == "error" else ", or levels unseen")
         print(f"No prediction for {missing:,} of {rows:,} rows: {cause}.", file=sys.stderr)

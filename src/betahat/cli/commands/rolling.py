@@ -9,10 +9,12 @@ from betahat.cli import grouped, options
 
 
 @options.reads_files
+@options.describes_rows
 def rolling(
     formula: options.Formula,
     files: options.Files,
     read: options.Reader,
+    rows: options.Keywords,
     window: Annotated[
         str | None,
         Option(metavar="SIZE", help="Rows (250), a span of --on (30d, 6mo), or 'expanding'."),
@@ -27,11 +29,6 @@ def rolling(
     min_rows: Annotated[
         int | None, Option(metavar="N", help="Fit as soon as a window has this many rows.")
     ] = None,
-    weights: options.Weights = None,
-    freq: options.Freq = None,
-    where: options.Where = None,
-    time: options.Time = None,
-    unit: options.Unit = None,
     output: grouped.Output = None,
     json: options.Json = False,
     plot: Annotated[
@@ -55,12 +52,8 @@ def rolling(
         on=on,
         by=by or None,
         min_rows=min_rows,
-        weights=weights,
-        freq=freq,
-        where=where,
         halflife=halflife,
-        time=time,
-        unit=unit,
+        **rows,
     )
     grouped.require_not_read(result, output, plot)
     if plot:

@@ -7,6 +7,7 @@ from typer import Option
 import betahat as bh
 from betahat.cli import options
 from betahat.cli.commands.show import ModelFile
+from betahat.cli.results import each_response, one_or_list, paragraphs
 
 
 @options.reads_files
@@ -29,12 +30,8 @@ def score(
     Example:
       betahat score model.json new.csv
     """
-    loaded = bh.load(model)
-    fits = loaded if isinstance(loaded, bh.MultiFit) else [loaded]
-    scores = [fit.score(read(files), where=where, unseen=unseen, scale=scale) for fit in fits]
-    records = [each.to_dict() for each in scores]
-    print(
-        options.as_json(records if records[1:] else records[0])
-        if json
-        else "\n\n".join(map(str, scores))
-    )
+    scores = [
+        fit.score(read(files), where=where, unseen=unseen, scale=scale)
+        for fit in each_response(bh.load(model))
+    ]
+    print(options.as_json(one_or_list(scores)) if json else paragraphs(scores))

@@ -19,12 +19,14 @@ from betahat.cli.summary_table import reads_summaries
 @options.chooses_errors
 @chooses_folds
 @writes_files
+@options.describes_rows
 def select(
     formula: options.Formula,
     files: options.Files,
     read: options.Reader,
+    rows: options.Keywords,
     errors: Any,
-    folds: dict[str, Any],
+    folds: options.Keywords,
     outputs: Outputs,
     method: Annotated[str, Option(metavar="HOW", help="best, forward or backward.")] = "best",
     criterion: Annotated[str, Option(metavar="NAME", help="bic, aic or cv.")] = "bic",
@@ -33,11 +35,6 @@ def select(
     ] = None,
     max_terms: Annotated[int | None, Option(metavar="N", help="The largest size to try.")] = None,
     time_limit: Annotated[float, Option(metavar="SECONDS", help="Then stop searching.")] = 60,
-    weights: options.Weights = None,
-    freq: options.Freq = None,
-    where: options.Where = None,
-    time: options.Time = None,
-    unit: options.Unit = None,
     json: options.Json = False,
 ) -> None:
     """Choose which terms to keep, and print the search and the chosen fit.
@@ -48,18 +45,14 @@ def select(
       betahat select "y ~ ." data.csv --keep treated --criterion cv --save model.json
     """
     outputs.require_possible(files)
-    given: dict[str, Any] = {"weights": weights, "freq": freq, "where": where, "time": time}
-    given |= {
-        "unit": unit,
-        "max_terms": max_terms,
-        "time_limit": time_limit,
-        "vcov": errors or "iid",
-    }
-    found = bh.select(formula, read(files), method, criterion, keep or (), **folds, **given)
-    outputs.write(found.best)
-    record = {"table": json_ready(found._columns), "notes": found.notes}
-    print(
-        options.as_json(record | {"best": found.best.to_dict()})
-        if json
-        else f"{found}\n\n{found.best}"
+    limits: options.Keywords = {"max_terms": max_terms, "time_limit": time_limit}
+    data, vcov = read(files), errors or "iid"
+    found = bh.select(
+        formula, data, method, criterion, keep or (), vcov=vcov, **limits, **folds, **rows
     )
+    outputs.write(found.best)
+    if json:
+        table, best = json_ready(found._columns), found.best.to_dict()
+        options.print_json({"table": table, "notes": found.notes, "best": best})
+    else:
+        print(found, found.best, sep="\n\n")

@@ -1,6 +1,6 @@
 """`betahat show`."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -10,15 +10,9 @@ from betahat._report.text import table
 from betahat.cli import options
 from betahat.cli.commands.compare import TableFile
 from betahat.cli.questions import Questions, asks_questions, save_answers
+from betahat.cli.results import require_unpenalised
 
 ModelFile = Annotated[str, Argument(help="A model file, from --save.", show_default=False)]
-
-
-def print_fit(result: Any, json: bool) -> None:
-    if json:
-        options.print_json(result.to_dict())
-    else:
-        print(result)
 
 
 @asks_questions
@@ -44,15 +38,17 @@ def show(
         raise bh.BetahatError("--explain and --files replace the summary, so ask for them alone.")
     questions.require_csv(output)
     result = bh.load(model)
-    if questions and isinstance(result, bh.PenalisedFit):
-        raise bh.BetahatError("A penalised fit has no standard errors, and so no tests or effects.")
+    if questions:
+        require_unpenalised(result, "and so no tests or effects")
     answers, records = questions.answers(result)
     if output is not None:
         require_not_input(output, [model])
         save_answers(result, records, output)
     if files:
-        records = result._model.statistics.files
-        rows = [[r.name or "(no file)", f"{r.rows:,}", f"{r.used:,}"] for r in records]
+        rows = [
+            [file.name or "(no file)", f"{file.rows:,}", f"{file.used:,}"]
+            for file in result._model.statistics.files
+        ]
         print(*table(["File", "Rows", "Used"], rows), sep="\n")
     elif json:
         options.print_json(result.to_dict() | records)

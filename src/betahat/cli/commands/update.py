@@ -8,7 +8,8 @@ import betahat as bh
 from betahat._files import locked
 from betahat._store.disk import require_model_name
 from betahat.cli import options
-from betahat.cli.commands.show import ModelFile, print_fit
+from betahat.cli.commands.show import ModelFile
+from betahat.cli.results import print_fit, require_unpenalised
 from betahat.cli.scheduler import reads_on_workers
 
 Classical = Annotated[
@@ -40,8 +41,10 @@ def update(
     with locked(output or model):
         earlier = bh.load(model)
         require_model_name(output or model)
-        if vcov and isinstance(earlier, bh.PenalisedFit):
-            raise bh.BetahatError("A penalised fit has no standard errors, so leave out --vcov.")
-        result = earlier.update(read(files), **{"vcov": vcov} if vcov else {})
+        if vcov:
+            require_unpenalised(earlier, "so leave out --vcov")
+            result = earlier.update(read(files), vcov=vcov)
+        else:
+            result = earlier.update(read(files))
         result.save(output or model)
     print_fit(result, json)
