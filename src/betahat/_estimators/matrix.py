@@ -36,6 +36,7 @@ from betahat._sources.chunk import (
 from betahat._sources.table import pandas_table
 
 _DENSE_CELLS = 1 << 22  # the most cells of a sparse matrix that one chunk makes dense
+_MOST_SPARSE_SHARE = 0.2  # of cells that are not 0; with more, dense chunks are summed faster
 _MOST_SPARSE_COLUMNS = 2000  # for moments, whose memory is its square and time its cube
 MOST_WIDE_COLUMNS = 300  # up to here, moments are cheap even if most columns are collinear
 
@@ -102,7 +103,7 @@ class Matrix(Source):
     def _sparse_statistics(self, responses: ResponseSet) -> SufficientStatistics | None:
         """None if dense chunks would be quicker, or if they may have values to refuse."""
         X, y, weights = self._used_rows(list(responses))
-        if not X.nnz < 0.2 * len(y) * X.shape[1]:
+        if not X.nnz < _MOST_SPARSE_SHARE * len(y) * X.shape[1]:
             return None
         if (moments := sparse_moments(X, y, weights, ordered_map)) is None:
             return None

@@ -1,4 +1,4 @@
-"""The names and the rounding of the columns that the scikit-learn estimator is given."""
+"""The names and the rounding of the columns that the scikit-learn estimators are given."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class MatrixColumns(NamedTuple):
         names = (
             *(self.predictors or (f"x{j + 1}" for j in range(p))),
             *(self.responses or ((f"y{j + 1}" for j in range(m)) if m > 1 else ["y"])),
-            *["weights"] * self.weighted,
+            *(["weights"] if self.weighted else []),
         )
         roundings = *self.x_rounding, *self.y_rounding, FLOAT64_ROUNDING
         for name, rounding in zip(names, roundings, strict=False):
@@ -42,9 +42,8 @@ class MatrixColumns(NamedTuple):
                 name += "_"
             types[name] = ColumnType("number", rounding)
         names = tuple(types)
-        formula = " + ".join(map(quote, names[p : p + m])) + (
-            " ~ ." if self.intercept else " ~ 0 + ."
-        )
+        responses = " + ".join(map(quote, names[p : p + m]))
+        formula = f"{responses} ~ ." if self.intercept else f"{responses} ~ 0 + ."
         weights = names[-1] if self.weighted else None
         return design_for(formula, names[:p], tuple(types.items()), weights, None, ())
 

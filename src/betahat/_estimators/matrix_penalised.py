@@ -17,11 +17,10 @@ from betahat._design.levels.coding import code
 from betahat._design.statistics import SufficientStatistics
 from betahat._engines.threads import ordered_map
 from betahat._estimators.matrix import Matrix
-from betahat._models.folded import Folded, Split
+from betahat._models.folded import MOST_PRODUCTS, Folded, Split
 
 # Eigenvalues have errors in proportion to the largest, so one below this share has under 8 digits.
 _LEAST_EIGENVALUE_SHARE = 1e-8
-_MOST_HELD_PRODUCTS = 50_000_000  # folds x columns²
 
 
 class Target(NamedTuple):
@@ -51,7 +50,8 @@ class Target(NamedTuple):
 
     def solve(self, penalty: float, l1_ratio: float) -> tuple[Floats, float]:
         slopes, mean = self.net().slopes(penalty, l1_ratio), self.moments.mean
-        return slopes, float((mean * np.append(-slopes, 1)).sum().hi) * self.intercept
+        # The intercept is the response's mean less the slopes times the predictors' means.
+        return slopes, float((mean * np.append(-slopes, 1)).sum().hi) if self.intercept else 0.0
 
 
 def targets(rows: Matrix) -> list[Target]:
@@ -77,7 +77,8 @@ def held_out(rows: Matrix, pairs: Sequence[Sequence[Any]]) -> tuple[Target, Iter
     once. Other splitters, such as `ShuffleSplit`, have each of their sets summed.
     """
 
-    def cover(parts: Sequence[Any]) -> bool:
+    def is_partition(parts: Sequence[Any]) -> bool:
+        """Whether every row is in exactly one of the parts."""
         seen = np.zeros(rows.rows, bool)
         for part in parts:
             seen[part] = True
@@ -89,11 +90,12 @@ def held_out(rows: Matrix, pairs: Sequence[Sequence[Any]]) -> tuple[Target, Iter
         for pair in pairs
     ]
     tests = [test for _, test in pairs]
-    fits_memory = len(pairs) * rows.X.shape[1] ** 2 < _MOST_HELD_PRODUCTS
-    if fits_memory and cover(tests) and all(map(cover, pairs)):
+    fits_memory = len(pairs) * rows.X.shape[1] ** 2 < MOST_PRODUCTS
+    if fits_memory and is_partition(tests) and all(map(is_partition, pairs)):
         folded = _folded(rows, tests)
         return next(Target.each(rows.design, folded.statistics)), folded.splits()
-    splits = (split for pair in pairs for split in _folded(rows, pair, True).splits())
+    # Going forward through two folds gives one split, in which the first predicts the second.
+    splits = (split for pair in pairs for split in _folded(rows, pair, is_forward=True).splits())
     return targets(rows)[0], splits
 
 

@@ -22,6 +22,7 @@ from betahat._core.dd import DD, Floats, power_of_two
 from betahat._core.levels import INDICATOR, LevelKey, LevelSums
 from betahat._core.moments import CentredMoments
 from betahat._core.summary import Summary
+from betahat._design.batch.held import rows_of_each
 from betahat._design.design import Design, factor_input, require_columns
 from betahat._design.folds import MOST_FOLDS, Folds
 from betahat._design.keyed import Keyed
@@ -47,7 +48,7 @@ T = TypeVar("T")
 Parts = Keyed[str, SufficientStatistics]
 _Sums = tuple[Parts, tuple[FileRecord, ...]]
 
-_MOST_PRODUCTS = 50_000_000  # folds x columns², which take about 2 GB while they are merged
+MOST_PRODUCTS = 50_000_000  # folds x columns², which take about 2 GB while they are merged
 # An SSE that is a smaller share than this of the terms that cancel in it has under 11 digits in
 # float64, so it is computed again in extended precision.
 _LEAST_FLOAT64_SHARE = 1e-5
@@ -103,6 +104,7 @@ def _stand_ins(unseen: LevelKey, training: Counter[LevelKey]) -> dict[LevelKey, 
         for margin, level in zip(margins, key.cell, strict=True):
             margin[level] += training[key]
     mixes = [Counter([own]) if own in m else m for m, own in zip(margins, unseen.cell, strict=True)]
+    # The plus sign drops the cells whose share is 0.
     shares = +Counter({key: prod(map(Counter.__getitem__, mixes, key.cell)) for key in cells})
     shares = shares or Counter({key: training[key] for key in cells})
     total = shares.total()
@@ -169,6 +171,7 @@ class Folded:
     def _averaging(self, unseen: dict[LevelKey, dict[LevelKey, float]]) -> ColumnMap:
         """The coding's columns, with each unseen cell's rows spread over its stand-ins."""
         place = {key: at for at, key in enumerate(self.coding.keys, len(self.design.numeric))}
+        # For each column of the summary that changes, the shares of the columns that now make it.
         gains: dict[int, dict[int, float]] = {}
         for cell, shares in unseen.items():
             for multiplier in INDICATOR, *self.design.factor_sets[cell.block].multipliers:
@@ -195,7 +198,7 @@ class Folded:
             if unseen:
                 averaged = self._aligned(split.name).map(self._averaging(unseen))
                 split = split._replace(held_out=averaged.numeric)
-            if split.training_nobs:
+            if split.training_nobs:  # Going forward, the first fold has no rows to predict it.
                 yield split
 
     @property
@@ -203,7 +206,8 @@ class Folded:
         sets, notes = self.design.factor_sets, [*self.cautions]
         levels = {
             ":".join(
-                map("{}[{}]".format, (factor_input(n).label for n in sets[block].factors), cell)
+                f"{factor_input(factor).label}[{level}]"
+                for factor, level in zip(sets[block].factors, cell, strict=True)
             )
             for unseen in self._unseen
             for block, _, cell in unseen
@@ -220,7 +224,7 @@ class Folded:
 
 
 def _require_room(folds: int, columns: int) -> None:
-    most = min(MOST_FOLDS, max(2, _MOST_PRODUCTS // columns**2))
+    most = min(MOST_FOLDS, max(2, MOST_PRODUCTS // columns**2))
     if folds > most + 1:  # The rows that lack a fold, or come before the first, are a part too.
         raise BetahatError(
             f"There are {folds - 1:,} folds or more; the limit with {count(columns, 'column')} is "
@@ -231,12 +235,10 @@ def _require_room(folds: int, columns: int) -> None:
 def _sum_chunk(design: Design, plan: Folds, mapper: Callable[..., Any], chunk: Chunk) -> _Sums:
     """The statistics of each fold, with those of the rows that have none under the empty name."""
     labels = plan.of_rows(design, chunk)
-    sizes, names = np.bincount(labels.codes + 1, minlength=1), ["", *labels.names()]
-    used = np.flatnonzero(sizes) if chunk.size else [0]
+    names = ["", *labels.names()]
+    rows = rows_of_each(labels.codes + 1, len(names))
+    used = np.flatnonzero([len(own) for own in rows]) if chunk.size else [0]
     _require_room(len(used), len(design.numeric))
-    # A stable sort of short integers is a radix sort.
-    order = (labels.codes + 1).astype(np.min_scalar_type(len(sizes))).argsort(kind="stable")
-    rows = np.split(order, sizes.cumsum()[:-1])
     parts = Keyed.of(
         chunk,
         {names[at]: rows[at] for at in used},

@@ -37,13 +37,14 @@ def _written(nodes: Iterable[Node], between: str = ":") -> str:
 def _design_of(whole: Design, terms: Sequence[int], gaps: Iterable[str]) -> Design:
     """The design of some terms, kept by a condition to the rows that have the columns in `gaps`."""
     formula = whole.formula
-    parts = ["0"] * (not formula.intercept) + [_written(formula.terms[j]) for j in terms]
-    right = " + ".join([*parts, *map(_spelt, formula.offsets)]) or "1"
-    effects = " + ".join(
-        _written(term) + f"[{_written(slopes, ', ')}]" * bool(slopes)
-        for term, slopes in zip(formula.absorbed, formula.slopes, strict=True)
-    )
-    text = f"{formula.responses[0].spelling} ~ {right}" + f" | {effects}" * bool(effects)
+    parts = [_written(formula.terms[j]) for j in terms] + list(map(_spelt, formula.offsets))
+    right = " + ".join(parts if formula.intercept else ["0", *parts]) or "1"
+    if formula.absorbed:
+        right += " | " + " + ".join(
+            f"{_written(term)}[{_written(slopes, ', ')}]" if slopes else _written(term)
+            for term, slopes in zip(formula.absorbed, formula.slopes, strict=True)
+        )
+    text = f"{formula.responses[0].spelling} ~ {right}"
     design = replace(whole, formula=expand(text))
     design = replace(design, learnt={node: whole.learnt[node] for node in design.learnable})
     needed, tests = {*design.model_request.numbers, *design.model_request.labels}, []

@@ -33,10 +33,11 @@ class Choice(NamedTuple):
     terms: list[int]
     table: dict[str, Any]
     notes: list[str]
-    unproved: list[str]
+    unproved: list[str]  # what a search that ran out of time has not shown to be the best
 
 
 def _penalties(rows: int) -> dict[str, float]:
+    """What each criterion charges for one parameter."""
     return {"aic": 2, "bic": log(rows)}
 
 
@@ -73,13 +74,15 @@ def choose(model: LinearModel, search: Search, folded: Folded | None) -> Choice:
     problem, notes, unproved = regressions(model, 0, search.kept), [], []
     subsets, unsettled = search.among(problem)
     figures, is_in_doubt = _figures(model, problem, subsets), unsettled[-1]
+    # The last subset is the criterion's own choice. The others are the best of each size.
     table = {name: values[:-1] for name, values in figures.items()}
     if len(sizes := np.flatnonzero(unsettled[:-1]) + len(search.kept)):
         table["proved"] = ~unsettled[:-1]
         unproved.append(f"the subsets of size {listing(map(str, sizes))}")
     if folded:
         figures["cv"], is_late = _held_out_errors(problem, folded, search)
-        table["cv_rmse"], notes, is_in_doubt = figures["cv"], folded.notes, is_late or len(sizes)
+        table["cv_rmse"], notes = figures["cv"], folded.notes
+        is_in_doubt = is_late or len(sizes) > 0
     scores = np.nan_to_num(figures[search.criterion], nan=inf)
     first = int(not (model.centred or search.kept))  # Without an intercept, no terms are no model.
     winner = first + scores[first:].argmin()
@@ -88,4 +91,6 @@ def choose(model: LinearModel, search: Search, folded: Folded | None) -> Choice:
             f"The chosen subset is not in the table, which goes by SSE. {search.criterion.upper()} "
             "also counts the coefficients, and some terms have more of them than others."
         )
-    return Choice(subsets[winner], table, notes, unproved + ["the choice"] * bool(is_in_doubt))
+    if is_in_doubt:
+        unproved.append("the choice")
+    return Choice(subsets[winner], table, notes, unproved)

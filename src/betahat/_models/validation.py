@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import replace
 from functools import partial, reduce
+from operator import add
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from betahat._design.filtering import condition_columns, filtered
 from betahat._design.folds import MOST_FOLDS, Folds
 from betahat._design.rows import DesignChunk
 from betahat._engines import fold
+from betahat._engines.merges import merge_fields
 from betahat._errors import BetahatError, count, listing
 from betahat._formula import Formula
 from betahat._inference.model import LinearModel
@@ -93,20 +95,17 @@ def cross_validate(model: LinearModel, response: int, source: Source | None, pla
         parts.append(HeldOut(split.name, split.nobs, sse, split.held_out.take([p + response])))
         is_unseen = is_level & (split.training.squares()[:p] == 0)
         lost |= model.solution.kept & ~own.solution.kept & ~is_unseen
-    notes = [SELECTED] * (SELECTED in model.statistics.notes) + folded.notes
+    notes = [SELECTED, *folded.notes] if SELECTED in model.statistics.notes else folded.notes
     if names := [model.coding.predictors[j].name for j in np.flatnonzero(lost)]:
         notes.append(f"Some folds' training rows left out {listing(names, most=4)} as collinear.")
-    return Errors(
-        f"Cross-validation of {model.responses[response]} in {plan.in_words(len(parts))}",
-        parts,
-        notes,
-    )
+    title = f"Cross-validation of {model.responses[response]} in {plan.in_words(len(parts))}"
+    return Errors(title, parts, notes)
 
 
-def _with_unseen(rows: DesignChunk, values: Floats) -> Floats:
-    return np.vstack(
-        [values, np.zeros(len(rows.skip)) if rows.singletons is None else rows.singletons]
-    )
+def _with_unseen(rows: DesignChunk, predictions: Floats) -> Floats:
+    """Below the predictions, a 1 for each row that has a level which the fit never saw."""
+    is_unseen = np.zeros(len(rows.skip)) if rows.singletons is None else rows.singletons
+    return np.vstack([predictions, is_unseen])
 
 
 def _score_chunk(
@@ -127,12 +126,6 @@ def _score_chunk(
     nobs = int(used.sum() if rows.freq is None else rows.freq[used].sum())
     counts = Counter(unseen=int(unseen[used].sum()), left_out=int(rows.skip.sum()) - unwanted)
     return HeldOut("all", nobs, float(moments.squares()[1]), moments.take([0])), counts
-
-
-def _merge(
-    a: tuple[HeldOut, Counter[str]], b: tuple[HeldOut, Counter[str]]
-) -> tuple[HeldOut, Counter[str]]:
-    return a[0].merge(b[0]), a[1] + b[1]
 
 
 def from_arrays(model: LinearModel, response: int, X: object, y: object) -> object:
@@ -169,7 +162,7 @@ def score(
     predictor = scoring.predictor(model, [response], _with_unseen)
     logarithm = scoring.logarithm(model, response)
     each = partial(_score_chunk, observed, predictor, logarithm)
-    errors, counts = fold(source, request, each, _merge)
+    errors, counts = fold(source, request, each, partial(merge_fields, (HeldOut.merge, add)))
     if not errors.nobs:
         raise BetahatError(f"No row has both {y.label} and a prediction, so none can be scored.")
     lacking = filter(None, {design.weights, design.freq} - {weights, freq})
@@ -180,6 +173,5 @@ def score(
         notes.append(f"Predicted {count(n, 'row')} at the average level, as the fit lacked theirs.")
     if n := counts["left_out"]:
         notes.append(f"Left out {count(n, 'row')} without a response, a weight or a prediction.")
-    return Errors(
-        f"Prediction of {logarithm.inner if logarithm else y.label}", [errors], notes
-    ), source
+    title = f"Prediction of {logarithm.inner if logarithm else y.label}"
+    return Errors(title, [errors], notes), source

@@ -18,7 +18,7 @@ from betahat._core.solving.solver import CollinearityFloor, solve
 from betahat._errors import BetahatError
 from betahat._kernels import kernels
 
-_STAGES = 30
+_STAGES = 30  # of falling l1, before the first that was asked for
 _NOT_CONVERGED = (
     "The penalised fit did not converge, as its columns are too nearly collinear for so small a "
     "penalty. Give a larger one, centre any powers or use poly(), or fit by ols()."
@@ -45,6 +45,7 @@ class ElasticNet:
         self.cross = moments.cross if intercept else moments.about_zero()
         squares, centred = self.cross.hi.diagonal(), moments.cross.hi.diagonal()
         sd = np.sqrt(np.where(centred > floor.squares, centred, 0) / self.weight)
+        # A scale of 0 means no penalty. Such a column is *free*, unless it is itself all 0.
         self.scales = penalised * (sd[:-1] if standardise else np.ones(self.p))
         self.free = np.flatnonzero((squares > floor.squares)[:-1] & (self.scales == 0))
         others = np.append(np.flatnonzero(self.scales), self.p)
@@ -52,6 +53,8 @@ class ElasticNet:
         # Extended products need columns of like size, so all is in units of these powers of two.
         self.units = power_of_two(np.sqrt(squares.clip(0)))
         scaled = self.cross.rescaled(1 / np.outer(self.units, self.units))
+        # `on_free` has the others' slopes on the free columns, and `rest` the cross-products of
+        # their residuals.
         self.on_free, rest = DD.zeros(0, len(others)), _among(scaled, others)
         if free := len(self.free):
             order = np.append(self.free, others)
@@ -67,6 +70,7 @@ class ElasticNet:
         live = np.append(np.flatnonzero(varies[:-1] & varies[-1]), -1)
         self.rest, self.on_free = _among(rest, live), self.on_free[:, live]
         self.columns, self.norms = others[live], np.sqrt(self.rest.hi.diagonal().clip(1e-300))
+        # The solvers take those residuals with norms of 1, and the scales to match.
         correlations = self.rest.hi / np.outer(self.norms, self.norms)
         self.gram, self.target = correlations[:-1, :-1].copy(), correlations[-1, :-1]
         sizes = self.norms * self.units[self.columns] / self.weight**0.5
@@ -123,7 +127,8 @@ class ElasticNet:
         for _ in range(tolerances.PENALISED_REFINEMENTS):
             gradient = (self.rest @ np.append(-b * ratios, 1)[:, None]).hi[:-1, 0]
             gradient = gradient / self.norms[:-1] / self.norms[-1] - l1[0] * signs - l2[0] * b
-            kernels("choosing.active_set").solve(factor, step := gradient[active])
+            step = gradient[active]
+            kernels("choosing.active_set").solve(factor, step)  # Newton's step, in place
             if l1[0].any() and ((b[active] + step) * signs[active] <= 0).any():
                 break  # A slope is 0 to within the tolerance that the solution already meets.
             b[active] += step

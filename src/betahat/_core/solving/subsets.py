@@ -55,9 +55,8 @@ class Regressions(NamedTuple):
 
 
 class Found(NamedTuple):
-    subsets: list[
-        list[int]
-    ]  # of the least SSE for each size; last, of the least SSE * growth**rank
+    # For each size, the subset with the least SSE. Last, that with the least SSE * growth**rank.
+    subsets: list[list[int]]
     unsettled: Mask  # which of those a search that ran out of time has not proved
 
 
@@ -79,10 +78,8 @@ class Tree:
         factor = np.vstack([factor, np.append(np.zeros(len(own)), np.sqrt(whole.sse))])
         rounding = np.maximum(floor.squares, SMALLEST_SHARE * cross.hi.diagonal())[[*own, -1]]
         scale = np.sqrt(np.where(rounding > 0, rounding, inf))
-        self.unit, self.inverse = (
-            rounding[-1],
-            rounded(whole.whitener) * is_unique * np.sqrt(rounding[:-1]),
-        )
+        self.unit = rounding[-1]
+        self.inverse = rounded(whole.whitener) * is_unique * np.sqrt(rounding[:-1])
         slots, width = at.STACK + depth + 1, max(len(own), self.terms) + 3
         self.triangles = np.empty((slots, *factor.shape))
         self.triangles[1] = factor / scale
@@ -113,15 +110,13 @@ class Tree:
         node, spare = at.STACK, at.STACK + 1
         while free and not (adds and len(inside) == most):
             self.kernels.try_each(*self.arrays, node, adds, growth)
-            is_blocked = self.needs[np.ix_(free, free)].any(axis=int(adds))
-            best = int(
-                np.where(
-                    is_blocked, inf, self.sse[node, at.COSTS, len(inside) :][: len(free)]
-                ).argmin()
-            )
+            # A term may join only after its margins, and leave only after those that contain it.
+            is_blocked = self.needs[np.ix_(free, free)].any(axis=1 if adds else 0)
+            costs = self.sse[node, at.COSTS, len(inside) :][: len(free)]
+            best = int(np.where(is_blocked, inf, costs).argmin())
             picks = [*range(len(inside), len(inside) + len(free) + 1)]
-            moved = [picks.pop(best)] * adds
-            self._arrange(node, spare, len(inside), moved + picks)
+            moved = picks.pop(best)
+            self._arrange(node, spare, len(inside), [moved, *picks] if adds else picks)
             (inside if adds else outside).append(free.pop(best))
             node, spare = spare, node
             self.layouts[node, at.STATE, at.FIXED] = len(inside)
@@ -145,20 +140,16 @@ class Tree:
         self.kernels.price(*self.arrays[:3], at.STACK, curvature)
         unsettled, is_late = np.zeros(len(least), bool), False
         while top[0] >= at.STACK:
+            # The kernel takes an array of marks that is not empty as the signal to stop.
+            marks = unsettled if is_late else unsettled[:0]
             self.kernels.branch_and_bound(
-                *self.arrays,
-                curvature,
-                growth,
-                least,
-                chosen,
-                every,
-                top,
-                unsettled[: None if is_late else 0],
+                *self.arrays, curvature, growth, least, chosen, every, top, marks
             )
             is_late = monotonic() > end
         return unsettled
 
     def search(self, method: str, kept: list[int], most: int, growth: float, end: float) -> Found:
+        """`least` and `chosen` are the records: one for each size, and one for the criterion."""
         least, chosen = np.full(most + 2, inf), np.zeros((most + 2, self.terms), bool)
         unsettled = np.zeros(most + 2, bool)
         # Steps by the criterion come first. They do not count for the sizes, which go by SSE.
@@ -177,6 +168,7 @@ class Tree:
 
     def shapley(self, order: list[int]) -> Floats:
         """Each term's mean fall in SSE, over all the orders in which it follows its margins."""
+        # `every` gets each subset's SSE, at the number whose bits are its terms.
         every, shares = np.zeros(1 << self.terms), np.zeros(self.terms)
         every[np.cumsum([0, *(1 << term for term in order)])] = self.start(order)
         self._branch(1.0, np.full(self.terms + 2, inf), self.needs, every, inf)

@@ -27,6 +27,7 @@ class Echelon(NamedTuple):
         Substituting for it then never swamps another column, whatever the units.
         """
         count, k = matrix.shape
+        # Each row of `work` is an equation's k multiples, its value, and then its recipe.
         work, pivots = DD(np.column_stack([matrix, values, np.eye(count)])), {}
         contradiction = None
         for i, row in enumerate(work.hi):

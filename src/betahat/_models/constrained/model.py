@@ -16,13 +16,14 @@ from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from betahat._core import tolerances
 from betahat._core.column_map import ColumnMap
 from betahat._core.columns import Mask
 from betahat._core.dd import DD, Floats
 from betahat._core.moments import add_outer
-from betahat._core.solving.solver import Solution
+from betahat._core.solving.solver import Dependency, Solution
 from betahat._design.rows import DesignChunk
 from betahat._errors import listing
 from betahat._inference.model import Description, LinearModel
@@ -124,6 +125,19 @@ def _fixed_point(joint: LinearModel, equalities: Echelon) -> tuple[DD, DD] | Non
     return equalities.rows[row, 1:], equalities.values[row]
 
 
+def _among_all(dependency: Dependency, free: NDArray[np.intp], expand: ColumnMap) -> Dependency:
+    """A dependency among the columns of X N, as one among those of X.
+
+    If the free slopes can move along d with no change in the fit, all the slopes can along N d.
+    """
+    own, column = np.eye(len(free))[dependency.column], int(free[dependency.column])
+    weights = expand(DD(dependency.weights - own)).hi
+    tied = expand(DD(np.isin(range(len(free)), dependency.partners) * dependency.weights - own))
+    weights[column] = tied.hi[column] = 0
+    partners = tuple(np.flatnonzero(tied.hi).tolist())
+    return dependency._replace(column=column, weights=weights, partners=partners)
+
+
 def holding(joint: LinearModel, equalities: Echelon) -> ConstrainedModel:
     """Least squares on the joint model's columns, given that the equalities hold."""
     p, width, first, about = joint.p, len(joint.cross.hi), int(joint.intercept), joint
@@ -133,14 +147,15 @@ def holding(joint: LinearModel, equalities: Echelon) -> ConstrainedModel:
         about = replace(
             joint, cross=add_outer(joint.cross.copy(), gaps * joint.moments.weight, gaps)
         )
-    slopes_of = {j - first: i for i, j in enumerate(equalities.pivots) if j >= first}
-    free = np.setdiff1d(range(p), [*slopes_of]).astype(int)
+    # For each predictor that an equality is solved for, the row of that equality.
+    row_of = {j - first: i for i, j in enumerate(equalities.pivots) if j >= first}
+    free = np.setdiff1d(range(p), [*row_of]).astype(int)
     start = DD.zeros(p)  # b0
-    start[[*slopes_of]] = equalities.values[[*slopes_of.values()]]
+    start[[*row_of]] = equalities.values[[*row_of.values()]]
 
     def less(column: int, multiples: DD) -> dict[int, DD | float]:
         """One column, less a multiple of the column that each equality is solved for."""
-        terms = {j: -multiples[i] for j, i in slopes_of.items() if multiples.hi[i]}
+        terms = {j: -multiples[i] for j, i in row_of.items() if multiples.hi[i]}
         return {column: 1.0, **terms}
 
     predictors = [less(j, equalities.rows[:, first + j]) for j in free.tolist()]
@@ -151,19 +166,13 @@ def holding(joint: LinearModel, equalities: Echelon) -> ConstrainedModel:
     effects = np.zeros((p, len(responses)))
     kept[free], effects[free] = found.kept, found.effects
     whitener[free] = expand(DD.of(found.whitener).T).T
-    dependencies = []
-    for dependency in found.dependencies:
-        own, column = np.eye(len(free))[dependency.column], int(free[dependency.column])
-        weights = expand(DD(dependency.weights - own)).hi
-        tied = expand(DD(np.isin(range(len(free)), dependency.partners) * dependency.weights - own))
-        weights[column] = tied.hi[column] = 0
-        partners = tuple(np.flatnonzero(tied.hi).tolist())
-        dependencies.append(dependency._replace(column=column, weights=weights, partners=partners))
+    dependencies = tuple(_among_all(own, free, expand) for own in found.dependencies)
+    # An SSE that is only rounding counts as 0.
     sse = found.sse * (found.sse > tolerances.EXACT_FIT_SHARE * stage.explained_scale)
     slopes = expand(found.slopes) + start[:, None]
     own_fields = {field.name: getattr(joint, field.name) for field in fields(LinearModel)}
     own_fields |= {
-        "solution": Solution(kept, slopes, whitener, effects, sse, tuple(dependencies)),
+        "solution": Solution(kept, slopes, whitener, effects, sse, dependencies),
         "corrected_coef": None,
     }
     return ConstrainedModel(

@@ -51,7 +51,7 @@ class Curve(NamedTuple):
     def choice(self, rule: str) -> int:
         """The place of the largest penalty whose error is the least, or within 1 SE of that."""
         best = self.cv_rmse.argmin()
-        most = self.cv_rmse[best] + self.cv_se[best] * (rule == "1se")
+        most = self.cv_rmse[best] + (self.cv_se[best] if rule == "1se" else 0)
         return int(np.where(self.cv_rmse <= most, self.penalty, -1).argmax())
 
 
@@ -102,6 +102,7 @@ class Problem:
         return np.geomspace(largest / l1_ratio if l1_ratio else 1e3, least, _GRID)
 
     def solution(self, slopes: Floats) -> Solution:
+        # The SSE is r'Cr, for the cross-products C and r = (-slopes, 1).
         sse = congruence(DD(np.append(-slopes, 1)[None]), self.net.cross).hi[0].clip(0)
         none = np.zeros((0, self.net.p))  # There is no inference, so there is nothing to whiten.
         return Solution(np.ones(self.net.p, bool), DD(slopes[:, None]), none, none, sse)

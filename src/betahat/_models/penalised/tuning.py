@@ -53,7 +53,8 @@ def _is_falling(curve: Curve, rows: int) -> bool:
 
 def _best(problem: Problem, folded: Folded, penalties: Floats) -> PenalisedModel:
     curve, notes = _curve(problem, folded, penalties), [*folded.notes]
-    notes += [_FALLING] * _is_falling(curve, problem.statistics.rows)
+    if _is_falling(curve, problem.statistics.rows):
+        notes.append(_FALLING)
     penalty = float(penalties[curve.choice(problem.settings.rule)])
     return problem.solved(penalty, curve=curve, notes=tuple(notes))
 

@@ -47,7 +47,7 @@ class Comparison(Cells):
     def to_html(self) -> str:
         """A fragment for a page or a notebook."""
         header, *rows = self._rows
-        caption = f"<p><b>{markup.html_text(self.caption)}</b></p>" * bool(self.caption)
+        caption = f"<p><b>{markup.html_text(self.caption)}</b></p>" if self.caption else ""
         notes = "<br>".join(map(markup.html_text, self.notes))
         return markup.html_block(f"{caption}{markup.html_table(header, rows)}<p>{notes}</p>")
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from betahat._design.folds import Folds
 from betahat._errors import listing
+from betahat._inference.covariance.clustered import CLUSTER_COUNT
 from betahat._inference.estimate import Estimate
 from betahat._inference.model import INTERCEPT
 from betahat._inference.selected import SELECTED
@@ -41,7 +42,6 @@ STATISTICS = {
     "cv_r2": "Cross-validated R-squared",
 }
 USUAL = list(STATISTICS)[:7]  # shown by default, where any fit has them
-_CLUSTERS = re.compile(r" \(([\d,]+) clusters\)")
 _FIRST_STAGE = "irst-stage F for "  # in the titles of both the plain and the conditional F
 
 
@@ -60,12 +60,14 @@ class Contents:
     caption: str
 
     def _figure(self, value: Any, error: float = 0.0) -> str:
+        if isinstance(value, Figure):
+            return value
         if isinstance(value, bool | np.bool_):
             return "Yes" if value else "No"
         if isinstance(value, Integral):
             return Figure.of(int(value), f"{value:,}")
         if not isinstance(value, Real):
-            return value if isinstance(value, Figure) else "" if value is None else str(value)
+            return "" if value is None else str(value)
         if isnan(value := float(value)):
             return ""
         if self.decimals is None:
@@ -97,18 +99,18 @@ class Contents:
         if name in ("aic", "bic", "loglik"):
             return Figure.of(value, fixed(value, 1))
         shown = share(value) if "r2" in name and self.decimals is None else self._figure(value)
-        shown += " (uncentred)" * (name == "r2" and not fit._model.design.formula.intercept)
+        if name == "r2" and not fit._model.design.formula.intercept:
+            shown += " (uncentred)"
         return Figure.of(value, shown)
 
     def _settings(self, estimate: Estimate) -> tuple[dict[str, str], dict[str, str]]:
         """How a fit was made: what is short enough for a cell, and what goes in a note."""
         model, covariance, label = estimate.model, estimate.covariance, self.label
         design, errors = model.design, covariance.label
-        # The label is the only record of each count of clusters, in a fit as in its file.
-        cells = {"Clusters": " / ".join(_CLUSTERS.findall(errors))}
+        cells = {"Clusters": " / ".join(CLUSTER_COUNT.findall(errors))}
         for column in covariance.kind.id_columns:
             errors = errors.replace(f" {column} (", f" {label(column)} (")
-        notes = {"Standard errors in parentheses": _CLUSTERS.sub("", errors)}
+        notes = {"Standard errors in parentheses": CLUSTER_COUNT.sub("", errors)}
         if isinstance(model, PenalisedModel):
             settings, notes = model.problem.settings, {}
             cells["Penalty"] = f"{settings.method} {number(model.penalty)}"
@@ -143,7 +145,7 @@ class Contents:
             for title, value in zip(titles, values, strict=True):
                 users.setdefault(value, {})[title] = None
             kinds = (
-                value + f" for {listing(chosen, most=len(titles))}" * (len(users) > 1)
+                f"{value} for {listing(chosen, most=len(titles))}" if len(users) > 1 else value
                 for value, chosen in users.items()
                 if value
             )
@@ -163,20 +165,28 @@ class Contents:
             levels = enumerate(self.stars, 1)
             yield f"Stars: {', '.join('*' * n + f' p < {level:g}' for n, level in levels)}."
 
-    def table(self, titles: Sequence[str], fits: Sequence[Any]) -> Comparison:
-        """Lay out fits of one response each, with coefficients in order of first appearance."""
-        estimates, label = [fit._estimates[0] for fit in fits], self.label
-        settings, notes = zip(*map(self._settings, estimates), strict=True)
-        statistics = {
+    def _statistics(
+        self, fits: Sequence[Any], settings: Sequence[Mapping[str, str]]
+    ) -> dict[str, list[str]]:
+        """The rows of measures of fit, and then those of the settings that have cells."""
+        rows = {
             STATISTICS[name]: row
             for name in self.stats
             if any(row := [self._statistic(name, fit) for fit in fits]) or self.stats is not USUAL
         }
+        # A first stage's F names its endogenous variable only if the table has several.
         tests = _side_by_side(settings)
         endogenous = {title.partition(" for ")[2] for title in tests} - {""}
         for title, values in tests.items():
             kind, _, name = title.partition(" for ")
-            statistics[f"{kind}, {label(name)}" if name and len(endogenous) > 1 else kind] = values
+            rows[f"{kind}, {self.label(name)}" if name and len(endogenous) > 1 else kind] = values
+        return rows
+
+    def table(self, titles: Sequence[str], fits: Sequence[Any]) -> Comparison:
+        """Lay out fits of one response each, with coefficients in order of first appearance."""
+        estimates, label = [fit._estimates[0] for fit in fits], self.label
+        settings, notes = zip(*map(self._settings, estimates), strict=True)
+        statistics = self._statistics(fits, settings)
         # The user's own rows come before the statistics, and replace any of the same name.
         below = {**_effects(estimates, label), **self.rows, **statistics, **self.rows}
 
@@ -214,12 +224,13 @@ def _effects(estimates: Sequence[Estimate], label: Labels) -> dict[str, list[boo
         for effect in estimate.model.design.formula.effect_labels:
             ids, _, slopes = effect.removesuffix("]").partition("[")
             name = label(spellings.setdefault(frozenset(ids.split(":")), ids))
-            for kind in "fixed effects", *[f"slopes in {label(slopes)}"] * bool(slopes):
-                if (row := f"{name} {kind}") not in rows:
-                    rows[row] = [
-                        kind == "fixed effects" and _has_dummies(e, ids) for e in estimates
-                    ]
-                rows[row][j] = True
+            row = f"{name} fixed effects"
+            if row not in rows:
+                rows[row] = [_has_dummies(each, ids) for each in estimates]
+            rows[row][j] = True
+            if slopes:
+                row = f"{name} slopes in {label(slopes)}"
+                rows.setdefault(row, [False] * len(estimates))[j] = True
     return rows
 
 

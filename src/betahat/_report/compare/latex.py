@@ -61,7 +61,7 @@ $body
 def _rare(match: re.Match[str]) -> str:
     sign = match[0]
     own = rf"\UseTextSymbol{{T1}}{{{sign}}}" if sign in _ONLY_IN_T1 else sign
-    unaccented = re.sub("[^A-Za-z0-9]", "", normalize("NFKD", sign)) * sign.isalnum()
+    unaccented = re.sub("[^A-Za-z0-9]", "", normalize("NFKD", sign)) if sign.isalnum() else ""
     return rf"\betahatchar{{{sign}}}{{{own}}}{{{unaccented or f'[U+{ord(sign):04X}]'}}}"
 
 
@@ -76,7 +76,9 @@ def _cell(cell: str) -> str:
         return _text(cell)
     minus, figure, stars = found.groups()
     digits = latex_number(figure).replace(",", "{,}")
-    return r"\llap{$-$}" * len(minus) + f"${digits}$" + rf"\rlap{{$^{{{stars}}}$}}" * bool(stars)
+    before = r"\llap{$-$}" if minus else ""
+    after = rf"\rlap{{$^{{{stars}}}$}}" if stars else ""
+    return f"{before}${digits}${after}"
 
 
 def fragment(table: Cells) -> str:
@@ -87,14 +89,16 @@ def fragment(table: Cells) -> str:
         rules += rf"\cmidrule(r{{1em}}){{{first + 1}-{last + 1}}}"
     lines = [rf"{head} \\ {rules}", " & ".join(map(_text, table.heading[0])) + r" \\"]
     for part, gap in (table.coefficients, "[3pt]"), (table.statistics, ""):
-        lines += [r"\midrule"] * bool(part)
+        if part:
+            lines.append(r"\midrule")
         for i, (label, *cells) in enumerate(part):
-            lines.append(" & ".join([_text(label), *map(_cell, cells)]) + r" \\" + gap * (i % 2))
+            end = rf" \\{gap}" if i % 2 else r" \\"  # The gap follows each standard error.
+            lines.append(" & ".join([_text(label), *map(_cell, cells)]) + end)
     notes = "\\par\n".join(map(_text, table.notes))
     body = _BODY.substitute(fits=last, rows="\n".join(lines), notes=notes)
     if table.caption:
         body = _FLOAT.substitute(caption=_text(table.caption), body=body)
-    return _CHARACTER * (r"\betahatchar" in body) + body
+    return _CHARACTER + body if r"\betahatchar" in body else body
 
 
 def document(table: Cells) -> str:

@@ -34,10 +34,10 @@ def _number_format(cell: str) -> str:
     if not parts:
         return ""
     before, whole, fraction, power, after = parts.groups("")
-    digits = (
-        ("#,##0" if "," in whole else "0") + re.sub(r"\d", "0", fraction) + "E+00" * bool(power)
-    )
-    shown = "\\(" * len(before) + digits + f'"{after}"' * bool(after)
+    digits = ("#,##0" if "," in whole else "0") + re.sub(r"\d", "0", fraction)
+    shown = ("\\(" if before else "") + digits + ("E+00" if power else "")
+    if after:
+        shown += f'"{after}"'
     # `_x` is a space as wide as x, so that points align. Negative numbers follow the semicolon.
     space = "_*" * after.count("*")
     return f"{space}{shown};{space}-{shown}_-"
@@ -83,7 +83,8 @@ def write_word(table: Cells, path: Path) -> None:
             cell = cells[first].merge(cells[last]) if last > first else cells[first]
             # Stars and minus signs are left out of centring, so that points align.
             stars, minus = len(words) - len(words.rstrip("*")), bool(re.match(r"-\d", words))
-            layout = write(cell.paragraphs[0], "−" * minus + words[minus:], right=-digit * stars)
+            shown = f"−{words[1:]}" if minus else words
+            layout = write(cell.paragraphs[0], shown, right=-digit * stars)
             layout.alignment, layout.left_indent = WD_ALIGN_PARAGRAPH.CENTER, Pt(-digit * minus)
     write(document.add_paragraph(), "\n".join(table.notes), 8, beside)
     # python-docx has no call for borders. XPath counts rows and cells from 1.
