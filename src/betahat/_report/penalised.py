@@ -83,7 +83,7 @@ def _table(estimate: Estimate) -> tuple[text.Row, list[text.Row]]:
 def _lines(estimate: Estimate) -> Iterator[tuple[str, str]]:
     model: Any = estimate.model
     _, l1_ratio, unpenalised, rule, _ = model.problem.settings
-    how = f", with l1_ratio {l1_ratio:g}" * (0 < l1_ratio < 1)
+    how = f", with l1_ratio {l1_ratio:g}" if 0 < l1_ratio < 1 else ""
     if curve := model.curve:
         at = curve.choice(rule)
         yield "Penalty", f"{text.number(model.penalty)}{how} ({RULES[rule]})"
@@ -92,11 +92,9 @@ def _lines(estimate: Estimate) -> Iterator[tuple[str, str]]:
     else:
         yield "Penalty", f"{model.penalty:.4g}{how}"
     figures = statistics(model)
-    fit = f"R-squared{' (uncentred)' * (not model.centred)} {text.share(figures['r2'])}"
+    fit = f"R-squared{'' if model.centred else ' (uncentred)'} {text.share(figures['r2'])}"
     yield "On the fitted rows", f"RMSE {text.number(figures['rmse'])}, {fit}"
-    if zeros := [
-        p.name for p, b in zip(model.coding.predictors, model.slopes, strict=True) if not b
-    ]:
+    if zeros := [model.coding.predictors[j].name for j in np.flatnonzero(model.slopes == 0)]:
         yield f"Slopes of 0 ({len(zeros):,} of {model.p:,})", listing(zeros, 12)
     if unpenalised:
         yield "Unpenalised", listing(unpenalised)
@@ -104,7 +102,7 @@ def _lines(estimate: Estimate) -> Iterator[tuple[str, str]]:
 
 
 def _title(model: Any) -> str:
-    rows = f", on {count(model.nobs, 'observation')}" * model.known.n
+    rows = f", on {count(model.nobs, 'observation')}" if model.known.n else ""
     formula = shorten(model.design.formula.text, 200)
     return f"{model.problem.settings.method}: {formula}{rows}"
 

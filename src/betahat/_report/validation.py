@@ -27,13 +27,9 @@ class Validation:
     """
 
     def __init__(self, errors: Errors, source: Source | None) -> None:
-        self._errors, self._source, pooled = errors, source, errors.pooled
-        self.nobs, self.rmse, self.r2, self.notes = (
-            pooled.nobs,
-            pooled.rmse,
-            pooled.r2,
-            errors.notes,
-        )
+        self._errors, self._source, self.notes = errors, source, errors.notes
+        pooled = errors.pooled
+        self.nobs, self.rmse, self.r2 = pooled.nobs, pooled.rmse, pooled.r2
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_source": None}  # A pickle holds no rows.
@@ -54,9 +50,9 @@ class Validation:
 
     def __repr__(self) -> str:
         each = self._columns()["rmse"]
-        spread = f" ({text.number(min(each))} to {text.number(max(each))} by fold)" * (
-            len(each) > 1
-        )
-        figures = f"RMSE {text.number(self.rmse)}{spread}, R² {text.fixed(self.r2, 4)}"
-        lines = text.paragraph(self._errors.title), text.paragraph(f"{figures}, n = {self.nobs:,}")
-        return "\n".join([*lines[0], *lines[1], *text.bullets(self.notes)])
+        rmse = text.number(self.rmse)
+        if len(each) > 1:
+            rmse += f" ({text.number(min(each))} to {text.number(max(each))} by fold)"
+        figures = f"RMSE {rmse}, R² {text.fixed(self.r2, 4)}, n = {self.nobs:,}"
+        lines = text.paragraph(self._errors.title) + text.paragraph(figures)
+        return "\n".join(lines + text.bullets(self.notes))

@@ -33,11 +33,12 @@ from betahat._core.tolerances import (
     ZERO_SUMMED_SHARE,
 )
 from betahat._design.rows import DesignChunk
+from betahat._engines.merges import merge_fields
 from betahat._errors import BetahatError, listing
 from betahat._inference.clusters.freedom import Freedom
 from betahat._inference.clusters.ids import Treated, Treatments, merge_treated
 from betahat._inference.clusters.products import ClusterProducts, Gather, Sums
-from betahat._inference.covariance.clustered import Cluster
+from betahat._inference.covariance.clustered import Cluster, cluster_label
 from betahat._inference.covariance.scores import Meat, MeatPass, Scores
 
 # From directions to each cluster's information along them: `ClusterProducts.information_along`.
@@ -126,10 +127,6 @@ def _gather(
     return gather(rows, residuals), treatments(rows, rows.chunk.labels[gather.column])
 
 
-def _merge(first: tuple[Sums, Treated], second: tuple[Sums, Treated]) -> tuple[Sums, Treated]:
-    return first[0].merge(second[0]), merge_treated(first[1], second[1])
-
-
 class CR2(Cluster):
     """Bell and McCaffrey's errors. With weights, they assume errors of equal variance.
 
@@ -177,11 +174,12 @@ class CR2(Cluster):
                 )
             if is_cr2:
                 freedom = freedom._replace(lost=lost[:0])
-            label = f"clustered by {column} ({clusters:,} clusters), {self.name}"
+            label = f"{cluster_label([column], [clusters])}, {self.name}"
             return Meat(meat, peak, label, clusters - 1, tuple(notes), freedom, adjusted.T)
 
         gather = partial(_gather, sums, treatments)
-        return MeatPass(gather, _merge, finish, k + len(treatments.terms), self.columns)
+        merge = partial(merge_fields, (Sums.merge, merge_treated))
+        return MeatPass(gather, merge, finish, k + len(treatments.terms), self.columns)
 
 
 class CR3(CR2):

@@ -6,6 +6,7 @@ Several ways of clustering are combined by inclusion and exclusion (Cameron, Gel
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -182,6 +183,16 @@ class _Gather:
         return meat
 
 
+# A model file has no other record of each count than its label, so `compare` finds them there.
+CLUSTER_COUNT = re.compile(r" \(([\d,]+) clusters\)")
+
+
+def cluster_label(names: Sequence[str], counts: Sequence[int]) -> str:
+    """`CLUSTER_COUNT` must match each count in it, as it does in the labels of older files."""
+    each = (f"{name} ({count:,} clusters)" for name, count in zip(names, counts, strict=True))
+    return f"clustered by {listing(each)}"
+
+
 def _clustered_meat(gather: _Gather, scores: Scores, state: _State, peak: float) -> Meat:
     model, size, responses = scores.model, scores.coordinates.outputs, len(scores.sse)
     names = gather.columns
@@ -204,13 +215,12 @@ def _clustered_meat(gather: _Gather, scores: Scores, state: _State, peak: float)
             f"With only {clusters} clusters, clustered errors tend to be too small.{advice}"
         )
     notes += gather.treatments.notes(state.treated, sizes[0], advice)
-    by = listing(f"{name} ({size:,} clusters)" for name, size in zip(names, sizes, strict=True))
     root = None
     if len(names) == 1 and clusters <= size + 1:
         root = np.array(
             [gather.whitened(sums, responses, j, slice(None)) for j in range(responses)]
         )
-    return Meat(meat, peak, f"clustered by {by}", clusters - 1, tuple(notes), root=root)
+    return Meat(meat, peak, cluster_label(names, sizes), clusters - 1, tuple(notes), root=root)
 
 
 @dataclass(frozen=True)
