@@ -19,6 +19,7 @@ from betahat._inference.passes import open_new
 from betahat._inference.predicting.intervals import COLUMNS, interval_predictor
 from betahat._inference.predicting.prediction import point_predictor
 from betahat._inference.predicting.smearing import Logarithm
+from betahat._penalised import unwrapped
 from betahat._report.table_files import is_parquet, write_tables
 from betahat._sources.chunk import Chunk, Request, Source
 from betahat._sources.stream import Stream
@@ -138,8 +139,7 @@ def predict(
         level = 0.95
     if level is not None:
         require_unpenalised(fit, "and so no intervals")
-    if isinstance(fit, bh.PenalisedFit):
-        fit = fit._fit
+    fit = unwrapped(fit)
     numbers = fit._model.design.prediction_request.numbers
     shares_terminal = output is None and sys.stdout.isatty()
     source = open_new(fit._model.design, read(files), False if shares_terminal else None)
