@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from betahat._core.dd import Floats
 from betahat._fit import Fit
@@ -37,8 +37,8 @@ class PenalisedFit:
         return PenalisedFit(Fit((FittedBlock(model, Covariance()),), source, (0,)))
 
     @property
-    def _model(self) -> Any:
-        return self._fit._model
+    def _model(self) -> PenalisedModel:
+        return cast(PenalisedModel, self._fit._model)
 
     if not TYPE_CHECKING:  # a type checker would take any name for a member
 
@@ -75,7 +75,7 @@ class PenalisedFit:
 
     def table(self) -> Any:
         """One row per coefficient: `term, coef, std_coef`."""
-        return table_for(self._fit._source, penalised.coefficients(self._fit._estimate))
+        return table_for(self._fit._source, penalised.coefficients(self._model))
 
     def path(self) -> Any:
         """One row per penalty that was tried: `penalty, nonzero, cv_rmse, cv_se`.
@@ -87,7 +87,7 @@ class PenalisedFit:
 
     def to_dict(self) -> dict[str, Any]:
         """The results as plain values that are valid JSON, with None for NaN."""
-        return penalised.plain_values(self._fit._estimate)
+        return penalised.plain_values(self._model)
 
     def predict(self, new: Any, *, unseen: str = "error", scale: str = "model") -> Any:
         """Predict for any data that `ols` accepts, as `Fit.predict` does."""
@@ -131,7 +131,12 @@ class PenalisedFit:
         return self.of(*updated(held, self._model, data, progress))
 
     def __repr__(self) -> str:
-        return penalised.as_text(self._fit._estimate)
+        return penalised.as_text(self._model)
 
     def _repr_html_(self) -> str:
-        return penalised.as_html(self._fit._estimate)
+        return penalised.as_html(self._model)
+
+
+def unwrapped(result: Any) -> Any:
+    """The `Fit` inside a penalised fit, for code that serves every kind; or else the result."""
+    return result._fit if isinstance(result, PenalisedFit) else result

@@ -9,7 +9,7 @@ from typing import Any
 from betahat._batch import GroupedFit
 from betahat._errors import BetahatError
 from betahat._fit import Fit, MultiFit
-from betahat._penalised import PenalisedFit
+from betahat._penalised import unwrapped
 from betahat._report.compare import Comparison
 from betahat._report.compare.contents import STATISTICS, USUAL, Contents
 from betahat._report.compare.names import Labels
@@ -18,7 +18,28 @@ from betahat._report.compare.names import Labels
 def _each_group(title: str, fit: Any) -> list[tuple[str, Any]]:
     if isinstance(fit, GroupedFit):
         return [(f"{title} {name}", own) for name, own in fit._titled_fits()]
-    return [(title, fit._fit if isinstance(fit, PenalisedFit) else fit)]
+    return [(title, unwrapped(fit))]
+
+
+def _columns(fits: Any) -> list[tuple[str, Any]]:
+    """The title and the fit of each column: one for each response of each fit or group."""
+    if isinstance(fits, GroupedFit):
+        titled = list(fits._titled_fits())
+    elif isinstance(fits, Mapping):
+        titled = [(str(title), fit) for title, fit in fits.items()]
+    else:
+        listed = fits if isinstance(fits, Iterable) else [fits]
+        titled = [(f"({number})", fit) for number, fit in enumerate(listed, 1)]
+    titled = [pair for title, fit in titled for pair in _each_group(title, fit)]
+    if not titled or not all(isinstance(fit, Fit | MultiFit) for _, fit in titled):
+        raise BetahatError("compare needs a list or a dict of fits, such as compare([fit1, fit2]).")
+    for title, fit in titled:
+        fit._known.require(f"Comparing {title}")
+    return [
+        (title, own)
+        for title, fit in titled
+        for own in (fit if isinstance(fit, MultiFit) else [fit])
+    ]
 
 
 def _require(holds: bool, option: str, expected: str, value: Any) -> None:
@@ -96,24 +117,7 @@ def compare(
     >>> table.to_markdown().splitlines()[0].split()
     ['|', '|', 'line', '|', 'both', '|']
     """
-    if isinstance(fits, GroupedFit):
-        titled = list(fits._titled_fits())
-    elif isinstance(fits, Mapping):
-        titled = [(str(title), fit) for title, fit in fits.items()]
-    else:
-        listed = fits if isinstance(fits, Iterable) else [fits]
-        titled = [(f"({number})", fit) for number, fit in enumerate(listed, 1)]
-    titled = [pair for title, fit in titled for pair in _each_group(title, fit)]
-    if not titled or not all(isinstance(fit, Fit | MultiFit) for _, fit in titled):
-        raise BetahatError("compare needs a list or a dict of fits, such as compare([fit1, fit2]).")
-    for title, fit in titled:
-        fit._known.require(f"Comparing {title}")
-    columns = [
-        (title, own)
-        for title, fit in titled
-        for own in (fit if isinstance(fit, MultiFit) else [fit])
-    ]
-
+    columns = _columns(fits)
     for option, value, least in ("digits", digits, 1), ("decimals", decimals, 0):
         is_whole = isinstance(value, Integral) and value in range(least, 16)
         _require(value is None or is_whole, option, f"a whole number from {least} to 15", value)

@@ -11,7 +11,7 @@ from betahat._files import PathLike
 from betahat._fit import Fit, MultiFit, from_state
 from betahat._models import combine
 from betahat._models.penalised.model import PenalisedModel
-from betahat._penalised import PenalisedFit
+from betahat._penalised import PenalisedFit, unwrapped
 from betahat._store import read
 
 
@@ -40,8 +40,7 @@ def load(path: PathLike) -> Any:
 def _titled(position: int, item: Any) -> tuple[str, Fit | MultiFit]:
     if isinstance(item, str | os.PathLike):
         return os.fspath(item), from_state(read(item))
-    if isinstance(item, PenalisedFit):
-        item = item._fit
+    item = unwrapped(item)
     if not isinstance(item, Fit | MultiFit):
         raise BetahatError(
             f"merge() takes fits and model files, but item {position} is of type "

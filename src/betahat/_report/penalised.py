@@ -10,6 +10,7 @@ import numpy as np
 
 from betahat._errors import count, listing
 from betahat._formula import quote
+from betahat._inference.covariance import Covariance
 from betahat._inference.estimate import Estimate
 from betahat._inference.notes import factor_notes, row_notes, without_folders
 from betahat._models.penalised.model import RULES, Curve, PenalisedModel
@@ -35,8 +36,9 @@ def notes(model: PenalisedModel) -> Iterator[str]:
         )
 
 
-def coefficients(estimate: Estimate) -> dict[str, Any]:
-    return {"term": [*estimate.model.names], "coef": estimate.coef, "std_coef": estimate.std_coef}
+def coefficients(model: PenalisedModel) -> dict[str, Any]:
+    estimate = Estimate(model, Covariance(), 0)
+    return {"term": [*model.names], "coef": estimate.coef, "std_coef": estimate.std_coef}
 
 
 def path(model: PenalisedModel) -> dict[str, Any]:
@@ -56,19 +58,27 @@ def statistics(model: PenalisedModel) -> dict[str, float]:
     }
 
 
-def plain_values(estimate: Estimate) -> dict[str, Any]:
-    model: Any = estimate.model
-    values = {"formula": model.design.formula.text, "response": estimate.name, "names": model.names}
-    values |= {"coef": estimate.coef, "std_coef": estimate.std_coef, "penalty": model.penalty}
-    values |= {"l1_ratio": model.problem.settings.l1_ratio, "path": path(model)}
+def plain_values(model: PenalisedModel) -> dict[str, Any]:
+    names, coef, standardised = coefficients(model).values()
     return json_ready(
-        values | {"nobs": model.nobs if model.known.n else None, "notes": [*notes(model)]}
+        {
+            "formula": model.design.formula.text,
+            "response": model.responses[0],
+            "names": names,
+            "coef": coef,
+            "std_coef": standardised,
+            "penalty": model.penalty,
+            "l1_ratio": model.problem.settings.l1_ratio,
+            "path": path(model),
+            "nobs": model.nobs if model.known.n else None,
+            "notes": [*notes(model)],
+        }
     )
 
 
-def _table(estimate: Estimate) -> tuple[text.Row, list[text.Row]]:
+def _table(model: PenalisedModel) -> tuple[text.Row, list[text.Row]]:
     """The coefficients that are not 0; of very many, those with the largest standardised slopes."""
-    names, coef, standardised = coefficients(estimate).values()
+    names, coef, standardised = coefficients(model).values()
     nonzero = np.flatnonzero(np.nan_to_num(coef))
     largest = nonzero[np.argsort(-np.nan_to_num(abs(standardised[nonzero]), nan=np.inf))]
     rows: list[text.Row] = [
@@ -80,8 +90,7 @@ def _table(estimate: Estimate) -> tuple[text.Row, list[text.Row]]:
     return ["", "Estimate", "Standardised"], rows
 
 
-def _lines(estimate: Estimate) -> Iterator[tuple[str, str]]:
-    model: Any = estimate.model
+def _lines(model: PenalisedModel) -> Iterator[tuple[str, str]]:
     _, l1_ratio, unpenalised, rule, _ = model.problem.settings
     how = f", with l1_ratio {l1_ratio:g}" if 0 < l1_ratio < 1 else ""
     if curve := model.curve:
@@ -101,24 +110,22 @@ def _lines(estimate: Estimate) -> Iterator[tuple[str, str]]:
     yield from summary.design_settings(model)
 
 
-def _title(model: Any) -> str:
+def _title(model: PenalisedModel) -> str:
     rows = f", on {count(model.nobs, 'observation')}" if model.known.n else ""
     formula = shorten(model.design.formula.text, 200)
     return f"{model.problem.settings.method}: {formula}{rows}"
 
 
-def as_text(estimate: Estimate) -> str:
-    model: Any = estimate.model
+def as_text(model: PenalisedModel) -> str:
     lines = [*text.paragraph(_title(model), rest="    "), ""]
-    lines += [*text.table(*_table(estimate), align=(1, 2)), ""]
-    for title, value in _lines(estimate):
+    lines += [*text.table(*_table(model), align=(1, 2)), ""]
+    for title, value in _lines(model):
         lines += text.paragraph(value, f"{title}: ", "    ")
     return "\n".join(lines + text.notes_section([*notes(model)]))
 
 
-def as_html(estimate: Estimate) -> str:
-    model: Any = estimate.model
-    lines = "<br>".join(f"{title}: {html_text(value)}" for title, value in _lines(estimate))
+def as_html(model: PenalisedModel) -> str:
+    lines = "<br>".join(f"{title}: {html_text(value)}" for title, value in _lines(model))
     shared = html_list([without_folders(note, model.statistics) for note in notes(model)])
     title = f"<p><strong>{html_text(_title(model))}</strong></p>"
-    return html_block(f"{title}{html_table(*_table(estimate))}<p>{lines}</p>{shared}")
+    return html_block(f"{title}{html_table(*_table(model))}<p>{lines}</p>{shared}")
