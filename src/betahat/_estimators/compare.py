@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping
 from numbers import Integral, Real
 from typing import Any
 
+import numpy as np
+
 from betahat._batch import GroupedFit
 from betahat._errors import BetahatError
 from betahat._fit import Fit, MultiFit
@@ -124,7 +126,7 @@ def compare(
     _require(None in (digits, decimals), "digits", "left out if decimals= is given", digits)
     for option, named in ("labels", labels), ("rows", rows):
         _require(isinstance(named, Mapping | None), option, "a dict", named)
-    if isinstance(stars, bool | None):
+    if isinstance(stars, Integral | np.bool_ | None) and stars in (True, False, None):
         stars = (0.05, 0.01, 0.001) if stars else ()
     levels = _listed("stars", stars, Real, "p-values")
     _require(all(0 < level < 1 for level in levels), "stars", "p-values between 0 and 1", stars)
@@ -139,8 +141,8 @@ def compare(
         _listed("drop", () if drop is None else drop),
         Labels(labels or {}),
         sorted(set(map(float, levels)), reverse=True),
-        digits or 4,
-        decimals,
+        int(digits or 4),
+        decimals and int(decimals),
         stats,
         own_rows,
         str(caption or ""),

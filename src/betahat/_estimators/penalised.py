@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from betahat._arguments import listed, require_choice
 from betahat._design.binding import require_not_too_wide
 from betahat._design.design import Design
 from betahat._design.folds import Folds
@@ -34,9 +35,8 @@ def _settings(penalty: Any, l1_ratio: Any, unpenalised: Any, rule: Any, folds: F
         )
     if not (isinstance(l1_ratio, Real) and 0 <= float(l1_ratio) <= 1):
         raise BetahatError("l1_ratio= is a number from 0, for ridge, to 1, for the lasso.")
-    if rule not in RULES:
-        raise BetahatError(f"rule= is 'min' or '1se', not {rule!r}.")
-    terms = tuple(map(str, np.ravel(() if unpenalised is None else unpenalised)))
+    require_choice("rule", rule, RULES)
+    terms = tuple(map(str, listed(unpenalised)))
     # One penalty is cross-validated only if an option of the folds asks for that.
     plan = None if penalty is not None and np.ndim(penalty) == 0 and folds == Folds() else folds
     return Settings(tuple(map(float, values)), float(l1_ratio), terms, rule, plan)

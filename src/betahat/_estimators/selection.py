@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from betahat._arguments import listed, require_choice
 from betahat._design.folds import Folds
 from betahat._design.time.timing import timing_of
 from betahat._errors import BetahatError, count, suggestion
@@ -83,7 +84,7 @@ def _kept(model: LinearModel, keep: str | Sequence[str]) -> list[int]:
     """The positions of the terms in `keep`, and of their margins."""
     labels, terms = model.coding.terms, list(map(set, model.design.formula.terms))
     kept = np.zeros(len(terms), bool)
-    for entry in map(str, keep if isinstance(keep, list | tuple) else [keep]):
+    for entry in map(str, listed(keep)):
         for term in (
             [terms[labels.index(entry)]] if entry in labels else expand(f"_ ~ {entry}").terms
         ):
@@ -173,10 +174,8 @@ def select(
     >>> bh.select("y ~ a + b", data).best.formula
     'y ~ a'
     """
-    if method not in [*_METHODS] or criterion not in [*_CRITERIA]:
-        raise BetahatError(
-            "method= is 'best', 'forward' or 'backward', and criterion= is 'bic', 'aic' or 'cv'."
-        )
+    require_choice("method", method, _METHODS)
+    require_choice("criterion", criterion, _CRITERIA)
     if not (isinstance(time_limit, Real) and time_limit >= 0):
         raise BetahatError("time_limit= is a number of seconds, 0 or more.")
     plan, kind = Folds(folds, seed, keep_together, forward), kind_of(with_clusters(vcov, cluster))

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from betahat._arguments import listed
 from betahat._errors import BetahatError
 from betahat._inference.effects.combinations import Combinations, table
-from betahat._inference.effects.variables import listed
 from betahat._inference.estimate import Estimate
 from betahat._inference.tests.directions import about_means
 from betahat._inference.tests.equations import Linear, as_matrix, parse_expressions

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from betahat._arguments import listed, require_choice
 from betahat._core.dd import DD
 from betahat._design.design import Piece, factor_input
 from betahat._errors import BetahatError, listing
@@ -28,13 +29,10 @@ from betahat._inference.effects.variables import (
     is_binary,
     is_column,
     leaves,
-    listed,
     settings,
 )
 from betahat._inference.estimate import Estimate
 from betahat._sources.chunk import Source
-
-ADJUSTMENTS = ("tukey", "holm", "none")
 
 
 class _Margins:
@@ -181,6 +179,7 @@ def marginal_means(
     level: float = 0.95,
 ) -> dict[str, Any]:
     """The average prediction with every row set to each combination of the values of `of`."""
+    require_choice("balanced", balanced, (True, False))
     margins, model = _Margins(estimate, source, "marginal_means()", by, at), estimate.model
     model.known.require("marginal_means()", "mean", "sd")
     values = margins.values_of(of)
@@ -227,8 +226,8 @@ def contrasts(
     level: float = 0.95,
 ) -> dict[str, Any]:
     """Differences of marginal means: of every pair, or of each from the one `against`."""
-    if adjust not in ADJUSTMENTS:
-        raise BetahatError(f"adjust= is 'tukey', 'holm' or 'none'; got {adjust!r}.")
+    require_choice("adjust", adjust, ("tukey", "holm", "none"))
+    require_choice("balanced", balanced, (True, False))
     margins = _Margins(estimate, source, "contrasts()", by, at)
     values = margins.values_of(of)
     grid = settings(values)

@@ -72,20 +72,22 @@ def studentised_range_upper(q: Floats, means: int, df: Floats | float) -> Floats
     return (np.vecdot(weights(u), tails) / weights(offsets).sum(axis=-1)).clip(max=1)
 
 
-def _tukey(means: int, t: Floats, df: Floats, level: float) -> tuple[Floats, Floats]:
-    """The Tukey-Kramer method, for differences among this many means."""
+@lru_cache  # Every group of a table asks for the same one.
+def _tukey_critical(means: int, level: float, df: float) -> float:
     from scipy.optimize import brentq
 
-    def critical_t(own: float) -> float:
-        def excess(t: float) -> float:
-            return log(studentised_range_upper(np.array(t * 2**0.5), means, own) / (1 - level))
+    def excess(t: float) -> float:
+        return log(studentised_range_upper(np.array(t * 2**0.5), means, df) / (1 - level))
 
-        # Bonferroni's critical value is larger.
-        return float(brentq(excess, 0, t_critical(1 - (1 - level) / means**2, own)))
+    # Bonferroni's critical value is larger.
+    return float(brentq(excess, 0, t_critical(1 - (1 - level) / means**2, df)))
 
+
+def _tukey(means: int, t: Floats, df: Floats, level: float) -> tuple[Floats, Floats]:
+    """The Tukey-Kramer method, for differences among this many means."""
     q = np.abs(t) * 2**0.5
     p = [studentised_range_upper(q[band], means, df[band]) for band in bands(len(t), 16)]
-    return np.concatenate(p), _for_each(critical_t, df)
+    return np.concatenate(p), _for_each(partial(_tukey_critical, means, level), df)
 
 
 def by_family(

@@ -18,6 +18,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from betahat._arguments import listed
 from betahat._core.tolerances import BINARY_COLUMN_ERROR
 from betahat._design.design import Piece, factor_input
 from betahat._design.expressions.dates import with_utc_dates
@@ -87,12 +88,6 @@ def is_binary(mean: float, mean_square: float) -> bool:
     return 0 < mean < 1 and abs(mean_square - mean) <= BINARY_COLUMN_ERROR * mean
 
 
-def listed(given: Any) -> list[Any]:
-    """One value or several, as a list."""
-    is_several = isinstance(given, Iterable) and not isinstance(given, str)
-    return [] if given is None else list(given) if is_several else [given]
-
-
 def settings(values: Mapping[Node, list[Value]]) -> list[Setting]:
     """Every combination of the values. The first variable changes slowest."""
     return [tuple(zip(values, chosen, strict=True)) for chosen in product(*values.values())]
@@ -150,7 +145,7 @@ class Variables:
     def find(self, name: object) -> Node | None:
         """The column or step of the formula that has this name, however it is spelt."""
         nodes = [node for top in self.inputs + self.absorbed for node in top.walk()]
-        meant = [node for node in nodes if is_column(node) and node.value == name]
+        meant = [node for node in nodes if is_column(node) and node.value == str(name)]
         with suppress(BetahatError):
             own = factor_input(checked(str(name), respelt(parse_expression(str(name))))).bare()
             # C(g) stands for g, and I(x > 0) for its step.
@@ -218,13 +213,14 @@ class Variables:
         """The values that `at=` gives each variable."""
         if at is None:
             return {}
-        if not isinstance(at, Mapping) or not all(map(listed, at.values())):
+        is_dict = isinstance(at, Mapping)
+        given = {self.named(name): listed(at[name]) for name in at} if is_dict else {}
+        if not (is_dict and all(given.values())):
             raise BetahatError("at= gives variables one value or more, as in {'age': [30, 50]}.")
-        given = {self.named(name): listed(values) for name, values in at.items()}
         return {variable: self.values(variable, given[variable]) for variable in given}
 
     def groups(self, by: Any) -> list[Node]:
         """What `by=` names: factors or steps of the model, or any columns of the data."""
-        nodes = (self.find(name) or Node("name", name, (), str(name)) for name in listed(by))
+        nodes = (self.find(name) or Node("name", name, (), name) for name in map(str, listed(by)))
         steps = (step for node in nodes for step in self.standing_for(node))
         return [self.factors.get(node, node) for node in dict.fromkeys(steps)]
