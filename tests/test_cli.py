@@ -271,3 +271,13 @@ def test_output_that_nobody_can_read_ends_without_a_traceback(line):
     broken = subprocess.run(command, shell=True, stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
     assert (broken.returncode, broken.stderr) == (1, b"")
+
+
+def test_a_repeated_at_adds_its_values(run):
+    printed = run("fit y~x d.csv --means x --at x=1 --at x=2,3 --json").out
+    assert [row["x"] for row in json.loads(printed)["means"]] == [1, 2, 3]
+
+
+@pytest.mark.parametrize("option", ["--webb", "--reps 99"])
+def test_the_options_of_a_bootstrap_need_one(run, option):
+    assert "need --bootstrap" in run(f"fit y~x d.csv --cluster id {option}").err

@@ -10,10 +10,11 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from betahat._arguments import require_choice
 from betahat._core.dd import Floats
 from betahat._design.batch.groups import keys_of, level_at
 from betahat._design.design import ResponseSet
-from betahat._errors import BetahatError, count, listing, suggestion
+from betahat._errors import count, listing, suggestion
 from betahat._inference import passes
 from betahat._models.batch.each_group import EachGroup
 from betahat._models.batch.estimates import Figures
@@ -241,8 +242,7 @@ class GroupedFit(_Batch):
         NaN where an input or a key is missing, or the group never had the row's level. A group or
         a level that the data never had is an "error", or with `unseen=` gives "nan".
         """
-        if unseen not in ("error", "nan"):
-            raise BetahatError(f"For groups, unseen= is 'error' or 'nan', not {unseen!r}.")
+        require_choice("For groups, unseen", unseen, ("error", "nan"))
         values = self._model.predict(passes.open_new(self._estimates.design, new), unseen)
         if not isinstance(values, np.ndarray):
             return values

@@ -17,6 +17,7 @@ MODEL_ITEMS = 5_000_000  # JSON values in a model file
 BATCH_COLUMNS = 500  # grouped or rolling: each fit holds a number for every two of them
 ABSORBED_SUMS = 200_000_000  # absorbed levels x columns
 CLUSTER_PRODUCTS = 20_000_000  # numbers, for CR2, CR3 and the bootstrap: clusters x columns²
+LISTED_VALUES = 100_000  # in one option, such as those of a variable in at=
 BOOTSTRAP_DRAWS = 1_000_000
 CLUSTER_COLUMNS = 6  # the sums of every subset of them are needed
 ESTIMATE_CELLS = 10_000_000  # rows of a table of effects, means or contrasts x coefficients

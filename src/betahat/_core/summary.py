@@ -20,6 +20,7 @@ from betahat._core.levels import FactorCells, LevelSums, level_sums
 from betahat._core.moments import CentredMoments, is_positive_definite_above
 from betahat._core.row_sums import exact_products, float64_moments
 from betahat._core.tolerances import FLOAT64_SUM_ERROR, LONG_CHUNK, SHORT_CHUNK
+from betahat._errors import BetahatError
 
 # The limits on a column's magnitude. A slope is a ratio of two such numbers, so its variance may
 # reach (1e70 / 1e-70)² = 1e280, which float64 still holds.
@@ -39,8 +40,12 @@ class Tolerances(NamedTuple):
         return Tolerances(*(SHORT_CHUNK if is_short else LONG_CHUNK))
 
 
-class OutOfRangeError(Exception):
-    """A column's magnitude is beyond LARGEST or SMALLEST; the argument is its index."""
+class OutOfRangeError(BetahatError):
+    """Callers that know the columns' names put the name in their own message."""
+
+    def __init__(self, column: int) -> None:
+        super().__init__(f"Values must be between {SMALLEST:g} and {LARGEST:g}. Rescale the data.")
+        self.column = column
 
 
 class SumsByEffect(Protocol):

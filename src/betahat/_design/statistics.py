@@ -93,7 +93,7 @@ def summed_statistics(rows: DesignChunk) -> SufficientStatistics:
         summary = summarise_rows(rows, columns, rows.rounding(), bool(exact))
     except OutOfRangeError as error:
         rows.omitted()  # A row that has no finite value is refused first, as the likelier cause.
-        raise rows.out_of_range(error.args[0]) from None
+        raise rows.out_of_range(error.column) from None
     omitted = rows.omitted()
     nobs = count = chunk.size - omitted.total
     kept = slice(None) if count == chunk.size else ~rows.skip

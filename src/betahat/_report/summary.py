@@ -157,6 +157,6 @@ def as_html(*estimates: Estimate) -> str:
         pairs = _statistics(estimate)
         halves = "".join(html_table((), pairs[start::2]) for start in (0, 1))
         parts.append(f'<div style="display:flex;flex-wrap:wrap;gap:0 2em">{halves}</div>')
-    settings = (f"{title}: {html_text(value)}" for title, value in _settings(estimates[0]))
+    settings = (html_text(f"{title}: {value}") for title, value in _settings(estimates[0]))
     parts.append(f"<p>{'<br>'.join(settings)}</p>")
     return html_block("".join(parts) + html_list(shared_notes(*estimates)))

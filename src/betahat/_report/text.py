@@ -141,7 +141,7 @@ def table(
 def paragraph(text: str, first: str = "", rest: str | None = None) -> list[str]:
     """Wrap text to the page after the prefix `first`."""
     indent = " " * len(first) if rest is None else rest
-    text, room = plain(text), WIDTH
+    text, first, room = plain(text), plain(first), WIDTH
     if width(text) > len(text):  # textwrap counts characters, so a filler takes each second cell
         text, room = "".join(c + "\0" * _is_wide(c) for c in text), WIDTH - 1
     lines = textwrap.wrap(

@@ -89,8 +89,9 @@ class Questions:
         """Each table's key in JSON, its title and its columns."""
         from betahat._inference import effects
 
-        pairs = (setting.rpartition("=") for setting in self.at or ())
-        at = {name.strip(): values.split(",") for name, _, values in pairs}
+        at: dict[str, list[str]] = {}
+        for name, _, values in (setting.rpartition("=") for setting in self.at or ()):
+            at.setdefault(name.strip(), []).extend(values.split(","))
         if "" in at:
             raise bh.BetahatError("--at takes a variable and its values, as in --at age=30,50.")
         estimate, source, adjust = fit._estimate, fit._source, self.adjust or "tukey"

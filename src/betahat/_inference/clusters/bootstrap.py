@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from betahat import _limits
+from betahat._arguments import require_choice
 from betahat._core.dd import Floats, bands
 from betahat._core.tolerances import BOOTSTRAP_TIE, NEGLIGIBLE_CLASSICAL_SHARE
 from betahat._errors import BetahatError
@@ -122,8 +123,7 @@ def wild_bootstrap(
             "The wild bootstrap needs a fit that is clustered by one column: "
             "vcov=bh.cluster('state'); on the command line, --cluster state."
         )
-    if weights not in tuple(_SIZES):
-        raise BetahatError(f"weights must be 'rademacher' or 'webb'; got {weights!r:.60}.")
+    require_choice("weights", weights, _SIZES)
     if not isinstance(reps, Integral) or not 0 < reps <= _limits.BOOTSTRAP_DRAWS:
         raise BetahatError(f"reps must be a whole number from 1 to {_limits.BOOTSTRAP_DRAWS:,}.")
     if not isinstance(seed, Integral) or seed < 0:

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from betahat._arguments import require_choice
 from betahat._core.dd import Floats
 from betahat._design.design import Design
 from betahat._design.projection import Projection
 from betahat._design.rows import DesignChunk
 from betahat._design.statistics import Smearing
 from betahat._engines import row_outputs, side_by_side
-from betahat._errors import BetahatError
 from betahat._inference.estimate import Estimate
 from betahat._inference.model import LinearModel
 from betahat._inference.passes import RowFunction, map_blocks, require_source
@@ -96,10 +96,8 @@ class Scoring:
     smearing: Callable[[], Mapping[str, Smearing]] = dict  # It may read the fitted rows.
 
     def __post_init__(self) -> None:
-        if self.unseen not in ("error", "nan", "average"):
-            raise BetahatError(f"unseen= is 'error', 'nan' or 'average', not {self.unseen!r}.")
-        if self.scale not in ("model", "response"):
-            raise BetahatError(f"scale= is 'model' or 'response', not {self.scale!r}.")
+        require_choice("unseen", self.unseen, ("error", "nan", "average"))
+        require_choice("scale", self.scale, ("model", "response"))
 
     def logarithm(self, model: LinearModel, response: int) -> Logarithm | None:
         if self.scale == "model":

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from betahat._arguments import listed
 from betahat._design.levels.coding import has_fixed_columns
 from betahat._errors import BetahatError
 from betahat._formula import Node
 from betahat._inference import effects
-from betahat._inference.effects.variables import listed
 from betahat._inference.estimate import Estimate
 from betahat._report.plots import marks
 from betahat._report.plots.canvas import BLUE, MUTED, describe, legend, title_room

@@ -16,10 +16,11 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from betahat._arguments import listed
 from betahat._errors import BetahatError
 from betahat._formula import Node
 from betahat._inference.effects import Variables, marginal_means
-from betahat._inference.effects.variables import leaves, listed
+from betahat._inference.effects.variables import leaves
 from betahat._inference.estimate import Estimate
 from betahat._report.plots import marks, series
 from betahat._report.plots.canvas import ORANGE, PALETTE, describe, legend, title_room

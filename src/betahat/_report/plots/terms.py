@@ -7,10 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
+from betahat._arguments import listed
 from betahat._core.dd import DD, Floats
 from betahat._errors import BetahatError
 from betahat._formula import Node, transform_of
-from betahat._inference.effects.variables import listed
 from betahat._inference.estimate import Estimate
 from betahat._inference.tests.directions import along
 from betahat._report.labelled import position

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from numbers import Integral
 
+from betahat._arguments import listed, require_choice
 from betahat._errors import BetahatError
 from betahat._sources.cells.style import MISSING
 from betahat._sources.chunk import CellOptions, Precedent
@@ -142,8 +143,7 @@ def file(
         raise BetahatError(f"decimal= must be '.' or ',', not {decimal!r}.")
     if date_format is not None and "%" not in str(date_format):
         raise BetahatError(f"date_format= takes codes such as '%d/%m/%Y', not {date_format!r}.")
-    if similar_levels not in (None, "merge", "keep"):
-        raise BetahatError(f"similar_levels= must be 'merge' or 'keep', not {similar_levels!r}.")
+    require_choice("similar_levels", similar_levels, ("merge", "keep", None))
     try:
         "".encode(codec := codecs.lookup(encoding or "utf-8").name)
     except (LookupError, TypeError):
@@ -168,7 +168,7 @@ def file(
 
 
 def _words(na: _Words) -> list[str]:
-    return [str(word).strip() for word in ([na] if isinstance(na, str | float | int) else na)]
+    return [str(word).strip() for word in listed(na)]
 
 
 def _missing_words(na: _Words | Mapping[str, _Words]) -> tuple[str, ...]:
