@@ -75,3 +75,10 @@ def test_stars_take_any_truth_value(fit):
 def test_scoring_refuses_values_whose_squares_overflow(fit, rows):
     with pytest.raises(bh.BetahatError, match="Rescale"):
         fit.score(rows.assign(x=rows["x"] * 1e150))
+
+
+def test_a_column_in_place_of_its_name_is_refused(fit, rows):
+    with pytest.raises(bh.BetahatError, match="names a column"):
+        bh.rolling("y ~ x", rows, 10, on="z", unit=rows["firm"])
+    with pytest.raises(bh.BetahatError, match="no column"):
+        fit.plot("contrasts", by=rows["firm"])
