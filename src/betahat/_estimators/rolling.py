@@ -163,7 +163,9 @@ def rolling(
     _check_options(span, on, min_rows, counts_rows=freq is None)
     if decay:
         _check_options(decay, on, None, counts_rows=False)
-    if time is None and (unit or (mentioned(formula) and any(lagged_in(expand(formula))))):
+    if time is None and (
+        unit is not None or (mentioned(formula) and any(lagged_in(expand(formula))))
+    ):
         time = on
     rows = weights, freq, where, timing_of(time, unit), progress
     design, source = open_design(formula, data, *rows, by=keys, not_in_dot=[on])

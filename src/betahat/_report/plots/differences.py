@@ -35,7 +35,8 @@ def contrasts(
     level: float = 0.95,
 ) -> list[Panel]:
     variables = effects.Variables(estimate.model)
-    sizes = {v.label: len(variables.levels(v)) for v in variables.all if v.label != by}
+    within = set(map(str, listed(by)))
+    sizes = {v.label: len(variables.levels(v)) for v in variables.all if v.label not in within}
     few = [name for name, size in sizes.items() if 1 < size <= _MOST_LEVELS][:MOST_PANELS]
     if of is None and not few:
         raise BetahatError("Say which factor's levels to compare, as in of='group'.")
