@@ -288,3 +288,67 @@ def test_durations_are_days(write):
     path = write("x,y\n" + "".join(f"{cell},1\n" for cell in cells))
     assert kind(path) == "time"
     assert numbers(path) == pytest.approx([(3600 * n + 577.5) / 86400 for n in range(20, 40)])
+
+
+@pytest.mark.parametrize("remark", ["Provisional", "Moved to the new site"])
+def test_a_remark_may_follow_the_last_number_long_after_a_row_of_units(write, remark):
+    form = "   {year}   {x:4}    {y:4}"
+    head = "   yyyy      x       y\n          degC   hours\n"
+    path = write(head + rows(form) * 2 + rows(form + "#  " + remark))
+    assert numbers(path) == X.tolist() * 3
+    np.testing.assert_allclose(bh.ols("y ~ x", path).coef, np.polyfit(X, Y, 1)[::-1])
+
+
+def test_a_scale_after_the_last_number_is_no_remark(write):
+    refused(lambda: bh.ols("y ~ x", write("x y\n" + rows("{x} {y}") + "3 4 million\n5 6\n")), "98")
+
+
+def test_a_comment_that_names_only_some_columns_is_no_header(write):
+    head = COMMENTS + "#            x   mean y\n"
+    path = write(head + rows("{year} {month:2}   {x:4}     {y:4}"))
+    refused(lambda: bh.ols("y ~ x", path), "4 columns", "names=")
+    assert_has_rows(bh.file(path, names="year,month,x,y"))
+
+
+def test_a_column_may_be_named_with_a_hash(write):
+    assert_has_rows(write("# x y\n" + rows("{n} {x} {y}")))
+
+
+def test_columns_are_counted_by_their_spaces_despite_one_tab(write):
+    refused(lambda: bh.ols("y ~ x", write(rows('{x}   {y}   1\t"car {n}"'))), "4 columns")
+
+
+def test_sentences_above_the_first_table_are_not_its_title(source):
+    text = "The annual returns are compounded. \n\n" + FACTORS
+    assert_has_rows(source(text, table="annual"), 80, 92)
+
+
+def test_a_repeated_header_is_left_out_as_a_comment(source):
+    text = "\n".join("Year,x,y\n" + rows("{year},{x},{y}", at, at + 24) for at in range(0, N, 24))
+    refused(lambda: bh.ols("y ~ x", source(text)), "table=", "comment=")
+    assert_has_rows(source(text, comment="Year"))
+
+
+def test_years_quarters_and_months_are_separate_tables(source):
+    text = "CDID,x,y\nUnit,%,%\n" + rows("{year},{x},{y}", 0, 30)
+    text += rows("{year} Q1,{x},{y}", 30, 60) + rows("{year} JAN,{x},{y}", 60)
+    refused(lambda: bh.ols("y ~ x", source(text)), " 33 of", "table=", "names=")
+    assert_has_rows(source(text, table=0), 0, 30)
+    assert_has_rows(source(text, table=1, names="t,x,y"), 30, 60)
+    assert_has_rows(source(text, table=2, names="t,x,y"), 60)
+
+
+def test_tied_race_times_are_times_but_hours_of_the_day_are_levels(write):
+    assert kind(write("x,y\n" + rows("0:21:{month:02},{y}"))) == "time"
+    assert kind(write("x,y\n" + rows("{month}:00:00,{y}"), "b.csv")) == "text"
+
+
+def test_a_small_code_is_found_among_small_values(write):
+    path = write("x,y\n" + rows("-0.99,{y}", 0, 20) + rows("0.{n},{y}", 20))
+    refused(lambda: bh.ols("y ~ x", path), "x=-0.99")
+    assert bh.ols("y ~ x", bh.file(path, na="x=-0.99")).stats.nobs == N - 20
+
+
+def test_json_is_named(write):
+    path = write('[["x","y"],\n' + rows('["{x}","{y}"],') + '["1","2"]]')
+    refused(lambda: bh.ols("y ~ x", path), "JSON")

@@ -97,9 +97,9 @@ def _may_be_code(value: float) -> bool:
     """Whether a value looks like a code, whatever the rest of its column holds."""
     if not isfinite(value):
         return False
-    # Most data lie in this range, where only the whole numbers -1 to -6 can be codes.
+    # Most data lie in this range, where only -0.99 and the whole numbers -1 to -6 can be codes.
     if -7 < value < 70:
-        return value < 0 and value % 1 == 0
+        return value == -0.99 or (value < 0 and value % 1 == 0)
     return bool(_USUAL(_digits(value)) or (value % 1 == 0 and _ROUND(_digits(value))))
 
 

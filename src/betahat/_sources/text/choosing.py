@@ -1,5 +1,6 @@
 """Opening the lines that `skip=` and `table=` choose."""
 
+import re
 from collections.abc import Callable
 from itertools import count, islice
 
@@ -21,7 +22,10 @@ def chosen_lines(opened: Callable[[slice], TextFile], options: File) -> slice:
         return slice(start, None)
     for number in count():
         text = opened(slice(start, None))
-        above = b"".join(text.head.splitlines()[: text.layout.body_line]).decode(errors="replace")
+        above = b"\n".join(text.head.splitlines()[: text.layout.body_line]).decode(errors="replace")
+        if not number:  # Paragraphs of sentences at the top speak of all the tables.
+            parts = re.split(r"\n[\s,;]*\n", above)
+            above = " ".join(part for part in parts if not part.rstrip(' \t,;"').endswith("."))
         stop, has_more = _end(text)
         if int(wanted) == number if wanted.isdecimal() else wanted in above.casefold():
             return slice(start, stop and start + stop)

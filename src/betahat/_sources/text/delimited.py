@@ -41,8 +41,8 @@ _GLANCE = 1 << 15  # So many bytes of a regular block are searched for another t
 _TELLING_CELLS, _MOST_PERIODS = 5000, 2000  # More periods among so many cells make no factor.
 _ANOTHER_TABLE = (
     "does not fit the columns, so it may start another table. Choose one with table=: 0 for the "
-    "first, 1 for the next, or words from its title. If the rows below it belong to the same "
-    "table, correct the line, or give its start as comment= (and names=, if it repeats the header)."
+    "first, 1 for the next, or words from its title; add names= if it has no header. If the rows "
+    "below it belong to the same table, correct the line, or give its start as comment=."
 )
 
 
@@ -109,9 +109,10 @@ class Delimited(Stream):
             style = judge(chain([sample], self._cells(position)), self.dialect, earlier)
             if style.period:
                 cells = list(islice(chain.from_iterable(self._cells(position)), _TELLING_CELLS))
-                if len(set(cells)) >= max(
-                    FEWEST_LEVELS, min(NEARLY_ALL * len(cells), _MOST_PERIODS)
-                ):
+                # Times that were taken to the second are measurements, however many are tied.
+                is_timed = len({cell[-2:] for cell in cells if ":" in cell}) >= FEWEST_LEVELS
+                most = max(FEWEST_LEVELS, min(NEARLY_ALL * len(cells), _MOST_PERIODS))
+                if is_timed or len(set(cells)) >= most:
                     style = style._replace(kind="time")
             self._styles[position] = style
         return self._styles[position]

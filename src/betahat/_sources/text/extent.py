@@ -7,8 +7,9 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 
+from betahat._sources.cells.dates import period_of
 from betahat._sources.text.records import Malformed, Record
-from betahat._sources.text.shape import looks_like_data
+from betahat._sources.text.shape import is_year, looks_like_data
 from betahat._sources.text.text_file import TextFile
 
 # Excel's errors and colours such as #ff0000 are cells, whatever the others in their column are.
@@ -18,6 +19,8 @@ _MAY_NOT_FIT = (
     rb"[ \t\r,;|]*+\n|(?![^\n]*?\b\d)|(?i:\"?table \d)"
     rb"|(?=[^\d\n]++(?:(?:19|20)\d\d\W*?){2,}(?![^\n]))"
 )
+# A series may be given by years, then again by quarters, and then again by months.
+_SHORTER_PERIODS = {"year": rb'|"?\d{4} (?:Q\d|[A-Z]{3})\b', "quarter": rb'|"?\d{4} [A-Z]{3}\b'}
 _MOST_LINES = 200  # So many are judged in a block, unless the user has asked for one table.
 
 
@@ -69,13 +72,20 @@ def comments(text: TextFile, block: bytes, first_line: int) -> list[int]:
 
 
 def next_table(text: TextFile, block: bytes, skipped: set[int], is_asked: bool) -> int | None:
-    """The first line of a block, from 0, that is a heading, or follows a gap and does not fit."""
+    """The first line of a block, from 0, that starts another table.
+
+    It is a heading, or follows a gap and does not fit, or is for a shorter period than the first.
+    """
+    first = text.sample[0][0] if text.sample else ""
+    period = "year" if is_year(first) else period_of(first)
+    shorter = _SHORTER_PERIODS.get(period, b"")
     for row, has_gap in islice(
-        _lines(text, _MAY_NOT_FIT, block), None if is_asked else _MOST_LINES
+        _lines(text, _MAY_NOT_FIT + shorter, block), None if is_asked else _MOST_LINES
     ):
         fit = text.shape.fit(row)
         is_apart = has_gap and fit != "fits" and text.width > 1 and not text.shape.is_double_spaced
-        if row.line not in skipped and (fit == "heading" or is_apart):
+        is_shorter = shorter and period_of(row.cells[0]) not in ("", period)
+        if row.line not in skipped and (fit == "heading" or is_apart or is_shorter):
             return row.line
     return None
 

@@ -100,9 +100,9 @@ def find_layout(text: str, sep: str, hints: Sequence[str], names: Sequence[str])
     )
     rows = [row for at, row in enumerate(rows) if row.line - rows[0].line == at]  # down to a gap
     header = layout.header
-    if layout.sep == " " and '"' not in text and any(len(r.cells) != len(header) for r in rows):
-        valued = [row for row in rows if any(map(is_value, row.cells))]
-        table = [lines[layout.header_line], *(lines[row.line] for row in valued or rows)]
+    valued = [row for row in rows if any(map(is_value, row.cells))] or rows
+    if layout.sep == " " and '"' not in text and any(len(r.cells) != len(header) for r in valued):
+        table = [lines[layout.header_line], *(lines[row.line] for row in valued)]
         edges = column_edges(table)
         aligned = next(records(table[0], " ", edges=edges)).cells
         if edges and all(aligned[1:]) and len(aligned) >= len(header) - 1 and header[0] != "#":
@@ -121,6 +121,7 @@ def _best_header(
     widths = Counter(len(row.cells) for row in table)
     width = max(widths, key=lambda width: (widths[width], width), default=1)
     filled = [row.filled() for row in rows]
+    comments = {at for at, row in enumerate(rows) if row.cells[0][:2] in ("#", "# ")}
     fullest = min(width, max(map(len, filled)))
 
     def rank(at: int) -> tuple[int, int, bool, bool]:
@@ -129,6 +130,10 @@ def _best_header(
         is_under_header = matches and any(len(above) == size > 2 for above in filled[:at])
         if is_under_header and any(numeral(c) and fold(c) not in wanted for c in cells):
             matches = 0  # a row of data, one of whose cells happens to be a name
+        # One of several comments is a header only if it has a name for each column.
+        is_comment = {at} < comments & {at - 1, at, at + 1}
+        if is_comment and ((sep == " " and size != width + 1) or (wanted and not matches)):
+            return 0, 0, False, False
         unnamed_first = not rows[at].cells[0].strip()
         fits = 2 * (len(cells) + unnamed_first) > fullest and abs(size - width) <= 1
         fits &= not (at and not wanted and all(map(numeral, cells)))
@@ -146,14 +151,15 @@ def _best_header(
     header, body = rows[at], rows[at + 1 :]
     fitting, matches, fits, exact = ranks[at]
     agreeing = sum(len(row.cells) == width for row in rows[at:]) / len(rows[at:])
-    several = fits and len(header.cells) > 1
+    first = header.cells[0].strip()  # Several spaced numbers in it show the separator to be wrong.
+    several = fits and len(header.cells) > 1 and not ("  " in first and is_value(first))
     following = header.line + 1 + "".join(header.cells).count("\n")
-    # Any title splits at its spaces, so they count only when no other separator fits.
+    # Any title splits at its spaces, so they count only when no other separator splits two rows.
     score = (
         matches * (fits or sep != " "),
         fitting,
         exact,
-        several and sep != " ",
+        several and sep != " " and len(table) > 1,
         several,
         agreeing,
     )

@@ -16,8 +16,10 @@ from betahat._sources.text.shape import Shape, is_year, kind_of, looks_like_data
 
 _FIRST_LINES = 120  # These show what the columns hold.
 _TAIL_LINES = 60  # Remarks and totals are sought among these.
+# What may follow a row's last number: a word such as `Provisional`, or a phrase, but not a unit.
+_IS_REMARK = re.compile(r"[A-Z][a-z]{3,}|[A-Za-z]+( [A-Za-z]+){2,}").fullmatch
 _IS_MARKUP = re.compile(
-    rb"(?:\xef\xbb\xbf)?\s*<(?:!doctype|html|table|\?xml)[ >]", re.IGNORECASE
+    rb'(?:\xef\xbb\xbf)?\s*(?:<(?:!doctype|html|table|\?xml)[ >]|[\[{][\s\[{]*")', re.IGNORECASE
 ).match
 
 
@@ -47,9 +49,13 @@ class TextFile:
             head = decode(self.head.removeprefix(codecs.BOM_UTF8), 1)
         except Malformed as fault:
             raise self.refusal(fault) from None
-        if options.comment:
-            head = re.sub(f"(?m)^{re.escape(options.comment)}.*", "", head)
-        layout = find_layout(head, options.sep, hints, options.names or ())
+        comment = f"(?m)^{re.escape(options.comment)}.*"
+        bare = re.sub(comment, "", head) if options.comment else head
+        layout = find_layout(bare, options.sep, hints, options.names or ())
+        if layout and options.comment and not (layout.matches or options.names):
+            # The header itself starts like a comment if comment= is there to drop its repeats.
+            whole_layout = find_layout(head, options.sep, hints, ())
+            layout = whole_layout if whole_layout and whole_layout.matches else layout
         if layout is None:
             raise BetahatError(
                 f"There is no table in {title}: it is empty{' below skip=' * bool(self.above)}."
@@ -61,8 +67,8 @@ class TextFile:
             )
         if _IS_MARKUP(self.head):
             raise BetahatError(
-                f"{title} is HTML or XML, whatever its name says. Open it in a spreadsheet program "
-                "and save it as a workbook or as CSV."
+                f"{title} is JSON, HTML or XML, whatever its name says. Read it into a data frame, "
+                "or open it in a spreadsheet program and save it as a workbook or as CSV."
             )
         self.layout, self.width = layout, len(layout.header)
         lines = self.head.splitlines(keepends=True)
@@ -166,9 +172,9 @@ class TextFile:
         elif not keep_blank:
             found = [row for row in found if not row.is_blank()]
         for line, cells in found:
-            is_remarked = sep == " " and self.shape.kinds[-1] in ("number", "")
-            if is_remarked and re.fullmatch("[A-Z][a-z]{3,}", "".join(cells[self.width :])):
-                del cells[self.width :]  # A word such as `Provisional` follows the last number.
+            is_remarked = sep == " " and _IS_REMARK(" ".join(cells[self.width :]))
+            if is_remarked and kind_of(cells[self.width - 1]) in ("number", ""):
+                del cells[self.width :]
             if len(cells) != self.width:
                 raise self.refusal(Malformed(line, self._ragged(cells)))
         return found
@@ -183,7 +189,7 @@ class TextFile:
         sep, source = self.layout.sep, "names= gives" if self.options.names else "the header has"
         remedy = "The file may be cut short; an empty cell still needs its separator."
         if len(cells) > self.width:
-            remedy = f"Put quotes round a cell that contains {sep!r}, or name the separator (sep=)."
+            remedy = f"Put quotes round a cell that contains {sep!r}, or give sep= or names=."
         return (
             f"has {count(len(cells), 'field')}, but {source} {self.width}: "
             f"{sep.join(cells)[:100]!r}. {remedy} "
