@@ -94,3 +94,9 @@ def test_a_refusal_names_what_is_unclear_about_a_date(column, cells, words):
 
 def test_a_year_past_31_shows_that_the_day_comes_first(column):
     assert numbers(column(["25/01/70", "02/01/70"])) == [24, 1]
+
+
+def test_a_duration_is_not_said_to_count_from_1970():
+    waits = np.array([5, 90, 200, 310], "timedelta64[m]")
+    fit = bh.ols("y ~ wait", {"wait": waits, "y": [1, 2, 4, 4]})
+    assert fit.notes == ["Durations are measured in days: wait."]

@@ -60,8 +60,11 @@ def row_notes(design: Design, statistics: SufficientStatistics) -> Iterator[str]
     measured = replace(design.whole, timing=None) if design.timing else design
     dated = {name for call in design.calendar_calls for name in call.columns()} - {*design.plain}
     numbers = (name for name in measured.model_request.numbers if name not in dated)
-    if times := [n for n in numbers if design.types[n].kind == "time"]:
-        yield f"Time is measured in days since 1970-01-01: {listing(times)}."
+    times = {n: design.types[n].form for n in numbers if design.types[n].kind == "time"}
+    if dates := [name for name, form in times.items() if form != "duration"]:
+        yield f"Time is measured in days since 1970-01-01: {listing(dates)}."
+    if durations := [name for name in times if name not in dates]:
+        yield f"Durations are measured in days: {listing(durations)}."
     if design.weights in design.formula.dot and design.weights in design.prediction_request.numbers:
         yield f"'.' makes the weights a predictor too; add '- {design.weights}' to leave them out."
 
