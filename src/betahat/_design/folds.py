@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from betahat._arguments import require_seed
 from betahat._core.columns import Codes
 from betahat._design.design import Design
 from betahat._design.keys import Keys
@@ -54,8 +55,7 @@ class Folds:
                 f"folds= is a whole number from 2 to {MOST_FOLDS:,}, or a column's name. To leave "
                 "out each of more rows in turn, use diagnostics.press()."
             )
-        if not (isinstance(self.seed, Integral) and self.seed >= 0):
-            raise BetahatError("seed= is a whole number, 0 or more.")
+        require_seed(self.seed)
         if self.columns[1:] or not all(isinstance(name, str) for name in self.columns):
             raise BetahatError("Name one column, in only one of folds=, keep_together=, forward=.")
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from betahat._arguments import named_columns
 from betahat._batch import GroupedFit
-from betahat._design.time.timing import named_columns, timing_of
+from betahat._design.time.timing import timing_of
 from betahat._estimators.opening import open_design
 from betahat._inference.covariance import (
     CLASSICAL,

@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from betahat._arguments import named_columns
 from betahat._batch import RollingFit
 from betahat._design.batch.windows import Window
 from betahat._design.design import Design
-from betahat._design.time.timing import named_columns, timing_of
+from betahat._design.time.timing import timing_of
 from betahat._errors import BetahatError
 from betahat._estimators.opening import open_design
 from betahat._formula import expand, mentioned, transform_of

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from betahat._arguments import require_seed
 from betahat._core.columns import Mask
 from betahat._core.dd import Floats
 from betahat._core.solving.subsets import Regressions, Tree
@@ -80,8 +81,7 @@ def importance(estimate: Estimate, samples: int | None, seed: int) -> dict[str, 
     model.require("subsets", "importance()")
     if samples is not None and not (isinstance(samples, Integral) and 1 < samples <= _MOST_SAMPLES):
         raise BetahatError(f"samples= is a whole number from 2 to {_MOST_SAMPLES:,}.")
-    if not isinstance(seed, Integral) or seed < 0:
-        raise BetahatError("seed= is a whole number, 0 or more.")
+    require_seed(seed)
     problem = regressions(model, estimate.response)
     count, total = len(problem.columns), problem.cross.hi[-1, -1] or np.nan
     figures: dict[str, Floats]

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from betahat._arguments import named_columns
 from betahat._errors import BetahatError
 from betahat._sources.chunk import ColumnType, Request
 
@@ -110,16 +111,6 @@ class Timing(NamedTuple):
         is_period = kind.notation in ("month", "quarter")  # As text, it shows its gaps.
         is_text = is_period or (kind.kind == "text" and kind.form != "digits")
         return Request((), self.columns) if is_text else Request((self.time,), self.unit)
-
-
-def named_columns(keyword: str, names: Any) -> tuple[str, ...]:
-    """The value of an option that names one column or several."""
-    names = (names,) if isinstance(names, str) else names
-    if not (
-        isinstance(names, list | tuple) and names and all(isinstance(n, str) and n for n in names)
-    ):
-        raise BetahatError(f"{keyword}= names a column of the data, or is a list of such names.")
-    return tuple(dict.fromkeys(names))
 
 
 def timing_of(time: Any, unit: Any) -> Timing | None:

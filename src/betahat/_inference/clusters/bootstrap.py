@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from betahat import _limits
-from betahat._arguments import require_choice
+from betahat._arguments import require_choice, require_seed
 from betahat._core.dd import Floats, bands
 from betahat._core.tolerances import BOOTSTRAP_TIE, NEGLIGIBLE_CLASSICAL_SHARE
 from betahat._errors import BetahatError
@@ -126,8 +126,7 @@ def wild_bootstrap(
     require_choice("weights", weights, _SIZES)
     if not isinstance(reps, Integral) or not 0 < reps <= _limits.BOOTSTRAP_DRAWS:
         raise BetahatError(f"reps must be a whole number from 1 to {_limits.BOOTSTRAP_DRAWS:,}.")
-    if not isinstance(seed, Integral) or seed < 0:
-        raise BetahatError("seed must be a whole number, 0 or more.")
+    require_seed(seed)
     step = t_critical(level, estimate.df) / 2
     matrix, null = equations(of, None, model)
     if len(matrix) > 1:
